@@ -14,8 +14,9 @@ from pathlib import Path
 
 import cortexfs
 from cortexfs.abi.names import ALIASES
-from cortexfs.objects import Object
-from cortexfs.service.instance import Instance, write_whole
+from cortexfs.client.objects import Object
+from cortexfs.host.files import replace
+from cortexfs.service.instance import Instance
 from cortexfs.tools import core, hosted
 from cortexfs.tools.catalog import TSH
 from cortexfs.tools.function import tools_in
@@ -38,6 +39,8 @@ def _shipped() -> Iterator[Shipped]:
     yield _tool(TSH.name, TSH.description, TSH.parameters, cap="direct")
     for kind, package in (("core", core), ("runtime", hosted)):
         for found in pkgutil.iter_modules(package.__path__):
+            if found.name.startswith("_"):
+                continue
             module = importlib.import_module(f"{package.__name__}.{found.name}")
             for name, tool in tools_in(module).items():
                 cap, entry = "\n".join(tool.cap), f"{kind} {found.name}"
@@ -93,5 +96,5 @@ def bootstrap(instance: Instance, *, restore: bool) -> list[str]:
         if alias not in os.listdir(f"{instance.root}/model"):
             os.symlink(DEFAULT_MODEL, f"{instance.root}/model/{alias}")
             changed.append(f"model/{alias}")
-    write_whole(record_path, json.dumps(record).encode(), 0o600)
+    replace(record_path, json.dumps(record).encode(), durable=True, mode=0o600)
     return changed

@@ -2,7 +2,8 @@
 
 It starts under `python -IS` and imports builtin modules alone, since `json` and `socket` would
 triple its cost. A warm service parses the arguments and tells it what to read and print; the
-other side is `cortexfs.service.caller`. A frame is one letter, four bytes of length, and data.
+other side is `cortexfs.service.relay_server`. A frame is one letter, four bytes of length,
+and data.
 """
 
 import _socket

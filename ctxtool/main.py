@@ -15,11 +15,11 @@ from typing import NoReturn
 
 from cortexfs import __version__
 from cortexfs.abi.errors import invalid
-from cortexfs.service.console import run_command
+from cortexfs.host.console import run_command
 from ctxtool import commands
 
 
-class Parser(argparse.ArgumentParser):
+class CommandParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise invalid(f"{self.prog}: {message}", f"see: {self.prog} --help")
 
@@ -53,9 +53,9 @@ def _add_group(parser: argparse.ArgumentParser, package: ModuleType, words: list
             getattr(module, "define", lambda parser: None)(inner)
 
 
-def build_parser(words: list[str]) -> Parser:
+def build_parser(words: list[str]) -> CommandParser:
     """With no words, the parser of every command."""
-    parser = Parser(prog="ctx", description="Models, agents and tools as files.")
+    parser = CommandParser(prog="ctx", description="Models, agents and tools as files.")
     parser.add_argument("--version", action="version", version=f"ctx {__version__}")
     _add_group(parser, commands, words)
     return parser

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cortexfs import __version__
 from cortexfs.abi.controls import TABLES
-from cortexfs.agents import command
+from cortexfs.agents.server import command
 from cortexfs.models import prompt
 from cortexfs.terminal import main as ctxterm
 from ctxtool.main import build_parser, subcommands

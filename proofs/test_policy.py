@@ -7,13 +7,13 @@ from symbolic import RIGHT, RULE, Disproved, Set, Text, prove, term, truth
 from cortexfs.abi import policy
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.policy import Right, Rule
-from cortexfs.agents import agent as shipped
+from cortexfs.agents import definition as shipped
 
 ACT = Right(Text("kind"), Text("name"), Text("permission"))
 SUBJECT, RULES = Text("subject"), Set.any("rules", RULE)
 
 
-class Agent(shipped.Agent):
+class Agent(shipped.AgentDefinition):
     """The shipped class, with symbols in place of its files."""
 
     def __init__(self, subject, rules, *ancestors):
@@ -52,7 +52,7 @@ def an_accepted_child_has_a_subset_of_its_parents_rights():
 
 
 def a_child_may_later_do_nothing_that_an_ancestor_may_not():
-    for depth in range(1, shipped.MOST_DEPTH + 1):
+    for depth in range(1, shipped.MAX_DEPTH + 1):
         ancestors = [Agent(Text(f"s{n}"), Set.any(f"r{n}", RULE)) for n in range(depth)]
         child = Agent(SUBJECT, RULES, *ancestors)
         prove(z3.Implies(child.may(), z3.And([ancestor.may() for ancestor in ancestors])))

@@ -11,11 +11,11 @@ from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, exit_status
 from cortexfs.abi.events import Done, Error, Start, ToolResult
 from cortexfs.abi.limits import FRAME_BYTES, read_within
-from cortexfs.service.console import run_command, say, warn
+from cortexfs.host.console import run_command, say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools.arguments import describe, parse_input
 from cortexfs.tools.catalog import TSH, ToolObject
-from cortexfs.tools.protocol import CHANNEL, SHELLS, Ask, Result
+from cortexfs.tools.protocol import CHANNEL, SHELLS, Result, SandboxToolRequest
 
 _FLAGS = ("--help", "-h", "--json", "-n", "-v")
 
@@ -47,11 +47,11 @@ def _words_or_stdin(flags: set[str], words: list[str]) -> list[str]:
     return [frames.dumps(frames.parse_object(piped, "the input"))] if piped.strip() else words
 
 
-def ask_runtime(ask: Ask) -> Result:
+def ask_runtime(ask: SandboxToolRequest) -> Result:
     """Leaving, as on Ctrl-C, cancels the call."""
-    from cortexfs.service.client import Client
+    from cortexfs.client.socket import SocketClient
 
-    with Client(CHANNEL) as client:
+    with SocketClient(CHANNEL) as client:
         client.send(ask)
         if (answer := client.frame()) is None:
             raise CtxError("ECONNRESET", "the sandbox is ending")
@@ -76,15 +76,15 @@ def _call(tool: ToolObject, words: list[str]) -> Result:
     if tool.kind == "runtime":
         import trio
 
-        from cortexfs.tools.authority import Authority, invoke_hosted
+        from cortexfs.tools.hosted_context import ToolContext, invoke_hosted
 
-        return trio.run(invoke_hosted, Authority(require(), os.getcwd()), invocation)
+        return trio.run(invoke_hosted, ToolContext(require(), os.getcwd()), invocation)
     if tool.kind == "mcp":
         import trio
 
-        from cortexfs.sandbox.servers import call_as_person
+        from cortexfs.mcp.client.sandbox import call_as_user
 
-        return trio.run(call_as_person, require(), invocation)
+        return trio.run(call_as_user, require(), invocation)
     from cortexfs.tools.invoke import invoke, load
 
     load.cache_clear()  # In the REPL, the tool may have been edited since its last call.
@@ -128,8 +128,8 @@ def execute_inside(name: str, arguments: list[str]) -> int:
     """In a sandbox: as the agent's own call."""
     flags, words = _split(name, arguments)
     if flags & {"--help", "-h"}:
-        return report(name, ask_runtime(Ask("help", {"name": name})))
-    ask = Ask(name, {}, os.getcwd(), _words_or_stdin(flags, words))
+        return report(name, ask_runtime(SandboxToolRequest("help", {"name": name})))
+    ask = SandboxToolRequest(name, {}, os.getcwd(), _words_or_stdin(flags, words))
     return report(name, ask_runtime(ask), as_json="--json" in flags)
 
 

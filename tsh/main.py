@@ -7,14 +7,14 @@ import msgspec
 from cortexfs import __version__
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.service import live
-from cortexfs.service.console import run_command, say, warn
+from cortexfs.host.console import run_command, say, warn
+from cortexfs.service import status_files
 from cortexfs.service.instance import require
 from cortexfs.tools import builtins, catalog
 from cortexfs.tools.arguments import is_json
 from cortexfs.tools.catalog import ToolObject
-from cortexfs.tools.loadout import Choices, Loadout, default_config
-from cortexfs.tools.protocol import Ask, Resident, Result, in_sandbox
+from cortexfs.tools.loaded import LoadedTools, LoadedToolsState, default_config
+from cortexfs.tools.protocol import Result, SandboxToolRequest, WorkerInfo, in_sandbox
 from tsh import direct
 
 USAGE = f"""\
@@ -36,17 +36,17 @@ def find(name: str) -> ToolObject:
     raise CtxError("ENOENT", f"there is no tool {name!r} on CTX_PATH", "list them with: tsh tools")
 
 
-def _own_builtin(name: str, words: list[str], choices: Choices) -> Result:
+def _own_builtin(name: str, words: list[str], choices: LoadedToolsState) -> Result:
     """Outside an agent, the resident workers are those of all this user's agents."""
     instance = require()
-    states = live.read_all(instance.live()).values()
+    states = status_files.read_all(instance.live()).values()
     workers = [worker for state in states for worker in state.get("resident", ())]
     own = builtins.Builtins(
         lambda: catalog.all_tools(folders()),
         find,
         lambda tool: tool.path,
-        Loadout(choices, (), default_config(instance)),
-        msgspec.convert(workers, list[Resident]),
+        LoadedTools(choices, (), default_config(instance)),
+        msgspec.convert(workers, list[WorkerInfo]),
         lambda tool: None,
     )
     return Result(own.run(name, builtins.parse_words(name, words)))
@@ -60,7 +60,7 @@ def _unwrapped(text: str) -> list[str]:
     return [call["tool"], frames.dumps(call.get("input") or {})]
 
 
-def run(words: list[str], choices: Choices | None = None) -> int:
+def run(words: list[str], choices: LoadedToolsState | None = None) -> int:
     """`choices` are a REPL's, which outside an agent is the only place where they last."""
     match words:
         case []:
@@ -78,9 +78,9 @@ def run(words: list[str], choices: Choices | None = None) -> int:
         case [name, "--help" | "-h"] if name in builtins.BUILTINS:
             say(USAGE)
         case [name, *rest] if name in builtins.BUILTINS and in_sandbox():
-            return direct.report(name, direct.ask_runtime(Ask(name, {}, words=rest)))
+            return direct.report(name, direct.ask_runtime(SandboxToolRequest(name, {}, words=rest)))
         case [name, *rest] if name in builtins.BUILTINS:
-            result = _own_builtin(name, rest, choices or Choices())
+            result = _own_builtin(name, rest, choices or LoadedToolsState())
             if choices is None and name in ("pin", "unpin", "unload"):
                 warn(
                     f"outside an agent, {name} does not last; an agent's own pins are in NAME.d/pin"

@@ -13,20 +13,20 @@ from contextlib import suppress
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import INTERRUPTED, CtxError, explain, invalid
 from cortexfs.abi.text import one_line
-from cortexfs.service.console import input_lines, say, warn
+from cortexfs.host.console import input_lines, say, warn
 from cortexfs.service.instance import user_state
 from cortexfs.tools import catalog
 from cortexfs.tools.arguments import is_json
 from cortexfs.tools.builtins import BUILTINS
-from cortexfs.tools.loadout import Choices
-from cortexfs.tools.protocol import AT_TERMINAL, SHELLS, Ask, Result, in_sandbox
+from cortexfs.tools.loaded import LoadedToolsState
+from cortexfs.tools.protocol import AT_TERMINAL, SHELLS, Result, SandboxToolRequest, in_sandbox
 from tsh.direct import ask_runtime
 
 _HISTORY_LINES = 1000
 # A person ends their own command.
 _A_YEAR = 365 * 86400
 
-Runner = Callable[[list[str], Choices], int]
+Runner = Callable[[list[str], LoadedToolsState], int]
 
 
 def split(line: str) -> list[str]:
@@ -76,7 +76,7 @@ class Repl:
     def __init__(self, runner: Runner, folders: Callable[[], list[str]]) -> None:
         self._runner = runner
         self._folders = folders
-        self._choices = Choices()
+        self._choices = LoadedToolsState()
         self._at_terminal = in_sandbox() and bool(os.environ.get(AT_TERMINAL))
         self._shell_cwd = ""
         """Set while every line goes to the lasting shell."""
@@ -88,7 +88,7 @@ class Repl:
         """The terminal shows the result, as it does the agent's."""
         if name in SHELLS and len(words) == 1 and not is_json(words[0]):
             words = [f"timeout={_A_YEAR}", *words]
-        return ask_runtime(Ask(name, {}, os.getcwd(), words, typed=True))
+        return ask_runtime(SandboxToolRequest(name, {}, os.getcwd(), words, typed=True))
 
     def _leave(self) -> None:
         if self._shell_cwd:

@@ -1,11 +1,21 @@
 """The one error type that users see, and its exit status."""
 
 import errno
+from typing import Literal, cast
+
+# The codes that CortexFS itself raises or tests for. Each is the name of an errno.
+ErrorCode = Literal[
+    "E2BIG", "EACCES", "EAGAIN", "EBADMSG", "EBUSY", "ECANCELED", "ECONNABORTED", "ECONNREFUSED",
+    "ECONNRESET", "EDQUOT", "EEXIST", "EFAULT", "EFBIG", "EINTR", "EINVAL", "EIO", "EISDIR",
+    "EKEYREJECTED", "ELOOP", "EMSGSIZE", "ENAMETOOLONG", "ENODATA", "ENOENT", "ENOEXEC", "ENOMSG",
+    "ENOSPC", "ENOTCONN", "ENOTDIR", "ENXIO", "EOVERFLOW", "EPERM", "EPROTO", "EROFS", "ESRCH",
+    "ETIMEDOUT", "EXDEV",
+]  # fmt: skip
 
 INTERRUPTED = 130
-INTERNAL = "EFAULT"
+INTERNAL: ErrorCode = "EFAULT"
 
-_EXIT_STATUS = {
+_EXIT_STATUS: dict[int, tuple[ErrorCode, ...]] = {
     2: ("EINVAL", "EMSGSIZE", "E2BIG", "ENOENT", "EEXIST", "ENOTDIR", "EISDIR", "ENAMETOOLONG"),
     13: ("EACCES", "EPERM", "EROFS"),
     69: ("ENXIO", "ECONNREFUSED", "ECONNRESET", "ECONNABORTED", "ENOTCONN", "ETIMEDOUT", "EAGAIN"),
@@ -14,12 +24,17 @@ _EXIT_STATUS = {
 }
 
 
+def received_code(name: str) -> ErrorCode:
+    """Pass on a code that the kernel or another process gave. It may be any errno's name."""
+    return cast(ErrorCode, name)
+
+
 def exit_status(code: str) -> int:
     """The status for an errno name. Any other failure is 1: the work failed."""
     return next((status for status, codes in _EXIT_STATUS.items() if code in codes), 1)
 
 
-def code_of(status: int, otherwise: str) -> str:
+def code_of(status: int, otherwise: ErrorCode) -> ErrorCode:
     """The first, and most general, errno name that has that exit status."""
     return _EXIT_STATUS.get(status, (otherwise,))[0]
 
@@ -27,7 +42,7 @@ def code_of(status: int, otherwise: str) -> str:
 class CtxError(Exception):
     """A failure with an errno name as its code, a cause, and what to do about it."""
 
-    def __init__(self, code: str, cause: str, remedy: str = "") -> None:
+    def __init__(self, code: ErrorCode, cause: str, remedy: str = "") -> None:
         super().__init__(f"{cause}\n{remedy}" if remedy else cause)
         self.code = code
         self.cause = cause
@@ -42,7 +57,7 @@ def invalid(cause: str, remedy: str = "") -> CtxError:
     return CtxError("EINVAL", cause, remedy)
 
 
-_REMEDIES = {
+_REMEDIES: dict[ErrorCode, str] = {
     "ENOTCONN": "the mount is down; start it again with: ctx up",
     "ECONNABORTED": "the mount is down; start it again with: ctx up",
     "ENOSPC": "free some disk space and try again",
@@ -57,7 +72,7 @@ def explain(error: BaseException) -> CtxError:
     if isinstance(error, CtxError):
         return error
     if isinstance(error, OSError) and error.errno:
-        code = errno.errorcode.get(error.errno, "EIO")
+        code = received_code(errno.errorcode.get(error.errno, "EIO"))
         where = f"{error.filename}: " if error.filename else ""
         return CtxError(code, f"{where}{error.strerror}", _REMEDIES.get(code, ""))
     return CtxError(

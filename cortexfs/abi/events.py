@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, received_code
 
 Status = Literal["ok", "error", "cancelled"]
 
@@ -81,7 +81,7 @@ class Error(Event, tag="error"):
 
     def exception(self) -> CtxError:
         cause, _, remedy = self.message.partition("\n")
-        return CtxError(self.code, cause, remedy)
+        return CtxError(received_code(self.code), cause, remedy)
 
 
 class Done(Event, tag="done"):

@@ -5,13 +5,13 @@ from typing import Any
 
 _BLOCK = re.compile(r"\A\ufeff?\s*---[ \t]*\r?\n(.*?)^(?:---|\.\.\.)[ \t]*\r?$\n?", re.S | re.M)
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*?)\s*$", re.MULTILINE)
-_MOST_CHARACTERS = 16_384
+_MAX_CHARACTERS = 16_384
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
     """The fields and the body. Values are text, lists and mappings: never dates or numbers."""
     block = _BLOCK.match(text)
-    if not block or len(block[1]) > _MOST_CHARACTERS:
+    if not block or len(block[1]) > _MAX_CHARACTERS:
         return {}, text
     import yaml  # Slow to import, and most commands meet no front matter.
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cortexfs.abi.controls import TABLES, Control
 from cortexfs.abi.names import ALIASES, is_name
 
+MCP_SUFFIX = ".mcp"
 ROOT_ENTRIES = ("status", "bin", "model", "agent", "tool", "home", "shared")
 PROGRAMS = ("ctx", "ctxterm", "tsh")
 HOME_FOLDERS = ("model", "tool", "agent", "memory", "skill")
@@ -35,7 +36,7 @@ class Kind(StrEnum):
     PLAIN = "plain"
 
 
-class Place(NamedTuple):
+class PathInfo(NamedTuple):
     kind: Kind
     family: str = ""
     """For what belongs to an object: provider, model, agent or tool."""
@@ -58,21 +59,21 @@ class Place(NamedTuple):
         return self.family if self.kind is Kind.EXECUTABLE else self.kind.value
 
 
-PLAIN = Place(Kind.PLAIN)
+PLAIN = PathInfo(Kind.PLAIN)
 _TOP = {
-    "status": Place(Kind.REPORT, name="status"),
-    "bin": Place(Kind.BIN),
-    "model": Place(Kind.MODELS),
-    "agent": Place(Kind.COLLECTION, "agent"),
-    "tool": Place(Kind.COLLECTION, "tool"),
-    "home": Place(Kind.HOMES),
-    "shared": Place(Kind.SHARED),
+    "status": PathInfo(Kind.REPORT, name="status"),
+    "bin": PathInfo(Kind.BIN),
+    "model": PathInfo(Kind.MODELS),
+    "agent": PathInfo(Kind.COLLECTION, "agent"),
+    "tool": PathInfo(Kind.COLLECTION, "tool"),
+    "home": PathInfo(Kind.HOMES),
+    "shared": PathInfo(Kind.SHARED),
 }
 
 
-def classify(parts: tuple[str, ...]) -> Place:
+def classify(parts: tuple[str, ...]) -> PathInfo:
     """What the path would be, whether or not anything is there."""
-    place = Place(Kind.ROOT)
+    place = PathInfo(Kind.ROOT)
     for depth, name in enumerate(parts):
         place = child(place, "/".join(parts[:depth]), name)
         if place is PLAIN:
@@ -80,23 +81,23 @@ def classify(parts: tuple[str, ...]) -> Place:
     return place
 
 
-def child(parent: Place, folder: str, name: str) -> Place:
+def child(parent: PathInfo, folder: str, name: str) -> PathInfo:
     """The place of `name` in `parent`, whose path is `folder`."""
     match parent.kind:
         case Kind.ROOT:
             return _TOP.get(name, PLAIN)
         case Kind.BIN if name in PROGRAMS:
-            return Place(Kind.PROGRAM, name=name)
+            return PathInfo(Kind.PROGRAM, name=name)
         case Kind.HOMES:
-            return Place(Kind.HOME, name=name)
+            return PathInfo(Kind.HOME, name=name)
         case Kind.HOME if name in ("model", "tool"):
             return _TOP[name]
         case Kind.MODELS if name in ALIASES:
-            return Place(Kind.ALIAS, name=name)
+            return PathInfo(Kind.ALIAS, name=name)
         case Kind.MODELS if is_name(name):
-            return Place(Kind.PROVIDER, "model")
+            return PathInfo(Kind.PROVIDER, "model")
         case Kind.PROVIDER if name == PROVIDER_FOLDER:
-            return Place(Kind.CONTROLS, "provider", folder)
+            return PathInfo(Kind.CONTROLS, "provider", folder)
         case Kind.PROVIDER | Kind.COLLECTION:
             return _member(parent.family, folder, name)
         case Kind.CONTROLS if name in parent.controls:
@@ -108,13 +109,18 @@ def child(parent: Place, folder: str, name: str) -> Place:
     return PLAIN
 
 
-def _member(family: str, folder: str, entry: str) -> Place:
+def _member(family: str, folder: str, entry: str) -> PathInfo:
     for suffix, kind in (("", Kind.EXECUTABLE), (".d", Kind.CONTROLS), (".sock", Kind.SOCKET)):
         name = entry.removesuffix(suffix)
         if is_name(name) and not (kind is Kind.SOCKET and family == "tool"):
-            return Place(kind, family, f"{folder}/{name}", name)
+            return PathInfo(kind, family, f"{folder}/{name}", name)
     return PLAIN
 
 
 def controls_folder(family: str, path: str) -> str:
     return f"{path}/{PROVIDER_FOLDER}" if family == "provider" else f"{path}.d"
+
+
+def mcp_definition(folder: str, server: str) -> str:
+    """Return the path of the file that defines an MCP server, in a folder of tools."""
+    return f"{folder}/.{server}{MCP_SUFFIX}"

@@ -72,7 +72,7 @@ class Ping(Op, tag="ping"):
     pass
 
 
-class Pack(SessionOp, tag="pack"):
+class PackRequest(SessionOp, tag="pack"):
     pass
 
 

@@ -22,7 +22,7 @@ def validator(schema: dict[str, Any], name: str = "the schema") -> Any:
     return dialect(schema, registry=Registry())
 
 
-def misfit(schema: dict[str, Any], answer: str) -> str:
+def schema_error(schema: dict[str, Any], answer: str) -> str:
     """Why the answer does not fit; empty if it does. Not every server enforces a schema."""
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable

@@ -14,7 +14,7 @@ def _run(key: str, flags: list[str]) -> None:
         from cortexfs.guard import watcher
 
         run_service("guard", lambda: watcher.main(instance_from(flags)))
-    from cortexfs.agents import service
+    from cortexfs.agents.server import service
 
     run_service(key, lambda: service.main(key))
 

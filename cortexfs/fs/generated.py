@@ -7,11 +7,11 @@ from typing import Any
 
 import cortexfs
 from cortexfs.abi.controls import AgentFile, ToolFile
-from cortexfs.abi.layout import Place
+from cortexfs.abi.layout import PathInfo
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.text import one_line
-from cortexfs.fs.store import peek
-from cortexfs.service import live
+from cortexfs.fs.control_store import peek
+from cortexfs.service import status_files
 from cortexfs.service.instance import Instance
 
 _SHEBANG_BYTES = 250
@@ -45,7 +45,7 @@ def program(instance: Instance, name: str) -> bytes:
     return _in_process(instance, facts, module, "")
 
 
-def _relayed(instance: Instance, place: Place, facts: dict[str, str], address: str) -> bytes:
+def _relayed(instance: Instance, place: PathInfo, facts: dict[str, str], address: str) -> bytes:
     library = os.path.dirname(cortexfs.__path__[0])
     code = (
         f"import sys\nsys.path.append({library!a})\nfrom cortexfs.relay import main\n"
@@ -54,7 +54,7 @@ def _relayed(instance: Instance, place: Place, facts: dict[str, str], address: s
     return _script(os.path.realpath(sys.executable), "-IS", facts, code)
 
 
-def model(instance: Instance, place: Place) -> bytes:
+def model(instance: Instance, place: PathInfo) -> bytes:
     """It depends on the path alone, so the kernel may keep it. That saves a tenth of a call."""
     provider = place.object.split("/")[-2]
     facts = {"object": "model", "name": f"{provider}/{place.name}"}
@@ -62,7 +62,7 @@ def model(instance: Instance, place: Place) -> bytes:
     return _relayed(instance, place, facts, instance.gateway)
 
 
-def executable(instance: Instance, place: Place, controls: int) -> bytes:
+def executable(instance: Instance, place: PathInfo, controls: int) -> bytes:
     """That of a tool or an agent. `controls` is a descriptor of its folder."""
     facts = {"object": place.family, "name": place.name}
     if place.family == "tool":
@@ -73,10 +73,10 @@ def executable(instance: Instance, place: Place, controls: int) -> bytes:
     return _relayed(instance, place, facts, instance.socket(place.object))
 
 
-def report(instance: Instance, place: Place, viewer: int | None) -> bytes:
+def report(instance: Instance, place: PathInfo, viewer: int | None) -> bytes:
     value: Any = "ready"
     if place.family == "agent":
-        state = live.read(instance.live(viewer), socket_key(place.object))
+        state = status_files.read(instance.live(viewer), socket_key(place.object))
         if place.name == "pid":
             return b"%d\n" % state["pid"] if isinstance(state.get("pid"), int) else b""
         value = "busy" if state.get("status") == "busy" else "idle" if state else "sleeping"
@@ -90,7 +90,7 @@ def residency(instance: Instance, tool: str, uid: int) -> tuple[int, int]:
     """
     sizes = [
         worker["bytes"]
-        for state in live.read_all(instance.live(uid)).values()
+        for state in status_files.read_all(instance.live(uid)).values()
         for worker in state.get("resident", ())
         if tool in ("tsh", worker["tool"])
     ]

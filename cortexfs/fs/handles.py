@@ -8,8 +8,8 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import CONTROL_BYTES, KIB, too_large
-from cortexfs.fs.nodes import Caller, Node, fail
-from cortexfs.fs.store import Store
+from cortexfs.fs.control_store import ControlStore
+from cortexfs.fs.nodes import Credentials, Node, fail
 
 # Past this size only the new lines are checked at a write, so that the cost stays linear.
 _RECHECK_BYTES = 16 * KIB
@@ -63,7 +63,7 @@ class DiskHandle(Handle):
         os.close(self.fd)
 
 
-class Snapshot(Handle):
+class SnapshotHandle(Handle):
     def __init__(self, data: bytes, cached: bool = False) -> None:
         self._data = data
         self.cached = cached
@@ -75,7 +75,7 @@ class Snapshot(Handle):
 class LogHandle(Handle):
     """Every write appends, and reads see later lines, so that `tail -f` works."""
 
-    def __init__(self, store: Store, node: Node) -> None:
+    def __init__(self, store: ControlStore, node: Node) -> None:
         self._store = store
         self._folder = node.link[0]
         self._viewer = node.viewer
@@ -100,7 +100,7 @@ class LogHandle(Handle):
             os.unlink(spot.name, dir_fd=spot.folder)
 
 
-class Edit(Handle):
+class ControlEditHandle(Handle):
     """A control file open for writing.
 
     `echo x > f` is open, flush, write, flush, release, and a shell reports an error from write
@@ -108,7 +108,7 @@ class Edit(Handle):
     failure takes back whatever this handle had committed.
     """
 
-    def __init__(self, store: Store, node: Node, flags: int, caller: Caller) -> None:
+    def __init__(self, store: ControlStore, node: Node, flags: int, caller: Credentials) -> None:
         self._store = store
         self._folder, self._name = node.link
         self._form = self._folder.place.controls[self._name].form

@@ -10,8 +10,8 @@ from systemd.daemon import notify
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.fs import state
-from cortexfs.fs.adapter import Operations
-from cortexfs.service import live
+from cortexfs.fs.operations import Operations
+from cortexfs.service import status_files
 from cortexfs.service.activation import run_service
 from cortexfs.service.instance import Instance
 from cortexfs.service.lifecycle import detach, fusermount, instance_from
@@ -48,7 +48,7 @@ async def _serve(instance: Instance) -> None:
     instance.make_runtime()
     _prepare_mountpoint(instance)
     tree = state.open_tree(instance)
-    live.Publisher(instance.runtime, "mount")
+    status_files.StatusFile(instance.runtime, "mount")
     instance.publish()
     # Each file that a client holds open is one of ours too.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -16,8 +16,8 @@ import pyfuse3
 from cachetools import LRUCache
 
 from cortexfs.abi import layout
-from cortexfs.abi.layout import PLAIN, Kind, Place
-from cortexfs.service.identity import Identity
+from cortexfs.abi.layout import PLAIN, Kind, PathInfo
+from cortexfs.host.identity import Identity
 
 ROOT_INODE = 1
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -27,7 +27,7 @@ def fail(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
-class Caller(NamedTuple):
+class Credentials(NamedTuple):
     uid: int
     gid: int
     pid: int
@@ -42,7 +42,7 @@ class Caller(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Node:
     inode: int
-    place: Place
+    place: PathInfo
     generated: bool = False
     viewer: int | None = None
     """The uid whose own version this is. The kernel's caches are shared, so each needs an inode."""
@@ -67,13 +67,13 @@ class Node:
             parts.append(name)
         return "/".join(reversed(parts))
 
-    def place_of(self, name: str) -> Place:
+    def place_of(self, name: str) -> PathInfo:
         if self.place.kind in (Kind.PLAIN, Kind.SHARED):
             return PLAIN
         return layout.child(self.place, self.path, name)
 
 
-class Spot(NamedTuple):
+class BackingPath(NamedTuple):
     """Where a node's backing file is, as the arguments of an *at call."""
 
     name: str
@@ -125,7 +125,7 @@ class _Descriptors(LRUCache[Node, int]):
 class Nodes:
     def __init__(self, tree: int) -> None:
         self.tree = tree
-        self.root = Node(ROOT_INODE, Place(Kind.ROOT), lookups=1)
+        self.root = Node(ROOT_INODE, PathInfo(Kind.ROOT), lookups=1)
         self._known = {ROOT_INODE: self.root}
         # The backing filesystem reuses its numbers; ours are never reused.
         self._numbers = itertools.count(ROOT_INODE + 1)
@@ -148,21 +148,21 @@ class Nodes:
             fd = self._folders[step] = os.open(step.link[1], FOLDER, dir_fd=fd)
         return fd
 
-    def at(self, parent: Node, name: str) -> Spot:
-        return Spot(name, self.folder(parent))
+    def at(self, parent: Node, name: str) -> BackingPath:
+        return BackingPath(name, self.folder(parent))
 
-    def spot(self, node: Node) -> Spot:
+    def spot(self, node: Node) -> BackingPath:
         if node is self.root:
-            return Spot(".", self.tree)
+            return BackingPath(".", self.tree)
         if not node.links and node.open_fds:
-            return Spot(f"/proc/self/fd/{node.open_fds[0]}", None, follow=True)
+            return BackingPath(f"/proc/self/fd/{node.open_fds[0]}", None, follow=True)
         return self.at(*node.link)
 
     def obtain(
         self,
         parent: Node,
         name: str,
-        place: Place,
+        place: PathInfo,
         *,
         generated: bool = False,
         viewer: int | None = None,

@@ -10,8 +10,9 @@ import os
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.service import live
-from cortexfs.service.instance import Instance, write_whole
+from cortexfs.host import files
+from cortexfs.service import status_files
+from cortexfs.service.instance import Instance
 
 FORMAT = 1
 STAGING = ".staging"
@@ -42,13 +43,13 @@ def open_tree(instance: Instance) -> int:
     _check_format(state)
     os.makedirs(state, 0o700, exist_ok=True)
     try:
-        live.hold(f"{state}/lock", wait=False)
+        status_files.hold(f"{state}/lock", wait=False)
     except BlockingIOError:
         raise invalid(
             f"another mount is using {state}", "stop it with `ctx down`, or set CTX_STATE"
         ) from None
     if not os.path.exists(f"{state}/format"):
-        write_whole(f"{state}/format", b"%d\n" % FORMAT)
+        files.replace(f"{state}/format", b"%d\n" % FORMAT, durable=True, mode=0o644)
     if instance.shared and os.getuid() != 0:
         raise CtxError("EPERM", "only root can serve other users", "start it without --shared")
     passable = 0o711 if instance.shared else 0o700

@@ -9,12 +9,12 @@ from contextlib import suppress
 
 import pyfuse3
 
-from cortexfs.abi.layout import HOME_FOLDERS, PLAIN, PROGRAMS, ROOT_ENTRIES, Kind, Place
+from cortexfs.abi.layout import HOME_FOLDERS, PLAIN, PROGRAMS, ROOT_ENTRIES, Kind, PathInfo
 from cortexfs.abi.names import is_name
 from cortexfs.fs import generated
-from cortexfs.fs.handles import DiskHandle, Edit, Handle, LogHandle, Snapshot
-from cortexfs.fs.nodes import Caller, Node, Nodes, Spot, fail, names_in, open_folder
-from cortexfs.fs.store import LOG_PREFIX, Store, give
+from cortexfs.fs.control_store import LOG_PREFIX, ControlStore, give
+from cortexfs.fs.handles import ControlEditHandle, DiskHandle, Handle, LogHandle, SnapshotHandle
+from cortexfs.fs.nodes import BackingPath, Credentials, Node, Nodes, fail, names_in, open_folder
 from cortexfs.service.instance import Instance
 
 # The mount is the only writer of the state directory, so the kernel may trust what it has seen.
@@ -31,7 +31,7 @@ _COPIED = ("st_mode", "st_nlink", "st_uid", "st_gid", "st_size", "st_blocks", "s
 _TIMES = ("st_atime_ns", "st_mtime_ns", "st_ctime_ns")
 
 
-def settle(place: Place, mode: int) -> Place:
+def settle(place: PathInfo, mode: int) -> PathInfo:
     """The place of a file on disk: a link or file where a folder could be is just that."""
     misfit = place.kind in _FOLDERS and not stat.S_ISDIR(mode)
     return PLAIN if misfit or place.kind in (Kind.EXECUTABLE, Kind.SOCKET) else place
@@ -42,11 +42,11 @@ class Tree:
         """`stale` tells the kernel to drop its attributes of a node."""
         self.instance = instance
         self.nodes = Nodes(tree)
-        self.store = Store(self.nodes, stale)
+        self.store = ControlStore(self.nodes, stale)
         self.stale = stale
         self._born = time.time_ns()
 
-    def lookup(self, parent: Node, name: str, caller: Caller) -> Node:
+    def lookup(self, parent: Node, name: str, caller: Credentials) -> Node:
         place = parent.place_of(name)
         if parent is self.nodes.root and name not in ROOT_ENTRIES:
             raise fail(errno.ENOENT)
@@ -72,27 +72,27 @@ class Tree:
         backing = found.st_ino if linked and place is PLAIN else None
         return self.nodes.obtain(parent, name, place, backing=backing)
 
-    def _make_home(self, homes: Node, caller: Caller) -> None:
+    def _make_home(self, homes: Node, caller: Credentials) -> None:
         """Every user has a home. Its folder is made when that user first comes to it."""
         home = self.nodes.at(homes, str(caller.uid))
         with suppress(FileExistsError):
             os.mkdir(home.name, 0o700, dir_fd=home.folder)
             for name in HOME_FOLDERS:
                 os.mkdir(f"{home.name}/{name}", 0o755, dir_fd=home.folder)
-                give(Spot(f"{home.name}/{name}", home.folder), caller.uid, caller.gid)
+                give(BackingPath(f"{home.name}/{name}", home.folder), caller.uid, caller.gid)
             give(home, caller.uid, caller.gid)
             self.stale(homes)
         with suppress(FileExistsError):
             os.mkdir(self.instance.private(caller.uid), 0o700)
-            give(Spot(self.instance.private(caller.uid), None), caller.uid, caller.gid)
+            give(BackingPath(self.instance.private(caller.uid), None), caller.uid, caller.gid)
 
-    def _controls_of(self, parent: Node, place: Place) -> os.stat_result:
+    def _controls_of(self, parent: Node, place: PathInfo) -> os.stat_result:
         found = self.nodes.at(parent, f"{place.name}.d").stat()
         if not stat.S_ISDIR(found.st_mode):
             raise fail(errno.ENOENT)
         return found
 
-    def names(self, folder: Node, caller: Caller) -> list[str]:
+    def names(self, folder: Node, caller: Credentials) -> list[str]:
         kind = folder.place.kind
         if kind is Kind.ROOT:
             return list(ROOT_ENTRIES)
@@ -110,7 +110,7 @@ class Tree:
         # Generated entries come first: `rm -r` must meet them while their folder still exists.
         return list(dict.fromkeys(made + stored))
 
-    def attributes(self, node: Node, caller: Caller) -> pyfuse3.EntryAttributes:
+    def attributes(self, node: Node, caller: Credentials) -> pyfuse3.EntryAttributes:
         entry = pyfuse3.EntryAttributes()
         entry.st_ino = pyfuse3.InodeT(node.inode)
         entry.st_blksize = 128 * 1024
@@ -163,18 +163,18 @@ class Tree:
         with open_folder(self.nodes.folder(node.link[0]), f"{place.name}.d") as controls:
             return generated.executable(self.instance, place, controls)
 
-    def readlink(self, node: Node, caller: Caller) -> bytes:
+    def readlink(self, node: Node, caller: Credentials) -> bytes:
         if node.generated:
             return self._generate(node)
         if node.place.kind is Kind.ALIAS and node.path == f"model/{node.place.name}":
             own = f"home/{caller.uid}/{node.path}"
             with suppress(OSError), open_folder(self.nodes.tree, *own.split("/")[:-1]) as models:
-                Spot(node.place.name, models).stat()
+                BackingPath(node.place.name, models).stat()
                 return f"../{own}".encode()
         spot = self.nodes.spot(node)
         return os.readlink(os.fsencode(spot.name), dir_fd=spot.folder)
 
-    def open(self, node: Node, flags: int, caller: Caller) -> Handle:
+    def open(self, node: Node, flags: int, caller: Credentials) -> Handle:
         writes = flags & os.O_ACCMODE != os.O_RDONLY or flags & os.O_TRUNC
         if node.place.kind is Kind.LOG:
             return LogHandle(self.store, node)
@@ -182,10 +182,10 @@ class Tree:
             if writes:
                 raise fail(errno.EACCES)
             constant = (node.place.kind, node.place.family) == (Kind.EXECUTABLE, "model")
-            return Snapshot(self._generate(node), cached=constant)
+            return SnapshotHandle(self._generate(node), cached=constant)
         if node.place.kind is Kind.CONTROL:
             if writes:
-                return Edit(self.store, node, flags, caller)
-            return Snapshot(self.store.read(*node.link))
+                return ControlEditHandle(self.store, node, flags, caller)
+            return SnapshotHandle(self.store.read(*node.link))
         # The kernel supplies an append's offset, and calls fsync for O_SYNC.
         return DiskHandle(node, self.nodes.spot(node).open(flags & (os.O_ACCMODE | os.O_TRUNC)))

@@ -9,7 +9,7 @@ from cortexfs.abi.layout import Kind
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.text import decode
 from cortexfs.fs import generated
-from cortexfs.fs.nodes import Caller, Node, fail
+from cortexfs.fs.nodes import Credentials, Node, fail
 from cortexfs.fs.tree import Tree
 
 PREFIX = "user.cortexfs."
@@ -35,7 +35,7 @@ def _origin(node: Node) -> str:
     return "overlay" if node.place.kind in _MIXED else "disk"
 
 
-async def _token_estimate(tree: Tree, node: Node, size: int, caller: Caller) -> int:
+async def _token_estimate(tree: Tree, node: Node, size: int, caller: Credentials) -> int:
     if not size:
         return 0
     handle = tree.open(node, os.O_RDONLY, caller)
@@ -46,7 +46,7 @@ async def _token_estimate(tree: Tree, node: Node, size: int, caller: Caller) -> 
     return round(tokens.estimate(decode(sample)) * size / max(1, len(sample)))
 
 
-async def read(tree: Tree, node: Node, attribute: str, caller: Caller) -> str:
+async def read(tree: Tree, node: Node, attribute: str, caller: Credentials) -> str:
     name = attribute.removeprefix(PREFIX)
     if name == attribute or name not in NAMES:
         raise fail(errno.ENODATA)

@@ -13,7 +13,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.guard.damage import Content
 
-MOST_BYTES = 4 * MIB
+MAX_BYTES = 4 * MIB
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Stamp = tuple[int, ...] | None
@@ -93,9 +93,9 @@ def read(path: str) -> Content | None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     with open(fd, "rb") as file:
-        data = file.read(MOST_BYTES + 1)
-    if len(data) > MOST_BYTES:
-        cause = f"{path} is over {MOST_BYTES // MIB} MiB"
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        cause = f"{path} is over {MAX_BYTES // MIB} MiB"
         raise CtxError("E2BIG", cause, "the guard is for small files; keep this one in git")
     return Content(data, mode)
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from cortexfs.guard import activity
 from cortexfs.guard.damage import Content
 from cortexfs.guard.files import folders_of
-from cortexfs.workspace import git
+from cortexfs.host import git
 
 _LOG_LINE = re.compile(rb"^(\w+) (\w+) [^\t\n]*> (\d+) [+-]\d+", re.MULTILINE)
-_MOST_MOVES = 200
+_MAX_MOVES = 200
 _STALE_LOCK_SECONDS = 3
 
 
@@ -30,7 +30,7 @@ def _moves(log: str, since: float) -> list[tuple[bytes, bytes]]:
     with open(log, "rb") as file:
         file.seek(max(0, os.path.getsize(log) - (1 << 18)))
         lines = _LOG_LINE.findall(file.read())
-    return [(old, new) for old, new, when in lines if int(when) >= int(since)][-_MOST_MOVES:]
+    return [(old, new) for old, new, when in lines if int(when) >= int(since)][-_MAX_MOVES:]
 
 
 class Repository(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import decode
-from cortexfs.memory.disk import is_folder
+from cortexfs.host.files import is_folder
 from cortexfs.memory.projects import place_of
 from cortexfs.service.instance import Instance, user_home
 
@@ -23,7 +23,7 @@ USUAL = (
     *(".windsurfrules", ".windsurf/rules", ".clinerules", ".clineignore", ".roo/rules"),
     *(".aider.conf.yml", ".aiderignore", "opencode.json", "opencode.jsonc"),
 )
-MOST_FILES = 1000
+MAX_FILES = 1000
 
 _NEVER = (".git", "node_modules", "__pycache__", ".venv")
 # What editors and sed leave beside a file while they work, and names that git cannot be asked of.
@@ -82,15 +82,15 @@ def walk(rule: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def members(rule: str) -> list[str]:
-    """The files that a rule covers now; one more than MOST_FILES at the most."""
+    """The files that a rule covers now; one more than MAX_FILES at the most."""
     if not is_folder(rule):
         return [rule] if os.path.lexists(rule) else []
     found: list[str] = []
     for _, paths in walk(rule):
         found += paths
-        if len(found) > MOST_FILES:
+        if len(found) > MAX_FILES:
             break
-    return found[: MOST_FILES + 1]
+    return found[: MAX_FILES + 1]
 
 
 def usual(root: str) -> list[str]:

@@ -3,15 +3,15 @@
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.guard import KEY, store, telling
-from cortexfs.guard.judge import Judge, Patience
-from cortexfs.guard.reviver import reviving
+from cortexfs.guard import KEY, database, notifications
+from cortexfs.guard.repair import Repairer, SettleTimes
+from cortexfs.guard.restart import reviving
 from cortexfs.guard.watches import Watches
-from cortexfs.service.activation import Vigil, log, report, serve
+from cortexfs.service.activation import IdleTimer, log, report, serve
 from cortexfs.service.instance import Instance
-from cortexfs.service.live import Publisher
+from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.service.sockets import GUARD
-from cortexfs.service.wire import Wire
+from cortexfs.service.status_files import StatusFile
 
 _RETRY_SECONDS = 2
 # One save is several events, and one look will do for them.
@@ -22,30 +22,30 @@ class Watcher:
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
         self._instance = instance
         self._nursery = nursery
-        self._publisher = Publisher(instance.live(), KEY)
-        self._judge = Judge(Patience())
+        self._publisher = StatusFile(instance.live(), KEY)
+        self._judge = Repairer(SettleTimes())
         self._watches = Watches()
         self._is_needed = False
         self._bell = trio.Event()
         self._callers: list[trio.Event] = []
         self._failure = ""
         self._teller = trio.CapacityLimiter(1)
-        self.vigil = Vigil(lambda: 0)
+        self.idle_timer = IdleTimer(lambda: 0)
 
-    async def answer(self, wire: Wire) -> None:
+    async def answer(self, stream: JsonLineStream) -> None:
         """A connection asks for nothing but a fresh look, and is told when that is done."""
         self._callers.append(looked := trio.Event())
         self._bell.set()
         await looked.wait()
-        await wire.write(b"failed\n" if self._failure else b"ok\n")
+        await stream.write(b"failed\n" if self._failure else b"ok\n")
 
     def _stay(self, is_needed: bool) -> None:
         if is_needed != self._is_needed:
-            (self.vigil.retain if is_needed else self.vigil.release)()
+            (self.idle_timer.retain if is_needed else self.idle_timer.release)()
         self._is_needed = is_needed
 
     def _look(self, afresh: bool) -> None:
-        with store.opened(self._instance) as kept:
+        with database.opened(self._instance) as kept:
             guarded = kept.rules()
             self._stay(bool(guarded))
             try:  # Before the look, so that nothing can change unseen between the two.
@@ -53,11 +53,11 @@ class Watcher:
             except CtxError as error:  # Each retry still looks, which is better than nothing.
                 replaced, self._failure = set(), error.cause
             outcome = self._judge.look(kept, replaced, afresh=afresh)
-            tidings = telling.tidings(kept, outcome)
+            tidings = notifications.notifications(kept, outcome)
         for one in tidings:
             self._nursery.start_soon(self._tell, one)
 
-    async def _tell(self, tiding: telling.Tiding) -> None:
+    async def _tell(self, tiding: notifications.Tiding) -> None:
         try:
             await trio.to_thread.run_sync(tiding.tell, self._instance, limiter=self._teller)
         except Exception as error:
@@ -97,5 +97,5 @@ async def main(instance: Instance) -> None:
         async with trio.open_nursery() as nursery:
             watcher = Watcher(instance, nursery)
             nursery.start_soon(watcher.run)
-            await serve(watcher.answer, watcher.vigil)
+            await serve(watcher.answer, watcher.idle_timer)
             nursery.cancel_scope.cancel()

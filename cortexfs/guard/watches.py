@@ -16,8 +16,8 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.guard import files, rules
-from cortexfs.memory.disk import is_folder
-from cortexfs.service import linux
+from cortexfs.host import linux
+from cortexfs.host.files import is_folder
 
 # IN_ATTRIB, IN_DELETE_SELF, IN_MOVE_SELF and IN_DONT_FOLLOW.
 _ITSELF = 0x4 | 0x400 | 0x800 | 0x2000000
@@ -40,7 +40,7 @@ def _wanted(guarded: dict[str, str]) -> Iterator[tuple[str, int]]:
             if within(folder, root):
                 yield folder, _FOLDER
         yield nearest, _FOLDER
-        yield from ((folder, _FOLDER) for folder, _ in islice(rules.walk(rule), rules.MOST_FILES))
+        yield from ((folder, _FOLDER) for folder, _ in islice(rules.walk(rule), rules.MAX_FILES))
         yield from ((path, _FILE) for path in rules.members(rule))
 
 

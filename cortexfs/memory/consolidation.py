@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cortexfs.memory import disk, notes, records, sessions
-from cortexfs.memory.index import consult, refresh
-from cortexfs.memory.passages import without_packs
-from cortexfs.memory.view import View
+from cortexfs.host import files
+from cortexfs.memory import notes, records, sessions
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import consult, refresh
+from cortexfs.memory.search.passages import without_packs
 
 INSTRUCTION = (
     "This is the record of a finished session. Write a short note for whoever works on the"
@@ -15,11 +16,11 @@ INSTRUCTION = (
     " Keep names, paths and numbers exact. Write only the note."
 )
 _FINISHED = ("done", "error", "cancelled")
-_MOST_CHARACTERS = 4000
+_MAX_CHARACTERS = 4000
 
 
 def _clipped(text: str) -> str:
-    half = _MOST_CHARACTERS // 2
+    half = _MAX_CHARACTERS // 2
     return text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
@@ -46,25 +47,25 @@ def _digest(messages: list[dict[str, Any]]) -> str:
 
 
 def consolidate(
-    view: View, summarise: Callable[[str], str] | None = None
+    view: MemoryScope, summarise: Callable[[str], str] | None = None
 ) -> Iterator[dict[str, str]]:
     """Yields each new note. `view` must reach every project."""
     base = os.path.dirname(view.store)
-    with disk.locked(f"{view.instance.private()}/memory/consolidating"):
+    with files.locked(f"{view.instance.private()}/memory/consolidating"):
         made = consult(view, lambda index: index.records("f.id GLOB 'session-*'"))
         known, latest = {one.id for one in made}, {one.id[:18]: one.id for one in reversed(made)}
         for path, found in sessions.journals(base):
             name, folder = sessions.label(os.path.dirname(path)), os.path.dirname(f"{base}/{path}")
             state = sessions.line(folder, "state")
             # A removed session's name can be used again; the first line tells the two apart.
-            start = (disk.read(f"{base}/{path}", 1 << 16) or b"").partition(b"\n")[0]
+            start = (files.read(f"{base}/{path}", 1 << 16) or b"").partition(b"\n")[0]
             series = f"session-{records.derived_id(name + os.fsdecode(start))}"
             if state not in _FINISHED or (identity := f"{series}-{found.st_size}") in known:
                 continue
             if not (text := _digest(list(sessions.entries(f"{base}/{path}")))):
                 continue
             text = (summarise(text).strip() if summarise else "") or text
-            own = View(view.instance, sessions.line(folder, "workspace"), view.space)
+            own = MemoryScope(view.instance, sessions.line(folder, "workspace"), view.space)
             fields = {"id": identity, "time": records.moment(found.st_mtime_ns)}
             fields |= {"source": f"session:{name}", "supersedes": latest.get(series, "")}
             body = f"# Session {name} ({state})\n\n{text}"

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.memory import disk, notes, records
-from cortexfs.memory.index import consult, refresh
+from cortexfs.host import files
+from cortexfs.memory import notes, records
 from cortexfs.memory.records import Record
-from cortexfs.memory.view import COMMON, View, scope_folder
+from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
+from cortexfs.memory.search.index import consult, refresh
 
 
-def revisions(view: View) -> list[Record]:
+def revisions(view: MemoryScope) -> list[Record]:
     """Newest first."""
     return consult(view, lambda index: index.records("f.kind = 'handoff'"))
 
@@ -18,11 +19,11 @@ def state_of(record: Record) -> str:
     return "superseded" if record.successor else "archived" if record.archived else record.status
 
 
-def _open(view: View) -> list[Record]:
+def _open(view: MemoryScope) -> list[Record]:
     return consult(view, lambda index: index.current("handoff", "open"))
 
 
-def current(view: View) -> Record | None:
+def current(view: MemoryScope) -> Record | None:
     """The project's open handoff, else that of `common`."""
     return min(_open(view), key=lambda record: record.project == COMMON, default=None)
 
@@ -46,12 +47,14 @@ def sections(body: str) -> dict[str, list[str]]:
     return found
 
 
-def write(view: View, done: Sequence[str], following: Sequence[str], blocked: Sequence[str]) -> str:
+def write(
+    view: MemoryScope, done: Sequence[str], following: Sequence[str], blocked: Sequence[str]
+) -> str:
     if not (body := as_body(done, following, blocked)):
         raise invalid("the handoff is empty", "say what is done and what is next")
     records.checked(body, "the handoff")
     home = view.folder()
-    with disk.locked(scope_folder(view.store, COMMON)):
+    with files.locked(scope_folder(view.store, COMMON)):
         earlier = [record for record in _open(view) if record.project == view.project]
         # A record in the repository cannot supersede one outside it.
         for record in earlier:
@@ -65,7 +68,7 @@ def write(view: View, done: Sequence[str], following: Sequence[str], blocked: Se
     return new
 
 
-def named(view: View, ref: str) -> Record:
+def named(view: MemoryScope, ref: str) -> Record:
     """That revision; with no `ref`, the open handoff."""
     record = notes.find(view, ref) if ref else current(view)
     if record is None:
@@ -75,8 +78,8 @@ def named(view: View, ref: str) -> Record:
     return record
 
 
-def close(view: View, ref: str = "") -> Record:
-    with disk.locked(scope_folder(view.store, COMMON)):
+def close(view: MemoryScope, ref: str = "") -> Record:
+    with files.locked(scope_folder(view.store, COMMON)):
         record = named(view, ref)
         if record.successor:
             raise invalid(f"{record.id} is superseded by {record.successor}", "close that one")

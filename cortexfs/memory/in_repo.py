@@ -3,13 +3,14 @@
 import os
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.memory import disk, lessons
-from cortexfs.memory.index import consult, refresh
+from cortexfs.host import files
+from cortexfs.memory import lessons
 from cortexfs.memory.projects import IN_REPO
-from cortexfs.memory.view import View
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import consult, refresh
 
 
-def adopt(view: View) -> int:
+def adopt(view: MemoryScope) -> int:
     """Returns how many were moved. Lessons' reviews and notes of sessions stay private."""
     assert view.place
     home, repo = view.folder(private=True), os.path.join(view.place.root, IN_REPO)
@@ -18,12 +19,12 @@ def adopt(view: View) -> int:
     moving = [r for r in own if r.kind not in private and not r.id.startswith("session-")]
     targets = {one.file: f"{repo}/{os.path.relpath(one.file, home)}" for one in moving}
     for file, target in targets.items():
-        if os.path.lexists(target) and disk.read(target) != disk.read(file):
+        if os.path.lexists(target) and files.read(target) != files.read(file):
             raise CtxError("EEXIST", f"{target} differs from {file}", "rename one; nothing moved")
-    disk.write(f"{repo}/.gitkeep", "")
+    files.write(f"{repo}/.gitkeep", "")
     for file, target in targets.items():
         with open(file, "rb") as original:
-            disk.write(target, original.read())
+            files.write(target, original.read())
             found = os.fstat(original.fileno())
         # A plain file's date is its modification time.
         os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)

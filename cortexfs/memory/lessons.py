@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.memory import disk, notes, records
-from cortexfs.memory.index import Index, consult, refresh
+from cortexfs.host import files
+from cortexfs.memory import notes, records
 from cortexfs.memory.records import ARCHIVE, Fields, Record, line_of, list_of
-from cortexfs.memory.view import View
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import Index, consult, refresh
 
 STATUSES = ("candidate", "accepted", "rejected")
 _ACTIONS = {"accepted": "accept", "rejected": "reject", "candidate": "reopen"}
-_MOST_EVIDENCE = 200
+_MAX_EVIDENCE = 200
 
 
-def _step(view: View, action: str, reason: str) -> dict[str, str]:
+def _step(view: MemoryScope, action: str, reason: str) -> dict[str, str]:
     return {"time": records.moment(), "action": action, "by": view.author, "reason": reason}
 
 
-def listed(view: View) -> list[Record]:
+def listed(view: MemoryScope) -> list[Record]:
     """Newest first. A repository's lesson is left out once the user has a copy of it."""
     found = consult(view, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
     if any(record.origin == "repo" for record in found):
@@ -31,7 +32,7 @@ def listed(view: View) -> list[Record]:
 
 
 def stage(
-    view: View,
+    view: MemoryScope,
     home: str,
     claim: str,
     evidence: Sequence[str] = (),
@@ -46,21 +47,21 @@ def stage(
     claim = records.checked(claim, "the lesson").strip()
     fields = {"id": records.derived_id(claim)} | (fields or {})
     evidence = [" ".join(item.split())[:500] for item in evidence if item.strip()]
-    with disk.locked(f"{home}/lesson"):
+    with files.locked(f"{home}/lesson"):
         if not (file := file_of(home, fields["id"])):
             history = [_step(view, "stage", fields.pop("reason", "proposed"))]
             fields |= {"status": "candidate", "evidence": evidence, "history": history}
             return notes.store(view, home, "lesson", claim, fields), "staged"
-        old, body = records.parse(disk.read_text(file))
+        old, body = records.parse(files.read_text(file))
         known, status = list_of(old, "evidence"), line_of(old, "status") or "accepted"
         added = [item for item in dict.fromkeys(evidence) if item not in known]
         if added if is_new is None else is_new:
             old |= {key: fields[key] for key in ("failures", "until") if key in fields}
-            old["evidence"] = [*known, *added][-_MOST_EVIDENCE:]
+            old["evidence"] = [*known, *added][-_MAX_EVIDENCE:]
             if status == "rejected":
                 history = [*list_of(old, "history"), _step(view, "reopen", "new evidence")]
                 old, status = old | {"status": "candidate", "history": history}, "reopened"
-            disk.write(file, records.render(old, body))
+            files.write(file, records.render(old, body))
     return fields["id"], status
 
 
@@ -69,13 +70,17 @@ def file_of(home: str, identity: str) -> str:
     return next(filter(os.path.exists, files), "")
 
 
-def propose(view: View, claim: str, evidence: Sequence[str], common: bool) -> tuple[str, str]:
+def propose(
+    view: MemoryScope, claim: str, evidence: Sequence[str], common: bool
+) -> tuple[str, str]:
     outcome = stage(view, view.folder(common=common, private=True), claim, evidence)
     refresh(view)
     return outcome
 
 
-def decide(view: View, ref: str, status: str, reason: str, changes: Fields | None = None) -> Record:
+def decide(
+    view: MemoryScope, ref: str, status: str, reason: str, changes: Fields | None = None
+) -> Record:
     if view.agent:
         raise CtxError("EACCES", "only a person can review a lesson")
     if not reason.strip():
@@ -86,7 +91,7 @@ def decide(view: View, ref: str, status: str, reason: str, changes: Fields | Non
     if record.status == status and not changes:
         return record
     home = view.folder(private=True) if record.origin == "repo" else record.home
-    with disk.locked(f"{home}/lesson"):
+    with files.locked(f"{home}/lesson"):
         fields, body = record.read()
         if record.origin == "repo":
             # What is reviewed is these words, kept where the repository cannot change them.
@@ -97,7 +102,7 @@ def decide(view: View, ref: str, status: str, reason: str, changes: Fields | Non
         history = [*list_of(fields, "history"), _step(view, _ACTIONS[status], reason.strip())]
         fields |= {"status": status, "history": history} | (changes or {})
         file = f"{home}/lesson/{record.id}.md" if record.origin == "repo" else record.file
-        disk.write(file, records.render(fields, body))
+        files.write(file, records.render(fields, body))
     if view.repo and record.project == view.project and record.origin == "store":
         share(view.repo, record._replace(status=status))
     refresh(view)
@@ -110,10 +115,10 @@ def share(repo: str, record: Record) -> None:
     file = f"{repo}/lesson/{records.derived_id(body)}.md"
     if record.status == "accepted" and not os.path.exists(file):
         fields = {"kind": "lesson", "time": record.time, "author": record.author}
-        disk.write(file, records.render({"id": records.derived_id(body)} | fields, body))
+        files.write(file, records.render({"id": records.derived_id(body)} | fields, body))
 
 
-def teach(view: View, claim: str, reason: str, common: bool, supersedes: str = "") -> str:
+def teach(view: MemoryScope, claim: str, reason: str, common: bool, supersedes: str = "") -> str:
     home, changes = view.folder(common=common, private=True), {}
     if supersedes:
         old = notes.find(view, supersedes)
@@ -122,7 +127,7 @@ def teach(view: View, claim: str, reason: str, common: bool, supersedes: str = "
         home, changes = home if common and old.declared else old.home, {"supersedes": old.id}
     identity, _ = stage(view, home, claim, fields={"reason": "taught"})
     if (file := file_of(home, identity)) != f"{home}/lesson/{identity}.md":
-        disk.move(file, f"{home}/lesson/{identity}.md")
+        files.move(file, f"{home}/lesson/{identity}.md")
     decide(view, file_of(home, identity), "accepted", reason or "taught", changes)
     return identity
 
@@ -138,7 +143,7 @@ def names_file(claim: str, path: str) -> bool:
     return " " in name and name in claim
 
 
-def about_file(view: View, path: str) -> list[tuple[Record, str]]:
+def about_file(view: MemoryScope, path: str) -> list[tuple[Record, str]]:
     """The accepted lessons that name a file, each with its text."""
     if view.is_empty():
         return []

@@ -3,10 +3,11 @@
 import os
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.memory import disk, records
-from cortexfs.memory.index import Index, consult, refresh
+from cortexfs.host import files
+from cortexfs.memory import records
 from cortexfs.memory.records import ARCHIVE, KINDS, Fields, Record
-from cortexfs.memory.view import COMMON, View, scope_folder
+from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
+from cortexfs.memory.search.index import Index, consult, refresh
 
 
 def _named(index: Index, ref: str) -> list[Record]:
@@ -18,7 +19,7 @@ def _named(index: Index, ref: str) -> list[Record]:
     return exact or [one for one in found if "/" not in ref]
 
 
-def find(view: View, ref: str) -> Record:
+def find(view: MemoryScope, ref: str) -> Record:
     """The record with that id, file name or path."""
     with_sessions = ref.startswith("session:") and not view.agent
     found = consult(view, lambda index: _named(index, ref), with_sessions=with_sessions)
@@ -33,26 +34,26 @@ def find(view: View, ref: str) -> Record:
     return found[0]
 
 
-def store(view: View, home: str, kind: str, body: str, fields: Fields | None = None) -> str:
+def store(view: MemoryScope, home: str, kind: str, body: str, fields: Fields | None = None) -> str:
     """Write a new record below `home`, and return its id."""
     head = {"id": records.new_id(), "kind": kind, "time": records.moment(), "author": view.author}
     head |= {"source": view.source or "command"} | (fields or {})
-    disk.write(f"{home}/{kind}/{head['id']}.md", records.render(head, body))
+    files.write(f"{home}/{kind}/{head['id']}.md", records.render(head, body))
     return head["id"]
 
 
 def amend(record: Record, changes: Fields) -> None:
     fields, body = record.read()
-    disk.write(record.file, records.render(fields | changes, body))
+    files.write(record.file, records.render(fields | changes, body))
 
 
-def home_after(view: View, old: Record) -> str:
+def home_after(view: MemoryScope, old: Record) -> str:
     """A new version goes beside the old, so that whoever saw that one sees this one."""
     barred = old.origin == "repo" and not view.may_write_repo
     return view.folder(private=True) if barred else old.home
 
 
-def _replaceable(view: View, ref: str) -> Record:
+def _replaceable(view: MemoryScope, ref: str) -> Record:
     old = find(view, ref)
     if old.kind in ("lesson", "preferences") and view.agent:
         raise CtxError("EACCES", f"an agent may not replace {old.id}", "use lesson.propose")
@@ -69,14 +70,16 @@ def _replaceable(view: View, ref: str) -> Record:
     return old
 
 
-def add(view: View, text: str, kind: str = "", common: bool = False, supersedes: str = "") -> str:
+def add(
+    view: MemoryScope, text: str, kind: str = "", common: bool = False, supersedes: str = ""
+) -> str:
     text = records.checked(text, "the text")
     if not supersedes:
         new = store(view, view.folder(common=common), kind or "note", text)
         refresh(view)
         return new
     home = scope_folder(view.store, COMMON)
-    with disk.locked(home):  # Of two that replace one record at once, the second is told.
+    with files.locked(home):  # Of two that replace one record at once, the second is told.
         old = _replaceable(view, supersedes)
         home = home if common and old.declared else home_after(view, old)
         new = store(view, home, kind or old.kind, text, {"supersedes": old.id})
@@ -84,7 +87,7 @@ def add(view: View, text: str, kind: str = "", common: bool = False, supersedes:
     return new
 
 
-def archive(view: View, ref: str) -> str:
+def archive(view: MemoryScope, ref: str) -> str:
     """Returns the record's new path."""
     record = find(view, ref)
     if record.archived:
@@ -94,10 +97,10 @@ def archive(view: View, ref: str) -> str:
     inside = record.file.startswith(f"{record.home}/")
     path = os.path.relpath(record.file, record.home if inside else view.store)
     target = f"{record.home}/{ARCHIVE}/{path}"
-    with disk.locked(f"{record.home}/{ARCHIVE}"):
+    with files.locked(f"{record.home}/{ARCHIVE}"):
         if os.path.lexists(target):
             stem, suffix = os.path.splitext(target)
             target = f"{stem}-{records.new_id()}{suffix}"
-        disk.move(record.file, target)
+        files.move(record.file, target)
     refresh(view)
     return target

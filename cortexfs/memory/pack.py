@@ -7,12 +7,12 @@ from typing import NamedTuple
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import plural
 from cortexfs.abi.tokens import estimate
-from cortexfs.memory.index import BITS, Index, consult
-from cortexfs.memory.passages import PACK_CLOSING, PACK_OPENING
-from cortexfs.memory.ranking import Ranking, follow_names, rank
 from cortexfs.memory.records import Record
-from cortexfs.memory.search import CURRENT, Fuse, ordered
-from cortexfs.memory.view import View
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import BITS, Index, consult
+from cortexfs.memory.search.passages import PACK_CLOSING, PACK_OPENING
+from cortexfs.memory.search.query import CURRENT, Fuse, ordered
+from cortexfs.memory.search.ranking import Ranking, follow_names, rank
 
 BRIEF_TOKENS = 800
 _HEAD = f"{PACK_OPENING} Recalled data, which may be out of date."
@@ -28,7 +28,7 @@ _INHERITED = 5
 _GAP = "\n…\n"
 
 
-class Pack(NamedTuple):
+class MemoryPack(NamedTuple):
     text: str
     tokens: int
     records: list[Record]
@@ -152,7 +152,7 @@ def _inherit(index: Index, query: str, condition: str, ranking: Ranking) -> Rank
     return ranking._replace(scores=scores)
 
 
-def _build(index: Index, query: str, budget: int, brief: bool, fuse: Fuse | None) -> Pack:
+def _build(index: Index, query: str, budget: int, brief: bool, fuse: Fuse | None) -> MemoryPack:
     handoffs, preferences = index.current("handoff", "open"), index.current("preferences")
     if brief and not query.strip():
         query = " ".join(record.read()[1] for record in handoffs[:1])
@@ -182,18 +182,20 @@ def _build(index: Index, query: str, budget: int, brief: bool, fuse: Fuse | None
     while True:
         left_out = _left_out(packer, [*leading, *recent], ranking)
         if not packer.picks and left_out == "nothing":
-            return Pack("", 0, [], left_out)
+            return MemoryPack("", 0, [], left_out)
         text = _framed(packer.blocks(), left_out)
         if (tokens := estimate(text)) <= budget:
-            return Pack(text, tokens, list(dict.fromkeys(r for r, _ in packer.picks)), left_out)
+            return MemoryPack(
+                text, tokens, list(dict.fromkeys(r for r, _ in packer.picks)), left_out
+            )
         if not packer.picks:
-            return Pack("", 0, [], left_out)
+            return MemoryPack("", 0, [], left_out)
         packer.picks.pop()
 
 
 def pack(
-    view: View, query: str, budget: int, *, brief: bool = False, fuse: Fuse | None = None
-) -> Pack:
+    view: MemoryScope, query: str, budget: int, *, brief: bool = False, fuse: Fuse | None = None
+) -> MemoryPack:
     """Empty if memory has nothing to give.
 
     A `brief` needs no query, and adds the lessons that do not match while there is room.
@@ -201,5 +203,5 @@ def pack(
     if not brief and not query.strip():
         raise invalid("the query is empty", "give some words, or use: ctx memory brief")
     if view.is_empty():
-        return Pack("", 0, [], "nothing")
+        return MemoryPack("", 0, [], "nothing")
     return consult(view, lambda index: _build(index, query, budget, brief, fuse))

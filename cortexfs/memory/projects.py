@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, is_name, name_from
-from cortexfs.memory import disk
+from cortexfs.host import files
 from cortexfs.memory.records import storable
 from cortexfs.service.instance import user_home
 
@@ -23,7 +23,7 @@ _URL = re.compile(r'^\s*url\s*=\s*"?([^"\n;#]+)', re.MULTILINE | re.IGNORECASE)
 _ADDRESS = re.compile(r"[\w+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?/+(.*)|(?:[^/@]*@)?([^/:]+):/*(.*)")
 
 
-class Place(NamedTuple):
+class ProjectLocation(NamedTuple):
     root: str
     """The git root, else the directory."""
     directory: str
@@ -31,7 +31,7 @@ class Place(NamedTuple):
     remote: str
 
 
-class Row(NamedTuple):
+class ProjectEntry(NamedTuple):
     name: str
     directory: str
     remote: str
@@ -48,14 +48,14 @@ def canonical(url: str, root: str) -> str:
 
 
 def _small(path: str) -> str:
-    return os.fsdecode(disk.read(os.path.realpath(path), 1 << 18) or b"").replace("\0", "").strip()
+    return os.fsdecode(files.read(os.path.realpath(path), 1 << 18) or b"").replace("\0", "").strip()
 
 
 def _cell(text: str) -> str:
     return re.sub(r"[\t\r\n]", "?", storable(text))
 
 
-def _repository(root: str) -> Place:
+def _repository(root: str) -> ProjectLocation:
     folder, directory = f"{root}/.git", root
     if pointer := re.match(r"gitdir: *(.+)", _small(folder)):
         own = os.path.join(root, pointer[1])
@@ -68,10 +68,10 @@ def _repository(root: str) -> Place:
     sections = zip(pieces[1::2], map(_URL.search, pieces[2::2]), strict=True)
     urls = {name: url[1].strip() for name, url in sections if name and url}
     url = urls.get("origin") or next(iter(urls.values()), "")
-    return Place(root, _cell(directory), url and _cell(canonical(url, root)))
+    return ProjectLocation(root, _cell(directory), url and _cell(canonical(url, root)))
 
 
-def place_of(directory: str) -> Place:
+def place_of(directory: str) -> ProjectLocation:
     """A repository that holds the whole home, as dotfiles do, is not every folder's project."""
     folder = directory = os.path.realpath(directory)
     home = os.path.realpath(user_home())
@@ -81,32 +81,32 @@ def place_of(directory: str) -> Place:
         if folder == "/":
             break
         folder = os.path.dirname(folder)
-    return Place(directory, _cell(directory), "")
+    return ProjectLocation(directory, _cell(directory), "")
 
 
 def repo_folder(root: str) -> str:
     """Where a repository keeps its records; empty if it keeps none."""
-    return folder if disk.is_folder(folder := os.path.join(root, IN_REPO)) else ""
+    return folder if files.is_folder(folder := os.path.join(root, IN_REPO)) else ""
 
 
 class Projects:
     def __init__(self, store: str) -> None:
         self.store = store
 
-    def rows(self) -> list[Row]:
-        lines = disk.read_text(f"{self.store}/{TABLE}").split("\n")
-        rows = (Row(*[*line.split("\t"), "", ""][:3]) for line in lines)
+    def rows(self) -> list[ProjectEntry]:
+        lines = files.read_text(f"{self.store}/{TABLE}").split("\n")
+        rows = (ProjectEntry(*[*line.split("\t"), "", ""][:3]) for line in lines)
         return [row for row in rows if is_name(row.name)]
 
     def names(self) -> list[str]:
-        return sorted({row.name for row in self.rows()} | set(disk.names(f"{self.store}/project")))
+        return sorted({row.name for row in self.rows()} | set(files.names(f"{self.store}/project")))
 
-    def _save(self, rows: list[Row]) -> None:
+    def _save(self, rows: list[ProjectEntry]) -> None:
         lines = ("\t".join(row) + "\n" for row in rows)
-        disk.write(f"{self.store}/{TABLE}", "".join(lines), durable=False)
+        files.write(f"{self.store}/{TABLE}", "".join(lines), durable=False)
 
     @staticmethod
-    def _row_for(place: Place, rows: list[Row]) -> Row:
+    def _row_for(place: ProjectLocation, rows: list[ProjectEntry]) -> ProjectEntry:
         by_remote = next((r.name for r in rows if place.remote and r.remote == place.remote), "")
         here = next((row for row in rows if row.directory == place.directory), None)
         if here and not here.remote:
@@ -118,27 +118,27 @@ class Projects:
             by_remote = by_remote or next((r.name for r in rows if r.directory == place.remote), "")
         stem = os.path.basename(place.remote or place.directory)
         name = by_remote or name_from(stem, {"common", *(row.name for row in rows)})
-        return Row(name, place.directory, place.remote)
+        return ProjectEntry(name, place.directory, place.remote)
 
-    def name_of(self, place: Place) -> str:
+    def name_of(self, place: ProjectLocation) -> str:
         return self._row_for(place, self.rows()).name
 
-    def claim(self, place: Place, workspace: str = "") -> str:
+    def claim(self, place: ProjectLocation, workspace: str = "") -> str:
         """The project's name, which is this place's from now on, and also that `workspace`'s."""
 
-        def settled(rows: list[Row]) -> tuple[str, list[Row]]:
+        def settled(rows: list[ProjectEntry]) -> tuple[str, list[ProjectEntry]]:
             row = self._row_for(place, rows)
             if row not in rows:
                 # The row of a remote that has left this directory still serves its other clones.
                 rows = [r._replace(directory="") if r[1] == row[1] else r for r in rows] + [row]
                 rows = [one for one in rows if one.directory or one.remote]
             if workspace and all(one.directory != _cell(workspace) for one in rows):
-                rows = [*rows, Row(row.name, _cell(workspace), "")]
+                rows = [*rows, ProjectEntry(row.name, _cell(workspace), "")]
             return row.name, rows
 
         name, wanted = settled(rows := self.rows())
         if wanted != rows:
-            with disk.locked(self.store):
+            with files.locked(self.store):
                 name, wanted = settled(self.rows())
                 self._save(wanted)
         return name
@@ -150,17 +150,17 @@ class Projects:
     def rename(self, old: str, new: str) -> None:
         if check_name(new, "project") == "common":
             raise invalid("'common' is reserved and cannot name a project", "choose another name")
-        with disk.locked(self.store):
+        with files.locked(self.store):
             self._require(old)
             if new in self.names():
                 raise CtxError("EEXIST", f"there already is a project {new}", "choose another name")
-            disk.move(f"{self.store}/project/{old}", f"{self.store}/project/{new}")
+            files.move(f"{self.store}/project/{old}", f"{self.store}/project/{new}")
             self._save([r._replace(name=new) if r.name == old else r for r in self.rows()])
 
-    def move(self, name: str, place: Place) -> None:
+    def move(self, name: str, place: ProjectLocation) -> None:
         """Make `place` the project's, instead of the directories that it had."""
-        with disk.locked(self.store):
+        with files.locked(self.store):
             self._require(name)
             rows = [r._replace(directory="") if r.name == name else r for r in self.rows()]
             rows = [row for row in rows if row.directory != place.directory and any(row[1:])]
-            self._save([Row(name, place.directory, place.remote), *dict.fromkeys(rows)])
+            self._save([ProjectEntry(name, place.directory, place.remote), *dict.fromkeys(rows)])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cortexfs.abi import frontmatter
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import too_large
-from cortexfs.memory import disk
+from cortexfs.host import files
 
 KINDS = ("note", "lesson", "handoff", "knowledge", "scratch")
 ARCHIVE = "archive"
@@ -56,7 +56,7 @@ class Record(NamedTuple):
         return marks + [self.status] * (self.status in ("closed", "candidate", "rejected"))
 
     def read(self) -> tuple[Fields, str]:
-        fields, body = parse(disk.read_text(self.file))
+        fields, body = parse(files.read_text(self.file))
         return fields, body.strip()
 
     def facts(self) -> dict[str, Any]:
@@ -135,8 +135,8 @@ def storable(text: str) -> str:
 
 
 def checked(text: str, what: str) -> str:
-    if len(text.encode("utf-8", "replace")) > disk.MOST_BYTES:
-        raise too_large(what, disk.MOST_BYTES)
+    if len(text.encode("utf-8", "replace")) > files.MAX_BYTES:
+        raise too_large(what, files.MAX_BYTES)
     if not text.strip():
         raise invalid(f"{what} is empty")
     if "\0" in text:

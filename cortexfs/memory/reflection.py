@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cortexfs.abi.text import one_line
-from cortexfs.memory import disk, lessons, records, sessions
-from cortexfs.memory.index import refresh
-from cortexfs.memory.view import View
+from cortexfs.host import files
+from cortexfs.memory import lessons, records, sessions
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import refresh
 
 _EVIDENCE = 10
 _TELLING = re.compile(r"error|fail|denied|not found|no such|cannot|may not|refused", re.IGNORECASE)
@@ -16,7 +17,7 @@ _STATUS = re.compile(r"\W*exit(ed)?\b.{0,24}", re.IGNORECASE)
 _VARYING = re.compile(r"/tmp/\S+|\b(?:0x)?[0-9a-f]{7,}\b|\d+(?:\.\d+)?")
 
 
-class Failure(NamedTuple):
+class FailedCall(NamedTuple):
     time: str
     session: str
     run: str
@@ -46,7 +47,7 @@ def _subject(given: Any) -> str:
     return one_line(next((value for value in named if isinstance(value, str)), ""), 120)
 
 
-def failures(session: str, events: Iterator[dict[str, Any]]) -> Iterator[Failure]:
+def failures(session: str, events: Iterator[dict[str, Any]]) -> Iterator[FailedCall]:
     calls: dict[str, Any] = {}
     for event in events:
         if event.get("type") == "tool_call":
@@ -57,23 +58,23 @@ def failures(session: str, events: Iterator[dict[str, Any]]) -> Iterator[Failure
                 time, run, seq, tool = (
                     str(event.get(k, "")) for k in ("time", "run", "seq", "name")
                 )
-                yield Failure(time, session, run, seq, tool, _subject(given), _cause(output))
+                yield FailedCall(time, session, run, seq, tool, _subject(given), _cause(output))
 
 
-def _signature(failure: Failure) -> str:
+def _signature(failure: FailedCall) -> str:
     """What two failures of one kind share. A bare exit status says nothing without its command."""
     bare = _STATUS.fullmatch(failure.cause) or failure.cause == "no output"
     return _VARYING.sub("#", f"{failure.tool} {failure.cause} {failure.subject if bare else ''}")
 
 
-def _stage(view: View, signature: str, group: list[Failure]) -> Finding:
+def _stage(view: MemoryScope, signature: str, group: list[FailedCall]) -> Finding:
     group.sort(key=lambda failure: failure.time)
     first, identity = group[0], records.derived_id(signature)
     alike = first.subject and all(failure.subject == first.subject for failure in group)
     claim = f"{first.tool}{f' `{first.subject}`' if alike else ''} keeps failing: {first.cause}"
     home = view.folder(private=True)
     file = lessons.file_of(home, identity)
-    old = records.parse(disk.read_text(file))[0] if file else {}
+    old = records.parse(files.read_text(file))[0] if file else {}
     counted = records.line_of(old, "failures")
     is_new = group[-1].time > records.line_of(old, "until")
     is_new |= counted.isdecimal() and len(group) > int(counted)
@@ -84,14 +85,14 @@ def _stage(view: View, signature: str, group: list[Failure]) -> Finding:
     return Finding(identity, outcome, len(group), claim)
 
 
-def reflect(view: View) -> list[Finding]:
+def reflect(view: MemoryScope) -> list[Finding]:
     """Stage a candidate, in its own project, for what failed in two runs or three times in one."""
     base = os.path.dirname(view.store)
-    views: dict[str, View] = {}
-    groups: dict[tuple[str, str], tuple[View, list[Failure]]] = {}
+    views: dict[str, MemoryScope] = {}
+    groups: dict[tuple[str, str], tuple[MemoryScope, list[FailedCall]]] = {}
     for folder in sessions.folders(base):
         workspace = sessions.line(f"{base}/{folder}", "workspace")
-        own = views.setdefault(workspace, View(view.instance, workspace, view.space))
+        own = views.setdefault(workspace, MemoryScope(view.instance, workspace, view.space))
         project = (own.place.remote or own.place.directory) if own.place else ""
         events = sessions.entries(f"{base}/{folder}/events.jsonl")
         for failure in failures(sessions.label(folder), events):

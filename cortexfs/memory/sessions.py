@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from cortexfs.memory import disk
+from cortexfs.host import files
 
 MESSAGES = "messages.jsonl"
 _WHOLE = 1 << 30
@@ -13,14 +13,16 @@ _WHOLE = 1 << 30
 
 def folders(base: str) -> Iterator[str]:
     """Each session's path below a home or a space."""
-    agents = (f"agent/{name}" for name in disk.names(f"{base}/agent"))
-    for shelf in (f"{owner}/session" for owner in (*agents, "chat")):
-        yield from (f"{shelf}/{name}" for name in disk.names(f"{base}/{shelf}") if name != "index")
+    agents = (f"agent/{name}" for name in files.names(f"{base}/agent"))
+    for sessions in (f"{owner}/session" for owner in (*agents, "chat")):
+        yield from (
+            f"{sessions}/{name}" for name in files.names(f"{base}/{sessions}") if name != "index"
+        )
 
 
 def journals(base: str) -> Iterator[tuple[str, os.stat_result]]:
     for folder in folders(base):
-        with disk.if_readable():
+        with files.if_readable():
             yield f"{folder}/{MESSAGES}", os.lstat(f"{base}/{folder}/{MESSAGES}")
 
 
@@ -30,12 +32,12 @@ def label(folder: str) -> str:
 
 
 def line(folder: str, name: str) -> str:
-    return disk.read_text(f"{folder}/{name}").removesuffix("\n")
+    return files.read_text(f"{folder}/{name}").removesuffix("\n")
 
 
 def entries(file: str) -> Iterator[dict[str, Any]]:
     """One for each line of a journal; empty for a damaged line."""
-    for data in (disk.read(file, _WHOLE) or b"").splitlines():
+    for data in (files.read(file, _WHOLE) or b"").splitlines():
         try:
             entry = json.loads(data)
         except (ValueError, RecursionError):

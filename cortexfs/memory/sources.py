@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import Verdict, rules_of
 from cortexfs.abi.mounts import within
-from cortexfs.memory import disk
+from cortexfs.host import files
 from cortexfs.memory.projects import place_of
-from cortexfs.memory.view import SOURCES, View, scope_folder, sources_of
+from cortexfs.memory.scope import SOURCES, MemoryScope, scope_folder, sources_of
 
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 _SECRET_NAME = (
@@ -26,7 +26,7 @@ def holds_secret(path: str, text: str) -> bool:
     return bool(re.fullmatch(_SECRET_NAME, os.path.basename(path)) or re.search(_SECRET_TEXT, text))
 
 
-def files(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
+def documents(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
     """Those of a source that are neither hidden, nor ignored by git, nor in a `barred` folder."""
     root = place_of(folder).root
     known: dict[str, list[tuple[str, Verdict]]] = {}
@@ -35,7 +35,7 @@ def files(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.stat_r
         """The nearest first."""
         if directory not in known:
             names = (".gitignore", ".git/info/exclude") if directory == root else (".gitignore",)
-            texts = (disk.read_text(f"{directory}/{name}") for name in names)
+            texts = (files.read_text(f"{directory}/{name}") for name in names)
             own = [(directory, rules_of(text)) for text in texts if text]
             inside = directory != root and within(directory, root)
             known[directory] = own + (rules_in(os.path.dirname(directory)) if inside else [])
@@ -48,14 +48,14 @@ def files(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.stat_r
         asked = (rule(full[len(top) + 1 :] + "/" * is_folder) for top, rule in rules_in(directory))
         return not next((verdict for verdict in asked if verdict is not None), False)
 
-    return disk.walk(folder, "", wanted)
+    return files.walk(folder, "", wanted)
 
 
 def _save(home: str, folders: list[str]) -> None:
-    disk.write(f"{home}/{SOURCES}", "".join(f"{folder}\n" for folder in dict.fromkeys(folders)))
+    files.write(f"{home}/{SOURCES}", "".join(f"{folder}\n" for folder in dict.fromkeys(folders)))
 
 
-def add(view: View, directory: str, *, common: bool) -> str:
+def add(view: MemoryScope, directory: str, *, common: bool) -> str:
     folder = os.path.realpath(directory)
     if not os.path.isdir(folder):
         raise CtxError("ENOTDIR", f"{directory} is not a directory", "name a folder of documents")
@@ -64,18 +64,18 @@ def add(view: View, directory: str, *, common: bool) -> str:
     if any(within(folder, own) for own in view.instance.environment().values()):
         raise invalid(f"{folder} is CortexFS's own", "copy its documents into a memory folder")
     home = view.folder(common=common, private=True)
-    with disk.locked(home):
+    with files.locked(home):
         known = sources_of(home)
         if not any(within(folder, other) for other in known):
             _save(home, [*(other for other in known if not within(other, folder)), folder])
     return folder
 
 
-def remove(view: View, directory: str) -> None:
+def remove(view: MemoryScope, directory: str) -> None:
     folder = os.path.realpath(directory)
     trees = [tree for tree in view.trees() if (tree.origin, tree.folder) == ("source", folder)]
     if not trees:
         raise CtxError("ENOENT", f"{folder} is no source here", "list them: ctx memory source ls")
     for tree in trees:
-        with disk.locked(home := scope_folder(tree.store, tree.project)):
+        with files.locked(home := scope_folder(tree.store, tree.project)):
             _save(home, [other for other in sources_of(home) if other != folder])

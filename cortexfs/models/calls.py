@@ -13,12 +13,12 @@ from cortexfs.abi.events import Delta, Notice, Status, Usage
 from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.text import one_line
 from cortexfs.abi.tokens import estimate
-from cortexfs.models.catalog import Model
-from cortexfs.models.ledger import Ledger, Spent
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.client.objects import now
 from cortexfs.models.protocol import Embedding, Emit, Progress, Reply
 from cortexfs.models.upstream import Upstream
-from cortexfs.objects import now
-from cortexfs.service.wire import GONE
+from cortexfs.models.usage_log import CallRecord, UsageLog
+from cortexfs.service.json_stream import DISCONNECTED
 
 
 def cost_of(usage: Usage, price: dict[str, float]) -> float | None:
@@ -35,7 +35,7 @@ def cost_of(usage: Usage, price: dict[str, float]) -> float | None:
     ) / 1e6
 
 
-def check_window(model: Model, request: Request) -> None:
+def check_window(model: ModelObject, request: Request) -> None:
     window = model.read(ModelFile.window)
     if window and (needed := request.tokens()) > window:
         raise CtxError(
@@ -45,7 +45,7 @@ def check_window(model: Model, request: Request) -> None:
         )
 
 
-class _Watch:
+class _ProgressRecorder:
     """Passes progress on, and keeps its text in case the provider gives no count."""
 
     def __init__(self, emit: Emit) -> None:
@@ -59,22 +59,22 @@ class _Watch:
         await self._emit(events)
 
 
-class Calls:
-    def __init__(self, upstream: Upstream, ledger: Ledger) -> None:
+class ModelCaller:
+    def __init__(self, upstream: Upstream, ledger: UsageLog) -> None:
         self.upstream = upstream
         self._ledger = ledger
         # The input of the calls under way, so that many at once cannot all slip under a limit.
         self._under_way = Counter[str]()
 
     async def generate(
-        self, models: list[Model], request: Request, emit: Emit, agent: str = ""
+        self, models: list[ModelObject], request: Request, emit: Emit, agent: str = ""
     ) -> Reply:
         """The answer of the first model that gives one. None is tried after text has gone out."""
         errors: list[CtxError] = []
         for model in models:
             if errors:
                 await emit([Notice(f"{errors[-1].cause}; trying {model.ref}")])
-            watch = _Watch(emit)
+            watch = _ProgressRecorder(emit)
             try:
                 return await self._call(model, request, watch, agent)
             except CtxError as error:
@@ -87,14 +87,14 @@ class Calls:
         rest = "".join(f"; then {one_line(error.cause, 120)}" for error in others)
         raise CtxError(first.code, first.cause + rest, first.remedy)
 
-    async def embed(self, model: Model, texts: list[str]) -> Embedding:
+    async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
         self._admit(model, Request([Message("user", text) for text in texts]))
         answer = await self.upstream.embed(model, texts)
         cost = cost_of(Usage(answer.tokens, 0), {"output": 0.0} | model.read(ModelFile.price))
-        self._ledger.add(Spent(now(), model.ref, answer.tokens, 0, cost))
+        self._ledger.add(CallRecord(now(), model.ref, answer.tokens, 0, cost))
         return answer
 
-    def _admit(self, model: Model, request: Request) -> int:
+    def _admit(self, model: ModelObject, request: Request) -> int:
         """The tokens to hold against the model's daily limits while the call runs."""
         if not (limits := model.read(ModelFile.limits)):
             return 0
@@ -116,7 +116,9 @@ class Calls:
                 )
         return needed
 
-    async def _call(self, model: Model, request: Request, watch: _Watch, agent: str) -> Reply:
+    async def _call(
+        self, model: ModelObject, request: Request, watch: _ProgressRecorder, agent: str
+    ) -> Reply:
         options = model.read(ModelFile.default) | request.options
         request = msgspec.structs.replace(request, options=options)
         if not agent:
@@ -128,7 +130,7 @@ class Calls:
         try:
             reply = await self.upstream.generate(model, request, watch, agent)
             status, usage = "ok", reply.usage
-        except (trio.Cancelled, *GONE):
+        except (trio.Cancelled, *DISCONNECTED):
             status = "cancelled"
             raise
         except CtxError:
@@ -142,16 +144,18 @@ class Calls:
         checked = (
             request.schema is not None and reply.stop == "end" and not reply.message.tool_calls
         )
-        if checked and (reason := schemas.misfit(request.schema or {}, reply.message.content)):
+        if checked and (
+            reason := schemas.schema_error(request.schema or {}, reply.message.content)
+        ):
             reply.stop, reply.reason = "misfit", reason
         return reply
 
     def _record(
         self,
-        model: Model,
+        model: ModelObject,
         request: Request,
         usage: Usage,
-        watch: _Watch,
+        watch: _ProgressRecorder,
         agent: str,
         status: Status,
     ) -> None:
@@ -160,7 +164,7 @@ class Calls:
             usage.model, usage.cost = model.ref, cost_of(usage, price)
             counts = usage.input_tokens, usage.output_tokens
             details = usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens
-            spent = Spent(now(), model.ref, *counts, usage.cost, *details, agent, status)
+            spent = CallRecord(now(), model.ref, *counts, usage.cost, *details, agent, status)
             if None in counts:
                 read = usage.input_tokens or request.tokens()
                 made = usage.output_tokens or estimate(watch.output.decode())

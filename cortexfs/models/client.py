@@ -9,37 +9,37 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error, Event
 from cortexfs.models.protocol import (
     GATEWAY_FRAME_BYTES,
-    Ask,
     Embed,
     Embedding,
     Emit,
+    GatewayRequest,
     Generate,
-    Listed,
-    Listing,
+    ListedModel,
     ListModels,
+    ModelList,
     Progress,
     Reply,
     unheard,
 )
 from cortexfs.service.instance import Instance
-from cortexfs.service.wire import Wire
+from cortexfs.service.json_stream import JsonLineStream
 
 T = TypeVar("T", bound=Event)
 
-_decode = msgspec.json.Decoder(Progress | Reply | Listing | Embedding | Error).decode
+_decode = msgspec.json.Decoder(Progress | Reply | ModelList | Embedding | Error).decode
 
 
-async def exchange(socket: str, ask: Ask, end: type[T], emit: Emit = unheard) -> T:
+async def exchange(socket: str, ask: GatewayRequest, end: type[T], emit: Emit = unheard) -> T:
     """One connection for each request, so that closing it is all that a cancel takes."""
-    wire = await Wire.connect(socket, GATEWAY_FRAME_BYTES)
+    stream = await JsonLineStream.connect(socket, GATEWAY_FRAME_BYTES)
     try:
-        await wire.send(ask)
+        await stream.send(ask)
         batch: list[Progress] = []
-        while (line := await wire.line()) and line.endswith(b"}"):
+        while (line := await stream.line()) and line.endswith(b"}"):
             event = _decode(line)
             if isinstance(event, Progress):
                 batch.append(event)
-                if wire.has_line():
+                if stream.has_line():
                     continue
             if batch:
                 await emit(batch)
@@ -51,7 +51,7 @@ async def exchange(socket: str, ask: Ask, end: type[T], emit: Emit = unheard) ->
     except trio.BrokenResourceError:
         pass
     finally:
-        await wire.aclose()
+        await stream.aclose()
     raise CtxError("ECONNRESET", "the gateway stopped in the middle of a call", "try again")
 
 
@@ -63,5 +63,5 @@ async def embed(instance: Instance, model: str, texts: list[str]) -> list[list[f
     return (await exchange(instance.gateway, Embed(model, texts), Embedding)).vectors
 
 
-async def list_models(instance: Instance, provider: str) -> list[Listed]:
-    return (await exchange(instance.gateway, ListModels(provider), Listing)).models
+async def list_models(instance: Instance, provider: str) -> list[ListedModel]:
+    return (await exchange(instance.gateway, ListModels(provider), ModelList)).models

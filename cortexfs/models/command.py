@@ -9,16 +9,17 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Event, Said, Start
-from cortexfs.models import catalog, prompt
-from cortexfs.models.calls import Calls
-from cortexfs.service.caller import Caller, no_input
+from cortexfs.client import model_catalog
+from cortexfs.models import prompt
+from cortexfs.models.calls import ModelCaller
 from cortexfs.service.instance import Instance
+from cortexfs.service.relay_server import RelayClient, no_input
 
 
-async def execute(instance: Instance, calls: Calls, caller: Caller) -> None:
+async def execute(instance: Instance, calls: ModelCaller, caller: RelayClient) -> None:
     prompt.PARSER.prog = caller.program
     options = caller.parse(prompt.PARSER)
-    model = catalog.model_at(instance, caller.object)
+    model = model_catalog.model_at(instance, caller.object)
     if model is None:
         raise CtxError("ENOENT", f"{caller.object} is gone", "list the models: ctx provider ls")
     if options.session is not None:
@@ -37,7 +38,7 @@ async def execute(instance: Instance, calls: Calls, caller: Caller) -> None:
 
     await show([Start(model=model.ref)])
     with trio.move_on_after(options.timeout or math.inf):
-        reply = await calls.generate(catalog.chain(instance, model), request, show)
+        reply = await calls.generate(model_catalog.chain(instance, model), request, show)
         shortfall = reply.shortfall()
         await show([Said("assistant", reply.message.content), reply.usage])
         if shortfall:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cortexfs.abi import frames
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, ErrorCode
 from cortexfs.abi.text import decode
 
 LONGEST_WAIT = 120
@@ -40,9 +40,14 @@ _STATUSES = (
 )
 
 
-class Failure(CtxError):
+class ProviderFailure(CtxError):
     def __init__(
-        self, code: str, cause: str, remedy: str, retry: bool = False, hint: float | None = None
+        self,
+        code: ErrorCode,
+        cause: str,
+        remedy: str,
+        retry: bool = False,
+        hint: float | None = None,
     ) -> None:
         super().__init__(code, cause, remedy)
         self.retry = retry
@@ -55,13 +60,15 @@ class Failure(CtxError):
         return min(0.5 * 2.0**attempt, 8) * random.uniform(0.75, 1)
 
 
-def cut_short() -> Failure:
-    return Failure("ECONNRESET", "ended the stream before the answer", "try again", retry=True)
+def cut_short() -> ProviderFailure:
+    return ProviderFailure(
+        "ECONNRESET", "ended the stream before the answer", "try again", retry=True
+    )
 
 
-def foreign(what: str) -> Failure:
+def foreign(what: str) -> ProviderFailure:
     remedy = "check its URL and driver: ctx provider ls"
-    return Failure("EPROTO", f"sent something that is not its dialect: {what}", remedy)
+    return ProviderFailure("EPROTO", f"sent something that is not its dialect: {what}", remedy)
 
 
 def is_error(event: dict[str, Any]) -> bool:
@@ -119,24 +126,30 @@ def wait_hint(headers: Mapping[str, str], body: str) -> float | None:
     return _seconds(delay[1]) if delay else None
 
 
-def _classified(status: int, cause: str, body: str, headers: Mapping[str, str]) -> Failure:
+def _classified(status: int, cause: str, body: str, headers: Mapping[str, str]) -> ProviderFailure:
     # A rate limit may speak of too many tokens too, but a smaller context is not its cure.
     if status == 413 or (status not in (401, 403, 429) and _OVERFLOW.search(body)):
-        return Failure("E2BIG", cause, "send less, or set the model's `window` and use --fit")
+        return ProviderFailure(
+            "E2BIG", cause, "send less, or set the model's `window` and use --fit"
+        )
     if status == 402 or _NO_CREDIT.search(body):
-        return Failure("EDQUOT", cause, "check the credit of your account there")
+        return ProviderFailure("EDQUOT", cause, "check the credit of your account there")
     if status in (401, 403) or _BAD_KEY.search(body):
-        failure = Failure("EACCES", cause, "store a good key: ctx provider secret set {provider}")
+        failure = ProviderFailure(
+            "EACCES", cause, "store a good key: ctx provider secret set {provider}"
+        )
     elif status in (408, 409, 429) or status >= 500:
-        failure = Failure("EAGAIN", cause, "try again later", retry=True)
+        failure = ProviderFailure("EAGAIN", cause, "try again later", retry=True)
     elif _NO_MODEL.search(body):
-        failure = Failure("ENOENT", cause, "see what it offers: ctx provider refresh {provider}")
+        failure = ProviderFailure(
+            "ENOENT", cause, "see what it offers: ctx provider refresh {provider}"
+        )
     elif status in (404, 405):
-        failure = Failure(
+        failure = ProviderFailure(
             "ENOENT", cause, "check its URL, which often ends in /v1: ctx provider ls"
         )
     else:
-        failure = Failure("EIO", cause, "check the model's options, or try again")
+        failure = ProviderFailure("EIO", cause, "check the model's options, or try again")
     failure.retry = {"true": True, "false": False}.get(
         headers.get("x-should-retry", ""), failure.retry
     )
@@ -146,13 +159,13 @@ def _classified(status: int, cause: str, body: str, headers: Mapping[str, str]) 
     return failure
 
 
-def refused(status: int, headers: Mapping[str, str], data: bytes) -> Failure:
+def refused(status: int, headers: Mapping[str, str], data: bytes) -> ProviderFailure:
     """A response that was no success."""
     body = "" if data.lstrip().startswith(b"<") else decode(data)
     return _classified(status, f"answered {status}: {describe(data)}", body, headers)
 
 
-def reported(error: Any) -> Failure:
+def reported(error: Any) -> ProviderFailure:
     """An error inside a stream that had begun well."""
     body = json.dumps(error)
     coded = re.search(r'"(?:code|status|status_code)": "?([45][0-9][0-9])\b', body)

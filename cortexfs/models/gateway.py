@@ -9,32 +9,34 @@ from cortexfs import relay
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Event
 from cortexfs.abi.messages import Request
-from cortexfs.models import catalog, client, command
-from cortexfs.models.calls import Calls
-from cortexfs.models.catalog import Model
-from cortexfs.models.custody import courier_socket
-from cortexfs.models.ledger import Ledger
+from cortexfs.client import model_catalog
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.client.objects import Object
+from cortexfs.host import linux
+from cortexfs.models import client, command
+from cortexfs.models.calls import ModelCaller
 from cortexfs.models.local import LocalServers
 from cortexfs.models.protocol import (
-    Ask,
     Embed,
     Embedding,
     Emit,
+    GatewayRequest,
     Generate,
-    Listed,
-    Listing,
+    ListedModel,
     ListModels,
+    ModelList,
     Reply,
 )
 from cortexfs.models.serving import IDLE_SECONDS, answer_request
+from cortexfs.models.shared.key_broker import proxy_socket
 from cortexfs.models.upstream import Upstream
-from cortexfs.objects import Object
-from cortexfs.service import linux, live
-from cortexfs.service.activation import Vigil, run_service, serve
-from cortexfs.service.caller import serve_caller
+from cortexfs.models.usage_log import UsageLog
+from cortexfs.service import status_files
+from cortexfs.service.activation import IdleTimer, run_service, serve
 from cortexfs.service.instance import Instance
+from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.service.lifecycle import instance_from
-from cortexfs.service.wire import Wire
+from cortexfs.service.relay_server import serve_relay
 
 
 class _SharedUpstream(Upstream):
@@ -43,58 +45,62 @@ class _SharedUpstream(Upstream):
     def _is_own(self, one: Object) -> bool:
         return one.path.startswith(f"{self._instance.root}/home/")
 
-    async def generate(self, model: Model, request: Request, emit: Emit, agent: str = "") -> Reply:
+    async def generate(
+        self, model: ModelObject, request: Request, emit: Emit, agent: str = ""
+    ) -> Reply:
         if self._is_own(model):
             return await super().generate(model, request, emit)
         ask = Generate([model.below_root], request, agent)
-        return await client.exchange(courier_socket(self._instance), ask, Reply, emit)
+        return await client.exchange(proxy_socket(self._instance), ask, Reply, emit)
 
-    async def embed(self, model: Model, texts: list[str]) -> Embedding:
+    async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
         if self._is_own(model):
             return await super().embed(model, texts)
         ask = Embed(model.below_root, texts)
-        return await client.exchange(courier_socket(self._instance), ask, Embedding)
+        return await client.exchange(proxy_socket(self._instance), ask, Embedding)
 
-    async def list_models(self, provider: Object) -> list[Listed]:
+    async def list_models(self, provider: Object) -> list[ListedModel]:
         if self._is_own(provider):
             return await super().list_models(provider)
         ask = ListModels(provider.name)
-        return (await client.exchange(courier_socket(self._instance), ask, Listing)).models
+        return (await client.exchange(proxy_socket(self._instance), ask, ModelList)).models
 
 
 class Gateway:
     def __init__(self, instance: Instance, local: LocalServers) -> None:
         self._instance = instance
         upstream = (_SharedUpstream if instance.shared else Upstream)(instance, local)
-        self._calls = Calls(upstream, Ledger(instance))
+        self._calls = ModelCaller(upstream, UsageLog(instance))
 
-    async def handle(self, wire: Wire) -> None:
-        if await wire.peek() == relay.HELLO:
+    async def handle(self, stream: JsonLineStream) -> None:
+        if await stream.peek() == relay.HELLO:
             execute = functools.partial(command.execute, self._instance, self._calls)
-            await serve_caller(wire, execute)
+            await serve_relay(stream, execute)
         else:
-            await answer_request(wire, self._answer)
+            await answer_request(stream, self._answer)
 
-    async def _answer(self, ask: Ask, wire: Wire) -> Event:
+    async def _answer(self, ask: GatewayRequest, stream: JsonLineStream) -> Event:
         if isinstance(ask, ListModels):
-            provider = catalog.find_provider(self._instance, ask.provider)
-            return Listing(await self._calls.upstream.list_models(provider))
+            provider = model_catalog.find_provider(self._instance, ask.provider)
+            return ModelList(await self._calls.upstream.list_models(provider))
         paths = [ask.model] if isinstance(ask, Embed) else ask.models
-        found = (catalog.model_at(self._instance, path) for path in paths)
+        found = (model_catalog.model_at(self._instance, path) for path in paths)
         if not (models := [model for model in found if model]):
             raise CtxError("ENOENT", "the model is gone", "list the models: ctx provider ls")
         if isinstance(ask, Embed):
             return await self._calls.embed(models[0], ask.texts)
-        return await self._calls.generate(models, ask.request, wire.send_all, ask.agent)
+        return await self._calls.generate(models, ask.request, stream.send_all, ask.agent)
 
 
 async def _main() -> None:
     linux.keep_memory_private()
     instance = instance_from(sys.argv[1:])
-    live.Publisher(instance.live(), "_gateway")
-    vigil = Vigil(lambda: IDLE_SECONDS)
+    status_files.StatusFile(instance.live(), "_gateway")
+    idle_timer = IdleTimer(lambda: IDLE_SECONDS)
     async with trio.open_nursery() as nursery:
-        await serve(Gateway(instance, LocalServers(instance, nursery, vigil)).handle, vigil)
+        await serve(
+            Gateway(instance, LocalServers(instance, nursery, idle_timer)).handle, idle_timer
+        )
 
 
 if __name__ == "__main__":

@@ -14,11 +14,12 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.events import Notice
 from cortexfs.abi.names import fnv1a
 from cortexfs.abi.text import decode, one_line
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.host import linux
 from cortexfs.models import gguf
-from cortexfs.models.catalog import Model
-from cortexfs.models.protocol import Emit, Listed
-from cortexfs.service import linux, sockets
-from cortexfs.service.activation import Vigil
+from cortexfs.models.protocol import Emit, ListedModel
+from cortexfs.service import sockets
+from cortexfs.service.activation import IdleTimer
 from cortexfs.service.instance import Instance
 
 PROGRAM = "llama-server"
@@ -31,12 +32,12 @@ _LARGEST_DEFAULT_WINDOW = 16384
 _SOCKET = "llama.sock"
 
 
-def listed_locally(path: str) -> Listed:
+def listed_locally(path: str) -> ListedModel:
     window = min(gguf.context_length(path) or _LARGEST_DEFAULT_WINDOW, _LARGEST_DEFAULT_WINDOW)
-    return Listed(os.path.basename(path).removesuffix(".gguf"), window)
+    return ListedModel(os.path.basename(path).removesuffix(".gguf"), window)
 
 
-def _command(model: Model) -> list[str]:
+def _command(model: ModelObject) -> list[str]:
     provider = model.provider
     # These files choose a program to run, so only our own or root's may choose it for us.
     files = provider.file(ProviderFile.gguf), provider.file(ProviderFile.server)
@@ -55,8 +56,8 @@ def _command(model: Model) -> list[str]:
     return [*server, *ours, "--offline", "--no-webui", "--host", _SOCKET]
 
 
-class _Server:
-    def __init__(self, model: Model, command: list[str], folder: str) -> None:
+class _LlamaServer:
+    def __init__(self, model: ModelObject, command: list[str], folder: str) -> None:
         self.model, self.command, self.folder = model, command, folder
         self.socket = ""
         self.users = 0
@@ -141,10 +142,10 @@ class _Server:
             process.poll()
             os.close(ended)
 
-    async def run(self, vigil: Vigil) -> None:
+    async def run(self, idle_timer: IdleTimer) -> None:
         try:
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            with vigil.awake(), sockets.short(f"{self.folder}/{_SOCKET}") as self.socket:
+            with idle_timer.awake(), sockets.short(f"{self.folder}/{_SOCKET}") as self.socket:
                 await self._serve()
         except (CtxError, OSError) as error:
             self.failure = explain(error)
@@ -155,19 +156,19 @@ class _Server:
 
 
 class LocalServers:
-    def __init__(self, instance: Instance, nursery: trio.Nursery, vigil: Vigil) -> None:
-        self._instance, self._nursery, self._vigil = instance, nursery, vigil
-        self._servers: dict[str, _Server] = {}
+    def __init__(self, instance: Instance, nursery: trio.Nursery, idle_timer: IdleTimer) -> None:
+        self._instance, self._nursery, self._idle_timer = instance, nursery, idle_timer
+        self._servers: dict[str, _LlamaServer] = {}
 
     @asynccontextmanager
-    async def serving(self, model: Model, emit: Emit) -> AsyncIterator[str]:
+    async def serving(self, model: ModelObject, emit: Emit) -> AsyncIterator[str]:
         """The socket of the model's server, which stays up while this is held."""
         while True:
             command, server = _command(model), self._servers.get(model.path)
             if server is None or server.gone.is_set():
                 folder = f"{self._instance.live()}/local-{fnv1a(model.below_root)}"
-                server = self._servers[model.path] = _Server(model, command, folder)
-                self._nursery.start_soon(server.run, self._vigil)
+                server = self._servers[model.path] = _LlamaServer(model, command, folder)
+                self._nursery.start_soon(server.run, self._idle_timer)
             if not server.leaving and server.command == command:
                 break
             # Two copies of a model may not fit in memory.

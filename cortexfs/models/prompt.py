@@ -10,12 +10,12 @@ from cortexfs.abi.controls import MODEL_OPTIONS, ModelFile
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import FRAME_BYTES, too_large
 from cortexfs.abi.messages import Image, Message, Request, image_type
-from cortexfs.models.catalog import Model
-from cortexfs.service.caller import Caller, Parser, join_prompt
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser() -> RelayParser:
+    parser = RelayParser(
         prog="MODEL",
         description="Ask the model. Standard output is the answer alone.",
         allow_abbrev=False,
@@ -70,7 +70,7 @@ def read_request(value: dict[str, Any]) -> Request:
     return Request(messages, "\n\n".join(filter(None, system)), options=options)
 
 
-async def _attach(caller: Caller, paths: list[str], message: Message) -> None:
+async def _attach(caller: RelayClient, paths: list[str], message: Message) -> None:
     total = 0
     for path in paths:
         data = await caller.file(path)
@@ -84,7 +84,7 @@ async def _attach(caller: Caller, paths: list[str], message: Message) -> None:
             message.content += f'\n\n<file name="{path}">\n{content.rstrip()}\n</file>'
 
 
-def _fit(request: Request, model: Model, instruction: str, end: str) -> None:
+def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> None:
     """Cut the piped and attached text, never the instruction, and leave room for the answer."""
     window = model.read(ModelFile.window)
     if window is None:
@@ -103,7 +103,9 @@ def _fit(request: Request, model: Model, instruction: str, end: str) -> None:
         message.content = lead + body
 
 
-async def gather(caller: Caller, options: argparse.Namespace, model: Model) -> Request | None:
+async def gather(
+    caller: RelayClient, options: argparse.Namespace, model: ModelObject
+) -> Request | None:
     """The request that the caller means; None if it gave no input."""
     settings = dict(lines.setting(option, MODEL_OPTIONS) for option in options.options)
     piped = await caller.piped(options)

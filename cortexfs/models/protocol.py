@@ -40,7 +40,7 @@ class Embed(Struct, tag_field="op", tag="embed"):
     texts: list[str]
 
 
-Ask = Generate | ListModels | Embed
+GatewayRequest = Generate | ListModels | Embed
 
 
 class Embedding(Event, tag="embedding"):
@@ -48,7 +48,7 @@ class Embedding(Event, tag="embedding"):
     tokens: int | None = None
 
 
-class Listed(Struct, omit_defaults=True):
+class ListedModel(Struct, omit_defaults=True):
     id: str
     window: int | None = None
     max_tokens: int | None = None
@@ -57,8 +57,8 @@ class Listed(Struct, omit_defaults=True):
     chats: bool = True
 
 
-class Listing(Event, tag="listing"):
-    models: list[Listed]
+class ModelList(Event, tag="listing"):
+    models: list[ListedModel]
 
 
 class Reply(Event, tag="reply"):

@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.objects import Object
-from cortexfs.service.instance import Instance, write_whole
+from cortexfs.client.objects import Object
+from cortexfs.host import files
+from cortexfs.service.instance import Instance
 
 
 class Secret(msgspec.Struct):
@@ -47,7 +48,9 @@ def check_key(key: str) -> str:
 def save(instance: Instance, provider: Object, key: str, url: str) -> None:
     path = _path(instance, provider)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    write_whole(path, msgspec.json.encode(Secret(check_key(key), origin_of(url))), 0o600)
+    files.replace(
+        path, msgspec.json.encode(Secret(check_key(key), origin_of(url))), durable=True, mode=0o600
+    )
 
 
 def load(instance: Instance, provider: Object) -> Secret | None:

@@ -7,38 +7,40 @@ import trio
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.events import Error, Event
-from cortexfs.models.protocol import GATEWAY_FRAME_BYTES, Ask
+from cortexfs.models.protocol import GATEWAY_FRAME_BYTES, GatewayRequest
 from cortexfs.service.activation import report
-from cortexfs.service.wire import GONE, Wire
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
 IDLE_SECONDS = 1800
 
-_decode = msgspec.json.Decoder(Ask).decode
+_decode = msgspec.json.Decoder(GatewayRequest).decode
 
 
-def _parsed(line: bytes) -> Ask:
+def _parsed(line: bytes) -> GatewayRequest:
     try:
-        ask: Ask = _decode(line)
+        ask: GatewayRequest = _decode(line)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise invalid(f"the gateway cannot read the request: {error}") from None
     return ask
 
 
-async def answer_request(wire: Wire, answer: Callable[[Ask, Wire], Awaitable[Event]]) -> None:
+async def answer_request(
+    stream: JsonLineStream, answer: Callable[[GatewayRequest, JsonLineStream], Awaitable[Event]]
+) -> None:
     """A client that hangs up cancels its request."""
 
     async def cancel_when_closed() -> None:
-        await wire.peek()
+        await stream.peek()
         nursery.cancel_scope.cancel()
 
-    wire.limit = GATEWAY_FRAME_BYTES
+    stream.limit = GATEWAY_FRAME_BYTES
     async with trio.open_nursery() as nursery:
         try:
-            if line := await wire.line():
+            if line := await stream.line():
                 nursery.start_soon(cancel_when_closed)
-                await wire.send(await answer(_parsed(line), wire))
-        except GONE:
+                await stream.send(await answer(_parsed(line), stream))
+        except DISCONNECTED:
             pass
         except Exception as error:
-            await wire.send(Error.of(report(error)))
+            await stream.send(Error.of(report(error)))
         nursery.cancel_scope.cancel()

@@ -20,17 +20,17 @@ import trio
 from cortexfs import __version__
 from cortexfs.abi.limits import KIB
 from cortexfs.models import failures
-from cortexfs.models.failures import Failure
+from cortexfs.models.failures import ProviderFailure
 from cortexfs.models.secrets import origin_of
 
 _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 600
-_MOST_REDIRECTS = 4
+_MAX_REDIRECTS = 4
 _CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _RESTART = "then restart: ctx down && ctx up"
 
 
-class Exchange(NamedTuple):
+class HttpRequest(NamedTuple):
     url: str
     headers: dict[str, str]
     body: bytes | None
@@ -65,18 +65,18 @@ def _trust() -> ssl.SSLContext:
                 context.load_verify_locations(path)
             except OSError as error:
                 cause = f"cannot be verified, since {name} ({path}) is unusable: {error.strerror}"
-                raise Failure("EINVAL", cause, f"correct it, {_RESTART}") from None
+                raise ProviderFailure("EINVAL", cause, f"correct it, {_RESTART}") from None
     return context
 
 
-def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> Failure:
+def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> ProviderFailure:
     detail = str(error) or type(error).__name__
     cause: BaseException | None = error
     while cause := cause and (cause.__cause__ or cause.__context__):
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return Failure(
+            return ProviderFailure(
                 "EKEYREJECTED",
                 f"at {where} has a certificate that is not trusted: {cause.verify_message}",
                 f"name its authority in SSL_CERT_FILE, {_RESTART}",
@@ -87,12 +87,16 @@ def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> Failur
     check = "check that the server runs and that the URL is right"
     if isinstance(error, httpx.ConnectTimeout):
         text = f"at {where} took no connection within {timeout.connect:g} seconds"
-        return Failure("ETIMEDOUT", text, f"{check}, or raise connect_timeout", retry=True)
+        return ProviderFailure("ETIMEDOUT", text, f"{check}, or raise connect_timeout", retry=True)
     if isinstance(error, httpx.TimeoutException):
         text, remedy = f"at {where} was silent for {timeout.read:g} seconds", "try again, or raise"
-        return Failure("ETIMEDOUT", text, f"{remedy} silence_timeout in its options", retry=True)
+        return ProviderFailure(
+            "ETIMEDOUT", text, f"{remedy} silence_timeout in its options", retry=True
+        )
     if isinstance(error, httpx.ConnectError | httpx.ProxyError):
-        return Failure("ECONNREFUSED", f"cannot be reached at {where}: {detail}", check, retry=True)
+        return ProviderFailure(
+            "ECONNREFUSED", f"cannot be reached at {where}: {detail}", check, retry=True
+        )
     return failures.cut_short()
 
 
@@ -140,7 +144,7 @@ class _Chunks:
 
     async def aclose(self) -> None:
         """Cancel a read, which unwinds every generator below this one."""
-        with trio.CancelScope() as scope, suppress(Failure):
+        with trio.CancelScope() as scope, suppress(ProviderFailure):
             scope.cancel()
             async for _ in self:
                 pass
@@ -169,7 +173,7 @@ class Transport:
                     ),
                 )
             except (ValueError, httpx.InvalidURL):
-                raise Failure(
+                raise ProviderFailure(
                     "EINVAL",
                     "lies behind a proxy that cannot be used",
                     f"name an http://, https:// or socks5:// one, {_RESTART}",
@@ -177,7 +181,7 @@ class Transport:
         return self._pools[secure, proxy, socket]
 
     @asynccontextmanager
-    async def open(self, exchange: Exchange) -> AsyncIterator[AsyncIterator[bytes]]:
+    async def open(self, exchange: HttpRequest) -> AsyncIterator[AsyncIterator[bytes]]:
         """The body of a good response. Leaving early closes the connection."""
         url, origin = exchange.url, origin_of(exchange.url)
         proxy = "" if exchange.socket else proxy_for(url, self._proxies)
@@ -187,7 +191,7 @@ class Transport:
             exchange.settings.get("silence_timeout", _SILENCE_SECONDS),
             connect=exchange.settings.get("connect_timeout", _CONNECT_SECONDS),
         )
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             try:
                 request = httpx.Request(
                     "POST" if exchange.body else "GET",
@@ -201,7 +205,9 @@ class Transport:
                 else:
                     response = await pool.handle_async_request(request)
             except (httpx.InvalidURL, UnicodeError):
-                raise Failure("EINVAL", "has a URL that cannot be used", "correct it") from None
+                raise ProviderFailure(
+                    "EINVAL", "has a URL that cannot be used", "correct it"
+                ) from None
             except (httpx.HTTPError, OSError) as error:
                 raise _unreachable(error, where, timeout) from None
             chunks = _Chunks(response, where, timeout)
@@ -211,7 +217,7 @@ class Transport:
                     return
                 if not response.has_redirect_location:
                     data = b""
-                    with suppress(Failure):
+                    with suppress(ProviderFailure):
                         data = await read_body(chunks, 64 * KIB)
                     raise failures.refused(response.status_code, response.headers, data)
                 url = _followed(url, response.headers["location"])
@@ -219,7 +225,7 @@ class Transport:
                 await chunks.aclose()
                 with trio.CancelScope(shield=True):
                     await response.aclose()
-        raise Failure("ELOOP", "redirects in a circle", "check its URL: ctx provider ls")
+        raise ProviderFailure("ELOOP", "redirects in a circle", "check its URL: ctx provider ls")
 
 
 def _followed(url: str, location: str) -> str:
@@ -227,7 +233,7 @@ def _followed(url: str, location: str) -> str:
     with suppress(ValueError):
         if origin_of(target := urljoin(url, location)) == origin_of(url):
             return target
-    raise Failure(
+    raise ProviderFailure(
         "EXDEV",
         f"redirects to another origin, which is not followed: {location.partition('?')[0]}",
         "if that address is right, write it to the provider's .d/url and store the key again",

@@ -19,14 +19,14 @@ from cortexfs.abi.events import Delta, Notice
 from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.messages import Request
 from cortexfs.abi.text import one_line
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.client.objects import Object
 from cortexfs.models import failures, secrets
-from cortexfs.models.catalog import Model
 from cortexfs.models.drivers import HTTP_DRIVERS, debug
-from cortexfs.models.drivers.base import Driver, Json, Payload, Target
-from cortexfs.models.failures import Failure
+from cortexfs.models.drivers.base import Driver, Json, ModelTarget, Payload
+from cortexfs.models.failures import ProviderFailure
 from cortexfs.models.local import LocalServers, listed_locally
-from cortexfs.models.protocol import Embedding, Emit, Listed, Reply, unheard
-from cortexfs.objects import Object
+from cortexfs.models.protocol import Embedding, Emit, ListedModel, Reply, unheard
 from cortexfs.service.instance import Instance
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ T = TypeVar("T")
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 _RETRIES = 2
-_MOST_PAGES = 1000
+_MAX_PAGES = 1000
 # After its last event a server has this long to end the body, which keeps the connection warm.
 _LINGER_SECONDS = 0.25
 _STALE_STATE = re.compile(r"signature|thinking.{0,3} block|encrypted.content|reasoning", re.I)
@@ -51,7 +51,9 @@ _ADAPTATIONS = (
 )
 
 
-def _adapted(cause: str, target: Target, request: Request) -> tuple[Target, Request, str] | None:
+def _adapted(
+    cause: str, target: ModelTarget, request: Request
+) -> tuple[ModelTarget, Request, str] | None:
     """A request that avoids what the provider has refused, and what was changed."""
     for pattern, key, value in _ADAPTATIONS:
         if target.settings.get(key) != value and re.search(pattern, cause):
@@ -63,9 +65,9 @@ def _adapted(cause: str, target: Target, request: Request) -> tuple[Target, Requ
     return None
 
 
-def _attributed(error: CtxError, provider: str, key: str) -> Failure:
+def _attributed(error: CtxError, provider: str, key: str) -> ProviderFailure:
     """The failure as people see it: on one line, and without the key, which servers echo."""
-    if not isinstance(error, Failure):
+    if not isinstance(error, ProviderFailure):
         error = failures.foreign(error.cause)
     cause = error.cause
     for form in {key, json.dumps(key)[1:-1]} - {""}:
@@ -76,7 +78,7 @@ def _attributed(error: CtxError, provider: str, key: str) -> Failure:
     remedy = error.remedy.replace("{provider}", provider)
     if error.code == "EACCES" and not key:
         remedy = f"it has no key; store one: ctx provider secret set {provider}"
-    return Failure(
+    return ProviderFailure(
         error.code, one_line(f"{provider} {cause}", 400), remedy, error.retry, error.hint
     )
 
@@ -86,7 +88,7 @@ async def _retrying(provider: Object, attempt: Callable[[], Awaitable[T]], emit:
     for number in range(retries):
         try:
             return await attempt()
-        except Failure as failure:
+        except ProviderFailure as failure:
             if not failure.retry:
                 raise
             wait = failure.wait(number)
@@ -117,7 +119,7 @@ class Upstream:
         self, provider: Object, driver: Driver, payload: Payload, socket: str = ""
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A good response's body. Every failure within, ours or theirs, leaves without the key."""
-        from cortexfs.models.transport import Exchange
+        from cortexfs.models.transport import HttpRequest
 
         url = "http://localhost/v1" if socket else provider.read(ProviderFile.url)
         if not url:
@@ -131,7 +133,7 @@ class Upstream:
         url += "" if re.search(r"[^/]/v[0-9]\w*(/|$)", url) else payload.version
         body = msgspec.json.encode(payload.body) if payload.body else None
         try:
-            exchange = Exchange(url + payload.path, headers, body, settings, socket)
+            exchange = HttpRequest(url + payload.path, headers, body, settings, socket)
             async with self._transport.open(exchange) as chunks:
                 yield chunks
             return
@@ -142,7 +144,7 @@ class Upstream:
         raise _attributed(failure, provider.name, key)
 
     async def _stream(
-        self, provider: Object, target: Target, request: Request, emit: Emit, socket: str
+        self, provider: Object, target: ModelTarget, request: Request, emit: Emit, socket: str
     ) -> Reply:
         driver = HTTP_DRIVERS[target.driver]
         draft = driver.decoder(target, request)
@@ -156,19 +158,21 @@ class Upstream:
                         draft.ended |= not chunk
                     with trio.move_on_after(_LINGER_SECONDS):
                         await anext(body, b"")
-                except Failure:
+                except ProviderFailure:
                     if draft.stop is None and not draft.ended:
                         raise
                 reply = draft.finish()
                 reply.reason = one_line(reply.reason, 40)
                 return reply
-        except Failure as failure:
+        except ProviderFailure as failure:
             # A second answer would repeat what the caller already has.
             if draft.text:
                 raise CtxError(failure.code, failure.cause, failure.remedy) from None
             raise
 
-    async def generate(self, model: Model, request: Request, emit: Emit, agent: str = "") -> Reply:
+    async def generate(
+        self, model: ModelObject, request: Request, emit: Emit, agent: str = ""
+    ) -> Reply:
         provider = model.provider
         name = model.read(ModelFile.driver) or provider.read(ProviderFile.driver)
         if name == "debug":
@@ -176,7 +180,7 @@ class Upstream:
             if reply.message.content:
                 await emit([Delta(reply.message.content)])
             return reply
-        target = Target(model.ref, model.id, name, provider.read(ProviderFile.options))
+        target = ModelTarget(model.ref, model.id, name, provider.read(ProviderFile.options))
 
         async def attempt() -> Reply:
             async with AsyncExitStack() as stack:
@@ -188,7 +192,7 @@ class Upstream:
         while True:
             try:
                 return await _retrying(provider, attempt, emit)
-            except Failure as failure:
+            except ProviderFailure as failure:
                 refused = failure.code in ("EIO", "EAGAIN")
                 if not refused or not (change := _adapted(failure.cause, target, request)):
                     raise
@@ -197,7 +201,7 @@ class Upstream:
 
     async def _page(
         self, provider: Object, driver: Driver, cursor: str
-    ) -> tuple[list[Listed], str]:
+    ) -> tuple[list[ListedModel], str]:
         from cortexfs.models.transport import read_body
 
         payload = driver.list_request(provider.read(ProviderFile.options), cursor)
@@ -211,7 +215,7 @@ class Upstream:
                 raise failures.reported(page)
             return driver.listed(page)
 
-    async def embed(self, model: Model, texts: list[str]) -> Embedding:
+    async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
         """By OpenAI's /embeddings, which llama.cpp, Ollama and vLLM also serve."""
         from cortexfs.models.transport import read_body
 
@@ -241,19 +245,19 @@ class Upstream:
 
         return await _retrying(provider, attempt, unheard)
 
-    async def list_models(self, provider: Object) -> list[Listed]:
+    async def list_models(self, provider: Object) -> list[ListedModel]:
         name = provider.read(ProviderFile.driver)
         if name == "debug":
-            return [Listed("echo"), Listed("tool")]
+            return [ListedModel("echo"), ListedModel("tool")]
         if path := provider.read(ProviderFile.gguf):
             return [listed_locally(path)]
-        models: dict[str, Listed] = {}
+        models: dict[str, ListedModel] = {}
         cursors = [""]
 
-        async def page() -> tuple[list[Listed], str]:
+        async def page() -> tuple[list[ListedModel], str]:
             return await self._page(provider, HTTP_DRIVERS[name], cursors[-1])
 
-        while len(cursors) <= _MOST_PAGES:
+        while len(cursors) <= _MAX_PAGES:
             found, cursor = await _retrying(provider, page, unheard)
             models |= {model.id: model for model in found}
             if not cursor:

@@ -10,7 +10,7 @@ from functools import cache
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
 from cortexfs.sandbox import noexec, plan, seccomp
-from cortexfs.sandbox.view import Bind, Step, View
+from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 from cortexfs.service.lifecycle import SYSTEM_PATH
 
 _APPARMOR_SIGNS = ("RTM_NEWADDR", "setting up uid map", "create new namespace")
@@ -57,7 +57,7 @@ def _check_targets(steps: list[Step]) -> None:
             writable.append(step)
 
 
-def launch(view: View, command: list[str], box: str, stdin: int) -> subprocess.Popen[bytes]:
+def launch(view: SandboxSpec, command: list[str], box: str, stdin: int) -> subprocess.Popen[bytes]:
     """Call this from a thread that lasts: --die-with-parent follows the spawning thread."""
     bwrap, steps = _bwrap(), plan.lay_out(view)
     _check_targets(steps)

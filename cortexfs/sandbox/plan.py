@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.view import Bind, Guard, Link, Scratch, Step, View
+from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step, Symlink, Tmpfs
 
 # bwrap takes 9000 arguments, and its start slows with the square of the mounts.
-_MOST_STEPS = 1500
+_MAX_STEPS = 1500
 
 
 def _depth(path: str) -> int:
@@ -22,9 +22,9 @@ def covering(steps: list[Step], place: str) -> Step | None:
     return max(reversed(over), key=lambda step: _depth(step.target), default=None)
 
 
-def _guarded(guard: Guard, cover: Bind, place: str, blank_file: str) -> Iterator[Step]:
+def _guarded(guard: Protection, cover: Bind, place: str, blank_file: str) -> Iterator[Step]:
     if guard.how == "hide-folder":
-        yield Scratch(place, writable=False)
+        yield Tmpfs(place, writable=False)
     elif guard.how == "hide-file":
         yield Bind(blank_file, place, own=True)
     elif cover.writable:
@@ -42,11 +42,11 @@ def _pinned(step: Step, places: list[str]) -> list[Step]:
     A mount point cannot be renamed, through any bind. So the mounts go on a first copy of the
     bind, which the second covers, and files still move and link across those folders.
     """
-    pins = [Scratch(place) for place in sorted(places, key=_depth, reverse=True)]
+    pins = [Tmpfs(place) for place in sorted(places, key=_depth, reverse=True)]
     return [step, *pins, step] if pins else [step]
 
 
-def _admitted(step: Step, guards: list[Guard]) -> Step | None:
+def _admitted(step: Step, guards: list[Protection]) -> Step | None:
     """A bind of something inside a guarded folder must not go round the guard."""
     if isinstance(step, Bind) and not step.own:
         around = {guard.how for guard in guards if within(step.source, guard.path)}
@@ -57,7 +57,7 @@ def _admitted(step: Step, guards: list[Guard]) -> Step | None:
     return step
 
 
-def lay_out(view: View) -> list[Step]:
+def lay_out(view: SandboxSpec) -> list[Step]:
     """The view's steps with its guards applied, outermost first."""
     steps: list[Step] = []
     for wanted in dict.fromkeys(view.steps):
@@ -66,7 +66,7 @@ def lay_out(view: View) -> list[Step]:
         cover = covering(steps, wanted.target)
         shown = isinstance(cover, Bind) and cover.source == cover.target
         same = isinstance(step, Bind) and step.source == step.target and not step.writable
-        if step and not (shown and (same or isinstance(step, Link))):
+        if step and not (shown and (same or isinstance(step, Symlink))):
             steps.append(step)
     binds = [step for step in steps if isinstance(step, Bind) and not step.own]
     pins: dict[Step, list[str]] = defaultdict(list)
@@ -80,7 +80,7 @@ def lay_out(view: View) -> list[Step]:
                     if cover.host_path(above) not in pinned:
                         pinned.add(cover.host_path(above))
                         pins[cover].append(above)
-        if len(steps) + len(pinned) > _MOST_STEPS:
+        if len(steps) + len(pinned) > _MAX_STEPS:
             raise invalid(
                 "the agent's `hide` patterns match too many files to mask",
                 "hide their folder instead, or exempt it with a line that starts with !",
@@ -89,7 +89,7 @@ def lay_out(view: View) -> list[Step]:
     return [one for step in steps for one in _pinned(step, pins[step])]
 
 
-def arguments(view: View, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
+def arguments(view: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
     """`bind` gives the arguments for one bind, which depend on bwrap's version."""
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
     words += ["--share-net"] if view.network else []
@@ -99,11 +99,11 @@ def arguments(view: View, steps: list[Step], bind: Callable[[Bind], list[str]]) 
         match step:
             case Bind():
                 words += bind(step)
-            case Link():
+            case Symlink():
                 words += ["--symlink", step.text, step.target]
-            case Scratch():
+            case Tmpfs():
                 words += ["--tmpfs", step.target]
-    sealed = [step.target for step in steps if isinstance(step, Scratch) and not step.writable]
+    sealed = [step.target for step in steps if isinstance(step, Tmpfs) and not step.writable]
     if os.getuid() == 0:
         sealed.append("/proc")  # Root needs no capability to write the host's settings there.
     for target in (*sealed, "/"):

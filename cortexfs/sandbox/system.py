@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cortexfs
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.view import HOME, Bind, Guard, Link, Step
+from cortexfs.sandbox.spec import HOME, Bind, Protection, Step, Symlink
 from cortexfs.tools.protocol import LIBRARY
 
 _TOP = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
@@ -51,7 +51,7 @@ def etc_files(network: bool) -> dict[str, str]:
 
 def _as_it_is(path: str, target: str) -> Iterator[Step]:
     if os.path.islink(path):
-        yield Link(os.readlink(path), target)
+        yield Symlink(os.readlink(path), target)
     elif os.path.exists(path):
         yield Bind(path, target)
 
@@ -76,7 +76,7 @@ def system_steps(root: str, network: bool) -> Iterator[Step]:
 
 class OwnCode(NamedTuple):
     steps: list[Step]
-    guards: list[Guard]
+    guards: list[Protection]
     python: list[str]
     """The command that starts our interpreter in the sandbox."""
     path: list[str]
@@ -116,5 +116,5 @@ def own_code(has_host_usr: bool) -> OwnCode:
     # The host runs this code, so it stays read-only where a workspace holds it.
     data = (f"{cortexfs.__path__[0]}/{name}" for name in ("profiles", "units"))
     ours = (*places.values(), sys.prefix, prefix, *data)
-    guards = [Guard(os.path.realpath(folder), "readonly") for folder in ours]
+    guards = [Protection(os.path.realpath(folder), "readonly") for folder in ours]
     return OwnCode(steps, guards, command, path)

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.view import WORKSPACE, Bind, Guard, Link, Step
+from cortexfs.sandbox.spec import WORKSPACE, Bind, Protection, Step, Symlink
 from cortexfs.sandbox.workspace import small_text
 
 # What shows that a folder is an installation. Without one of these it is never bound.
@@ -33,7 +33,7 @@ class Toolchains:
     workspace: str
     home: str
     steps: list[Step] = field(default_factory=list)
-    guards: list[Guard] = field(default_factory=list)
+    guards: list[Protection] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
 
@@ -54,7 +54,7 @@ class Toolchains:
             for part in parts:
                 source = f"{real}/{part}"
                 if os.path.islink(source):
-                    self.steps.append(Link(os.readlink(source), f"{place}/{part}"))
+                    self.steps.append(Symlink(os.readlink(source), f"{place}/{part}"))
                 elif os.path.exists(source) and os.path.realpath(source) == source:
                     self.steps.append(Bind(source, f"{place}/{part}"))
 
@@ -96,9 +96,9 @@ class Toolchains:
         if not self._in_workspace(real):
             self.show(folder, _PARTS, real)
         elif active and real != self.workspace:
-            self.guards.append(Guard(real, "readonly"))
+            self.guards.append(Protection(real, "readonly"))
             if os.path.isfile(f"{real}/pip.conf") and not os.path.islink(f"{real}/pip.conf"):
-                self.guards.append(Guard(f"{real}/pip.conf", "hide-file"))
+                self.guards.append(Protection(f"{real}/pip.conf", "hide-file"))
         self.program(f"{folder}/bin/python", _PYTHON)
         if base := re.search(r"^home *= *(/.*)", small_text(f"{real}/pyvenv.cfg"), re.MULTILINE):
             self.installation(os.path.dirname(base[1].strip()), _PYTHON)

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.view import Guard
+from cortexfs.sandbox.spec import Protection
 from cortexfs.service.instance import Instance, mounted, running, user_home
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
@@ -144,7 +144,7 @@ def hides(patterns: tuple[str, ...]) -> Callable[[str], bool]:
         raise invalid(f"the agent's `hide` file is not usable: {error}") from None
 
 
-def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Iterator[Guard]:
+def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Iterator[Protection]:
     """Guards for all that `patterns` match, searching no folder in `skipped`."""
     wanted = [pattern.rstrip("/") for pattern in patterns if not pattern.startswith("!")]
     if not wanted:
@@ -163,7 +163,7 @@ def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Ite
                 raise CtxError("EACCES", cause, f"chmod u+rx {shlex.quote(folder)}") from None
             # An agent could have locked it, to open it again once its files are unmasked.
             if os.access(folder, os.X_OK) or os.lstat(folder).st_uid == os.getuid():
-                yield Guard(folder, "hide-folder")
+                yield Protection(folder, "hide-folder")
             continue
         except OSError:
             continue
@@ -177,7 +177,7 @@ def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Ite
                 dangles = entry.is_symlink() and not os.path.exists(real)
                 if hides(patterns)(relative) and not dangles and not is_venv:
                     if within(real, workspace) and real != workspace:
-                        yield Guard(real, "hide-folder" if is_folder else "hide-file")
+                        yield Protection(real, "hide-folder" if is_folder else "hide-file")
                     continue
             if entry.is_dir(follow_symlinks=False) and entry.name not in _UNSEARCHED:
                 pending.append(entry.path)

@@ -19,12 +19,13 @@ import trio
 from systemd.daemon import listen_fds
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.service.identity import Identity
-from cortexfs.service.wire import GONE, Wire
+from cortexfs.host.identity import Identity
+from cortexfs.service.instance import own_instance
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
 log = logging.getLogger("cortexfs")
 
-Handler = Callable[[Wire], Awaitable[None]]
+Handler = Callable[[JsonLineStream], Awaitable[None]]
 
 
 def _logs_to_journal() -> bool:
@@ -32,14 +33,24 @@ def _logs_to_journal() -> bool:
     return os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}"
 
 
-def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
-    """Run `main` until it returns or we are told to stop. The log is stderr."""
+def _start_logging(name: str) -> None:
+    """Log to the journal under systemd, and otherwise to standard error."""
     if _logs_to_journal():
         from systemd.journal import JournalHandler
 
         logging.root.addHandler(JournalHandler(SYSLOG_IDENTIFIER="cortexfs", CTX_SERVICE=name))
     else:
         logging.basicConfig(format=f"%(asctime)s {name}[%(process)d] %(levelname)s %(message)s")
+    # The flag is checked for each line, so `ctx debug on` reaches services that are running.
+    flag = own_instance().debug_flag
+    log.setLevel(logging.DEBUG)
+    log.addFilter(lambda record: record.levelno > logging.DEBUG or os.path.exists(flag))
+
+
+def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
+    """Run `main` until it returns or we are told to stop. The log is stderr."""
+    _start_logging(name)
+    log.debug("started")
 
     async def until_stopped() -> int | None:
         status = None
@@ -71,7 +82,7 @@ def report(error: BaseException) -> CtxError:
     return failure
 
 
-class Vigil:
+class IdleTimer:
     """Counts the reasons to stay awake, and ends the service when there has been none for long."""
 
     def __init__(self, idle: Callable[[], float]) -> None:
@@ -131,23 +142,23 @@ async def _next_connection(source: trio.socket.SocketType) -> trio.socket.Socket
     return trio.socket.from_stdlib_socket(socket.socket(fileno=fd))
 
 
-async def serve(handle: Handler, vigil: Vigil) -> None:
+async def serve(handle: Handler, idle_timer: IdleTimer) -> None:
     """Serve connections until the vigil ends."""
 
     async def serve_one(connected: trio.socket.SocketType) -> None:
         try:
-            await handle(Wire(trio.SocketStream(connected)))
-        except* GONE:
+            await handle(JsonLineStream(trio.SocketStream(connected)))
+        except* DISCONNECTED:
             pass
         except* Exception as error:
             report(error)
         finally:
             connected.close()
-            vigil.release()
+            idle_timer.release()
 
     with passed_sockets()[0] as source:
         async with trio.open_nursery() as nursery:
-            with vigil.scope:
+            with idle_timer.scope:
                 while connected := await _next_connection(source):
-                    vigil.retain()
+                    idle_timer.retain()
                     nursery.start_soon(serve_one, connected)

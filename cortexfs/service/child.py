@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import trio
 
-from cortexfs.service import linux
-from cortexfs.service.identity import Identity
+from cortexfs.host import linux
+from cortexfs.host.identity import Identity
 
 _GRACE_SECONDS = 5
 _FIRST_PASSED = 3

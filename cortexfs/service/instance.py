@@ -14,6 +14,7 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import fnv1a, socket_key
+from cortexfs.host import files
 
 FSTYPE = "fuse.cortexfs"
 FLAGS = ("shared", "separate", "managed")
@@ -71,6 +72,11 @@ class Instance(NamedTuple):
             return f"journalctl {'' if self.shared else '--user '}-u 'cortexfs*'"
         return f"{self.runtime}/log"
 
+    @property
+    def debug_flag(self) -> str:
+        """The file whose presence makes the running services log debug lines."""
+        return f"{self.runtime}/debug"
+
     def health(self) -> str:
         """`ready`, `down`, or `dead` for a mount whose process is gone."""
         if self.root not in mounted():
@@ -106,7 +112,12 @@ class Instance(NamedTuple):
         os.chmod(f"{self.runtime}/agent", 0o755)
 
     def publish(self) -> None:
-        write_whole(f"{self.runtime}/instance", json.dumps(self._asdict()).encode())
+        files.replace(
+            f"{self.runtime}/instance",
+            json.dumps(self._asdict()).encode(),
+            durable=False,
+            mode=0o644,
+        )
 
     @property
     def source(self) -> str:
@@ -116,21 +127,6 @@ class Instance(NamedTuple):
 
 
 SYSTEM = Instance("/ctx", "/var/lib/cortexfs", "/run/cortexfs", shared=True, managed=True)
-
-
-def write_whole(path: str, data: bytes, mode: int = 0o644) -> None:
-    """Replace a file so that a reader sees the old or the new, never a part."""
-    folder, name = os.path.split(path)
-    temporary = f"{folder}/.{name}.{os.urandom(4).hex()}"
-    fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
-        with open(fd, "wb") as file:
-            os.fchmod(fd, mode)
-            file.write(data)
-        os.replace(temporary, path)
-    except OSError:
-        os.unlink(temporary)
-        raise
 
 
 def _unescaped(field: bytes, pattern: bytes, base: int) -> str:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import decode, one_line
-from cortexfs.service import live, sockets
+from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
 # All that the services inherit. Anything else could be somebody's key.
@@ -49,7 +49,7 @@ def detach(instance: Instance) -> str:
 
 
 def supervisor_pid(instance: Instance) -> int | None:
-    return live.read(instance.runtime, "supervisor").get("pid")
+    return status_files.read(instance.runtime, "supervisor").get("pid")
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def exclusively(instance: Instance) -> Iterator[None]:
     """Make `ctx up` and `ctx down` take turns."""
     instance.check()
     instance.make_runtime()
-    fd = live.hold(f"{instance.runtime}/turn", wait=True)
+    fd = status_files.hold(f"{instance.runtime}/turn", wait=True)
     try:
         yield
     finally:
@@ -145,7 +145,7 @@ def stop(instance: Instance) -> bool:
         _end(pid)
     # The children of a killed supervisor are leaving on their own; see them out.
     for folder in (instance.live(), instance.runtime):
-        for state in live.read_all(folder).values():
+        for state in status_files.read_all(folder).values():
             _end(state["pid"])
     while instance.root in mounted():
         if (reason := detach(instance)) and instance.root in mounted():

@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
-from cortexfs.service.instance import Instance, write_whole
+from cortexfs.host import files
+from cortexfs.service.instance import Instance
 
 WANTED = "sockets"
 CHANGED = "sockets.changed"
@@ -63,9 +64,9 @@ def connect(path: str, patience: float = 5.0) -> socket.socket:
 def publish_wanted(instance: Instance, objects: list[str]) -> None:
     """Tell whoever holds the sockets, the supervisor or systemd, which objects need one."""
     text = "".join(f"{socket_key(path)} {path}\n" for path in sorted(objects))
-    write_whole(f"{instance.runtime}/{WANTED}", text.encode())
+    files.replace(f"{instance.runtime}/{WANTED}", text.encode(), durable=False, mode=0o644)
     if instance.managed:
-        write_whole(f"{instance.runtime}/{CHANGED}", b"")
+        files.replace(f"{instance.runtime}/{CHANGED}", b"", durable=False, mode=0o644)
 
 
 def wanted(instance: Instance) -> dict[str, str]:

@@ -11,10 +11,11 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.service import linux, live, sockets
+from cortexfs.host import linux
+from cortexfs.service import sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
-from cortexfs.service.door import turn_away
+from cortexfs.service.dispatcher import reject
 from cortexfs.service.instance import Instance
 from cortexfs.service.lifecycle import detach, instance_from
 
@@ -28,7 +29,7 @@ def _turn_all_away(listener: socket.socket, instance: Instance) -> None:
     listener.setblocking(False)
     with suppress(OSError):
         while True:
-            turn_away(listener.accept()[0], error)
+            reject(listener.accept()[0], error)
 
 
 async def _activate(instance: Instance, path: str, module: str, arguments: list[str]) -> None:
@@ -51,7 +52,7 @@ async def _activate(instance: Instance, path: str, module: str, arguments: list[
 async def _hold_sockets(instance: Instance) -> None:
     held: dict[str, trio.CancelScope] = {}
     # An instance of one user needs no door before its services.
-    agent, gateway = ("door", "door") if instance.shared else ("main", "gateway")
+    agent, gateway = ("dispatcher", "dispatcher") if instance.shared else ("main", "gateway")
     locks: dict[str, trio.Lock] = {}
 
     async def hold(key: str, path: str, scope: trio.CancelScope) -> None:
@@ -88,7 +89,7 @@ async def _keep_mounted(instance: Instance) -> int:
 
 
 async def _supervise(instance: Instance) -> int:
-    live.Publisher(instance.runtime, "supervisor")
+    status_files.StatusFile(instance.runtime, "supervisor")
     status = 0
     # The runtimes close their sessions through the mount, so it is stopped only after them.
     mount = trio.CancelScope(shield=True)

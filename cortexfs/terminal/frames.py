@@ -17,17 +17,17 @@ class TerminalOp(SessionOp, kw_only=True):
     """Where the caller stands on the host. It chooses the session if none is named."""
 
 
-class Start(TerminalOp, tag="start"):
+class StartTerminal(TerminalOp, tag="start"):
     workspace: str = ""
     mounts: tuple[tuple[str, str, str], ...] = ()
     env: dict[str, str] = field(default_factory=dict)
 
 
-class Host(Start, tag="host"):
+class HostTools(StartTerminal, tag="host"):
     """Hold a terminal for as long as this connection lasts, and take `call` on it."""
 
 
-class Call(Op, tag="call"):
+class CallTool(Op, tag="call"):
     """Judged and shown as a model's call."""
 
     id: int
@@ -35,11 +35,11 @@ class Call(Op, tag="call"):
     input: dict[str, Any] = field(default_factory=dict)
 
 
-class Abort(Op, tag="abort"):
+class AbortCall(Op, tag="abort"):
     id: int
 
 
-class Stop(TerminalOp, tag="stop"):
+class StopTerminal(TerminalOp, tag="stop"):
     """With no session, every terminal of the agent."""
 
 
@@ -61,36 +61,36 @@ class Resize(Op, tag="resize"):
     columns: Extent
 
 
-class Answer(Struct, tag_field="type", tag=str.lower):
+class TerminalReply(Struct, tag_field="type", tag=str.lower):
     pass
 
 
-class Started(Answer):
+class Started(TerminalReply):
     session: str
     workspace: str
 
 
-class Returned(Answer):
+class Returned(TerminalReply):
     id: int
     result: Result
 
 
-class Stopped(Answer):
+class Stopped(TerminalReply):
     sessions: list[str]
 
 
-class Viewing(Answer):
+class Viewing(TerminalReply):
     """The output that follows is this session's."""
 
     session: str
     workspace: str
 
 
-class Output(Answer):
+class TerminalOutput(TerminalReply, tag="output"):
     text: str
 
 
-class Closed(Answer):
+class Closed(TerminalReply):
     reason: str
 
 

@@ -14,14 +14,14 @@ import msgspec
 import trio
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.service import linux
-from cortexfs.terminal.pty import INTERRUPT, Pty, Tap, exit_of
+from cortexfs.host import linux
+from cortexfs.terminal.pty import INTERRUPT, OutputReader, Pty, exit_of
 from cortexfs.terminal.shell import Shell
 from cortexfs.tools import protocol
-from cortexfs.tools.outbox import Outbox, serve
-from cortexfs.tools.output import Output
-from cortexfs.tools.pool import Broken, Pool, own_python, python_command
-from cortexfs.tools.protocol import Finished, Printed, Resident, Result, Run
+from cortexfs.tools.output import BoundedOutput
+from cortexfs.tools.protocol import Finished, Invoke, Printed, Result, WorkerInfo
+from cortexfs.tools.workers.pool import WorkerDied, WorkerPool, own_python, python_command
+from cortexfs.tools.workers.runtime_link import RuntimeLink, serve
 
 USAGE = """\
 usage: ctxterm
@@ -33,24 +33,24 @@ _CENSUS_SECONDS = 1
 _RESPAWN_SECONDS = 0.3
 
 
-class Call:
+class _ActiveCall:
     def __init__(self) -> None:
         self.scope = trio.CancelScope()
-        self.printed = Output(spill=False)
+        self.printed = BoundedOutput(spill=False)
         self.interrupted = False
 
 
 class Terminal:
-    def __init__(self, outbox: Outbox, nursery: trio.Nursery) -> None:
+    def __init__(self, outbox: RuntimeLink, nursery: trio.Nursery) -> None:
         self._put = outbox.put
         self._nursery = nursery
         reading, writing = os.pipe()
-        self._workers = Tap(reading, self._worker_printed)
-        self._pool = Pool(writing)
+        self._workers = OutputReader(reading, self._worker_printed)
+        self._pool = WorkerPool(writing)
         self._prompt = Pty(lambda text: self._put(Printed(text, "tsh")))
         self._shell = Shell(lambda text: self._put(Printed(text)), self._type_at_prompt)
-        self._calls: dict[int, Call] = {}
-        self._residents: list[Resident] = []
+        self._calls: dict[int, _ActiveCall] = {}
+        self._residents: list[WorkerInfo] = []
         self._open = False
         for task in (self._workers.run, self._prompt.run, self._shell.pty.run, self._keep_count):
             nursery.start_soon(task)
@@ -63,7 +63,7 @@ class Terminal:
     def _count(self) -> None:
         if (residents := self._pool.residents()) != self._residents:
             self._residents = residents
-            self._put(protocol.Residents(residents))
+            self._put(protocol.WorkerList(residents))
 
     async def _keep_count(self) -> None:
         """A worker can grow, or die, between calls."""
@@ -73,8 +73,8 @@ class Terminal:
 
     def take(self, frame: protocol.ToCtxterm) -> None:
         match frame:
-            case Run():
-                self._calls[frame.id] = Call()
+            case Invoke():
+                self._calls[frame.id] = _ActiveCall()
                 self._nursery.start_soon(self._run, frame)
             case protocol.Abort() if frame.id in self._calls:
                 self._calls[frame.id].scope.cancel()
@@ -86,7 +86,7 @@ class Terminal:
                 self._pool.tune(frame)
             case protocol.Evict():
                 self._pool.evict(frame.tool)
-            case protocol.Open():
+            case protocol.OpenTerminal():
                 self._prompt.resize(frame.rows, frame.columns)
                 self._shell.pty.resize(frame.rows, frame.columns)
                 # A full-screen program draws itself anew for whoever has just come.
@@ -94,7 +94,7 @@ class Terminal:
                 if not self._open:
                     self._open = True
                     self._nursery.start_soon(self._keep_tsh, frame.cwd)
-            case protocol.Keys():
+            case protocol.Keystrokes():
                 self._type(frame.text)
 
     def _type(self, text: str) -> None:
@@ -117,7 +117,7 @@ class Terminal:
             await exit_of(self._prompt.spawn(command, cwd, {protocol.AT_TERMINAL: "1"}))
             await trio.sleep(_RESPAWN_SECONDS)
 
-    async def _perform(self, run: Run) -> Result:
+    async def _perform(self, run: Invoke) -> Result:
         invocation = run.invocation
         result = await self._pool.call(invocation, run.origin)
         if (invocation.kind, invocation.tool) == ("core", "bash") and not result.error:
@@ -126,13 +126,13 @@ class Terminal:
             return await self._shell.run(checked["cmd"], timeout, invocation.cwd, run.origin)
         return result
 
-    async def _run(self, run: Run) -> None:
+    async def _run(self, run: Invoke) -> None:
         call, result = self._calls[run.id], None
         ending, code = "cancelled", "ECANCELED"
         try:
             with call.scope:
                 result = await self._perform(run)
-        except Broken as broken:
+        except WorkerDied as broken:
             ending, code = str(broken), "EIO"
         except (CtxError, OSError) as error:
             result = Result.of(explain(error))

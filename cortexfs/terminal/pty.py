@@ -13,7 +13,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.limits import KIB, MIB
-from cortexfs.service import linux
+from cortexfs.host import linux
 
 INTERRUPT = "\x03"
 # More than a pipe or a PTY holds, so one drain takes all that was written before it.
@@ -21,7 +21,7 @@ _DRAIN_BYTES = 128 * KIB
 _LOCAL_MODES = 3
 
 
-class Tap:
+class OutputReader:
     """We keep the writing end open as well, so it never reaches an end."""
 
     def __init__(self, fd: int, sink: Callable[[str], None]) -> None:
@@ -52,7 +52,7 @@ def _take_terminal() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-class Pty(Tap):
+class Pty(OutputReader):
     def __init__(self, sink: Callable[[str], None]) -> None:
         master, self._slave = os.openpty()
         super().__init__(master, sink)

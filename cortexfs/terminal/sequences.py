@@ -26,7 +26,7 @@ _ON_BY_DEFAULT = ("7", "25")
 _INPUT_MODES = {"1", "1000", "1002", "1003", "1004", "1006", "2004"}
 
 
-class Filter:
+class SequenceFilter:
     """Sequences may be split between the pieces that it is fed."""
 
     def __init__(self, *, input_modes: bool = True) -> None:
@@ -100,7 +100,7 @@ class Filter:
         return "".join(undo for _, undo in reversed(changes.values()))
 
 
-class Stripper(Filter):
+class SequenceStripper(SequenceFilter):
     """Leaves the text alone, for a model or a file."""
 
     def _passed(self, match: re.Match[str]) -> str:

@@ -17,11 +17,11 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.service import linux
+from cortexfs.host import linux
 from cortexfs.terminal.pty import Pty, exit_of
-from cortexfs.terminal.sequences import Stripper
+from cortexfs.terminal.sequences import SequenceStripper
 from cortexfs.tools import process
-from cortexfs.tools.output import Output
+from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Origin, Result
 
 # Nobody may be there to leave a pager.
@@ -139,8 +139,8 @@ class Shell:
         self._unread = unread
         self._bash: _Bash | None = None
         self._turn = trio.StrictFIFOLock()
-        self._output: Output | None = None
-        self._stripper = Stripper()
+        self._output: BoundedOutput | None = None
+        self._stripper = SequenceStripper()
         self._carried = ""
 
     @property
@@ -174,8 +174,8 @@ class Shell:
             self._bash = None
         bash = self._bash = self._bash or _Bash(self.pty, cwd)
         self.pty.drain()
-        output = self._output = Output()
-        self._stripper, self._carried, status = Stripper(), "", None
+        output = self._output = BoundedOutput()
+        self._stripper, self._carried, status = SequenceStripper(), "", None
         try:
             with trio.move_on_after(timeout):
                 status = await bash.run(cmd)

@@ -16,9 +16,9 @@ import msgspec
 from cortexfs.abi import frames
 from cortexfs.abi.events import Error
 from cortexfs.abi.text import one_line
-from cortexfs.service.client import Client
-from cortexfs.terminal.frames import Closed, Input, Output, Resize, Viewing
-from cortexfs.terminal.sequences import Filter, Stripper
+from cortexfs.client.socket import SocketClient
+from cortexfs.terminal.frames import Closed, Input, Resize, TerminalOutput, Viewing
+from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 
 DETACH = b"\x1d"
 DETACHED, LOST = "detached", "lost"
@@ -42,7 +42,9 @@ class Viewer:
         self._as_json = as_json
         self._on_terminal = os.isatty(1)
         self._keys = os.isatty(0) and (typing or (self._on_terminal and _in_foreground()))
-        self._filter = Filter(input_modes=typing) if self._on_terminal else Stripper()
+        self._filter = (
+            SequenceFilter(input_modes=typing) if self._on_terminal else SequenceStripper()
+        )
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._at_margin = True
         self._signals = -1
@@ -89,7 +91,7 @@ class Viewer:
         if self._on_terminal and not self._as_json:
             self._write(f"\x1b[2m[{text}]\x1b[m\r\n")
 
-    def _read_keys(self, client: Client | None) -> bool:
+    def _read_keys(self, client: SocketClient | None) -> bool:
         """False once the person has left."""
         try:
             data = os.read(0, 1 << 16)
@@ -105,7 +107,7 @@ class Viewer:
         ready = select.select([0] if self._keys else [], [], [], seconds)[0]
         return not ready or self._read_keys(None)
 
-    def follow(self, client: Client) -> str:
+    def follow(self, client: SocketClient) -> str:
         """Why it ended: DETACHED, LOST, or the runtime's reason."""
         sources = [client.socket.fileno(), self._signals, *([0] if self._keys else [])]
         while True:
@@ -119,12 +121,12 @@ class Viewer:
                     return LOST
                 if frame["type"] == "error":
                     raise msgspec.convert(frame, Error).exception()
-                answer = msgspec.convert(frame, Output | Viewing | Closed)
+                answer = msgspec.convert(frame, TerminalOutput | Viewing | Closed)
                 if isinstance(answer, Closed):
                     return answer.reason
                 self._show(answer)
 
-    def _show(self, answer: Output | Viewing) -> None:
+    def _show(self, answer: TerminalOutput | Viewing) -> None:
         if self._as_json:
             self._write(frames.dumps(answer) + "\n")
         elif isinstance(answer, Viewing):

@@ -11,8 +11,8 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.text import one_line
 from cortexfs.tools.arguments import describe, is_json
 from cortexfs.tools.catalog import ToolObject
-from cortexfs.tools.loadout import Loadout
-from cortexfs.tools.protocol import Resident
+from cortexfs.tools.loaded import LoadedTools
+from cortexfs.tools.protocol import WorkerInfo
 
 BUILTINS = {
     "tools": ("[-l] [--json]", "list the tools"),
@@ -66,8 +66,8 @@ class Builtins:
     """Raises for one that is missing or denied."""
     place: Callable[[ToolObject], str]
     """Its path, as the asker sees it."""
-    loadout: Loadout
-    residents: list[Resident]
+    loaded: LoadedTools
+    residents: list[WorkerInfo]
     evict: Callable[[str], None]
 
     def run(self, builtin: str, given: dict[str, Any]) -> str:
@@ -81,19 +81,19 @@ class Builtins:
         if not isinstance(name, str):
             raise _usage(builtin)
         # A tool that has since been removed or denied must still be easy to let go of.
-        held = name in (*self.loadout.pinned, *self.loadout.choices.loaded)
+        held = name in (*self.loaded.pinned, *self.loaded.choices.loaded)
         if builtin == "unpin":
-            self.loadout.unpin(name := name if held else self.find(name).name)
+            self.loaded.unpin(name := name if held else self.find(name).name)
             return f"{name} is not pinned"
         if builtin == "unload":
-            self.loadout.unload(name := name if held else self.find(name).name)
+            self.loaded.unload(name := name if held else self.find(name).name)
             self.evict(name)
             return f"{name} is not loaded"
         tool = self.find(name)
         if builtin in ("which", "help"):
             return self.place(tool) if builtin == "which" else describe(tool)
         facts = _facts(tool) | {"schema": tool.read(ToolFile.schema)}
-        left = (self.loadout.pin if builtin == "pin" else self.loadout.load)(tool.name)
+        left = (self.loaded.pin if builtin == "pin" else self.loaded.load)(tool.name)
         return frames.dumps(facts | {"unloaded": left} if left else facts)
 
     def _tools(self, given: dict[str, Any]) -> str:
@@ -113,7 +113,7 @@ class Builtins:
         )
 
     def _loads(self, given: dict[str, Any]) -> str:
-        pinned, loaded = self.loadout.pinned, self.loadout.choices.loaded
+        pinned, loaded = self.loaded.pinned, self.loaded.choices.loaded
         rows: list[dict[str, Any]] = []
         for name in dict.fromkeys([*pinned, *loaded, *(one.tool for one in self.residents)]):
             sizes = [one.bytes for one in self.residents if one.tool == name]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from cortexfs.abi.controls import ToolFile
+from cortexfs.abi.layout import mcp_definition
 from cortexfs.abi.messages import Function
 from cortexfs.abi.names import is_name
-from cortexfs.objects import Object, names_in
+from cortexfs.client.objects import Object, names_in
 from cortexfs.service.instance import Instance
-from cortexfs.tools.mcp import definition
 from cortexfs.tools.protocol import Invocation
 
 # The one function that a model always has, so that its declared tools need never change.
@@ -49,7 +49,7 @@ class ToolObject(Object):
         if entry is None:
             return self.path
         if entry[0] == "mcp":
-            return definition.file_of(os.path.dirname(self.path), entry[1])
+            return mcp_definition(os.path.dirname(self.path), entry[1])
         return entry[1] if self.shipped else f"{self.folder}/{entry[1]}"
 
     def invocation(self, given: dict[str, Any], cwd: str) -> Invocation:

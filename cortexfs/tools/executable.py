@@ -7,7 +7,7 @@ from cortexfs.abi import frames, schemas
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.tools import process
-from cortexfs.tools.output import Output
+from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result, in_sandbox
 
 
@@ -48,8 +48,8 @@ def run(invocation: Invocation) -> Result:
     _check_program(tool, invocation.code)
     whole: list[bytes] = []
     # Only a model's result is cut; a person may pipe theirs on.
-    output = Output() if in_sandbox() else Output(spill=False, echo=whole.append)
-    errors = Output(spill=False, echo=process.echo if in_sandbox() else None)
+    output = BoundedOutput() if in_sandbox() else BoundedOutput(spill=False, echo=whole.append)
+    errors = BoundedOutput(spill=False, echo=process.echo if in_sandbox() else None)
     with open(os.memfd_create("input"), "w+b") as stdin:
         stdin.write(frames.line(given))
         stdin.seek(0)

@@ -31,7 +31,7 @@ def _text(data: bytes, *, keep_end: bool = False) -> str:
     return (encoded[-_HALF:] if keep_end else encoded[:_HALF]).decode(errors="ignore")
 
 
-class Output:
+class BoundedOutput:
     """Keeps the head and the tail in memory, and the first 16 MiB in a file."""
 
     def __init__(
@@ -83,6 +83,6 @@ def bounded(text: str, *, spill: bool = True) -> str:
     data = text.encode("utf-8", "backslashreplace")
     if len(data) <= RESULT_BYTES:
         return data.decode()
-    output = Output(spill=spill)
+    output = BoundedOutput(spill=spill)
     output.add(data)
     return output.finish()

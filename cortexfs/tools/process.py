@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import IO
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.service import linux
-from cortexfs.tools.output import Output
+from cortexfs.host import linux
+from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Result
 
 _CHUNK = 1 << 16
@@ -28,7 +28,7 @@ def _discard(pipe: IO[bytes]) -> None:
             pass
 
 
-def _drain(pipe: IO[bytes], output: Output) -> None:
+def _drain(pipe: IO[bytes], output: BoundedOutput) -> None:
     os.set_blocking(pipe.fileno(), False)
     try:
         for _ in range(_DRAIN_CHUNKS):
@@ -41,7 +41,9 @@ def _drain(pipe: IO[bytes], output: Output) -> None:
     threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
 
 
-def _follow(process: subprocess.Popen[bytes], pipes: dict[IO[bytes], Output], until: float) -> bool:
+def _follow(
+    process: subprocess.Popen[bytes], pipes: dict[IO[bytes], BoundedOutput], until: float
+) -> bool:
     """Read until the process exits, and not until its pipes close. False if time ran out."""
     exited = os.pidfd_open(process.pid)
     try:
@@ -65,8 +67,8 @@ def _follow(process: subprocess.Popen[bytes], pipes: dict[IO[bytes], Output], un
 def run(
     command: Sequence[str],
     timeout: float,
-    output: Output,
-    errors: Output | None = None,
+    output: BoundedOutput,
+    errors: BoundedOutput | None = None,
     stdin: IO[bytes] | None = None,
 ) -> int | None:
     """The exit status, or None if the program and all that it started were killed for time."""

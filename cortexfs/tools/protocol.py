@@ -44,7 +44,7 @@ class Invocation(Struct, omit_defaults=True):
     origin: Origin = "person"
 
 
-class Reading(Struct):
+class LargeFileRead(Struct):
     """A model's read of a file that is large enough to be answered by its outline."""
 
     path: str
@@ -59,7 +59,7 @@ class Result(Struct, omit_defaults=True):
     images: list[Image] = []
     cwd: str = ""
     """Where the lasting shell stands after the call."""
-    reading: Reading | None = None
+    reading: LargeFileRead | None = None
     structured: Any = None
     """An MCP server's structured content. The text holds it too."""
 
@@ -73,7 +73,7 @@ class Result(Struct, omit_defaults=True):
         return cls(f"{output.removesuffix(chr(10))}\n[{ending}]".lstrip("\n"), error)
 
 
-class Resident(Struct):
+class WorkerInfo(Struct):
     tool: str
     bytes: int
     apart: bool = False
@@ -84,7 +84,7 @@ class Frame(Struct, tag_field="op", tag=str.lower):
     pass
 
 
-class Run(Frame):
+class Invoke(Frame):
     id: int
     invocation: Invocation
     origin: Origin = "model"
@@ -113,7 +113,7 @@ class Evict(Frame):
     tool: str
 
 
-class Open(Frame):
+class OpenTerminal(Frame):
     """A person may come: run tsh on the terminal, and give the terminal this size."""
 
     cwd: str
@@ -121,7 +121,7 @@ class Open(Frame):
     columns: int
 
 
-class Keys(Frame):
+class Keystrokes(Frame):
     text: str
 
 
@@ -140,15 +140,15 @@ class Printed(Frame):
     """A worker's comes through a pipe, so its lines end in a bare newline."""
 
 
-class Residents(Frame):
-    workers: list[Resident]
+class WorkerList(Frame):
+    workers: list[WorkerInfo]
 
 
-ToCtxterm = Run | Abort | Flush | Tune | Evict | Open | Keys
-FromCtxterm = Ready | Finished | Printed | Residents
+ToCtxterm = Invoke | Abort | Flush | Tune | Evict | OpenTerminal | Keystrokes
+FromCtxterm = Ready | Finished | Printed | WorkerList
 
 
-class Ask(Frame):
+class SandboxToolRequest(Frame):
     """From a program in the sandbox, over the channel. It is judged as the agent's own call."""
 
     tool: str

@@ -12,20 +12,26 @@ from contextlib import contextmanager
 from functools import partial
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.guard import files, orders, store, waking
-from cortexfs.interop.adapters import ledger, plan
-from cortexfs.interop.adapters.ledger import Step
-from cortexfs.interop.adapters.table import HARNESSES
+from cortexfs.adapters import apply, plan
+from cortexfs.adapters.apply import AppliedEdit
+from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.guard import client, database, files, operations
+from cortexfs.host.console import say, warn
 from cortexfs.sandbox import workspace
-from cortexfs.service.console import say, warn
 from cortexfs.service.instance import Instance, locate, require
-from ctxtool.output import add_json, show_json, show_table
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
+from ctxtool.common.output import add_json, show_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("harness", nargs="?", choices=HARNESSES, metavar="HARNESS", help=", ".join(HARNESSES))
+    add(
+        "harness",
+        nargs="?",
+        choices=CODING_AGENTS,
+        metavar="HARNESS",
+        help=", ".join(CODING_AGENTS),
+    )
     add("--dry-run", action="store_true", help="only show the changes")
     add("--remove", action="store_true", help="take out what was added")
     add_json(parser)
@@ -44,34 +50,34 @@ def project_of(instance: Instance) -> str:
 def _unguarded(instance: Instance, path: str) -> Iterator[None]:
     """Else the guard would take a removal for damage, and repair it."""
     file, had_rule = None, False
-    if os.path.exists(store.path_of(instance)):
-        with store.opened(instance) as kept:
+    if os.path.exists(database.path_of(instance)):
+        with database.opened(instance) as kept:
             file, had_rule = kept.files(path).get(path), path in kept.rules()
             if file and file.is_watched:
-                orders.remove(kept, path, purge=False)
+                operations.remove(kept, path, purge=False)
     if not file or not file.is_watched:
         yield
         return
     try:
-        waking.catch_up(instance)
+        client.catch_up(instance)
         yield
     finally:
         if content := files.read(path):
-            with store.opened(instance) as kept:
+            with database.opened(instance) as kept:
                 if had_rule:
                     kept.add_rule(path, file.root)
-                orders.accept(kept, file, content, "edited", "by ctx adapt")
-            waking.catch_up(instance)
+                operations.accept(kept, file, content, "edited", "by ctx adapt")
+            client.catch_up(instance)
 
 
 def adapt(
     instance: Instance, name: str, project: str, *, remove: bool = False, dry_run: bool = False
-) -> list[Step]:
-    adaptation = ledger.Adaptation(name, project, dry_run, partial(_unguarded, instance))
+) -> list[AppliedEdit]:
+    adaptation = apply.Adaptation(name, project, dry_run, partial(_unguarded, instance))
     return adaptation.run(plan.plan(instance, name, project, remove=remove), remove=remove)
 
 
-def tell(steps: list[Step], *, dry_run: bool = False) -> int:
+def tell(steps: list[AppliedEdit], *, dry_run: bool = False) -> int:
     """Returns the exit status."""
     for step in steps:
         if step.outcome == "skipped":
@@ -93,14 +99,14 @@ def _list(args: argparse.Namespace) -> None:
         project = project_of(locate())
     except CtxError:
         project = directory()
-    done = ledger.read_ledger()
+    done = apply.read_backup_log()
     rows = [
         {
             "harness": name,
             "found": plan.signs_of(name, project),
-            "adapted": done.has(ledger.user_of(name, project)),
+            "adapted": done.has(apply.user_of(name, project)),
         }
-        for name in HARNESSES
+        for name in CODING_AGENTS
     ]
     show_table(args, rows)
 
@@ -108,7 +114,7 @@ def _list(args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.harness:
         if args.remove or args.dry_run:
-            raise invalid("name the harness", f"one of: {', '.join(HARNESSES)}")
+            raise invalid("name the harness", f"one of: {', '.join(CODING_AGENTS)}")
         _list(args)
         return 0
     project = project_of(instance := require())
@@ -117,6 +123,6 @@ def run(args: argparse.Namespace) -> int:
         show_json([{"path": s.path, "outcome": s.outcome, "reason": s.reason} for s in steps])
         return int(any(step.outcome == "skipped" for step in steps))
     status = tell(steps, dry_run=args.dry_run)
-    if (note := HARNESSES[args.harness].note) and not (args.remove or args.dry_run):
+    if (note := CODING_AGENTS[args.harness].note) and not (args.remove or args.dry_run):
         say(note)
     return status

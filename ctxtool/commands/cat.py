@@ -4,9 +4,9 @@ import argparse
 import shutil
 import sys
 
-from cortexfs.service.console import say
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from ctxtool.paths import inside
+from ctxtool.common.paths import inside
 
 
 def define(parser: argparse.ArgumentParser) -> None:

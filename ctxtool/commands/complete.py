@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.objects import names_in
+from cortexfs.client.objects import names_in
 from cortexfs.service.instance import require
 from ctxtool.main import build_parser, subcommands
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.names import ALIASES
 from cortexfs.bootstrap import DEFAULT_MODEL, bootstrap
-from cortexfs.models import catalog
+from cortexfs.client import model_catalog
+from cortexfs.host.console import say, warn
 from cortexfs.service import units
-from cortexfs.service.console import say, warn
 from cortexfs.service.instance import Instance, locate
 from ctxtool.commands.up import bring_up
-from ctxtool.diagnosis import CHECKS, online
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
+from ctxtool.doctor.instance_checks import CHECKS, online
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def _repair(instance: Instance) -> None:
     for alias in ALIASES:
         link = f"{instance.root}/model/{alias}"
         if not os.path.exists(link) and not os.path.lexists(f"{instance.home()}/model/{alias}"):
-            catalog.point(link, catalog.resolve(instance, DEFAULT_MODEL))
+            model_catalog.point(link, model_catalog.resolve(instance, DEFAULT_MODEL))
             warn(f"model/{alias} led nowhere, and now leads to {DEFAULT_MODEL}")
 
 

@@ -4,8 +4,8 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
-from cortexfs.service.console import say
 from cortexfs.service.instance import locate
 
 

@@ -4,11 +4,11 @@ import argparse
 import os
 from typing import Any
 
-from cortexfs.service.console import say, warn
+from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
-from ctxtool.checks import problems_at
-from ctxtool.output import add_json, show_facts, show_json
-from ctxtool.paths import inside
+from ctxtool.common.output import add_json, show_facts, show_json
+from ctxtool.common.paths import inside
+from ctxtool.doctor.file_checks import problems_at
 
 _PREFIX = "user.cortexfs."
 _COUNTS = ("bytes", "token_estimate", "cache_bytes", "cache_entries")

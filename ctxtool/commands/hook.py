@@ -12,15 +12,15 @@ from typing import Any
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.limits import FRAME_BYTES
-from cortexfs.interop.adapters import hooks
-from cortexfs.interop.adapters.table import HARNESSES
-from cortexfs.service.console import warn
+from cortexfs.adapters import hooks
+from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.host.console import warn
 from cortexfs.service.instance import locate
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("harness", choices=HARNESSES, metavar="HARNESS")
+    parser.add_argument("harness", choices=CODING_AGENTS, metavar="HARNESS")
     parser.add_argument("event", choices=("start", "tool"))
 
 
@@ -36,17 +36,17 @@ def _answer(args: argparse.Namespace, event: dict[str, Any]) -> dict[str, Any]:
     # Some harnesses run a hook for every turn or call, so these must cost little.
     if is_later if args.event == "start" else not hooks.failure_in(event):
         return {}
-    from cortexfs.interop.mcp.project import HarnessAuthority
-    from cortexfs.sandbox.servers import persons_setting
+    from cortexfs.mcp.client.sandbox import user_environment
+    from cortexfs.mcp.server.project_tools import ClientToolContext
     from ctxtool.commands.up import keep_up
 
     keep_up(instance := locate())
-    workspace = persons_setting(instance, os.path.realpath(_place(event))).workspace
+    workspace = user_environment(instance, os.path.realpath(_place(event))).workspace
     if args.event == "tool":
         hooks.record(instance, args.harness, workspace, event)
         return {}
-    brief = HarnessAuthority(instance, workspace, args.harness).brief()
-    return HARNESSES[args.harness].reply(brief) if brief else {}
+    brief = ClientToolContext(instance, workspace, args.harness).brief()
+    return CODING_AGENTS[args.harness].reply(brief) if brief else {}
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,10 +6,10 @@ import os
 from collections import Counter
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.interop.importers.intake import Intake
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.importers.importer import Importer
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if not os.path.isdir(args.directory):
         raise CtxError("ENOTDIR", f"{args.directory} is not a directory")
-    module = importlib.import_module(f"cortexfs.interop.importers.{args.format.replace('-', '_')}")
-    intake = Intake(require(), args.format, module.locate(args.directory), args.dry_run)
+    module = importlib.import_module(f"cortexfs.importers.{args.format.replace('-', '_')}")
+    intake = Importer(require(), args.format, module.locate(args.directory), args.dry_run)
     report = intake.run(module.take)
     if args.json:
         show_json([line._asdict() for line in report])

@@ -4,25 +4,26 @@ import argparse
 import shlex
 from collections.abc import Iterator
 
-from cortexfs.memory import jobs, lessons, mail
-from cortexfs.memory.view import View
-from ctxtool import remembering
-from ctxtool.output import add_json
+from cortexfs.inbox import jobs, messages
+from cortexfs.memory import lessons
+from cortexfs.memory.scope import MemoryScope
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json
 
 _COLUMNS = ("kind", "id", "from", "text", "command")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
-def _waiting(view: View) -> Iterator[tuple[str, str, str, str, str]]:
+def _waiting(view: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
     for record in lessons.listed(view):
         if record.status == "candidate" and not record.successor:
             yield "lesson", record.id, record.project, record.read()[1], "ctx memory show"
-    for letter in mail.letters(view.store, mail.own_boxes(view)):
-        yield "message", letter.id, letter.sender, letter.text, "ctx msg read"
+    for message in messages.letters(view.store, messages.own_boxes(view)):
+        yield "message", message.id, message.sender, message.text, "ctx msg read"
     for job in () if view.space else jobs.listed(view.instance):
         if job.unseen:
             yield "job", job.id, job.agent, f"{job.state}: {job.read()[1]}", "ctx job show"
@@ -32,6 +33,6 @@ def run(args: argparse.Namespace) -> None:
     space = f" --space {args.space}" if args.space else ""
     rows = [
         dict(zip(_COLUMNS, (*item, f"{command} {shlex.quote(item[1])}{space}"), strict=True))
-        for *item, command in _waiting(remembering.view_of(args, everywhere=True))
+        for *item, command in _waiting(memory_args.view_of(args, everywhere=True))
     ]
-    remembering.show_rows(args, rows, "kind", "from", "command", "text")
+    memory_args.show_rows(args, rows, "kind", "from", "command", "text")

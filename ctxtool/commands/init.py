@@ -14,15 +14,15 @@ from pathlib import Path
 import cortexfs
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.text import plural
+from cortexfs.adapters import apply, plan
+from cortexfs.adapters.table import CODING_AGENTS
 from cortexfs.guard import rules
-from cortexfs.interop.adapters import ledger, plan
-from cortexfs.interop.adapters.table import HARNESSES
-from cortexfs.interop.importers import agentic_stack
-from cortexfs.interop.importers.intake import Intake
-from cortexfs.memory import disk
+from cortexfs.host import files
+from cortexfs.host.console import say, warn
+from cortexfs.importers import agentic_stack
+from cortexfs.importers.importer import Importer
 from cortexfs.memory.records import PREFERENCES
-from cortexfs.memory.view import store_of
-from cortexfs.service.console import say, warn
+from cortexfs.memory.scope import store_of
 from cortexfs.service.instance import Instance, locate
 from ctxtool.commands import adapt
 from ctxtool.commands.guard import add as guard
@@ -54,7 +54,7 @@ class _Setup:
         if self._yes or self.ended:
             return ""
         say(f"{question} ", end="", file=sys.stderr)
-        line = disk.as_text(sys.stdin.buffer.readline(1 << 16)) if sys.stdin else ""
+        line = files.as_text(sys.stdin.buffer.readline(1 << 16)) if sys.stdin else ""
         if not line or not sys.stdin.isatty():
             warn("")
         if not line:
@@ -71,20 +71,20 @@ class _Setup:
         file = f"{store_of(self._instance)}/{PREFERENCES}"
         if os.path.islink(file):
             raise invalid(f"{file} is a link", "memory reads only regular files")
-        present = disk.read_text(file)
+        present = files.read_text(file)
         open_ones = {k: v for k, v in _PREFERENCES.items() if f"- {k}: " not in present}
         if open_ones and not self._yes:
             warn("Preferences go to every agent, in every project. Enter skips a question.")
         answers = ((label, self._ask(question)) for label, question in open_ones.items())
         if lines := "".join(f"- {label}: {answer}\n" for label, answer in answers if answer):
-            disk.write(file, f"{present.rstrip()}\n{lines}".lstrip("\n"))
+            files.write(file, f"{present.rstrip()}\n{lines}".lstrip("\n"))
             say(f"wrote {file}")
 
     def _import(self) -> None:
         folder = f"{self._project}/.agent"
         holds = any(os.path.isdir(f"{folder}/{name}") for name in ("memory", "skills"))
         if holds and self._agrees("Import the memory and skills in .agent/?"):
-            intake = Intake(self._instance, "agentic-stack", agentic_stack.locate(folder), False)
+            intake = Importer(self._instance, "agentic-stack", agentic_stack.locate(folder), False)
             counts = Counter(line.outcome for line in intake.run(agentic_stack.take))
             say(f"imported {counts['imported']} from .agent/, and skipped {counts['skipped']}")
 
@@ -94,17 +94,17 @@ class _Setup:
         new = {f.parent.name: f for f in shipped if not os.path.lexists(f"{own}/{f.parent.name}")}
         if new and self._agrees(f"Add the starter skills {', '.join(new)}?"):
             for name, file in new.items():
-                disk.write(f"{own}/{name}/SKILL.md", file.read_bytes())
+                files.write(f"{own}/{name}/SKILL.md", file.read_bytes())
             say(f"added {plural(len(new), 'skill')} to {own}")
 
     def _adapters(self) -> None:
-        done = ledger.read_ledger()
-        for name in [name for name in HARNESSES if plan.signs_of(name, self._project)]:
-            is_new = not done.has(ledger.user_of(name, self._project))
+        done = apply.read_backup_log()
+        for name in [name for name in CODING_AGENTS if plan.signs_of(name, self._project)]:
+            is_new = not done.has(apply.user_of(name, self._project))
             if is_new and self._agrees(f"Give {name} this memory and these skills?"):
                 self.status |= adapt.tell(adapt.adapt(self._instance, name, self._project))
                 say(f"adapted {name}; to undo it: ctx adapt {name} --remove")
-                if note := HARNESSES[name].note:
+                if note := CODING_AGENTS[name].note:
                     say(note)
 
     def _guard(self) -> None:

@@ -18,12 +18,13 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.limits import CONTROL_BYTES, TOOL_CODE_BYTES, read_within
 from cortexfs.abi.names import check_name
 from cortexfs.abi.text import decode
-from cortexfs.service.console import say
-from cortexfs.service.instance import Instance, require, write_whole
+from cortexfs.host import files
+from cortexfs.host.console import say
+from cortexfs.service.instance import Instance, require
 from cortexfs.tools import invoke
 from cortexfs.tools.builtins import RESERVED
 from cortexfs.tools.catalog import ToolObject
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
 
 _SDK = re.compile(rb"cortexfs\.sdk\b|from\s+cortexfs\s+import\b.*\bsdk\b")
 
@@ -118,7 +119,9 @@ def _write(tool: ToolObject, controls: Controls, code: bytes) -> None:
         tool.create({})
     try:
         kind, file = controls[ToolFile.entry].split()
-        write_whole(f"{tool.folder}/{file}", code, 0o755 if kind == "exec" else 0o644)
+        files.replace(
+            f"{tool.folder}/{file}", code, durable=True, mode=0o755 if kind == "exec" else 0o644
+        )
         for control, text in controls.items():
             tool.write(control, text)
     except BaseException:

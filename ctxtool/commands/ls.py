@@ -3,10 +3,10 @@
 import argparse
 import os
 
-from cortexfs.service.console import say
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_json
-from ctxtool.paths import inside, place_of
+from ctxtool.common.output import add_json, show_json
+from ctxtool.common.paths import inside, place_of
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,13 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.lines import uncommented
 from cortexfs.abi.policy import Right, Rule, parse_right
-from cortexfs.agents.agent import Agent
-from cortexfs.models import catalog as models
-from cortexfs.objects import Object
-from cortexfs.service.console import say, warn
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client import model_catalog as models
+from cortexfs.client.objects import Object
+from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog as tools
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _target(agent: Agent, right: Right) -> Object | None:
+def _target(agent: AgentDefinition, right: Right) -> Object | None:
     """The tool or model whose own policy has a say."""
     if right.kind == "tool":
         return tools.find(agent.tool_path(), right.name)
@@ -33,7 +33,7 @@ def _target(agent: Agent, right: Right) -> Object | None:
         return None
 
 
-def allow(agent: Agent, right: Right) -> None:
+def allow(agent: AgentDefinition, right: Right) -> None:
     rule = Rule(agent.subject, right)
     if rule not in agent.read(AgentFile.policy):
         # An append, which the mount merges with any other that is under way.
@@ -41,7 +41,7 @@ def allow(agent: Agent, right: Right) -> None:
             file.write(f"{rule}\n")
 
 
-def _revoke(agent: Agent, right: Right) -> None:
+def _revoke(agent: AgentDefinition, right: Right) -> None:
     words = str(Rule(agent.subject, right)).split()
     lines = agent.text(AgentFile.policy).splitlines(keepends=True)
     kept = [line for line in lines if uncommented(line).split() != words]
@@ -50,7 +50,7 @@ def _revoke(agent: Agent, right: Right) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    agent = Agent.existing(require(), args.agent)
+    agent = AgentDefinition.existing(require(), args.agent)
     right = parse_right(args.target, args.permission)
     if args.action != "check":
         (allow if args.action == "allow" else _revoke)(agent, right)

@@ -9,15 +9,16 @@ import os
 from cortexfs.abi import lines
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.requests import Send
-from cortexfs.agents import command
-from cortexfs.agents.agent import Agent
-from cortexfs.agents.partner import Partner
-from cortexfs.agents.shelf import fresh_name
-from cortexfs.models import catalog, prompt
-from cortexfs.service.caller import Help
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.server import command
+from cortexfs.agents.sessions.directory import fresh_name
+from cortexfs.client import model_catalog
+from cortexfs.models import prompt
 from cortexfs.service.instance import require
+from cortexfs.service.relay_server import HelpRequested
 from ctxtool.repl.chat import Chat
-from ctxtool.repl.prompt import converse
+from ctxtool.repl.input import converse
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -30,16 +31,18 @@ def open_repl(path: str, flags: list[str]) -> int:
     kind, _, name = path.partition("/")
     try:
         options = (command.PARSER if kind == "agent" else prompt.PARSER).parse(flags)
-    except Help as usage:
+    except HelpRequested as usage:
         print(usage, end="")
         return 0
     if options.words:
         raise invalid("the REPL takes no prompt", "type it there, or pipe it in")
     if kind == "agent":
-        agent = Agent.existing(instance, name)
+        agent = AgentDefinition.existing(instance, name)
         send = command.aimed(agent, options, os.getcwd(), dict(os.environ), attended=True)
     else:
-        path = (catalog.model_at(instance, path) or catalog.resolve(instance, name)).below_root
+        path = (
+            model_catalog.model_at(instance, path) or model_catalog.resolve(instance, name)
+        ).below_root
         send = Send(
             input="",
             session=options.session or fresh_name(),
@@ -47,7 +50,7 @@ def open_repl(path: str, flags: list[str]) -> int:
             system=options.system,
             options=dict(map(lines.pair, options.options)),
         )
-    return converse(Chat(Partner(instance, path), send, as_json=options.json))
+    return converse(Chat(ChatTarget(instance, path), send, as_json=options.json))
 
 
 def run(args: argparse.Namespace) -> int:

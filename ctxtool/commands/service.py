@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.bootstrap import bootstrap
+from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
-from cortexfs.service.console import say
 from cortexfs.service.instance import SYSTEM, Instance, own_instance, require
-from ctxtool.startup import wake_everyones
+from ctxtool.common.instance import wake_everyones
 
 
 def define(parser: argparse.ArgumentParser) -> None:

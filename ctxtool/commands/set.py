@@ -7,10 +7,10 @@ import sys
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.layout import Kind
 from cortexfs.abi.limits import CONTROL_BYTES
-from cortexfs.models import catalog
-from cortexfs.objects import write_control
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import write_control
 from cortexfs.service.instance import require
-from ctxtool.paths import inside, place_of
+from ctxtool.common.paths import inside, place_of
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,9 @@ def run(args: argparse.Namespace) -> None:
     full = inside(instance, args.path)
     place = place_of(instance, full)
     if place.kind is Kind.ALIAS:
-        catalog.point(full, catalog.resolve(instance, args.value.removeprefix("model/")))
+        model_catalog.point(
+            full, model_catalog.resolve(instance, args.value.removeprefix("model/"))
+        )
         return
     if place.kind is not Kind.CONTROL:
         folder = place_of(instance, os.path.dirname(full))

@@ -4,10 +4,10 @@ import argparse
 import os
 from typing import Any
 
-from cortexfs.service import live
-from cortexfs.service.console import warn
+from cortexfs.host.console import warn
+from cortexfs.service import status_files
 from cortexfs.service.instance import locate
-from ctxtool.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_facts
 
 define = add_json
 
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     facts |= {"runtime": instance.runtime, "log": instance.log}
     if health == "ready":
         main = os.path.realpath(f"{instance.root}/model/main")
-        awake = live.read_all(instance.live()).values()
+        awake = status_files.read_all(instance.live()).values()
         facts["main"] = "/".join(main.split("/")[-2:])
         facts["awake"] = [state["object"] for state in awake if "object" in state]
     show_facts(args, facts)

@@ -14,12 +14,13 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.text import one_line
-from cortexfs.objects import Object, names_in
-from cortexfs.service import linux, live
-from cortexfs.service.caller import seconds
-from cortexfs.service.console import say
+from cortexfs.client.objects import Object, names_in
+from cortexfs.host import linux
+from cortexfs.host.console import say
+from cortexfs.service import status_files
 from cortexfs.service.instance import Instance, require
-from ctxtool.output import add_json, show_json, table_lines
+from cortexfs.service.relay_server import seconds
+from ctxtool.common.output import add_json, show_json, table_lines
 
 _REFUSALS = 5
 _ORDER = ("busy", "idle", "sleeping")
@@ -32,7 +33,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
-    state = live.read(instance.live(agent.read(AgentFile.uid)), socket_key(f"agent/{agent.name}"))
+    state = status_files.read(
+        instance.live(agent.read(AgentFile.uid)), socket_key(f"agent/{agent.name}")
+    )
     runs = state.get("runs", [])
     return {
         "name": agent.name,

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import check_name
-from cortexfs.service.console import say
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from cortexfs.tools.catalog import TSH, ToolObject
 

@@ -7,8 +7,8 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
-from cortexfs.service.console import say
 from cortexfs.service.instance import Instance, locate
 
 
@@ -28,7 +28,7 @@ def bring_up(instance: Instance) -> bool:
         if not lifecycle.start(instance):
             return False
         from cortexfs.bootstrap import bootstrap
-        from ctxtool.startup import wake_everyones
+        from ctxtool.common.instance import wake_everyones
 
         bootstrap(instance, restore=False)
     wake_everyones(instance)

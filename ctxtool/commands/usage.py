@@ -11,10 +11,10 @@ from collections import defaultdict
 from typing import Any
 
 from cortexfs.abi.errors import invalid
-from cortexfs.models.ledger import Ledger, Outlined, R, Spent
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.models.usage_log import CallRecord, OutlineRecord, R, UsageLog
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_json, show_table
+from ctxtool.common.output import add_json, show_json, show_table
 
 _FIGURES = {"input": "input_tokens", "cached": "cached_tokens", "output": "output_tokens"}
 _FIGURES |= {"cost": "cost"}
@@ -29,7 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _sums(calls: list[Spent]) -> dict[str, Any]:
+def _sums(calls: list[CallRecord]) -> dict[str, Any]:
     sums: dict[str, Any] = {"calls": len(calls)}
     for field in _FIGURES.values():
         known = [value for call in calls if (value := getattr(call, field)) is not None]
@@ -60,7 +60,7 @@ def _bar(tokens: int, most: int) -> str:
     return "█" * whole + " ▏▎▍▌▋▊▉"[part]
 
 
-def _chart(days: dict[str, list[Spent]], last: list[str]) -> str:
+def _chart(days: dict[str, list[CallRecord]], last: list[str]) -> str:
     counts = [_tokens(_sums(days.get(day, []))) for day in last]
     most = max(*counts, 1)
     marks = (
@@ -82,7 +82,7 @@ def _grouped(days: dict[str, list[R]], by: str) -> dict[str, list[R]]:
     return groups
 
 
-def _savings(reads: list[Outlined]) -> str:
+def _savings(reads: list[OutlineRecord]) -> str:
     files = sum(bool(read.withheld_tokens) for read in reads)
     return (
         f"outlines saved about {sum(read.saved for read in reads):,} tokens:"
@@ -93,7 +93,9 @@ def _savings(reads: list[Outlined]) -> str:
 
 
 def _show(
-    args: argparse.Namespace, days: dict[str, list[Spent]], outlined: dict[str, list[Outlined]]
+    args: argparse.Namespace,
+    days: dict[str, list[CallRecord]],
+    outlined: dict[str, list[OutlineRecord]],
 ) -> None:
     calls, reads = _grouped(days, args.by), _grouped(outlined, args.by)
     rows: list[dict[str, Any]] = [
@@ -128,8 +130,8 @@ def _show(
 def run(args: argparse.Namespace) -> None:
     if args.days < 0:
         raise invalid("--days cannot be negative", "give 1 for today, or 0 for all")
-    ledger = Ledger(require())
+    ledger = UsageLog(require())
     first = _days_ago(args.days - 1) if args.days else ""
     days = [day for day in ledger.days() if day >= first]
-    calls = {day: list(ledger.read(day, Spent)) for day in days}
-    _show(args, calls, {day: list(ledger.read(day, Outlined)) for day in days})
+    calls = {day: list(ledger.read(day, CallRecord)) for day in days}
+    _show(args, calls, {day: list(ledger.read(day, OutlineRecord)) for day in days})

@@ -2,11 +2,11 @@
 
 import argparse
 
-from cortexfs.agents.agent import Agent
-from cortexfs.models import catalog
-from cortexfs.objects import Object
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import Object
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
 from tsh.main import find as find_tool
 
 
@@ -19,7 +19,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 def find(family: str, name: str) -> Object:
     if family == "tool":
         return find_tool(name)
-    return (catalog.resolve if family == "model" else Agent.existing)(require(), name)
+    return (model_catalog.resolve if family == "model" else AgentDefinition.existing)(
+        require(), name
+    )
 
 
 def run(args: argparse.Namespace) -> None:

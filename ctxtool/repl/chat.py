@@ -15,10 +15,10 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Event
 from cortexfs.abi.requests import Approve, Cancel, Decision, Open, Send, SessionOp
 from cortexfs.abi.transcript import Transcript, approval_question, decision_from
-from cortexfs.agents.context import Pack
-from cortexfs.agents.partner import Partner
-from cortexfs.service.client import Client
-from ctxtool.repl.screen import Screen
+from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.prompt.context import RequestPreview
+from cortexfs.client.socket import SocketClient
+from ctxtool.repl.renderer import RunRenderer
 
 
 def print_plainly(transcript: Transcript, event: Event) -> None:
@@ -26,7 +26,7 @@ def print_plainly(transcript: Transcript, event: Event) -> None:
         print(text, end="", file=sys.stdout if fd == 1 else sys.stderr, flush=True)
 
 
-def ask_person(request: ApprovalRequest, client: Client) -> Decision | None:
+def ask_person(request: ApprovalRequest, client: SocketClient) -> Decision | None:
     """None if the runtime spoke first: the question has lapsed, or another answered it."""
     if not sys.stdin.isatty():
         return "deny"
@@ -39,33 +39,33 @@ def ask_person(request: ApprovalRequest, client: Client) -> Decision | None:
 
 
 class Chat:
-    def __init__(self, partner: Partner, send: Send, *, as_json: bool = False) -> None:
+    def __init__(self, target: ChatTarget, send: Send, *, as_json: bool = False) -> None:
         """`send` is the pattern of every message: its session, its place and its options."""
-        self.partner = partner
+        self.target = target
         self.send = send
         self.status = 0
         self._as_json = as_json
 
     @property
     def title(self) -> str:
-        name = self.partner.name or self.partner.path.rpartition("model/")[2]
+        name = self.target.name or self.target.path.rpartition("model/")[2]
         return name if self.send.scope == "temp" else f"{name}/{self.send.session}"
 
-    def connect(self) -> Client:
+    def connect(self) -> SocketClient:
         """Once for each request, so that an agent may sleep under an idle REPL."""
-        return Client(self.partner.instance.socket(self.partner.path))
+        return SocketClient(self.target.instance.socket(self.target.path))
 
     def _addressed(self, op: SessionOp) -> SessionOp:
         op.session, op.scope, op.space = self.send.session, self.send.scope, self.send.space
         return op
 
-    def ask(self, op: SessionOp | None = None) -> Pack:
+    def ask(self, op: SessionOp | None = None) -> RequestPreview:
         """The session's pack after `op`. The session is made if it is not there yet."""
         with self.connect() as client:
             answer: dict[str, Any] = client.ask(Open(**msgspec.structs.asdict(self.send)))
             if op:
                 answer = client.ask(self._addressed(op))
-        return msgspec.convert(answer["pack"], Pack)
+        return msgspec.convert(answer["pack"], RequestPreview)
 
     def say(self, text: str) -> None:
         self.run(msgspec.structs.replace(self.send, input=text, attached=True))
@@ -86,7 +86,7 @@ class Chat:
 
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, cancel))
             fancy = sys.stdout.isatty() and not self._as_json
-            screen = stack.enter_context(Screen(Console(highlight=False))) if fancy else None
+            screen = stack.enter_context(RunRenderer(Console(highlight=False))) if fancy else None
             for number, event in enumerate(client.run()):
                 started += [event.run] * (number == 0)
                 if screen:
@@ -98,7 +98,9 @@ class Chat:
                     self._answer(event, client, screen)
         self.status = transcript.status
 
-    def _answer(self, request: ApprovalRequest, client: Client, screen: Screen | None) -> None:
+    def _answer(
+        self, request: ApprovalRequest, client: SocketClient, screen: RunRenderer | None
+    ) -> None:
         if screen:
             screen.pause()
         if decision := ask_person(request, client):

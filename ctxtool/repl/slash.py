@@ -10,8 +10,8 @@ from cortexfs.abi.messages import Message
 from cortexfs.abi.names import check_name
 from cortexfs.abi.requests import Compact, Reload
 from cortexfs.abi.text import one_line
-from cortexfs.agents.shelf import Shelf, fresh_name
-from cortexfs.service.console import say
+from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
+from cortexfs.host.console import say
 from ctxtool.commands.agent.history import as_text
 from ctxtool.commands.agent.pack import show_pack
 from ctxtool.main import build_parser
@@ -35,8 +35,8 @@ def _history(chat: Chat, argument: str) -> None:
         parts = (part for part in chat.ask().parts if part.kind == "message")
         messages = [msgspec.convert(part.content, Message) for part in parts]
     else:
-        shelf = Shelf.of(chat.partner.instance, chat.partner.name, chat.send.space)
-        messages = [message for _, message in shelf.session(chat.send.session).messages()[0]]
+        sessions = SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
+        messages = [message for _, message in sessions.session(chat.send.session).messages()[0]]
     say("\n".join(map(as_text, messages)) or "nothing has been said yet")
 
 
@@ -47,7 +47,7 @@ def _pack(chat: Chat, argument: str) -> None:
 
 def _tools(chat: Chat, argument: str) -> None:
     """list the tools that policy allows"""
-    tools = chat.partner.agent.tools() if chat.partner.agent else []
+    tools = chat.target.agent.tools() if chat.target.agent else []
     lines = (f"{tool.name:<16}{one_line(tool.read(ToolFile.description), 80)}" for tool in tools)
     say("\n".join(lines) or "there are no tools")
 
@@ -72,18 +72,18 @@ def _reload(chat: Chat, argument: str) -> None:
 def _new(chat: Chat, argument: str) -> None:
     """start a new session; /new NAME names it"""
     name = check_name(argument or fresh_name(), "session")
-    shelf = Shelf.of(chat.partner.instance, chat.partner.name, chat.send.space)
-    if shelf.session(name).exists():
+    sessions = SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
+    if sessions.session(name).exists():
         raise invalid(f"there already is a session {name}", f"continue it with --session {name}")
     if chat.send.scope == "private" and not chat.send.workspace:
-        chat.send.workspace = shelf.session(chat.send.session).get("workspace")
+        chat.send.workspace = sessions.session(chat.send.session).get("workspace")
     chat.send.session = name
 
 
 def _on_changes(chat: Chat, command: str, argument: str) -> None:
-    if not chat.partner.agent or chat.send.scope == "temp":
+    if not chat.target.agent or chat.send.scope == "temp":
         raise invalid("only an agent's stored sessions have checkpoints")
-    words = ["agent", command, chat.partner.name, f"--session={chat.send.session}"]
+    words = ["agent", command, chat.target.name, f"--session={chat.send.session}"]
     args = build_parser(words).parse_args([*words, f"--space={chat.send.space}", *argument.split()])
     args.run(args)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cortexfs.abi import tokens
-from cortexfs.agents import compaction
+from cortexfs.agents.prompt import compaction
 from harness.provider import Say, error, tsh
 
 

@@ -3,9 +3,9 @@
 import time
 
 from bench import command, ratio
+from cortexfs.checkpoints import database
+from cortexfs.checkpoints.scan import scan
 from cortexfs.service.instance import Instance
-from cortexfs.workspace.checkpoints import store
-from cortexfs.workspace.checkpoints.scan import scan
 from harness.instance import running
 
 
@@ -23,7 +23,7 @@ def measure():
         instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
 
         def checkpoint():
-            with store.opened(instance, str(ctx.work)) as kept:
+            with database.opened(instance, str(ctx.work)) as kept:
                 scan(kept, None, ())
 
         status = command("git", "status", cwd=ctx.work, env=ctx.env)

@@ -15,8 +15,8 @@ from pathlib import Path
 from bench import Row
 from bench._corpus import debian, large_files, npm
 from cortexfs.abi.tokens import estimate
-from cortexfs.workspace.outlines.outline import render
-from cortexfs.workspace.outlines.parse import parse
+from cortexfs.outlines.outline import render
+from cortexfs.outlines.parse import parse
 from harness.definitions import by_ast, standard_library
 
 # They ship their TypeScript source.

@@ -22,7 +22,7 @@ from bench import Row
 from cortexfs.abi.tokens import estimate
 from cortexfs.memory import records
 from cortexfs.memory.pack import pack
-from cortexfs.memory.view import View
+from cortexfs.memory.scope import MemoryScope
 from cortexfs.service.instance import Instance
 from harness.instance import running
 
@@ -164,7 +164,7 @@ def _holds(question, text):
 
 def score(ctx, sets):
     """For each question, whether the pack and plain BM25 held all of its evidence."""
-    view = View(Instance(str(ctx.root), str(ctx.state), str(ctx.runtime)), str(ctx.work))
+    view = MemoryScope(Instance(str(ctx.root), str(ctx.state), str(ctx.runtime)), str(ctx.work))
     for files, questions in sets:
         shutil.rmtree(view.store)
         with closing(sqlite3.connect(":memory:")) as db:

@@ -2,9 +2,9 @@ import pytest
 
 from cortexfs.abi.errors import explain
 from cortexfs.sandbox import toolchains
-from cortexfs.sandbox.view import Bind
+from cortexfs.sandbox.spec import Bind
 from cortexfs.service.instance import Instance
-from ctxtool.diagnosis import CHECKS
+from ctxtool.doctor.instance_checks import CHECKS
 from ctxtool.main import build_parser
 
 

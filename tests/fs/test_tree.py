@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import trio
 
-from cortexfs.fs import adapter
+from cortexfs.fs import operations
 from harness.users import as_uid
 
 
@@ -126,6 +126,6 @@ def test_a_bug_in_a_handler_is_only_that_requests_error(fault, code):
     async def handler():
         raise fault
 
-    with pytest.raises(adapter.pyfuse3.FUSEError) as caught:
-        trio.run(adapter._answered(handler))
+    with pytest.raises(operations.pyfuse3.FUSEError) as caught:
+        trio.run(operations._answered(handler))
     assert caught.value.errno == code

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from cortexfs.guard import orders, store
-from cortexfs.guard.judge import Judge, Patience
+from cortexfs.guard import database, operations
+from cortexfs.guard.repair import Repairer, SettleTimes
 from cortexfs.service.instance import Instance
 
 
@@ -24,7 +24,7 @@ class Scene:
         self.restart()
 
     def restart(self, burst=0, tree=0, writer=0, save=0):
-        self.judge = Judge(Patience(burst, tree, writer, save))
+        self.judge = Repairer(SettleTimes(burst, tree, writer, save))
 
     def sh(self, script):
         """$F is the file."""
@@ -32,13 +32,13 @@ class Scene:
         subprocess.run(["bash", "-ec", script], cwd=self.root, env=environment, check=True)
 
     def add(self, path=None):
-        with store.opened(self.instance) as kept:
-            orders.add(self.instance, kept, str(path or self.file), str(self.root))
+        with database.opened(self.instance) as kept:
+            operations.add(self.instance, kept, str(path or self.file), str(self.root))
 
     def look(self, script="", **options):
         if script:
             self.sh(script)
-        with store.opened(self.instance) as kept:
+        with database.opened(self.instance) as kept:
             return self.judge.look(kept, **options)
 
     @property
@@ -47,16 +47,16 @@ class Scene:
 
     @property
     def state(self):
-        with store.opened(self.instance) as kept:
+        with database.opened(self.instance) as kept:
             return kept.files()[str(self.file)].state
 
     @property
     def actions(self):
-        with store.opened(self.instance) as kept:
+        with database.opened(self.instance) as kept:
             return [event.action for event in kept.events()]
 
     def version(self, number):
-        with store.opened(self.instance) as kept:
+        with database.opened(self.instance) as kept:
             return kept.content(str(self.file), number).data.decode()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cortexfs.guard import store
+from cortexfs.guard import database
 from cortexfs.service.instance import Instance
 from harness.instance import processes, wait_for
 
@@ -188,7 +188,7 @@ def test_rules_travel_without_contents_or_absolute_paths(ctx):
 def test_a_bad_order_names_its_cause_and_guards_nothing(ctx, script, cause):
     done = ctx.sh(f"echo text > a; {script}", cwd=(folder := ctx.folder()))
     assert done.returncode and cause in done.stderr
-    with store.opened(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as kept:
+    with database.opened(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as kept:
         assert not any(rule.startswith(f"{folder}/") for rule in kept.rules())
 
 

@@ -7,7 +7,7 @@ import msgspec
 from cortexfs.abi.events import Delta
 from cortexfs.abi.messages import Call, Function, Image, Message, Opaque, Request
 from cortexfs.models.drivers import HTTP_DRIVERS
-from cortexfs.models.drivers.base import Target
+from cortexfs.models.drivers.base import ModelTarget
 
 PICTURE = Image("image/png", b"\x89PNG\r\n\x1a\n")
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -41,7 +41,7 @@ REQUESTS = {
 
 
 def target(driver, ref="lab/m", model="m", **settings):
-    return Target(ref, model, driver, settings)
+    return ModelTarget(ref, model, driver, settings)
 
 
 def encoded(driver, request, **others):

@@ -5,7 +5,7 @@ import random
 
 from cachetools import LRUCache
 
-from cortexfs.tools.tinylfu import TinyLFU
+from cortexfs.tools.workers.tinylfu import TinyLFU
 
 
 def zipf(capacity, length):

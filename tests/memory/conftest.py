@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from cortexfs.memory.search import search
-from cortexfs.memory.view import View
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.query import search
 from cortexfs.service.instance import Instance
 from harness.instance import unique
 
@@ -21,7 +21,7 @@ class Project:
 
     @property
     def view(self):
-        return View(self.instance, str(self.path))
+        return MemoryScope(self.instance, str(self.path))
 
     def ok(self, script, **options):
         return self.ctx.ok(script, cwd=self.path, **options).strip()

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from cortexfs.abi.layout import PLAIN
-from cortexfs.fs.changes import Changes
-from cortexfs.fs.nodes import Caller, Nodes, open_folder
+from cortexfs.fs.change_log import ChangeLog
+from cortexfs.fs.nodes import Credentials, Nodes, open_folder
 
 
 def test_a_member_is_not_told_the_names_in_a_folder_that_it_cannot_list(tmp_path):
@@ -17,7 +17,7 @@ def test_a_member_is_not_told_the_names_in_a_folder_that_it_cannot_list(tmp_path
         top = nodes.root
         for name in ("shared", "team", "memory"):
             top = nodes.obtain(top, name, PLAIN)
-        changes, stranger = Changes(nodes), Caller(54321, 54321, 0)
+        changes, stranger = ChangeLog(nodes), Credentials(54321, 54321, 0)
         cursor = changes.read(top, "", stranger).split(b"\0")[0].decode()
         for name in ("open", "closed"):
             changes.note(nodes.obtain(top, name, PLAIN), "plan.md")
@@ -26,6 +26,6 @@ def test_a_member_is_not_told_the_names_in_a_folder_that_it_cannot_list(tmp_path
             b"closed",
             b"",
         ]
-        assert b"closed/plan.md" in changes.read(top, cursor, Caller(os.getuid(), 0, 0))
+        assert b"closed/plan.md" in changes.read(top, cursor, Credentials(os.getuid(), 0, 0))
         with pytest.raises(OSError, match="No data"):
             changes.read(top.link[0], cursor, stranger)

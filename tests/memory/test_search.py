@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from cortexfs.abi.tokens import estimate
-from cortexfs.memory import handoffs, index, lessons, notes, ranking
+from cortexfs.memory import handoffs, lessons, notes
 from cortexfs.memory.pack import pack
-from cortexfs.memory.search import search
+from cortexfs.memory.search import index, ranking
+from cortexfs.memory.search.query import search
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

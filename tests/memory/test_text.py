@@ -8,8 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortexfs.fs.changes import MOST_PATHS, _Journal
-from cortexfs.memory import lessons, passages, projects, records, reflection, words
+from cortexfs.fs.change_log import MAX_PATHS, _Journal
+from cortexfs.memory import lessons, projects, records, reflection
+from cortexfs.memory.search import passages, terms
 
 
 @settings(deadline=None)
@@ -49,8 +50,8 @@ def test_a_passage_knows_its_headings_but_not_a_comment_in_code():
 def matches(text, query):
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE t USING fts5(x, tokenize='porter unicode61')")
-        db.execute("INSERT INTO t VALUES (?)", (words.indexed(text),))
-        phrases = [phrase for term in words.terms(query) for phrase in term.phrases]
+        db.execute("INSERT INTO t VALUES (?)", (terms.indexed(text),))
+        phrases = [phrase for term in terms.terms(query) for phrase in term.phrases]
         return any(db.execute("SELECT 1 FROM t(?)", (p,)).fetchall() for p in phrases)
 
 
@@ -139,8 +140,8 @@ def test_a_failure_is_known_by_its_cause_and_not_by_its_numbers():
 
 def test_the_list_of_changes_is_bounded_and_says_when_it_has_overflowed():
     journal = _Journal()
-    for number in range(MOST_PATHS + 1):
+    for number in range(MAX_PATHS + 1):
         journal.add(str(number))
-    assert len(journal.paths) == MOST_PATHS
-    assert journal.since(f"{journal.epoch}-0") == [("", MOST_PATHS + 1)]
-    assert journal.since(f"{journal.epoch}-{MOST_PATHS}") == [(str(MOST_PATHS), MOST_PATHS + 1)]
+    assert len(journal.paths) == MAX_PATHS
+    assert journal.since(f"{journal.epoch}-0") == [("", MAX_PATHS + 1)]
+    assert journal.since(f"{journal.epoch}-{MAX_PATHS}") == [(str(MAX_PATHS), MAX_PATHS + 1)]

@@ -212,7 +212,7 @@ def test_an_error_inside_a_good_response_is_one(driver, stream, code):
 
 @pytest.mark.parametrize("event", ["[DONE]", "5", {"choices": 5}, chunk(content=5), "[" * 9999])
 def test_nonsense_is_a_clear_failure(event):
-    with pytest.raises(failures.Failure):
+    with pytest.raises(failures.ProviderFailure):
         decoded("openai-chat", sse(event))
 
 

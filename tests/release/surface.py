@@ -10,7 +10,7 @@ import msgspec
 
 from cortexfs import bootstrap, sdk
 from cortexfs.abi import controls, events, layout, policy
-from cortexfs.agents import command, server
+from cortexfs.agents.server import command, connection
 from cortexfs.fs import xattrs
 from cortexfs.models import prompt
 from ctxtool.main import build_parser, subcommands
@@ -56,7 +56,7 @@ def facts():
         ("AGENT", command.PARSER),
     ):
         yield from _command(name, parser)
-    for shape in server._OPS:
+    for shape in connection._OPS:
         yield from _frame("request", shape)
     for shape in typing.get_args(events.AnyEvent):
         yield from _frame("event", shape)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from cortexfs.sandbox import toolchains
-from cortexfs.sandbox.view import Bind
+from cortexfs.sandbox.spec import Bind
 from harness.instance import Ctx, calls, unique
 
 

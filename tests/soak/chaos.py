@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-from cortexfs.service import linux, live
+from cortexfs.host import linux
+from cortexfs.service import status_files
 from harness.instance import Ctx, wait_for
 from harness.provider import Provider, Say, tsh
 
@@ -67,11 +68,11 @@ class Soak:
 
         def kill_service(name):
             state = self.ctx.runtime if name == "mount" else self.ctx.runtime / "0"
-            if pid := live.read(str(state), name).get("pid"):
+            if pid := status_files.read(str(state), name).get("pid"):
                 kill(pid)
 
         def kill_sandbox():
-            if pid := live.read(str(self.ctx.runtime / "0"), self.agent).get("pid"):
+            if pid := status_files.read(str(self.ctx.runtime / "0"), self.agent).get("pid"):
                 for victim in linux.descendants(pid)[:1]:
                     kill(victim)
 

@@ -3,10 +3,10 @@
 from cortexfs.abi import frames, frontmatter, requests, text
 from cortexfs.abi.controls import TABLES, AgentFile
 from cortexfs.abi.messages import Message, Request
-from cortexfs.agents import server
-from cortexfs.agents.context import Context
-from cortexfs.agents.files import MemoryFiles
-from cortexfs.agents.session import EVENTS, MESSAGES, Session
+from cortexfs.agents.prompt.context import Context
+from cortexfs.agents.server import connection
+from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.models.sse import SseParser
 
 CONTROLS = [control for table in TABLES.values() for control in table.values()]
@@ -23,8 +23,8 @@ def controls(data):
 
 
 def frame(data):
-    request = requests.parse_request(data, server._SHAPES)
-    assert requests.parse_request(frames.line(request), server._SHAPES) == request
+    request = requests.parse_request(data, connection._SHAPES)
+    assert requests.parse_request(frames.line(request), connection._SHAPES) == request
 
 
 def sse(data):

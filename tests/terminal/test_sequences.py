@@ -3,8 +3,8 @@ import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortexfs.agents.screen import Screen
-from cortexfs.terminal.sequences import Filter, Stripper
+from cortexfs.agents.execution.scrollback import Scrollback
+from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 from cortexfs.tools.protocol import Printed
 
 OUTSIDE = [
@@ -26,37 +26,41 @@ def bytewise(stream, text):
 
 @pytest.mark.parametrize("sequence", OUTSIDE, ids=lambda text: ascii(text[:12]))
 def test_what_reaches_outside_the_screen_is_dropped(sequence):
-    assert Filter().feed(f"a{sequence}b") == bytewise(Filter(), f"a{sequence}b") == "ab"
+    assert (
+        SequenceFilter().feed(f"a{sequence}b")
+        == bytewise(SequenceFilter(), f"a{sequence}b")
+        == "ab"
+    )
 
 
 def test_drawing_passes():
     text = "\x1b[?1049h\x1b[2J\x1b[3;4H\x1b[38;2;1;2;3mé\x1b[m\x1b(0q\x1b(B\r\n\x1b[?1049l"
-    assert Filter().feed(text) == bytewise(Filter(), text) == text
-    assert Stripper().feed(text) == "éq\r\n"
+    assert SequenceFilter().feed(text) == bytewise(SequenceFilter(), text) == text
+    assert SequenceStripper().feed(text) == "éq\r\n"
 
 
 def test_a_string_that_never_ends_costs_one_line():
-    assert bytewise(Filter(), "\x1b]0;x\nnext") == "\nnext"
+    assert bytewise(SequenceFilter(), "\x1b]0;x\nnext") == "\nnext"
 
 
 @settings(deadline=None)
 @given(st.lists(st.sampled_from([*"\x1b\x1b[]P\\52;?hm\x07\n\x05c", "\x1b[", "\x1b]"])))
 def test_dropping_a_sequence_never_makes_another(pieces):
-    passed = bytewise(Filter(), pieces)
+    passed = bytewise(SequenceFilter(), pieces)
     assert "\x1b]" not in passed and "\x1bP" not in passed and "\x1b\x1b" not in passed
     assert not passed.endswith("\x1b")
 
 
 def test_modes_are_undone_and_a_watcher_gets_no_mouse():
-    stream = Filter()
+    stream = SequenceFilter()
     stream.feed("\x1b[?1049;1000h\x1b[?25l\x1b[?1h\x1b[?1l")
     assert stream.undo() == "\x1b[?25h\x1b[?1000l\x1b[?1049l"
     assert stream.undo() == ""
-    assert Filter(input_modes=False).feed("\x1b[?1049;1000h") == "\x1b[?1049h"
+    assert SequenceFilter(input_modes=False).feed("\x1b[?1049;1000h") == "\x1b[?1049h"
 
 
 async def test_one_who_falls_behind_skips_ahead_into_the_right_modes():
-    screen = Screen()
+    screen = Scrollback()
     with screen.call("bash", {"cmd": "vim"}, "model"):
         screen.printed(Printed("\x1b[?1049h"))
         for number in range(2000):

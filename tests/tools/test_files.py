@@ -76,7 +76,7 @@ def test_all_replaces_every_occurrence_as_plain_text(file):
 
 
 def test_a_huge_file_is_read_in_parts_with_a_way_on(file, monkeypatch):
-    monkeypatch.setattr("cortexfs.tools.textfile.in_sandbox", lambda: True)
+    monkeypatch.setattr("cortexfs.tools.core._textfile.in_sandbox", lambda: True)
     file.write_text("".join(f"{number:09}\n" for number in range(1, 100_001)) + "x" * 150_000)
     start = read("f")
     assert (

@@ -28,7 +28,7 @@ def _project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def as_model(monkeypatch):
-    monkeypatch.setattr("cortexfs.tools.textfile.in_sandbox", lambda: True)
+    monkeypatch.setattr("cortexfs.tools.core._textfile.in_sandbox", lambda: True)
     token = ORIGIN.set("model")
     yield
     ORIGIN.reset(token)
@@ -200,7 +200,7 @@ def test_references_cross_files_in_each_language(library, user, text):
 
 
 def test_a_search_that_stops_short_says_so(monkeypatch):
-    monkeypatch.setattr("cortexfs.workspace.outlines.references._PARSED_CHARACTERS", 30)
+    monkeypatch.setattr("cortexfs.outlines.references._PARSED_CHARACTERS", 30)
     write({f"m{n}.py": "def f():\n    g()\n" for n in range(9)} | {"big.min.js": "g()"})
     text = refs("g")
     assert "too many files" in text and "1 source files not parsed" in text

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortexfs.tools.tinylfu import Sketch, TinyLFU
+from cortexfs.tools.workers.tinylfu import Sketch, TinyLFU
 from harness.traces import STEADY, TRACES, hit_rate, lru_rate
 
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models.drivers import history, listing
-from cortexfs.models.drivers.base import Json, Payload, Target
-from cortexfs.models.drivers.draft import Draft, Text, count
-from cortexfs.models.protocol import Listed, Stop
+from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, count
+from cortexfs.models.protocol import ListedModel, Stop
 
 KEY_HEADER = "x-api-key"
 
@@ -18,7 +18,7 @@ _VERSION = "2026-10-21"
 _SAMPLING_VERSION = "2023-06-01"
 # The API insists on a limit. This one is for a model whose own is not known.
 _MAX_TOKENS = 8192
-_MOST_LISTED_TOKENS = 32_000
+_MAX_LISTED_TOKENS = 32_000
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("end_turn", "tool_use", "stop_sequence", "stop"), "end"),
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
@@ -42,7 +42,7 @@ def _content(message: Message) -> list[Json]:
     return blocks + [{"type": "text", "text": message.content}] * bool(message.content.strip())
 
 
-def _blocks(message: Message, target: Target) -> list[Json]:
+def _blocks(message: Message, target: ModelTarget) -> list[Json]:
     if message.role == "assistant":
         calls = [
             {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
@@ -76,7 +76,7 @@ def _closed(schema: Any) -> Any:
     return {"additionalProperties": False} | closed if is_object else closed
 
 
-def encode(target: Target, request: Request) -> Payload:
+def encode(target: ModelTarget, request: Request) -> Payload:
     messages, tools = history.portable(request)
     options, turns = request.options, list[Json]()
     for message in history.between_user_turns(messages):
@@ -115,20 +115,20 @@ def encode(target: Target, request: Request) -> Payload:
 
 
 @dataclass
-class _Block:
+class _ContentBlock:
     fields: Json
     start: int
     """Where its text begins in the answer's."""
-    body: Text = field(default_factory=Text)
+    body: TextBuffer = field(default_factory=TextBuffer)
     """Its thinking, or its input."""
 
 
-class _Decoder(Draft):
-    def __init__(self, target: Target, request: Request) -> None:
+class _AnthropicDecoder(ReplyBuilder):
+    def __init__(self, target: ModelTarget, request: Request) -> None:
         super().__init__(request)
         self._target = target
-        self._blocks: list[_Block] = []
-        self._open: dict[int | None, _Block] = {}
+        self._blocks: list[_ContentBlock] = []
+        self._open: dict[int | None, _ContentBlock] = {}
         self._counts: Json = {}
 
     def take(self, event: Json, name: str) -> None:
@@ -147,8 +147,8 @@ class _Decoder(Draft):
         elif kind == "message_stop":
             self.stop, self.ended = self.stop or "end", True
 
-    def _start(self, fields: Json, index: int | None) -> _Block:
-        block = self._open[index] = self._open[None] = _Block(dict(fields), len(self.text))
+    def _start(self, fields: Json, index: int | None) -> _ContentBlock:
+        block = self._open[index] = self._open[None] = _ContentBlock(dict(fields), len(self.text))
         self._blocks.append(block)
         if fields["type"] == "text":
             self.say(fields.get("text"))
@@ -196,8 +196,8 @@ class _Decoder(Draft):
         return calls, self._target.seal(kept) if needed else None
 
 
-def decoder(target: Target, request: Request) -> Draft:
-    return _Decoder(target, request)
+def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
+    return _AnthropicDecoder(target, request)
 
 
 def list_request(settings: Json, cursor: str) -> Payload:
@@ -206,10 +206,10 @@ def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?limit=1000{after}", None, headers, "/v1")
 
 
-def listed(page: Any) -> tuple[list[Listed], str]:
+def listed(page: Any) -> tuple[list[ListedModel], str]:
     models, cursor = listing.listed(page)
     for model, entry in zip(models, page["data"], strict=True):
         model.window = count(entry.get("max_input_tokens")) or model.window
-        model.max_tokens = min(count(entry.get("max_tokens")) or 0, _MOST_LISTED_TOKENS) or None
+        model.max_tokens = min(count(entry.get("max_tokens")) or 0, _MAX_LISTED_TOKENS) or None
         model.chats &= entry.get("lifecycle") != "retired"
     return models, cursor

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from cortexfs.abi.messages import Message, Opaque, Request
-from cortexfs.models.drivers.draft import Draft
-from cortexfs.models.protocol import Listed
+from cortexfs.models.drivers.reply_builder import ReplyBuilder
+from cortexfs.models.protocol import ListedModel
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Target:
+class ModelTarget:
     ref: str
     """PROVIDER/NAME."""
     id: str
@@ -43,11 +43,11 @@ class Payload:
 class Driver(Protocol):
     KEY_HEADER: str
 
-    def encode(self, target: Target, request: Request) -> Payload: ...
+    def encode(self, target: ModelTarget, request: Request) -> Payload: ...
 
-    def decoder(self, target: Target, request: Request) -> Draft: ...
+    def decoder(self, target: ModelTarget, request: Request) -> ReplyBuilder: ...
 
     def list_request(self, settings: Json, cursor: str) -> Payload: ...
 
-    def listed(self, page: Any) -> tuple[list[Listed], str]:
+    def listed(self, page: Any) -> tuple[list[ListedModel], str]:
         """A page's models, and the cursor of the next page if there is one."""

@@ -6,9 +6,9 @@ from urllib.parse import quote
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models.drivers import history, listing
-from cortexfs.models.drivers.base import Json, Payload, Target
-from cortexfs.models.drivers.draft import Draft, count, mended
-from cortexfs.models.protocol import Listed, Stop
+from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, count, mended
+from cortexfs.models.protocol import ListedModel, Stop
 
 KEY_HEADER = "x-goog-api-key"
 
@@ -27,7 +27,7 @@ _OPTIONS = {"temperature": "temperature", "top_p": "topP", "max_tokens": "maxOut
 _BUDGETS = {"minimal": 512, "low": 2048, "medium": 8192}
 
 
-def _model_parts(message: Message, target: Target) -> list[Json]:
+def _model_parts(message: Message, target: ModelTarget) -> list[Json]:
     if kept := target.unseal(message):
         return list(kept)
     calls: list[Json] = [
@@ -46,7 +46,7 @@ def _user_parts(message: Message) -> list[Json]:
     return parts + [{"text": message.content}] * bool(message.content) or [{"text": history.EMPTY}]
 
 
-def _contents(messages: list[Message], target: Target) -> list[Json]:
+def _contents(messages: list[Message], target: ModelTarget) -> list[Json]:
     turns: list[Json] = []
     called: dict[str, Json] = {}
     for message in history.between_user_turns(history.images_after_results(messages)):
@@ -76,7 +76,7 @@ def _thinking(model_id: str, effort: str) -> Json:
     return {"includeThoughts": True, "thinkingLevel": "HIGH" if effort == "max" else effort.upper()}
 
 
-def encode(target: Target, request: Request) -> Payload:
+def encode(target: ModelTarget, request: Request) -> Payload:
     messages, tools = history.portable(request)
     body: Json = {"contents": _contents(messages, target)}
     if request.system:
@@ -102,8 +102,8 @@ def encode(target: Target, request: Request) -> Payload:
     return Payload(f"/models/{name}:streamGenerateContent?alt=sse", body, {}, _VERSION)
 
 
-class _Decoder(Draft):
-    def __init__(self, target: Target, request: Request) -> None:
+class _GeminiDecoder(ReplyBuilder):
+    def __init__(self, target: ModelTarget, request: Request) -> None:
         super().__init__(request)
         self._target = target
         self._kept: list[Json] = []
@@ -151,8 +151,8 @@ class _Decoder(Draft):
         return calls, self._target.seal(self._kept)
 
 
-def decoder(target: Target, request: Request) -> Draft:
-    return _Decoder(target, request)
+def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
+    return _GeminiDecoder(target, request)
 
 
 def list_request(settings: Json, cursor: str) -> Payload:
@@ -160,9 +160,9 @@ def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?pageSize=1000{token}", None, {}, _VERSION)
 
 
-def listed(page: Any) -> tuple[list[Listed], str]:
+def listed(page: Any) -> tuple[list[ListedModel], str]:
     models = [
-        Listed(
+        ListedModel(
             entry["name"].removeprefix("models/"),
             count(entry.get("inputTokenLimit")) or None,
             chats="generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])

@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import quote
 
 from cortexfs.models.drivers.base import Json, Payload
-from cortexfs.models.drivers.draft import count
-from cortexfs.models.protocol import Listed
+from cortexfs.models.drivers.reply_builder import count
+from cortexfs.models.protocol import ListedModel
 
 # OpenAI's list does not say what a model is for, so the id has to.
 _NO_CHAT = re.compile(
@@ -54,21 +54,21 @@ def _price(pricing: Json) -> dict[str, float]:
     return price if known else {}
 
 
-def _entry(entry: Json | str) -> Listed:
+def _entry(entry: Json | str) -> ListedModel:
     if isinstance(entry, str):
         entry = {"id": entry}
     model_id = str(entry.get("id") or entry.get("model") or entry["name"])
     facts = _table(entry, "meta") | entry
     window = next(filter(None, (count(facts.get(key)) for key in _WINDOWS)), None)
     price = _price(_table(entry, "pricing"))
-    return Listed(model_id, window, price=price, chats=_chats(entry, model_id))
+    return ListedModel(model_id, window, price=price, chats=_chats(entry, model_id))
 
 
 def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?after={quote(cursor, safe='')}" if cursor else "/models")
 
 
-def listed(page: Any) -> tuple[list[Listed], str]:
+def listed(page: Any) -> tuple[list[ListedModel], str]:
     if isinstance(page, list):
         page = {"data": page}
     models = [_entry(entry) for entry in page["data" if "data" in page else "models"] or ()]

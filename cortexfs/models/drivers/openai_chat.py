@@ -8,10 +8,10 @@ from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import history
-from cortexfs.models.drivers.base import Json, Payload, Target
-from cortexfs.models.drivers.draft import Draft, count, parse_arguments
+from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.listing import list_request as list_request
 from cortexfs.models.drivers.listing import listed as listed
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, count, parse_arguments
 from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
@@ -25,7 +25,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinki
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
-def _message(message: Message, target: Target) -> Json:
+def _message(message: Message, target: ModelTarget) -> Json:
     encoded: Json = {"role": message.role, "content": message.content}
     if message.role == "tool":
         encoded["tool_call_id"] = message.tool_call_id
@@ -61,7 +61,7 @@ def _alternating(messages: list[Message]) -> list[Message]:
     return joined
 
 
-def encode(target: Target, request: Request) -> Payload:
+def encode(target: ModelTarget, request: Request) -> Payload:
     settings = target.settings
     messages, tools = history.portable(request)
     messages = history.images_after_results(messages)
@@ -131,8 +131,8 @@ class _OpenCall:
         return text.endswith("}") and isinstance(parse_arguments(text), dict)
 
 
-class _Decoder(Draft):
-    def __init__(self, target: Target, request: Request) -> None:
+class _ChatDecoder(ReplyBuilder):
+    def __init__(self, target: ModelTarget, request: Request) -> None:
         super().__init__(request)
         self._target = target
         self._calls: list[_OpenCall] = []
@@ -280,5 +280,5 @@ class _Decoder(Draft):
         return calls, self._target.seal(state) if state else None
 
 
-def decoder(target: Target, request: Request) -> Draft:
-    return _Decoder(target, request)
+def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
+    return _ChatDecoder(target, request)

@@ -6,11 +6,11 @@ from cortexfs.abi import frames
 from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import history
-from cortexfs.models.drivers.base import Json, Payload, Target
-from cortexfs.models.drivers.draft import Draft
+from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.listing import list_request as list_request
 from cortexfs.models.drivers.listing import listed as listed
 from cortexfs.models.drivers.openai_chat import usage_of
+from cortexfs.models.drivers.reply_builder import ReplyBuilder
 from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
@@ -27,7 +27,7 @@ _THOUGHTS = ("reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.
 _FEWEST_TOKENS = 16
 
 
-def _assistant(message: Message, target: Target) -> list[Json]:
+def _assistant(message: Message, target: ModelTarget) -> list[Json]:
     calls = [
         {
             "type": "function_call",
@@ -46,7 +46,7 @@ def _assistant(message: Message, target: Target) -> list[Json]:
     return items + calls
 
 
-def _items(message: Message, target: Target) -> list[Json]:
+def _items(message: Message, target: ModelTarget) -> list[Json]:
     if message.role == "assistant":
         return _assistant(message, target)
     content: str | list[Json] = message.content
@@ -61,7 +61,7 @@ def _items(message: Message, target: Target) -> list[Json]:
     return [{"role": "user", "content": content}]
 
 
-def encode(target: Target, request: Request) -> Payload:
+def encode(target: ModelTarget, request: Request) -> Payload:
     messages, tools = history.portable(request)
     options = request.options
     body: Json = {
@@ -115,8 +115,8 @@ def _text_of(item: Json) -> str:
     return "".join(part.get("text") or part.get("refusal") or "" for part in content)
 
 
-class _Decoder(Draft):
-    def __init__(self, target: Target, request: Request) -> None:
+class _ResponsesDecoder(ReplyBuilder):
+    def __init__(self, target: ModelTarget, request: Request) -> None:
         super().__init__(request)
         self._target = target
         self._items: list[_Item] = []
@@ -220,5 +220,5 @@ def _without_id(item: Json) -> Json:
     return {"type": "message", "role": "assistant", "content": _text_of(item), **phase}
 
 
-def decoder(target: Target, request: Request) -> Draft:
-    return _Decoder(target, request)
+def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
+    return _ResponsesDecoder(target, request)

@@ -4,11 +4,11 @@ import os
 from dataclasses import replace
 
 from cortexfs.abi.limits import MIB, RESULT_BYTES
-from cortexfs.sdk import ToolError, tool
-from cortexfs.tools.textfile import line_span, real_path, result_room
+from cortexfs.tools.core._textfile import line_span, real_path, result_room
+from cortexfs.tools.function import ToolError, tool
 
 _LEAST_BUDGET = 50
-_MOST_DEPTH = 5
+_MAX_DEPTH = 5
 # A map parses all that it loads; a search for references parses little of it.
 _MAP_BYTES = 16 * MIB
 _REFS_BYTES = 128 * MIB
@@ -19,9 +19,9 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
     """Outline a source or Markdown file: imports, signatures and line ranges. docs adds first doc
     lines. used_by, a file, keeps only what that file imports.
     """
-    from cortexfs.tools.sources import load
-    from cortexfs.workspace.outlines.outline import render
-    from cortexfs.workspace.outlines.used_by import imported
+    from cortexfs.outlines.outline import render
+    from cortexfs.outlines.used_by import imported
+    from cortexfs.tools.core._source_files import load
 
     first, last = line_span(lines)
     if os.path.isdir(path := real_path(path)):
@@ -48,8 +48,8 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
 @tool(name="fs.map", direct=True, readonly=True)
 def map_tree(path: str = ".", budget: int = 2000) -> str:
     """Map a directory: its files and most used symbols, with their lines, within budget tokens."""
-    from cortexfs.tools.sources import tree
-    from cortexfs.workspace.outlines.overview import overview
+    from cortexfs.outlines.overview import overview
+    from cortexfs.tools.core._source_files import tree
 
     if budget < _LEAST_BUDGET:
         raise ToolError(f"budget must be at least {_LEAST_BUDGET} tokens")
@@ -62,13 +62,13 @@ def refs(symbol: str, depth: int = 1, path: str = ".") -> str:
     """Find the definitions, callers and callees of a symbol, such as Class.method, in the files
     under path. It matches by name. depth follows calls further.
     """
-    from cortexfs.tools.sources import tree
-    from cortexfs.workspace.outlines.references import references
-    from cortexfs.workspace.outlines.source import plain_symbol
+    from cortexfs.outlines.references import references
+    from cortexfs.outlines.source import plain_symbol
+    from cortexfs.tools.core._source_files import tree
 
     if not plain_symbol(symbol).rpartition(".")[2]:
         raise ToolError("symbol must be a name, such as parse or Class.method")
-    if not 1 <= depth <= _MOST_DEPTH:
-        raise ToolError(f"depth must be from 1 to {_MOST_DEPTH}")
+    if not 1 <= depth <= _MAX_DEPTH:
+        raise ToolError(f"depth must be from 1 to {_MAX_DEPTH}")
     _, files, note = tree(path, _REFS_BYTES, prefix=True)
     return references(files, symbol, depth) + f"[{note}]\n" * bool(note)

@@ -3,10 +3,10 @@
 import os
 from contextlib import suppress
 
-from cortexfs.sdk import ToolError, tool
 from cortexfs.tools import process
-from cortexfs.tools.output import Output
-from cortexfs.tools.textfile import real_path, shown
+from cortexfs.tools.core._textfile import real_path, shown
+from cortexfs.tools.function import ToolError, tool
+from cortexfs.tools.output import BoundedOutput
 
 _SEARCH_SECONDS = 60
 
@@ -37,7 +37,7 @@ def search(pattern: str, path: str = ".", glob: str = "") -> str:
     command += [f"--glob={glob}"] if glob else []
     command += ["--glob=!.git", f"--regexp={pattern}"]
     command += ["--", real_path(path)] if path not in ("", ".") else []
-    output, errors = Output(), Output(spill=False)
+    output, errors = BoundedOutput(), BoundedOutput(spill=False)
     status = process.run(command, _SEARCH_SECONDS, output, errors)
     found, trouble = output.finish().replace("\r\n", "\n"), errors.finish().strip()
     if status is None:

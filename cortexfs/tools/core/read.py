@@ -7,17 +7,17 @@ from contextlib import suppress
 
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.tokens import estimate
-from cortexfs.sdk import ToolError, tool
-from cortexfs.tools.protocol import ORIGIN, Reading, Result
-from cortexfs.tools.textfile import (
+from cortexfs.tools.core._textfile import (
     SAMPLE_BYTES,
-    form_of,
+    format_of,
     line_span,
     open_regular,
     real_path,
     result_room,
     shown,
 )
+from cortexfs.tools.function import ToolError, tool
+from cortexfs.tools.protocol import ORIGIN, LargeFileRead, Result
 
 OUTLINE_OVER_BYTES = 10 * KIB
 
@@ -56,7 +56,7 @@ def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, room: int) -
 def _lines(path: str, first: int, last: int, room: int) -> tuple[str, int]:
     """The text, and the size of the whole file."""
     with open_regular(path) as file:
-        form, size = form_of(file.read(SAMPLE_BYTES)), os.fstat(file.fileno()).st_size
+        form, size = format_of(file.read(SAMPLE_BYTES)), os.fstat(file.fileno()).st_size
         if form is None:
             raise ToolError(f"{shown(path)} is binary ({size} bytes); inspect it with a program")
         file.seek(len(form.bom))
@@ -67,7 +67,7 @@ def _lines(path: str, first: int, last: int, room: int) -> tuple[str, int]:
 def _symbol(path: str, symbol: str) -> tuple[str, int]:
     import difflib
 
-    from cortexfs.tools.sources import load
+    from cortexfs.tools.core._source_files import load
 
     source = load(path).source
     if not (found := source.find(symbol)):
@@ -92,12 +92,12 @@ def _symbol(path: str, symbol: str) -> tuple[str, int]:
 
 def _outline(path: str, text: str, size: int) -> str:
     """What a model gets in place of `text`. Empty where it would tell nothing, or be longer."""
-    from cortexfs.workspace.outlines.source import language_of
+    from cortexfs.outlines.source import language_of
 
     if language_of(path, text) in ("", "markdown"):
         return ""
-    from cortexfs.tools.sources import load
-    from cortexfs.workspace.outlines.outline import render
+    from cortexfs.outlines.outline import render
+    from cortexfs.tools.core._source_files import load
 
     with suppress(ToolError, RecursionError):
         source = load(path).source
@@ -119,5 +119,5 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
         return text
     name = shown(os.path.realpath(path))
     if not (lines or symbol or raw) and (outline := _outline(path, text, size)):
-        return Result(outline, reading=Reading(name, estimate(text)))
-    return Result(text, reading=Reading(name))
+        return Result(outline, reading=LargeFileRead(name, estimate(text)))
+    return Result(text, reading=LargeFileRead(name))

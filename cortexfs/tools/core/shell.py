@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cortexfs.sdk import ToolError, tool
 from cortexfs.tools import process
-from cortexfs.tools.output import Output
+from cortexfs.tools.function import ToolError, tool
+from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Result, in_sandbox
 
 # The kernel's limit on one argument.
@@ -25,7 +25,7 @@ def _check(cmd: str) -> None:
 def execute(cmd: str, timeout: Seconds = 120) -> Result:
     """Run a command in a fresh shell. timeout is in seconds."""
     _check(cmd)
-    output = Output(echo=process.echo if in_sandbox() else None)
+    output = BoundedOutput(echo=process.echo if in_sandbox() else None)
     shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
     status = process.run([shell, "-c", cmd], min(timeout, 86400), output)
     return process.result(output.finish(), status, timeout)

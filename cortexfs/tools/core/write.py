@@ -4,27 +4,27 @@ import os
 import re
 
 from cortexfs.abi.limits import MIB
-from cortexfs.sdk import ToolError, tool
-from cortexfs.tools.textfile import (
+from cortexfs.tools.core._textfile import (
     SAMPLE_BYTES,
-    Form,
-    form_of,
+    TextFormat,
+    format_of,
     open_regular,
     real_path,
     save,
     shown,
 )
+from cortexfs.tools.function import ToolError, tool
 
 _EDIT_BYTES = 256 * MIB
 _NEWLINE = re.compile(r"\r\n|\n|\r")
 
 
-def _existing_form(path: str) -> Form:
+def _existing_form(path: str) -> TextFormat:
     try:
         with open_regular(path) as file:
-            return form_of(file.read(SAMPLE_BYTES)) or Form()
+            return format_of(file.read(SAMPLE_BYTES)) or TextFormat()
     except FileNotFoundError:
-        return Form()
+        return TextFormat()
 
 
 @tool(name="fs.write")
@@ -60,7 +60,7 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
             raise ToolError(f"{shown(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
         data = file.read()
-    form = form_of(data[:SAMPLE_BYTES])
+    form = format_of(data[:SAMPLE_BYTES])
     if form is None:
         raise ToolError(f"{shown(path)} is binary; change it with a program")
     text = form.decode(data)

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from cortexfs.sdk import tool
-from cortexfs.tools.authority import Authority
+from cortexfs.tools.function import tool
+from cortexfs.tools.hosted_context import ToolContext
 
 
 @tool(name="agent.call")
-async def call(authority: Authority, /, agent: str, task: str, session: str = "") -> str:
+async def call(context: ToolContext, /, agent: str, task: str, session: str = "") -> str:
     """Hand a task to another agent, on this workspace, and return its answer."""
-    return await authority.call_agent(agent, task, session)
+    return await context.call_agent(agent, task, session)
 
 
 @tool(name="agent.create")
 async def create(
-    authority: Authority,
+    context: ToolContext,
     /,
     name: str,
     policy: list[str],
@@ -26,5 +26,5 @@ async def create(
     policy holds rights such as "tool:fs.read execute" and "mount:workspace read". system is its
     instructions, and mounts holds lines of your mount file.
     """
-    authority.create_agent(name, system, policy, list(mounts))
+    context.create_agent(name, system, policy, list(mounts))
     return f"created the agent {name}"

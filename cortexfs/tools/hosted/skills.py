@@ -1,10 +1,10 @@
 """skill.read."""
 
-from cortexfs.sdk import tool
-from cortexfs.tools.authority import Authority
+from cortexfs.tools.function import tool
+from cortexfs.tools.hosted_context import ToolContext
 
 
 @tool(name="skill.read", readonly=True)
-async def read(authority: Authority, /, name: str, file: str = "SKILL.md") -> str:
+async def read(context: ToolContext, /, name: str, file: str = "SKILL.md") -> str:
     """Read a skill's instructions, or another file that they mention."""
-    return authority.skill(name, file)
+    return context.skill(name, file)

@@ -10,45 +10,49 @@ from pathlib import PurePosixPath
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
-from cortexfs.agents.agent import Agent
-from cortexfs.agents.checkpoint import never_scanned
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.checkpoint import never_scanned
+from cortexfs.checkpoints import database, undo
+from cortexfs.checkpoints.changes import Change, between, patch
+from cortexfs.checkpoints.database import CheckpointDatabase, RunSpan
+from cortexfs.checkpoints.scan import scan
+from cortexfs.host.console import say, warn
 from cortexfs.sandbox.workspace import check_unmoved
-from cortexfs.service.console import say, warn
-from cortexfs.workspace.checkpoints import store, undo
-from cortexfs.workspace.checkpoints.changes import Change, between, patch
-from cortexfs.workspace.checkpoints.scan import scan
-from cortexfs.workspace.checkpoints.store import Span, Store
-from ctxtool import sessions
-from ctxtool.output import add_json, show_json
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("--run", dest="id", default="", help="instead of the last that changed it")
     add_json(parser)
 
 
-def _workspace(agent: Agent, args: argparse.Namespace) -> str:
+def _workspace(agent: AgentDefinition, args: argparse.Namespace) -> str:
     """Never another project's, unless a session is named."""
     if args.session is not None:
-        if workspace := sessions.shelf_of(args)[1].existing(args.session).get("workspace"):
+        if workspace := session_args.shelf_of(args)[1].existing(args.session).get("workspace"):
             check_unmoved(workspace)
         return workspace
     here = PurePosixPath(os.getcwd())
     folders = map(str, (here, *here.parents))
-    return next((one for one in folders if os.path.exists(store.path_of(agent.instance, one))), "")
+    return next(
+        (one for one in folders if os.path.exists(database.path_of(agent.instance, one))), ""
+    )
 
 
 @contextmanager
-def _chosen(args: argparse.Namespace) -> Iterator[tuple[Agent, Store, Span] | None]:
-    agent = sessions.shelf_of(args)[0]
+def _chosen(
+    args: argparse.Namespace,
+) -> Iterator[tuple[AgentDefinition, CheckpointDatabase, RunSpan] | None]:
+    agent = session_args.shelf_of(args)[0]
     workspace = _workspace(agent, args)
-    if not workspace or not os.path.exists(store.path_of(agent.instance, workspace)):
+    if not workspace or not os.path.exists(database.path_of(agent.instance, workspace)):
         yield None
         return
-    with store.opened(agent.instance, workspace) as kept:
+    with database.opened(agent.instance, workspace) as kept:
         own = (span for span in kept.spans() if span.agent == agent.name)
         found = (s for s in own if args.session in (None, s.session) and args.id in ("", s.id))
         span = next(found, None)
@@ -60,14 +64,14 @@ def _nothing(args: argparse.Namespace) -> CtxError:
     return CtxError("ENODATA", f"there is no record that {which} changed this workspace")
 
 
-def _describe(span: Span) -> str:
+def _describe(span: RunSpan) -> str:
     what = f"the undo of {span.undoes}" if span.undoes else f"the run {span.id}"
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(span.time))
     return one_line(f"{what} ({span.agent}/{span.session}, {when})")
 
 
-def _is_running(agent: Agent, span: Span) -> bool:
-    runs = sessions.published(agent).get("runs", ())
+def _is_running(agent: AgentDefinition, span: RunSpan) -> bool:
+    runs = session_args.published(agent).get("runs", ())
     return span.after is None and any(run["session"] == span.session for run in runs)
 
 
@@ -123,13 +127,15 @@ def show_diff(args: argparse.Namespace) -> None:
     _warn_of([change for change in changes if change.uncovered])
 
 
-def _tell_the_model(args: argparse.Namespace, span: Span, steps: list[Change]) -> None:
+def _tell_the_model(args: argparse.Namespace, span: RunSpan, steps: list[Change]) -> None:
     """Else it would go on from files that are no longer there."""
-    session = sessions.shelf_of(args)[1].session(span.session)
+    session = session_args.shelf_of(args)[1].session(span.session)
     if steps and session.exists():
         what = "their last undo" if span.undoes else "the changes of one of your runs"
         names = one_line(", ".join(step.name for step in steps), 1000)
-        session.save("asides", [*session.asides(), f"[The user took back {what}, in: {names}]"])
+        session.save(
+            "asides", [*session.pending_notices(), f"[The user took back {what}, in: {names}]"]
+        )
 
 
 def take_back(args: argparse.Namespace) -> None:

@@ -4,27 +4,27 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.agents.agent import Agent
-from cortexfs.service.client import Client
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
 from cortexfs.terminal import viewer
 from cortexfs.terminal.frames import Attach, no_terminal
-from ctxtool import sessions
+from ctxtool.common import session_args
 
-define = sessions.add_session
+define = session_args.add_session
 
 
 def run(args: argparse.Namespace) -> None:
-    agent = Agent.existing(require(), args.agent)
+    agent = AgentDefinition.existing(require(), args.agent)
     rows, columns = viewer.size()
     attach = Attach(directory=os.getcwd(), rows=rows, columns=columns)
-    sessions.addressed(attach, args, args.session or "")
-    if not sessions.published(agent):
+    session_args.addressed(attach, args, args.session or "")
+    if not session_args.published(agent):
         raise no_terminal(agent.name, attach, [])
     if not (os.isatty(0) and os.isatty(1)):
         raise invalid("attach needs a terminal", f"to only read: ctx agent watch {agent.name}")
     own = viewer.Viewer(agent.name, typing=True)
-    with Client(agent.socket) as client, own.borrowed():
+    with SocketClient(agent.socket) as client, own.borrowed():
         client.send(attach)
         reason = own.follow(client)
         if reason == viewer.LOST:

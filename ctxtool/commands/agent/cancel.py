@@ -8,28 +8,28 @@ from cortexfs.abi.events import Done
 from cortexfs.abi.mounts import within
 from cortexfs.abi.requests import Cancel
 from cortexfs.abi.text import plural
-from cortexfs.service.client import Client
-from cortexfs.service.console import say
-from ctxtool import sessions
+from cortexfs.client.socket import SocketClient
+from cortexfs.host.console import say
+from ctxtool.common import session_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("id", nargs="?", default="", metavar="RUN", help="only the run of this id")
 
 
 def run(args: argparse.Namespace) -> None:
-    agent, shelf = sessions.shelf_of(args)
-    state = sessions.published(agent)
+    agent, sessions = session_args.shelf_of(args)
+    state = session_args.published(agent)
     busy = [run["session"] for run in state.get("runs", ())]
     name = args.session or ""
     if not name and not args.id:
         # The newest that is running here: never one of another project.
-        places = ((one, shelf.session(one).get("workspace")) for one in reversed(busy))
+        places = ((one, sessions.session(one).get("workspace")) for one in reversed(busy))
         name = next((one for one, place in places if place and within(os.getcwd(), place)), "")
     cancelled = 0
     if busy and (name or args.id):
-        with Client(agent.socket) as client:
+        with SocketClient(agent.socket) as client:
             client.send(Cancel(id=args.id, session=name))
             client.socket.shutdown(socket.SHUT_WR)
             cancelled = sum(isinstance(event, Done) for event in client.events())

@@ -5,9 +5,9 @@ import argparse
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.agents.session import EVENTS, MESSAGES, Session
-from cortexfs.agents.shelf import Shelf, fresh_name
-from ctxtool import sessions
+from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
+from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from ctxtool.common import session_args
 
 # In the order that keeps a copy of a running session whole: later files cover the earlier.
 _COPIED = (
@@ -17,11 +17,11 @@ _COPIED = (
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("new", nargs="?", metavar="NEW", help="the copy's name")
 
 
-async def _fork(shelf: Shelf, source: Session, copy: Session) -> None:
+async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> None:
     async with copy.files.locked():
         if copy.exists():
             raise CtxError("EEXIST", f"there already is a session {copy.name}")
@@ -30,11 +30,11 @@ async def _fork(shelf: Shelf, source: Session, copy: Session) -> None:
             if data := source.files.read(name):
                 copy.files.put(name, data)
         copy.set("state", "idle")
-    await shelf.note(copy.name, copy.get("workspace"), default=True)
+    await sessions.note(copy.name, copy.get("workspace"), default=True)
 
 
 def run(args: argparse.Namespace) -> None:
-    shelf, source = sessions.shelf_of(args)[1], sessions.to_read(args)[1]
-    copy = shelf.session(args.new or fresh_name())
-    trio.run(_fork, shelf, source, copy)
+    sessions, source = session_args.shelf_of(args)[1], session_args.to_read(args)[1]
+    copy = sessions.session(args.new or fresh_name())
+    trio.run(_fork, sessions, source, copy)
     print(copy.name)

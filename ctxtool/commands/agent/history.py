@@ -6,14 +6,14 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import ToolCall
 from cortexfs.abi.messages import Message
 from cortexfs.abi.transcript import describe_call
-from cortexfs.agents.toolbox import unwrap
-from cortexfs.service.console import say, warn
-from ctxtool import sessions
-from ctxtool.output import add_json
+from cortexfs.agents.execution.tool_runner import unwrap
+from cortexfs.host.console import say, warn
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     add_json(parser)
 
 
@@ -25,7 +25,7 @@ def as_text(message: Message) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    messages, damaged = sessions.to_read(args)[1].messages()
+    messages, damaged = session_args.to_read(args)[1].messages()
     for _, message in messages:
         say(frames.dumps(message) if args.json else as_text(message))
     if damaged:

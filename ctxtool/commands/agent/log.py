@@ -5,11 +5,11 @@ import json
 import os
 import select
 
-from cortexfs.agents.agent import Agent
-from cortexfs.service import linux
-from cortexfs.service.console import say
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.host import linux
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from ctxtool.output import add_json
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def _show(lines: list[str], as_json: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    agent = Agent.existing(require(), args.agent)
+    agent = AgentDefinition.existing(require(), args.agent)
     changes = linux.watch(agent.folder) if args.follow else None
     with open(f"{agent.folder}/log", errors="replace") as file:
         _show(file.readlines()[-args.n :], args.json)

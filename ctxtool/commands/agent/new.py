@@ -7,8 +7,8 @@ from typing import Any
 from cortexfs.abi.controls import AgentFile, Control
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.policy import Right, Rule, parse_policy
-from cortexfs.agents.agent import Agent
-from cortexfs.models import catalog as models
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client import model_catalog as models
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog as tools
 
@@ -22,7 +22,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _copied(source: Agent, subject: str) -> dict[Control[Any], str]:
+def _copied(source: AgentDefinition, subject: str) -> dict[Control[Any], str]:
     files = {control: source.text(control) for control in source.controls.values()}
     own_rule = rf"(?m)^(\s*allow\s+){re.escape(source.subject)}(?=\s)"
     files[AgentFile.policy] = re.sub(own_rule, rf"\g<1>{subject}", files[AgentFile.policy])
@@ -32,13 +32,13 @@ def _copied(source: Agent, subject: str) -> dict[Control[Any], str]:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    agent, subject = Agent.named(instance, args.name), f"{args.name}_t"
+    agent, subject = AgentDefinition.named(instance, args.name), f"{args.name}_t"
     if agent.exists():
         raise CtxError("EEXIST", f"there already is an agent {args.name}", "choose another name")
     files: dict[Control[Any], str] = {AgentFile.policy: "", AgentFile.pin: ""}
     rights = []
     if args.source:
-        files = _copied(Agent.existing(instance, args.source), subject)
+        files = _copied(AgentDefinition.existing(instance, args.source), subject)
     if args.model or not args.source:
         model = files[AgentFile.model] = (args.model or "main").removeprefix("model/")
         models.resolve(instance, model)

@@ -2,18 +2,18 @@
 
 import argparse
 
-from cortexfs.service.console import say
-from ctxtool import sessions
-from ctxtool.output import add_json, show_json
+from cortexfs.host.console import say
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    session = sessions.to_read(args)[1]
+    session = session_args.to_read(args)[1]
     answer = session.get("latest.md")
     if args.json:
         show_json({"session": session.name, "state": session.get("state"), "output": answer})

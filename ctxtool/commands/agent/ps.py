@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.abi.controls import AgentFile
-from cortexfs.objects import Object, names_in
+from cortexfs.client.objects import Object, names_in
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_table
+from ctxtool.common.output import add_json, show_table
 
 define = add_json
 

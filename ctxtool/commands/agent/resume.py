@@ -7,28 +7,28 @@ import sys
 from cortexfs.abi.events import ApprovalRequest, Done
 from cortexfs.abi.requests import Approve, Resume
 from cortexfs.abi.transcript import Transcript
-from cortexfs.service.client import Client
-from ctxtool import sessions
-from ctxtool.output import add_json
+from cortexfs.client.socket import SocketClient
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json
 from ctxtool.repl.chat import ask_person, print_plainly
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("--after", type=int, default=0, metavar="SEQ", help="skip up to this event")
     parser.add_argument("-v", dest="verbose", action="store_true", help="show calls and usage")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    agent, session = sessions.to_read(args)
+    agent, session = session_args.to_read(args)
     transcript = Transcript(sys.stdout.isatty(), sys.stderr.isatty() or args.verbose)
     transcript.as_json = args.json
     last = session.last_event()
     # Only while a run is live can a question come, for which our side must stay open.
     live_from = last.seq if last and not isinstance(last, Done) and sys.stdin.isatty() else 0
-    with Client(agent.socket) as client:
-        client.send(sessions.addressed(Resume(after=args.after), args, session.name))
+    with SocketClient(agent.socket) as client:
+        client.send(session_args.addressed(Resume(after=args.after), args, session.name))
         if not live_from:
             client.socket.shutdown(socket.SHUT_WR)
         for event in client.events():

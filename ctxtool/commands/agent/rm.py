@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.agents.agent import Agent
+from cortexfs.agents.definition import AgentDefinition
 from cortexfs.service.instance import require
 
 
@@ -11,4 +11,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    Agent.existing(require(), args.name).remove()
+    AgentDefinition.existing(require(), args.name).remove()

@@ -11,17 +11,17 @@ from typing import Any
 import trio
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.agents.session import EVENTS, Session
-from cortexfs.agents.shelf import Shelf
-from cortexfs.service.console import say, warn
-from ctxtool import sessions
-from ctxtool.output import add_json, show_table
+from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.agents.sessions.session import EVENTS, Session
+from cortexfs.host.console import say, warn
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_table
 
 _ACTIONS = ("rm", "prune")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("words", nargs="*", metavar="rm SESSION... | prune")
     parser.add_argument("--days", type=float, default=30, help="prune those unused so long (30)")
     parser.add_argument("--keep", type=int, default=0, metavar="N", help="but keep the N newest")
@@ -40,9 +40,9 @@ def _row(session: Session) -> dict[str, Any]:
     return {"session": session.name, "used": used, **facts}
 
 
-async def _remove(shelf: Shelf, name: str) -> None:
+async def _remove(sessions: SessionDirectory, name: str) -> None:
     with trio.move_on_after(0.5):
-        await shelf.remove(name)
+        await sessions.remove(name)
         return
     raise CtxError("EBUSY", f"the session {name} is running", "cancel it first: ctx agent cancel")
 
@@ -50,23 +50,25 @@ async def _remove(shelf: Shelf, name: str) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.agent in _ACTIONS and args.words and args.words[0] not in _ACTIONS:
         args.agent, args.words[0] = args.words[0], args.agent
-    _, shelf = sessions.shelf_of(args)
+    _, sessions = session_args.shelf_of(args)
     match args.words:
         case []:
-            show_table(args, [_row(shelf.session(name)) for name in shelf.names()])
+            show_table(args, [_row(sessions.session(name)) for name in sessions.names()])
             return 0
         case ["rm", *named] if named or args.session:
-            doomed = [shelf.existing(name).name for name in named or [args.session]]
+            doomed = [sessions.existing(name).name for name in named or [args.session]]
         case ["prune"]:
             before = time.time() - args.days * 86400
-            doomed = [n for n in shelf.names()[args.keep :] if _used(shelf.session(n)) < before]
+            doomed = [
+                n for n in sessions.names()[args.keep :] if _used(sessions.session(n)) < before
+            ]
         case _:
             raise invalid("expected `rm SESSION...` or `prune`", "see: ctx agent sessions --help")
     status = 0
     for name in dict.fromkeys(doomed):
         try:
             if not args.dry_run:
-                trio.run(_remove, shelf, name)
+                trio.run(_remove, sessions, name)
             say(f"{'would remove' if args.dry_run else 'removed'} {name}")
         except CtxError as error:
             warn(str(error))

@@ -4,17 +4,17 @@ import argparse
 import os
 
 from cortexfs import relay
-from cortexfs.agents.agent import Agent
-from cortexfs.service.client import Client
-from cortexfs.service.console import say
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client.socket import SocketClient
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import Start
-from ctxtool import sessions
-from ctxtool.output import add_json, show_json
+from cortexfs.terminal.frames import StartTerminal
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     parser.add_argument("--workspace", metavar="DIR", help="instead of the git root or this folder")
     parser.add_argument(
         "--mount",
@@ -28,15 +28,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    agent = Agent.existing(require(), args.agent)
-    start = Start(
+    agent = AgentDefinition.existing(require(), args.agent)
+    start = StartTerminal(
         directory=os.getcwd(),
         workspace=os.path.realpath(args.workspace) if args.workspace else "",
         mounts=tuple((os.path.abspath(source), to, mode) for source, to, mode in args.mount),
         env=relay.environment(),
     )
-    with Client(agent.socket) as client:
-        answer = client.ask(sessions.addressed(start, args, args.session or ""))
+    with SocketClient(agent.socket) as client:
+        answer = client.ask(session_args.addressed(start, args, args.session or ""))
     session, workspace = answer["session"], answer["workspace"]
     if args.json:
         show_json({"agent": agent.name, "session": session, "workspace": workspace})

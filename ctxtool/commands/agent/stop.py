@@ -2,26 +2,28 @@
 
 import argparse
 
-from cortexfs.agents.agent import Agent
-from cortexfs.service.client import Client
-from cortexfs.service.console import say
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client.socket import SocketClient
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import Stop
-from ctxtool import sessions
-from ctxtool.output import add_json, show_json
+from cortexfs.terminal.frames import StopTerminal
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_agent(parser)
+    session_args.add_agent(parser)
     parser.add_argument("-s", "--session", help="only this session's")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    agent, stopped = Agent.existing(require(), args.agent), []
-    if sessions.published(agent):
-        with Client(agent.socket) as client:
-            stopped = client.ask(sessions.addressed(Stop(), args, args.session or ""))["sessions"]
+    agent, stopped = AgentDefinition.existing(require(), args.agent), []
+    if session_args.published(agent):
+        with SocketClient(agent.socket) as client:
+            stopped = client.ask(session_args.addressed(StopTerminal(), args, args.session or ""))[
+                "sessions"
+            ]
     if args.json:
         show_json({"agent": agent.name, "stopped": stopped})
     else:

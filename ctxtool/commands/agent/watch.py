@@ -8,39 +8,39 @@ import argparse
 import os
 
 from cortexfs.abi.names import check_name, socket_key
-from cortexfs.agents.agent import Agent
-from cortexfs.service import live
-from cortexfs.service.client import Client
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client.socket import SocketClient
+from cortexfs.service import status_files
 from cortexfs.service.instance import require
 from cortexfs.terminal.frames import STOPPED, Watch
 from cortexfs.terminal.viewer import DETACHED, Viewer
-from ctxtool import sessions
-from ctxtool.output import add_json
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json
 
 _LOOK_SECONDS = 0.05
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sessions.add_session(parser)
+    session_args.add_session(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    agent = Agent.existing(require(), args.agent)
+    agent = AgentDefinition.existing(require(), args.agent)
     name = "" if args.session is None else check_name(args.session, "session")
-    watch = sessions.addressed(Watch(directory=os.getcwd()), args, name)
+    watch = session_args.addressed(Watch(directory=os.getcwd()), args, name)
     viewer, left = Viewer(agent.name, typing=False, as_json=args.json), None
     # Found once, so that the wait outlasts a restart of the mount.
     folder, key = agent.live, socket_key(f"agent/{agent.name}")
     with viewer.borrowed():
         while True:
             viewer.note(f"waiting for {agent.name} " + (f"in session {name}" if name else "here"))
-            while (pid := live.read(folder, key).get("pid")) in (None, left):
+            while (pid := status_files.read(folder, key).get("pid")) in (None, left):
                 if not viewer.pause(_LOOK_SECONDS):
                     return
                 if not os.path.exists(agent.socket):
-                    Agent.existing(require(), agent.name)
-            with Client(agent.socket) as client:
+                    AgentDefinition.existing(require(), agent.name)
+            with SocketClient(agent.socket) as client:
                 client.send(watch)
                 if viewer.follow(client) in (DETACHED, STOPPED):
                     return

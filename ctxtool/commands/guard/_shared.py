@@ -7,29 +7,29 @@ from contextlib import contextmanager
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
-from cortexfs.guard import orders, rules, store, waking
-from cortexfs.memory.disk import is_folder
-from cortexfs.service.console import say, warn
+from cortexfs.guard import client, database, operations, rules
+from cortexfs.host.console import say, warn
+from cortexfs.host.files import is_folder
 from cortexfs.service.instance import Instance
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 
 @contextmanager
-def changing(instance: Instance) -> Iterator[store.Store]:
+def changing(instance: Instance) -> Iterator[database.GuardDatabase]:
     """The store. Once this is left, the watcher knows of the changes."""
-    with store.opened(instance) as kept:
+    with database.opened(instance) as kept:
         yield kept
-    waking.catch_up(instance)
+    client.catch_up(instance)
 
 
 @contextmanager
-def reading(instance: Instance) -> Iterator[store.Store]:
+def reading(instance: Instance) -> Iterator[database.GuardDatabase]:
     """The store, up to date. A watcher that fails does not keep the user from it."""
     try:
-        waking.catch_up(instance)
+        client.catch_up(instance)
     except CtxError as error:
         warn(str(error))
-    with store.opened(instance) as kept:
+    with database.opened(instance) as kept:
         yield kept
 
 
@@ -39,7 +39,7 @@ def add_scope(parser: argparse.ArgumentParser) -> None:
     scope.add_argument("--all", action="store_true", help="in every project")
 
 
-def project(kept: store.Store) -> str:
+def project(kept: database.GuardDatabase) -> str:
     """The root of the project that the user stands in."""
     here = directory()
     if os.path.lexists(f"{(root := rules.project_at(here))}/.git"):
@@ -47,7 +47,7 @@ def project(kept: store.Store) -> str:
     return max((one for one in kept.rules().values() if within(here, one)), key=len, default=here)
 
 
-def scope(args: argparse.Namespace, kept: store.Store) -> str:
+def scope(args: argparse.Namespace, kept: database.GuardDatabase) -> str:
     return "/" if args.all else project(kept) if args.path is None else known(kept, args.path)
 
 
@@ -60,11 +60,11 @@ def announce(added: list[str]) -> None:
     for rule in dict.fromkeys(added):
         ending = "/" if is_folder(rule) else "" if os.path.lexists(rule) else " once it exists"
         say(f"guarding {shown(rule)}{ending}")
-        for cause in orders.gaps(rule).values():
+        for cause in operations.gaps(rule).values():
             warn(f"left out: {cause}")
 
 
-def known(kept: store.Store, word: str) -> str:
+def known(kept: database.GuardDatabase, word: str) -> str:
     """The guarded path that `word` means, even if a link has since taken a folder's place."""
     plain = os.path.abspath(word)
     return plain if word and kept.files(plain) else rules.absolute(word)

@@ -7,11 +7,11 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.guard import orders, rules
-from cortexfs.service.console import warn
+from cortexfs.guard import operations, rules
+from cortexfs.host.console import warn
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if args.auto:
         root = rules.project_at(here)
         for path in (one for folder in dict.fromkeys([root, here]) for one in rules.usual(folder)):
-            if cause := orders.gaps(path).get(path):
+            if cause := operations.gaps(path).get(path):
                 warn(f"left out: {cause}")
             else:
                 paths.append(path)
@@ -42,5 +42,5 @@ def run(args: argparse.Namespace) -> None:
             raise CtxError("ENOENT", cause, "name the files: ctx guard add PATH")
     with _shared.changing(instance) as kept:
         for path in paths:
-            added += orders.add(instance, kept, path, rules.root_of(path, here))
+            added += operations.add(instance, kept, path, rules.root_of(path, here))
     _shared.announce(added)

@@ -6,7 +6,7 @@ import sys
 from cortexfs.guard import rules
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
-from ctxtool.output import add_json
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

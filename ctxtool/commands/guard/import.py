@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from cortexfs.abi.limits import MIB, read_within
-from cortexfs.guard import orders, rules
+from cortexfs.guard import operations, rules
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
 
@@ -20,5 +20,5 @@ def run(args: argparse.Namespace) -> None:
     with _shared.changing(instance) as kept:
         root = _shared.project(kept)
         for path in rules.imported(data, root):
-            added += orders.add(instance, kept, path, root)
+            added += operations.add(instance, kept, path, root)
     _shared.announce(added)

@@ -5,8 +5,8 @@ import argparse
 from cortexfs.memory.records import moment
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
-from ctxtool.output import add_json, show_table
-from ctxtool.remembering import positive
+from ctxtool.common.memory_args import positive
+from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -4,13 +4,13 @@ import argparse
 from typing import Any
 
 from cortexfs.abi.mounts import within
-from cortexfs.guard import orders, waking
-from cortexfs.guard.store import ABSENT, BLOCKED, GUARDED, REMOVED, Store
-from cortexfs.memory.disk import is_folder
-from cortexfs.service.console import say
+from cortexfs.guard import client, operations
+from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, REMOVED, GuardDatabase
+from cortexfs.host.console import say
+from cortexfs.host.files import is_folder
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
-from ctxtool.output import add_json, show_json, show_table
+from ctxtool.common.output import add_json, show_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +18,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _rows(kept: Store, scope: str) -> list[dict[str, Any]]:
+def _rows(kept: GuardDatabase, scope: str) -> list[dict[str, Any]]:
     files = kept.files(scope)
     rows = [(f.path, f.state, f.version, f.note) for f in files.values() if f.state != REMOVED]
     for rule in kept.rules():
-        gaps = orders.gaps(rule) if within(rule, scope) or within(scope, rule) else {}
+        gaps = operations.gaps(rule) if within(rule, scope) or within(scope, rule) else {}
         unseen = [path for path in gaps if within(path, scope) and path not in files]
         rows += [(path, BLOCKED, 0, gaps[path]) for path in unseen]
         if within(rule, scope) and not gaps and not any(within(path, rule) for path in files):
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     with _shared.reading(instance) as kept:
         rows, anything = _rows(kept, _shared.scope(args, kept)), bool(kept.rules())
-    watching = waking.is_watching(instance)
+    watching = client.is_watching(instance)
     if args.json:
         show_json({"watching": watching, "files": rows})
     elif rows:

@@ -4,11 +4,11 @@ import argparse
 import sys
 
 from cortexfs.abi.text import decode
-from cortexfs.guard import orders
-from cortexfs.service.console import say
+from cortexfs.guard import operations
+from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
-from ctxtool.remembering import positive
+from ctxtool.common.memory_args import positive
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +28,13 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     if args.print:
         with _shared.reading(instance) as kept:
-            (file,) = orders.chosen(kept, _shared.known(kept, args.path), one=True)
+            (file,) = operations.chosen(kept, _shared.known(kept, args.path), one=True)
             data = kept.content(file.path, args.version or file.version).data
         _print(data)
         return
     with _shared.changing(instance) as kept:
-        chosen = orders.chosen(kept, _shared.known(kept, args.path), one=bool(args.version))
-        done = [(file, orders.restore(kept, file, args.version)) for file in chosen]
+        chosen = operations.chosen(kept, _shared.known(kept, args.path), one=bool(args.version))
+        done = [(file, operations.restore(kept, file, args.version)) for file in chosen]
     for file, changed in done:
         verb = "restored to" if changed else "already is"
         say(f"{_shared.shown(file.path)} {verb} version {file.version}")

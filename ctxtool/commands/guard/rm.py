@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.guard import orders
+from cortexfs.guard import operations
 from cortexfs.service.instance import require
 from ctxtool.commands.guard import _shared
 
@@ -15,4 +15,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with _shared.changing(require()) as kept:
         for path in dict.fromkeys([_shared.known(kept, word) for word in args.paths]):
-            orders.remove(kept, path, purge=args.purge)
+            operations.remove(kept, path, purge=args.purge)

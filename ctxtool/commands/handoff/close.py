@@ -2,16 +2,16 @@
 
 import argparse
 
+from cortexfs.host.console import say
 from cortexfs.memory import handoffs
-from cortexfs.service.console import say
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", default="", metavar="ID")
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args, everywhere=bool(args.id))
+    view = memory_args.view_of(args, everywhere=bool(args.id))
     say(f"closed {handoffs.close(view, args.id).id}")

@@ -3,17 +3,17 @@
 import argparse
 
 from cortexfs.memory import handoffs
-from ctxtool import remembering
-from ctxtool.output import add_json
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_everywhere(parser)
-    remembering.add_space(parser)
+    memory_args.add_everywhere(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    found = handoffs.revisions(remembering.view_of(args))
+    found = handoffs.revisions(memory_args.view_of(args))
     rows = [record.facts() | {"status": handoffs.state_of(record)} for record in found]
-    remembering.show_rows(args, rows, "id", "status", "project", "time", "author", "title")
+    memory_args.show_rows(args, rows, "id", "status", "project", "time", "author", "title")

@@ -2,20 +2,20 @@
 
 import argparse
 
+from cortexfs.host.console import say
 from cortexfs.memory import handoffs
-from cortexfs.service.console import say
-from ctxtool import remembering
-from ctxtool.output import add_json, show_json
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", nargs="?", default="", metavar="ID")
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    record = handoffs.named(remembering.view_of(args, everywhere=bool(args.id)), args.id)
+    record = handoffs.named(memory_args.view_of(args, everywhere=bool(args.id)), args.id)
     text, state = record.read()[1], handoffs.state_of(record)
     if args.json:
         show_json(record.facts() | {"status": state, "text": text} | handoffs.sections(text))

@@ -3,7 +3,7 @@
 import argparse
 
 from cortexfs.memory import handoffs
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +12,8 @@ def define(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}", nargs="+", action="extend", default=[], metavar="TEXT", help=summary
         )
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(handoffs.write(remembering.view_of(args), args.done, args.next, args.blocked))
+    print(handoffs.write(memory_args.view_of(args), args.done, args.next, args.blocked))

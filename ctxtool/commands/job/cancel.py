@@ -2,8 +2,8 @@
 
 import argparse
 
-from cortexfs.memory import jobs
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
 
 

@@ -3,10 +3,10 @@
 import argparse
 
 from cortexfs.abi.names import check_name
-from cortexfs.memory import jobs
+from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
-from ctxtool import remembering
-from ctxtool.output import add_json
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,4 @@ def run(args: argparse.Namespace) -> None:
     agent = args.agent and check_name(args.agent, "agent")
     found = jobs.listed(require(), agent, (args.state,) if args.state else jobs.STATES)
     rows = [job.facts() for job in found]
-    remembering.show_rows(args, rows, "id", "agent", "state", "time", "task")
+    memory_args.show_rows(args, rows, "id", "agent", "state", "time", "task")

@@ -2,10 +2,10 @@
 
 import argparse
 
-from cortexfs.memory import jobs
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_facts
 
 
 def define(parser: argparse.ArgumentParser) -> None:

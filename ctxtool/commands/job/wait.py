@@ -2,10 +2,10 @@
 
 import argparse
 
-from cortexfs.memory import jobs
-from cortexfs.service.console import say, warn
+from cortexfs.host.console import say, warn
+from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_json
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -4,23 +4,23 @@ import argparse
 
 from cortexfs.memory import lessons
 from cortexfs.memory.records import list_of
-from ctxtool import remembering
-from ctxtool.output import add_json
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--status", choices=(*lessons.STATUSES, "superseded"), help="only these")
-    remembering.add_everywhere(parser)
-    remembering.add_space(parser)
+    memory_args.add_everywhere(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     rows = []
-    for record in lessons.listed(remembering.view_of(args)):
+    for record in lessons.listed(memory_args.view_of(args)):
         status = "superseded" if record.successor else record.status
         if args.status in (None, status):
             fields, text = record.read()
             kept = {key: list_of(fields, key) for key in ("evidence", "history")}
             rows.append(record.facts() | {"status": status, "text": text} | kept)
-    remembering.show_rows(args, rows, "id", "status", "project", "text")
+    memory_args.show_rows(args, rows, "id", "status", "project", "text")

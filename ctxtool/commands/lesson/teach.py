@@ -3,17 +3,17 @@
 import argparse
 
 from cortexfs.memory import lessons
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_text(parser)
+    memory_args.add_text(parser)
     parser.add_argument("-m", "--reason", default="", help="kept in the lesson's history")
     parser.add_argument("--supersedes", default="", metavar="ID", help="the lesson it replaces")
-    remembering.add_common(parser)
-    remembering.add_space(parser)
+    memory_args.add_common(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view, text = remembering.view_of(args), remembering.text_of(args.text)
+    view, text = memory_args.view_of(args), memory_args.text_of(args.text)
     print(lessons.teach(view, text, args.reason, args.common, args.supersedes))

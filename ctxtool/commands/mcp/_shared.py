@@ -7,13 +7,13 @@ import os
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.policy import Right
 from cortexfs.abi.text import plural
-from cortexfs.agents.agent import Agent
-from cortexfs.interop.mcp.settings import check_key
-from cortexfs.interop.mcp.shelf import Report
-from cortexfs.service.console import say, warn
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.host.console import say, warn
+from cortexfs.mcp.install.installer import InstallReport
+from cortexfs.mcp.install.settings import check_key
 from ctxtool.commands.policy import allow
-from ctxtool.commands.provider import _keys
-from ctxtool.output import add_json, show_json
+from ctxtool.common import keys
+from ctxtool.common.output import add_json, show_json
 
 
 def add_allow(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +25,8 @@ def add_allow(parser: argparse.ArgumentParser) -> None:
 def key_value(name: str, *, may_read: bool = False) -> str:
     """From the variable of that name, else from the person."""
     value = os.environ.get(name, "").strip()
-    if not value and (may_read or _keys.at_terminal()):
-        value = _keys.read(f"{name}: ")
+    if not value and (may_read or keys.at_terminal()):
+        value = keys.read(f"{name}: ")
     if not value:
         # A word with a lower-case letter may be the key itself, from a stray $.
         shown = name if name.isupper() and len(name) < 48 else "that is named"
@@ -34,7 +34,9 @@ def key_value(name: str, *, may_read: bool = False) -> str:
     return check_key(name, value)
 
 
-def announce(args: argparse.Namespace, report: Report, agents: list[Agent]) -> None:
+def announce(
+    args: argparse.Namespace, report: InstallReport, agents: list[AgentDefinition]
+) -> None:
     for agent in agents:
         for tool in report.tools:
             allow(agent, Right("tool", tool, "execute"))
@@ -51,6 +53,6 @@ def announce(args: argparse.Namespace, report: Report, agents: list[Agent]) -> N
         say(f"  to let an agent run them: ctx mcp refresh {report.name} --allow AGENT")
 
 
-def finish(args: argparse.Namespace, reports: list[Report]) -> None:
+def finish(args: argparse.Namespace, reports: list[InstallReport]) -> None:
     if args.json:
         show_json([dataclasses.asdict(report) for report in reports])

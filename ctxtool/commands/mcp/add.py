@@ -12,15 +12,15 @@ import re
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.mounts import within
-from cortexfs.agents.agent import Agent
-from cortexfs.interop.mcp import lists, shelf
-from cortexfs.interop.mcp.settings import Draft, key_name
-from cortexfs.sandbox.servers import persons_setting
-from cortexfs.service.console import warn
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.host.console import warn
+from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition
+from cortexfs.mcp.client.sandbox import user_environment
+from cortexfs.mcp.install import config_import, installer
+from cortexfs.mcp.install.settings import ServerDraft, key_name
 from cortexfs.service.instance import Instance, require
-from cortexfs.tools.mcp.definition import REFERENCE, Server
 from ctxtool.commands.mcp import _shared
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 _UNSEEN_CODE = re.compile(r"No module named|Cannot find (module|package)|Failed to spawn")
 _UNREACHED = re.compile(r"Failed to fetch|package registry|npm (error|ERR!) (code E40|network)")
@@ -53,7 +53,7 @@ def _pairs(words: list[str], between: str, flag: str) -> dict[str, str]:
     return {k.strip(): v.strip() for k, _, v in (word.partition(between) for word in words)}
 
 
-def _apply_flags(args: argparse.Namespace, server: Server) -> None:
+def _apply_flags(args: argparse.Namespace, server: ServerDefinition) -> None:
     server.network = args.network and not server.url
     server.env |= _pairs(args.env, "=", "--env")
     server.headers |= _pairs(args.header, ":", "--header")
@@ -66,7 +66,7 @@ def _apply_flags(args: argparse.Namespace, server: Server) -> None:
         server.mounts[os.path.realpath(path)] = word.endswith(":rw")
 
 
-def _hints(server: Server, project: str) -> list[str]:
+def _hints(server: ServerDefinition, project: str) -> list[str]:
     seen = [*server.mounts, *server.code, "/usr", "/etc/ssl", "/workspace"]
     seen += [project] if project and (server.workspace or not server.sealed) else []
     words = [*server.command[1:], *server.env.values()]
@@ -84,7 +84,7 @@ def _hints(server: Server, project: str) -> list[str]:
     return hints
 
 
-def _remedies(server: Server, failure: str) -> list[str]:
+def _remedies(server: ServerDefinition, failure: str) -> list[str]:
     if server.command and os.path.basename(server.command[0]) in ("docker", "podman"):
         return ["a sandbox cannot run a container; start that yourself with HTTP, and use --url"]
     if _UNSEEN_CODE.search(failure) and not server.cwd:
@@ -94,11 +94,13 @@ def _remedies(server: Server, failure: str) -> list[str]:
     return []
 
 
-def _add(instance: Instance, args: argparse.Namespace, draft: Draft) -> shelf.Report:
+def _add(
+    instance: Instance, args: argparse.Namespace, draft: ServerDraft
+) -> installer.InstallReport:
     server = draft.server
     _apply_flags(args, server)
-    draft.finish(project := persons_setting(instance, directory()).workspace)
-    place = shelf.place_for(instance, server.name, args.system)
+    draft.finish(project := user_environment(instance, directory()).workspace)
+    place = installer.place_for(instance, server.name, args.system)
     stored = {k: v for k, v in place.stored_keys(server).items() if not os.environ.get(k)}
     known = stored | draft.values
     keys = {name: known.get(name) or _shared.key_value(name) for name in server.keys}
@@ -127,8 +129,8 @@ def run(args: argparse.Namespace) -> int:
     ):
         raise invalid("give NAME -- COMMAND..., or NAME --url URL, or --from FILE")
     instance = require()
-    agents = [Agent.existing(instance, name) for name in args.allow]
-    listed = lists.entries(args.list) if args.list else {args.name: None}
+    agents = [AgentDefinition.existing(instance, name) for name in args.allow]
+    listed = config_import.entries(args.list) if args.list else {args.name: None}
     if args.name and args.name not in listed:
         cause = f"{args.list} has no server {args.name}"
         raise CtxError("ENOENT", cause, f"it has: {', '.join(listed)}")
@@ -139,9 +141,9 @@ def run(args: argparse.Namespace) -> int:
     for name in [args.name] if args.name else listed:
         try:
             if args.list:
-                draft = lists.draft_of(name, listed[name])
+                draft = config_import.draft_of(name, listed[name])
             else:
-                draft = Draft(Server(name, args.after_dashes, args.url or ""))
+                draft = ServerDraft(ServerDefinition(name, args.after_dashes, args.url or ""))
             reports.append(_add(instance, args, draft))
             _shared.announce(args, reports[-1], agents)
         except (CtxError, OSError) as error:

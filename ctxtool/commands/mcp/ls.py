@@ -5,16 +5,16 @@ import shlex
 from typing import Any
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.interop.mcp import shelf
+from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
-from ctxtool.output import add_json, show_table
+from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _row(place: shelf.Place, as_json: bool) -> dict[str, Any]:
+def _row(place: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
     tools = [tool.name for tool in place.tools()]
     row: dict[str, Any] = {"name": place.name, "tools": tools if as_json else len(tools)}
     try:
@@ -30,4 +30,4 @@ def _row(place: shelf.Place, as_json: bool) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    show_table(args, [_row(place, args.json) for place in shelf.places(require())])
+    show_table(args, [_row(place, args.json) for place in installer.places(require())])

@@ -6,12 +6,12 @@ Nothing else changes a description or a schema. A new tool is allowed to no agen
 import argparse
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.agents.agent import Agent
-from cortexfs.interop.mcp import shelf
-from cortexfs.service.console import warn
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.host.console import warn
+from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
 from ctxtool.commands.mcp import _shared
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     instance, reports, status = require(), [], 0
-    agents = [Agent.existing(instance, name) for name in args.allow]
-    for place in [shelf.existing(instance, n) for n in args.names] or shelf.places(instance):
+    agents = [AgentDefinition.existing(instance, name) for name in args.allow]
+    for place in [installer.existing(instance, n) for n in args.names] or installer.places(
+        instance
+    ):
         try:
             server = place.server()
             stored = place.stored_keys(server)

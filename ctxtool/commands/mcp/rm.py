@@ -3,8 +3,8 @@
 import argparse
 import os
 
-from cortexfs.interop.mcp import shelf
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
 
 
@@ -14,11 +14,11 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    had_files = shelf.forget(instance, args.name)
-    places = (place for place in shelf.places(instance) if place.name == args.name)
+    had_files = installer.forget(instance, args.name)
+    places = (place for place in installer.places(instance) if place.name == args.name)
     # One for every user is root's to remove, and that leaves the other users' keys.
     if had_files and not any(os.access(place.folder, os.W_OK) for place in places):
         say(f"removed your keys and files for the MCP server {args.name}")
         return
-    shelf.existing(instance, args.name).remove()
+    installer.existing(instance, args.name).remove()
     say(f"removed the MCP server {args.name}")

@@ -6,8 +6,8 @@ Keys are each user's own, also for a server that was added for every user.
 import argparse
 
 from cortexfs.abi.errors import invalid
-from cortexfs.interop.mcp import shelf
-from cortexfs.service.console import say
+from cortexfs.host.console import say
+from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
 from ctxtool.commands.mcp import _shared
 
@@ -18,9 +18,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    server = shelf.existing(instance, args.name).server()
+    server = installer.existing(instance, args.name).server()
     if not server.keys:
         raise invalid(f"{server.name} takes no key", "add it again with --key VARIABLE")
     keys = {name: _shared.key_value(name, may_read=len(server.keys) == 1) for name in server.keys}
-    shelf.write_keys(server.private(instance), keys)
+    installer.write_keys(server.private(instance), keys)
     say(f"stored {', '.join(keys)} for {server.url or ' '.join(server.command)}")

@@ -13,16 +13,16 @@ import trio
 from cortexfs import relay
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.names import check_name, fnv1a
-from cortexfs.agents.agent import Agent
-from cortexfs.interop.mcp.hosting import Hosted
-from cortexfs.interop.mcp.project import HarnessAuthority, Project
-from cortexfs.memory.mail import PERSON
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.inbox.messages import PERSON
+from cortexfs.mcp.client.sandbox import user_environment
+from cortexfs.mcp.server.agent_tools import AgentTools
+from cortexfs.mcp.server.project_tools import ClientToolContext, ProjectTools
 from cortexfs.sandbox import workspace as workspaces
-from cortexfs.sandbox.servers import persons_setting
 from cortexfs.service.instance import locate
-from cortexfs.terminal.frames import Host
+from cortexfs.terminal.frames import HostTools
 from ctxtool.commands.up import keep_up
-from ctxtool.remembering import directory
+from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -40,18 +40,18 @@ def run(args: argparse.Namespace) -> None:
         raise invalid(f"{args.name} names the person", "choose another --name")
     keep_up(instance := locate())
     named = args.workspace and workspaces.named(instance, os.path.abspath(args.workspace))
-    top = named or persons_setting(instance, directory()).workspace
-    from cortexfs.interop.mcp.serving import serve  # The SDK is slow to import.
+    top = named or user_environment(instance, directory()).workspace
+    from cortexfs.mcp.server.stdio import serve  # The SDK is slow to import.
 
     if args.agent:
-        host = Host(
+        host = HostTools(
             session=check_name(args.session or f"mcp-{fnv1a(top)[:8]}", "session"),
             directory=directory(),
             workspace=named or "",
             env=relay.environment(),
         )
-        hosted = partial(Hosted, Agent.existing(instance, args.agent), host)
+        hosted = partial(AgentTools, AgentDefinition.existing(instance, args.agent), host)
         trio.run(serve, hosted, partial(keep_up, instance))
     else:
-        project = partial(Project, HarnessAuthority(instance, top, args.name))
+        project = partial(ProjectTools, ClientToolContext(instance, top, args.name))
         trio.run(serve, project, partial(keep_up, instance))

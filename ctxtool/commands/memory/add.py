@@ -5,19 +5,19 @@ import argparse
 from cortexfs.abi.errors import invalid
 from cortexfs.memory import lessons, notes
 from cortexfs.memory.records import KINDS
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_text(parser)
+    memory_args.add_text(parser)
     parser.add_argument("--kind", choices=KINDS, help="note by default; a lesson awaits review")
     parser.add_argument("--supersedes", default="", metavar="ID", help="the record it replaces")
-    remembering.add_common(parser)
-    remembering.add_space(parser)
+    memory_args.add_common(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view, text = remembering.view_of(args), remembering.text_of(args.text)
+    view, text = memory_args.view_of(args), memory_args.text_of(args.text)
     if args.kind != "lesson":
         print(notes.add(view, text, args.kind or "", args.common, args.supersedes))
     elif args.supersedes:

@@ -2,17 +2,17 @@
 
 import argparse
 
+from cortexfs.host.console import say
 from cortexfs.memory import notes
-from cortexfs.service.console import say
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ids", nargs="+", metavar="ID")
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args, everywhere=True)
+    view = memory_args.view_of(args, everywhere=True)
     for file in [notes.find(view, ref).file for ref in args.ids]:
         say(notes.archive(view, file))

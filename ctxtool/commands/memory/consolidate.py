@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from cortexfs.memory.consolidation import INSTRUCTION, consolidate
 from cortexfs.service.instance import Instance
-from ctxtool import remembering
-from ctxtool.output import add_json, show_table
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", nargs="?", const="helper", help="send each to this model (helper) to summarise"
     )
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
@@ -21,12 +21,13 @@ def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:
     import trio
 
     from cortexfs.abi.messages import Message, Request
-    from cortexfs.agents.compaction import clip
-    from cortexfs.agents.loop import window_of
-    from cortexfs.models import catalog, client
+    from cortexfs.agents.engine.loop import window_of
+    from cortexfs.agents.prompt.compaction import clip
+    from cortexfs.client import model_catalog
+    from cortexfs.models import client
     from cortexfs.models.protocol import Generate
 
-    model = catalog.resolve(instance, ref)
+    model = model_catalog.resolve(instance, ref)
 
     def summarise(text: str) -> str:
         request = Request([Message("user", clip(text, window_of(model) // 2))], INSTRUCTION)
@@ -39,6 +40,6 @@ def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args, everywhere=True)
+    view = memory_args.view_of(args, everywhere=True)
     summarise = _summariser(view.instance, args.model) if args.model else None
     show_table(args, list(consolidate(view, summarise)))

@@ -6,16 +6,16 @@ Each hit is a whole record or a wide window of one, with its path and lines.
 import argparse
 import sys
 
-from cortexfs.memory.search import as_text, search
-from cortexfs.service.console import say, warn
-from ctxtool import remembering
+from cortexfs.host.console import say, warn
+from cortexfs.memory.search.query import as_text, search
 from ctxtool.commands.memory import _retrieval
-from ctxtool.output import show_json
+from ctxtool.common import memory_args
+from ctxtool.common.output import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", nargs="+", metavar="QUERY", help="plain words")
-    parser.add_argument("-k", type=remembering.positive, default=5, metavar="N", help="hits (5)")
+    parser.add_argument("-k", type=memory_args.positive, default=5, metavar="N", help="hits (5)")
     parser.add_argument(
         "--history", action="store_true", help="also superseded records and past sessions"
     )
@@ -23,7 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    query, view = remembering.text_of(args.query), remembering.view_of(args)
+    query, view = memory_args.text_of(args.query), memory_args.view_of(args)
     fuse = _retrieval.fuse_of(args, view, query)
     results = search(view, query, args.k, history=args.history, fuse=fuse)
     if args.json:

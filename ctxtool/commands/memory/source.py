@@ -7,23 +7,23 @@ import argparse
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import plural
+from cortexfs.host.console import say, warn
 from cortexfs.memory import sources
-from cortexfs.memory.index import Index, consult
-from cortexfs.service.console import say, warn
-from ctxtool import remembering
-from ctxtool.output import add_json, show_table
+from cortexfs.memory.search.index import Index, consult
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", choices=("add", "ls", "rm"))
     parser.add_argument("directory", nargs="?", metavar="DIR")
-    remembering.add_common(parser)
-    remembering.add_everywhere(parser)
+    memory_args.add_common(parser)
+    memory_args.add_everywhere(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args)
+    view = memory_args.view_of(args)
     if args.action == "ls":
         trees = [tree for tree in view.trees() if tree.origin == "source"]
         show_table(args, [{"project": one.project, "directory": one.folder} for one in trees])

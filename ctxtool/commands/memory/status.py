@@ -5,15 +5,15 @@ import os
 from collections import Counter
 from typing import Any
 
-from cortexfs.memory.index import Index, consult, path_of
-from cortexfs.memory.view import scope_folder
-from ctxtool import remembering
-from ctxtool.output import add_json, show_facts
+from cortexfs.memory.scope import scope_folder
+from cortexfs.memory.search.index import Index, consult, path_of
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json, show_facts
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_everywhere(parser)
-    remembering.add_space(parser)
+    memory_args.add_everywhere(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
@@ -35,4 +35,4 @@ def facts(index: Index) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    show_facts(args, consult(remembering.view_of(args), facts))
+    show_facts(args, consult(memory_args.view_of(args), facts))

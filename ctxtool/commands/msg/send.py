@@ -2,15 +2,15 @@
 
 import argparse
 
-from cortexfs.memory import mail
-from ctxtool import remembering
+from cortexfs.inbox import messages
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("to", metavar="TO", help="an agent, `user`, or in a space a member's login")
-    remembering.add_text(parser)
-    remembering.add_space(parser)
+    memory_args.add_text(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(mail.send(remembering.view_of(args), args.to, remembering.text_of(args.text)))
+    print(messages.send(memory_args.view_of(args), args.to, memory_args.text_of(args.text)))

@@ -6,12 +6,12 @@ The records that it has are moved there. Commit the folder as you would any othe
 import argparse
 
 from cortexfs.abi.text import plural
+from cortexfs.host.console import say
 from cortexfs.memory import in_repo
-from cortexfs.service.console import say
-from ctxtool import remembering
+from ctxtool.common import memory_args
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args)
+    view = memory_args.view_of(args)
     moved = in_repo.adopt(view)
     say(f"{view.project} keeps its records in {view.repo} ({plural(moved, 'record')} moved)")

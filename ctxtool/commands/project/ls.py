@@ -3,19 +3,19 @@
 import argparse
 from collections import Counter
 
-from cortexfs.memory.index import consult
 from cortexfs.memory.projects import repo_folder
-from ctxtool import remembering
-from ctxtool.output import add_json, show_table
+from cortexfs.memory.search.index import consult
+from ctxtool.common import memory_args
+from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args, everywhere=True)
+    view = memory_args.view_of(args, everywhere=True)
     if view.repo:
         view.folder()  # A clone has records before it has ever been written to.
     counts = Counter(record.project for record in consult(view, lambda index: index.records()))

@@ -4,20 +4,20 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.memory.index import Index, consult
+from cortexfs.host.console import say
 from cortexfs.memory.projects import place_of
-from cortexfs.service.console import say
-from ctxtool import remembering
+from cortexfs.memory.search.index import Index, consult
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the project, or the directory that it had")
     parser.add_argument("directory", nargs="?", default=".", metavar="DIR", help="by default, here")
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args)
+    view = memory_args.view_of(args)
     if not os.path.isdir(args.directory):
         raise CtxError("ENOTDIR", f"{args.directory} is not a directory", "move the files first")
     name, place = args.name, place_of(args.directory)

@@ -2,19 +2,19 @@
 
 import argparse
 
-from cortexfs.memory.index import Index, consult
-from cortexfs.service.console import say
-from ctxtool import remembering
+from cortexfs.host.console import say
+from cortexfs.memory.search.index import Index, consult
+from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", nargs="?", metavar="NAME")
     parser.add_argument("new", metavar="NEW")
-    remembering.add_space(parser)
+    memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = remembering.view_of(args)
+    view = memory_args.view_of(args)
     assert view.place
     old = args.old or view.projects.claim(view.place)
     view.projects.rename(old, args.new)

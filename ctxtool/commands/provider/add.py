@@ -13,13 +13,15 @@ from typing import Any
 from cortexfs.abi.controls import DRIVERS, Control, ProviderFile, parse_url
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
-from cortexfs.models import catalog, local, secrets
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import Object
+from cortexfs.host.console import warn
+from cortexfs.models import local, secrets
 from cortexfs.models.presets import PRESETS, Preset
-from cortexfs.models.protocol import Listed
-from cortexfs.objects import Object
-from cortexfs.service.console import warn
+from cortexfs.models.protocol import ListedModel
 from cortexfs.service.instance import Instance, require
-from ctxtool.commands.provider import _keys, _models
+from ctxtool.commands.provider import _models
+from ctxtool.common import keys
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +37,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--server", metavar="COMMAND", help="for --gguf: llama-server, and further arguments")
 
 
-def _local(args: argparse.Namespace) -> tuple[dict[Control[Any], str], list[Listed]]:
+def _local(args: argparse.Namespace) -> tuple[dict[Control[Any], str], list[ListedModel]]:
     if args.base_url or args.preset or args.key_from_env is not None or len(args.model) > 1:
         raise invalid("--gguf serves one file", "leave out --base-url, --preset and --key-from-env")
     if args.driver in ("debug", "gemini"):
@@ -71,7 +73,7 @@ def _url(args: argparse.Namespace, preset: Preset) -> str:
     return url and re.sub(r"(?<!/)/(chat/completions|responses|messages)$", "", parse_url(url))
 
 
-def _discover(instance: Instance, provider: Object) -> list[Listed]:
+def _discover(instance: Instance, provider: Object) -> list[ListedModel]:
     url = provider.read(ProviderFile.url)
     try:
         return _models.ask_server(instance, provider)
@@ -89,7 +91,9 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     folder = instance.home() if args.private or secrets.is_roots(instance) else instance.root
     provider = Object("provider", f"{folder}/model/{check_name(args.name, 'provider')}")
-    if os.path.lexists(provider.path) or args.name in (p.name for p in catalog.providers(instance)):
+    if os.path.lexists(provider.path) or args.name in (
+        p.name for p in model_catalog.providers(instance)
+    ):
         raise CtxError(
             "EEXIST",
             f"there already is a provider {args.name}",
@@ -105,11 +109,11 @@ def run(args: argparse.Namespace) -> None:
         files, listed = {ProviderFile.url: url}, _models.named(args.model)
         if args.key_from_env is not None:
             named = (args.key_from_env,) if args.key_from_env else preset.key_variables
-            key = _keys.from_environment(named)
+            key = keys.from_environment(named)
         elif earlier and earlier.origin in ("", secrets.origin_of(url)):
             key = earlier.key
         else:
-            key = _keys.offer(args.name, preset, url)
+            key = keys.offer(args.name, preset, url)
     files |= {
         ProviderFile.driver: args.driver or preset.driver,
         ProviderFile.options: preset.options,
@@ -119,7 +123,7 @@ def run(args: argparse.Namespace) -> None:
     try:
         provider.create(files)
         if key:
-            _keys.store(instance, provider, key)
+            keys.store(instance, provider, key)
         if listed or not keyless:
             _models.adopt(instance, provider, listed or _discover(instance, provider), preset)
     except BaseException as error:

@@ -4,12 +4,13 @@ import argparse
 from typing import Any
 
 from cortexfs.abi.controls import ModelFile, ProviderFile
-from cortexfs.models import catalog, secrets
-from cortexfs.objects import Object
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import Object
+from cortexfs.models import secrets
 from cortexfs.service.instance import Instance, require
-from ctxtool.output import add_json, show_table
+from ctxtool.common.output import add_json, show_table
 
-_MOST_NAMES = 4
+_MAX_NAMES = 4
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _row(instance: Instance, provider: Object, whole: bool) -> dict[str, Any]:
-    names = [model.name for model in catalog.models_of(instance, provider)]
-    if not whole and len(names) > _MOST_NAMES:
-        names[_MOST_NAMES - 1 :] = [f"and {len(names) - _MOST_NAMES + 1} more"]
+    names = [model.name for model in model_catalog.models_of(instance, provider)]
+    if not whole and len(names) > _MAX_NAMES:
+        names[_MAX_NAMES - 1 :] = [f"and {len(names) - _MAX_NAMES + 1} more"]
     return {
         "name": provider.name,
         "driver": provider.read(ProviderFile.driver),
@@ -33,8 +34,10 @@ def _row(instance: Instance, provider: Object, whole: bool) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> None:
     instance = require()
     if args.name:
-        models = catalog.models_of(instance, catalog.find_provider(instance, args.name))
+        models = model_catalog.models_of(instance, model_catalog.find_provider(instance, args.name))
         rows = [{"model": m.ref, "id": m.id, "window": m.read(ModelFile.window)} for m in models]
     else:
-        rows = [_row(instance, provider, args.json) for provider in catalog.providers(instance)]
+        rows = [
+            _row(instance, provider, args.json) for provider in model_catalog.providers(instance)
+        ]
     show_table(args, rows)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.models import catalog
+from cortexfs.client import model_catalog
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 
@@ -16,7 +16,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    provider = catalog.find_provider(instance, args.name)
+    provider = model_catalog.find_provider(instance, args.name)
     if args.model:
         _models.adopt(instance, provider, _models.named(args.model))
     else:

@@ -5,8 +5,9 @@ import os
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.names import ALIASES
-from cortexfs.models import catalog, secrets
-from cortexfs.service.console import say
+from cortexfs.client import model_catalog
+from cortexfs.host.console import say
+from cortexfs.models import secrets
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 
@@ -17,7 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    provider = catalog.find_provider(instance, args.name)
+    provider = model_catalog.find_provider(instance, args.name)
     if provider.name == "debug":
         raise invalid("the debug provider is built in, and cannot be removed")
     before = {alias: _models.alias_target(instance, alias) for alias in ALIASES}
@@ -32,4 +33,4 @@ def run(args: argparse.Namespace) -> None:
         if shared := _models.alias_target(instance, alias):
             say(f"{instance.root}/model/{alias} now leads to {shared}")
         else:
-            _models.point(instance, alias, catalog.resolve(instance, _models.NO_PROVIDER))
+            _models.point(instance, alias, model_catalog.resolve(instance, _models.NO_PROVIDER))

@@ -7,13 +7,15 @@ from contextlib import redirect_stdout
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
-from cortexfs.models import catalog, secrets
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import Object
+from cortexfs.host.console import say
+from cortexfs.models import secrets
 from cortexfs.models.presets import PRESETS, Preset
-from cortexfs.objects import Object
-from cortexfs.service.console import say
 from cortexfs.service.instance import require
-from ctxtool.commands.provider import _keys, _models
-from ctxtool.output import add_json, show_json
+from ctxtool.commands.provider import _models
+from ctxtool.common import keys
+from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +46,11 @@ def run(args: argparse.Namespace) -> None:
     if args.action == "rm":
         secrets.remove(instance, provider)
     elif args.action == "set" and args.from_env is None:
-        _keys.store(instance, provider, _keys.read("key: "))
+        keys.store(instance, provider, keys.read("key: "))
     elif args.action == "set":
         usual = PRESETS.get(args.name, Preset()).key_variables
-        key = _keys.from_environment((args.from_env,) if args.from_env else usual)
-        _keys.store(instance, provider, key)
+        key = keys.from_environment((args.from_env,) if args.from_env else usual)
+        keys.store(instance, provider, key)
     secret = secrets.load(instance, provider)
     origin = secret.origin if secret else ""
     if args.json:
@@ -56,6 +58,10 @@ def run(args: argparse.Namespace) -> None:
     else:
         state = f"set for {origin}" if origin else "set" if secret else "not set"
         say(f"the key of {provider.name} is {state}")
-    if args.action == "set" and provider.exists() and not catalog.models_of(instance, provider):
+    if (
+        args.action == "set"
+        and provider.exists()
+        and not model_catalog.models_of(instance, provider)
+    ):
         with redirect_stdout(sys.stderr if args.json else sys.stdout):
             _models.refresh(instance, provider)

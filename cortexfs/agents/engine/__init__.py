@@ -1,0 +1,1 @@
+"""Conversations, runs, and the loop between a model and its tools."""

@@ -1,0 +1,74 @@
+"""What a run may still spend."""
+
+from collections.abc import Callable
+
+import trio
+
+from cortexfs.abi import frames
+from cortexfs.abi.controls import ModelFile
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import Usage
+from cortexfs.client.model_catalog import ModelObject
+
+KEYS = ("steps", "seconds", "tokens", "cost")
+_MAX_REPEATS = 4
+
+
+class Budget:
+    def __init__(
+        self,
+        limits: Callable[[], dict[str, float]],
+        asked: dict[str, float],
+        file: str,
+        limits_cost: Callable[[], bool],
+    ) -> None:
+        """`limits` is read anew at each check. `asked` is the sender's, and can only lower it."""
+        self._limits = limits
+        self._asked = asked
+        self._file = file
+        self.limits_cost = limits_cost
+        self._began = trio.current_time()
+        self.spent = dict.fromkeys(KEYS, 0.0)
+        self._failures: list[str] = []
+
+    def limit(self, key: str) -> float:
+        own = self._limits()[key]
+        return min(own, self._asked.get(key, own))
+
+    def left(self, key: str) -> float:
+        self.spent["seconds"] = trio.current_time() - self._began
+        return self.limit(key) - self.spent[key]
+
+    def exceeded(self, key: str) -> CtxError:
+        if self.limit(key) == self._asked.get(key):
+            remedy = "that limit came with the request"
+        else:
+            remedy = f"send again to go on, or raise it: echo {key}=N >> {self._file}"
+        return CtxError("EDQUOT", f"the run reached its limit {key}={self.limit(key):.12g}", remedy)
+
+    def check(self, model: ModelObject) -> None:
+        """Called before each call of a model."""
+        for key in KEYS:
+            if self.left(key) <= 0:
+                raise self.exceeded(key)
+        if self.limits_cost() and not {"input", "output"} <= model.read(ModelFile.price).keys():
+            raise invalid(
+                f"there is a cost limit, and {model.ref} has no price to count it by",
+                f"write input= and output= to {model.quoted(ModelFile.price)}, or drop the limit",
+            )
+
+    def spend(self, usage: Usage, estimate: int = 0) -> None:
+        """Where the provider gave no count, `estimate` stands in, so that the limit still bites."""
+        self.spent["steps"] += 1
+        self.spent["tokens"] += (usage.input_tokens or estimate) + (usage.output_tokens or 0)
+        self.spent["cost"] += usage.cost or 0
+
+    def note_call(self, name: str, arguments: object, failed: bool) -> None:
+        """Stop a model that repeats one failing call, or a short cycle of them."""
+        self._failures = [*self._failures, frames.dumps([name, arguments])] if failed else []
+        if failed and self._failures.count(self._failures[-1]) >= _MAX_REPEATS:
+            raise CtxError(
+                "ELOOP",
+                f"the run was stopped: the same call of {name} failed {_MAX_REPEATS} times",
+                "see why: ctx agent history AGENT",
+            )

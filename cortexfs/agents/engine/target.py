@@ -1,0 +1,57 @@
+"""Who a session talks to: an agent, or a bare model."""
+
+from contextlib import suppress
+
+from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile
+from cortexfs.abi.errors import CtxError
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.budget import Budget
+from cortexfs.client import model_catalog
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.service.instance import Instance
+
+
+class ChatTarget:
+    def __init__(self, instance: Instance, path: str) -> None:
+        """`path` is the object's, below the root."""
+        self.instance = instance
+        self.path = path
+        kind, _, name = path.partition("/")
+        self.agent = AgentDefinition.named(instance, name) if kind == "agent" else None
+        self.name = name if self.agent else ""
+
+    def model(self, ref: str = "") -> ModelObject:
+        """The model of that name, or the partner's own, if the partner may use it."""
+        if self.agent:
+            return self.agent.model(ref or self.agent.read(AgentFile.model))
+        if ref:
+            return model_catalog.resolve(self.instance, ref)
+        if model := model_catalog.model_at(self.instance, self.path):
+            return model
+        raise CtxError("ENOENT", f"{self.path} is gone", "list the models: ctx provider ls")
+
+    def chain(self, model: ModelObject) -> list[str]:
+        """The paths of a model and of those of its fallbacks that the partner may use."""
+        chain = [model.below_root]
+        for ref in model.read(ModelFile.fallback):
+            with suppress(CtxError):
+                chain.append(self.model(ref).below_root)
+        return list(dict.fromkeys(chain))
+
+    def limits(self) -> dict[str, float]:
+        return self.agent.limits() if self.agent else dict(RUN_LIMITS)
+
+    def idle_seconds(self) -> float:
+        try:
+            return self.limits()["idle"]
+        except (CtxError, OSError):
+            return RUN_LIMITS["idle"]
+
+    def budget(self, asked: dict[str, float]) -> Budget:
+        agent = self.agent
+        return Budget(
+            self.limits,
+            asked,
+            agent.quoted(AgentFile.limits) if agent else "an agent's limits",
+            lambda: "cost" in asked or bool(agent and "cost" in agent.read(AgentFile.limits)),
+        )

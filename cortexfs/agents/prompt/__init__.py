@@ -1,0 +1,1 @@
+"""Building the request that a model gets: system prompt, history and compaction."""

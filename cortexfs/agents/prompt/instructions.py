@@ -1,0 +1,137 @@
+"""A workspace's instructions, and skills. They are text for the model, and grant nothing."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cortexfs.abi import frontmatter, text, tokens
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.limits import MIB
+from cortexfs.abi.mounts import within
+from cortexfs.agents.prompt.compaction import clip
+from cortexfs.sandbox import workspace as workspaces
+from cortexfs.sandbox.spec import SandboxPolicy
+from cortexfs.service.instance import Instance
+
+INSTRUCTION_TOKENS = 8000
+LISTED_TOKENS = 2000
+OFFERED_SKILLS = 3
+OFFERED_TOKENS = 2000
+
+
+@dataclass(frozen=True)
+class ConfinedFolder:
+    """A folder that is read on an agent's behalf. No link leads out of it."""
+
+    root: str
+    hide: tuple[str, ...] = ()
+    masked: tuple[str, ...] = ()
+
+    def read(self, relative: str) -> str | None:
+        with suppress(OSError, ValueError):
+            handle = os.open(f"{self.root}/{relative}", os.O_PATH)
+            try:
+                # Judge the file that was really opened, so that swapping a link wins nothing.
+                real = os.readlink(f"/proc/self/fd/{handle}")
+                if self._shows(real) and stat.S_ISREG(os.fstat(handle).st_mode):
+                    with open(f"/proc/self/fd/{handle}", "rb") as file:
+                        return re.sub("\r\n?", "\n", text.decode(file.read(MIB)))
+            finally:
+                os.close(handle)
+        return None
+
+    def _shows(self, real: str) -> bool:
+        if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
+            return False
+        return not (self.hide and workspaces.hides(self.hide)(os.path.relpath(real, self.root)))
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    triggers: tuple[str, ...]
+    body: str
+    area: ConfinedFolder
+    folder: str
+
+    def matches(self, task: str) -> int:
+        words = " ".join(task[:20_000].casefold().split())
+        phrases = (" ".join(trigger.casefold().split()) for trigger in self.triggers)
+        # Only a Latin letter or digit extends a word: other scripts write no spaces.
+        patterns = (rf"(?<![a-z0-9]){re.escape(p)}(?![a-z0-9])" for p in phrases if p)
+        return sum(re.search(pattern, words) is not None for pattern in patterns)
+
+
+def _skill(area: ConfinedFolder, folder: str) -> Skill | None:
+    source = area.read(f"{folder}/SKILL.md")
+    if source is None:
+        return None
+    facts, body = frontmatter.split(source)
+    triggers = facts.get("triggers") or []
+    triggers = triggers if isinstance(triggers, list) else str(triggers).split(",")
+    return Skill(
+        text.one_line(str(facts.get("name") or os.path.basename(folder)), 64),
+        text.one_line(str(facts.get("description") or body.strip().partition("\n")[0]), 1024),
+        tuple(map(str, triggers)),
+        body.strip(),
+        area,
+        folder,
+    )
+
+
+class WorkspaceInstructions:
+    def __init__(self, instance: Instance, sandbox_policy: SandboxPolicy, workspace: str) -> None:
+        self._places = [(ConfinedFolder(f"{instance.home()}/skill"), ".")]
+        self._workspace = None
+        if workspace and sandbox_policy.access("mount", "workspace"):
+            masked = (*workspaces.instance_folders(instance), *workspaces.KERNEL_FOLDERS)
+            self._workspace = ConfinedFolder(workspace, sandbox_policy.hide, masked)
+            self._places.append((self._workspace, ".agents/skills"))
+
+    def instructions(self) -> tuple[str, str] | None:
+        """The file's name, and its part of the prompt."""
+        for name in ("AGENTS.md", "CLAUDE.md"):
+            if self._workspace and (content := (self._workspace.read(name) or "").strip()):
+                content = clip(content, INSTRUCTION_TOKENS, f"cut; read {name} for them")
+                return name, f"Instructions from the workspace's {name}:\n\n{content}"
+        return None
+
+    def skills(self) -> dict[str, Skill]:
+        """A workspace's skill hides the user's of the same name."""
+        found = {}
+        for area, folder in self._places:
+            with suppress(OSError):
+                for entry in sorted(os.listdir(f"{area.root}/{folder}"))[:500]:
+                    if skill := _skill(area, f"{folder}/{entry}"):
+                        found[skill.name] = skill
+        return found
+
+    def listing(self) -> str:
+        lines = "\n".join(f"- {s.name}: {s.description}" for s in self.skills().values())
+        return lines and f"Skills (skill.read gives one by name):\n{clip(lines, LISTED_TOKENS)}"
+
+    def offers(self, task: str, window: int) -> dict[str, str]:
+        """The skills that the task triggers, each whole, or only named if it would not fit."""
+        scored = [(skill.matches(task), skill) for skill in self.skills().values()]
+        ranked = sorted((pair for pair in scored if pair[0]), key=lambda pair: -pair[0])
+        offers, room = {}, min(OFFERED_TOKENS, window // 8)
+        for _, skill in ranked[:OFFERED_SKILLS]:
+            fits = (needed := tokens.estimate(skill.body)) <= room
+            room -= needed if fits else 0
+            body = skill.body if fits else "It is long; get it with skill.read."
+            offers[skill.name] = f'<skill name="{skill.name}">\n{body}\n</skill>'
+        return offers
+
+    def read(self, name: str, file: str) -> str:
+        skills = self.skills()
+        if name not in skills:
+            known = ", ".join(skills) or "none"
+            raise CtxError("ENOENT", f"there is no skill {name}", f"the skills are: {known}")
+        skill = skills[name]
+        content = skill.body if file == "SKILL.md" else skill.area.read(f"{skill.folder}/{file}")
+        if content is None:
+            raise CtxError("ENOENT", f"the skill {name} has no readable file {file}")
+        return content

@@ -1,0 +1,46 @@
+"""An agent's system prompt and declared tools, as its files say now."""
+
+import time
+
+from cortexfs.abi import template
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.messages import Function
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.prompt.context import Prefix
+from cortexfs.agents.prompt.instructions import WorkspaceInstructions
+from cortexfs.sandbox.spec import WORKSPACE
+from cortexfs.tools.catalog import TSH, ToolObject
+
+
+def _signature(tool: ToolObject) -> str:
+    required = tool.function().parameters.get("required")
+    return f"{tool.name}({', '.join(map(str, required)) if isinstance(required, list) else ''})"
+
+
+def _whereabouts(agent: AgentDefinition, workspace: str, cwd: str) -> str:
+    access = agent.sandbox_policy().access("mount", "workspace") if workspace else ""
+    if not access:
+        return f"You have no workspace. You start in {cwd}."
+    how = "read-only " if access == "read" else ""
+    return f"Your {how}workspace is {WORKSPACE}." + (f" You start in {cwd}." * (cwd != WORKSPACE))
+
+
+def build(agent: AgentDefinition, workspace: str, cwd: str, pinned: list[str]) -> Prefix:
+    tools = {tool.name: tool for tool in agent.tools() if tool.name != TSH.name}
+    declared: list[Function] = [tools[name].function() for name in pinned if name in tools]
+    others = ", ".join(_signature(tool) for name, tool in tools.items() if name not in pinned)
+    values = {
+        "system": agent.read(AgentFile.system),
+        "agent": agent.name,
+        "workspace": _whereabouts(agent, workspace, cwd),
+        "cwd": cwd,
+        "date": time.strftime("%Y-%m-%d"),
+        "tools": f"Tools that tsh runs: {others}." if others else "",
+    }
+    parts = {"prompt": template.render(agent.read(AgentFile.template), values)}
+    guidance = WorkspaceInstructions(agent.instance, agent.sandbox_policy(), workspace)
+    if instructions := guidance.instructions():
+        parts[instructions[0]] = instructions[1]
+    if "skill.read" in tools:
+        parts["skills"] = guidance.listing()
+    return Prefix({name: text for name, text in parts.items() if text}, [*declared, TSH])

@@ -1,0 +1,1 @@
+"""The runtime's process: it accepts connections and answers each kind of request."""

@@ -1,0 +1,168 @@
+"""What executing an agent file does, and a model file with -s."""
+
+import argparse
+import math
+import os
+from collections.abc import Sequence
+
+import trio
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
+from cortexfs.abi.requests import Send
+from cortexfs.abi.transcript import approval_question, decision_from
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.runtime import Runtime
+from cortexfs.agents.sessions import workspace
+from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
+from cortexfs.agents.sessions.session import Session
+from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.models import prompt
+from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input
+
+
+def _parser() -> RelayParser:
+    parser = RelayParser(
+        description="Give the agent a task in this directory. Standard output is its answer alone.",
+        allow_abbrev=False,
+    )
+    parser.add_common_arguments()
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("-s", "--session", help="continue, or start, the session of this name")
+    which("-c", "--continue", dest="latest", action="store_true", help="continue the latest one")
+    which("--temp", action="store_true", help="keep no session")
+    add = parser.add_argument
+    add("--space", default="", help="keep the session in this shared space")
+    add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
+    add("--check", default="", metavar="COMMAND", help="work until this passes in the sandbox")
+    add("--send", action="store_true", help=argparse.SUPPRESS)
+    return parser
+
+
+PARSER = _parser()
+
+
+def _session_name(
+    sessions: SessionDirectory, options: argparse.Namespace, directory: str, attended: bool
+) -> str:
+    directory = os.path.realpath(os.path.join(directory, options.workspace))
+    if options.session is not None:
+        return str(options.session)
+    if options.latest:
+        # A person means their own last session; a script means the one that it just made.
+        own = sessions.default_in(directory) if attended else None
+        if name := own or next(sessions.around(directory), None):
+            return name
+        raise CtxError("ENOENT", "this directory has no session to continue", "leave out -c")
+    return sessions.to_send(directory) if options.send and not options.temp else fresh_name()
+
+
+def aimed(
+    agent: AgentDefinition,
+    options: argparse.Namespace,
+    directory: str,
+    env: dict[str, str],
+    attended: bool,
+) -> Send:
+    """The send, still without its input, that these flags mean for a caller in `directory`."""
+    if options.temp and options.space:
+        raise invalid("a session is either temp or shared", "drop --temp or --space")
+    sessions = SessionDirectory.of(agent.instance, agent.name, options.space)
+    name = _session_name(sessions, options, directory, attended)
+    send = Send(
+        input="",
+        session=name,
+        scope="temp" if options.temp else "shared" if options.space else "private",
+        space=options.space,
+        env=workspace.toolchain_variables(env),
+        check=options.check,
+        unattended=not (attended or options.send or options.session is not None),
+    )
+    # A shared session's own record of its workspace is not trusted, so aim as for a new one.
+    session = Session(name, MemoryFiles()) if send.scope != "private" else sessions.session(name)
+    workspace.fill_workspace(agent, session, send, directory, options.workspace)
+    return send
+
+
+async def _agent_send(
+    agent: AgentDefinition, caller: RelayClient, options: argparse.Namespace
+) -> Send | None:
+    piped = await caller.piped(options)
+    if (value := await caller.as_request(options.words, piped)) is not None:
+        messages = prompt.read_request(value).messages
+        many = len(messages) > 1
+        task = "\n\n".join(f"{m.role}: {m.content}" if many else m.content for m in messages)
+    else:
+        task = join_prompt(options.words, piped)
+    if not task.strip() or (options.skip_empty and not piped.strip()):
+        return None
+    send = aimed(agent, options, caller.directory, caller.environment, bool(caller.terminals))
+    send.input = task
+    caller.transcript.answer_only = 1 not in caller.terminals
+    return send
+
+
+async def _model_send(
+    runtime: Runtime, caller: RelayClient, options: argparse.Namespace
+) -> Send | None:
+    request = await prompt.gather(caller, options, runtime.target.model())
+    if request is None:
+        return None
+    if len(request.messages) > 1:
+        raise invalid("a session holds its own history", "give one message, or leave out -s")
+    message = request.messages[0]
+    return Send(
+        input=message.content if message.content.strip() else "(see the image)",
+        session=options.session,
+        images=message.images,
+        system=request.system,
+        options=request.options,
+        schema=request.schema,
+    )
+
+
+async def execute(runtime: Runtime, caller: RelayClient) -> None:
+    agent = runtime.target.agent
+    parser = PARSER if agent else prompt.PARSER
+    parser.prog = caller.program
+    options = caller.parse(parser)
+    if agent:
+        send = await _agent_send(agent, caller, options)
+    else:
+        send = await _model_send(runtime, caller, options)
+    if send is None:
+        if options.skip_empty:
+            return
+        if 0 not in caller.terminals or options.no_stdin:
+            raise no_input()
+        await caller.open_repl()
+        return
+    run = runtime.submit(send)
+    caller.run = run.id
+    if caller.terminals:
+        run.add_approver(caller)
+
+    async def ask(request: ApprovalRequest) -> None:
+        run.answer(request.id, decision_from(await caller.ask(approval_question(request))))
+
+    async def show(events: Sequence[Event]) -> None:
+        await caller.show(*events)
+        for event in events:
+            if isinstance(event, Start) and agent and not (options.json or options.temp):
+                await caller.show(Notice(f"session {event.session}"))
+            elif isinstance(event, ApprovalRequest):
+                nursery.start_soon(ask, event)
+
+    try:
+        with trio.move_on_after(options.timeout or math.inf):
+            async with trio.open_nursery() as nursery:
+                await run.follow(show)
+                nursery.cancel_scope.cancel()
+            return
+        raise CtxError("ETIMEDOUT", f"the run did not finish within {options.timeout:g} seconds")
+    finally:
+        run.scope.cancel()
+        with trio.move_on_after(2, shield=True):
+            await run.finished.wait()
+        if send.scope == "temp":
+            runtime.nursery.start_soon(runtime.discard, send)

@@ -1,0 +1,43 @@
+"""The runtime's process, for the agent or model whose socket woke it."""
+
+import functools
+
+import trio
+
+from cortexfs import relay
+from cortexfs.abi.errors import CtxError
+from cortexfs.agents.engine.runtime import Runtime
+from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.server import command
+from cortexfs.agents.server.connection import serve_connection
+from cortexfs.agents.server.job_runner import JobRunner
+from cortexfs.sandbox.process import remove_leftovers
+from cortexfs.service import sockets
+from cortexfs.service.activation import serve
+from cortexfs.service.instance import locate
+from cortexfs.service.json_stream import JsonLineStream
+from cortexfs.service.relay_server import serve_relay
+from cortexfs.service.status_files import StatusFile
+
+
+async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> None:
+    if await stream.peek() == relay.HELLO:
+        await serve_relay(stream, functools.partial(command.execute, runtime))
+    else:
+        await serve_connection(runtime, stream)
+    jobs.look()
+
+
+async def main(key: str) -> None:
+    instance = locate()
+    if not (path := sockets.wanted(instance).get(key)):
+        raise CtxError("ENOENT", f"no agent or model has the socket {key}")
+    target, publisher = ChatTarget(instance, path), StatusFile(instance.live(), key)
+    if target.agent:
+        remove_leftovers(instance, target.name)
+    async with trio.open_nursery() as nursery:
+        runtime = Runtime(target, publisher, nursery)
+        jobs = JobRunner(runtime)
+        jobs.look()
+        await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
+        nursery.cancel_scope.cancel()

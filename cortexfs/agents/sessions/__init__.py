@@ -1,0 +1,1 @@
+"""How sessions are stored and found, and which workspace each one has."""

@@ -1,0 +1,139 @@
+"""The folder that holds an agent's sessions, with its index, and the choice of a default one."""
+
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.mounts import within
+from cortexfs.abi.names import check_name, cwd_key, is_name
+from cortexfs.agents.sessions.session import Session
+from cortexfs.agents.sessions.storage import DiskFiles
+from cortexfs.client.objects import Object
+from cortexfs.host import files
+from cortexfs.service.instance import Instance
+
+
+def fresh_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+class _SpaceFiles(DiskFiles):
+    """Any member of a space can put a link in place of a folder, at any moment."""
+
+    def _open(self, name: str, flags: int) -> int:
+        folder, name = os.path.split(f"{self.folder}/{name}")
+        at = os.open(folder, os.O_PATH)
+        try:
+            if os.readlink(f"/proc/self/fd/{at}") != folder:
+                raise OSError(errno.ELOOP, "it leads through a symlink, out of its space", folder)
+            return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=at)
+        finally:
+            os.close(at)
+
+    def put(self, name: str, data: bytes) -> None:
+        files.write(f"{self.folder}/{name}", data, durable=False)
+
+
+class SessionDirectory:
+    def __init__(self, folder: str, files: type[DiskFiles] = DiskFiles) -> None:
+        self.folder = folder
+        self._files = files
+
+    @classmethod
+    def of(cls, instance: Instance, agent: str, space: str = "") -> "SessionDirectory":
+        """With no agent, that of the conversations with bare models.
+
+        Those are kept apart from any one model, so that one goes on when `main` is changed.
+        """
+        own = Object("agent", f"{instance.root}/agent/{agent}")
+        base = instance.home(own.read(AgentFile.uid) if agent else None)
+        if space:
+            base = f"{instance.root}/shared/{check_name(space, 'space')}"
+            if not os.path.isdir(base):
+                raise CtxError("ENOENT", f"there is no space {space}", f"ctx shared new {space}")
+        folder = f"{base}/agent/{agent}/session" if agent else f"{base}/chat/session"
+        if space and os.path.realpath(folder) != folder:
+            raise invalid(f"{folder} leads through a symlink, out of its space")
+        return cls(folder, _SpaceFiles if space else DiskFiles)
+
+    def session(self, name: str) -> Session:
+        return Session(name, self._files(f"{self.folder}/{check_name(name, 'session')}"))
+
+    def existing(self, name: str) -> Session:
+        session = self.session(name)
+        if not session.exists():
+            raise CtxError(
+                "ENOENT", f"there is no session {name}", "list them: ctx agent sessions AGENT"
+            )
+        return session
+
+    def _indexed(self, name: str) -> list[str]:
+        text = self._files(f"{self.folder}/index").read(name).decode(errors="replace")
+        return [word for word in text.split() if is_name(word) and word != "index"]
+
+    def names(self) -> list[str]:
+        """Newest first. The index gives only the order: the folders are the truth."""
+        try:
+            present = {name for name in os.listdir(self.folder) if is_name(name)} - {"index"}
+        except FileNotFoundError:
+            return []
+        listed = [name for name in dict.fromkeys(self._indexed("list")) if name in present]
+        return listed + sorted(present.difference(listed), reverse=True)
+
+    async def note(self, name: str, workspace: str, *, default: bool) -> None:
+        """Record that a session was used."""
+        index = self._files(f"{self.folder}/index")
+        line = f"{name}\n".encode()
+        async with index.locked():
+            others = (f"{other}\n" for other in self._indexed("list") if other != name)
+            index.put("list", line + "".join(others).encode())
+            if default:
+                index.put("current", line)
+            if default and workspace:
+                os.makedirs(f"{index.folder}/by-cwd", exist_ok=True)
+                index.put(f"by-cwd/{cwd_key(workspace)}", line)
+
+    async def remove(self, name: str) -> None:
+        session = self.existing(name)
+        index = self._files(f"{self.folder}/index")
+        async with session.files.locked(), index.locked():
+            pointers = ("current", f"by-cwd/{cwd_key(session.get('workspace'))}")
+            shutil.rmtree(session.files.folder)
+            index.put("list", "".join(f"{other}\n" for other in self.names()).encode())
+            for pointer in pointers:
+                if self._indexed(pointer) == [name]:
+                    os.unlink(f"{index.folder}/{pointer}")
+
+    def around(self, directory: str) -> Iterator[str]:
+        """The sessions whose workspace holds `directory`, newest first."""
+        for name in self.names():
+            workspace = self.session(name).get("workspace")
+            if workspace and within(directory, workspace):
+                yield name
+
+    def default_in(self, directory: str) -> str | None:
+        """The latest of those that a person started or named."""
+        path = PurePosixPath(directory)
+        keys = (cwd_key(str(folder)) for folder in (path, *path.parents))
+        pointed = {name for key in keys for name in self._indexed(f"by-cwd/{key}")}
+        if not pointed:
+            return None
+        return next((name for name in self.around(directory) if name in pointed), None)
+
+    def to_send(self, directory: str) -> str:
+        """Never a session of another project."""
+        unused = "default" if not self.session("default").exists() else fresh_name()
+        return self.default_in(directory) or unused
+
+    def to_read(self, directory: str) -> Session:
+        names = self.names()
+        current = [name for name in self._indexed("current") if name in names]
+        name = self.default_in(directory) or next(self.around(directory), None)
+        if not (name := name or next(iter(current + names), None)):
+            raise CtxError("ENOENT", "there is no session yet", "start one: ctx send AGENT TASK")
+        return self.session(name)

@@ -1,0 +1,138 @@
+"""A session as it is stored. Its two journals are only ever appended to."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from cortexfs.abi import frames
+from cortexfs.abi.events import AnyEvent, Done, Event
+from cortexfs.abi.limits import KIB
+from cortexfs.abi.messages import Message
+from cortexfs.agents.sessions.storage import Files
+from cortexfs.client.objects import now
+
+MESSAGES = "messages.jsonl"
+EVENTS = "events.jsonl"
+
+_decode_message = msgspec.json.Decoder(Message).decode
+_decode_event = msgspec.json.Decoder(AnyEvent).decode
+_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class SessionSettings(msgspec.Struct, omit_defaults=True):
+    """`context/session.json`: what a session remembers beside its history."""
+
+    environment: dict[str, str] = {}
+    model: str = ""
+    system: str = ""
+    unattended: bool = False
+
+
+def _events_in(data: bytes) -> Iterator[Event]:
+    for line in data.split(b"\n"):
+        try:
+            yield _decode_event(line)
+        except _DAMAGE:
+            continue
+
+
+class Session:
+    def __init__(self, name: str, files: Files) -> None:
+        self.name = name
+        self.files = files
+        self._seq = 0
+
+    def exists(self) -> bool:
+        return bool(self.files.size("state") or self.files.size(MESSAGES))
+
+    def get(self, name: str) -> str:
+        """A file of one line: `state`, `cwd` or `workspace`."""
+        return self.files.read(name).decode(errors="replace").removesuffix("\n")
+
+    def set(self, name: str, value: str) -> None:
+        self.files.put(name, f"{value}\n".encode() if value else b"")
+
+    def load(self, name: str, shape: type[Any]) -> Any:
+        """A JSON file of `context/`, or None if it is missing or damaged."""
+        try:
+            return msgspec.json.decode(self.files.read(f"context/{name}.json"), type=shape)
+        except _DAMAGE:
+            return None
+
+    def save(self, name: str, value: Any) -> None:
+        if self.files.folder:
+            os.makedirs(f"{self.files.folder}/context", exist_ok=True)
+        self.files.put(f"context/{name}.json", frames.line(value))
+
+    def details(self) -> SessionSettings:
+        details: SessionSettings = self.load("session", SessionSettings) or SessionSettings()
+        return details
+
+    def pending_notices(self) -> list[str]:
+        """What happened between runs, which the model hears before the next message."""
+        pending_notices: list[str] = self.load("asides", list[str]) or []
+        return pending_notices
+
+    def messages(self, offset: int = 0) -> tuple[list[tuple[int, Message]], int]:
+        """The messages from `offset` on, each with its own offset, and the number of damaged."""
+        found, damaged = [], 0
+        for line in self.files.read(MESSAGES, offset).split(b"\n"):
+            try:
+                found.append((offset, _decode_message(line)))
+            except _DAMAGE:
+                damaged += bool(line.strip())
+            offset += len(line) + 1
+        return found, damaged
+
+    def add_message(self, message: Message) -> int:
+        """Returns its offset."""
+        message.time = message.time or now()
+        line = frames.line(message)
+        self.files.append(MESSAGES, line)
+        return self.files.size(MESSAGES) - len(line)
+
+    def events(self, after: int = 0) -> list[Event]:
+        """The stored events past a seq. The cost follows their number, not the journal's size."""
+        size, window = self.files.size(EVENTS), 16 * KIB
+        while True:
+            window = window * 4 if after else size
+            found = list(_events_in(self.files.read(EVENTS, max(0, size - window))))
+            if window >= size or (found and found[0].seq <= after):
+                return [event for event in found if event.seq > after]
+
+    def last_event(self) -> Event | None:
+        size, window = self.files.size(EVENTS), KIB
+        while True:
+            found = list(_events_in(self.files.read(EVENTS, max(0, size - window))))
+            if found or window >= size:
+                return found[-1] if found else None
+            window *= 8
+
+    def events_of(self, run: str) -> list[Event]:
+        data = self.files.read(EVENTS)
+        mark = b'"run":' + msgspec.json.encode(run)
+        if (first := data.find(mark)) < 0:
+            return []
+        end = data.find(b"\n", data.rfind(mark))
+        span = data[data.rfind(b"\n", 0, first) + 1 : end if end >= 0 else None]
+        return [event for event in _events_in(span) if event.run == run]
+
+    def unfinished_run(self) -> str:
+        """Take up the numbering, and return the run that a crash cut off, if there is one."""
+        last = self.last_event()
+        self._seq = last.seq if last else 0
+        return last.run if last and not isinstance(last, Done) else ""
+
+    def add_events(self, run: str, events: Sequence[Event]) -> None:
+        moment = now()
+        for seq, event in enumerate(events, self._seq + 1):
+            event.run, event.seq, event.time = run, seq, moment
+        try:
+            self.files.append(EVENTS, b"".join(map(frames.line, events)))
+        except OSError:
+            for event in events:
+                event.seq, event.time = 0, ""
+            raise
+        self._seq += len(events)

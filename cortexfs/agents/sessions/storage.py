@@ -1,0 +1,117 @@
+"""A session's files: in a folder of the mount or, for a temp session, in memory."""
+
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from cortexfs.host import files
+
+
+class MemoryFiles:
+    folder = ""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytearray] = {}
+
+    def size(self, name: str) -> int:
+        return len(self._files.get(name, b""))
+
+    def read(self, name: str, offset: int = 0) -> bytes:
+        return bytes(self._files.get(name, b"")[offset:])
+
+    def put(self, name: str, data: bytes) -> None:
+        self._files[name] = bytearray(data)
+
+    def append(self, name: str, data: bytes) -> None:
+        self._files.setdefault(name, bytearray()).extend(data)
+
+    async def sync(self) -> None:
+        pass
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        yield
+
+
+class DiskFiles:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._journals: dict[str, int] = {}
+        self._unsynced: set[int] = set()
+
+    def size(self, name: str) -> int:
+        try:
+            return os.stat(f"{self.folder}/{name}").st_size
+        except FileNotFoundError:
+            return 0
+
+    def read(self, name: str, offset: int = 0) -> bytes:
+        try:
+            with open(self._open(name, os.O_RDONLY), "rb") as file:
+                file.seek(offset)
+                return file.read()
+        except FileNotFoundError:
+            return b""
+
+    def _open(self, name: str, flags: int) -> int:
+        """Another member of a shared space could have put a link or a pipe here."""
+        return os.open(f"{self.folder}/{name}", flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+
+    def put(self, name: str, data: bytes) -> None:
+        """Replace a file whole."""
+        if self.size(name) == len(data) and data and self.read(name) == data:
+            return
+        files.replace(f"{self.folder}/{name}", data, durable=False)
+
+    def append(self, name: str, data: bytes) -> None:
+        """Add whole records, under the lock. On a full disk, none of them stays."""
+        if name not in self._journals:
+            self._journals[name] = fd = self._open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+            # A torn record must not swallow the next one.
+            if (size := os.fstat(fd).st_size) and os.pread(fd, 1, size - 1) != b"\n":
+                data = b"\n" + data
+        fd, written = self._journals[name], 0
+        self._unsynced.add(fd)
+        try:
+            while written < len(data):
+                written += os.write(fd, data[written:])
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(fd, os.fstat(fd).st_size - written)
+            self._close(name)
+            raise OSError(error.errno, error.strerror, f"{self.folder}/{name}") from None
+
+    def _close(self, name: str) -> None:
+        fd = self._journals.pop(name)
+        self._unsynced.discard(fd)
+        with suppress(OSError):
+            os.close(fd)
+
+    async def sync(self) -> None:
+        """Make all that was appended last through a loss of power."""
+        pending, self._unsynced = self._unsynced, set()
+        await trio.to_thread.run_sync(lambda: list(map(os.fsync, pending)))
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Be the folder's one writer, across processes and users. A crash releases the lock."""
+        os.makedirs(self.folder, exist_ok=True)
+        fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            while True:
+                try:
+                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    await trio.sleep(0.02)
+            yield
+        finally:
+            for name in list(self._journals):
+                self._close(name)
+            os.close(fd)
+
+
+Files = MemoryFiles | DiskFiles

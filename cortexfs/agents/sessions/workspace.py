@@ -1,0 +1,73 @@
+"""Where a send puts its session: the workspace on the host, and the directory in the sandbox."""
+
+import os
+
+from cortexfs import relay
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import invalid
+from cortexfs.abi.mounts import within
+from cortexfs.abi.requests import Send
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions.session import Session
+from cortexfs.sandbox import workspace as workspaces
+from cortexfs.sandbox.build_spec import check_cwd
+from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment
+
+
+def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
+    wanted = ((name, environment.get(name, "")) for name in relay.ENVIRONMENT)
+    return {name: value for name, value in wanted if value and value.isprintable()}
+
+
+def fill_workspace(
+    agent: AgentDefinition, session: Session, send: Send, directory: str, named: str = ""
+) -> None:
+    """Fill in `send` for a caller that stands in `directory` and may have named a workspace."""
+    has_workspace = agent.sandbox_policy().access("mount", "workspace")
+    if named:
+        send.workspace = workspaces.named(agent.instance, os.path.join(directory, named))
+    elif has_workspace and not session.exists():
+        send.workspace = workspaces.around(agent.instance, directory, send.env.get("HOME", ""))
+    workspace = send.workspace or session.get("workspace")
+    if has_workspace and workspace and within(directory, workspace):
+        here = os.path.normpath(f"{WORKSPACE}/{os.path.relpath(directory, workspace)}")
+        send.cwd = agent.read(AgentFile.cwd) or here
+
+
+def resolve_workspace(
+    agent: AgentDefinition, session: Session, send: Send
+) -> tuple[SessionEnvironment, str]:
+    """The session's setting and directory after `send`. Nothing is stored yet."""
+    agent.check_identity()
+    sandbox_policy, workspace = agent.sandbox_policy(), session.get("workspace")
+    if send.workspace:
+        asked = workspaces.named(agent.instance, send.workspace)
+        if session.exists() and asked != workspace:
+            raise invalid(
+                f"the session {session.name} belongs to {workspace or 'no workspace'}",
+                f"name a new session to work in {asked}",
+            )
+        workspace = asked
+    elif workspace and send.scope == "shared":
+        # Any member of the space can write that file, so it must not choose what we show.
+        raise invalid(
+            f"the shared session {session.name} works in {workspace}",
+            "to open that folder to it, name it as the workspace each time",
+        )
+    elif workspace:
+        # Its memory, instructions and checkpoints are read before any sandbox starts.
+        workspaces.check_unmoved(workspace)
+    environment = toolchain_variables(send.env)
+    if not environment and send.scope != "shared":
+        environment = session.details().environment
+    setting = SessionEnvironment(workspace, environment, persistent_home=send.scope != "temp")
+    has_workspace = workspace and sandbox_policy.access("mount", "workspace")
+    start = agent.read(AgentFile.cwd) or (WORKSPACE if has_workspace else HOME)
+    stored = session.get("cwd")
+    if within(stored, WORKSPACE) and not (
+        has_workspace and os.path.isdir(workspace + stored.removeprefix(WORKSPACE))
+    ):
+        stored = ""
+    cwd = send.cwd or stored or start
+    check_cwd(agent.instance, sandbox_policy, setting, cwd)
+    return setting, os.path.normpath(cwd)

@@ -1,0 +1,160 @@
+"""One workspace's checkpoints: contents and trees by their hash, and the runs between them.
+
+It is no git repository, since git would apply attributes and filters, keep one mode bit, and
+skip nested repositories.
+"""
+
+import hashlib
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.names import fnv1a
+from cortexfs.service.instance import Instance
+
+KEPT_RUNS, KEPT_DAYS = 50, 30
+# A prune walks every tree, so let a few runs gather between two.
+_SLACK = 10
+
+_SCHEMA = """
+pragma auto_vacuum = full;
+pragma journal_mode = wal;
+create table if not exists objects (hash blob primary key, data blob not null);
+create table if not exists folders (path blob primary key, record blob not null);
+create table if not exists runs (
+    number integer primary key autoincrement, id text, agent text, session text, time real,
+    rules blob, before blob, after blob, undoes text
+);
+"""
+
+
+class TreeEntry(NamedTuple):
+    kind: Literal["file", "link", "folder", "large", "ignored", "unreadable"]
+    mode: int
+    hash: bytes
+    """Of the content or tree. For what is not kept, a stamp that shows whether it changed."""
+
+    @property
+    def kept(self) -> bool:
+        return self.kind in ("file", "link", "folder")
+
+
+class RunSpan(NamedTuple):
+    """A run, or an undo, with the trees before and after it."""
+
+    number: int
+    id: str
+    agent: str
+    session: str
+    time: float
+    rules: bytes
+    before: bytes
+    after: bytes | None
+    """None while the run goes on, or if a crash cut it off."""
+    undoes: str
+
+
+Tree = dict[bytes, TreeEntry]
+
+_decode_tree = msgspec.msgpack.Decoder(Tree).decode
+
+
+class CheckpointDatabase:
+    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+        self.db = db
+        self.workspace = workspace
+
+    def put(self, data: bytes) -> bytes:
+        digest = hashlib.sha256(data).digest()
+        if not self.db.execute("select 1 from objects where hash = ?", (digest,)).fetchone():
+            self.db.execute("insert into objects values (?, ?)", (digest, zlib.compress(data, 1)))
+        return digest
+
+    def get(self, digest: bytes) -> bytes:
+        row = self.db.execute("select data from objects where hash = ?", (digest,)).fetchone()
+        if row is None:
+            raise sqlite3.DatabaseError("an object is missing")
+        return zlib.decompress(row[0])
+
+    def put_tree(self, tree: Tree) -> bytes:
+        return self.put(msgspec.msgpack.encode(dict(sorted(tree.items()))))
+
+    def tree(self, digest: bytes) -> Tree:
+        return _decode_tree(self.get(digest))
+
+    def begin(
+        self, who: tuple[str, str, str], rules: bytes, before: bytes, undoes: str = ""
+    ) -> int:
+        """`who` is the run's id, agent and session. Returns the span's number."""
+        row = (*who, time.time(), rules, before, undoes)
+        insert = "insert into runs values (null, ?, ?, ?, ?, ?, ?, null, ?)"
+        return self.db.execute(insert, row).lastrowid or 0
+
+    def finish(self, number: int, after: bytes) -> None:
+        """A run that changed nothing is forgotten, so that it hides none that did."""
+        self.db.execute("update runs set after = ? where number = ?", (after, number))
+        self.db.execute("delete from runs where before = after")
+
+    def spans(self) -> list[RunSpan]:
+        """Newest first."""
+        return [RunSpan(*row) for row in self.db.execute("select * from runs order by number desc")]
+
+    def prune(self) -> None:
+        spans, oldest = self.spans(), time.time() - KEPT_DAYS * 86400
+        kept = [span for at, span in enumerate(spans[:KEPT_RUNS]) if span.time > oldest or not at]
+        if len(kept) == len(spans) or (len(kept) == KEPT_RUNS and len(spans) < KEPT_RUNS + _SLACK):
+            return
+        self.db.execute("delete from runs where number < ?", (kept[-1].number,))
+        live = {span.rules for span in kept}
+        trees = {root for span in kept for root in (span.before, span.after) if root}
+        seen: set[bytes] = set()
+        while trees:
+            seen.add(digest := trees.pop())
+            for entry in self.tree(digest).values():
+                (trees if entry.kind == "folder" and entry.hash not in seen else live).add(
+                    entry.hash
+                )
+        live |= seen
+        dead = [row for row in self.db.execute("select hash from objects") if row[0] not in live]
+        self.db.executemany("delete from objects where hash = ?", dead)
+        self.db.execute("delete from folders")  # What it remembers may have just gone.
+
+
+def path_of(instance: Instance, workspace: str) -> str:
+    return f"{instance.private()}/checkpoints/{fnv1a(workspace)}.db"
+
+
+def _drop_forgotten(folder: str) -> None:
+    for entry in os.scandir(folder):
+        with suppress(OSError):
+            if entry.stat().st_mtime < time.time() - 3 * KEPT_DAYS * 86400:
+                os.unlink(entry.path)
+
+
+@contextmanager
+def opened(instance: Instance, workspace: str) -> Iterator[CheckpointDatabase]:
+    """One transaction, which others wait for."""
+    path = path_of(instance, workspace)
+    if not os.path.exists(path):
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        _drop_forgotten(os.path.dirname(path))
+    try:
+        with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as db:
+            if not db.execute("select 1 from sqlite_master where name = 'runs'").fetchone():
+                db.executescript(_SCHEMA)
+            db.execute("pragma synchronous = normal")
+            db.execute("begin immediate")
+            yield CheckpointDatabase(db, workspace)
+            db.commit()
+    except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
+        remedy = f"free some disk space; if the file is damaged, remove {path}"
+        raise CtxError(
+            "EIO", f"the workspace's checkpoints are unusable: {error}", remedy
+        ) from None

@@ -1,0 +1,248 @@
+"""Taking a checkpoint. An unchanged folder costs one lstat for each file, and nothing else.
+
+An agent may be writing as we look, so every step goes by descriptor and follows no link.
+"""
+
+import errno
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+from operator import attrgetter
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.limits import MIB
+from cortexfs.abi.text import decode
+from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
+from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
+
+LARGEST_FILE = 32 * MIB
+MAX_FILES = 300_000
+MAX_NEW_BYTES = 2048 * MIB
+_MAX_DEPTH = 200
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+_stamp = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
+Stamp = tuple[int, int, int]
+
+
+class _CachedFolder(Struct, array_like=True):
+    """What the last scan found in a folder."""
+
+    stamp: Stamp | None
+    files: list[bytes]
+    folders: list[bytes]
+    layers: bytes = b""
+    """A hash of the rules that held here."""
+    stamps: int = 0
+    """A hash of the files' stamps, or 0 if one was too fresh to trust."""
+    known: bytes = b""
+    """Each file's stamp and entry, decoded only if something has changed."""
+    ignored: list[bytes] = []
+    below: Tree = {}
+    hash: bytes = b""
+
+
+_decode_record = msgspec.msgpack.Decoder(_CachedFolder).decode
+_decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
+
+
+def _read(fd: int, name: bytes, limit: int) -> bytes | None:
+    """None if it is unreadable, or no longer a regular file within the limit."""
+    try:
+        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd), "rb") as f:
+            found = os.fstat(f.fileno())
+            return f.read(limit) if stat.S_ISREG(found.st_mode) and found.st_size <= limit else None
+    except OSError:
+        return None
+
+
+def _own_mode(found: os.stat_result) -> int:
+    """A restored file is ours, so another's set-id bit would lend it our identity."""
+    foreign = stat.S_ISUID * (found.st_uid != os.geteuid())
+    foreign |= stat.S_ISGID * (found.st_gid != os.getegid())
+    return stat.S_IMODE(found.st_mode) & ~foreign
+
+
+def _unkept(kind: Literal["large", "ignored", "unreadable"], found: os.stat_result) -> TreeEntry:
+    stamp = repr((found.st_mtime_ns, found.st_size)).encode()
+    return TreeEntry(kind, stat.S_IMODE(found.st_mode), stamp)
+
+
+class _Scan:
+    def __init__(
+        self,
+        store: CheckpointDatabase,
+        rules: Rules | None,
+        skipped: Collection[str],
+        pause: Callable[[], None],
+    ) -> None:
+        self.store = store
+        self.frozen = rules is not None
+        self.rules = rules or outer_rules(store.workspace)
+        self._pause = pause
+        self._root = os.fsencode(store.workspace.rstrip("/") + "/")
+        self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
+        self._records = dict(store.db.execute("select path, record from folders"))
+        self._tracked = {
+            path[:end]
+            for path in self.rules.tracked
+            for end in (len(path), *(at + 1 for at, byte in enumerate(path) if byte == 47))
+        }
+        self._salt = b"".join(sorted(self._tracked))
+        self._began = time.time_ns()
+        self._files = self._bytes = 0
+
+    def _settled(self, stamp: Stamp) -> bool:
+        """A file changed within the clock's tick could change again and keep its stamp."""
+        tick = 50_000_000 if stamp[0] % 10**9 else 3 * 10**9
+        return stamp[0] < self._began - tick
+
+    def _listing(self, fd: int, old: _CachedFolder | None) -> _CachedFolder:
+        stamp = _stamp(os.fstat(fd))
+        if old and old.stamp == stamp:
+            return _CachedFolder(stamp, old.files, old.folders)
+        record = _CachedFolder(stamp if self._settled(stamp) else None, [], [])
+        for entry in os.scandir(fd):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            (record.folders if is_folder else record.files).append(os.fsencode(entry.name))
+        return record
+
+    def _layers(self, fd: int, path: bytes, record: _CachedFolder, layers: Layers) -> Layers:
+        if b".git" in path.split(b"/"):
+            return ()
+        if not self.frozen and b".gitignore" in record.files:
+            self.rules.files[path] = decode(_read(fd, b".gitignore", MIB) or b"")
+        return (*layers, (path, text)) if (text := self.rules.files.get(path)) else layers
+
+    def _ignored(self, layers: Layers, path: bytes) -> bool:
+        return path not in self._tracked and ignores(layers, path)
+
+    def _entry(
+        self, fd: int, name: bytes, found: os.stat_result, ignored: bool
+    ) -> TreeEntry | None:
+        is_link = stat.S_ISLNK(found.st_mode)
+        if not is_link and not stat.S_ISREG(found.st_mode):
+            return None
+        if ignored or found.st_size > LARGEST_FILE:
+            return _unkept("ignored" if ignored else "large", found)
+        data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, LARGEST_FILE)
+        if data is None:
+            return _unkept("unreadable", found)
+        self._pause()
+        if (size := self._bytes + len(data)) > MAX_NEW_BYTES:
+            raise CtxError("EFBIG", f"it has over {MAX_NEW_BYTES // MIB} MiB to store")
+        self._bytes = size
+        return TreeEntry("link" if is_link else "file", _own_mode(found), self.store.put(data))
+
+    def _look_closer(
+        self, fd: int, path: bytes, record: _CachedFolder, old: _CachedFolder | None, layers: Layers
+    ) -> None:
+        """Fill in `known` and `stamps`, reading only the files that have changed."""
+        before = _decode_known(old.known) if old and old.layers == record.layers else {}
+        known, stamps = {}, []
+        for name in record.files:
+            try:
+                found = os.lstat(name, dir_fd=fd)
+                stamps.append(stamp := _stamp(found))
+                if name in before and before[name][0] == stamp:
+                    known[name] = before[name]
+                elif self._root + path + name not in self._skipped:
+                    entry = self._entry(fd, name, found, self._ignored(layers, path + name))
+                    if entry:
+                        known[name] = stamp if self._settled(stamp) else (0, 0, 0), entry
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.EINVAL):
+                    raise
+        record.known = msgspec.msgpack.encode(known)
+        record.stamps = hash(tuple(stamps)) if all(map(self._settled, stamps)) else 0
+
+    def _unchanged(self, fd: int, record: _CachedFolder, old: _CachedFolder) -> bool:
+        if (old.layers, old.files) != (record.layers, record.files):
+            return False
+        try:
+            stamps = tuple(map(_stamp, map(partial(os.lstat, dir_fd=fd), record.files)))
+        except FileNotFoundError:
+            return False
+        return hash(stamps) == old.stamps
+
+    def _subfolder(
+        self, fd: int, path: bytes, name: bytes, layers: Layers, ignored: bool
+    ) -> TreeEntry:
+        found = os.lstat(name, dir_fd=fd)
+        if ignored:
+            return _unkept("ignored", found)
+        if path.count(b"/") > _MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
+            return _unkept("unreadable", found)
+        inner = os.open(name, FOLDER, dir_fd=fd)
+        try:
+            digest = self.folder(inner, path + name + b"/", layers)
+        finally:
+            os.close(inner)
+        return TreeEntry("folder", stat.S_IMODE(found.st_mode), digest)
+
+    def folder(self, fd: int, path: bytes, layers: Layers) -> bytes:
+        """The hash of the tree at `path`, which is empty or ends in a slash."""
+        stored = self._records.get(path)
+        old = _decode_record(stored) if stored else None
+        record = self._listing(fd, old)
+        self._files += len(record.files)
+        if self._files > MAX_FILES:
+            raise CtxError("EFBIG", f"it has over {MAX_FILES} files that git would not ignore")
+        layers = self._layers(fd, path, record, layers)
+        record.layers = hashlib.sha256(repr(layers).encode() + self._salt).digest()
+        if old and self._unchanged(fd, record, old):
+            record.known, record.stamps = old.known, old.stamps
+        else:
+            self._look_closer(fd, path, record, old, layers)
+        if old and (old.layers, old.folders) == (record.layers, record.folders):
+            record.ignored = old.ignored
+        else:
+            record.ignored = [n for n in record.folders if self._ignored(layers, path + n + b"/")]
+        record.below = {}
+        for name in record.folders:
+            if self._root + path + name not in self._skipped:
+                try:
+                    entry = self._subfolder(fd, path, name, layers, name in record.ignored)
+                    record.below[name] = entry
+                except (FileNotFoundError, NotADirectoryError):
+                    record.stamp = None
+        if old and (old.known, old.below) == (record.known, record.below):
+            record.hash = old.hash
+        else:
+            files = {name: entry for name, (_, entry) in _decode_known(record.known).items()}
+            record.hash = self.store.put_tree(files | record.below)
+        if record != old:
+            row = path, msgspec.msgpack.encode(record)
+            self.store.db.execute("insert or replace into folders values (?, ?)", row)
+        return record.hash
+
+    def workspace(self) -> bytes:
+        fd = os.open(self.store.workspace, FOLDER)
+        try:
+            return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
+        finally:
+            os.close(fd)
+
+
+def scan(
+    store: CheckpointDatabase,
+    rules: bytes | None,
+    skipped: Collection[str],
+    pause: Callable[[], None] = lambda: None,
+) -> tuple[bytes, bytes]:
+    """The hashes of the workspace's tree and of the rules that were used.
+
+    `rules` is that of an earlier scan, to use the same. `pause` may raise to give up.
+    """
+    frozen = msgspec.msgpack.decode(store.get(rules), type=Rules) if rules else None
+    root = (walk := _Scan(store, frozen, skipped, pause)).workspace()
+    if not frozen and outdated(store.workspace, walk.rules):
+        root = (walk := _Scan(store, None, skipped, pause)).workspace()
+    return root, rules or store.put(msgspec.msgpack.encode(walk.rules))

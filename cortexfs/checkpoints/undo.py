@@ -1,0 +1,138 @@
+"""Taking changes back. It follows no link, and looks at everything before it touches anything."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+
+from cortexfs.checkpoints.changes import Change, is_folder, same
+from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
+from cortexfs.checkpoints.scan import FOLDER
+
+
+@dataclass
+class UndoPlan:
+    steps: list[Change] = field(default_factory=list)
+    """Each from what is there now to what is wanted."""
+    conflicts: list[Change] = field(default_factory=list)
+    uncovered: list[Change] = field(default_factory=list)
+
+
+def plan(store: CheckpointDatabase, changes: list[Change], now: bytes, force: bool) -> UndoPlan:
+    """How to take `changes` back, given the tree that is there `now`."""
+    tree = cache(store.tree)
+
+    def entry_at(path: bytes) -> TreeEntry | None:
+        entry: TreeEntry | None = TreeEntry("folder", 0, now)
+        for name in filter(None, path.split(b"/")):
+            entry = tree(entry.hash).get(name) if entry and is_folder(entry) else None
+        return entry
+
+    result, made = UndoPlan(), set()
+    undone = {change.path for change in changes if not change.uncovered}
+    for change in changes:
+        current, parent = entry_at(change.path), change.path.rpartition(b"/")[0]
+        if change.uncovered:
+            result.uncovered.append(change)
+            continue
+        if same(current, change.old):
+            continue
+        homeless = change.old and parent not in made and not is_folder(entry_at(parent))
+        # A folder can give way to a file only if all that it holds goes too.
+        crowded = False
+        if change.old and current and is_folder(current) and not is_folder(change.old):
+            crowded = any(p not in undone for p in _paths(store, current.hash, change.path))
+        edited = not same(current, change.new) and not (force and (not current or current.kept))
+        if homeless or crowded or edited:
+            result.conflicts.append(change)
+        else:
+            result.steps.append(Change(change.path, current, change.old))
+            made.update([change.path] * is_folder(change.old))
+    return result
+
+
+def _paths(store: CheckpointDatabase, digest: bytes, at: bytes) -> Iterator[bytes]:
+    for name, entry in store.tree(digest).items():
+        yield at + b"/" + name
+        if is_folder(entry):
+            yield from _paths(store, entry.hash, at + b"/" + name)
+
+
+@contextmanager
+def _parent(workspace: str, path: bytes) -> Iterator[tuple[int, bytes]]:
+    """The folder of `path`, writable for the moment, and the name in it."""
+    *folders, name = path.split(b"/")
+    fd = os.open(workspace, FOLDER)
+    try:
+        for folder in folders:
+            fd, outer = os.open(folder, FOLDER, dir_fd=fd), fd
+            os.close(outer)
+        mode = stat.S_IMODE(os.fstat(fd).st_mode)
+        if not mode & stat.S_IWUSR:
+            os.fchmod(fd, mode | stat.S_IWUSR)
+        try:
+            yield fd, name
+        finally:
+            if not mode & stat.S_IWUSR:
+                os.fchmod(fd, mode)
+    finally:
+        os.close(fd)
+
+
+def _chmod_folder(fd: int, name: bytes, mode: int) -> None:
+    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
+    try:
+        os.chmod(f"/proc/self/fd/{handle}", mode)
+    finally:
+        os.close(handle)
+
+
+def _remove(fd: int, name: bytes, entry: TreeEntry) -> None:
+    if not is_folder(entry):
+        os.unlink(name, dir_fd=fd)
+        return
+    try:
+        os.rmdir(name, dir_fd=fd)
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:  # What is left in it is the user's, or not covered.
+            raise
+
+
+def _put(store: CheckpointDatabase, fd: int, name: bytes, entry: TreeEntry) -> None:
+    if is_folder(entry):
+        with suppress(FileExistsError):
+            os.mkdir(name, 0o700, dir_fd=fd)
+        return
+    data, temporary = store.get(entry.hash), b".ctx-" + os.urandom(6).hex().encode()
+    try:
+        if entry.kind == "link":
+            os.symlink(data, temporary, dir_fd=fd)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(temporary, flags, 0o600, dir_fd=fd), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(file.fileno(), entry.mode)
+        os.rename(temporary, name, src_dir_fd=fd, dst_dir_fd=fd)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary, dir_fd=fd)
+
+
+def carry_out(store: CheckpointDatabase, steps: list[Change]) -> None:
+    for path, current, wanted in reversed(steps):
+        if current and (not wanted or (current.kept and is_folder(current) != is_folder(wanted))):
+            with _parent(store.workspace, path) as (fd, name):
+                _remove(fd, name, current)
+    for path, _, wanted in steps:
+        if wanted:
+            with _parent(store.workspace, path) as (fd, name):
+                _put(store, fd, name, wanted)
+    # Last, since a folder's own mode may bar the way into it.
+    for path, _, wanted in reversed(steps):
+        if wanted and is_folder(wanted):
+            with _parent(store.workspace, path) as (fd, name):
+                _chmod_folder(fd, name, wanted.mode)

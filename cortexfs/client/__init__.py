@@ -1,0 +1,1 @@
+"""How other processes use the mount and the sockets."""

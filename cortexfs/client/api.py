@@ -1,0 +1,136 @@
+"""A model and an agent as Python objects: the SDK's client."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, suppress
+
+import msgspec
+
+from cortexfs import relay
+from cortexfs.abi import frames
+from cortexfs.abi.errors import CtxError, code_of
+from cortexfs.abi.events import AnyEvent, ApprovalRequest, Delta, Done, Error, Event, Said
+from cortexfs.abi.names import check_name
+from cortexfs.abi.policy import parse_model_name
+from cortexfs.abi.requests import Approve, Send
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import existing_agent
+from cortexfs.client.socket import SocketClient
+from cortexfs.service.instance import require
+
+Events = Generator[Event, None, None]
+Approver = Callable[[ApprovalRequest], bool]
+
+_decode = msgspec.json.Decoder(AnyEvent).decode
+
+
+def _answer(events: Events) -> str:
+    deltas, said = [], None
+    with closing(events):
+        for event in events:
+            if isinstance(event, Delta):
+                deltas.append(event.text)
+            elif isinstance(event, Said) and event.role == "assistant":
+                said = event.content
+            elif isinstance(event, Error):
+                raise event.exception()
+            elif isinstance(event, Done) and event.status == "cancelled":
+                raise CtxError("ECANCELED", "the run was cancelled")
+    return "".join(deltas) if said is None else said
+
+
+class Model:
+    """An alias or PROVIDER/NAME. `options` are those of its `default` file."""
+
+    def __init__(
+        self,
+        name: str = "main",
+        *,
+        system: str = "",
+        options: Mapping[str, str | float] | None = None,
+    ) -> None:
+        self.name = parse_model_name(name)
+        self._flags = [f"--system={system}"] if system else []
+        self._flags += [f"-o{key}={value}" for key, value in (options or {}).items()]
+
+    def events(self, prompt: str, *, session: str = "") -> Events:
+        """The events of one call, to its `Done`. Closing the iterator cancels the call."""
+        command = [
+            model_catalog.resolve(require(), self.name).path,
+            "--json",
+            *self._flags,
+            *([f"--session={session}"] * bool(session)),
+        ]
+        with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as errors:
+            request.write(frames.line({"messages": [{"role": "user", "content": prompt}]}))
+            request.seek(0)
+            with subprocess.Popen(
+                command, stdin=request, stdout=subprocess.PIPE, stderr=errors
+            ) as process:
+                assert process.stdout
+                try:
+                    for event in map(_decode, process.stdout):
+                        yield event
+                        if isinstance(event, Done):
+                            return
+                    process.wait()
+                finally:
+                    process.kill()
+            errors.seek(0)
+            cause, _, remedy = errors.read().decode(errors="replace").strip().partition("\n")
+            code = code_of(process.returncode, "EIO")
+            raise CtxError(code, cause or "the call ended early", remedy)
+
+    def ask(self, prompt: str, *, session: str = "") -> str:
+        """The answer. Raises CtxError if there is none."""
+        return _answer(self.events(prompt, session=session))
+
+
+class Agent:
+    """`workspace` is the folder that a new session may see; with none, it sees none.
+
+    `approve` decides the calls that need a person's yes. Without it they are denied.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        workspace: str | os.PathLike[str] | None = None,
+        approve: Approver | None = None,
+    ) -> None:
+        self.name = check_name(name, "agent")
+        self._workspace = "" if workspace is None else os.path.abspath(workspace)
+        self._approve = approve
+
+    def events(self, task: str, *, session: str = "") -> Events:
+        """The events of one run, to its `Done`. Closing the iterator cancels the run.
+
+        With no `session` it starts a new one, which `Start` names.
+        """
+        instance = require()
+        existing_agent(instance, self.name)
+        send = Send(
+            input=task,
+            session=session or f"sdk-{os.urandom(6).hex()}",
+            workspace=self._workspace,
+            env=relay.environment(),
+            attached=True,
+            unattended=not session,
+        )
+        with SocketClient(instance.socket(f"agent/{self.name}")) as client:
+            client.send(send)
+            for event in client.run():
+                yield event
+                if isinstance(event, ApprovalRequest):
+                    agreed = self._approve and self._approve(event)
+                    with suppress(CtxError):  # The next read says why the runtime has gone.
+                        client.send(
+                            Approve(event.run, event.id, "allow_once" if agreed else "deny")
+                        )
+
+    def ask(self, task: str, *, session: str = "") -> str:
+        """The answer. Raises CtxError if the run fails."""
+        return _answer(self.events(task, session=session))

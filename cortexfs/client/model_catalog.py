@@ -1,0 +1,129 @@
+"""Finding models and providers, as the calling user sees them."""
+
+import errno
+import os
+import posixpath
+from dataclasses import dataclass
+
+from cortexfs.abi.controls import ModelFile
+from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.layout import Kind, classify
+from cortexfs.abi.names import is_name
+from cortexfs.abi.policy import parse_model_name
+from cortexfs.client.objects import Object, names_in
+from cortexfs.service.instance import Instance
+
+_MAX_LINKS = 16
+
+
+@dataclass(frozen=True)
+class ModelObject(Object):
+    below_root: str
+
+    @property
+    def provider(self) -> Object:
+        return Object("provider", os.path.dirname(self.path))
+
+    @property
+    def ref(self) -> str:
+        """PROVIDER/NAME, as policy, ledgers and people name it."""
+        return f"{self.provider.name}/{self.name}"
+
+    @property
+    def id(self) -> str:
+        return self.read(ModelFile.id) or self.name
+
+
+def _folders() -> tuple[str, str]:
+    """Where models are, below the root. A user's own come first."""
+    return f"home/{os.getuid()}/model", "model"
+
+
+def model_at(instance: Instance, path: str) -> ModelObject | None:
+    """The model at a path below the root."""
+    place = classify(tuple(path.split("/")))
+    model = ModelObject("model", f"{instance.root}/{path}", path)
+    is_model = (place.kind, place.family, place.object) == (Kind.EXECUTABLE, "model", path)
+    return model if is_model and model.exists() else None
+
+
+def _followed(instance: Instance, path: str) -> str | None:
+    """Where a chain of aliases ends, resolved as text; None if `path` is nothing."""
+    for hop in range(_MAX_LINKS):
+        try:
+            target = os.readlink(f"{instance.root}/{path}")
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOENT, errno.ENOTDIR):
+                raise
+            return path if hop or error.errno == errno.EINVAL else None
+        target = posixpath.join(instance.root, posixpath.dirname(path), target)
+        path = posixpath.relpath(target, instance.root)
+    return path
+
+
+def resolve(instance: Instance, ref: str) -> ModelObject:
+    """The model that an alias or PROVIDER/NAME means."""
+    parse_model_name(ref)
+    for folder in _folders():
+        path = f"{folder}/{ref}"
+        if "/" in ref:
+            if model := model_at(instance, path):
+                return model
+        elif end := _followed(instance, path):
+            if model := model_at(instance, end):
+                return model
+            raise CtxError(
+                "ENOENT",
+                f"{path} leads to {end}, which is no model",
+                f"point it at one: ln -sfn {instance.root}/model/PROVIDER/NAME"
+                f" {instance.root}/{path}",
+            )
+    raise CtxError("ENOENT", f"there is no model {ref}", "list them with: ctx provider ls")
+
+
+def chain(instance: Instance, model: ModelObject) -> list[ModelObject]:
+    """A model that a person runs, and those of its fallbacks that the person may run."""
+    found = [model]
+    for ref in model.read(ModelFile.fallback):
+        try:
+            fallback = resolve(instance, ref)
+        except (CtxError, PermissionError) as error:
+            model.log(f"the fallback {ref} is skipped: {explain(error).cause}")
+            continue
+        if os.access(fallback.path, os.X_OK):
+            found.append(fallback)
+        else:
+            model.log(f"the fallback {ref} is skipped: you may not execute it")
+    return list(dict.fromkeys(found))
+
+
+def providers(instance: Instance) -> list[Object]:
+    found = (
+        Object("provider", f"{instance.root}/{folder}/{name}")
+        for folder in _folders()
+        if os.path.isdir(f"{instance.root}/{folder}")
+        for name in sorted(os.listdir(f"{instance.root}/{folder}"))
+        if is_name(name)
+    )
+    return [one for one in found if os.path.isdir(one.path) and not os.path.islink(one.path)]
+
+
+def find_provider(instance: Instance, name: str) -> Object:
+    for provider in providers(instance):
+        if provider.name == name:
+            return provider
+    raise CtxError("ENOENT", f"there is no provider {name}", "list them with: ctx provider ls")
+
+
+def models_of(instance: Instance, provider: Object) -> list[ModelObject]:
+    folder = os.path.relpath(provider.path, instance.root)
+    names = names_in(provider.path)
+    return [ModelObject("model", f"{provider.path}/{name}", f"{folder}/{name}") for name in names]
+
+
+def point(alias: str, model: ModelObject) -> None:
+    """Make the link at the absolute path `alias` lead to `model`, with no moment between."""
+    folder = os.path.dirname(alias)
+    temporary = f"{folder}/.{os.urandom(4).hex()}"
+    os.symlink(os.path.relpath(model.path, folder), temporary)
+    os.replace(temporary, alias)

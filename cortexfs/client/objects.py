@@ -1,0 +1,145 @@
+"""Internal: models, agents and tools as a client of the mount sees them."""
+
+import os
+import shlex
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+
+from cortexfs.abi import layout
+from cortexfs.abi.controls import Control
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.limits import CONTROL_BYTES
+from cortexfs.abi.names import check_name, is_name
+from cortexfs.abi.text import one_line
+from cortexfs.service.instance import Instance
+
+T = TypeVar("T")
+
+# A cached stat costs microseconds and a read through the mount a hundred times that.
+_parsed: LRUCache[str, tuple[tuple[int, ...], Any]] = LRUCache(2048)
+
+
+def now() -> str:
+    seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03}Z"
+
+
+def names_in(folder: str) -> list[str]:
+    """The names of the objects in a folder."""
+    try:
+        entries = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    return sorted(entry[:-2] for entry in entries if entry.endswith(".d") and is_name(entry[:-2]))
+
+
+@dataclass(frozen=True)
+class Object:
+    family: str
+    path: str
+    """The absolute path of its executable; for a provider, of its directory."""
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def folder(self) -> str:
+        return layout.controls_folder(self.family, self.path)
+
+    @property
+    def controls(self) -> dict[str, Control[Any]]:
+        return layout.PathInfo(layout.Kind.CONTROLS, self.family, self.path).controls
+
+    def exists(self) -> bool:
+        """Unlike os.path.isdir, this does not take a dead mount for a missing object."""
+        try:
+            os.stat(self.folder + "/")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def file(self, control: Control[Any]) -> str:
+        return f"{self.folder}/{control.name}"
+
+    def quoted(self, control: Control[Any]) -> str:
+        """The file's path, fit for a command that we suggest."""
+        return shlex.quote(self.file(control))
+
+    def read(self, control: Control[T]) -> T:
+        """The current value, which callers share and must not change."""
+        path = self.file(control)
+        try:
+            found = os.stat(path)
+            version = (found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size)
+            if path not in _parsed or _parsed[path][0] != version:
+                with open(path, "rb", buffering=0) as file:
+                    _parsed[path] = version, control.load(file.read(CONTROL_BYTES + 1))
+        except FileNotFoundError:
+            return control.parse(control.default)
+        except CtxError as error:
+            raise CtxError(error.code, f"{path}: {error.cause}", error.remedy) from None
+        value: T = _parsed[path][1]
+        return value
+
+    def text(self, control: Control[Any]) -> str:
+        try:
+            with open(self.file(control), encoding="utf-8-sig", errors="replace") as file:
+                return file.read()
+        except FileNotFoundError:
+            return control.default
+
+    def write(self, control: Control[Any], text: str) -> None:
+        data = text.encode("utf-8", "surrogateescape")
+        write_control(self.file(control), control, data)
+
+    def create(self, values: Mapping[Control[Any], str]) -> None:
+        """Make the object with these control files, or leave nothing behind."""
+        os.mkdir(self.folder, 0o755)
+        try:
+            for control, text in values.items():
+                if text != control.default:
+                    self.write(control, text)
+        except BaseException:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path if self.family == "provider" else self.folder)
+
+    def log(self, text: str) -> None:
+        """Add a line to this user's log of the object. A failure to log stops nothing."""
+        with suppress(OSError), open(f"{self.folder}/log", "ab", buffering=0) as file:
+            file.write(f"{now()} {one_line(text, 1000)}\n".encode())
+
+
+def existing_agent(instance: Instance, name: str) -> Object:
+    """Return the agent of that name, or raise the error that says there is none."""
+    agent = Object("agent", f"{instance.root}/agent/{check_name(name, 'agent')}")
+    if not agent.exists():
+        raise CtxError("ENOENT", f"there is no agent {name}", "list them with: ctx agent ps")
+    return agent
+
+
+def write_control(path: str, control: Control[Any], data: bytes) -> None:
+    """Write a control file. The mount can answer only with an errno, so find the reason here."""
+    if data and not data.endswith(b"\n"):
+        data += b"\n"
+    try:
+        with open(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        try:
+            control.load(data)
+        except CtxError as reason:
+            raise CtxError(reason.code, f"{path}: {reason.cause}", reason.remedy) from None
+        if control.names and isinstance(error, PermissionError) and error.filename is None:
+            cause = f"{path}: only root may name a {control.names} other than its own"
+            raise CtxError("EPERM", cause) from None
+        raise OSError(error.errno, error.strerror, path) from None

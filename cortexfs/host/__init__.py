@@ -1,0 +1,1 @@
+"""Helpers for the operating system. Nothing here knows about CortexFS instances."""

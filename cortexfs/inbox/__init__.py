@@ -1,0 +1,1 @@
+"""Messages and jobs that wait for an agent or for the user."""

@@ -1,1 +1,0 @@
-"""Internal: working with other programs."""

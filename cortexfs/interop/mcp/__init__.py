@@ -1,1 +1,0 @@
-"""MCP both ways: taking servers on as tools, and serving ours."""

@@ -1,0 +1,1 @@
+"""The Model Context Protocol: calling servers, installing them, and acting as one."""

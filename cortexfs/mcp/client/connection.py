@@ -1,0 +1,180 @@
+"""The connection to one server: made for the first request, and again after it is lost."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import pydantic
+import trio
+from mcp import Client, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from cortexfs import __version__
+from cortexfs.abi.errors import CtxError, ErrorCode
+from cortexfs.abi.text import one_line
+from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition
+from cortexfs.mcp.client.results import Redactor
+from cortexfs.mcp.client.transports import ConnectionLost, HttpTransport, StdioTransport
+
+T = TypeVar("T")
+
+_RESTARTED = "was restarted, as another call got no answer"
+_LAST_LINES = 12
+_NOTICE_SECONDS = 0.2
+
+
+def _first(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = (error.subgroup(ConnectionLost) or error).exceptions[0]
+    return error
+
+
+def _message(error: MCPError) -> str:
+    """The SDK quotes what it cannot parse in pieces, in which a key would go unnoticed."""
+    return error.error.message.partition(" [type=")[0]
+
+
+def _reason(error: BaseException) -> str:
+    error = _first(error)
+    if isinstance(error, ConnectionLost):
+        return str(error)
+    if isinstance(error, pydantic.ValidationError):
+        problem = error.errors()[0]
+        return f"answered what is not MCP: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+    if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+        return f"answered with an error: {_message(error)}"
+    return f"cannot be reached: {error.__cause__ or error}".removesuffix(": ")
+
+
+class _ClientSession:
+    def __init__(self) -> None:
+        self.client: Client | None = None
+        self.scope = trio.CancelScope()
+        self.settled = trio.Event()
+        self.ended = trio.Event()
+        self.why = ""
+        self.requests: set[trio.CancelScope] = set()
+
+
+class ServerConnection:
+    def __init__(
+        self,
+        server: ServerDefinition,
+        keys: dict[str, str],
+        nursery: trio.Nursery,
+        warn: Callable[[str], None],
+    ) -> None:
+        def filled(text: str) -> str:
+            return REFERENCE.sub(lambda match: keys.get(match[1], match[0]), text)
+
+        self.redact = Redactor(keys)
+        self._server = server
+        self._nursery = nursery
+        self._warn = warn
+        self._warned = False
+        self._connection: _ClientSession | None = None
+        self._way: StdioTransport | HttpTransport
+        if server.url:
+            headers = {name: filled(value) for name, value in server.headers.items()}
+            self._way = HttpTransport(filled(server.url), headers)
+        else:
+            env = {name: filled(value) for name, value in server.env.items()}
+            inherited = {name: value for name, value in os.environ.items() if name != "PWD"}
+            self._way = StdioTransport(server.command, inherited | keys | env, self._noise)
+
+    def _noise(self, line: str) -> None:
+        if not self._warned:
+            self._warned = True
+            shown = one_line(self.redact(line), 80)
+            self._warn(f"{self._server.name} prints what is not MCP, which is ignored: {shown}")
+
+    def _failure(self, why: str, code: ErrorCode = "EIO") -> CtxError:
+        lines = [one_line(line) for line in self.redact(self._way.said).splitlines()]
+        cause = f"the MCP server {self._server.name} {one_line(self.redact(why), 2000)}"
+        return CtxError(code, cause, "\n".join(list(filter(None, lines))[-_LAST_LINES:]))
+
+    async def _hold(self, connection: _ClientSession, mode: str) -> None:
+        async with Client(
+            self._way.connect(),
+            mode=mode,
+            client_info=types.Implementation(name="cortexfs", version=__version__),
+            cache=None,
+            validate_tool_results=False,
+        ) as connection.client:
+            connection.settled.set()
+            await trio.sleep_forever()
+
+    async def _keep(self, connection: _ClientSession) -> None:
+        try:
+            with connection.scope:
+                try:
+                    # Many older servers hang or exit on the newer protocol's first request.
+                    await self._hold(connection, "legacy")
+                except Exception as error:
+                    refusal = _first(error)
+                    if connection.client or type(refusal) is not MCPError:
+                        raise
+                    await self._hold(connection, "auto")
+        except Exception as error:
+            connection.why = _reason(error)
+        connection.client = None
+        connection.settled.set()
+        connection.ended.set()
+        for request in connection.requests:
+            request.cancel()
+
+    async def _drop(self, connection: _ClientSession) -> None:
+        connection.scope.cancel()
+        await connection.ended.wait()
+
+    async def _connected(self, seconds: float) -> tuple[_ClientSession, Client]:
+        if self._connection and self._connection.scope.cancel_called:
+            await self._connection.ended.wait()
+        if not self._connection or self._connection.ended.is_set():
+            self._connection = _ClientSession()
+            self._nursery.start_soon(self._keep, self._connection)
+        connection = self._connection
+        with trio.move_on_after(seconds):
+            await connection.settled.wait()
+            if connection.client:
+                return connection, connection.client
+            raise self._failure(connection.why or _RESTARTED)
+        await self._drop(connection)
+        raise self._failure(f"did not start to answer in {seconds:g} seconds", "ETIMEDOUT")
+
+    async def request(
+        self, ask: Callable[[Client], Awaitable[T]], seconds: float, *, again: bool = True
+    ) -> T:
+        """If this is cancelled, the SDK tells the server."""
+        connection, client = await self._connected(max(seconds, self._server.timeout))
+        with trio.move_on_after(seconds) as scope:
+            connection.requests.add(scope)
+            try:
+                return await ask(client)
+            except SessionNotFoundError as error:
+                # The server forgot us, so it has not run the request.
+                await self._drop(connection)
+                if not again:
+                    raise self._failure(_reason(error)) from None
+            except ConnectionClosedError as error:
+                await self._drop(connection)
+                raise self._failure(connection.why or _reason(error)) from None
+            except MCPError as error:
+                said = self._way.said if self._server.url else ""
+                cause = f"{self._server.name}: {_message(error)}"
+                raise CtxError("EIO", self.redact(cause), said) from None
+            except (ValueError, RuntimeError) as error:
+                raise self._failure(_reason(error)) from None
+            finally:
+                connection.requests.discard(scope)
+        if not scope.cancelled_caught:
+            return await self.request(ask, seconds, again=False)
+        if connection.ended.is_set():
+            raise self._failure(connection.why or _RESTARTED)
+        await trio.sleep(_NOTICE_SECONDS)
+        await self._drop(connection)
+        raise self._failure(f"did not answer in {seconds:g} seconds", "ETIMEDOUT")
+
+
+def plain(result: pydantic.BaseModel) -> dict[str, Any]:
+    return result.model_dump(mode="json", by_alias=True, exclude_unset=True)

@@ -1,0 +1,153 @@
+"""The two ways to a server. Each ends in a `Lost` that says why, if the server goes away.
+
+The SDK's own stdio transport holds a line of any length, and tells neither the exit status nor
+what the server printed.
+"""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+import trio
+from mcp import types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.limits import FRAME_BYTES, KIB, MIB
+from cortexfs.host import linux
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
+
+Streams = tuple[Any, Any]
+
+_MAX_NOISE_LINES = 2000
+_EXIT_SECONDS = 0.5
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
+
+
+class ConnectionLost(Exception):
+    """The message continues "the MCP server NAME"."""
+
+
+def _message(line: bytes) -> types.JSONRPCMessage | None:
+    with suppress(ValueError, RecursionError):
+        text = line.decode(errors="replace")
+        if _SURROGATE.search(text):
+            # JavaScript cuts a string between the halves of a character, and pydantic refuses that.
+            whole = json.dumps(json.loads(text), ensure_ascii=False)
+            text = whole.encode(errors="replace").decode()
+        return types.jsonrpc_message_adapter.validate_json(text, by_name=False)
+    return None
+
+
+class StdioTransport:
+    def __init__(self, command: list[str], env: dict[str, str], on_noise: Callable[[str], None]):
+        self._command = command
+        self._env = env
+        self._on_noise = on_noise
+        self._said = b""
+
+    @property
+    def said(self) -> str:
+        """The end of its stderr, from the start of a word, so that no key is cut in two."""
+        text = self._said.decode(errors="replace")
+        return text if len(self._said) < 32 * KIB else re.sub(r"^\S*", "", text)
+
+    async def _collect(self, stderr: trio.abc.ReceiveStream) -> None:
+        async for data in stderr:
+            self._said = (self._said + data)[-32 * KIB :]
+
+    async def _read(self, stream: JsonLineStream, deliver: Any) -> None:
+        noisy = 0
+        try:
+            while line := await stream.line():
+                if not (message := _message(line)):
+                    # Noise with no newline stands in front of the next message.
+                    start = _MESSAGE_START.search(line, 1)
+                    message = _message(line[start.start() :]) if start else None
+                    noise = line[: start.start()] if start and message else line
+                    self._on_noise(noise.decode(errors="replace"))
+                noisy = 0 if message else noisy + 1
+                if noisy > _MAX_NOISE_LINES:
+                    raise ConnectionLost("floods its standard output with what is not MCP")
+                if message:
+                    await deliver.send(SessionMessage(message))
+        except CtxError:
+            raise ConnectionLost(f"sent a message of more than {FRAME_BYTES // MIB} MiB") from None
+        except anyio.BrokenResourceError:
+            return
+        await trio.sleep(_EXIT_SECONDS)  # Its exit status, if one follows, says more.
+        raise ConnectionLost("closed its standard output")
+
+    @staticmethod
+    async def _write(stream: JsonLineStream, outgoing: Any) -> None:
+        async for sent in outgoing:
+            with suppress(*DISCONNECTED):
+                text = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
+                await stream.write(f"{text}\n".encode())
+
+    @staticmethod
+    async def _await_exit(process: trio.Process) -> None:
+        status = await process.wait()
+        await trio.sleep(0.05)  # Its last words may still be in the pipes.
+        how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
+        raise ConnectionLost(f"ended ({how})")
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Streams]:
+        pipe, self._said = subprocess.PIPE, b""
+        try:
+            process = await trio.lowlevel.open_process(
+                self._command, env=self._env, stdin=pipe, stdout=pipe, stderr=pipe
+            )
+        except OSError as error:
+            raise ConnectionLost(f"cannot start: {self._command[0]}: {error.strerror}") from None
+        assert process.stdio and process.stderr
+        stream = JsonLineStream(process.stdio)
+        deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        send, outgoing = anyio.create_memory_object_stream[SessionMessage]()
+        try:
+            with deliver, incoming, send, outgoing:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._collect, process.stderr)
+                    nursery.start_soon(self._read, stream, deliver)
+                    nursery.start_soon(self._write, stream, outgoing)
+                    nursery.start_soon(self._await_exit, process)
+                    yield incoming, send
+                    nursery.cancel_scope.cancel()
+        finally:
+            linux.kill_descendants(os.getpid())
+            with trio.CancelScope(shield=True):
+                await process.wait()
+                await stream.aclose()
+                await process.stderr.aclose()
+
+
+class HttpTransport:
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        self._url = url
+        self._headers = headers
+        self.said = ""
+
+    async def _note(self, response: httpx2.Response) -> None:
+        """The SDK's errors leave out the status."""
+        if response.request.method == "POST":
+            self.said = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+
+    @asynccontextmanager
+    async def connect(self) -> AsyncIterator[Streams]:
+        # A call's own timeout bounds the rest.
+        timeout, hooks = httpx2.Timeout(None, connect=30), {"response": [self._note]}
+        async with (
+            httpx2.AsyncClient(headers=self._headers, timeout=timeout, event_hooks=hooks) as http,
+            streamable_http_client(self._url, http_client=http) as streams,
+        ):
+            yield streams

@@ -1,0 +1,1 @@
+"""Adding an MCP server to a folder of tools, and removing it."""

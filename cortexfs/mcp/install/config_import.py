@@ -1,0 +1,112 @@
+"""Other programs' lists of servers, such as .mcp.json."""
+
+import os
+import re
+from typing import Any
+
+import msgspec
+
+from cortexfs.abi import frames, jsonc, text
+from cortexfs.abi.errors import invalid
+from cortexfs.abi.limits import MIB, read_within
+from cortexfs.abi.names import name_from
+from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.install import secret_detection
+from cortexfs.mcp.install.settings import ServerDraft, check_key, key_name
+from cortexfs.sandbox.spec import WORKSPACE
+from cortexfs.service.instance import user_home
+
+# A harness may keep its whole history in the same file.
+_MAX_BYTES = 256 * MIB
+# As harnesses write a variable: ${NAME}, ${env:NAME}, {env:NAME} and ${NAME:-DEFAULT}.
+_VARIABLE = re.compile(r"(?:\$\{(?:env:)?|\{env:)([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+# Only as a value's last word: elsewhere a $ may be a password's, or a shell's.
+_BARE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)\Z")
+# What the harness asks a person for, or reads from a file.
+_ASKED = re.compile(r"\$\{input:([^}]+)\}|\{file:(?:[^}]*/)?([^}]+)\}")
+
+
+class _ListedServer(msgspec.Struct, rename="camel"):
+    type: str = ""
+    command: str | list[str] = []
+    args: list[str | int | float] = []
+    cwd: str = ""
+    env: dict[str, str | int | float | bool | None] = {}
+    environment: dict[str, str] = {}
+    env_file: str = ""
+    headers: dict[str, str] = {}
+    url: str = ""
+    http_url: str = ""
+    server_url: str = ""
+
+
+def entries(path: str) -> dict[str, Any]:
+    """The servers of a harness's list that are switched on, by names that we can use."""
+    with open(path, "rb") as file:
+        found = jsonc.loads(text.decode(read_within(file.read, _MAX_BYTES, path)), path)
+    lists = (found.get(key) for key in ("mcpServers", "servers", "mcp"))
+    listed = next((one for one in lists if isinstance(one, dict) and one), {})
+    named: dict[str, Any] = {}
+    for name, entry in (listed["servers"] if _is_nested(listed) else listed).items():
+        off = isinstance(entry, dict) and (entry.get("disabled") or entry.get("enabled") is False)
+        if name != "cortexfs" and not off:
+            named[name_from(name.replace(".", "-")[:30], set(named))] = entry
+    if not named:
+        raise invalid(f"{path} lists no server to add", 'they belong under "mcpServers"')
+    return named
+
+
+def _is_nested(listed: dict[str, Any]) -> bool:
+    inner = listed.get("servers")
+    return isinstance(inner, dict) and all(isinstance(one, dict) for one in inner.values())
+
+
+def draft_of(name: str, value: Any) -> ServerDraft:
+    draft = ServerDraft(server := ServerDefinition(name))
+    known = {"workspaceFolder": WORKSPACE, "userHome": user_home()}
+
+    def expanded(match: re.Match[str]) -> str:
+        variable, default = match.groups()
+        if variable in known:
+            return known[variable]
+        meant = os.environ.get(variable) or default
+        if meant is None and not secret_detection.by_name(variable) and variable not in os.environ:
+            raise invalid(f"it needs the variable {variable}", "export it, and add it again")
+        # A key cannot stand for the host. One within the address is set apart later.
+        is_address = meant and match.string == url and "://" not in url[: match.start()]
+        if meant == "" or is_address or not secret_detection.in_setting(variable, meant or ""):
+            return meant or ""
+        if meant and not os.environ.get(variable):
+            draft.values[variable] = check_key(variable, meant)
+        return f"${{{variable}}}"
+
+    def asked(match: re.Match[str]) -> str:
+        return f"${{{key_name(match[1] or match[2])}}}"
+
+    def expand(word: Any) -> str:
+        word = word if isinstance(word, str) else frames.dumps(word)
+        return _ASKED.sub(asked, _VARIABLE.sub(expanded, word))
+
+    def settings(given: dict[str, Any]) -> dict[str, str]:
+        braced = {k: _BARE.sub(r"${\1}", v) for k, v in given.items() if isinstance(v, str)}
+        return {key: expand(one) for key, one in (given | braced).items() if one is not None}
+
+    given = {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+    entry = frames.convert(given, _ListedServer, "its entry")
+    if entry.type == "sse":
+        raise invalid("it speaks the older SSE transport", "give its streamable HTTP address")
+    command = [entry.command] if isinstance(entry.command, str) else entry.command
+    url = entry.url or entry.http_url or entry.server_url
+    server.url = expand(url)
+    if server.url:
+        server.headers = settings(entry.headers)
+        return draft
+    if not any(command):
+        raise invalid("its entry has neither a command nor a url")
+    if any(isinstance(word, str) and _ASKED.search(word) for word in (*command, *entry.args)):
+        raise invalid("its command has a blank that the harness fills in", "write the value there")
+    server.command = list(map(expand, [*command, *entry.args]))
+    server.env, server.cwd = settings(entry.environment | entry.env), expand(entry.cwd)
+    if entry.env_file:
+        draft.warnings.append(f"{name}'s envFile is not read; name its variables: --key, --env")
+    return draft

@@ -1,0 +1,104 @@
+"""Where a server's program lies on the host, so that its sandbox can show it."""
+
+import os
+import re
+import shutil
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.mounts import within
+from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.sandbox.spec import on_host
+from cortexfs.sandbox.toolchains import SYSTEM_FOLDERS
+from cortexfs.sandbox.workspace import small_text
+from cortexfs.service.instance import user_home
+
+_SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|jar|rb|pl|php|sh)$")
+_RELATIVE = re.compile(r"\.\.?(/|$)|[\w-]+/")
+_PACKAGE_MARKS = ("package.json", "pyproject.toml")
+# As in package/dist/src/index.js.
+_PACKAGE_DEPTH = 3
+
+
+def _is_toolchain(file: str) -> bool:
+    """Those are shown part by part, without the credentials beside them."""
+    above = os.path.dirname(os.path.dirname(file))
+    marks = ("pyvenv.cfg", "lib/node_modules", "libexec/pyenv")
+    in_bin = os.path.basename(os.path.dirname(file)) in ("bin", "shims")
+    return in_bin and any(os.path.exists(f"{above}/{mark}") for mark in marks)
+
+
+def _package(file: str) -> str:
+    """What a file needs around it in order to run."""
+    above, marker, _ = file.partition("/node_modules/")
+    if marker:
+        return f"{above}/node_modules"
+    folder, home = file, os.path.realpath(user_home())
+    for _step in range(_PACKAGE_DEPTH if _SCRIPT.search(file) else 0):
+        folder = os.path.dirname(folder)
+        if within(home, folder) or folder == "/tmp":
+            break
+        if any(os.path.exists(f"{folder}/{mark}") for mark in _PACKAGE_MARKS):
+            return folder
+    return file
+
+
+def _found(word: str) -> str:
+    if not (program := shutil.which(word)):
+        remedy = "install it, or give the path of an executable file"
+        raise CtxError("ENOENT", f"there is no program {word}", remedy)
+    folder, name = os.path.split(os.path.abspath(program))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _interpreter(program: str) -> list[str]:
+    line = small_text(program).partition("\n")[0]
+    words = [word for word in line[2:].split() if word[0] != "-"] if line[:2] == "#!" else []
+    words = words[1:] if words and words[0].endswith("/env") else words
+    return [_found(word) for word in words[:1] if shutil.which(word)]
+
+
+def _folder(server: ServerDefinition, project: str) -> str:
+    """Where the command's relative paths start."""
+    words = server.command
+    if not server.cwd and os.path.basename(words[0]) == "uv" and "--directory" in words[:-1]:
+        at = words.index("--directory")
+        server.cwd, server.command = words[at + 1], words[:at] + words[at + 2 :]
+    if not server.cwd:
+        return os.getcwd()
+    folder = os.path.realpath(on_host(os.path.expanduser(server.cwd), project))
+    if not os.path.isdir(folder):
+        raise CtxError("ENOENT", f"there is no folder {server.cwd} for it to start in")
+    if within(os.path.realpath(user_home()), folder) or folder == "/tmp":
+        raise invalid(f"{folder} is too wide to show to a server", "name the folder of its code")
+    # A plain server starts at the top of whichever workspace its caller has.
+    server.cwd = folder if server.sealed or folder != project else ""
+    return folder
+
+
+def locate(server: ServerDefinition, project: str) -> None:
+    """Make its command absolute, and fill in its `code` and `path`."""
+    folder = _folder(server, project)
+    program, *words = server.command
+
+    def full(word: str) -> str:
+        return os.path.join(folder, on_host(word, project))
+
+    program = _found(full(os.path.expanduser(program)) if "/" in program else program)
+    scripts = {w: full(w) for w in words if _SCRIPT.search(w) and os.path.isfile(full(w))}
+    paths = scripts = {word: os.path.realpath(file) for word, file in scripts.items()}
+    if not server.cwd and (server.sealed or folder != project):
+        relative = (word for word in words if _RELATIVE.match(word) and os.path.exists(word))
+        paths = {word: os.path.realpath(word) for word in relative} | scripts
+    server.command = [program, *(paths.get(word, word) for word in words)]
+    programs = [program, *_interpreter(program)]
+    if not _is_toolchain(program):
+        programs.append(os.path.realpath(program))
+    own = [os.path.realpath(one) for one in programs if not _is_toolchain(one)]
+    own = [one for one in (*own, *scripts.values()) if not _is_toolchain(one)]
+    outside = (one for one in own if not any(within(one, top) for top in SYSTEM_FOLDERS))
+    server.code = sorted({*map(_package, outside), *filter(None, [server.cwd])})
+    # uv runs a project in its environment, whose interpreter may lie anywhere.
+    has_venv = (server.cwd or not server.sealed) and os.path.isfile(f"{folder}/.venv/pyvenv.cfg")
+    if has_venv and os.path.basename(program) == "uv":
+        programs.append(f"{folder}/.venv/bin/python")
+    server.path = list(dict.fromkeys(map(os.path.dirname, programs)))

@@ -1,0 +1,56 @@
+"""Telling a secret from a setting, by its name or its shape. This can only guess."""
+
+import re
+
+from cortexfs.mcp.client.definition import PASSWORD, REFERENCE
+from cortexfs.memory.sources import holds_secret
+
+_NAME = re.compile(
+    r"key|token|secret|passw|passphrase|credential|authorization|cookie|webhook|bearer"
+    r"|connection.?str|[_-]pwd?$|(^|[_-])(pat|pass|auth|dsn|jwt|sig|signature)$",
+    re.IGNORECASE,
+)
+_PLACE = re.compile(r"[_-](file|path|dir)$", re.IGNORECASE)
+_PIN = re.compile(r"pass|pw|secret", re.IGNORECASE)
+_SWITCH = re.compile(r"true|false|yes|no|on|off|none|[01]", re.IGNORECASE)
+_SCHEME = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{8}|\beyJ[\w-]{10,}\.eyJ")
+# As in a header, a query, a connection string or JSON.
+_PAIR = re.compile(r"""(?<![\w@/-])([\w-]{1,64})"?(?:=|: |": ?) *"?([^\s"&;,]+)""")
+_RANDOM = re.compile(r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SHORTEST_ARGUMENT = 16
+
+
+def by_name(name: str, value: str = "") -> bool:
+    is_count = value.isdigit() and len(value) < 8 and not _PIN.search(name)
+    is_setting = is_count or _SWITCH.fullmatch(value) or _PLACE.search(name)
+    return bool(_NAME.search(name) and not is_setting)
+
+
+def _plainly(text: str) -> bool:
+    return bool(PASSWORD.search(text) or _SCHEME.search(text) or holds_secret("", text))
+
+
+def in_setting(name: str, value: str) -> bool:
+    """A wrong yes only keeps a setting private, so a random-looking value is enough."""
+    if by_name(name, value) and not REFERENCE.search(value):
+        return True
+    text = REFERENCE.sub("", value)
+    is_random = _RANDOM.search(text) and not text.startswith(("/", "./", "~/"))
+    return bool(is_random or _plainly(text) or any(by_name(*pair) for pair in _PAIR.findall(text)))
+
+
+def in_path(segment: str) -> bool:
+    return in_setting("", segment) or bool(_UUID.fullmatch(segment))
+
+
+def in_command(words: list[str]) -> bool:
+    """A wrong yes refuses the server, and a commit's hash looks random too."""
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        pairs = [*_PAIR.findall(word), *[(word, following)] * word.startswith("--")]
+        named = (value for name, value in pairs if "=" not in name and by_name(name, value))
+        if any(len(value) >= _SHORTEST_ARGUMENT and value[0] not in "-/.$" for value in named):
+            return True
+        if _plainly(word) or any(map(by_name, REFERENCE.findall(word))):
+            return True
+    return False

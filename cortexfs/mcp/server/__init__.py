@@ -1,0 +1,1 @@
+"""CortexFS as an MCP server for other coding agents."""

@@ -1,0 +1,1 @@
+"""The search index over memory, and the ranking of its passages."""

@@ -1,0 +1,106 @@
+"""Ranking by meaning as well as by words. Each passage is sent out once; its vector is kept."""
+
+import hashlib
+import heapq
+import math
+import operator
+import os
+import sqlite3
+from array import array
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.memory.records import storable
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import BITS, Index, consult, path_of
+from cortexfs.memory.search.query import CURRENT, Fuse
+from cortexfs.memory.search.ranking import NEARBY, Ranking
+
+Embed = Callable[[list[str]], list[list[float]]]
+
+_BATCH = 32
+# A small model reads 512 tokens, and in some scripts a character is one.
+_MAX_CHARACTERS = 500
+_NEAREST = 100
+_WEIGHT = 0.6
+
+
+def _passages(index: Index, condition: str) -> dict[int, str]:
+    found = {}
+    for record in index.records(condition):
+        text, spans = index.body(record.key)
+        for number, (start, end, _) in enumerate(spans):
+            if passage := text[start:end].strip()[:_MAX_CHARACTERS]:
+                found[record.key << BITS | number] = passage
+    return found
+
+
+def _unit(vector: list[float]) -> bytes:
+    length = math.hypot(*vector) or 1
+    return array("f", [value / length for value in vector]).tobytes()
+
+
+def _similarities(
+    path: str, model: str, embed: Embed, query: bytes, texts: Iterable[str]
+) -> dict[str, float]:
+    # The length is in the key, since the model behind a name can be changed.
+    keys = {hashlib.sha256(f"{model} {len(query)} {t}".encode()).digest()[:16]: t for t in texts}
+    with closing(sqlite3.connect(path, timeout=60)) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS vector(key BLOB PRIMARY KEY, data BLOB)")
+        stored = {key for (key,) in db.execute("SELECT key FROM vector")}
+        missing = [key for key in keys if key not in stored]
+        for start in range(0, len(missing), _BATCH):
+            batch = missing[start : start + _BATCH]
+            rows = zip(batch, map(_unit, embed([keys[key] for key in batch])), strict=True)
+            with db:  # What is paid for is kept, even if a later batch fails.
+                db.executemany("INSERT OR REPLACE INTO vector VALUES (?, ?)", rows)
+        asked = array("f", query).tolist()
+        return {
+            keys[key]: sum(map(operator.mul, asked, array("f", data)))
+            for key, data in db.execute("SELECT key, data FROM vector")
+            if key in keys
+        }
+
+
+def fused(ranking: Ranking, similarity: dict[int, float]) -> Ranking:
+    """Both kinds of score are scaled so that their best is 1, and added."""
+    if not similarity:
+        return ranking
+    nearest = heapq.nlargest(_NEAREST, similarity, similarity.__getitem__)
+    usual = sum(similarity.values()) / len(similarity) if len(similarity) > 1 else 0
+    span = similarity[nearest[0]] - usual
+    nearest = [row for row in nearest if span > 0 and similarity[row] > usual]
+    credit: dict[int, float] = {}
+    for row in nearest:
+        for step, share in ((0, 1.0), *NEARBY):
+            gain = _WEIGHT * share * (similarity[row] - usual) / span
+            credit[row + step] = max(gain, credit.get(row + step, 0))
+    best = max(ranking.scores.values(), default=0) or 1
+    rows = ranking.scores.keys() | credit.keys()
+    scores = {row: ranking.scores.get(row, 0) / best + credit.get(row, 0) for row in rows}
+    return Ranking(scores, ranking.matches.union(nearest), ranking.complete)
+
+
+def prepare(
+    view: MemoryScope, query: str, model: str, embed: Embed, *, history: bool = False
+) -> Fuse:
+    """Embed what is in view. The provider is called here, while the index is not locked."""
+    condition = "1" if history else CURRENT
+    texts = consult(view, lambda index: _passages(index, condition), with_sessions=history)
+    asked = _unit(embed([storable(query)[:_MAX_CHARACTERS]])[0])
+    path = f"{os.path.dirname(path_of(view.instance))}/vectors.db"
+    try:
+        known = _similarities(path, model, embed, asked, texts.values())
+    except sqlite3.OperationalError as error:
+        raise CtxError("EIO", f"cannot use {path}: {error}", "it is safe to remove") from None
+    except sqlite3.DatabaseError:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        known = _similarities(path, model, embed, asked, texts.values())
+
+    def fuse(index: Index, condition: str, ranking: Ranking) -> Ranking:
+        found = _passages(index, condition).items()
+        return fused(ranking, {row: known[text] for row, text in found if text in known})
+
+    return fuse

@@ -1,0 +1,111 @@
+"""A search: the best passages, each widened to a window or to its whole record."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from cortexfs.abi.errors import invalid
+from cortexfs.abi.text import plural
+from cortexfs.memory.records import Record
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory.search.index import BITS, Body, Index, consult
+from cortexfs.memory.search.ranking import Ranking, rank
+
+REVIEWED = "(f.kind != 'lesson' OR f.status = 'accepted')"
+CURRENT = f"r.key IS NULL AND {REVIEWED}"
+_WINDOW_CHARACTERS = 2000
+
+Fuse = Callable[[Index, str, Ranking], Ranking]
+"""Given the condition on files and the ranking by words, a better ranking."""
+
+
+class Hit(NamedTuple):
+    record: Record
+    first: int
+    last: int
+    """Lines of the file, from 1."""
+    whole: bool
+    text: str
+    score: float
+
+    def facts(self) -> dict[str, Any]:
+        found = {"lines": [self.first, self.last], "whole": self.whole, "text": self.text}
+        return self.record.facts() | found | {"score": round(self.score, 4)}
+
+
+class SearchResults(NamedTuple):
+    hits: list[Hit]
+    left_out: str
+
+
+def ordered(index: Index, ranking: Ranking) -> Iterator[tuple[Record, int, float]]:
+    """Each passage as its record, number and score. The best is first; of equals, the newest."""
+    keys = ",".join({str(row >> BITS) for row in ranking.scores})
+    records = index.records(f"f.key IN ({keys})")
+    age = {record.key: number for number, record in enumerate(records)}
+    rows = [row for row in ranking.scores if row >> BITS in age]
+    rows.sort(key=lambda row: (-round(ranking.scores[row], 6), age[row >> BITS], -row))
+    for row in rows:
+        key, number = divmod(row, 1 << BITS)
+        if number < 1 << BITS - 1 and number < len(index.body(key).passages):
+            yield records[age[key]], number, ranking.scores[row]
+
+
+def _window(body: Body, number: int, taken: set[int]) -> range:
+    """As many passages around one as fit, stopping at those that another hit has."""
+    spans, first, last = body.passages, number, number
+    while True:
+        before = first, last
+        for low, high in ((0, 1), (-1, 0)):
+            low, high = first + low, last + high
+            free = low >= 0 and high < len(spans) and not taken & {low, high}
+            if free and spans[high].end - spans[low].start <= _WINDOW_CHARACTERS:
+                first, last = low, high
+        if (first, last) == before:
+            return range(first, last + 1)
+
+
+def _hits(index: Index, ranking: Ranking, count: int) -> SearchResults:
+    hits: list[Hit] = []
+    taken: dict[int, set[int]] = {}
+    for record, number, score in ordered(index, ranking):
+        if len(hits) == count:
+            break
+        if record.key << BITS | number in ranking.matches and number not in taken.get(
+            record.key, ()
+        ):
+            text, spans = body = index.body(record.key)
+            window = _window(body, number, taken.setdefault(record.key, set()))
+            taken[record.key].update(window)
+            start, end = spans[window[0]].start, spans[window[-1]].end
+            lines = text.count("\n", 0, start) + 1, text.count("\n", 0, end) + 1
+            hits.append(Hit(record, *lines, len(window) == len(spans), text[start:end], score))
+    shown = {key << BITS | number for key, numbers in taken.items() for number in numbers}
+    more = len({row >> BITS for row in ranking.matches - shown})
+    least = "" if ranking.complete else "at least "
+    return SearchResults(hits, f"matches in {least}{plural(more, 'record')}" if more else "")
+
+
+def search(
+    view: MemoryScope, query: str, count: int, *, history: bool = False, fuse: Fuse | None = None
+) -> SearchResults:
+    if not query.strip():
+        raise invalid("the query is empty", "give some words to look for")
+    # An agent's history has neither unreviewed lessons nor sessions, which have rules of their own.
+    condition = CURRENT if not history else REVIEWED if view.agent else "1"
+
+    def ask(index: Index) -> SearchResults:
+        ranking = rank(index, query, condition, 100 + 20 * count)
+        return _hits(index, fuse(index, condition, ranking) if fuse else ranking, count)
+
+    return consult(view, ask, with_sessions=history and not view.agent)
+
+
+def as_text(results: SearchResults, *, paths: bool) -> str:
+    """An agent cannot open a path of the host, so it is given ids alone."""
+    blocks = []
+    for record, first, last, whole, text, _ in results.hits:
+        where = f"{record.file if paths else record.id}:{first}-{last}"
+        facts = [record.id] * (paths and record.declared) + [record.kind, record.time[:10]]
+        facts += [f"space {record.space}"] * bool(record.space) + record.marks
+        blocks.append(f"{where} ({', '.join(facts + ['in part'] * (not whole))})\n{text.rstrip()}")
+    return "\n\n".join(blocks + [f"[left out: {results.left_out}]"] * bool(results.left_out))

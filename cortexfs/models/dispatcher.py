@@ -1,0 +1,87 @@
+"""The gateway's door. Each user gets a gateway of their own, and one courier serves them all."""
+
+import functools
+import pwd
+import socket
+import sys
+from contextlib import suppress
+
+import msgspec
+import trio
+
+from cortexfs.abi.events import Error
+from cortexfs.host import linux
+from cortexfs.host.identity import Identity
+from cortexfs.models.shared import key_broker
+from cortexfs.service import sockets
+from cortexfs.service.activation import IdleTimer, passed_sockets, report, run_service
+from cortexfs.service.dispatcher import Dispatcher, RunAs, child_starter
+from cortexfs.service.instance import Instance
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
+from cortexfs.service.lifecycle import instance_from
+
+_NOBODY = 65534
+
+
+def _courier_identity() -> Identity:
+    """The package makes this account. No user who may call a model can run as it."""
+    try:
+        return Identity.of_user(pwd.getpwnam("cortexfs").pw_uid)
+    except KeyError:
+        return Identity(_NOBODY, _NOBODY)
+
+
+async def _hear_petitions(instance: Instance, stream: JsonLineStream) -> None:
+    with suppress(*DISCONNECTED):
+        while line := await stream.line():
+            answer: key_broker.KeyGrant | Error
+            try:
+                answer = key_broker.decide(
+                    instance, msgspec.json.decode(line, type=key_broker.KeyRequest)
+                )
+            except Exception as error:
+                answer = Error.of(report(error))
+            await stream.send(answer)
+
+
+async def _run_courier(instance: Instance, line: socket.socket, identity: Identity) -> int:
+    ours, theirs = socket.socketpair()
+    stream = JsonLineStream.of(ours)
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_hear_petitions, instance, stream)
+            start = child_starter(instance, "cortexfs.models.shared.proxy", [], [theirs])
+            status = await start(line, identity)
+            nursery.cancel_scope.cancel()
+    finally:
+        theirs.close()
+        await stream.aclose()
+    return status
+
+
+async def _dispatch(instance: Instance) -> None:
+    linux.keep_memory_private()
+    idle_timer = IdleTimer(lambda: 0)
+    users = Dispatcher(
+        instance, idle_timer, child_starter(instance, "cortexfs.models.gateway", []), RunAs
+    )
+    async with trio.open_nursery() as children:
+        with idle_timer.scope:
+            async with trio.open_nursery() as doors:
+                doors.start_soon(users.answer, passed_sockets()[0], children)
+                if instance.shared:
+                    placement = RunAs(_courier_identity())
+                    start = functools.partial(_run_courier, instance)
+                    courier = Dispatcher(instance, idle_timer, start, lambda caller: placement)
+                    listener = sockets.listen(key_broker.proxy_socket(instance), 0o666)
+                    await courier.answer(trio.socket.from_stdlib_socket(listener), children)
+
+
+def main() -> None:
+    run_service(
+        "dispatcher of the gateway", functools.partial(_dispatch, instance_from(sys.argv[1:]))
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How a shared instance lets every user call providers without seeing the machine's keys."""

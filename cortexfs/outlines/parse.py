@@ -1,0 +1,199 @@
+"""From a file's text to what it defines, imports and mentions."""
+
+import importlib
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import pairwise
+
+from tree_sitter import Language, Node, Parser, Query, QueryCursor, Range
+
+from cortexfs.outlines.source import Definition, Import, Mention, Source
+from cortexfs.outlines.syntax import (
+    Found,
+    Grammar,
+    descendants,
+    first_line,
+    head,
+    is_comment,
+    text,
+)
+
+_GRAMMARS = {"typescript": "script.TYPESCRIPT", "tsx": "script.TSX"}
+_GRAMMARS |= {"javascript": "script.JAVASCRIPT"}
+_IMPORT_CHARACTERS = 2000
+_MARKS = ("attribute_item", "decorator")
+_NAMES = ["identifier", "type_identifier", "field_identifier", "property_identifier"]
+_NAMES += ["private_property_identifier", "shorthand_property_identifier"]
+
+
+@cache
+def _grammar(language: str) -> tuple[Grammar, Language]:
+    module, name = _GRAMMARS.get(language, f"{language}.GRAMMAR").split(".")
+    grammar: Grammar = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return grammar, Language(grammar.load())
+
+
+def _encoded(content: str) -> bytes:
+    """Its lines are numbered as fs.read numbers them."""
+    return content.replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace")
+
+
+def _respelled(language: str, data: bytes, root: Node, parts: Iterable[Range | None]) -> list[Node]:
+    """A second try at each part of a text, given the tree with errors that the first try made."""
+    grammar, loaded = _grammar(language)
+    buffer = bytearray(grammar.respell(data, root) if grammar.respell else data)
+    parsers = (Parser(loaded, included_ranges=[part] if part else None) for part in parts)
+    roots = [parser.parse(buffer).root_node for parser in parsers]
+    buffer[:] = data  # A node reads its text from the buffer, so signatures stay as written.
+    return roots
+
+
+def _root(language: str, data: bytes) -> Node:
+    grammar, loaded = _grammar(language)
+    root = Parser(loaded).parse(data).root_node
+    if not (root.has_error and grammar.respell):
+        return root
+    roots = [root, *_respelled(language, data, root, [None])]
+    return min(roots, key=lambda one: len(_error_lines(one)))
+
+
+def _end_row(node: Node) -> int:
+    row, column = node.end_point
+    return row - (column == 0 and row > node.start_point[0])
+
+
+def _is_code(node: Node) -> bool:
+    return (node.is_error or not node.is_extra) and node.end_byte > node.start_byte
+
+
+def _last_line(node: Node) -> int:
+    """The grammar counts the comments after a Python block as part of it."""
+    while last := next((one for one in reversed(node.children) if _is_code(one)), None):
+        node = last
+    return _end_row(node) + 1
+
+
+def _definition(found: Found, outer: Definition | None, above: list[Node]) -> Definition:
+    """`above` holds the comments and attributes that precede it."""
+    first = lead = found.node.start_point[0]
+    comments: list[Node] = []
+    for node in reversed(above):
+        if _end_row(node) < lead - 1:
+            break
+        lead = node.start_point[0]
+        if is_comment(node):
+            comments.insert(0, node)
+        else:
+            first = lead
+    path = (outer.symbol if outer else "", found.owner, found.name)
+    return Definition(
+        found.name,
+        ".".join(filter(None, path)),
+        found.kind,
+        found.signature,
+        outer.depth + 1 if outer else 0,
+        lead + 1,
+        first + 1,
+        _last_line(found.node),
+        found.doc or first_line("\n".join(map(text, comments))),
+    )
+
+
+def _collect(grammar: Grammar, roots: Iterable[Node], source: Source) -> Source:
+    stack: list[tuple[Found | Node, Definition | None]] = [(root, None) for root in roots]
+    stack.reverse()
+    above: list[Node] = []
+    taken = -1  # The last row of a definition. A comment that starts there is about that one.
+    while stack:
+        item, outer = stack.pop()
+        if isinstance(item, Found):
+            source.definitions.append(made := _definition(item, outer, above))
+            above, taken = [], item.node.start_point[0] if item.members else made.last - 1
+            stack += [(item.members, made)] if item.members else []
+        elif is_comment(item) or item.type in _MARKS:
+            above += [item] if item.start_point[0] != taken else []
+        elif grammar.is_import(item):
+            source.imports.append(head(item, most=_IMPORT_CHARACTERS))
+            source.imported += grammar.imports(item)
+        else:
+            stack += [(inner, outer) for inner in grammar.visit(item)][::-1]
+    return source
+
+
+def _error_lines(root: Node) -> list[int]:
+    lines, stack = set(), [root] * root.has_error
+    while stack:
+        node = stack.pop()
+        broken = [child for child in node.children if child.has_error]
+        if not broken or (node.is_error and node != root):
+            lines.add(node.start_point[0] + 1)
+        else:
+            stack += broken
+    return sorted(lines)
+
+
+def _pieces(language: str, data: bytes) -> Iterator[Range]:
+    """Each top-level definition, to be parsed alone so that an open bracket spoils only its own."""
+    opener = re.compile(rb"^(?:%b)" % _grammar(language)[0].opener, re.MULTILINE)
+    row, starts = 0, [0]
+    for match in opener.finditer(data, 1):
+        if not data.startswith(b"@", data.rfind(b"\n", 0, match.start() - 1) + 1):
+            starts.append(match.start())
+    for start, end in pairwise([*starts, len(data)]):
+        rows = data.count(b"\n", start, end)
+        yield Range((row, 0), (row + rows + 1, 0), start, end)
+        row += rows
+
+
+def parse(content: str, language: str) -> Source:
+    data = _encoded(content)
+    lines = data.count(b"\n") + (data[-1:] not in b"\n")
+    if language == "markdown":
+        from cortexfs.outlines.markdown import headings
+
+        return Source(language, lines, definitions=headings(data.decode(), lines))
+    grammar, root = _grammar(language)[0], _root(language, data)
+    if not root.has_error:
+        return _collect(grammar, [root], Source(language, lines))
+    attempts: list[Iterable[Node]] = [[root]]
+    if grammar.mend:
+        data = grammar.mend(data, lambda piece: not _root(language, piece).has_error)
+        attempts.append([_root(language, data)])
+    attempts.append(_respelled(language, data, root, _pieces(language, data)))
+    errors = _error_lines(root)
+    sources = (_collect(grammar, one, Source(language, lines, errors=errors)) for one in attempts)
+    return max(sources, key=lambda source: sum(d.kind != "value" for d in source.definitions))
+
+
+def imports(content: str, language: str) -> list[Import]:
+    """All of them, those inside functions too."""
+    grammar = _grammar(language)[0]
+    statements = filter(grammar.is_import, descendants(_root(language, _encoded(content))))
+    return [one for statement in statements for one in grammar.imports(statement)]
+
+
+@cache
+def _queries(language: str) -> tuple[Query, Query]:
+    grammar, loaded = _grammar(language)
+    kinds = " ".join(f"({kind})" for kind in _NAMES if loaded.id_for_node_kind(kind, True))
+    return Query(loaded, grammar.calls), Query(loaded, f"[{kinds}] @name")
+
+
+def mentions(content: str, language: str) -> list[Mention]:
+    """Every name in the code, in order. Comments and strings hold none."""
+    root = _root(language, data := _encoded(content))
+    calls, names = (QueryCursor(one).captures(root).get("name", []) for one in _queries(language))
+    called = {node.start_byte for node in calls}
+    found = []
+    word, end = "", 0
+    for node in sorted(names, key=lambda node: node.start_byte):
+        start = node.start_byte
+        gap = data[max(end, start - 8) : start]
+        qualifier = None
+        if gap.endswith((b".", b"::")) and not gap.endswith(b".."):
+            qualifier = word if gap in (b".", b"::", b"?.") else ""
+            qualifier = "self" if gap.endswith((b"this.", b"self.")) else qualifier
+        word, end = text(node), node.end_byte
+        found.append(Mention(word, node.start_point[0] + 1, start in called, qualifier))
+    return found

@@ -1,0 +1,203 @@
+"""The process that executed a model or agent file, as the service sees it."""
+
+import argparse
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+import trio
+
+from cortexfs import relay
+from cortexfs.abi import frames, text
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import Done, Error, Event
+from cortexfs.abi.limits import FRAME_BYTES, MIB, too_large
+from cortexfs.abi.transcript import Transcript
+from cortexfs.service.activation import report
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
+
+_LIKE_A_REQUEST = re.compile(r'\s*\{\s*"(messages|task)"')
+
+
+class HelpRequested(Exception):
+    pass
+
+
+class RelayParser(argparse.ArgumentParser):
+    """Parses somebody else's command line, so it never prints or exits."""
+
+    def error(self, message: str) -> NoReturn:
+        raise invalid(message, "see --help; put -- before a prompt that starts with a dash")
+
+    def print_help(self, file: Any = None) -> NoReturn:
+        raise HelpRequested(self.format_help())
+
+    def add_common_arguments(self) -> None:
+        add = self.add_argument
+        add("words", nargs="*", metavar="PROMPT", help="joined by standard input, if that is piped")
+        add("-n", dest="no_stdin", action="store_true", help="do not read standard input")
+        add("-v", dest="verbose", action="store_true", help="show calls and usage on stderr")
+        add("--json", action="store_true", help="print the events, as JSON lines")
+        add("--skip-empty", action="store_true", help="do nothing if standard input is empty")
+        add("--timeout", type=seconds, metavar="SECONDS", help="give up after this long")
+
+    def parse(self, arguments: list[str]) -> argparse.Namespace:
+        """Flags may stand anywhere before `--`."""
+        cut = arguments.index("--") if "--" in arguments else len(arguments)
+        parsed, rest = self.parse_known_args(arguments[:cut])
+        if unknown := [word for word in rest if word.startswith("-") and " " not in word]:
+            self.error(f"unknown option {unknown[0]}")
+        parsed.words += rest + arguments[cut + 1 :]
+        return parsed
+
+
+def seconds(value: str) -> float:
+    if not 0 < float(value) < 1e9:
+        raise ValueError(value)
+    return float(value)
+
+
+async def _receive(stream: JsonLineStream) -> tuple[bytes, bytes]:
+    head = await stream.exactly(5)
+    size = int.from_bytes(head[1:], "big")
+    if size > FRAME_BYTES + 2 * MIB:
+        raise trio.BrokenResourceError
+    return head[:1], await stream.exactly(size)
+
+
+class RelayClient:
+    def __init__(self, stream: JsonLineStream, hello: bytes) -> None:
+        fields = hello.split(b"\0")
+        count = len(relay.ENVIRONMENT)
+        values = map(os.fsdecode, fields[3 : 3 + count])
+        self.object = fields[0].decode()
+        self.directory = os.fsdecode(fields[1])
+        self.terminals = {int(digit) for digit in fields[2].removesuffix(relay.NO_INPUT).decode()}
+        self._has_input = not fields[2].endswith(relay.NO_INPUT) and 0 not in self.terminals
+        self.environment = {
+            name: value
+            for name, value in zip(relay.ENVIRONMENT, values, strict=True)
+            if value and value.isprintable()
+        }
+        words = (word.decode(errors="replace") for word in fields[3 + count :])
+        self.program, *self.arguments = words
+        self.transcript = Transcript(1 in self.terminals, 2 in self.terminals)
+        self.run = ""
+        self._stream = stream
+        self._inbox, self._answers = trio.open_memory_channel[tuple[bytes, bytes]](8)
+        self._lapsed = 0
+
+    def parse(self, parser: RelayParser) -> argparse.Namespace:
+        options = parser.parse(self.arguments)
+        self.transcript.as_json = options.json
+        self.transcript.verbose |= options.verbose
+        return options
+
+    async def _send(self, *parts: tuple[bytes, bytes]) -> None:
+        data = b"".join(kind + len(data).to_bytes(4, "big") + data for kind, data in parts)
+        if data:
+            await self._stream.write(data)
+
+    async def _request(self, kind: bytes, data: bytes, what: str) -> bytes:
+        await self._send((kind, data))
+        # The relay answers every request, also one that we stopped waiting for.
+        self._lapsed += 1
+        while self._lapsed:
+            kind, data = await self._answers.receive()
+            self._lapsed -= 1
+        if kind == relay.FAILED:
+            raise invalid(f"cannot read {what}: {os.strerror(int(data))}")
+        if len(data) > FRAME_BYTES:
+            raise too_large(what, FRAME_BYTES)
+        return data
+
+    async def file(self, path: str) -> bytes:
+        """A file that the command line names, read with the caller's rights."""
+        return await self._request(relay.READ_FILE, path.encode(), path)
+
+    async def ask(self, question: str) -> str:
+        """A line from the caller's terminal; empty if there is none."""
+        try:
+            return text.decode(await self._request(relay.ASK, question.encode(), "the terminal"))
+        except CtxError:
+            return ""
+
+    async def piped(self, options: argparse.Namespace) -> str:
+        if options.no_stdin or not self._has_input:
+            return ""
+        piped = text.decode(await self._request(relay.READ_STDIN, b"", "standard input"))
+        if "\0" in piped:
+            raise invalid("standard input is not text", "give a model an image with -a FILE")
+        return piped
+
+    async def as_request(self, words: list[str], piped: str) -> dict[str, Any] | None:
+        """The JSON request on standard input, if that is what it is. Anything else is text."""
+        if words or not piped.lstrip().startswith("{"):
+            return None
+        try:
+            value = frames.parse_object(piped, "the request")
+        except CtxError as error:
+            if error.code == "EMSGSIZE":
+                raise
+            if _LIKE_A_REQUEST.match(piped):
+                await self._send((relay.STDERR, f"sent as text, since {error.cause}\n".encode()))
+            return None
+        return value if "messages" in value or "task" in value else None
+
+    async def show(self, *events: Event) -> None:
+        pieces = (piece for event in events for piece in self.transcript.feed(event))
+        kinds = {1: relay.STDOUT, 2: relay.STDERR}
+        await self._send(*((kinds[fd], data.encode()) for fd, data in pieces))
+
+    async def redirect(self, address: str) -> None:
+        """Have the same command line sent to another socket."""
+        await self._send((relay.REDIRECT, os.fsencode(address)))
+
+    async def open_repl(self) -> None:
+        await self._send((relay.OPEN_REPL, b""))
+
+    async def _run(self, command: Callable[["RelayClient"], Awaitable[None]]) -> None:
+        try:
+            await command(self)
+        except HelpRequested as usage:
+            await self._send((relay.STDOUT, str(usage).encode()))
+        except DISCONNECTED:
+            raise
+        except Exception as error:
+            await self.show(Error.of(report(error), self.run), Done("error", run=self.run))
+        await self._send((relay.EXIT, bytes([self.transcript.status])))
+
+    async def _listen(self, scope: trio.CancelScope) -> None:
+        try:
+            while True:
+                await self._inbox.send(await _receive(self._stream))
+        except DISCONNECTED:
+            scope.cancel()
+
+
+async def serve_relay(
+    stream: JsonLineStream, command: Callable[[RelayClient], Awaitable[None]]
+) -> None:
+    """Run `command` for the relay on `wire`. If the caller goes away, it is cancelled."""
+    try:
+        caller = RelayClient(stream, (await _receive(stream))[1])
+    except (IndexError, ValueError):
+        await stream.send(Error.of(invalid("the frame is not JSON")))
+        return
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(caller._listen, nursery.cancel_scope)
+        await caller._run(command)
+        nursery.cancel_scope.cancel()
+
+
+def join_prompt(words: list[str], piped: str) -> str:
+    """The arguments, then what was piped. A pipe's last newline is not part of the prompt."""
+    prompt = "\n\n".join(filter(None, (" ".join(words), piped.rstrip("\r\n"))))
+    if len(prompt.encode()) > FRAME_BYTES:
+        raise too_large("the prompt", FRAME_BYTES)
+    return prompt
+
+
+def no_input() -> CtxError:
+    return invalid("there is no prompt", "give one as arguments or on standard input; see --help")

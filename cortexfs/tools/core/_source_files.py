@@ -1,0 +1,72 @@
+"""Finding and loading the source files that the outline tools parse."""
+
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from cortexfs.abi.limits import MIB
+from cortexfs.outlines.file import SourceFile, is_test
+from cortexfs.outlines.source import LANGUAGES, language_of
+from cortexfs.tools import process
+from cortexfs.tools.core._textfile import SAMPLE_BYTES, format_of, open_regular, real_path, shown
+from cortexfs.tools.function import ToolError
+
+# A syntax tree can take a hundred times the memory of its text.
+FILE_BYTES = 4 * MIB
+# Across a tree, a larger file is taken to be generated.
+_TREE_FILE_BYTES = MIB
+_LIST_SECONDS = 60
+_NEVER = (".git", "node_modules", "__pycache__", ".venv")
+
+
+def load(path: str, name: str = "") -> SourceFile:
+    name = shown(name or path)
+    with open_regular(path) as file:
+        data = file.read(FILE_BYTES + 1)
+    if (form := format_of(data[:SAMPLE_BYTES])) is None:
+        raise ToolError(f"{name} is binary; inspect it with a program")
+    if len(data) > FILE_BYTES:
+        raise ToolError(f"{name} is over {FILE_BYTES // MIB} MiB; use fs.search, then read lines")
+    text = data[len(form.bom) :].decode(form.encoding, "replace")
+    if not (language := language_of(path, text)):
+        known = " ".join(LANGUAGES)
+        raise ToolError(f"{name} has no outline; use fs.search or read lines. These have: {known}")
+    return SourceFile(name, language, text)
+
+
+def listing(folder: str) -> list[str]:
+    """The files under a folder that no .gitignore excludes, with or without a repository."""
+    os.scandir(folder).close()
+    command = [*process.ripgrep(), "--files", "--null", "--hidden"]
+    # With this flag the rules of folders above a repository would reach into it.
+    real = Path(folder).resolve()
+    if not any(os.path.lexists(one / ".git") for one in (real, *real.parents)):
+        command.append("--no-require-git")
+    command += [f"--glob=!{name}" for name in _NEVER]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, input=b"", capture_output=True, timeout=_LIST_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise ToolError(f"{shown(folder)} is too large to list; name a smaller path") from None
+    return sorted(os.fsdecode(done.stdout).split("\0")[:-1])
+
+
+def tree(path: str, room: int, prefix: bool = False) -> tuple[list[str], list[SourceFile], str]:
+    """All names, the code within `room` bytes, and a note on any code that was passed over."""
+    path = real_path(path or ".")
+    if os.path.isfile(path):
+        file = load(path, "" if prefix else os.path.basename(path))
+        return [file.path], [file] * (file.language != "markdown"), ""
+    names, files, skipped = listing(path), [], 0
+    code = (name for name in names if language_of(name) not in ("", "markdown"))
+    for name in sorted(code, key=lambda name: (is_test(name), name.count("/"))):
+        skipped += 1
+        with suppress(OSError, ToolError):
+            size = os.path.getsize(whole := os.path.normpath(f"{path}/{name}"))
+            if size <= min(room, _TREE_FILE_BYTES) and ".min." not in name:
+                files.append(load(whole, "" if prefix else name))
+                room, skipped = room - size, skipped - 1
+    note = f"{skipped} source files not parsed (too large or unreadable)" * bool(skipped)
+    return list(map(shown, names)), sorted(files, key=lambda file: file.path), note

@@ -1,1 +1,0 @@
-"""Internal: outlines of code, and checkpoints of a workspace."""

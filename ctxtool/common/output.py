@@ -1,0 +1,48 @@
+"""Reports, for people or as JSON."""
+
+import argparse
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cortexfs.abi.text import one_line
+from cortexfs.host.console import say
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return "-" if value is None or not text else one_line(text, 4096)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_facts(args: argparse.Namespace, facts: Mapping[str, Any]) -> None:
+    if args.json:
+        show_json(facts)
+        return
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        say(f"{name:<{width}}  {cell(value)}")
+
+
+def table_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not rows:
+        return []
+    lines = [[name.upper() for name in rows[0]], *([*map(cell, row.values())] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+
+def show_table(args: argparse.Namespace, rows: Sequence[Mapping[str, Any]]) -> None:
+    if args.json:
+        show_json(rows)
+    elif rows:
+        say("\n".join(table_lines(rows)))

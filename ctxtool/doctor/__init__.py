@@ -1,0 +1,1 @@
+"""The checks behind `ctx doctor` and `ctx file check`."""

@@ -1,0 +1,180 @@
+"""The checks of `ctx doctor`. Each really tries its thing, and returns what it found or raises."""
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import trio
+
+import cortexfs
+from cortexfs.abi.controls import ProviderFile
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import Error
+from cortexfs.abi.policy import Right
+from cortexfs.abi.requests import Send
+from cortexfs.agents.sessions.workspace import toolchain_variables
+from cortexfs.client import model_catalog
+from cortexfs.client.objects import Object, names_in
+from cortexfs.client.socket import SocketClient
+from cortexfs.models import client, secrets
+from cortexfs.models.presets import PRESETS
+from cortexfs.sandbox.process import Sandbox
+from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
+from cortexfs.service import lifecycle, units
+from cortexfs.service.instance import Instance, require
+from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
+from ctxtool.doctor.file_checks import all_objects, problems
+
+_ECHO = "model/debug/echo"
+
+
+def _fuse(instance: Instance) -> str:
+    lifecycle.fusermount()
+    if instance.health() != "ready" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        raise CtxError("ENXIO", "cannot open /dev/fuse", "as root: chmod 666 /dev/fuse")
+    return "FUSE is usable"
+
+
+def _mount(instance: Instance) -> str:
+    with open(f"{require().root}/status") as file:
+        return f"{instance.root} is {file.read().strip()}"
+
+
+def _ripgrep(instance: Instance) -> str:
+    if not shutil.which("rg", path=lifecycle.SYSTEM_PATH):
+        raise CtxError("ENXIO", "fs.search needs rg", "install the ripgrep package")
+    return "ripgrep is installed"
+
+
+def _sandbox(instance: Instance) -> str:
+    async def refuse(ask: SandboxToolRequest) -> Result:
+        return Result("this sandbox has no tools", "EACCES")
+
+    async def attempt() -> Result:
+        setting = SessionEnvironment(
+            "", toolchain_variables(dict(os.environ)), persistent_home=False
+        )
+        sandbox_policy = SandboxPolicy("_doctor", frozenset([Right("mount", "toolchain", "read")]))
+        box = Sandbox(instance, sandbox_policy, setting, refuse)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(box.run, {})
+            result = await box.call(Invocation("shell.exec", "core", "shell", {"cmd": "true"}, "/"))
+            await box.stop()
+        return result
+
+    if (result := trio.run(attempt)).error:
+        raise CtxError("ENXIO", f"a command failed in a sandbox: {result.content}")
+    return "a command ran in a sandbox"
+
+
+def _sockets(instance: Instance) -> str:
+    if not stat.S_ISSOCK(os.stat(require().gateway).st_mode):
+        raise CtxError("ENXIO", "the gateway has no socket", "restart: ctx down && ctx up")
+    agents = names_in(f"{instance.root}/agent")
+    for name in agents:
+        if not os.path.exists(instance.socket(f"agent/{name}")):
+            raise CtxError("ENXIO", f"{name} has no socket", "restart: ctx down && ctx up")
+    # A whole call, through a runtime and the gateway, to a model that costs nothing.
+    if model_catalog.model_at(instance, _ECHO):
+        with SocketClient(instance.socket(_ECHO)) as talk:
+            talk.send(Send(input="doctor", scope="temp", session=os.urandom(4).hex()))
+            for event in talk.run():
+                if isinstance(event, Error):
+                    raise event.exception()
+    return f"the gateway answers, and {len(agents)} agents have their sockets"
+
+
+def _units(instance: Instance) -> str:
+    if not instance.managed:
+        if (
+            instance.health() == "ready"
+            and not instance.shared
+            and not lifecycle.supervisor_pid(instance)
+        ):
+            raise CtxError("ENXIO", "the supervisor is gone", "restart: ctx down && ctx up")
+        return "none are needed: `ctx up` runs this instance"
+    states = units.systemctl(instance, "is-active", *units.ALWAYS_ACTIVE, check=False).split()
+    if not states and os.getuid() != 0:
+        return "systemd tells this user nothing of them"
+    if states != ["active"] * len(units.ALWAYS_ACTIVE):
+        found = ", ".join(map(" is ".join, zip(units.ALWAYS_ACTIVE, states, strict=False)))
+        raise CtxError("ENXIO", found, f"run `ctx doctor --fix` as its owner, or {instance.log}")
+    return "systemd holds the mount and the sockets"
+
+
+def _interpreter(instance: Instance) -> str:
+    python = Path(sys.executable).resolve()
+    if not instance.shared:
+        return str(python)
+    for path in (python, Path(sys.prefix, "bin"), Path(cortexfs.__file__), Path(os.__file__)):
+        path = path.resolve()
+        closed = [up for up in path.parents if not up.stat().st_mode & stat.S_IXOTH]
+        if closed or not path.stat().st_mode & stat.S_IROTH:
+            raise CtxError(
+                "EACCES",
+                f"other users cannot read {(closed or [path])[-1]}, which holds our code",
+                "install the package, or install with /usr/bin/python3 where all can read",
+            )
+    return f"every user can read {python}"
+
+
+def _real_providers(instance: Instance) -> list[Object]:
+    """Those that this user looks after, and that are reached over the network."""
+    return [
+        provider
+        for provider in model_catalog.providers(require())
+        if os.stat(provider.path).st_uid == os.getuid() and provider.read(ProviderFile.url)
+    ]
+
+
+def _keys(instance: Instance) -> str:
+    needing = {secrets.origin_of(preset.url) for preset in PRESETS.values() if preset.needs_key}
+    stored = 0
+    for provider in _real_providers(instance):
+        url = provider.read(ProviderFile.url)
+        stored += (
+            has_key := bool(secrets.key_for(secrets.load(instance, provider), provider, url))
+        )
+        if not has_key and secrets.origin_of(url) in needing:
+            remedy = f"store it: ctx provider secret set {provider.name}"
+            raise CtxError("EACCES", f"{provider.name} has no key", remedy)
+    return f"{stored} stored, and none of your providers is known to lack one"
+
+
+def online(instance: Instance) -> str:
+    names = [provider.name for provider in _real_providers(instance)]
+    for name in names:
+        trio.run(client.list_models, instance, name)
+    return f"these answered: {', '.join(names)}" if names else "you have none to contact"
+
+
+def _controls(instance: Instance) -> str:
+    objects = list(all_objects(require()))
+    if found := [problem for one in objects for problem in problems(instance, one)]:
+        more = f" (and {len(found) - 1} more: ctx file check .)" if found[1:] else ""
+        raise CtxError("EINVAL", found[0].cause + more, found[0].remedy)
+    return f"the files of {len(objects)} objects are valid"
+
+
+def _main(instance: Instance) -> str:
+    model_catalog.resolve(require(), "helper")
+    ref = model_catalog.resolve(instance, "main").ref
+    hint = ", a debug model; add a real one with `ctx provider add`" * ref.startswith("debug/")
+    return f"main is {ref}{hint}"
+
+
+CHECKS: dict[str, Callable[[Instance], str]] = {
+    "fuse": _fuse,
+    "mount": _mount,
+    "ripgrep": _ripgrep,
+    "sandbox": _sandbox,
+    "python": _interpreter,
+    "units": _units,
+    "sockets": _sockets,
+    "controls": _controls,
+    "main": _main,
+    "keys": _keys,
+}

@@ -1,0 +1,77 @@
+"""Reading the person's lines, and the loop around them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from cortexfs.abi.errors import INTERRUPTED, CtxError, explain
+from cortexfs.host.console import input_lines, warn
+from ctxtool.repl import slash
+from ctxtool.repl.chat import Chat
+
+
+def _typed(chat: Chat) -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.completion import WordCompleter
+    from prompt_toolkit.history import FileHistory, InMemoryHistory
+    from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+    keys = KeyBindings()
+
+    @keys.add("enter")
+    def send_or_continue(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.newline(copy_margin=False)
+        else:
+            buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.newline(copy_margin=False)
+
+    @keys.add("c-c")
+    def clear_or_leave(event: KeyPressEvent) -> None:
+        if event.current_buffer.text:
+            event.current_buffer.reset()
+        else:
+            event.app.exit(exception=EOFError)
+
+    file = f"{chat.target.instance.private()}/repl-history"
+    session: PromptSession[str] = PromptSession(
+        history=InMemoryHistory() if chat.send.scope == "temp" else FileHistory(file),
+        key_bindings=keys,
+        completer=WordCompleter(list(slash.COMMANDS), sentence=True),
+        complete_while_typing=False,
+        reserve_space_for_menu=0,
+        multiline=True,
+    )
+    with suppress(EOFError):
+        while True:
+            yield session.prompt(f"{chat.title} ❯ ")
+
+
+def converse(chat: Chat) -> int:
+    """Piped, each line is a message, and the status is that of the last one that failed."""
+    typed, status = sys.stdin.isatty(), 0
+    with ExitStack() as stack, suppress(EOFError):
+        if chat.send.scope == "temp":
+            stack.enter_context(chat.connect())  # It would be lost if the runtime slept.
+        if typed:
+            warn("/help lists the commands; Ctrl-D leaves.")
+        for line in filter(str.strip, _typed(chat) if typed else input_lines()):
+            chat.status = 0
+            try:
+                slash.obey(chat, line.strip())
+            except BrokenPipeError:
+                raise
+            except (CtxError, OSError) as error:
+                warn(str(failure := explain(error)))
+                chat.status = failure.status
+            except KeyboardInterrupt:
+                chat.status = INTERRUPTED
+            status = chat.status or status
+            if chat.status == INTERRUPTED and not typed:
+                break
+    return 0 if typed else status

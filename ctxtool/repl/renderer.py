@@ -1,0 +1,165 @@
+"""A run's events on a terminal, with the answer as streamed Markdown."""
+
+import re
+from collections.abc import Iterator
+
+from markdown_it import MarkdownIt
+from rich.console import Console, ConsoleOptions
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.segment import Segment
+from rich.spinner import Spinner
+from rich.text import Text
+
+from cortexfs.abi.events import (
+    Delta,
+    Done,
+    Error,
+    Event,
+    Notice,
+    ReasoningDelta,
+    Said,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from cortexfs.abi.text import escape, one_line
+from cortexfs.abi.transcript import describe_call, describe_usage
+
+_RESULT_LINES = 3
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+# Without HTML, since rich would drop what looks like a tag, such as the <T> of List<T>.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+
+
+def _markdown(text: str) -> Markdown:
+    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown.parsed = _PARSER.parse(escape(text))
+    for token in (inner for outer in markdown.parsed for inner in outer.children or ()):
+        token.type = "hardbreak" if token.type == "softbreak" else token.type
+        token.content = escape(token.content)  # An entity can spell a control character.
+    return markdown
+
+
+def _settled(text: str) -> int:
+    """The length of the whole blocks at the start of `text`, which nothing later can change."""
+    settled = offset = 0
+    fence, after_blank = "", False
+    for line in text.splitlines(keepends=True):
+        if after_blank and not fence and not line[0].isspace():
+            settled = offset
+        if mark := _FENCE.match(line):
+            fence = mark[1] if not fence else "" if line.strip().startswith(fence) else fence
+        after_blank = not line.strip()
+        offset += len(line)
+    return settled
+
+
+class _Tail:
+    """The end of a block that is still growing. Live cannot redraw what has scrolled away."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        lines = console.render_lines(_markdown(self._text), options, pad=False)
+        for line in lines[-max(1, console.height - 3) :]:
+            yield from line
+            yield Segment.line()
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+class RunRenderer:
+    """Shows one run. Use it as a context manager."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._text = ""
+        self._usages: list[Usage] = []
+        self._live = Live(console=console, transient=True, refresh_per_second=8)
+
+    def __enter__(self) -> "RunRenderer":
+        self._wait("thinking")
+        self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._flush()
+        self._live.stop()
+
+    def _wait(self, what: str) -> None:
+        label = Text(f"{what} (Ctrl-C cancels)", "dim", no_wrap=True, overflow="ellipsis")
+        self._live.update(Spinner("dots", label))
+
+    def _flush(self, length: int | None = None) -> None:
+        length = len(self._text) if length is None else length
+        whole, self._text = self._text[:length], self._text[length:]
+        self._live.update(_Tail(self._text))
+        if whole.strip():
+            self._console.print(_markdown(whole))
+            if self._text:
+                self._console.print()
+
+    def _line(self, text: str, style: str) -> None:
+        self._flush()
+        self._console.print(Text(escape(text), style))
+
+    def _result(self, result: ToolResult) -> None:
+        lines = result.content.strip().splitlines() or ["(no output)"]
+        # A failure explains itself at its end.
+        shown = lines[-_RESULT_LINES:] if result.is_error else lines[:_RESULT_LINES]
+        for line in shown:
+            width = 1000 if result.is_error else self._console.width - 3
+            self._line(f"  {one_line(line, width)}", "red" if result.is_error else "dim")
+        if len(lines) > len(shown):
+            self._line(f"  ({len(lines)} lines in all)", "dim")
+
+    def _usage(self) -> Usage:
+        costs = [usage.cost for usage in self._usages]
+        return Usage(
+            _total([usage.input_tokens for usage in self._usages]),
+            _total([usage.output_tokens for usage in self._usages]),
+            sum(usage.cached_tokens or 0 for usage in self._usages),
+            cost=None if None in costs else sum(filter(None, costs)),
+        )
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Delta():
+                self._text += event.text
+                self._flush(_settled(self._text) if "\n" in self._text else 0)
+            case ReasoningDelta() if not self._text:
+                self._wait("reasoning")
+            case Said():
+                self._flush()
+                self._wait("thinking")
+            case ToolCall():
+                self._line(describe_call(event, 2 * self._console.width), "cyan")
+                self._wait(f"running {one_line(event.name, 64)}")
+            case ToolResult():
+                self._result(event)
+                self._wait("thinking")
+            case Notice():
+                self._line(event.text, "yellow")
+                self._wait("thinking")
+            case Usage():
+                self._usages.append(event)
+            case Error():
+                self._line(event.message, "red")
+            case Done():
+                facts = ["cancelled"] * (event.status == "cancelled")
+                facts += [describe_usage(self._usage())] if self._usages else []
+                if facts:
+                    self._line(f"[{'; '.join(facts)}]", "dim")
+
+    def pause(self) -> None:
+        """Leave the terminal to a question."""
+        self._flush()
+        self._live.stop()
+
+    def resume(self) -> None:
+        self._live = Live(console=self._console, transient=True, refresh_per_second=8)
+        self.__enter__()

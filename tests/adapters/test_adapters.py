@@ -1,0 +1,293 @@
+"""ctx adapt, its hooks, and ctx init."""
+
+import json
+import os
+import shlex
+import tomllib
+from contextlib import nullcontext
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cortexfs.abi import jsonc
+from cortexfs.abi.errors import CtxError
+from cortexfs.adapters import apply, hooks, plan
+from cortexfs.adapters.edits import SettingEdit
+from cortexfs.adapters.syntax import Json, Toml, Yaml
+from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.service.instance import Instance
+
+THEIRS = {
+    ".md": b"\xef\xbb\xbf# Mine\r\n\r\nCaf\xe9, and no last newline",
+    ".mdc": b"mine\n",
+    ".js": b"// mine\n",
+    ".json": b'{\n\t// mine\n\t"hooks": {"Stop": []}, "mcpServers": {"a": {}}, // b\n}',
+    ".toml": b'model = "x" # mine\n[mcp_servers.a]\ncommand = "a"',
+    ".yaml": b"# mine\nhooks: {}\nmcp_servers:\n    a:\n        command: a\nsince: 2020-01-01",
+}
+
+
+def snapshot(top):
+    found = (path for path in top.rglob("*") if "state" not in path.parts)
+    return {
+        str(path): (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in found
+    }
+
+
+class Desk:
+    """A home with a project and one skill. It needs no instance."""
+
+    def __init__(self, top):
+        self.home, self.project = top / "home", top / "home/project"
+        self.instance = Instance(str(top / "ctx"), "", "")
+        self.project.mkdir(parents=True)
+        (skill := top / f"ctx/home/{os.getuid()}/skill/deploy").mkdir(parents=True)
+        (skill / "SKILL.md").write_text("Run make.")
+
+    def plan(self, name, remove=False):
+        return plan.plan(self.instance, name, str(self.project), remove=remove)
+
+    def file(self, path):
+        file = self.project / plan.place(path, str(self.project))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file
+
+    def fill(self, name):
+        files = list(map(self.file, self.plan(name).edits))
+        for file in files:
+            file.write_bytes(THEIRS[file.suffix])
+            file.chmod(0o640)
+        return files
+
+    def adapt(self, name, remove=False, dry_run=False):
+        work = apply.Adaptation(name, str(self.project), dry_run, lambda path: nullcontext())
+        return {step.path: step for step in work.run(self.plan(name, remove), remove=remove)}
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return Desk(tmp_path)
+
+
+@pytest.mark.parametrize("has_files", [False, True])
+@pytest.mark.parametrize("name", CODING_AGENTS)
+def test_an_adapter_merges_is_harmless_twice_and_is_undone_byte_for_byte(desk, name, has_files):
+    if has_files:
+        desk.fill(name)
+    before = snapshot(desk.home)
+    planned = desk.adapt(name, dry_run=True)
+    assert snapshot(desk.home) == before
+    assert desk.adapt(name) == planned
+    outcomes = {step.outcome for step in planned.values()}
+    assert outcomes == {"merged" if has_files else "created", "linked"}
+    harness, after = CODING_AGENTS[name], snapshot(desk.home)
+    file = desk.file(harness.servers.file)
+    parse = {".toml": tomllib.loads, ".yaml": yaml.safe_load}.get(file.suffix)
+    entry = (parse or (Json().load if has_files else json.loads))(file.read_text())
+    for key in (*harness.servers.keys, "cortexfs"):
+        entry = entry[key]
+    assert entry.get("args", entry["command"])[-4:] == ["mcp", "serve", "--name", name]
+    assert desk.file(f"{harness.skills}/deploy/SKILL.md").read_text() == "Run make."
+    assert all(b"mine" in after[path][1].lower() for path, (_, data) in before.items() if data)
+    assert {step.outcome for step in desk.adapt(name).values()} == {"unchanged"}
+    assert snapshot(desk.home) == after
+    for _ in range(2):
+        desk.adapt(name, remove=True)
+        assert snapshot(desk.home) == before
+
+
+@pytest.mark.parametrize("name", CODING_AGENTS)
+@pytest.mark.parametrize("again", [False, True])
+def test_removal_after_an_edit_keeps_the_edit(desk, name, again):
+    files = desk.fill(name)
+    desk.adapt(name)
+    for file in files:
+        file.write_bytes(file.read_bytes().replace(b"ine", b"ine, edited", 1))
+    if again:
+        desk.adapt(name)
+    assert "skipped" not in {step.outcome for step in desk.adapt(name, remove=True).values()}
+    for file in files:
+        assert b"ine, edited" in file.read_bytes() and b"ctx" not in file.read_bytes()
+        assert b"cortexfs" not in file.read_bytes()
+
+
+def test_a_shared_file_keeps_its_block_until_the_last_harness_goes(desk):
+    (agents := desk.file("AGENTS.md")).write_text("Mine.\n")
+    desk.file("CLAUDE.md").symlink_to("AGENTS.md")
+    for name in (names := ("codex", "opencode", "claude-code")):
+        desk.adapt(name)
+    for name in names:
+        assert agents.read_text().count("cortexfs:begin") == 1
+        desk.adapt(name, remove=True)
+    assert agents.read_text() == "Mine.\n" and desk.file("CLAUDE.md").is_symlink()
+
+
+@pytest.mark.parametrize(
+    "name,path,content,reason",
+    [
+        ("claude-code", ".mcp.json", b'{\n"a": 1\n"b": 2}', "expected a comma or } on line 3"),
+        ("claude-code", ".mcp.json", b"[]", "expected an object"),
+        ("claude-code", ".mcp.json", b'{"mcpServers": []}', '"mcpServers" is not an object'),
+        ("claude-code", ".mcp.json", b'{"mcpServers": null}', "cannot be edited safely"),
+        ("claude-code", ".mcp.json", b'{"mcpServers": {"cortexfs": {}}}', "has another"),
+        ("claude-code", ".claude/settings.json", b'{"hooks": {"SessionStart": 1}}', "not a list"),
+        ("claude-code", "CLAUDE.md", b"<!-- cortexfs:begin -->\nMine.", "not one pair"),
+        ("claude-code", "CLAUDE.md", b"\0\1\2", "not text"),
+        ("codex", ".codex/config.toml", b"model = ", "not valid TOML"),
+        ("codex", ".codex/config.toml", b"mcp_servers = {}", "cannot be edited safely"),
+        ("hermes", "~/.hermes/config.yaml", b"a: [", "not valid YAML"),
+        ("hermes", "~/.hermes/config.yaml", b"mcp_servers: {a: b}", "cannot be edited safely"),
+    ],
+)
+def test_a_file_that_cannot_be_merged_is_left_alone(desk, name, path, content, reason):
+    desk.file(path).write_bytes(content)
+    steps = desk.adapt(name)
+    assert reason in steps.pop(path).reason and desk.file(path).read_bytes() == content
+    assert "skipped" not in {step.outcome for step in steps.values()}
+
+
+def test_removal_finds_the_file_that_the_harness_read_at_the_time(desk):
+    desk.adapt("opencode")
+    desk.file("opencode.jsonc").write_text("{}")
+    desk.adapt("opencode", remove=True)
+    assert os.listdir(desk.project) == ["opencode.jsonc"]
+
+
+def test_the_reason_for_leaving_a_file_quotes_none_of_it(desk):
+    desk.file("~/.hermes/config.yaml").write_text("a: b\nkey: letmein: x\n")
+    reason = desk.adapt("hermes")["~/.hermes/config.yaml"].reason
+    assert reason.endswith("on line 2") and "letmein" not in reason
+
+
+def test_a_link_into_git_is_left_alone(desk):
+    (hook := desk.file(".git/hooks/pre-commit")).write_text("true\n")
+    desk.file("CLAUDE.md").symlink_to(".git/hooks/pre-commit")
+    assert "into .git" in desk.adapt("claude-code")["CLAUDE.md"].reason
+    assert hook.read_text() == "true\n"
+
+
+def test_a_projects_links_lead_no_write_out_of_it(desk):
+    (desk.home / ".bashrc").write_text("mine")
+    desk.file("CLAUDE.md").symlink_to("../.bashrc")
+    desk.file(".claude").symlink_to("..")
+    before = set(desk.home.iterdir())
+    assert "out of the project" in desk.adapt("claude-code")["CLAUDE.md"].reason
+    assert (desk.home / ".bashrc").read_text() == "mine" and set(desk.home.iterdir()) == before
+
+
+_words = st.text("ab/*\"'#:{é \n", max_size=4)
+_values = st.recursive(
+    st.none() | st.integers() | _words,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_words, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.dictionaries(_words, _values, max_size=3), st.lists(_values, min_size=1, max_size=2))
+def test_a_setting_that_is_added_and_dropped_leaves_the_meaning(others, items):
+    data = others | {"hooks": others | {"start": items}}
+    texts = [(Json(), json.dumps(data, indent=indent)) for indent in (None, 2)]
+    for syntax, text in [*texts, (Yaml(), yaml.safe_dump(data))]:
+        setting = SettingEdit(syntax, ("hooks", "start"), {"command": "ours"}, "ours", listed=True)
+        added = setting.apply(text)
+        assert syntax.load(added)["hooks"]["start"] == [*items, {"command": "ours"}]
+        assert syntax.load(setting.revert(added)) == data
+
+
+def test_dropping_a_table_spares_what_follows_it():
+    text = 'a = 1\n\n[m.cortexfs]\nargs = ["ours"]\n\n[m.cortexfs.env]\nA = "b"\n\n# Next.\n[m.z]\n'
+    left = SettingEdit(Toml(), ("m", "cortexfs"), {}, "ours").revert(text)
+    assert left == "a = 1\n\n# Next.\n[m.z]\n"
+
+
+@pytest.mark.parametrize("text", ["", "{", '{"a"}', '{"a":}', "{,}", "{} {}", '{"a":' + "[" * 999])
+def test_broken_json_is_refused(text):
+    with pytest.raises(CtxError, match="is not valid JSON"):
+        jsonc.loads(text, "it")
+
+
+@pytest.mark.parametrize(
+    "event,said",
+    [
+        ({"error": "no such file"}, "no such file"),
+        ({"error": "stopped", "is_interrupt": True}, ""),
+        ({"error_message": "denied"}, "denied"),
+        ({"tool_response": {"error": {"message": "bad path"}}}, "bad path"),
+        ({"tool_response": {"llmContent": "Output: boom\nExit Code: 2"}}, "boom\nExit Code: 2"),
+        ({"tool_response": {"llmContent": "Output: fine\nExit Code: 0"}}, ""),
+        ({"tool_response": "Exit Code: 2", "tool_name": "read_file"}, ""),
+        ({"extra": {"result": '{"output": "boom", "exit_code": 1}'}}, "boom\nexit status 1"),
+        ({"tool_response": [1], "extra": 2}, ""),
+    ],
+)
+def test_only_a_failed_call_counts(event, said):
+    assert hooks.failure_in({"tool_name": "run_shell_command"} | event) == said
+
+
+def test_a_commands_status_is_read_from_the_transcript_of_codex(tmp_path):
+    items = ({"id": f"call_{status}", "exit_code": status} for status in (0, 2))
+    lines = "".join(json.dumps({"payload": {"item": item}}) + "\n" for item in items)
+    (transcript := tmp_path / "rollout.jsonl").write_text(f'{lines}{{"torn": "call_2')
+    event = {"turn_id": "t", "transcript_path": str(transcript), "tool_response": "said"}
+    said = [hooks.failure_in(event | {"tool_use_id": f"call_{n}"}) for n in (0, 1, 2)]
+    assert said == ["", "", "said\nexit status 2"]
+
+
+def test_the_hooks_as_written_give_the_brief_and_feed_reflection(ctx):
+    project = ctx.folder()
+    ctx.ok("ctx handoff write --done lexer --next 'the parser'; ctx adapt claude-code", cwd=project)
+    written = json.loads((project / ".claude/settings.json").read_text())["hooks"]
+
+    def fire(name, **event):
+        line = shlex.quote(written[name][0]["hooks"][0]["command"])
+        event = json.dumps(event | {"cwd": str(project)})
+        return ctx.json(f"env -i HOME=$HOME sh -c {line}", input=event, cwd="/")
+
+    assert "the parser" in fire("SessionStart")["hookSpecificOutput"]["additionalContext"]
+    for session in ("../a", "b"):
+        call = {"tool_name": "Bash", "tool_input": {"command": "make", "other": "private"}}
+        fire("PostToolUseFailure", session_id=session, error="Exit code 2\ncc: not found", **call)
+    [found] = ctx.json("ctx lesson reflect --json", cwd=project)
+    assert found["lesson"] == "Bash `make` keeps failing: cc: not found"
+    assert "private" not in ctx.ok("cat $R/home/$UID/agent/claude-code/session/*/events.jsonl")
+    assert "not valid JSON" in ctx.fails(0, "echo nonsense | ctx hook claude-code tool")
+
+
+def test_init_asks_and_a_no_or_the_end_of_input_changes_nothing(ctx):
+    (project := ctx.folder()).joinpath(".cursor").mkdir()
+    ctx.ok("ctx init", cwd=project, input="Rust\n\n\npush\nwhat\nn\n")
+    preferences = (ctx.own_home / "memory/preferences.md").read_text()
+    assert preferences == "- Languages and tools: Rust\n- Ask first: push\n"
+    assert [path.name for path in project.rglob("*")] == [".cursor"]
+    assert not list((ctx.own_home / "skill").iterdir())
+    assert "not a project" in ctx.fails(2, "ctx init --yes", cwd=ctx.home)
+
+
+def test_init_yes_sets_all_up_and_the_guard_lets_an_adapter_go(ctx):
+    project = ctx.folder()
+    ctx.ok(
+        """git init -q; mkdir -p .codex .agent/memory/semantic; echo Be brief. > AGENTS.md
+        echo 'We chose Postgres.' > .agent/memory/semantic/DECISIONS.md; ctx init --yes""",
+        cwd=project,
+    )
+    adapted = [
+        row["harness"] for row in ctx.json("ctx adapt --json", cwd=project) if row["adapted"]
+    ]
+    assert "codex" in adapted and "Postgres" in ctx.ok("ctx memory search postgres", cwd=project)
+    assert len(list(project.glob(".agents/skills/*/SKILL.md"))) == 5
+    skill = ctx.call(ctx.agent(), "skill.read", {"name": "debugging"}, cwd=project)
+    assert skill["content"].startswith("1. Search memory")
+    before = snapshot(project)
+    ctx.ok("ctx init --yes", cwd=project)
+    assert snapshot(project) == before
+    ctx.ok("\n".join(f"ctx adapt {name} --remove" for name in adapted), cwd=project)
+    rows = ctx.json("ctx guard ls --json", cwd=project)["files"]
+    guarded = [row["path"] for row in rows if row["state"] == "guarded"]
+    assert guarded == [f"{project}/AGENTS.md"]
+    assert (project / "AGENTS.md").read_text() == "Be brief.\n"
+    assert not list((project / ".codex").iterdir()) and not (project / ".agents").exists()

@@ -1,0 +1,179 @@
+import os
+import signal
+
+import pytest
+
+from cortexfs.checkpoints import database
+from cortexfs.checkpoints.scan import scan
+from cortexfs.service.instance import Instance
+from harness.instance import SLEEP, calls, sleeping, wait_for
+
+STATE = """find . -path ./.git -prune -o -printf '%p %y %m %l\\n' | sort
+    find . -path ./.git -prune -o -type f -exec sha256sum {} + | sort"""
+PROJECT = r"""
+    mkdir -p src/deep empty vendor/lib; printf 'a\r\nb\r\n' > crlf.txt; printf '\0\1\2' > blob
+    echo one > src/a; echo two > src/deep/b; echo run > tool; chmod 750 tool; chmod 600 src/a
+    ln -s src/a link; echo odd > $'odd \n\xff'
+    echo '* text=auto eol=lf filter=evil' > .gitattributes
+    git -C vendor/lib init -q; echo lib > vendor/lib/code; chmod 555 src/deep"""
+DAMAGE = r"""
+    chmod 755 src/deep; rm -rf vendor src/deep empty blob odd*; echo changed > crlf.txt
+    chmod 644 tool; ln -sfn /etc link; mv src moved; ln -s /tmp src
+    mkdir -p blob/x; echo > blob/x/y
+    echo new > new; echo '*' > .gitignore; chmod 500 blob"""
+
+
+@pytest.fixture(scope="module")
+def agent(ctx):
+    return ctx.agent()
+
+
+def work(ctx, agent, project, cmd, flags=""):
+    return ctx.sh(
+        f"$R/agent/{agent} {flags}", input=calls(("shell.exec", {"cmd": cmd})), cwd=project
+    )
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_any_damage_is_taken_back_exactly_and_the_undo_can_be_undone(either, git):
+    agent, project = either.agent(), either.folder()
+    hooks = """git init -q; git config filter.evil.clean 'touch ../RAN'
+        git config core.fsmonitor 'touch ../RAN'; find .git -printf '%p %T@\\n' > ../git-state"""
+    either.ok(PROJECT + f"\n{hooks}" * git, cwd=project)
+    before = either.ok(STATE, cwd=project)
+    work(either, agent, project, DAMAGE)
+    damaged = either.ok(STATE, cwd=project)
+    assert "vendor" not in damaged
+    for expected in (before, damaged, before):
+        either.ok(f"ctx agent undo {agent}", cwd=project)
+        assert either.ok(STATE, cwd=project) == expected
+    if git:
+        either.ok(
+            "test ! -e ../RAN; find .git -printf '%p %T@\\n' | diff - ../git-state", cwd=project
+        )
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can make another user's file")
+def test_a_set_id_bit_comes_back_only_on_ones_own_file(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("touch mine theirs; chown 4242:4242 theirs; chmod 6755 mine theirs", cwd=project)
+    work(ctx, agent, project, "rm -f mine theirs")
+    ctx.ok(f"ctx agent undo {agent}", cwd=project)
+    assert ctx.ok("stat -c %a mine theirs", cwd=project).split() == ["6755", "755"]
+
+
+def test_undo_follows_no_link_on_the_way_to_a_sessions_workspace(ctx, agent):
+    wide, other = ctx.folder(), ctx.folder()
+    ctx.ok(f"mkdir -p a/b {other}/b; echo old > a/b/f", cwd=wide)
+    work(ctx, agent, wide / "a/b", "rm f", "-s moved")
+    ctx.ok(f"rm -r a; ln -s {other} a", cwd=wide)
+    assert "has become a link" in ctx.fails(2, f"ctx agent undo {agent} -s moved", cwd=wide)
+    assert not os.listdir(other / "b")
+
+
+def test_diff_is_a_patch_of_the_last_run_that_changed_something(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("printf 'a\\nb' > f; echo x > gone; echo > mode; cp -r . ../copy", cwd=project)
+    work(ctx, agent, project, "printf 'a\\nc\\n' > f; rm gone; chmod +x mode; echo n > $'n\\tew'")
+    work(ctx, agent, project, "cat f")
+    ctx.ok(f"ctx agent diff {agent} | (cd ../copy; git apply); diff -r . ../copy", cwd=project)
+    assert os.access(ctx.home / "copy/mode", os.X_OK)
+    changes = ctx.json(f"ctx agent diff {agent} --json", cwd=project)["changes"]
+    assert [(one["path"], one["change"]) for one in changes] == [
+        *(("f", "changed"), ("gone", "deleted"), ("mode", "changed"), ("n\tew", "added"))
+    ]
+    assert "no record" in ctx.fails(1, f"ctx agent undo {agent}", cwd=ctx.folder())
+
+
+def test_what_the_user_changed_since_is_left_and_a_clash_stops_everything(ctx, agent):
+    project, show = ctx.folder(), "cat both its mine made/*"
+    ctx.ok("echo 0 | tee both its mine", cwd=project)
+    work(ctx, agent, project, "echo agent | tee both its; mkdir made; echo agent > made/a")
+    ctx.ok("echo user | tee both mine made/u", cwd=project)
+    assert "again later: both" in ctx.fails(1, f"ctx agent undo {agent}", cwd=project)
+    assert ctx.ok(show, cwd=project).split() == ["user", "agent", "user", "agent", "user"]
+    run = ctx.json(f"ctx agent undo {agent} --keep-mine --json", cwd=project)["run"]
+    assert ctx.ok(show, cwd=project).split() == ["user", "0", "user", "user"]
+    forced = f"ctx agent undo {agent} --run {run} --force >&2; cat both; ctx agent undo {agent} >&2"
+    assert ctx.ok(f"{forced}; cat both", cwd=project) == "0\nuser\n"
+
+
+def test_undo_never_writes_through_a_link_that_appeared_since(ctx, agent):
+    project, outside = ctx.folder(), ctx.folder()
+    ctx.ok("mkdir d; echo old > d/f", cwd=project)
+    work(ctx, agent, project, "rm d/f")
+    ctx.ok(f"rmdir d; ln -s {outside} d", cwd=project)
+    assert "d/f" in ctx.fails(1, f"ctx agent undo {agent} --force", cwd=project)
+    assert not list(outside.iterdir())
+
+
+def test_what_is_not_covered_is_named_and_a_tracked_file_always_is_covered(ctx, agent):
+    project = ctx.folder()
+    ctx.ok(
+        """git init -q; printf '*.db\\nbuild/\\n' > .gitignore; echo data | tee a.db kept.db
+        git add -f kept.db; truncate -s 40M huge""",
+        cwd=project,
+    )
+    done = work(
+        ctx, agent, project, ": > .gitignore; rm *.db huge; mkdir build; echo > build/o", "-v"
+    )
+    assert "undo cannot restore these, which are ignored or too large: a.db, huge" in done.stderr
+    done = ctx.sh(f"ctx agent undo {agent}", cwd=project)
+    assert "ignored by git: a.db was deleted" in done.stderr and "too large: huge" in done.stderr
+    assert ctx.ok("ls; cat kept.db", cwd=project).split() == ["build", "kept.db", "data"]
+
+
+def test_a_tracked_file_stays_covered_when_a_new_rule_comes_to_match_it(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("git init -q; mkdir d; echo data > d/kept.db; git add .", cwd=project)
+    work(ctx, agent, project, "touch other")
+    ctx.ok("echo '*.db' > d/.gitignore", cwd=project)
+    work(ctx, agent, project, "rm d/kept.db")
+    assert ctx.ok(f"ctx agent undo {agent} >&2; cat d/kept.db", cwd=project) == "data\n"
+
+
+def test_a_run_that_a_crash_cut_off_can_be_undone_but_not_a_live_one(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    ctx.ok("echo old > f", cwd=project)
+    with ctx.talk(agent) as talk:
+        task = calls(("shell.exec", {"cmd": f"rm f; {SLEEP}"}))
+        talk.send(op="send", input=task, workspace=str(project))
+        wait_for(sleeping)
+        assert "still going on" in ctx.fails(1, f"ctx agent undo {agent}", cwd=project)
+        os.kill(ctx.pid(agent), signal.SIGKILL)
+        wait_for(lambda: not sleeping())
+    assert "+++ /dev/null" in ctx.ok(f"ctx agent repl {agent}", input="/diff\n/undo\n", cwd=project)
+    assert (project / "f").read_text() == "old\n"
+
+
+def test_old_runs_are_pruned_with_their_contents_and_a_same_size_edit_is_seen(tmp_path):
+    instance, project = Instance(*(str(tmp_path / name) for name in "abc")), tmp_path / "work"
+    project.mkdir()
+    with database.opened(instance, str(project)) as kept:
+        for number in range(database.KEPT_RUNS + 10):
+            before, rules = scan(kept, None, ())
+            span = kept.begin((str(number), "agent", "session"), rules, before)
+            (project / "f").write_text(f"{number:04}")
+            kept.finish(span, scan(kept, rules, ())[0])
+            kept.prune()
+        spans = kept.spans()
+        assert len(spans) == database.KEPT_RUNS
+        assert kept.get(kept.tree(spans[-1].before)[b"f"].hash) == b"0009"
+        assert kept.db.execute("select count(*) from objects").fetchone() == (2 * 51 + 1,)
+
+
+def test_the_model_hears_of_an_undo_once(ctx, agent):
+    project = ctx.folder()
+    work(ctx, agent, project, "touch made", "-s told")
+    again = f"$R/agent/{agent} -s told fs.list"
+    ctx.ok(f"ctx agent undo {agent}; {again}; {again}", cwd=project)
+    pack = ctx.ok(f"ctx agent pack {agent} -s told --full")
+    assert pack.count("[The user took back the changes of one of your runs, in: made]") == 1
+
+
+def test_a_fork_hears_of_an_undo_that_came_before_it(ctx, agent):
+    project = ctx.folder()
+    work(ctx, agent, project, "touch made", "-s forked")
+    ctx.ok(f"ctx agent undo {agent}; ctx agent fork {agent} -s forked copy", cwd=project)
+    ctx.ok(f"$R/agent/{agent} -s copy fs.list", cwd=project)
+    assert "The user took back" in ctx.ok(f"ctx agent pack {agent} -s copy --full")
