@@ -1,0 +1,30 @@
+"""The status that an agent's runtime publishes for the mount, `tsh` and `ctx top` to read."""
+
+from msgspec import Struct
+
+
+class RunStatus(Struct):
+    """A run in progress, with the model and the tool that it is using now."""
+
+    session: str = ""
+    model: str = ""
+    tool: str = ""
+    tokens: int = 0
+
+
+class WorkerStatus(Struct):
+    """A resident tool worker and the memory that it uses."""
+
+    tool: str = ""
+    bytes: int = 0
+
+
+class RuntimeStatus(Struct):
+    """The contents of a runtime's status file. `tokens` counts only the runs that have ended."""
+
+    pid: int = 0
+    object: str = ""
+    status: str = "idle"
+    runs: list[RunStatus] = []
+    resident: list[WorkerStatus] = []
+    tokens: int = 0

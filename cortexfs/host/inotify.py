@@ -1,0 +1,38 @@
+"""Wait for changes in folders with inotify. Tool workers do not import this, to start faster."""
+
+from inotify_simple import INotify, flags
+
+ENTRY_EVENTS = flags.MOVED_FROM | flags.MOVED_TO | flags.CREATE | flags.DELETE
+
+
+class FolderWatch:
+    """Reports that an entry of a watched folder was written, created, moved or deleted.
+
+    It holds one inotify descriptor until its owner calls `close`. Code that does not use trio
+    passes the watch to `select` and then calls `drain`.
+    """
+
+    def __init__(self) -> None:
+        self._inotify = INotify(nonblocking=True)
+
+    def add(self, *folders: str) -> None:
+        """Watch these folders too. Adding a folder again is harmless."""
+        for folder in folders:
+            self._inotify.add_watch(folder, ENTRY_EVENTS | flags.CLOSE_WRITE)
+
+    def fileno(self) -> int:
+        return int(self._inotify.fileno())
+
+    def drain(self) -> None:
+        """Discard the queued events."""
+        self._inotify.read(timeout=0)
+
+    async def changed(self) -> None:
+        """Wait for a change, then discard the queued events."""
+        import trio
+
+        await trio.lowlevel.wait_readable(self)
+        self.drain()
+
+    def close(self) -> None:
+        self._inotify.close()
