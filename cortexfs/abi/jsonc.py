@@ -81,14 +81,16 @@ class _JsoncParser:
             if self.peek() == ",":
                 child.comma, self.at = self.at, self.at + 1
         self.at += 1
-        values = [one.value for one in node.children]
-        keys = (one.key for one in node.children)
-        node.value = dict(zip(keys, values, strict=True)) if closing == "}" else values
+        if closing == "}":
+            node.value = {child.key: child.value for child in node.children}
+        else:
+            node.value = [child.value for child in node.children]
 
 
-def parse(text: str, what: str = "it") -> JsonNode:
+def parse(text: str, what: str = "it", *, any_value: bool = False) -> JsonNode:
+    """Parse a document, which must be an object unless `any_value` is set."""
     parser = _JsoncParser(text, what)
-    if parser.peek() != "{":
+    if parser.peek() != "{" and not any_value:
         raise parser.fault("an object")
     top = parser.node()
     if parser.peek():
@@ -112,8 +114,9 @@ def insert(text: str, parent: JsonNode, key: str | None, value: Any) -> str:
     outer, last = _margin(text, parent.start), next(reversed(parent.children), None)
     own_line = last and "\n" in text[parent.start : last.lead]
     margin = _margin(text, last.lead) if last and own_line else outer + step
-    member: str = f"{json.dumps(key)}: " * (key is not None) + json.dumps(value, indent=step)
-    member = f"\n{member}".replace("\n", newline + margin) + "," * bool(last and last.comma >= 0)
+    member = ("" if key is None else f"{json.dumps(key)}: ") + json.dumps(value, indent=step)
+    comma = "," if last and last.comma >= 0 else ""
+    member = f"\n{member}{comma}".replace("\n", newline + margin)
     # After any comment that follows the last member.
     head, tail = text[: parent.end - 1], text[parent.end - 1 :]
     gap, head = head[len(head.rstrip()) :], head.rstrip()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.text import one_line, split_bom
+from cortexfs.abi.text import BOM, one_line, split_bom
 
 T = TypeVar("T")
 
@@ -16,12 +16,11 @@ _NUMBER = re.compile(r"[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?|\.[0-9]+")
 
 def to_text(data: bytes) -> str:
     """A control file's bytes as text with plain newlines."""
-    bom, encoding = split_bom(data)
-    if encoding != "utf-8":
-        raise invalid(f"the text is {encoding.upper()}", "save it as UTF-8")
     try:
-        text = data[len(bom) :].decode()
+        text = data.decode().removeprefix(BOM)
     except UnicodeDecodeError as error:
+        if (encoding := split_bom(data)[1]) != "utf-8":
+            raise invalid(f"the text is {encoding.upper()}", "save it as UTF-8") from None
         line = data.count(b"\n", 0, error.start) + 1
         raise invalid(f"line {line} is not UTF-8", "save it as UTF-8") from None
     if "\0" in text:

@@ -1,28 +1,53 @@
-"""Text as people save it, and text made safe to show."""
+"""Decode text files that users have saved, and make untrusted text safe to display."""
 
 import codecs
 import re
+from contextlib import suppress
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+BOM = "\ufeff"
+# These switch character sets with ASCII sequences, so ordinary text can be mistaken for them.
+_ESCAPE_ENCODINGS = (
+    "utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr",
+)  # fmt: skip
 # C0 but for tab and newline, DEL, C1, bidirectional overrides, and bytes that were not UTF-8.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def split_bom(data: bytes) -> tuple[bytes, str]:
-    """The byte order mark that `data` starts with, and the encoding that it implies."""
-    return next(((bom, name) for bom, name in _BOMS if data.startswith(bom)), (b"", "utf-8"))
+def detect_encoding(data: bytes) -> str | None:
+    """Return the codec that `data` is most likely written in, or None if it is binary.
+
+    The codec decodes a byte order mark as `BOM`, so the text can be written back as it was.
+    """
+    # chardet takes a quarter of a second to load, and nearly all input is valid UTF-8. So is
+    # ASCII text in UTF-16, and therefore anything with a NUL is left to chardet.
+    with suppress(UnicodeDecodeError):
+        if "\0" not in data.decode():
+            return "utf-8"
+    import chardet
+
+    encoding = chardet.detect(
+        data,
+        max_bytes=len(data),
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+        exclude_encodings=_ESCAPE_ENCODINGS,
+        prefer_superset=True,
+        compat_names=False,
+    )["encoding"]
+    if encoding in ("utf-16", "utf-32"):  # These would write this machine's byte order.
+        return f"{encoding}-le" if data.startswith(codecs.BOM_LE) else f"{encoding}-be"
+    return encoding and encoding.removesuffix("-sig")
 
 
 def decode(data: bytes) -> str:
-    """Text to be read, never written back: what cannot be decoded becomes U+FFFD."""
-    bom, encoding = split_bom(data)
-    return data[len(bom) :].decode(encoding, "replace")
+    """Decode text for reading only: a BOM is dropped, and undecodable bytes become U+FFFD."""
+    return data.decode(detect_encoding(data) or "utf-8", "replace").removeprefix(BOM)
+
+
+def split_bom(data: bytes) -> tuple[bytes, str]:
+    """Return the byte order mark that starts `data` and its encoding, or b"" and UTF-8."""
+    encoding = detect_encoding(data) or "utf-8"
+    bom = BOM.encode(encoding, "ignore")
+    return (bom, encoding) if bom and data.startswith(bom) else (b"", "utf-8")
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -44,4 +69,4 @@ def one_line(text: str, width: int = 200) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"

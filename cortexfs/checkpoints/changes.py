@@ -65,9 +65,8 @@ def _git_mode(entry: TreeEntry) -> str:
 
 def _lines(data: bytes) -> list[bytes]:
     *whole, rest = data.split(b"\n")
-    return [line + b"\n" for line in whole] + [rest + b"\n\\ No newline at end of file\n"] * bool(
-        rest
-    )
+    lines = [line + b"\n" for line in whole]
+    return [*lines, rest + b"\n\\ No newline at end of file\n"] if rest else lines
 
 
 def _quoted(path: bytes) -> bytes:

@@ -118,9 +118,8 @@ class CheckpointDatabase:
         while trees:
             seen.add(digest := trees.pop())
             for entry in self.tree(digest).values():
-                (trees if entry.kind == "folder" and entry.hash not in seen else live).add(
-                    entry.hash
-                )
+                is_new_tree = entry.kind == "folder" and entry.hash not in seen
+                (trees if is_new_tree else live).add(entry.hash)
         live |= seen
         dead = [row for row in self.db.execute("select hash from objects") if row[0] not in live]
         self.db.executemany("delete from objects where hash = ?", dead)

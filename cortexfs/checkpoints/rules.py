@@ -7,7 +7,6 @@ from functools import lru_cache
 from msgspec import Struct
 
 from cortexfs.abi.ignore import rules_of
-from cortexfs.abi.text import decode
 from cortexfs.host import git
 
 
@@ -36,7 +35,7 @@ def _text(path: str) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return decode(file.read(1 << 20))
+                return file.read(1 << 20).decode("utf-8-sig", "replace")
     return ""
 
 

@@ -18,7 +18,6 @@ from msgspec import Struct
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
-from cortexfs.abi.text import decode
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
 
@@ -118,7 +117,8 @@ class _Scan:
         if b".git" in path.split(b"/"):
             return ()
         if not self.frozen and b".gitignore" in record.files:
-            self.rules.files[path] = decode(_read(fd, b".gitignore", MIB) or b"")
+            data = _read(fd, b".gitignore", MIB) or b""
+            self.rules.files[path] = data.decode("utf-8-sig", "replace")
         return (*layers, (path, text)) if (text := self.rules.files.get(path)) else layers
 
     def _ignored(self, layers: Layers, path: bytes) -> bool:

@@ -10,7 +10,7 @@ from functools import cache
 
 from cortexfs.checkpoints.changes import Change, is_folder, same
 from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
-from cortexfs.checkpoints.scan import FOLDER
+from cortexfs.host.files import open_folder, staged
 
 
 @dataclass
@@ -50,7 +50,8 @@ def plan(store: CheckpointDatabase, changes: list[Change], now: bytes, force: bo
             result.conflicts.append(change)
         else:
             result.steps.append(Change(change.path, current, change.old))
-            made.update([change.path] * is_folder(change.old))
+            if is_folder(change.old):
+                made.add(change.path)
     return result
 
 
@@ -62,35 +63,26 @@ def _paths(store: CheckpointDatabase, digest: bytes, at: bytes) -> Iterator[byte
 
 
 @contextmanager
-def _parent(workspace: str, path: bytes) -> Iterator[tuple[int, bytes]]:
-    """The folder of `path`, writable for the moment, and the name in it."""
-    *folders, name = path.split(b"/")
-    fd = os.open(workspace, FOLDER)
-    try:
-        for folder in folders:
-            fd, outer = os.open(folder, FOLDER, dir_fd=fd), fd
-            os.close(outer)
+def _parent(workspace: str, path: bytes) -> Iterator[tuple[int, str]]:
+    """Yield the folder that holds `path`, made writable for the moment, and the name in it."""
+    *folders, name = os.fsdecode(path).split("/")
+    with open_folder(None, workspace, *folders) as fd:
         mode = stat.S_IMODE(os.fstat(fd).st_mode)
         if not mode & stat.S_IWUSR:
-            os.fchmod(fd, mode | stat.S_IWUSR)
+            _chmod_folder(fd, ".", mode | stat.S_IWUSR)
         try:
             yield fd, name
         finally:
             if not mode & stat.S_IWUSR:
-                os.fchmod(fd, mode)
-    finally:
-        os.close(fd)
+                _chmod_folder(fd, ".", mode)
 
 
-def _chmod_folder(fd: int, name: bytes, mode: int) -> None:
-    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
-    try:
-        os.chmod(f"/proc/self/fd/{handle}", mode)
-    finally:
-        os.close(handle)
+def _chmod_folder(parent: int, name: str, mode: int) -> None:
+    with open_folder(parent, name) as fd:
+        os.chmod(f"/proc/self/fd/{fd}", mode)
 
 
-def _remove(fd: int, name: bytes, entry: TreeEntry) -> None:
+def _remove(fd: int, name: str, entry: TreeEntry) -> None:
     if not is_folder(entry):
         os.unlink(name, dir_fd=fd)
         return
@@ -101,25 +93,14 @@ def _remove(fd: int, name: bytes, entry: TreeEntry) -> None:
             raise
 
 
-def _put(store: CheckpointDatabase, fd: int, name: bytes, entry: TreeEntry) -> None:
+def _put(store: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> None:
     if is_folder(entry):
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=fd)
         return
-    data, temporary = store.get(entry.hash), b".ctx-" + os.urandom(6).hex().encode()
-    try:
-        if entry.kind == "link":
-            os.symlink(data, temporary, dir_fd=fd)
-        else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(temporary, flags, 0o600, dir_fd=fd), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchmod(file.fileno(), entry.mode)
-        os.rename(temporary, name, src_dir_fd=fd, dst_dir_fd=fd)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary, dir_fd=fd)
+    data, is_link = store.get(entry.hash), entry.kind == "link"
+    with staged(name, data, durable=False, mode=entry.mode, is_link=is_link, dir_fd=fd) as new:
+        os.rename(new, name, src_dir_fd=fd, dst_dir_fd=fd)
 
 
 def carry_out(store: CheckpointDatabase, steps: list[Change]) -> None:

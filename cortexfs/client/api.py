@@ -57,12 +57,8 @@ class Model:
 
     def events(self, prompt: str, *, session: str = "") -> Events:
         """The events of one call, to its `Done`. Closing the iterator cancels the call."""
-        command = [
-            model_catalog.resolve(require(), self.name).path,
-            "--json",
-            *self._flags,
-            *([f"--session={session}"] * bool(session)),
-        ]
+        command = [model_catalog.resolve(require(), self.name).path, "--json", *self._flags]
+        command += [f"--session={session}"] if session else []
         with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as errors:
             request.write(frames.line({"messages": [{"role": "user", "content": prompt}]}))
             request.seek(0)

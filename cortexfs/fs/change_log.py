@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from cortexfs.abi.limits import KIB
-from cortexfs.fs.nodes import Credentials, Node, Nodes, fail, open_folder
+from cortexfs.fs.nodes import Credentials, Node, Nodes, fail
+from cortexfs.host.files import open_folder
 
 ATTRIBUTE = "user.cortexfs.changes."
 MAX_PATHS = 4096

@@ -14,8 +14,9 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.layout import Kind, PathInfo
 from cortexfs.abi.limits import CONTROL_BYTES, MIB
 from cortexfs.abi.text import one_line
-from cortexfs.fs.nodes import FOLDER, BackingPath, Credentials, Node, Nodes, fail, names_in
+from cortexfs.fs.nodes import BackingPath, Credentials, Node, Nodes, fail, names_in
 from cortexfs.fs.state import STAGING
+from cortexfs.host.files import FOLDER
 
 T = TypeVar("T")
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-from typing import Any
 
 import cortexfs
 from cortexfs.abi.controls import AgentFile, ToolFile
@@ -11,7 +10,7 @@ from cortexfs.abi.layout import PathInfo
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.text import one_line
 from cortexfs.fs.control_store import peek
-from cortexfs.service import status_files
+from cortexfs.service import runtime_status
 from cortexfs.service.instance import Instance
 
 _SHEBANG_BYTES = 250
@@ -74,24 +73,23 @@ def executable(instance: Instance, place: PathInfo, controls: int) -> bytes:
 
 
 def report(instance: Instance, place: PathInfo, viewer: int | None) -> bytes:
-    value: Any = "ready"
-    if place.family == "agent":
-        state = status_files.read(instance.live(viewer), socket_key(place.object))
-        if place.name == "pid":
-            return b"%d\n" % state["pid"] if isinstance(state.get("pid"), int) else b""
-        value = "busy" if state.get("status") == "busy" else "idle" if state else "sleeping"
-    return f"{value}\n".encode()
+    """Return the contents of a `status` or `pid` file, as the user `viewer` sees it."""
+    if place.family != "agent":
+        return b"ready\n"
+    runtime = runtime_status.read(instance.live(viewer), socket_key(place.object))
+    if place.name == "pid":
+        return b"%d\n" % runtime.pid if runtime and runtime.pid else b""
+    if runtime is None:
+        return b"sleeping\n"
+    return b"busy\n" if runtime.status == "busy" else b"idle\n"
 
 
 def residency(instance: Instance, tool: str, uid: int) -> tuple[int, int]:
-    """The caller's resident workers of a tool, and their bytes. For tsh, those of all tools.
-
-    A runtime publishes them as `resident`: a list of objects with `tool` and `bytes`.
-    """
+    """Return the count and bytes of a user's resident workers of a tool, or for tsh of all."""
     sizes = [
-        worker["bytes"]
-        for state in status_files.read_all(instance.live(uid)).values()
-        for worker in state.get("resident", ())
-        if tool in ("tsh", worker["tool"])
+        worker.bytes
+        for runtime in runtime_status.read_all(instance.live(uid)).values()
+        for worker in runtime.resident
+        if tool in ("tsh", worker.tool)
     ]
     return len(sizes), sum(sizes)

@@ -12,10 +12,11 @@ from cortexfs.abi.layout import PLAIN, Kind, PathInfo
 from cortexfs.abi.limits import CONTROL_BYTES
 from cortexfs.fs.control_store import LOG_PREFIX, give
 from cortexfs.fs.handles import ControlEditHandle, DiskHandle, Handle
-from cortexfs.fs.nodes import BackingPath, Credentials, Node, fail, open_folder
+from cortexfs.fs.nodes import BackingPath, Credentials, Node, fail
 from cortexfs.fs.socket_list import SocketList
 from cortexfs.fs.tree import Tree, settle
 from cortexfs.host import linux
+from cortexfs.host.files import open_folder
 
 _FIXED = (Kind.ROOT, Kind.BIN)
 _ORDINARY = (Kind.PLAIN, Kind.ALIAS)

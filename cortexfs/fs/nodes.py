@@ -7,8 +7,7 @@ following no link, so no symlink can lead the mount elsewhere or into itself.
 import errno
 import itertools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,10 +16,11 @@ from cachetools import LRUCache
 
 from cortexfs.abi import layout
 from cortexfs.abi.layout import PLAIN, Kind, PathInfo
+from cortexfs.host.files import FOLDER
+from cortexfs.host.files import open_folder as open_folder
 from cortexfs.host.identity import Identity
 
 ROOT_INODE = 1
-FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def fail(code: int) -> OSError:
@@ -99,18 +99,6 @@ def names_in(folder: int, name: str = ".") -> list[str]:
     fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     try:
         return os.listdir(fd)
-    finally:
-        os.close(fd)
-
-
-@contextmanager
-def open_folder(start: int, *names: str) -> Iterator[int]:
-    fd = os.dup(start)
-    try:
-        for name in names:
-            fd, outer = os.open(name, FOLDER, dir_fd=fd), fd
-            os.close(outer)
-        yield fd
     finally:
         os.close(fd)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cortexfs.abi.layout import Kind, PathInfo, classify
-from cortexfs.fs.nodes import names_in, open_folder
+from cortexfs.fs.nodes import names_in
+from cortexfs.host.files import open_folder
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance
 

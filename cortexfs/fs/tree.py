@@ -14,7 +14,8 @@ from cortexfs.abi.names import is_name
 from cortexfs.fs import generated
 from cortexfs.fs.control_store import LOG_PREFIX, ControlStore, give
 from cortexfs.fs.handles import ControlEditHandle, DiskHandle, Handle, LogHandle, SnapshotHandle
-from cortexfs.fs.nodes import BackingPath, Credentials, Node, Nodes, fail, names_in, open_folder
+from cortexfs.fs.nodes import BackingPath, Credentials, Node, Nodes, fail, names_in
+from cortexfs.host.files import open_folder
 from cortexfs.service.instance import Instance
 
 # The mount is the only writer of the state directory, so the kernel may trust what it has seen.

@@ -7,7 +7,6 @@ import stat
 from cortexfs.abi import tokens
 from cortexfs.abi.layout import Kind
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.text import decode
 from cortexfs.fs import generated
 from cortexfs.fs.nodes import Credentials, Node, fail
 from cortexfs.fs.tree import Tree
@@ -43,7 +42,7 @@ async def _token_estimate(tree: Tree, node: Node, size: int, caller: Credentials
         sample = handle.read(0, _SAMPLE_BYTES)
     finally:
         await handle.release()
-    return round(tokens.estimate(decode(sample)) * size / max(1, len(sample)))
+    return round(tokens.estimate(sample.decode(errors="replace")) * size / max(1, len(sample)))
 
 
 async def read(tree: Tree, node: Node, attribute: str, caller: Credentials) -> str:

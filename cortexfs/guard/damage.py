@@ -1,12 +1,13 @@
 """What counts as damage. Pure: two contents in, a verdict out."""
 
 import json
-import re
 import stat
 import tomllib
 from collections.abc import Callable
 from typing import NamedTuple
 
+from cortexfs.abi import jsonc
+from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import decode
 
 DELETED, LINKED = "deleted", "replaced by a link"
@@ -15,9 +16,6 @@ REMOVALS = (DELETED, LINKED)
 # A stub is under so many characters, and also under such a share of what it replaced.
 _STUBS = ((40, 1 / 4), (400, 1 / 10))
 _PROSE = (".md", ".mdc", ".txt", ".yaml", ".yml")
-_STRING = r'("(?:[^"\\\n]|\\.)*+")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 
 
 class Content(NamedTuple):
@@ -39,14 +37,14 @@ def _json(text: str) -> object:
 
 
 def _commented_json(text: str) -> object:
-    return _json(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)))
+    return jsonc.parse(text, any_value=True).value
 
 
 def _parsed(parse: Callable[[str], object], text: str) -> object:
     """The table or list that `text` holds, else None."""
     try:
         value = parse(text)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError, CtxError):
         return None
     return value if isinstance(value, dict | list) else None
 

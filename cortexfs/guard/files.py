@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.guard.damage import Content
+from cortexfs.host.files import open_folder, staged
 
 MAX_BYTES = 4 * MIB
-_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Stamp = tuple[int, ...] | None
 
@@ -46,35 +46,24 @@ def _hand_over(folder: int, name: str) -> None:
             os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
 
 
-def _make_folder(parent: int, name: str, mode: int) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(name, 0o700, dir_fd=parent)
-        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-        with suppress(OSError):
-            os.fchmod(fd, mode | 0o700)
-        os.close(fd)
-        _hand_over(parent, name)
-
-
 @contextmanager
 def _parent(path: str, modes: Sequence[int] = (), below: str = "/") -> Iterator[int]:
-    """The file's folder. With `modes`, the missing folders inside `below` are made."""
-    fd = os.open("/", _FOLDER)
+    """Open the folder that holds `path`. With `modes`, create missing folders inside `below`."""
+    names, folders = path.split("/")[1:-1], folders_of(path)
+
+    def create(parent: int, depth: int) -> None:
+        if len(folders[depth]) > len(below):
+            os.mkdir(name := names[depth], 0o700, dir_fd=parent)
+            with open_folder(parent, name) as fd, suppress(OSError):
+                os.chmod(f"/proc/self/fd/{fd}", modes[depth] | 0o700)
+            _hand_over(parent, name)
+
     try:
-        for depth, folder in enumerate(folders_of(path)):
-            name = os.path.basename(folder)
-            try:
-                if modes and len(folder) > len(below) and not os.path.lexists(folder):
-                    _make_folder(fd, name, modes[depth])
-                inner = os.open(name, _FOLDER, dir_fd=fd)
-            except NotADirectoryError:
-                what = "a link" if os.path.islink(folder) else "not a folder"
-                raise CtxError("ENOTDIR", f"{folder} is now {what}", "move it away") from None
-            os.close(fd)
-            fd = inner
-        yield fd
-    finally:
-        os.close(fd)
+        with open_folder(None, *names, create=create if modes else None) as fd:
+            yield fd
+    except NotADirectoryError as error:
+        what = "a link" if os.path.islink(folder := f"/{error.filename}") else "not a folder"
+        raise CtxError("ENOTDIR", f"{folder} is now {what}", "move it away") from None
 
 
 def read(path: str) -> Content | None:
@@ -105,7 +94,8 @@ def _place(folder: int, temporary: str, name: str, vacant: bool) -> None:
     if vacant:
         try:
             # Unlike a rename, this fails if an editor has just made the file.
-            return os.link(temporary, name, follow_symlinks=False, **at)
+            os.link(temporary, name, follow_symlinks=False, **at)
+            return os.unlink(temporary, dir_fd=folder)
         except OSError as error:
             if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
                 raise
@@ -116,25 +106,18 @@ def write(
     path: str, content: Content, modes: Sequence[int], expected: Stamp, below: str = "/"
 ) -> bool:
     """Put `content` in the file's place, whole. False if it is no longer as `expected`."""
-    temporary = f".ctx-guard-{os.urandom(4).hex()}.tmp"
+    name, mode = os.path.basename(path), content.mode & 0o777
     with _parent(path, modes, below) as folder:
         try:
-            if content.is_link:
-                os.symlink(content.data, temporary, dir_fd=folder)
-            else:
-                fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                with open(fd, "wb") as file:
-                    file.write(content.data)
-                    os.fchmod(fd, content.mode & 0o777)
-            _hand_over(folder, temporary)
-            if stamp(path) != expected:
-                return False
-            _place(folder, temporary, os.path.basename(path), vacant=expected is None)
+            with staged(
+                name, content.data, durable=True, mode=mode, is_link=content.is_link, dir_fd=folder
+            ) as temporary:
+                _hand_over(folder, temporary)
+                if stamp(path) != expected:
+                    raise FileExistsError(errno.EEXIST, "another program has written it")
+                _place(folder, temporary, name, vacant=expected is None)
         except FileExistsError:
             return False
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary, dir_fd=folder)
     return True

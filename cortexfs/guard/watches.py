@@ -6,7 +6,6 @@ lead to them. The watchfiles package is not used, as it wakes at every step to p
 
 import errno
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,16 +15,13 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.guard import files, rules
-from cortexfs.host import linux
 from cortexfs.host.files import is_folder
+from cortexfs.host.inotify import ENTRY_EVENTS, Event, INotify, flags
 
-# IN_ATTRIB, IN_DELETE_SELF, IN_MOVE_SELF and IN_DONT_FOLLOW.
-_ITSELF = 0x4 | 0x400 | 0x800 | 0x2000000
-# IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE and IN_DELETE. Not writes, or a busy log would wake us.
-_FOLDER = _ITSELF | 0x40 | 0x80 | 0x100 | 0x200
-# IN_MODIFY and IN_CLOSE_WRITE.
-_FILE = _ITSELF | 0x2 | 0x8
-_EVENT = struct.Struct("iIII")
+_ITSELF = flags.ATTRIB | flags.DELETE_SELF | flags.MOVE_SELF | flags.DONT_FOLLOW
+# A folder is not watched for writes, because a busy log file in it would keep waking the guard.
+_FOLDER = _ITSELF | ENTRY_EVENTS
+_FILE = _ITSELF | flags.MODIFY | flags.CLOSE_WRITE
 _LIMITS = {errno.ENOSPC: "max_user_watches", errno.EMFILE: "max_user_instances"}
 
 
@@ -46,7 +42,7 @@ def _wanted(guarded: dict[str, str]) -> Iterator[tuple[str, int]]:
 
 class Watches:
     def __init__(self) -> None:
-        self._fd = -1
+        self._inotify: INotify | None = None
         self._guarded: dict[str, str] = {}
         self._numbers: dict[str, int] = {}
         self._paths: dict[int, str] = {}
@@ -65,39 +61,31 @@ class Watches:
     def _renew(self) -> None:
         numbers = {}
         try:
-            self._fd = linux.watch() if self._fd < 0 else self._fd
+            self._inotify = inotify = self._inotify or INotify(nonblocking=True)
             for path, events in _wanted(self._guarded):
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    numbers[path] = linux.add_watch(self._fd, path, events)
+                    numbers[path] = inotify.add_watch(path, events)
         except OSError as error:
             if limit := _LIMITS.get(error.errno or 0):
                 cause = f"the kernel's limit fs.inotify.{limit} is reached; raise it with sysctl"
                 raise CtxError("EDQUOT", cause) from None
             raise
         for number in self._paths.keys() - numbers.values():
-            linux.remove_watch(self._fd, number)
+            with suppress(OSError):  # The kernel has already removed the watch of a deleted file.
+                inotify.rm_watch(number)
         self._numbers, self._paths = numbers, {number: path for path, number in numbers.items()}
 
-    def _concerns_us(self, data: bytes) -> bool:
-        offset = 0
-        while offset < len(data):
-            number, _, _, size = _EVENT.unpack_from(data, offset)
-            offset += _EVENT.size + size
-            if number < 0:  # The queue overflowed.
-                return True
-            if number in self._paths:
-                name = os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
-                path = os.path.join(self._paths[number], name) if name else self._paths[number]
-                if any(within(path, rule) or within(rule, path) for rule in self._guarded):
-                    return True
-        return False
+    def _is_relevant(self, event: Event) -> bool:
+        if event.wd not in self._paths:
+            return bool(event.mask & flags.Q_OVERFLOW)
+        watched = self._paths[event.wd]
+        path = os.path.join(watched, event.name) if event.name else watched
+        return any(within(path, rule) or within(rule, path) for rule in self._guarded)
 
     async def changed(self) -> None:
         """Return once something guarded may have changed."""
-        if self._fd < 0:
-            await trio.sleep_forever()
-        while True:
-            await trio.lowlevel.wait_readable(self._fd)
-            with suppress(BlockingIOError):
-                if self._concerns_us(os.read(self._fd, 1 << 18)):
-                    return
+        while self._inotify:
+            await trio.lowlevel.wait_readable(self._inotify)
+            if any(map(self._is_relevant, self._inotify.read(timeout=0))):
+                return
+        await trio.sleep_forever()

@@ -6,16 +6,24 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.text import decode
 
 MAX_BYTES = 16 * MIB
+FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # A file may change again within one tick of the clock that stamps it.
 TICK_NS = 20_000_000
-_UNREADABLE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENXIO}
-_UNREADABLE |= {errno.ENAMETOOLONG}
+_UNREADABLE = {
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.EACCES,
+    errno.ENXIO,
+    errno.ENAMETOOLONG,
+}
 
 
 @contextmanager
@@ -84,54 +92,90 @@ def walk(
                     yield path, entry.stat(follow_symlinks=False)
 
 
-@contextmanager
-def opened(folder: str) -> Iterator[int]:
-    """A descriptor of an absolute folder, which is made if it is missing."""
-    fd = os.open("/", os.O_PATH)
+def _open_child(parent: int, name: str, create: Callable[[], None] | None) -> int:
     try:
-        for name in filter(None, folder.split("/")):
-            flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+        return os.open(name, FOLDER, dir_fd=parent)
+    except FileNotFoundError:
+        if not create:
+            raise
+    with suppress(FileExistsError):
+        create()
+    return os.open(name, FOLDER, dir_fd=parent)
+
+
+@contextmanager
+def open_folder(
+    start: int | None, *names: str, create: Callable[[int, int], None] | None = None
+) -> Iterator[int]:
+    """Open the folder that `names` lead to from `start`, or from /, following no link.
+
+    If a folder is missing, `create` is called with its parent and its index in `names`. An
+    OSError names the path up to the step that failed; a link gives NotADirectoryError.
+    """
+    fd = os.open("/", FOLDER) if start is None else os.dup(start)
+    try:
+        for depth, name in enumerate(names):
             try:
-                inner = os.open(name, flags, dir_fd=fd)
-            except FileNotFoundError:
-                with suppress(FileExistsError):
-                    os.mkdir(name, dir_fd=fd)
-                inner = os.open(name, flags, dir_fd=fd)
-            except NotADirectoryError:
-                raise invalid(
-                    f"{folder} leads through {name}, which is a link or a file",
-                    "put a real folder there",
-                ) from None
+                child = _open_child(fd, name, partial(create, fd, depth) if create else None)
+            except OSError as error:
+                error.filename = "/".join(names[: depth + 1])
+                raise
             os.close(fd)
-            fd = inner
+            fd = child
         yield fd
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, folder) from None
     finally:
         os.close(fd)
 
 
-def replace(
-    path: str, data: bytes, *, durable: bool, mode: int | None = None, dir_fd: int | None = None
-) -> None:
-    """Create or replace a file atomically: a reader sees the old content or the new.
+@contextmanager
+def opened(folder: str) -> Iterator[int]:
+    """Open an absolute folder, following no link and creating the folders that are missing."""
+    parts = [name for name in folder.split("/") if name]
+    try:
+        with open_folder(None, *parts, create=lambda at, i: os.mkdir(parts[i], dir_fd=at)) as fd:
+            yield fd
+    except NotADirectoryError as error:
+        name = os.path.basename(error.filename)
+        cause = f"{folder} leads through {name}, which is a link or a file"
+        raise invalid(cause, "put a real folder there") from None
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, folder) from None
 
-    With `durable`, the new content also survives a loss of power once this returns. Keys and
-    users' settings need that, and files that can be derived again do not. With no `mode`, the
-    umask decides. A link at `path` itself is replaced, but links among its folders are followed.
+
+@contextmanager
+def staged(
+    path: str,
+    data: bytes,
+    *,
+    durable: bool,
+    mode: int | None = None,
+    owner: tuple[int, int] | None = None,
+    is_link: bool = False,
+    dir_fd: int | None = None,
+) -> Iterator[str]:
+    """Write a temporary file beside `path`, and yield its name for the caller to move into place.
+
+    An exception removes the file. The arguments are those of `replace`, and with `is_link`, `data`
+    is the target of a symlink.
     """
     folder = os.path.dirname(path) or "."
-    temporary = f"{folder}/.{os.urandom(6).hex()}"
+    temporary = f"{folder}/.ctx-{os.urandom(6).hex()}.tmp"
     try:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(temporary, flags, mode or 0o666, dir_fd=dir_fd), "wb") as file:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(data)
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        os.rename(temporary, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+        if is_link:
+            os.symlink(data, temporary, dir_fd=dir_fd)
+        else:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            fd = os.open(temporary, flags, 0o666 if mode is None else 0o600, dir_fd=dir_fd)
+            with open(fd, "wb") as file:
+                file.write(data)
+                file.flush()
+                if owner:
+                    os.fchown(fd, *owner)
+                if mode is not None:  # Last, because a write or a chown clears set-id bits.
+                    os.fchmod(fd, mode)
+                if durable:
+                    os.fsync(fd)
+        yield temporary
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary, dir_fd=dir_fd)
@@ -140,6 +184,25 @@ def replace(
         raise
     if durable:
         _sync_folder(folder, dir_fd)
+
+
+def replace(
+    path: str,
+    data: bytes,
+    *,
+    durable: bool,
+    mode: int | None = None,
+    owner: tuple[int, int] | None = None,
+    dir_fd: int | None = None,
+) -> None:
+    """Create or replace a file atomically: a reader sees the old content or the new.
+
+    With `durable`, the new content also survives a loss of power once this returns. Keys and
+    users' settings need that, and files that can be derived again do not. With no `mode`, the
+    umask decides. A link at `path` itself is replaced, but links among its folders are followed.
+    """
+    with staged(path, data, durable=durable, mode=mode, owner=owner, dir_fd=dir_fd) as temporary:
+        os.rename(temporary, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
 
 
 def _sync_folder(folder: str, dir_fd: int | None) -> None:

@@ -1,6 +1,8 @@
 """Wait for changes in folders with inotify. Tool workers do not import this, to start faster."""
 
-from inotify_simple import INotify, flags
+from inotify_simple import Event, INotify, flags
+
+__all__ = ["ENTRY_EVENTS", "Event", "FolderWatch", "INotify", "flags"]
 
 ENTRY_EVENTS = flags.MOVED_FROM | flags.MOVED_TO | flags.CREATE | flags.DELETE
 

@@ -43,18 +43,9 @@ def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> 
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 
 
-def add_watch(fd: int, path: str, events: int) -> int:
-    """The watch's number, which stays the same while `path` is the same inode."""
-    return _checked(_libc.inotify_add_watch(fd, os.fsencode(path), events))
-
-
-def remove_watch(fd: int, number: int) -> None:
-    _libc.inotify_rm_watch(fd, number)  # It fails only if the kernel has done so already.
-
-
 def watch_also(fd: int, *folders: str) -> None:
     for folder in folders:
-        add_watch(fd, folder, _CHANGES)
+        _checked(_libc.inotify_add_watch(fd, os.fsencode(folder), _CHANGES))
 
 
 def watch(*folders: str) -> int:

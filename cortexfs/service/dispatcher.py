@@ -19,7 +19,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.host.identity import Identity
-from cortexfs.service.activation import IdleTimer, accept, report
+from cortexfs.service.activation import IdleTimer, accept, log, report
 from cortexfs.service.child import run_child
 from cortexfs.service.instance import Instance
 
@@ -56,6 +56,7 @@ def child_starter(
     instance: Instance, module: str, arguments: list[str], others: Sequence[socket.socket] = ()
 ) -> Start:
     async def start(line: socket.socket, identity: Identity) -> int:
+        log.debug("waking %s as uid %d", " ".join([module, *arguments]), identity.uid)
         with suppress(FileExistsError):
             os.mkdir(instance.live(identity.uid), 0o700)
         os.chown(instance.live(identity.uid), identity.uid, -1, follow_symlinks=False)

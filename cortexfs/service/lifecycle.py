@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
-from cortexfs.abi.text import decode, one_line
+from cortexfs.abi.text import one_line
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
@@ -45,7 +45,8 @@ def fusermount() -> str:
 def detach(instance: Instance) -> str:
     """Take our mount off, even while a shell stands in it. Returns why not, if it failed."""
     done = subprocess.run([fusermount(), "-uz", instance.root], capture_output=True, check=False)
-    return one_line(decode(done.stderr)) or "fusermount3 failed" if done.returncode else ""
+    reason = one_line(done.stderr.decode(errors="replace")) or "fusermount3 failed"
+    return reason if done.returncode else ""
 
 
 def supervisor_pid(instance: Instance) -> int | None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.host import linux
+from cortexfs.host.inotify import FolderWatch
 from cortexfs.service import sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
@@ -38,6 +38,7 @@ async def _activate(instance: Instance, path: str, module: str, arguments: list[
             failures = 0
             while True:
                 await trio.lowlevel.wait_readable(listener)
+                log.debug("waking %s for a connection to %s", module, path)
                 began = trio.current_time()
                 failed = await run_child(module, [*arguments, *instance.flags()], [listener]) > 0
                 quickly = trio.current_time() - began < _QUICK_SECONDS
@@ -61,7 +62,8 @@ async def _hold_sockets(instance: Instance) -> None:
             async with locks.setdefault(key, trio.Lock()):
                 await _activate(instance, instance.socket(path), f"cortexfs.agents.{agent}", [key])
 
-    changes = linux.watch(instance.runtime)
+    watch = FolderWatch()
+    watch.add(instance.runtime)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_activate, instance, instance.gateway, f"cortexfs.models.{gateway}", [])
         while True:
@@ -71,8 +73,7 @@ async def _hold_sockets(instance: Instance) -> None:
             for key in wanted.keys() - held.keys():
                 held[key] = trio.CancelScope()
                 nursery.start_soon(hold, key, wanted[key], held[key])
-            await trio.lowlevel.wait_readable(changes)
-            os.read(changes, 65536)
+            await watch.changed()
 
 
 async def _keep_mounted(instance: Instance) -> int:

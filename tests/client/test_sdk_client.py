@@ -22,12 +22,25 @@ def test_a_model_streams_typed_events(provider):
 
 
 @pytest.mark.parametrize(
-    "partner", [sdk.Model("no/such"), sdk.Agent("nobody"), sdk.Model(options={"bad": 1})]
+    "target", [sdk.Model("no/such"), sdk.Agent("nobody"), sdk.Model(options={"bad": 1})]
 )
-def test_a_failure_is_an_exception(partner):
+def test_a_failure_is_an_exception(target):
     with pytest.raises(sdk.CtxError) as raised:
-        partner.ask("hello")
+        target.ask("hello")
     assert raised.value.status == 2
+
+
+def test_the_users_own_model_hides_the_machines_as_for_ctx_which(ctx):
+    own = f"{ctx.own_home}/model/debug"
+    ctx.ok(f"mkdir -p {own}/.d {own}/echo.d; echo debug > {own}/.d/driver")
+    try:
+        ctx.ok(f"echo tool > {own}/echo.d/id")  # Unlike echo, this model refuses a plain call.
+        assert ctx.ok("ctx which model debug/echo") == ctx.ok(f"echo {own}/echo")
+        with pytest.raises(sdk.CtxError, match="makes tool calls"):
+            sdk.Model("debug/echo").ask("hello")
+    finally:
+        ctx.ok(f"rm -r {own}")
+    assert sdk.Model("debug/echo").ask("hello") == "hello"
 
 
 def test_an_agent_runs_asks_approval_and_is_cancelled_by_leaving(ctx):

@@ -64,7 +64,8 @@ def test_an_executable_shows_its_metadata_and_follows_an_edit(ctx):
 def test_an_object_comes_and_goes_with_its_folder(ctx):
     ctx.ok("mkdir $R/agent/hand.d; test -x $R/agent/hand; test -L $R/agent/hand.sock")
     ctx.ok("mv $R/agent/hand.d $R/agent/foot.d; test ! -e $R/agent/hand; $R/agent/foot --help")
-    ctx.ok("! echo bad > $R/agent/foot.d/model; rm -r $R/agent/foot.d; test ! -e $R/agent/foot")
+    ctx.fails(1, "echo 'not a model' > $R/agent/foot.d/model")
+    ctx.ok("rm -r $R/agent/foot.d; test ! -e $R/agent/foot")
     assert not (ctx.root / "tool/fs.read.sock").is_symlink()
 
 

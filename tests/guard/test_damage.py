@@ -41,6 +41,8 @@ def content(text):
         (".mcp.json", COMMENTED, COMMENTED.replace("Ours", "Theirs"), ""),
         (".mcp.json", COMMENTED, COMMENTED[:-1], "no longer JSON"),
         (".vscode/mcp.json", JSON, f"// New.\n{JSON}", ""),
+        (".vscode/mcp.json", JSON, "{permissions: {'allow': ['Read', 'Write', 'Edit']}}", ""),
+        ("keys.jsonc", f"// Ours.\n[{JSON}]", f"// Ours.\n[{JSON}", "no longer JSON"),
         (".toolrc", JSON, JSON[:-1], "no longer JSON"),
         ("config.toml", TOML, TOML + "[sandbox]\n", "no longer TOML"),
         ("config.toml", TOML, TOML.replace("\n", "\r\n"), ""),

@@ -1,6 +1,7 @@
-"""The file tools on files as people really have them."""
+"""The file tools on files as users really have them."""
 
 import os
+import tracemalloc
 
 import pytest
 
@@ -8,6 +9,7 @@ from cortexfs.sdk import ToolError
 from cortexfs.tools.core.find import list_directory, search
 from cortexfs.tools.core.read import read
 from cortexfs.tools.core.write import replace, write
+from cortexfs.tools.protocol import ORIGIN
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"]
 
@@ -38,6 +40,92 @@ def test_mixed_endings_and_stray_bytes_survive_an_edit(file):
     assert file.read_bytes() == b"\xc3\xa9\xc3\xa9\r\nnew\ny\r\n\xff\x81\n"
 
 
+@pytest.fixture
+def as_model():
+    token = ORIGIN.set("model")
+    yield
+    ORIGIN.reset(token)
+
+
+@pytest.mark.parametrize(
+    "encoding,line,word",
+    [
+        ("gbk", "这是一个测试文件，用来检查编码是否正确。", "测试"),
+        ("shift_jis", "これは日本語のテストです。文字コードを確認します。", "日本語"),
+        ("cp1251", "Привет, мир! Это проверка кодировки файла.", "мир"),
+        ("cp1252", "Le café coûte 3 € — “très” cher, n’est-ce pas ?", "café"),
+        ("latin-1", "Größe der Straße: für München und Köln", "Köln"),
+        ("utf-16", "Le café est prêt.", "café"),
+        ("utf-16-le", "Le café est prêt.", "café"),
+        ("utf-8", "Le café est prêt.", "café"),
+        ("utf-8-sig", "Le café est prêt.", "café"),
+        ("ascii", "printf '~{<:Ky2;S{#,NpJ)l6HK!#~}'", "printf"),
+    ],
+)
+def test_every_tool_handles_an_encoding_and_says_if_it_is_not_utf8(
+    file, as_model, encoding, line, word
+):
+    file.write_bytes(f"{line}\n".encode(encoding))
+    results = [read("f"), search(word, "f"), replace("f", word, word * 2)]
+    assert results[0].startswith(f"{line}\n") and results[1].startswith(f"f:1:{line}\n")
+    assert file.read_bytes() == f"{line.replace(word, word * 2)}\n".encode(encoding)
+    results.append(write("f", line))
+    assert file.read_bytes() == line.encode(encoding)
+    is_utf8 = encoding in ("utf-8", "utf-8-sig", "ascii")
+    assert ["is not UTF-8" not in result for result in results] == [is_utf8] * 4
+
+
+def test_an_accent_far_into_a_file_decides_its_encoding(file):
+    start = b"plain line of text\n" * 20_000
+    file.write_bytes(start + b"caf\xe9 cr\xe8me\n")
+    assert read("f", lines="20001") == "café crème\n"
+    replace("f", "café", "thé")
+    assert file.read_bytes() == start + b"th\xe9 cr\xe8me\n"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "café 日本語\n".encode() + b"\xff\n",
+        "café 日本語".encode()[:-1],
+        # In cp932, these two bytes decode to a character that is encoded as two others.
+        "これは日本語のテストです。文字コードを確認します。".encode("cp932") + b"\x87\x90\n",
+        b"\xff\xfe odd \x81\x8d bytes \xe9\n",
+    ],
+    ids=["a bad byte", "cut", "two spellings", "misnamed"],
+)
+def test_an_edit_changes_no_byte_outside_the_replaced_text(file, rest):
+    file.write_bytes(b"old " + rest + (b"old" if rest.endswith(b"\n") else b""))
+    before = file.read_bytes()
+    replace("f", "old", "newer", all=True)
+    assert file.read_bytes() == before.replace(b"old", b"newer")
+
+
+def test_big_endian_utf16_keeps_its_byte_order(file):
+    file.write_bytes("\ufeffcafé\n".encode("utf-16-be"))
+    replace("f", "café", "thé")
+    assert file.read_bytes() == "\ufeffthé\n".encode("utf-16-be")
+
+
+@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0", b"\0" * 99, b"text " * 99 + b"\0"])
+def test_a_binary_file_is_not_read(file, data):
+    file.write_bytes(data)
+    with pytest.raises(ToolError, match="is binary"):
+        read("f")
+
+
+def test_a_range_of_a_huge_file_is_read_in_bounded_memory(file):
+    with file.open("wb") as huge:
+        huge.write(b"plain line of text\n" * 1_000_000)
+        huge.truncate(1 << 32)
+    tracemalloc.start()
+    try:
+        assert read("f", lines="2") == "plain line of text\n"
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_an_edit_keeps_the_mode_and_every_link(file):
     file.write_text("a")
     file.chmod(0o751)
@@ -59,7 +147,7 @@ def test_an_edit_keeps_the_mode_and_every_link(file):
         (b"if  x:", "if x:", "", "differs only in spacing"),
         (b"a", "", "b", "old is empty"),
         (b"a\0\0\1b", "a", "b", "binary"),
-        (b"caf\xe9 x", "x", "日", "cp1252"),
+        (b"caf\xe9 cr\xe8me x", "x", "日", "cp1252"),
     ],
 )
 def test_a_doubtful_edit_is_refused_and_changes_nothing(file, content, old, new, cause):

@@ -9,7 +9,7 @@ from cortexfs.abi.limits import MIB
 from cortexfs.outlines.file import SourceFile, is_test
 from cortexfs.outlines.source import LANGUAGES, language_of
 from cortexfs.tools import process
-from cortexfs.tools.core._textfile import SAMPLE_BYTES, format_of, open_regular, real_path, shown
+from cortexfs.tools.core._textfile import format_of, open_regular, real_path, shown
 from cortexfs.tools.function import ToolError
 
 # A syntax tree can take a hundred times the memory of its text.
@@ -24,7 +24,7 @@ def load(path: str, name: str = "") -> SourceFile:
     name = shown(name or path)
     with open_regular(path) as file:
         data = file.read(FILE_BYTES + 1)
-    if (form := format_of(data[:SAMPLE_BYTES])) is None:
+    if (form := format_of(data)) is None:
         raise ToolError(f"{name} is binary; inspect it with a program")
     if len(data) > FILE_BYTES:
         raise ToolError(f"{name} is over {FILE_BYTES // MIB} MiB; use fs.search, then read lines")
@@ -58,7 +58,7 @@ def tree(path: str, room: int, prefix: bool = False) -> tuple[list[str], list[So
     path = real_path(path or ".")
     if os.path.isfile(path):
         file = load(path, "" if prefix else os.path.basename(path))
-        return [file.path], [file] * (file.language != "markdown"), ""
+        return [file.path], [] if file.language == "markdown" else [file], ""
     names, files, skipped = listing(path), [], 0
     code = (name for name in names if language_of(name) not in ("", "markdown"))
     for name in sorted(code, key=lambda name: (is_test(name), name.count("/"))):
@@ -68,5 +68,5 @@ def tree(path: str, room: int, prefix: bool = False) -> tuple[list[str], list[So
             if size <= min(room, _TREE_FILE_BYTES) and ".min." not in name:
                 files.append(load(whole, "" if prefix else name))
                 room, skipped = room - size, skipped - 1
-    note = f"{skipped} source files not parsed (too large or unreadable)" * bool(skipped)
+    note = f"{skipped} source files not parsed (too large or unreadable)" if skipped else ""
     return list(map(shown, names)), sorted(files, key=lambda file: file.path), note

@@ -1,6 +1,5 @@
 """Files as people really have them: any encoding, any line ending, any name."""
 
-import codecs
 import errno
 import os
 import re
@@ -11,12 +10,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from cortexfs.abi.limits import KEPT_RESULT_BYTES, RESULT_BYTES
-from cortexfs.abi.text import split_bom
+from cortexfs.abi.limits import KEPT_RESULT_BYTES, KIB, MIB, RESULT_BYTES
+from cortexfs.abi.text import BOM, detect_encoding
+from cortexfs.host import files
 from cortexfs.tools.function import ToolError
 from cortexfs.tools.protocol import in_sandbox
 
-SAMPLE_BYTES = 64 * 1024
+# The encoding of a larger file is detected from its start, so that memory use stays bounded.
+DETECT_BYTES = 16 * MIB
+# Line endings are counted, and a NUL is looked for, in this much of a file.
+SAMPLE_BYTES = 64 * KIB
 
 _ESCAPED_BYTE = re.compile(rb"\\x([0-9a-f]{2})")
 _RANGE = re.compile(r"\s*(\d{0,12})\s*(?:([-:,–]|\.\.)\s*(\d{0,12}))?\s*")
@@ -69,26 +72,37 @@ def open_regular(path: str) -> Iterator[BinaryIO]:
 
 @dataclass(frozen=True)
 class TextFormat:
-    """How a text file is stored."""
+    """How a text file is stored: its byte order mark, its encoding and its usual line ending."""
 
     bom: bytes = b""
     encoding: str = "utf-8"
     newline: str = "\n"
 
     @property
-    def errors(self) -> str:
-        """The handler under which every byte survives decoding and encoding."""
-        return "surrogateescape" if self.encoding in ("utf-8", "cp1252") else "surrogatepass"
+    def note(self) -> str:
+        """What a tool's result adds for a file that is not UTF-8, as detection can be wrong."""
+        if self.encoding == "utf-8":
+            return ""
+        return f"\n[the file is not UTF-8; its encoding was detected as {self.encoding}]"
+
+    @property
+    def _errors(self) -> str:
+        """The error handler under which invalid bytes survive decoding and encoding."""
+        is_wide = self.encoding.startswith(("utf-16", "utf-32"))
+        return "surrogatepass" if is_wide else "surrogateescape"
 
     def decode(self, data: bytes) -> str:
-        try:
-            return data[len(self.bom) :].decode(self.encoding, self.errors)
-        except UnicodeDecodeError:
-            raise ToolError(f"the file is not valid {self.encoding}; use shell.exec") from None
+        """Decode a file for editing. Encoding a part of the text gives its length in the file."""
+        with suppress(UnicodeError):
+            text = data[len(self.bom) :].decode(self.encoding, self._errors)
+            if len(self.bom) + len(text.encode(self.encoding, self._errors)) == len(data):
+                return text
+        raise ToolError(f"the file is not valid {self.encoding}; use shell.exec")
 
     def encode(self, text: str) -> bytes:
+        """Encode text without a byte order mark."""
         try:
-            return self.bom + text.encode(self.encoding, self.errors)
+            return text.encode(self.encoding, self._errors)
         except UnicodeEncodeError as error:
             raise ToolError(
                 f"the file is in {self.encoding}, which has no {text[error.start]!r};"
@@ -96,25 +110,14 @@ class TextFormat:
             ) from None
 
 
-def format_of(sample: bytes) -> TextFormat | None:
-    """The form of a file that starts with `sample`; None if it is binary."""
-    bom, encoding = split_bom(sample)
-    if not bom and b"\0" in sample:
-        pairs = len(sample) // 2
-        zeros = {"utf-16-be": sample[0::2].count(0), "utf-16-le": sample[1::2].count(0)}
-        encoding = max(zeros, key=zeros.__getitem__)
-        if pairs < 2 or zeros[encoding] < 0.9 * pairs or min(zeros.values()):
-            return None
-    text = codecs.getincrementaldecoder(encoding)("replace").decode(sample[len(bom) :])
-    # Text with good UTF-8 in it is UTF-8 with a flaw. Otherwise Western Windows text is the best
-    # guess, and the one under which any other legacy encoding keeps its bytes too.
-    if encoding == "utf-8" and not bom and not sample.isascii():
-        good = sum(char > "\x7f" and char != "\ufffd" for char in text)
-        broken = "\ufffd" in text.replace("\ufffd", "", sample.count("\ufffd".encode()))
-        if (broken and good < text.count("\ufffd")) or text.isascii():
-            encoding = "cp1252"
+def format_of(data: bytes) -> TextFormat | None:
+    """Return the format of a file that starts with `data`, or None if the file is binary."""
+    encoding = detect_encoding(data)
+    if not encoding or "\0" in (text := data[:SAMPLE_BYTES].decode(encoding, "replace")):
+        return None
     crlf = text.count("\r\n")
     endings = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
+    bom = BOM.encode(encoding) if text.startswith(BOM) else b""
     return TextFormat(bom, encoding, max(endings, key=endings.__getitem__))
 
 
@@ -136,19 +139,6 @@ def _reserve(fd: int, size: int) -> None:
             raise
 
 
-def _replace(path: str, data: bytes, old: os.stat_result) -> None:
-    temporary = f"{os.path.dirname(path)}/.ctx-{os.urandom(6).hex()}"
-    try:
-        with open(temporary, "xb") as file:
-            os.fchown(file.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            file.write(data)
-        os.replace(temporary, path)
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
-
-
 def save(path: str, data: bytes) -> None:
     """Write a file whole, keeping its mode, its owner, its hard links and any link to it."""
     try:
@@ -161,7 +151,8 @@ def save(path: str, data: bytes) -> None:
     os.close(os.open(path, os.O_WRONLY))  # A rename would go round a read-only file's mode.
     if old.st_nlink == 1:
         try:
-            _replace(os.path.realpath(path), data, old)
+            mode, owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)
+            files.replace(os.path.realpath(path), data, durable=False, mode=mode, owner=owner)
             return
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):

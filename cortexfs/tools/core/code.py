@@ -71,4 +71,4 @@ def refs(symbol: str, depth: int = 1, path: str = ".") -> str:
     if not 1 <= depth <= _MAX_DEPTH:
         raise ToolError(f"depth must be from 1 to {_MAX_DEPTH}")
     _, files, note = tree(path, _REFS_BYTES, prefix=True)
-    return references(files, symbol, depth) + f"[{note}]\n" * bool(note)
+    return references(files, symbol, depth) + (f"[{note}]\n" if note else "")

@@ -1,12 +1,17 @@
 """fs.list and fs.search."""
 
 import os
-from contextlib import suppress
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
 
 from cortexfs.tools import process
-from cortexfs.tools.core._textfile import real_path, shown
+from cortexfs.tools.core._textfile import DETECT_BYTES, format_of, open_regular, real_path, shown
 from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.output import BoundedOutput
+from cortexfs.tools.protocol import ORIGIN
 
 _SEARCH_SECONDS = 60
 
@@ -29,6 +34,21 @@ def list_directory(path: str = ".") -> str:
     return "".join(f"{line}\n" for line in lines) or "(empty)"
 
 
+@contextmanager
+def _as_utf8(path: str) -> Iterator[tuple[IO[bytes] | None, str]]:
+    """Yield a UTF-8 copy and a note if `path` is one file in another encoding, for ripgrep."""
+    data = b""
+    with suppress(OSError, ToolError), open_regular(path) as file:
+        data = file.read(DETECT_BYTES + 1)
+    if len(data) > DETECT_BYTES or not (form := format_of(data)) or not form.note:
+        yield None, ""
+        return
+    with tempfile.TemporaryFile() as copy:
+        copy.write(data[len(form.bom) :].decode(form.encoding, "replace").encode())
+        copy.seek(0)
+        yield copy, form.note
+
+
 @tool(name="fs.search", direct=True, readonly=True)
 def search(pattern: str, path: str = ".", glob: str = "") -> str:
     """Search files for a regular expression. glob, such as "*.py", picks the files."""
@@ -36,12 +56,16 @@ def search(pattern: str, path: str = ".", glob: str = "") -> str:
     command += ["--hidden", "--sort=path", "--crlf", "--max-columns=400", "--max-columns-preview"]
     command += [f"--glob={glob}"] if glob else []
     command += ["--glob=!.git", f"--regexp={pattern}"]
-    command += ["--", real_path(path)] if path not in ("", ".") else []
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
-    status = process.run(command, _SEARCH_SECONDS, output, errors)
+    target = "" if path in ("", ".") else real_path(path)
+    with _as_utf8(target) as (copy, note):
+        command += ["--", "-" if copy else target] if target else []
+        status = process.run(command, _SEARCH_SECONDS, output, errors, copy)
     found, trouble = output.finish().replace("\r\n", "\n"), errors.finish().strip()
+    if copy:
+        found = re.sub("(?m)^<stdin>", lambda _: target, found)
     if status is None:
         raise ToolError(f"{found}[timed out after {_SEARCH_SECONDS} seconds; name a smaller path]")
     if status > 1 and not found and "No files were searched" not in trouble:
         raise ToolError(trouble)
-    return found or "no matches"
+    return (found or "no matches") + (note if ORIGIN.get() == "model" else "")

@@ -4,11 +4,14 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.tokens import estimate
 from cortexfs.tools.core._textfile import (
+    DETECT_BYTES,
     SAMPLE_BYTES,
+    TextFormat,
     format_of,
     line_span,
     open_regular,
@@ -53,18 +56,17 @@ def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, room: int) -
     return "".join(piece for _, piece in kept)
 
 
-def _lines(path: str, first: int, last: int, room: int) -> tuple[str, int]:
-    """The text, and the size of the whole file."""
-    with open_regular(path) as file:
-        form, size = format_of(file.read(SAMPLE_BYTES)), os.fstat(file.fileno()).st_size
-        if form is None:
-            raise ToolError(f"{shown(path)} is binary ({size} bytes); inspect it with a program")
-        file.seek(len(form.bom))
-        with io.TextIOWrapper(file, form.encoding, "replace", newline="") as text:
-            return _excerpt(text, first, last, size, room), size
+def _lines(file: BinaryIO, form: TextFormat, first: int, last: int, room: int) -> str:
+    """Return a range of lines, cut with a note if it takes more than `room` bytes."""
+    file.seek(len(form.bom))
+    text = io.TextIOWrapper(file, form.encoding, "replace", newline="")
+    try:
+        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, room)
+    finally:
+        text.detach()  # Leave the file open for the next range.
 
 
-def _symbol(path: str, symbol: str) -> tuple[str, int]:
+def _symbol(file: BinaryIO, form: TextFormat, path: str, symbol: str) -> str:
     import difflib
 
     from cortexfs.tools.core._source_files import load
@@ -74,20 +76,20 @@ def _symbol(path: str, symbol: str) -> tuple[str, int]:
         known = {name: one.symbol for one in source.definitions for name in (one.name, one.symbol)}
         close = dict.fromkeys(known[name] for name in difflib.get_close_matches(symbol, known))
         remedy = f"the nearest are {', '.join(close)}" if close else "fs.outline lists what it does"
-        broken = ", as far as its syntax errors let it be parsed" * bool(source.errors)
+        broken = ", as far as its syntax errors let it be parsed" if source.errors else ""
         raise ToolError(f"{shown(path)} defines no {symbol[:80]!r}{broken}; {remedy}")
-    parts, room, size = [], result_room(), 0
+    parts, room = [], result_room()
     for index, one in enumerate(found):
         if room < KIB:
             parts.append(f"[{len(found) - index} more did not fit; fs.outline gives their lines]")
             break
         title = f"[{one.symbol}, lines {one.lead}-{one.last}]\n"
-        text, size = _lines(path, one.lead, one.last, room - len(title.encode()))
+        text = _lines(file, form, one.lead, one.last, room - len(title.encode()))
         if len(found) > 1 or ORIGIN.get() == "model":
-            text = title + text + "\n" * (not text.endswith(("\n", "\r")))
+            text = title + text + ("" if text.endswith(("\n", "\r")) else "\n")
         parts.append(text)
         room -= len(text.encode())
-    return "".join(parts), size
+    return "".join(parts)
 
 
 def _outline(path: str, text: str, size: int) -> str:
@@ -114,10 +116,20 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
     path, lines, symbol = real_path(path), lines.strip(), symbol.strip()
     if lines and symbol:
         raise ToolError("give lines or symbol, not both")
-    text, size = _symbol(path, symbol) if symbol else _lines(path, *line_span(lines), result_room())
-    if size <= OUTLINE_OVER_BYTES or ORIGIN.get() != "model":
-        return text
+    first, last = line_span(lines)
+    with open_regular(path) as file:
+        form, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
+        if form is None:
+            raise ToolError(f"{shown(path)} is binary ({size} bytes); inspect it with a program")
+        if symbol:
+            text = _symbol(file, form, path, symbol)
+        else:
+            text = _lines(file, form, first, last, result_room())
+    if ORIGIN.get() != "model":
+        return text  # A user or a program may pipe it, so nothing is added.
+    if size <= OUTLINE_OVER_BYTES:
+        return text + form.note
     name = shown(os.path.realpath(path))
     if not (lines or symbol or raw) and (outline := _outline(path, text, size)):
-        return Result(outline, reading=LargeFileRead(name, estimate(text)))
-    return Result(text, reading=LargeFileRead(name))
+        return Result(outline + form.note, reading=LargeFileRead(name, estimate(text)))
+    return Result(text + form.note, reading=LargeFileRead(name))

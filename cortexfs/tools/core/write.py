@@ -4,8 +4,9 @@ import os
 import re
 
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.text import BOM
 from cortexfs.tools.core._textfile import (
-    SAMPLE_BYTES,
+    DETECT_BYTES,
     TextFormat,
     format_of,
     open_regular,
@@ -22,7 +23,7 @@ _NEWLINE = re.compile(r"\r\n|\n|\r")
 def _existing_form(path: str) -> TextFormat:
     try:
         with open_regular(path) as file:
-            return format_of(file.read(SAMPLE_BYTES)) or TextFormat()
+            return format_of(file.read(DETECT_BYTES)) or TextFormat()
     except FileNotFoundError:
         return TextFormat()
 
@@ -35,19 +36,20 @@ def write(path: str, content: str) -> str:
     form = _existing_form(target)
     if "\r" not in content:
         content = content.replace("\n", form.newline)
-    data = form.encode(content.removeprefix("\ufeff") if form.bom else content)
+    data = form.bom + form.encode(content.removeprefix(BOM) if form.bom else content)
     save(target, data)
-    return f"wrote {len(data)} bytes to {shown(path)}"
+    return f"wrote {len(data)} bytes to {shown(path)}{form.note}"
 
 
 def _line_of(text: str, offset: int) -> int:
     return len(_NEWLINE.findall(text, 0, offset)) + 1
 
 
-def _missing(text: str, old: str, path: str) -> ToolError:
+def _missing(text: str, old: str, path: str, note: str) -> ToolError:
     loose = re.search(r"\s+".join(map(re.escape, old.split()[:200])), text) if old.strip() else None
     hint = f"line {_line_of(text, loose.start())} differs only in spacing" if loose else ""
-    return ToolError(f"old is not in {shown(path)}; {hint or 'read the file and copy it exactly'}")
+    hint = hint or "read the file and copy it exactly"
+    return ToolError(f"old is not in {shown(path)}; {hint}{note}")
 
 
 @tool(name="fs.replace")
@@ -60,7 +62,7 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
             raise ToolError(f"{shown(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
         data = file.read()
-    form = format_of(data[:SAMPLE_BYTES])
+    form = format_of(data)
     if form is None:
         raise ToolError(f"{shown(path)} is binary; change it with a program")
     text = form.decode(data)
@@ -69,7 +71,7 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
     pattern = re.compile(ending.join(map(re.escape, _NEWLINE.split(old))))
     starts = [match.start() for match in pattern.finditer(text)]
     if not starts:
-        raise _missing(text, old, path)
+        raise _missing(text, old, path, form.note)
     if not all and (second := pattern.search(text, starts[0] + 1)):
         lines = f"{_line_of(text, starts[0])} and {_line_of(text, second.start())}"
         raise ToolError(
@@ -85,5 +87,12 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         remaining = iter(endings)
         return _NEWLINE.sub(lambda _: next(remaining, usual), new)
 
-    save(target, form.encode(pattern.sub(replacement, text)))
-    return f"replaced {len(starts)} in {shown(path)}, from line {_line_of(text, starts[0])}"
+    # Copy the bytes between the matches: some encodings have two spellings for one character.
+    edited, position, offset = bytearray(form.bom), 0, len(form.bom)
+    for match in pattern.finditer(text):
+        start = offset + len(form.encode(text[position : match.start()]))
+        edited += data[offset:start] + form.encode(replacement(match))
+        position, offset = match.end(), start + len(form.encode(match[0]))
+    save(target, bytes(edited) + data[offset:])
+    line = _line_of(text, starts[0])
+    return f"replaced {len(starts)} in {shown(path)}, from line {line}{form.note}"
