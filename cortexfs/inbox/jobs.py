@@ -1,4 +1,8 @@
-"""Jobs: job/AGENT/STATE/ID.md. A job changes its state by a rename, which only one can win."""
+"""The queue of background jobs for agents.
+
+A job is the file job/AGENT/STATE/ID.md in the user's memory store. It changes state by a rename, so
+when several processes try at once, only one succeeds.
+"""
 
 import os
 import time
@@ -16,7 +20,8 @@ from cortexfs.memory.scope import MemoryScope, store_of
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance
 
-# In the order that a job passes through, so that a reader who follows it misses none.
+# The states are in the order in which a job passes through them, so a reader that checks them in
+# this order cannot miss a job that is moving.
 PENDING = ("waiting", "running")
 STATES = (*PENDING, "done", "failed", "cancelled")
 _MAX_DEPTH = 4
@@ -25,8 +30,10 @@ _WAKE_SECONDS = 2
 
 
 class Job(NamedTuple):
+    """A job, with the state that it had when it was looked up."""
+
     folder: str
-    """That of its agent's jobs."""
+    """The folder that holds all the jobs of its agent."""
     id: str
     state: str
 
@@ -43,6 +50,7 @@ class Job(NamedTuple):
         return f"{self.folder}/{self.state}/{self.id}.md"
 
     def read(self) -> tuple[records.Fields, str]:
+        """Return the job's fields and its task, even if it has since moved to a later state."""
         for state in STATES[STATES.index(self.state) :]:
             if text := files.read_text(self._replace(state=state).file):
                 fields, task = records.parse(text)
@@ -53,18 +61,20 @@ class Job(NamedTuple):
         return files.read_text(f"{self.folder}/result/{self.id}.md").removesuffix("\n")
 
     def facts(self) -> dict[str, Any]:
+        """Return the job as the object that `--json` prints."""
         fields, task = self.read()
-        facts = {"id": self.id, "agent": self.agent, "state": self.state, "session": self.session}
-        facts |= {key: records.line_of(fields, key) for key in ("time", "author")}
-        facts["directory"] = str(fields.get("workspace") or fields.get("directory") or "")
-        return facts | {"task": task, "result": None if self.state in PENDING else self.result()}
+        result = {"id": self.id, "agent": self.agent, "state": self.state, "session": self.session}
+        result |= {key: records.line_of(fields, key) for key in ("time", "author")}
+        result["directory"] = str(fields.get("workspace") or fields.get("directory") or "")
+        return result | {"task": task, "result": None if self.state in PENDING else self.result()}
 
     def become(self, state: str) -> "Job | None":
-        """None if someone else has changed its state first."""
+        """Move the job to `state`. Return None if another process changed its state first."""
         moved = self._replace(state=state)
         return moved if files.move(self.file, moved.file) else None
 
     def finish(self, state: str, result: str) -> None:
+        """Store the result, move the job to a final state, and mark it as not yet seen."""
         files.write(f"{self.folder}/result/{self.id}.md", result.removesuffix("\n") + "\n")
         files.write(f"{self.folder}/unseen/{self.id}", "", durable=False)
         if not self.become(state):
@@ -80,79 +90,87 @@ class Job(NamedTuple):
 
 
 def listed(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES) -> list[Job]:
-    """Oldest first."""
+    """Return the jobs of one agent, or of all agents, oldest first."""
     top, found = f"{store_of(instance)}/job", {}
     for name in [agent] if agent else files.names(top):
         for state in states:
             for file in files.names(f"{top}/{name}/{state}"):
                 if file.endswith(".md") and is_name(f"job-{file[:-3]}"):
                     found[file[:-3]] = Job(f"{top}/{name}", file[:-3], state)
-    return [found[identity] for identity in sorted(found)]
+    return [found[job_id] for job_id in sorted(found)]
 
 
-def find(instance: Instance, identity: str) -> Job:
+def find(instance: Instance, job_id: str) -> Job:
     top = f"{store_of(instance)}/job"
-    for agent in files.names(top) if is_name(identity) else ():
+    for agent in files.names(top) if is_name(job_id) else ():
         for state in STATES:
-            if os.path.exists((job := Job(f"{top}/{agent}", identity, state)).file):
+            if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
                 return job
-    raise CtxError("ENOENT", f"there is no job {identity[:80]}", "list them with: ctx job ls")
+    raise CtxError("ENOENT", f"there is no job {job_id[:80]}", "list them with: ctx job ls")
 
 
 def wake(instance: Instance, agent: str) -> None:
-    """A runtime looks at its jobs whenever a connection ends."""
+    """Make an agent check its jobs, which its runtime does whenever a connection ends."""
     existing_agent(instance, agent)
     sockets.connect(instance.socket(f"agent/{agent}")).close()
 
 
 def wake_all(instance: Instance) -> None:
     for agent in {job.agent for job in listed(instance, states=PENDING)}:
-        with suppress(CtxError, OSError):  # `ctx job wait` says why, to whoever asks.
+        with suppress(CtxError, OSError):  # `ctx job wait` reports the reason later.
             wake(instance, agent)
 
 
 def depth_of(fields: records.Fields) -> int:
+    """Return the job's depth: 0 if the user added it, and one more for each agent since."""
     depth = records.line_of(fields, "depth")
     return int(depth) if depth.isdecimal() else 0
 
 
 def here() -> records.Fields:
-    """Where a person's job runs: as if they had run the agent from this directory."""
+    """Return the fields that make a job run as if the user had started it in this directory."""
     return {"directory": os.getcwd(), "env": relay.environment()}
 
 
-def add(view: MemoryScope, agent: str, task: str, setting: records.Fields, parent: str = "") -> Job:
-    """`setting` is `here()`, or names a `workspace`. `parent` is the session that asks, if any."""
-    existing_agent(view.instance, agent)
-    task, depth = records.checked(task, "the task"), int(bool(view.agent))
+def add(
+    scope: MemoryScope, agent: str, task: str, location: records.Fields, parent: str = ""
+) -> Job:
+    """Queue a job and wake its agent.
+
+    `location` holds the fields that say where it runs: those of the current directory, or a
+    `workspace`. `parent` is the session that adds the job, if any.
+    """
+    existing_agent(scope.instance, agent)
+    task, depth = records.checked(task, "the task"), int(bool(scope.agent))
     if parent.startswith("job-"):
         with suppress(CtxError):
-            depth += depth_of(find(view.instance, parent.removeprefix("job-")).read()[0])
+            depth += depth_of(find(scope.instance, parent.removeprefix("job-")).read()[0])
     if depth > _MAX_DEPTH:
         raise CtxError("EDQUOT", f"jobs may add jobs only {_MAX_DEPTH} deep")
-    job = Job(f"{store_of(view.instance)}/job/{agent}", ordered_id(), "waiting")
-    fields = {"id": job.id, "kind": "job", "time": records.moment(), "author": view.author}
-    files.write(job.file, records.render(fields | setting | {"depth": depth}, task))
-    with suppress(CtxError, OSError):  # It is stored, and runs at the agent's next wake.
-        wake(view.instance, agent)
+    job = Job(f"{store_of(scope.instance)}/job/{agent}", ordered_id(), "waiting")
+    fields = {"id": job.id, "kind": "job", "time": records.moment(), "author": scope.author}
+    files.write(job.file, records.render(fields | location | {"depth": depth}, task))
+    with suppress(CtxError, OSError):  # The job is stored, and runs at the next wake.
+        wake(scope.instance, agent)
     return job
 
 
-def cancel(instance: Instance, identity: str) -> Job:
-    while (job := find(instance, identity)).state in PENDING:
+def cancel(instance: Instance, job_id: str) -> Job:
+    while (job := find(instance, job_id)).state in PENDING:
         if job.become("cancelled") and job.state == "running":
             with suppress(CtxError):
                 wake(instance, job.agent)
     return job
 
 
-def wait(instance: Instance, identity: str, seconds: float | None) -> Job:
+def wait(instance: Instance, job_id: str, seconds: float | None) -> Job:
+    """Wait until the job has finished, for at most `seconds`, and return it."""
     began, woken = time.monotonic(), 0.0
-    while (job := find(instance, identity)).state in PENDING:
+    while (job := find(instance, job_id)).state in PENDING:
         if seconds is not None and time.monotonic() - began >= seconds:
-            cause = f"the job {identity} is still {job.state} after {seconds:g} seconds"
-            raise CtxError("ETIMEDOUT", cause, "wait again, or: ctx job cancel " + identity)
-        if time.monotonic() - woken > _WAKE_SECONDS:  # Its runtime may have died meanwhile.
+            cause = f"the job {job_id} is still {job.state} after {seconds:g} seconds"
+            raise CtxError("ETIMEDOUT", cause, "wait again, or: ctx job cancel " + job_id)
+        if time.monotonic() - woken > _WAKE_SECONDS:  # The runtime may have died meanwhile.
             wake(instance, job.agent)
             woken = time.monotonic()
         time.sleep(_POLL_SECONDS)

@@ -1,4 +1,8 @@
-"""Messages: message/TO/new/ID.md, which whoever renames it into read/ has received."""
+"""Mailboxes for agents and for the user.
+
+A message is the file message/TO/new/ID.md in a memory store. The reader that renames it into read/
+has received it, so each message is delivered once.
+"""
 
 import os
 import pwd
@@ -8,17 +12,19 @@ from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import RESULT_BYTES
-from cortexfs.abi.names import check_name
+from cortexfs.client.objects import existing_agent
 from cortexfs.host import files
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope, login
 
 PERSON = "user"
-# The folder by which `ctx mcp serve` marks the mailbox of another coding agent.
-HARNESS = ".harness"
+# `ctx mcp serve` creates this folder in a mailbox to mark it as another coding agent's.
+CODING_AGENT_MARK = ".harness"
 
 
 class InboxMessage(NamedTuple):
+    """A message as it was read from a mailbox."""
+
     id: str
     to: str
     sender: str
@@ -28,76 +34,94 @@ class InboxMessage(NamedTuple):
     file: str
 
     def facts(self) -> dict[str, str | bool]:
-        facts = {"id": self.id, "to": self.to, "from": self.sender, "time": self.time}
-        return {**facts, "unread": self.unread, "text": self.text}
+        """Return the message as the object that `--json` prints."""
+        header = {"id": self.id, "to": self.to, "from": self.sender, "time": self.time}
+        return {**header, "unread": self.unread, "text": self.text}
 
     def as_text(self) -> str:
         return f"[message {self.id} from {self.sender or 'someone'}, {self.time[:16]}]\n{self.text}"
 
 
 def ordered_id() -> str:
-    """One that sorts by the time at which it was made."""
+    """Return a new id. Ids sort in the order in which they were made."""
     return f"{time.time_ns() // 1000:x}{os.urandom(2).hex()}"
 
 
-def mailbox(view: MemoryScope, to: str) -> str:
-    """The name of the folder for an agent, for `user`, or in a space for a member's login."""
-    if to in (PERSON, "me") or (to == login() and not view.space):
+def mailbox(scope: MemoryScope, to: str) -> str:
+    """Return the name of a recipient's mailbox folder.
+
+    The recipient is an agent, another coding agent, `user`, or in a shared space a member's login.
+    """
+    if to in (PERSON, "me") or (to == login() and not scope.space):
         return f"@{PERSON}"
-    if os.path.isdir(f"{view.instance.root}/agent/{check_name(to, 'agent')}.d"):
-        return to
-    if os.path.isdir(f"{view.store}/message/{to}/{HARNESS}"):
-        return to
-    if view.space and any(user.pw_name == to for user in pwd.getpwall()):
-        return f"@{to}"
-    remedy = f"name one from `ctx agent ps`, or `{PERSON}` for the person"
-    raise CtxError("ENOENT", f"there is no agent {to}", remedy)
+    try:
+        return existing_agent(scope.instance, to).name
+    except CtxError as error:
+        if error.code != "ENOENT":
+            raise
+        if os.path.isdir(f"{scope.store}/message/{to}/{CODING_AGENT_MARK}"):
+            return to
+        if scope.space and any(user.pw_name == to for user in pwd.getpwall()):
+            return f"@{to}"
+        remedy = f"name one from `ctx agent ps`, or `{PERSON}` for the user"
+        raise CtxError("ENOENT", error.cause, remedy) from None
 
 
-def own_boxes(view: MemoryScope) -> list[str]:
-    return [view.agent] if view.agent else [f"@{PERSON}", f"@{login()}"][: 1 + (login() != PERSON)]
+def own_boxes(scope: MemoryScope) -> list[str]:
+    """Return the mailboxes that the caller reads: the agent's, or else the user's."""
+    return [scope.agent] if scope.agent else list(dict.fromkeys([f"@{PERSON}", f"@{login()}"]))
 
 
-def send(view: MemoryScope, to: str, text: str) -> str:
-    text, identity = records.checked(text, "the message"), ordered_id()
+def send(scope: MemoryScope, to: str, text: str) -> str:
+    """Store a message in the recipient's mailbox, and return its id."""
+    text, message_id = records.checked(text, "the message"), ordered_id()
     if len(text.encode("utf-8", "replace")) > RESULT_BYTES:
         cause = f"a message holds at most {RESULT_BYTES // 1024} KiB"
         raise CtxError("EMSGSIZE", cause, "add it to memory, and send its id")
-    fields = {"id": identity, "kind": "message", "time": records.moment(), "author": view.author}
-    file = f"{view.store}/message/{mailbox(view, to)}/new/{identity}.md"
-    files.write(file, records.render(fields | {"source": view.source}, text))
-    return identity
+    fields = {"id": message_id, "kind": "message", "time": records.moment(), "author": scope.author}
+    file = f"{scope.store}/message/{mailbox(scope, to)}/new/{message_id}.md"
+    files.write(file, records.render(fields | {"source": scope.source}, text))
+    return message_id
 
 
 def letters(
     store: str, boxes: list[str] | None = None, *, read_too: bool = False
 ) -> list[InboxMessage]:
-    """Oldest first; with no `boxes`, everyone's."""
+    """Return the messages in `boxes`, or in all mailboxes, oldest first."""
     found = []
     for box in files.names(f"{store}/message") if boxes is None else boxes:
-        for state in ("new", "read")[: 1 + read_too]:
+        for state in ("new", "read") if read_too else ("new",):
             for name in files.names(folder := f"{store}/message/{box}/{state}"):
                 fields, body = records.parse(files.read_text(file := f"{folder}/{name}"))
                 if body.strip():
-                    head = records.line_of(fields, "author"), records.line_of(fields, "time")
-                    names = name.removesuffix(".md"), box.removeprefix("@")
-                    found.append(InboxMessage(*names, *head, state == "new", body.strip(), file))
+                    message = InboxMessage(
+                        id=name.removesuffix(".md"),
+                        to=box.removeprefix("@"),
+                        sender=records.line_of(fields, "author"),
+                        time=records.line_of(fields, "time"),
+                        unread=state == "new",
+                        text=body.strip(),
+                        file=file,
+                    )
+                    found.append(message)
     return sorted(found)
 
 
-def _filed(message: InboxMessage) -> str:
+def _path_when_read(message: InboxMessage) -> str:
     folder, name = os.path.split(message.file)
     return f"{os.path.dirname(folder)}/read/{name}"
 
 
 def claim(message: InboxMessage) -> bool:
-    return files.move(message.file, _filed(message))
+    """Mark a message as read. Return False if another reader claimed it first."""
+    return files.move(message.file, _path_when_read(message))
 
 
 def put_back(message: InboxMessage) -> None:
-    files.move(_filed(message), message.file)
+    """Mark a claimed message as unread again."""
+    files.move(_path_when_read(message), message.file)
 
 
 def receive(store: str, boxes: list[str]) -> Iterator[InboxMessage]:
-    """The unread messages, each claimed only when it is asked for."""
+    """Yield the unread messages. Each is claimed only when the iterator reaches it."""
     return filter(claim, letters(store, boxes))

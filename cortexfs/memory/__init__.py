@@ -1,4 +1,4 @@
-"""Internal: records, their index, packs, lessons, messages and jobs.
+"""Persistent memory: records, lessons, handoffs, their search index and memory packs.
 
-A search is timed as a whole command, so what it imports keeps to modules that load quickly.
+A search is timed as a whole command, so the modules that it needs import nothing slow.
 """

@@ -1,4 +1,4 @@
-"""Rolling finished sessions into notes. A session that goes on later gets a new version."""
+"""Turn finished sessions into notes. A session that is continued later gets a new version."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ def _clipped(text: str) -> str:
     return text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}"
 
 
-def _written(message: dict[str, Any]) -> Iterator[str]:
+def _edited_paths(message: dict[str, Any]) -> Iterator[str]:
     for call in records.list_of(message, "tool_calls"):
         match call:
             case {"arguments": {"tool": "fs.write" | "fs.replace", "input": {"path": str(path)}}}:
@@ -33,42 +33,46 @@ def _written(message: dict[str, Any]) -> Iterator[str]:
                 yield path
 
 
-def _digest(messages: list[dict[str, Any]]) -> str:
-    """What was asked, what was answered in the end, and which files were edited."""
+def _extract(messages: list[dict[str, Any]]) -> str:
+    """Return the session's questions, its final answers and the files that it edited."""
     blocks = [
         f"{'Asked' if message['role'] == 'user' else 'Answered'}: {_clipped(text)}"
         for message in messages
         if (text := without_packs(sessions.spoken(message)).strip())
         and not message.get("tool_calls")
     ]
-    if files := dict.fromkeys(path for message in messages for path in _written(message)):
+    if files := dict.fromkeys(path for message in messages for path in _edited_paths(message)):
         blocks.append(f"Edits were tried in: {', '.join(files)}")
     return "\n\n".join(blocks)
 
 
 def consolidate(
-    view: MemoryScope, summarise: Callable[[str], str] | None = None
+    scope: MemoryScope, summarise: Callable[[str], str] | None = None
 ) -> Iterator[dict[str, str]]:
-    """Yields each new note. `view` must reach every project."""
-    base = os.path.dirname(view.store)
-    with files.locked(f"{view.instance.private()}/memory/consolidating"):
-        made = consult(view, lambda index: index.records("f.id GLOB 'session-*'"))
-        known, latest = {one.id for one in made}, {one.id[:18]: one.id for one in reversed(made)}
-        for path, found in sessions.journals(base):
+    """Write a note for each finished session that has none, and yield a summary of each.
+
+    `scope` must include every project.
+    """
+    base = os.path.dirname(scope.store)
+    with files.locked(f"{scope.instance.private()}/memory/consolidating"):
+        existing = consult(scope, lambda index: index.records("f.id GLOB 'session-*'"))
+        known = {note.id for note in existing}
+        latest = {note.id[:18]: note.id for note in reversed(existing)}
+        for path, status in sessions.journals(base):
             name, folder = sessions.label(os.path.dirname(path)), os.path.dirname(f"{base}/{path}")
             state = sessions.line(folder, "state")
-            # A removed session's name can be used again; the first line tells the two apart.
+            # A removed session's name can be reused, so the id depends on the first line too.
             start = (files.read(f"{base}/{path}", 1 << 16) or b"").partition(b"\n")[0]
             series = f"session-{records.derived_id(name + os.fsdecode(start))}"
-            if state not in _FINISHED or (identity := f"{series}-{found.st_size}") in known:
+            if state not in _FINISHED or (note_id := f"{series}-{status.st_size}") in known:
                 continue
-            if not (text := _digest(list(sessions.entries(f"{base}/{path}")))):
+            if not (text := _extract(list(sessions.entries(f"{base}/{path}")))):
                 continue
             text = (summarise(text).strip() if summarise else "") or text
-            own = MemoryScope(view.instance, sessions.line(folder, "workspace"), view.space)
-            fields = {"id": identity, "time": records.moment(found.st_mtime_ns)}
+            own_scope = MemoryScope(scope.instance, sessions.line(folder, "workspace"), scope.space)
+            fields = {"id": note_id, "time": records.moment(status.st_mtime_ns)}
             fields |= {"source": f"session:{name}", "supersedes": latest.get(series, "")}
             body = f"# Session {name} ({state})\n\n{text}"
-            notes.store(view, own.folder(private=True), "note", body, fields)
-            yield {"id": identity, "session": name, "project": own.project}
-    refresh(view)
+            notes.store(scope, own_scope.folder(private=True), "note", body, fields)
+            yield {"id": note_id, "session": name, "project": own_scope.project}
+    refresh(scope)

@@ -1,4 +1,4 @@
-"""Moving a project's records into its repository."""
+"""Move a project's records from the user's memory store into the project's repository."""
 
 import os
 
@@ -10,14 +10,18 @@ from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.index import consult, refresh
 
 
-def adopt(view: MemoryScope) -> int:
-    """Returns how many were moved. Lessons' reviews and notes of sessions stay private."""
-    assert view.place
-    home, repo = view.folder(private=True), os.path.join(view.place.root, IN_REPO)
-    own = [one for one in consult(view, lambda index: index.records()) if one.home == home]
+def adopt(scope: MemoryScope) -> int:
+    """Move the project's records, and return how many were moved.
+
+    Preferences, the reviews of lessons and the notes made from sessions stay private.
+    """
+    assert scope.place
+    home, repo = scope.folder(private=True), os.path.join(scope.place.root, IN_REPO)
+    indexed = consult(scope, lambda index: index.records())
+    own = [record for record in indexed if record.home == home]
     private = ("lesson", "preferences")
     moving = [r for r in own if r.kind not in private and not r.id.startswith("session-")]
-    targets = {one.file: f"{repo}/{os.path.relpath(one.file, home)}" for one in moving}
+    targets = {record.file: f"{repo}/{os.path.relpath(record.file, home)}" for record in moving}
     for file, target in targets.items():
         if os.path.lexists(target) and files.read(target) != files.read(file):
             raise CtxError("EEXIST", f"{target} differs from {file}", "rename one; nothing moved")
@@ -25,12 +29,12 @@ def adopt(view: MemoryScope) -> int:
     for file, target in targets.items():
         with open(file, "rb") as original:
             files.write(target, original.read())
-            found = os.fstat(original.fileno())
-        # A plain file's date is its modification time.
-        os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
+            status = os.fstat(original.fileno())
+        # A file without front matter is dated by its modification time, so preserve that.
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
         os.unlink(file)
     for record in own:
         if record.kind == "lesson" and not record.marks:
             lessons.share(repo, record)
-    refresh(view)
+    refresh(scope)
     return len(targets)

@@ -1,4 +1,8 @@
-"""Lessons. Anyone may stage a candidate; only a person decides, and each decision is kept."""
+"""Lessons: rules that are added to prompts once the user has accepted them.
+
+Anyone may stage a candidate, but only the user can accept or reject it. Each decision is recorded
+in the lesson's history.
+"""
 
 import os
 import re
@@ -17,22 +21,23 @@ _ACTIONS = {"accepted": "accept", "rejected": "reject", "candidate": "reopen"}
 _MAX_EVIDENCE = 200
 
 
-def _step(view: MemoryScope, action: str, reason: str) -> dict[str, str]:
-    return {"time": records.moment(), "action": action, "by": view.author, "reason": reason}
+def _log_entry(scope: MemoryScope, action: str, reason: str) -> dict[str, str]:
+    return {"time": records.moment(), "action": action, "by": scope.author, "reason": reason}
 
 
-def listed(view: MemoryScope) -> list[Record]:
-    """Newest first. A repository's lesson is left out once the user has a copy of it."""
-    found = consult(view, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
+def listed(scope: MemoryScope) -> list[Record]:
+    """Return the lessons, newest first. A repository's lesson is omitted if the user has a copy."""
+    found = consult(scope, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
     if any(record.origin == "repo" for record in found):
-        own = consult(view, lambda index: index.records("f.kind = 'lesson' AND t.origin = 'store'"))
+        where = "f.kind = 'lesson' AND t.origin = 'store'"
+        own = consult(scope, lambda index: index.records(where))
         known = {(r.project, i) for r in own for i in (r.id, records.derived_id(r.read()[1]))}
         found = [r for r in found if r.origin == "store" or (r.project, r.id) not in known]
     return found
 
 
 def stage(
-    view: MemoryScope,
+    scope: MemoryScope,
     home: str,
     claim: str,
     evidence: Sequence[str] = (),
@@ -40,18 +45,20 @@ def stage(
     *,
     is_new: bool | None = None,
 ) -> tuple[str, str]:
-    """The lesson's id, and `staged`, `reopened`, or the status that it already had.
+    """Add a candidate lesson, or add evidence to the lesson that has the same id.
 
-    `is_new` says whether the evidence is, where the list that is kept cannot tell.
+    Return the id, and `staged`, `reopened` or the status that the lesson already had. New evidence
+    reopens a rejected lesson. `is_new` says whether the evidence is new, for callers that know
+    better than the stored list, which is limited in length.
     """
     claim = records.checked(claim, "the lesson").strip()
     fields = {"id": records.derived_id(claim)} | (fields or {})
     evidence = [" ".join(item.split())[:500] for item in evidence if item.strip()]
     with files.locked(f"{home}/lesson"):
         if not (file := file_of(home, fields["id"])):
-            history = [_step(view, "stage", fields.pop("reason", "proposed"))]
+            history = [_log_entry(scope, "stage", fields.pop("reason", "proposed"))]
             fields |= {"status": "candidate", "evidence": evidence, "history": history}
-            return notes.store(view, home, "lesson", claim, fields), "staged"
+            return notes.store(scope, home, "lesson", claim, fields), "staged"
         old, body = records.parse(files.read_text(file))
         known, status = list_of(old, "evidence"), line_of(old, "status") or "accepted"
         added = [item for item in dict.fromkeys(evidence) if item not in known]
@@ -59,58 +66,62 @@ def stage(
             old |= {key: fields[key] for key in ("failures", "until") if key in fields}
             old["evidence"] = [*known, *added][-_MAX_EVIDENCE:]
             if status == "rejected":
-                history = [*list_of(old, "history"), _step(view, "reopen", "new evidence")]
+                history = [*list_of(old, "history"), _log_entry(scope, "reopen", "new evidence")]
                 old, status = old | {"status": "candidate", "history": history}, "reopened"
             files.write(file, records.render(old, body))
     return fields["id"], status
 
 
-def file_of(home: str, identity: str) -> str:
-    files = (f"{home}/{folder}/{identity}.md" for folder in ("lesson", f"{ARCHIVE}/lesson"))
+def file_of(home: str, lesson_id: str) -> str:
+    """Return the path of a lesson in `home` or in its archive, or "" if there is none."""
+    files = (f"{home}/{folder}/{lesson_id}.md" for folder in ("lesson", f"{ARCHIVE}/lesson"))
     return next(filter(os.path.exists, files), "")
 
 
 def propose(
-    view: MemoryScope, claim: str, evidence: Sequence[str], common: bool
+    scope: MemoryScope, claim: str, evidence: Sequence[str], common: bool
 ) -> tuple[str, str]:
-    outcome = stage(view, view.folder(common=common, private=True), claim, evidence)
-    refresh(view)
+    """Stage a private candidate lesson, and return its id and the outcome."""
+    outcome = stage(scope, scope.folder(common=common, private=True), claim, evidence)
+    refresh(scope)
     return outcome
 
 
 def decide(
-    view: MemoryScope, ref: str, status: str, reason: str, changes: Fields | None = None
+    scope: MemoryScope, ref: str, status: str, reason: str, changes: Fields | None = None
 ) -> Record:
-    if view.agent:
-        raise CtxError("EACCES", "only a person can review a lesson")
+    """Record the user's decision on a lesson, and return the updated record."""
+    if scope.agent:
+        raise CtxError("EACCES", "only the user can review a lesson")
     if not reason.strip():
         raise invalid(f"to {_ACTIONS[status]} a lesson, give a reason", 'add: --reason "..."')
-    record = notes.find(view, ref)
+    record = notes.find(scope, ref)
     if record.kind != "lesson":
         raise invalid(f"{ref} is a {record.kind}, not a lesson", "list them: ctx lesson ls")
     if record.status == status and not changes:
         return record
-    home = view.folder(private=True) if record.origin == "repo" else record.home
+    home = scope.folder(private=True) if record.origin == "repo" else record.home
     with files.locked(f"{home}/lesson"):
         fields, body = record.read()
         if record.origin == "repo":
-            # What is reviewed is these words, kept where the repository cannot change them.
+            # The review covers this exact text, so copy it to where the repository cannot change
+            # it.
             if records.derived_id(body) != record.id:
                 raise invalid(f"{record.file} has just changed", "look at it again: ctx lesson ls")
             fields = {"id": record.id, "kind": "lesson", "time": record.time}
             fields |= {"author": record.author, "source": "repository"}
-        history = [*list_of(fields, "history"), _step(view, _ACTIONS[status], reason.strip())]
+        history = [*list_of(fields, "history"), _log_entry(scope, _ACTIONS[status], reason.strip())]
         fields |= {"status": status, "history": history} | (changes or {})
         file = f"{home}/lesson/{record.id}.md" if record.origin == "repo" else record.file
         files.write(file, records.render(fields, body))
-    if view.repo and record.project == view.project and record.origin == "store":
-        share(view.repo, record._replace(status=status))
-    refresh(view)
+    if scope.repo and record.project == scope.project and record.origin == "store":
+        share(scope.repo, record._replace(status=status))
+    refresh(scope)
     return record._replace(status=status)
 
 
 def share(repo: str, record: Record) -> None:
-    """Keep an accepted lesson in the repository too, without the evidence from private sessions."""
+    """Copy an accepted lesson to the repository, without the evidence from private sessions."""
     body = record.read()[1]
     file = f"{repo}/lesson/{records.derived_id(body)}.md"
     if record.status == "accepted" and not os.path.exists(file):
@@ -118,22 +129,23 @@ def share(repo: str, record: Record) -> None:
         files.write(file, records.render({"id": records.derived_id(body)} | fields, body))
 
 
-def teach(view: MemoryScope, claim: str, reason: str, common: bool, supersedes: str = "") -> str:
-    home, changes = view.folder(common=common, private=True), {}
+def teach(scope: MemoryScope, claim: str, reason: str, common: bool, supersedes: str = "") -> str:
+    """Add a lesson that is accepted at once, and return its id."""
+    home, changes = scope.folder(common=common, private=True), {}
     if supersedes:
-        old = notes.find(view, supersedes)
+        old = notes.find(scope, supersedes)
         if old.kind != "lesson" or old.origin != "store":
             raise invalid(f"{old.id} is not a lesson of yours", "list them: ctx lesson ls")
         home, changes = home if common and old.declared else old.home, {"supersedes": old.id}
-    identity, _ = stage(view, home, claim, fields={"reason": "taught"})
-    if (file := file_of(home, identity)) != f"{home}/lesson/{identity}.md":
-        files.move(file, f"{home}/lesson/{identity}.md")
-    decide(view, file_of(home, identity), "accepted", reason or "taught", changes)
-    return identity
+    lesson_id, _ = stage(scope, home, claim, fields={"reason": "taught"})
+    if (file := file_of(home, lesson_id)) != f"{home}/lesson/{lesson_id}.md":
+        files.move(file, f"{home}/lesson/{lesson_id}.md")
+    decide(scope, file_of(home, lesson_id), "accepted", reason or "taught", changes)
+    return lesson_id
 
 
 def names_file(claim: str, path: str) -> bool:
-    """Whether `claim` names the file at `path`, by its name, its last folders or a pattern."""
+    """Return whether `claim` mentions `path`, by its name, its last components or a pattern."""
     for word in re.findall(r"[\w.*+@/-]+", claim):
         word = word.rstrip(".").removeprefix("./")
         is_pattern = "*" in word and re.search(r"[./]\w|\w/", word)
@@ -143,14 +155,17 @@ def names_file(claim: str, path: str) -> bool:
     return " " in name and name in claim
 
 
-def about_file(view: MemoryScope, path: str) -> list[tuple[Record, str]]:
-    """The accepted lessons that name a file, each with its text."""
-    if view.is_empty():
+def about_file(scope: MemoryScope, path: str) -> list[tuple[Record, str]]:
+    """Return the accepted lessons that mention a file, each with its text."""
+    if scope.is_empty():
         return []
 
     def ask(index: Index) -> list[tuple[Record, str]]:
-        bodies = ((one, index.body(one.key)) for one in index.current("lesson", "accepted"))
-        claims = ((one, text[spans[0].start :].strip()) for one, (text, spans) in bodies if spans)
-        return [(one, claim) for one, claim in claims if names_file(claim, path)]
+        found = []
+        for lesson in index.current("lesson", "accepted"):
+            text, spans = index.body(lesson.key)
+            if spans and names_file(claim := text[spans[0].start :].strip(), path):
+                found.append((lesson, claim))
+        return found
 
-    return consult(view, ask)
+    return consult(scope, ask)

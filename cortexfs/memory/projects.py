@@ -1,7 +1,7 @@
-"""Which project a directory belongs to. Git's files are read here; git itself is never run.
+"""Decide which project a directory belongs to. Git's files are read, but git is never run.
 
-A store's `projects` file has a line for each directory that was used: NAME, DIRECTORY and
-REMOTE, with tabs between.
+A store's `projects` file has a line for each directory that was used, with the tab-separated fields
+NAME, DIRECTORY and REMOTE.
 """
 
 import os
@@ -24,21 +24,25 @@ _ADDRESS = re.compile(r"[\w+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?/+(.*)|(?:[^/@]*@)?
 
 
 class ProjectLocation(NamedTuple):
+    """The facts about a directory that identify its project."""
+
     root: str
-    """The git root, else the directory."""
+    """The root of the git repository, or else the directory itself."""
     directory: str
-    """What it is known by: for a linked worktree, the main one's root."""
+    """The directory that identifies it. For a linked worktree, that is the main one's root."""
     remote: str
 
 
 class ProjectEntry(NamedTuple):
+    """One line of the `projects` file."""
+
     name: str
     directory: str
     remote: str
 
 
-def canonical(url: str, root: str) -> str:
-    """One spelling for the ssh and https addresses of a repository, with no password in it."""
+def canonical_remote(url: str, root: str) -> str:
+    """Return one spelling for a repository's ssh and https addresses, without any password."""
     if address := _ADDRESS.fullmatch(url):
         host, path = address[1] or address[3] or "", address[2] or address[4] or ""
         url = f"{host}/{path.partition('?')[0]}".lower() if host else f"/{path}"
@@ -47,7 +51,7 @@ def canonical(url: str, root: str) -> str:
     return url.rstrip("/").removesuffix(".git").rstrip("/")
 
 
-def _small(path: str) -> str:
+def _git_file(path: str) -> str:
     return os.fsdecode(files.read(os.path.realpath(path), 1 << 18) or b"").replace("\0", "").strip()
 
 
@@ -57,22 +61,27 @@ def _cell(text: str) -> str:
 
 def _repository(root: str) -> ProjectLocation:
     folder, directory = f"{root}/.git", root
-    if pointer := re.match(r"gitdir: *(.+)", _small(folder)):
-        own = os.path.join(root, pointer[1])
-        folder = os.path.realpath(os.path.join(own, _small(f"{own}/commondir")))
-        points_back = os.path.realpath(os.path.join(own, _small(f"{own}/gitdir"))) == f"{root}/.git"
-        planted = within(os.path.realpath(own), root)
-        if points_back and not planted and os.path.realpath(f"{own}/../..") == folder:
+    if pointer := re.match(r"gitdir: *(.+)", _git_file(folder)):
+        git_dir = os.path.join(root, pointer[1])
+        folder = os.path.realpath(os.path.join(git_dir, _git_file(f"{git_dir}/commondir")))
+        back_link = os.path.realpath(os.path.join(git_dir, _git_file(f"{git_dir}/gitdir")))
+        points_back = back_link == f"{root}/.git"
+        inside_worktree = within(os.path.realpath(git_dir), root)
+        if points_back and not inside_worktree and os.path.realpath(f"{git_dir}/../..") == folder:
             directory = folder.removesuffix("/.git")
-    pieces = _SECTION.split(_small(f"{folder}/config"))
+    pieces = _SECTION.split(_git_file(f"{folder}/config"))
     sections = zip(pieces[1::2], map(_URL.search, pieces[2::2]), strict=True)
     urls = {name: url[1].strip() for name, url in sections if name and url}
     url = urls.get("origin") or next(iter(urls.values()), "")
-    return ProjectLocation(root, _cell(directory), url and _cell(canonical(url, root)))
+    return ProjectLocation(root, _cell(directory), url and _cell(canonical_remote(url, root)))
 
 
 def place_of(directory: str) -> ProjectLocation:
-    """A repository that holds the whole home, as dotfiles do, is not every folder's project."""
+    """Return the location of the project that contains `directory`.
+
+    A repository that contains the whole home, such as one for dotfiles, does not count for the
+    folders below it.
+    """
     folder = directory = os.path.realpath(directory)
     home = os.path.realpath(user_home())
     while folder == directory or not within(home, folder):
@@ -85,11 +94,13 @@ def place_of(directory: str) -> ProjectLocation:
 
 
 def repo_folder(root: str) -> str:
-    """Where a repository keeps its records; empty if it keeps none."""
+    """Return the folder of records in a repository, or "" if it has none."""
     return folder if files.is_folder(folder := os.path.join(root, IN_REPO)) else ""
 
 
 class Projects:
+    """A store's table of projects. It caches nothing: each call reads the file again."""
+
     def __init__(self, store: str) -> None:
         self.store = store
 
@@ -106,40 +117,41 @@ class Projects:
         files.write(f"{self.store}/{TABLE}", "".join(lines), durable=False)
 
     @staticmethod
-    def _row_for(place: ProjectLocation, rows: list[ProjectEntry]) -> ProjectEntry:
-        by_remote = next((r.name for r in rows if place.remote and r.remote == place.remote), "")
-        here = next((row for row in rows if row.directory == place.directory), None)
+    def _row_for(location: ProjectLocation, rows: list[ProjectEntry]) -> ProjectEntry:
+        remote = location.remote
+        by_remote = next((row.name for row in rows if remote and row.remote == remote), "")
+        here = next((row for row in rows if row.directory == location.directory), None)
         if here and not here.remote:
-            # An agent can make a .git where there was none. That opens no other project to it.
-            return here if by_remote else here._replace(remote=place.remote)
-        if here and place.remote in ("", here.remote):
+            # An agent can create a .git, which must not give it access to another project.
+            return here if by_remote else here._replace(remote=location.remote)
+        if here and location.remote in ("", here.remote):
             return here
-        if place.remote.startswith("/"):  # A clone of a repository on this machine.
-            by_remote = by_remote or next((r.name for r in rows if r.directory == place.remote), "")
-        stem = os.path.basename(place.remote or place.directory)
+        if location.remote.startswith("/"):  # A clone of a repository on this machine.
+            by_remote = by_remote or next((r.name for r in rows if r.directory == remote), "")
+        stem = os.path.basename(location.remote or location.directory)
         name = by_remote or name_from(stem, {"common", *(row.name for row in rows)})
-        return ProjectEntry(name, place.directory, place.remote)
+        return ProjectEntry(name, location.directory, location.remote)
 
-    def name_of(self, place: ProjectLocation) -> str:
-        return self._row_for(place, self.rows()).name
+    def name_of(self, location: ProjectLocation) -> str:
+        return self._row_for(location, self.rows()).name
 
-    def claim(self, place: ProjectLocation, workspace: str = "") -> str:
-        """The project's name, which is this place's from now on, and also that `workspace`'s."""
+    def claim(self, location: ProjectLocation, workspace: str = "") -> str:
+        """Record that `location` and `workspace` belong to their project, and return its name."""
 
-        def settled(rows: list[ProjectEntry]) -> tuple[str, list[ProjectEntry]]:
-            row = self._row_for(place, rows)
+        def with_claim(rows: list[ProjectEntry]) -> tuple[str, list[ProjectEntry]]:
+            row = self._row_for(location, rows)
             if row not in rows:
-                # The row of a remote that has left this directory still serves its other clones.
+                # If the directory's remote has changed, keep the old row for its other clones.
                 rows = [r._replace(directory="") if r[1] == row[1] else r for r in rows] + [row]
-                rows = [one for one in rows if one.directory or one.remote]
-            if workspace and all(one.directory != _cell(workspace) for one in rows):
+                rows = [entry for entry in rows if entry.directory or entry.remote]
+            if workspace and all(entry.directory != _cell(workspace) for entry in rows):
                 rows = [*rows, ProjectEntry(row.name, _cell(workspace), "")]
             return row.name, rows
 
-        name, wanted = settled(rows := self.rows())
+        name, wanted = with_claim(rows := self.rows())
         if wanted != rows:
             with files.locked(self.store):
-                name, wanted = settled(self.rows())
+                name, wanted = with_claim(self.rows())
                 self._save(wanted)
         return name
 
@@ -157,10 +169,11 @@ class Projects:
             files.move(f"{self.store}/project/{old}", f"{self.store}/project/{new}")
             self._save([r._replace(name=new) if r.name == old else r for r in self.rows()])
 
-    def move(self, name: str, place: ProjectLocation) -> None:
-        """Make `place` the project's, instead of the directories that it had."""
+    def move(self, name: str, location: ProjectLocation) -> None:
+        """Make `location` the project's directory, in place of those that it had."""
         with files.locked(self.store):
             self._require(name)
             rows = [r._replace(directory="") if r.name == name else r for r in self.rows()]
-            rows = [row for row in rows if row.directory != place.directory and any(row[1:])]
-            self._save([ProjectEntry(name, place.directory, place.remote), *dict.fromkeys(rows)])
+            rows = [row for row in rows if row.directory != location.directory and any(row[1:])]
+            entry = ProjectEntry(name, location.directory, location.remote)
+            self._save([entry, *dict.fromkeys(rows)])

@@ -1,4 +1,4 @@
-"""A record: Markdown with front matter, and what the index knows of it."""
+"""The format of a memory record, which is Markdown with YAML front matter."""
 
 import json
 import os
@@ -27,18 +27,20 @@ _ALPHABET = "bcdfghjkmnpqrstvwxz"
 
 
 class Record(NamedTuple):
+    """What the search index knows about one record's file."""
+
     key: int
     file: str
     origin: str
     """`store` (a memory folder), `repo`, `source` or `session`."""
     home: str
-    """The folder that holds its note/, lesson/ and so on; else that of its source."""
+    """The folder that contains its note/, lesson/ and so on, or else its source's folder."""
     project: str
     """A project's name, or `common`."""
     space: str
     id: str
     declared: bool
-    """Its id is in its front matter. Otherwise the id comes from its path."""
+    """Whether the id is in the front matter. Otherwise the id comes from the path."""
     kind: str
     title: str
     time: str
@@ -49,24 +51,28 @@ class Record(NamedTuple):
 
     @property
     def marks(self) -> list[str]:
-        """Whatever keeps it from being plainly current."""
+        """Labels for whatever keeps the record from being current, such as `archived`."""
         marks = [f"superseded by {self.successor}"] if self.successor else []
         marks += ["archived"] if self.archived else []
         marks += ["past session"] if self.origin == "session" else []
-        return marks + [self.status] * (self.status in ("closed", "candidate", "rejected"))
+        return marks + ([self.status] if self.status in ("closed", "candidate", "rejected") else [])
 
     def read(self) -> tuple[Fields, str]:
         fields, body = parse(files.read_text(self.file))
         return fields, body.strip()
 
     def facts(self) -> dict[str, Any]:
-        named = ("id", "kind", "title", "time", "author", "project", "space", "status", "archived")
-        facts = {name: getattr(self, name) for name in named}
-        return facts | {"path": self.file, "superseded_by": self.successor or None}
+        """Return the record's metadata as the object that `--json` prints."""
+        names = ("id", "kind", "title", "time", "author", "project", "space", "status", "archived")
+        metadata = {name: getattr(self, name) for name in names}
+        return metadata | {"path": self.file, "superseded_by": self.successor or None}
 
 
-def _simple(block: str) -> Fields | None:
-    """Front matter in the form that we write, for which YAML is too slow by far."""
+def _parse_simple(block: str) -> Fields | None:
+    """Parse front matter in the form that `render` writes, or return None for any other form.
+
+    A YAML parser is far too slow to run on every record.
+    """
     fields: Fields = {}
     items: list[Any] | None = None
     for line in block[:-1].split("\n"):
@@ -89,11 +95,14 @@ def _simple(block: str) -> Fields | None:
 
 
 def parse(text: str) -> tuple[Fields, str]:
-    """The fields and the body. What is not plainly front matter stays in the body."""
+    """Return a record's fields and body.
+
+    Text that is not clearly front matter stays in the body.
+    """
     if "---" not in text[:200]:
         return {}, text
     block = _BLOCK.match(text)
-    if block and (fields := _simple(block[1])) is not None:
+    if block and (fields := _parse_simple(block[1])) is not None:
         return fields, text[block.end() :]
     fields, body = frontmatter.split(text)
     return (fields, body) if fields else ({}, text)
@@ -109,6 +118,7 @@ def _scalar(value: Any) -> str:
 
 
 def render(fields: Fields, body: str) -> str:
+    """Return the text of a record. Fields with empty values are omitted."""
     lines = ["---"]
     for key, value in fields.items():
         if value and isinstance(value, list):
@@ -119,22 +129,24 @@ def render(fields: Fields, body: str) -> str:
 
 
 def line_of(fields: Fields, key: str) -> str:
-    """A field that should be one line of text, whatever was written there."""
+    """Return a field as one line of text, or "" if its value is not text."""
     value = fields.get(key)
     return storable(" ".join(value.split())) if isinstance(value, str) else ""
 
 
 def list_of(fields: Fields, key: str) -> list[Any]:
+    """Return a field as a list, even if it holds a single value or none."""
     value = fields.get(key)
     return value if isinstance(value, list) else [value] if value else []
 
 
 def storable(text: str) -> str:
-    """`text` without the bytes of a file name that is not UTF-8, which SQLite refuses."""
+    """Replace the undecodable bytes of a file name in `text`, which SQLite would refuse."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
 def checked(text: str, what: str) -> str:
+    """Return `text` without surrounding newlines. Raise if it is empty, binary or too large."""
     if len(text.encode("utf-8", "replace")) > files.MAX_BYTES:
         raise too_large(what, files.MAX_BYTES)
     if not text.strip():
@@ -145,19 +157,19 @@ def checked(text: str, what: str) -> str:
 
 
 def new_id() -> str:
-    """With no vowel or digit, it is never a word or a number."""
+    """Return a random id. It has no vowels or digits, so it is never a word or a number."""
     return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(10))
 
 
 def derived_id(text: str) -> str:
-    """The same for the same words."""
-    import hashlib  # Slow to import, and a search has no use for it.
+    """Return an id that depends only on the words of `text`, not on case or spacing."""
+    import hashlib  # It is slow to import, and a search does not need it.
 
     digest = hashlib.sha256(storable(" ".join(text.casefold().split()).rstrip(".")).encode())
     return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest.digest()[:10])
 
 
 def moment(nanoseconds: int | None = None) -> str:
-    """To the microsecond, since records are put in order by it."""
+    """Return a UTC timestamp. It has microseconds, because records are sorted by it."""
     seconds, rest = divmod(time.time_ns() if nanoseconds is None else nanoseconds, 10**9)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 1000:06}Z"

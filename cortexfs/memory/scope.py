@@ -1,4 +1,8 @@
-"""What one caller reaches: a project and `common`, in the user's memory or in shared spaces."""
+"""Define which records a caller can read, and where its new records are stored.
+
+A store is the memory folder of a user or of a shared space. It has a folder for each project, and
+one called `common`. Each of those is a "home", with subfolders such as note/ and lesson/.
+"""
 
 import os
 import pwd
@@ -34,6 +38,7 @@ def login() -> str:
 
 
 def store_of(instance: Instance, space: str = "") -> str:
+    """Return the memory folder of a shared space, or the user's own if `space` is empty."""
     if not space:
         return f"{instance.home()}/memory"
     folder = f"{instance.root}/shared/{check_name(space, 'space')}"
@@ -45,15 +50,23 @@ def store_of(instance: Instance, space: str = "") -> str:
 
 
 def scope_folder(store: str, project: str) -> str:
+    """Return the home of a project, or of `common`, in a store."""
     return f"{store}/{COMMON}" if project == COMMON else f"{store}/project/{project}"
 
 
 def sources_of(folder: str) -> list[str]:
+    """Return the outside folders that are searched together with the home `folder`."""
     lines = os.fsdecode(files.read(f"{folder}/{SOURCES}") or b"").splitlines()
     return [os.path.normpath(line) for line in lines if line.startswith("/")]
 
 
 class MemoryScope:
+    """The part of memory that one caller can reach: a project and `common`, in one or more stores.
+
+    A command or a tool call creates one, passes it to the functions of this package, and drops it
+    when it is done. It holds no open file.
+    """
+
     def __init__(
         self,
         instance: Instance,
@@ -66,9 +79,10 @@ class MemoryScope:
         everywhere: bool = False,
         may_write_repo: bool = True,
     ) -> None:
-        """Writes go to `space`, else to the user's memory. `also` names more spaces to read.
+        """New records go to `space`, or else to the user's store.
 
-        With no `directory` there is no project, only `common`.
+        `also` names more spaces to read, and `everywhere` includes every project. With no
+        `directory` there is no project, only `common`.
         """
         self.instance = instance
         self.directory = directory
@@ -79,7 +93,7 @@ class MemoryScope:
         self.source = source
         self.everywhere = everywhere
         self.may_write_repo = may_write_repo
-        self._stores = {space: self.store} | {one: store_of(instance, one) for one in also}
+        self._stores = {space: self.store} | {name: store_of(instance, name) for name in also}
 
     @property
     def author(self) -> str:
@@ -98,14 +112,17 @@ class MemoryScope:
 
     @property
     def repo(self) -> str:
-        """The project's folder of records in its repository, if it has one."""
+        """The folder of records in the project's repository, or "" if it has none."""
         return repo_folder(self.place.root) if self.place and not self.space else ""
 
     def folder(self, *, common: bool = False, private: bool = False) -> str:
-        """Where a new record goes. A `private` one stays out of the repository."""
+        """Return the home for a new record.
+
+        A `private` record is never stored in the repository.
+        """
         if common or not self.place:
             return scope_folder(self.store, COMMON)
-        # A remote that an agent made up must not be recorded: changing it would change project.
+        # An agent can edit the git remote. Recording that would let it move to another project.
         known = self.agent and any(
             r.directory == self.place.directory for r in self.projects.rows()
         )
@@ -117,7 +134,7 @@ class MemoryScope:
         others = Projects(store).names() if self.everywhere else []
         return list(dict.fromkeys([self._project_in(store), COMMON, *others]))
 
-    def _outside(self, store: str) -> Iterator[IndexedFolder]:
+    def _outside_folders(self, store: str) -> Iterator[IndexedFolder]:
         repos = {self.repo: self.project}
         if self.everywhere:
             rows = (row for row in self.projects.rows() if row.directory)
@@ -130,19 +147,21 @@ class MemoryScope:
                 yield IndexedFolder("source", folder, store, name)
 
     def trees(self) -> list[IndexedFolder]:
+        """Return the folders that must be indexed for this scope."""
         trees = [
             IndexedFolder("store", store, store, space=space)
             for space, store in self._stores.items()
         ]
-        # A space names no outside folder: one member could have another's files indexed.
-        return trees if self.space else [*trees, *self._outside(self.store)]
+        # A space has no outside folders, or one member could have another's files indexed.
+        return trees if self.space else [*trees, *self._outside_folders(self.store)]
 
     def homes(self) -> list[str]:
-        """The folders of the stores whose records are in view."""
+        """Return the homes whose records are in this scope."""
         stores = self._stores.values()
-        return [scope_folder(one, name) for one in stores for name in self._projects_in(one)]
+        return [scope_folder(store, name) for store in stores for name in self._projects_in(store)]
 
     def is_empty(self) -> bool:
-        """True only if there surely is no record, which spares opening the index."""
-        idle = {"projects", "state.md", "message", "job"}
-        return not self.repo and all(idle >= set(files.names(s)) for s in self._stores.values())
+        """Return True only if there is certainly no record, which saves opening the index."""
+        not_records = {"projects", "state.md", "message", "job"}
+        names = {name for store in self._stores.values() for name in files.names(store)}
+        return not self.repo and names <= not_records

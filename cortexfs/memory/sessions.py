@@ -1,4 +1,4 @@
-"""The user's past sessions, as memory reads them."""
+"""Read the user's past sessions, for search, consolidation and reflection."""
 
 import json
 import os
@@ -8,11 +8,11 @@ from typing import Any
 from cortexfs.host import files
 
 MESSAGES = "messages.jsonl"
-_WHOLE = 1 << 30
+_MAX_JOURNAL_BYTES = 1 << 30
 
 
 def folders(base: str) -> Iterator[str]:
-    """Each session's path below a home or a space."""
+    """Yield the path of each session, relative to a user's home or a space."""
     agents = (f"agent/{name}" for name in files.names(f"{base}/agent"))
     for sessions in (f"{owner}/session" for owner in (*agents, "chat")):
         yield from (
@@ -21,23 +21,25 @@ def folders(base: str) -> Iterator[str]:
 
 
 def journals(base: str) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the relative path and the status of each session's journal of messages."""
     for folder in folders(base):
         with files.if_readable():
             yield f"{folder}/{MESSAGES}", os.lstat(f"{base}/{folder}/{MESSAGES}")
 
 
 def label(folder: str) -> str:
-    """AGENT/SESSION, from a path that `folders` gave."""
+    """Return AGENT/SESSION for a path that `folders` yielded."""
     return folder.removeprefix("agent/").replace("/session/", "/", 1)
 
 
 def line(folder: str, name: str) -> str:
+    """Return the content of one of a session's single-line files."""
     return files.read_text(f"{folder}/{name}").removesuffix("\n")
 
 
 def entries(file: str) -> Iterator[dict[str, Any]]:
-    """One for each line of a journal; empty for a damaged line."""
-    for data in (files.read(file, _WHOLE) or b"").splitlines():
+    """Yield an object for each line of a journal. A damaged line yields an empty one."""
+    for data in (files.read(file, _MAX_JOURNAL_BYTES) or b"").splitlines():
         try:
             entry = json.loads(data)
         except (ValueError, RecursionError):
@@ -46,13 +48,16 @@ def entries(file: str) -> Iterator[dict[str, Any]]:
 
 
 def spoken(message: dict[str, Any]) -> str:
-    """What the person or the model said. A tool's result, which may be a pack, is left out."""
-    said = message.get("role") in ("user", "assistant") and not message.get("name")
+    """Return the text of a message from the user or the model, and "" for any other.
+
+    Tool results are excluded, because they may contain a memory pack.
+    """
+    is_speech = message.get("role") in ("user", "assistant") and not message.get("name")
     content = message.get("content")
-    return content.strip() if said and isinstance(content, str) else ""
+    return content.strip() if is_speech and isinstance(content, str) else ""
 
 
 def transcript(file: str) -> str:
-    """Line for line with the journal."""
-    said = ((entry.get("role"), " ".join(spoken(entry).split())) for entry in entries(file))
-    return "\n".join(text and f"{role}: {text}" for role, text in said)
+    """Return a journal as plain text, with one line for each line of the journal."""
+    turns = ((entry.get("role"), " ".join(spoken(entry).split())) for entry in entries(file))
+    return "\n".join(text and f"{role}: {text}" for role, text in turns)

@@ -1,4 +1,4 @@
-"""Outside documents: which folders are searched with a project, and which of their files."""
+"""Manage sources: folders of outside documents that are searched together with a project."""
 
 import os
 import re
@@ -23,16 +23,17 @@ _SECRET_TEXT = (
 
 
 def holds_secret(path: str, text: str) -> bool:
+    """Return whether a file's name or content suggests that it contains a credential."""
     return bool(re.fullmatch(_SECRET_NAME, os.path.basename(path)) or re.search(_SECRET_TEXT, text))
 
 
-def documents(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
-    """Those of a source that are neither hidden, nor ignored by git, nor in a `barred` folder."""
+def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield a source's files, except hidden ones, ignored ones and those in `excluded` folders."""
     root = place_of(folder).root
     known: dict[str, list[tuple[str, Verdict]]] = {}
 
     def rules_in(directory: str) -> list[tuple[str, Verdict]]:
-        """The nearest first."""
+        """Return the ignore rules that apply in a directory, nearest first."""
         if directory not in known:
             names = (".gitignore", ".git/info/exclude") if directory == root else (".gitignore",)
             texts = (files.read_text(f"{directory}/{name}") for name in names)
@@ -43,10 +44,11 @@ def documents(folder: str, barred: tuple[str, ...]) -> Iterator[tuple[str, os.st
 
     def wanted(path: str, is_folder: bool) -> bool:
         directory, name = os.path.split(full := f"{folder}/{path}")
-        if name.startswith(".") or (is_folder and (name in _SKIPPED_FOLDERS or full in barred)):
+        if name.startswith(".") or (is_folder and (name in _SKIPPED_FOLDERS or full in excluded)):
             return False
-        asked = (rule(full[len(top) + 1 :] + "/" * is_folder) for top, rule in rules_in(directory))
-        return not next((verdict for verdict in asked if verdict is not None), False)
+        tested = f"{full}/" if is_folder else full
+        verdicts = (rule(tested[len(top) + 1 :]) for top, rule in rules_in(directory))
+        return not next((verdict for verdict in verdicts if verdict is not None), False)
 
     return files.walk(folder, "", wanted)
 
@@ -55,15 +57,16 @@ def _save(home: str, folders: list[str]) -> None:
     files.write(f"{home}/{SOURCES}", "".join(f"{folder}\n" for folder in dict.fromkeys(folders)))
 
 
-def add(view: MemoryScope, directory: str, *, common: bool) -> str:
+def add(scope: MemoryScope, directory: str, *, common: bool) -> str:
+    """Add a folder as a source, replacing any sources inside it, and return its real path."""
     folder = os.path.realpath(directory)
     if not os.path.isdir(folder):
         raise CtxError("ENOTDIR", f"{directory} is not a directory", "name a folder of documents")
     if not folder.isprintable() or folder == "/":
         raise invalid(f"{folder!r} cannot be a source", "name a folder of documents")
-    if any(within(folder, own) for own in view.instance.environment().values()):
+    if any(within(folder, own) for own in scope.instance.environment().values()):
         raise invalid(f"{folder} is CortexFS's own", "copy its documents into a memory folder")
-    home = view.folder(common=common, private=True)
+    home = scope.folder(common=common, private=True)
     with files.locked(home):
         known = sources_of(home)
         if not any(within(folder, other) for other in known):
@@ -71,11 +74,11 @@ def add(view: MemoryScope, directory: str, *, common: bool) -> str:
     return folder
 
 
-def remove(view: MemoryScope, directory: str) -> None:
+def remove(scope: MemoryScope, directory: str) -> None:
     folder = os.path.realpath(directory)
-    trees = [tree for tree in view.trees() if (tree.origin, tree.folder) == ("source", folder)]
+    trees = [tree for tree in scope.trees() if (tree.origin, tree.folder) == ("source", folder)]
     if not trees:
-        raise CtxError("ENOENT", f"{folder} is no source here", "list them: ctx memory source ls")
+        raise CtxError("ENOENT", f"{folder} is not a source", "list them: ctx memory source ls")
     for tree in trees:
         with files.locked(home := scope_folder(tree.store, tree.project)):
             _save(home, [other for other in sources_of(home) if other != folder])

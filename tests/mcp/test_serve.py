@@ -25,7 +25,7 @@ async def said(session, tool, is_error=False, **given):
     return result.content[0].text
 
 
-async def test_a_harness_and_coder_share_one_memory_and_the_harness_stays_in_the_project(ctx):
+async def test_a_client_shares_memory_with_coder_and_stays_in_the_project(ctx):
     project = ctx.folder()
     ctx.ok(
         """git init -q; echo 'def greet(name): return name' > 'a b.py'; echo TOKEN=x > .env

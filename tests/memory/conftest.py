@@ -20,7 +20,7 @@ class Project:
         self.instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
 
     @property
-    def view(self):
+    def scope(self):
         return MemoryScope(self.instance, str(self.path))
 
     def ok(self, script, **options):
@@ -38,7 +38,7 @@ class Project:
         return self.home / name
 
     def found(self, query, **options):
-        return [hit.text for hit in search(self.view, query, 20, **options).hits]
+        return [hit.text for hit in search(self.scope, query, 20, **options).hits]
 
     def another(self):
         return Project(self.ctx)

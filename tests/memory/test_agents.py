@@ -31,8 +31,8 @@ def test_a_session_opens_with_a_pack_and_gets_mail_once(project, provider):
     agent = project.ctx.agent(model=provider.model)
     project.ok(f"$R/agent/{agent} hello")
     assert "recalled" not in json.dumps(provider.requests[-1])
-    handoffs.write(project.view, ["parser"], ["write the printer"], [])
-    lessons.propose(project.view, "An unreviewed rule.", [], False)
+    handoffs.write(project.scope, ["parser"], ["write the printer"], [])
+    lessons.propose(project.scope, "An unreviewed rule.", [], False)
     project.ok(f"ctx msg send {agent} the build is red; $R/agent/{agent} -s one carry on")
     project.ok(f"$R/agent/{agent} -s one again")
     system, *rest = provider.requests[-1]["messages"]
@@ -53,11 +53,11 @@ def test_a_session_opens_with_a_pack_and_gets_mail_once(project, provider):
 
 
 def test_an_agent_reaches_only_its_project_common_and_its_spaces(project, demo):
-    theirs = notes.add(project.another().view, "stoat theirs")
-    notes.add(project.view, "stoat common", common=True)
+    theirs = notes.add(project.another().scope, "stoat theirs")
+    notes.add(project.scope, "stoat common", common=True)
     (project.store / "preferences.md").write_text("Be brief.")
-    lesson = lessons.teach(project.view, "Test first.", "", False)
-    candidate, _ = lessons.propose(project.view, "stoat candidate", [], False)
+    lesson = lessons.teach(project.scope, "Test first.", "", False)
+    candidate, _ = lessons.propose(project.scope, "stoat candidate", [], False)
     project.ok("for s in granted barred; do ctx memory add --space $s stoat $s; done")
     added, found, *refused = results(
         project,
@@ -74,7 +74,7 @@ def test_an_agent_reaches_only_its_project_common_and_its_spaces(project, demo):
     )
     hits = {line for line in found.splitlines() if line.startswith("stoat")}
     assert hits == {"stoat ours", "stoat common", "stoat granted"}
-    assert notes.find(project.view, added).author == f"agent:{demo}"
+    assert notes.find(project.scope, added).author == f"agent:{demo}"
     reasons = ["no record", "not been accepted", "shared:barred read", "shared:granted write"]
     reasons += ["bad input", "may not replace", "may not replace"]
     assert [reason in text for reason, text in zip(reasons, refused, strict=True)] == [True] * 7
@@ -83,7 +83,7 @@ def test_an_agent_reaches_only_its_project_common_and_its_spaces(project, demo):
 def test_an_agent_cannot_forge_its_way_into_another_project(project, demo):
     other = project.another()
     other.ok("git init -q; git remote add origin git@example.org:a/secret.git")
-    notes.add(other.view, "tapir")
+    notes.add(other.scope, "tapir")
     forge = "git init -q; git remote add origin git@example.org:a/secret.git"
     _, found = results(
         project, demo, ("shell.exec", {"cmd": forge}), ("memory.search", {"query": "tapir"})
@@ -100,7 +100,7 @@ def test_an_agent_cannot_forge_its_way_into_another_project(project, demo):
     ],
 )
 def test_nor_into_a_project_that_has_no_remote(project, demo, steps):
-    notes.add(project.view, "tapir")
+    notes.add(project.scope, "tapir")
     outer, project.path = project.path, project.path / "inner"
     project.path.mkdir()
     work = [("shell.exec", {"cmd": step.format(outer=outer)}) for step in steps]
@@ -117,8 +117,8 @@ def test_tools_work_from_a_shell(project):
 
 
 def test_a_lesson_comes_with_the_file_that_it_names(project, demo):
-    lessons.teach(project.view, "Run make after editing schema.sql.", "", False)
-    lessons.propose(project.view, "Delete schema.sql.", [], False)
+    lessons.teach(project.scope, "Run make after editing schema.sql.", "", False)
+    lessons.propose(project.scope, "Delete schema.sql.", [], False)
     edits = [("fs.write", {"path": name, "content": "x"}) for name in ("a.sql", "schema.sql") * 2]
     shown = results(project, demo, *edits)
     assert ["Run make" in text for text in shown] == [False, True, False, False]
@@ -127,7 +127,7 @@ def test_a_lesson_comes_with_the_file_that_it_names(project, demo):
 
 def test_repeated_failures_become_a_candidate_that_returns_only_with_new_evidence(project, demo):
     def ours():
-        return [one for one in reflect(project.view) if "vole" in one.lesson]
+        return [finding for finding in reflect(project.scope) if "vole" in finding.lesson]
 
     failing = ("memory.read", {"id": "vole"})
     results(project, demo, failing)
@@ -139,9 +139,9 @@ def test_repeated_failures_become_a_candidate_that_returns_only_with_new_evidenc
     assert lesson["id"] in project.ok("ctx inbox")
     assert "give a reason" in project.fails(2, f"ctx lesson reject {lesson['id']}")
     project.ok(f"ctx lesson reject {lesson['id']} --reason 'a typo'")
-    assert [one.outcome for one in ours()] == ["rejected"]
+    assert [finding.outcome for finding in ours()] == ["rejected"]
     results(project, demo, failing)
-    assert [one.outcome for one in ours()] == ["reopened"]
+    assert [finding.outcome for finding in ours()] == ["reopened"]
     project.ok(f"ctx lesson accept {lesson['id']} it does recur")
     history = project.json("ctx lesson ls --json")[0]["history"]
     assert [step["action"] for step in history] == ["stage", "reject", "reopen", "accept"]
@@ -149,10 +149,10 @@ def test_repeated_failures_become_a_candidate_that_returns_only_with_new_evidenc
 
 
 def test_a_rejected_proposal_stays_rejected(project):
-    identity, _ = lessons.propose(project.view, "Use tabs.", ["once"], False)
-    lessons.decide(project.view, identity, "rejected", "no")
-    assert lessons.propose(project.view, "use  tabs", ["once"], False) == (identity, "rejected")
-    assert lessons.propose(project.view, "Use tabs.", ["twice"], False) == (identity, "reopened")
+    identity, _ = lessons.propose(project.scope, "Use tabs.", ["once"], False)
+    lessons.decide(project.scope, identity, "rejected", "no")
+    assert lessons.propose(project.scope, "use  tabs", ["once"], False) == (identity, "rejected")
+    assert lessons.propose(project.scope, "Use tabs.", ["twice"], False) == (identity, "reopened")
 
 
 def test_sessions_are_searched_as_history_and_rolled_into_notes_once(project, provider):
@@ -178,7 +178,8 @@ def test_messages_follow_policy_and_one_reader_gets_each(project, demo):
     assert [row["text"] for row in project.json("ctx inbox --json")] == ["hello user"]
     assert project.ok("for n in 1 2 3 4; do ctx msg read & done; wait").count("hello user") == 1
     assert [row["to"] for row in project.json("ctx msg ls --json")] == ["reviewer"]
-    assert "no agent nobody" in project.fails(2, "ctx msg send nobody hi")
+    error = project.fails(2, "ctx msg send nobody hi")
+    assert "no agent nobody" in error and "`user` for the user" in error
 
 
 def test_a_job_wakes_its_agent_and_leaves_its_result_and_session(project, demo):
@@ -245,4 +246,4 @@ def test_the_timers_units_are_valid_and_their_commands_do_the_work(project, demo
     lines = texts["cortexfs-memory.service"].splitlines()
     project.ctx.ok("\n".join(line.partition("=")[2] for line in lines if line.startswith("Exec")))
     assert "Asked" in project.found("yak")[0]
-    assert [one.status for one in lessons.listed(project.view)] == ["candidate"]
+    assert [lesson.status for lesson in lessons.listed(project.scope)] == ["candidate"]

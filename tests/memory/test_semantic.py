@@ -40,10 +40,10 @@ def embedder(ctx):
         server.shutdown()
 
 
-def test_meaning_is_used_only_when_asked_and_only_what_is_in_view_is_sent(project, embedder):
+def test_meaning_is_used_only_when_asked_and_only_what_is_in_scope_is_sent(project, embedder):
     for text in ("The automobile is blue.", "The broth is hot."):
-        notes.add(project.view, text)
-    notes.add(project.another().view, "Another project's automobile.")
+        notes.add(project.scope, text)
+    notes.add(project.another().scope, "Another project's automobile.")
     assert "ln -sfn" in project.fails(2, "ctx memory search --semantic car")
     project.ok(f"ln -s {embedder.model} $R/model/embed")
     assert project.ok("ctx memory search car") == "" and embedder.seen == []

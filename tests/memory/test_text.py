@@ -109,7 +109,7 @@ def test_any_query_is_only_text(pieces):
     ],
 )
 def test_every_spelling_of_a_remote_is_one_project(url):
-    assert projects.canonical(url, "/src") == "example.org/team/app"
+    assert projects.canonical_remote(url, "/src") == "example.org/team/app"
 
 
 @pytest.mark.parametrize(

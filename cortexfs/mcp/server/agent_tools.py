@@ -1,4 +1,4 @@
-"""What `ctx mcp serve --agent` offers: that agent's tools, which its runtime judges and runs."""
+"""The tools of `ctx mcp serve --agent`. The agent's runtime checks and runs each call."""
 
 import itertools
 import math
@@ -22,11 +22,13 @@ _decode = msgspec.json.Decoder(Started | Returned | Error).decode
 
 
 class _RuntimeConnection:
+    """A connection to an agent's runtime, which matches each result to the call waiting for it."""
+
     def __init__(self, stream: JsonLineStream) -> None:
         self.stream = stream
         self.open = True
         self.waiting: dict[int, trio.MemorySendChannel[Result]] = {}
-        # One task sends them all, since a send that is cancelled would leave half a frame.
+        # A single task does all the sending, because a cancelled send would leave half a frame.
         self.outbox, self._unsent = trio.open_memory_channel[bytes](math.inf)
 
     async def _send(self) -> None:
@@ -51,24 +53,27 @@ class _RuntimeConnection:
 
 
 class AgentTools:
+    """Offers one agent's tools to an MCP client, for as long as `ctx mcp serve` runs."""
+
     def __init__(self, agent: AgentDefinition, host: HostTools, nursery: trio.Nursery) -> None:
         self._agent = agent
         self._host = host
         self._nursery = nursery
         self._numbers = itertools.count()
-        self._line: _RuntimeConnection | None = None
-        self._turn = trio.Lock()
+        self._connection: _RuntimeConnection | None = None
+        self._lock = trio.Lock()
 
     def tools(self) -> list[ToolObject]:
         return [tool for tool in self._agent.tools() if tool.name != TSH.name]
 
     def addendum(self, tool: str) -> str:
+        """Return extra text for a tool's description. An agent's tools have none."""
         return ""
 
-    async def _connected(self) -> _RuntimeConnection:
-        """Made at the first call, and again after a stop or a restart."""
-        async with self._turn:
-            if not self._line or not self._line.open:
+    async def _connect(self) -> _RuntimeConnection:
+        """Return the connection to the runtime, opening it at first use and after it has closed."""
+        async with self._lock:
+            if not self._connection or not self._connection.open:
                 stream = await JsonLineStream.connect(self._agent.socket, CHANNEL_FRAME_BYTES)
                 try:
                     await stream.send(self._host)
@@ -79,22 +84,22 @@ class AgentTools:
                 except BaseException:
                     await stream.aclose()
                     raise
-                self._line = _RuntimeConnection(stream)
-                self._nursery.start_soon(self._line.run)
-            return self._line
+                self._connection = _RuntimeConnection(stream)
+                self._nursery.start_soon(self._connection.run)
+            return self._connection
 
-    async def call(self, tool: ToolObject, given: dict[str, Any]) -> Result:
+    async def call(self, tool: ToolObject, arguments: dict[str, Any]) -> Result:
         number = next(self._numbers)
-        if len(request := frames.line(CallTool(number, tool.name, given))) > FRAME_BYTES:
+        if len(request := frames.line(CallTool(number, tool.name, arguments))) > FRAME_BYTES:
             raise too_large("the input", FRAME_BYTES)
-        frames.parse(request, "the input")  # The runtime's refusal of a frame names no call.
-        line = await self._connected()
-        line.waiting[number], results = trio.open_memory_channel[Result](1)
-        line.outbox.send_nowait(request)
+        frames.parse(request, "the input")  # Check here: the runtime's error names no call.
+        connection = await self._connect()
+        connection.waiting[number], results = trio.open_memory_channel[Result](1)
+        connection.outbox.send_nowait(request)
         try:
-            result = await anext(results, None) if line.open else None
+            result = await anext(results, None) if connection.open else None
         finally:
-            if line.waiting.pop(number, None):
-                line.outbox.send_nowait(frames.line(AbortCall(number)))
+            if connection.waiting.pop(number, None):
+                connection.outbox.send_nowait(frames.line(AbortCall(number)))
         cause = f"the terminal of {self._agent.name} was stopped; the call's outcome is unknown"
         return result or Result(cause, "ECONNRESET")

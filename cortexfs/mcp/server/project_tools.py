@@ -1,4 +1,4 @@
-"""What `ctx mcp serve` offers by default: memory, skills, and the project, read-only."""
+"""The default tools of `ctx mcp serve`: memory, skills, and read-only access to the project."""
 
 import os
 from typing import Any
@@ -31,31 +31,40 @@ _OFFERED = (
 
 
 class ClientToolContext(ToolContext):
-    """A model's, so it accepts no lesson and changes no preference. It acts under a name."""
+    """The context in which another coding agent's hosted tools run, under that agent's name.
+
+    The caller is a model, so it cannot accept lessons or change preferences.
+    """
 
     def __init__(self, instance: Instance, workspace: str, name: str) -> None:
         super().__init__(instance, workspace, name, "mcp")
-        self.guidance = WorkspaceInstructions(instance, user_policy("read"), workspace)
+        self.instructions = WorkspaceInstructions(instance, user_policy("read"), workspace)
 
     def allows(self, right: Right) -> bool:
-        """Like a person, it reads a shared space only by naming it."""
+        """Allow all but shared spaces. Like the user, it reads one only by naming it."""
         return right.kind != "shared"
 
     def skill(self, name: str, file: str) -> str:
-        return self.guidance.read(name, file)
+        return self.instructions.read(name, file)
 
     def brief(self, task: str = "") -> str:
         return pack.pack(scope_of(self), task, pack.BRIEF_TOKENS, brief=True).text
 
 
 class ProjectTools:
+    """Offers the default tools to an MCP client, for as long as `ctx mcp serve` runs.
+
+    Hosted tools run in this process. File tools run in a read-only sandbox that starts on demand.
+    """
+
     def __init__(self, context: ClientToolContext, nursery: trio.Nursery) -> None:
         self.context = context
         self._nursery = nursery
         self._sandbox: Sandbox | None = None
-        self._turn = trio.Lock()
-        with files.opened(f"{scope_of(context).store}/message/{context.agent}/{messages.HARNESS}"):
-            pass  # From now on a message can be addressed to it.
+        self._lock = trio.Lock()
+        mailbox = f"{scope_of(context).store}/message/{context.agent}"
+        with files.opened(f"{mailbox}/{messages.CODING_AGENT_MARK}"):
+            pass  # Creating the folder makes this name a valid recipient of messages.
         remove_abandoned(context.instance, user_policy().agent)
 
     def tools(self) -> list[ToolObject]:
@@ -63,34 +72,35 @@ class ProjectTools:
         return [tool for tool in found if tool and tool.shipped]
 
     def addendum(self, tool: str) -> str:
-        listing = self.context.guidance.listing() if tool == "skill.read" else ""
+        """Return extra text for a tool's description: the list of skills, for `skill.read`."""
+        listing = self.context.instructions.listing() if tool == "skill.read" else ""
         return listing.replace("skill.read", "this", 1)
 
-    async def _ready(self) -> Sandbox:
-        async with self._turn:
+    async def _running_sandbox(self) -> Sandbox:
+        async with self._lock:
             if not self._sandbox or self._sandbox.stopping:
-                setting = SessionEnvironment(self.context.workspace)
-                sandbox = Sandbox(self.context.instance, user_policy("read"), setting, no_tools)
+                environment = SessionEnvironment(self.context.workspace)
+                sandbox = Sandbox(self.context.instance, user_policy("read"), environment, no_tools)
                 await self._nursery.start(sandbox.run, {})
                 self._sandbox = sandbox
             return self._sandbox
 
-    def _check_inside(self, given: dict[str, Any]) -> None:
-        """For a plain answer. What keeps the tools inside is their sandbox."""
-        if not (top := self.context.workspace):
-            remedy = "start the harness in one, or give ctx mcp serve --workspace DIR"
+    def _check_inside(self, arguments: dict[str, Any]) -> None:
+        """Give a clear error for a path outside the project. The sandbox is what enforces this."""
+        if not (workspace := self.context.workspace):
+            remedy = "start the coding agent in one, or give ctx mcp serve --workspace DIR"
             raise CtxError("EACCES", "this server was not started in a project", remedy)
-        for path in (given.get("path"), given.get("used_by")):
+        for path in (arguments.get("path"), arguments.get("used_by")):
             if isinstance(path, str) and "\0" not in path:
-                own = os.path.join(top, on_host(path, top))
-                if not within(os.path.realpath(own), top):
-                    raise CtxError("EACCES", f"{path} lies outside the project {top}")
+                host_path = os.path.join(workspace, on_host(path, workspace))
+                if not within(os.path.realpath(host_path), workspace):
+                    raise CtxError("EACCES", f"{path} is outside the project {workspace}")
 
-    async def call(self, tool: ToolObject, given: dict[str, Any]) -> Result:
-        invocation = tool.invocation(given, WORKSPACE)
+    async def call(self, tool: ToolObject, arguments: dict[str, Any]) -> Result:
+        invocation = tool.invocation(arguments, WORKSPACE)
         if tool.kind == "core":
-            self._check_inside(given)
-            return await (await self._ready()).call(invocation)
+            self._check_inside(arguments)
+            return await (await self._running_sandbox()).call(invocation)
         result = await invoke_hosted(self.context, invocation)
         result.content = bounded(result.content, spill=False)
         return result

@@ -1,4 +1,4 @@
-"""A set of our tools, as an MCP server on standard input and output."""
+"""Serve a set of our tools over MCP, on standard input and output."""
 
 import base64
 import re
@@ -28,14 +28,18 @@ _INSTRUCTIONS = (
 
 
 def _by_name(tools: list[ToolObject]) -> dict[str, ToolObject]:
-    """Many providers take no dot in a name. One that needs no change keeps its own."""
+    """Map MCP names to tools.
+
+    Many providers allow no dot in a name, so dots become underscores. If two names then collide,
+    the tool whose name needed no change keeps it.
+    """
     named: dict[str, ToolObject] = {}
     for tool in sorted(tools, key=lambda tool: bool(re.search("[.+]", tool.name))):
         named[name_from(re.sub("[.+]", "_", tool.name), set(named))] = tool
     return named
 
 
-def _answer(result: Result) -> types.CallToolResult:
+def _to_mcp_result(result: Result) -> types.CallToolResult:
     blocks: list[types.ContentBlock] = [types.TextContent(text=result.content)]
     for image in result.images:
         data = base64.b64encode(image.data).decode()
@@ -46,10 +50,12 @@ def _answer(result: Result) -> types.CallToolResult:
     return answer
 
 
-class _Tools:
-    def __init__(self, source: ProjectTools | AgentTools, revive: Callable[[], object]) -> None:
+class _ToolHandlers:
+    """Handles the MCP requests that list and call tools."""
+
+    def __init__(self, source: ProjectTools | AgentTools, ensure_up: Callable[[], object]) -> None:
         self._source = source
-        self.revive = revive
+        self.ensure_up = ensure_up
 
     async def list(self, context: Any, params: Any) -> types.ListToolsResult:
         def described(name: str, tool: ToolObject) -> types.Tool:
@@ -62,28 +68,28 @@ class _Tools:
             )
 
         try:
-            self.revive()
+            self.ensure_up()
             tools = _by_name(self._source.tools())
             return types.ListToolsResult(tools=[described(*pair) for pair in tools.items()])
         except (CtxError, OSError) as error:
             raise MCPError(types.INTERNAL_ERROR, str(explain(error))) from None
 
-    async def result(self, name: str, given: dict[str, Any]) -> Result:
+    async def result(self, name: str, arguments: dict[str, Any]) -> Result:
         try:
-            self.revive()
+            self.ensure_up()
             tools = _by_name(self._source.tools())
             if name not in tools:
                 remedy = f"the tools are: {', '.join(tools) or 'none'}"
                 raise CtxError("ENOENT", f"there is no tool {name[:80]!r} for you", remedy)
-            return await self._source.call(tools[name], given)
+            return await self._source.call(tools[name], arguments)
         except Exception as error:
             return Result.of(explain(error))
 
     async def call(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        return _answer(await self.result(params.name, params.arguments or {}))
+        return _to_mcp_result(await self.result(params.name, params.arguments or {}))
 
 
-def _prompts_and_resources(project: ProjectTools, tools: _Tools) -> dict[str, Any]:
+def _prompts_and_resources(project: ProjectTools, tools: _ToolHandlers) -> dict[str, Any]:
     async def list_prompts(context: Any, params: Any) -> types.ListPromptsResult:
         task = types.PromptArgument(name="task", description="What you are about to do.")
         summary = "The open handoff, preferences, lessons and related notes."
@@ -95,7 +101,7 @@ def _prompts_and_resources(project: ProjectTools, tools: _Tools) -> dict[str, An
             raise MCPError(types.INVALID_PARAMS, "the only prompt is brief")
         task = (params.arguments or {}).get("task", "")
         try:
-            tools.revive()
+            tools.ensure_up()
             text = await trio.to_thread.run_sync(project.context.brief, task)
         except (CtxError, OSError) as error:
             raise MCPError(types.INTERNAL_ERROR, str(explain(error))) from None
@@ -104,17 +110,17 @@ def _prompts_and_resources(project: ProjectTools, tools: _Tools) -> dict[str, An
 
     async def list_resources(context: Any, params: Any) -> types.ListResourcesResult:
         summary = "The project's files and most used symbols."
-        one = types.Resource(name="map", uri=_MAP, description=summary, mime_type="text/plain")
-        return types.ListResourcesResult(resources=[one])
+        resource = types.Resource(name="map", uri=_MAP, description=summary, mime_type="text/plain")
+        return types.ListResourcesResult(resources=[resource])
 
     async def list_templates(context: Any, params: Any) -> types.ListResourceTemplatesResult:
-        one = types.ResourceTemplate(
+        resource = types.ResourceTemplate(
             name="outline",
             uri_template=f"{_OUTLINE}{{+path}}",
             description="A file's imports, signatures and line ranges.",
             mime_type="text/plain",
         )
-        return types.ListResourceTemplatesResult(resource_templates=[one])
+        return types.ListResourceTemplatesResult(resource_templates=[resource])
 
     async def read_resource(context: Any, params: types.ReadResourceRequestParams) -> Any:
         uri = str(params.uri)
@@ -140,11 +146,12 @@ def _prompts_and_resources(project: ProjectTools, tools: _Tools) -> dict[str, An
 
 
 async def serve(
-    source_in: Callable[[trio.Nursery], ProjectTools | AgentTools], revive: Callable[[], object]
+    make_source: Callable[[trio.Nursery], ProjectTools | AgentTools],
+    ensure_up: Callable[[], object],
 ) -> None:
-    """Until standard input ends. `revive` starts the instance again if it has gone down."""
+    """Serve until standard input ends. `ensure_up` restarts the instance if it has stopped."""
     async with trio.open_nursery() as nursery:
-        tools = _Tools(source := source_in(nursery), revive)
+        tools = _ToolHandlers(source := make_source(nursery), ensure_up)
         more = _prompts_and_resources(source, tools) if isinstance(source, ProjectTools) else {}
         server: Server[Any] = Server(
             "cortexfs",

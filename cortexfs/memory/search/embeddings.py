@@ -1,4 +1,7 @@
-"""Ranking by meaning as well as by words. Each passage is sent out once; its vector is kept."""
+"""Rank passages by embedding similarity as well as by words.
+
+Each passage is sent to the provider once, and its vector is cached in vectors.db.
+"""
 
 import hashlib
 import heapq
@@ -20,7 +23,7 @@ from cortexfs.memory.search.ranking import NEARBY, Ranking
 Embed = Callable[[list[str]], list[list[float]]]
 
 _BATCH = 32
-# A small model reads 512 tokens, and in some scripts a character is one.
+# A small model reads 512 tokens, and in some scripts each character is a token.
 _MAX_CHARACTERS = 500
 _NEAREST = 100
 _WEIGHT = 0.6
@@ -36,7 +39,7 @@ def _passages(index: Index, condition: str) -> dict[int, str]:
     return found
 
 
-def _unit(vector: list[float]) -> bytes:
+def _unit_vector(vector: list[float]) -> bytes:
     length = math.hypot(*vector) or 1
     return array("f", [value / length for value in vector]).tobytes()
 
@@ -44,7 +47,7 @@ def _unit(vector: list[float]) -> bytes:
 def _similarities(
     path: str, model: str, embed: Embed, query: bytes, texts: Iterable[str]
 ) -> dict[str, float]:
-    # The length is in the key, since the model behind a name can be changed.
+    # The key includes the vector's length, because the model behind a name can change.
     keys = {hashlib.sha256(f"{model} {len(query)} {t}".encode()).digest()[:16]: t for t in texts}
     with closing(sqlite3.connect(path, timeout=60)) as db:
         db.execute("CREATE TABLE IF NOT EXISTS vector(key BLOB PRIMARY KEY, data BLOB)")
@@ -52,29 +55,29 @@ def _similarities(
         missing = [key for key in keys if key not in stored]
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
-            rows = zip(batch, map(_unit, embed([keys[key] for key in batch])), strict=True)
-            with db:  # What is paid for is kept, even if a later batch fails.
+            rows = zip(batch, map(_unit_vector, embed([keys[key] for key in batch])), strict=True)
+            with db:  # Commit each batch, since it is paid for even if a later one fails.
                 db.executemany("INSERT OR REPLACE INTO vector VALUES (?, ?)", rows)
-        asked = array("f", query).tolist()
+        query_vector = array("f", query).tolist()
         return {
-            keys[key]: sum(map(operator.mul, asked, array("f", data)))
+            keys[key]: sum(map(operator.mul, query_vector, array("f", data)))
             for key, data in db.execute("SELECT key, data FROM vector")
             if key in keys
         }
 
 
 def fused(ranking: Ranking, similarity: dict[int, float]) -> Ranking:
-    """Both kinds of score are scaled so that their best is 1, and added."""
+    """Combine word scores and similarities. Each is scaled by its best value before the sum."""
     if not similarity:
         return ranking
     nearest = heapq.nlargest(_NEAREST, similarity, similarity.__getitem__)
-    usual = sum(similarity.values()) / len(similarity) if len(similarity) > 1 else 0
-    span = similarity[nearest[0]] - usual
-    nearest = [row for row in nearest if span > 0 and similarity[row] > usual]
+    mean = sum(similarity.values()) / len(similarity) if len(similarity) > 1 else 0
+    span = similarity[nearest[0]] - mean
+    nearest = [row for row in nearest if span > 0 and similarity[row] > mean]
     credit: dict[int, float] = {}
     for row in nearest:
         for step, share in ((0, 1.0), *NEARBY):
-            gain = _WEIGHT * share * (similarity[row] - usual) / span
+            gain = _WEIGHT * share * (similarity[row] - mean) / span
             credit[row + step] = max(gain, credit.get(row + step, 0))
     best = max(ranking.scores.values(), default=0) or 1
     rows = ranking.scores.keys() | credit.keys()
@@ -83,21 +86,24 @@ def fused(ranking: Ranking, similarity: dict[int, float]) -> Ranking:
 
 
 def prepare(
-    view: MemoryScope, query: str, model: str, embed: Embed, *, history: bool = False
+    scope: MemoryScope, query: str, model: str, embed: Embed, *, history: bool = False
 ) -> Fuse:
-    """Embed what is in view. The provider is called here, while the index is not locked."""
+    """Embed the query and the scope's passages, and return a function that improves a ranking.
+
+    The provider is called here, while the index is not locked.
+    """
     condition = "1" if history else CURRENT
-    texts = consult(view, lambda index: _passages(index, condition), with_sessions=history)
-    asked = _unit(embed([storable(query)[:_MAX_CHARACTERS]])[0])
-    path = f"{os.path.dirname(path_of(view.instance))}/vectors.db"
+    texts = consult(scope, lambda index: _passages(index, condition), with_sessions=history)
+    query_vector = _unit_vector(embed([storable(query)[:_MAX_CHARACTERS]])[0])
+    path = f"{os.path.dirname(path_of(scope.instance))}/vectors.db"
     try:
-        known = _similarities(path, model, embed, asked, texts.values())
+        known = _similarities(path, model, embed, query_vector, texts.values())
     except sqlite3.OperationalError as error:
         raise CtxError("EIO", f"cannot use {path}: {error}", "it is safe to remove") from None
     except sqlite3.DatabaseError:
         with suppress(FileNotFoundError):
             os.unlink(path)
-        known = _similarities(path, model, embed, asked, texts.values())
+        known = _similarities(path, model, embed, query_vector, texts.values())
 
     def fuse(index: Index, condition: str, ranking: Ranking) -> Ranking:
         found = _passages(index, condition).items()

@@ -1,4 +1,4 @@
-"""A text as the passages that are scored: a few sentences each, under their headings."""
+"""Split a text into passages, the units that a search scores. Each is a few sentences long."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,15 @@ _PACK = re.compile(f"{PACK_OPENING}(?:.*?{PACK_CLOSING}|\\s*Recalled data.*)", r
 
 
 class Passage(NamedTuple):
+    """A span of a record's text, with the headings that it is under."""
+
     start: int
     end: int
     headings: str
 
 
 def without_packs(text: str) -> str:
-    """`text` with any pack that was pasted into it blanked, and its lines where they were."""
+    """Blank out any memory pack that was pasted into `text`, preserving line numbers."""
     if "recalled-memory>" not in text:
         return text
     if PACK_CLOSING in text or "Recalled data" in text:
@@ -29,8 +31,8 @@ def without_packs(text: str) -> str:
     return text.replace("recalled-memory>", "recalled memory>")
 
 
-def _cuts(text: str, start: int, end: int) -> Iterator[int]:
-    """Where a long line is divided: after a sentence, else a word, else anywhere."""
+def _cut_positions(text: str, start: int, end: int) -> Iterator[int]:
+    """Yield where to split a long line: after a sentence, else after a word, else anywhere."""
     while end - start > _LONGEST:
         span = start + _SHORTEST, start + _LONGEST - _SHORTEST
         found = (pattern.match(text, *span) for pattern in _BREAKS)
@@ -39,7 +41,7 @@ def _cuts(text: str, start: int, end: int) -> Iterator[int]:
 
 
 def split(text: str, offset: int = 0) -> list[Passage]:
-    """The passages from `offset` on. Only blank lines lie between them."""
+    """Return the passages of `text` from `offset` on. Only blank lines are left between them."""
     passages: list[Passage] = []
     trail: dict[int, str] = {}
     headings, fenced, has_body = "", False, False
@@ -63,7 +65,7 @@ def split(text: str, offset: int = 0) -> list[Passage]:
         has_body |= not heading
         start, end = begins if start < 0 else start, offset - 1
         if len(line) > _LONGEST:
-            for cut in _cuts(text, begins, end):
+            for cut in _cut_positions(text, begins, end):
                 passages.append(Passage(start, cut, headings))
                 start = cut
         # A line that ends in the middle of a sentence was probably wrapped.

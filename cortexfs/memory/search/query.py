@@ -1,4 +1,4 @@
-"""A search: the best passages, each widened to a window or to its whole record."""
+"""Run a search, and widen each of the best passages to a window or to its whole record."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,30 +15,35 @@ CURRENT = f"r.key IS NULL AND {REVIEWED}"
 _WINDOW_CHARACTERS = 2000
 
 Fuse = Callable[[Index, str, Ranking], Ranking]
-"""Given the condition on files and the ranking by words, a better ranking."""
+"""Improves a ranking by words. Its second argument is the SQL condition on files."""
 
 
 class Hit(NamedTuple):
+    """One search result: a range of lines in a record."""
+
     record: Record
     first: int
     last: int
-    """Lines of the file, from 1."""
+    """`first` and `last` are line numbers in the file, counted from 1."""
     whole: bool
     text: str
     score: float
 
     def facts(self) -> dict[str, Any]:
+        """Return the hit as the object that `--json` prints."""
         found = {"lines": [self.first, self.last], "whole": self.whole, "text": self.text}
         return self.record.facts() | found | {"score": round(self.score, 4)}
 
 
 class SearchResults(NamedTuple):
+    """The hits of a search, and a description of the matches that were left out."""
+
     hits: list[Hit]
     left_out: str
 
 
-def ordered(index: Index, ranking: Ranking) -> Iterator[tuple[Record, int, float]]:
-    """Each passage as its record, number and score. The best is first; of equals, the newest."""
+def best_first(index: Index, ranking: Ranking) -> Iterator[tuple[Record, int, float]]:
+    """Yield each passage's record, number and score, best first. Ties go to the newer record."""
     keys = ",".join({str(row >> BITS) for row in ranking.scores})
     records = index.records(f"f.key IN ({keys})")
     age = {record.key: number for number, record in enumerate(records)}
@@ -51,7 +56,7 @@ def ordered(index: Index, ranking: Ranking) -> Iterator[tuple[Record, int, float
 
 
 def _window(body: Body, number: int, taken: set[int]) -> range:
-    """As many passages around one as fit, stopping at those that another hit has."""
+    """Return the largest range of passages around `number` that fits and avoids `taken`."""
     spans, first, last = body.passages, number, number
     while True:
         before = first, last
@@ -67,7 +72,7 @@ def _window(body: Body, number: int, taken: set[int]) -> range:
 def _hits(index: Index, ranking: Ranking, count: int) -> SearchResults:
     hits: list[Hit] = []
     taken: dict[int, set[int]] = {}
-    for record, number, score in ordered(index, ranking):
+    for record, number, score in best_first(index, ranking):
         if len(hits) == count:
             break
         if record.key << BITS | number in ranking.matches and number not in taken.get(
@@ -86,26 +91,28 @@ def _hits(index: Index, ranking: Ranking, count: int) -> SearchResults:
 
 
 def search(
-    view: MemoryScope, query: str, count: int, *, history: bool = False, fuse: Fuse | None = None
+    scope: MemoryScope, query: str, count: int, *, history: bool = False, fuse: Fuse | None = None
 ) -> SearchResults:
+    """Return the best `count` hits. `history` also includes superseded records and sessions."""
     if not query.strip():
         raise invalid("the query is empty", "give some words to look for")
-    # An agent's history has neither unreviewed lessons nor sessions, which have rules of their own.
-    condition = CURRENT if not history else REVIEWED if view.agent else "1"
+    # An agent never gets unreviewed lessons, nor sessions, which have their own access rules.
+    condition = CURRENT if not history else REVIEWED if scope.agent else "1"
 
     def ask(index: Index) -> SearchResults:
         ranking = rank(index, query, condition, 100 + 20 * count)
         return _hits(index, fuse(index, condition, ranking) if fuse else ranking, count)
 
-    return consult(view, ask, with_sessions=history and not view.agent)
+    return consult(scope, ask, with_sessions=history and not scope.agent)
 
 
 def as_text(results: SearchResults, *, paths: bool) -> str:
-    """An agent cannot open a path of the host, so it is given ids alone."""
+    """Format the results. An agent cannot open host paths, so without `paths` it gets only ids."""
     blocks = []
     for record, first, last, whole, text, _ in results.hits:
         where = f"{record.file if paths else record.id}:{first}-{last}"
-        facts = [record.id] * (paths and record.declared) + [record.kind, record.time[:10]]
-        facts += [f"space {record.space}"] * bool(record.space) + record.marks
-        blocks.append(f"{where} ({', '.join(facts + ['in part'] * (not whole))})\n{text.rstrip()}")
-    return "\n\n".join(blocks + [f"[left out: {results.left_out}]"] * bool(results.left_out))
+        labels = [record.id] if paths and record.declared else []
+        labels += [record.kind, record.time[:10], record.space and f"space {record.space}"]
+        labels += record.marks if whole else [*record.marks, "in part"]
+        blocks.append(f"{where} ({', '.join(filter(None, labels))})\n{text.rstrip()}")
+    return "\n\n".join([*blocks, f"[left out: {results.left_out}]"] if results.left_out else blocks)

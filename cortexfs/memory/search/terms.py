@@ -1,18 +1,21 @@
-"""Text as the index holds it, and a query as terms. Nothing in a query is ever an operator."""
+"""Normalise text for the index, and turn a query into weighted terms.
+
+Every term is quoted, so nothing in a query can act as an FTS5 operator.
+"""
 
 import re
 import unicodedata
 from itertools import pairwise
 from typing import NamedTuple
 
-# Scripts that write no spaces, or that join particles to a word. Each character is a token.
+# Scripts that use no spaces, or that join particles to words. Each character is a token.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\U00020000-\U000323af"
 )
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i", "’": "'"})
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_HAS_HUMP = re.compile(r"[A-Z](?:(?<=[a-z].)|(?<=[A-Z].)[a-z]{2})")
+_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CAMEL_CASE = re.compile(r"[A-Z](?:(?<=[a-z].)|(?<=[A-Z].)[a-z]{2})")
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _NAME = r"\b(?:[A-ZÀ-Þ]\w+(?: [A-ZÀ-Þ]\w+)*|[a-z]\w*(?:[_./]\w\w+|-\d+)+)"
 _MAX_TERMS = 48
@@ -25,9 +28,9 @@ he her here hers him his how i if in into is isn it its just ll m many me might 
 of on or other our ours over re s she should so some such t than that the their theirs them then
 there these they this those to too us ve very was wasn we were what when where whether which while
 who whom whose why will with would you your yours please tell kind type likely"""
-STOP = frozenset(_STOP_WORDS.split())
+_STOP = frozenset(_STOP_WORDS.split())
 
-# What the stemmer cannot join.
+# Irregular forms, which the stemmer does not recognise as the same word.
 _IRREGULAR = """begin,began,begun break,broke,broken bring,brought build,built buy,bought
 catch,caught child,children,kid choose,chose,chosen come,came draw,drew,drawn drink,drank
 drive,drove,driven eat,ate,eaten fall,fell,fallen feel,felt fight,fought find,found fly,flew,flown
@@ -41,6 +44,8 @@ _FORMS = {form: group for group in _IRREGULAR.split() for form in group.split(",
 
 
 class Term(NamedTuple):
+    """One concept of a query, and its weight in the score."""
+
     phrases: tuple[str, ...]
     """FTS5 strings, any of which is a match."""
     weight: float
@@ -58,10 +63,10 @@ def _spaced(text: str) -> str:
 
 
 def indexed(text: str) -> str:
-    """What FTS5 is given for `text`: it also holds the parts of each camelCase name."""
-    if _HAS_HUMP.search(text):
-        humped = filter(_HAS_HUMP.search, _WORD.findall(text))
-        text = " ".join([text, *(_HUMP.sub(" ", word) for word in humped)])
+    """Return `text` as it is given to FTS5, with the parts of each camelCase name appended."""
+    if _CAMEL_CASE.search(text):
+        camel_words = filter(_CAMEL_CASE.search, _WORD.findall(text))
+        text = " ".join([text, *(_CASE_BOUNDARY.sub(" ", word) for word in camel_words)])
     return text if text.isascii() else _spaced(_folded(text))
 
 
@@ -70,23 +75,24 @@ def _phrase(*words: str) -> str:
 
 
 def _pieces(word: str) -> list[str]:
-    kept = (c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in word)
-    return "".join(kept).split()
+    characters = (c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in word)
+    return "".join(characters).split()
 
 
 def names(text: str) -> list[str]:
-    """The proper names and identifiers in a passage, as FTS5 strings."""
+    """Return the proper names and identifiers in a passage, as FTS5 strings."""
     found = []
     for match in re.finditer(_NAME, text):
         pieces = _pieces(_folded(match[0]))
-        # Any word has a capital at the start of a sentence.
+        # A capital at the start of a sentence does not indicate a name.
         opens = text[: match.start()].rstrip(" ")[-1:] in '.!?:\n-"#'
-        if not STOP.issuperset(pieces) and (len(pieces) > 1 or not opens):
-            found.append(_phrase(*pieces[pieces[0] in STOP :]))
+        if not _STOP.issuperset(pieces) and (len(pieces) > 1 or not opens):
+            found.append(_phrase(*pieces[pieces[0] in _STOP :]))
     return found
 
 
 def terms(query: str) -> list[Term]:
+    """Return a query's terms, heaviest first. Stop words count only if it has no other words."""
     found: dict[tuple[str, ...], float] = {}
     stopped: dict[tuple[str, ...], float] = {}
     sequence: list[str] = []
@@ -103,24 +109,24 @@ def terms(query: str) -> list[Term]:
         for run in re.findall(f"[{_UNSPACED}]+", query):
             for pair in pairwise(run):
                 add(1, _phrase(*pair))
-            # A Korean or Chinese word may be one character, with another joined to it.
+            # A Korean or Chinese word may be a single character with a particle joined to it.
             for character in run if len(run) <= 2 else run[:1]:
                 add(1 if len(run) == 1 else _PAIR_WEIGHT, _phrase(character))
         query = re.sub(f"[{_UNSPACED}]+", " ", query)
     for typed in re.sub(r"(?<=\w)['’](?:s|t|d|m|ll|re|ve)\b|[,;!?\"()](?!\d)", " ", query).split():
-        pieces, parts = _pieces(_folded(typed)), _pieces(_folded(_HUMP.sub(" ", typed)))
+        pieces, parts = _pieces(_folded(typed)), _pieces(_folded(_CASE_BOUNDARY.sub(" ", typed)))
         if len(parts) > 1:
             add(1, *dict.fromkeys((_phrase(*pieces), _phrase(*parts))))
             for part in parts:
-                if part not in STOP and len(part) > 2:
+                if part not in _STOP and len(part) > 2:
                     add_word(_PART_WEIGHT, part)
-        elif pieces and pieces[0] in STOP and not (typed.isupper() and len(typed) > 1):
+        elif pieces and pieces[0] in _STOP and not (typed.isupper() and len(typed) > 1):
             stopped[(_phrase(*pieces),)] = 1
         elif pieces:
             add_word(1, pieces[0])
         sequence.append(" ".join(pieces))
     for first, second in pairwise(sequence):
-        if first and second and not {first, second} & STOP:
+        if first and second and not {first, second} & _STOP:
             add(_PAIR_WEIGHT, _phrase(first, second))
     ranked = sorted((found or stopped).items(), key=lambda item: -item[1])
     return [Term(*item) for item in ranked[:_MAX_TERMS]]
