@@ -1,1 +1,1 @@
-"""Giving other coding agents our server, instructions, skills and hooks."""
+"""Connect other coding agents to CortexFS: its MCP server, instructions, skills and hooks."""

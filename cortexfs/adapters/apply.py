@@ -1,4 +1,10 @@
-"""Carrying out a plan, and undoing it. A ledger keeps each file as it was before."""
+"""Apply an adapter's plan to the user's files, and undo it.
+
+The backup log, adapters.json, stores each file's earlier content and a digest of what we wrote. If
+the digest still matches at removal, the earlier content is restored byte for byte. Otherwise the
+user has edited the file since, and only our part is removed. Several coding agents can share a
+file, such as AGENTS.md, which keeps our part until the last of them is removed.
+"""
 
 import hashlib
 import os
@@ -16,7 +22,7 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import split_bom
 from cortexfs.adapters.edits import Edit
-from cortexfs.adapters.plan import AdapterPlan, place
+from cortexfs.adapters.plan import AdapterPlan, full_path
 from cortexfs.host import files
 from cortexfs.service.instance import user_state
 
@@ -24,25 +30,31 @@ _MAX_BYTES = 4 * MIB
 
 
 class Backup(msgspec.Struct):
+    """The state of one file or link before and after we changed it."""
+
     before: bytes | None
-    """None for what did not exist."""
+    """The earlier content, or None if the file did not exist."""
     after: str
     """The digest of what was written, or a link's target."""
     users: list[str] = []
-    """Each harness and project that needs it."""
+    """The pairs of coding agent and project that need it, as `user_of` formats them."""
 
 
 class BackupLog(msgspec.Struct):
+    """The content of adapters.json: everything that adapters have changed for this user."""
+
     files: dict[str, Backup] = {}
     links: dict[str, Backup] = {}
     folders: list[str] = []
-    """Those that were made."""
+    """The folders that we created."""
 
     def has(self, user: str) -> bool:
         return any(user in entry.users for entry in self.files.values())
 
 
 class AppliedEdit(NamedTuple):
+    """The outcome for one path, with its text before and after for showing a diff."""
+
     path: str
     outcome: str
     reason: str = ""
@@ -50,19 +62,22 @@ class AppliedEdit(NamedTuple):
     after: str = ""
 
 
-def _folder() -> str:
-    """Apart from any instance, since the files that it tells of outlast one."""
+def _log_folder() -> str:
+    """Return the backup log's folder. It is outside any instance, since the files outlast one."""
     return os.path.realpath(user_state())
 
 
 def read_backup_log() -> BackupLog:
     try:
-        return msgspec.json.decode(Path(_folder(), "adapters.json").read_bytes(), type=BackupLog)
+        return msgspec.json.decode(
+            Path(_log_folder(), "adapters.json").read_bytes(), type=BackupLog
+        )
     except (FileNotFoundError, msgspec.DecodeError):
         return BackupLog()
 
 
 def user_of(name: str, project: str) -> str:
+    """Return the key that stands for a coding agent in a project in `Backup.users`."""
     return f"{name} {project}"
 
 
@@ -81,6 +96,7 @@ def _read(path: str) -> bytes | None:
 
 
 def _edited(data: bytes | None, edits: list[Edit], *, revert: bool) -> bytes:
+    """Apply or revert edits, preserving the file's byte order mark and all its other bytes."""
     bom, encoding = split_bom(data or b"")
     try:
         text = (data or b"")[len(bom) :].decode(encoding, "surrogateescape")
@@ -95,11 +111,13 @@ def _edited(data: bytes | None, edits: list[Edit], *, revert: bool) -> bytes:
         raise invalid(f"it is not {encoding} text") from None
 
 
-def _shown(data: bytes | None) -> str:
+def _as_text(data: bytes | None) -> str:
     return files.as_text(data or b"")
 
 
 class Adaptation:
+    """Adds or removes one coding agent's adapter in one project. A command creates one per use."""
+
     def __init__(
         self,
         name: str,
@@ -107,34 +125,33 @@ class Adaptation:
         dry_run: bool,
         unguarded: Callable[[str], AbstractContextManager[None]],
     ) -> None:
-        """While a path is changed, it is within `unguarded`."""
+        """`unguarded` suspends the guard for a path while that path is being changed."""
         self._user = user_of(name, project)
         self._project = project
         self._dry_run = dry_run
         self._unguarded = unguarded
-        self._ledger = BackupLog()
+        self._backups = BackupLog()
 
     @contextmanager
-    def _opened(self) -> Iterator[None]:
+    def _using_backups(self) -> Iterator[None]:
         with ExitStack() as stack:
             if not self._dry_run:
-                stack.enter_context(files.locked(_folder()))
+                stack.enter_context(files.locked(_log_folder()))
                 stack.callback(self._save)
-            self._ledger = read_backup_log()
+            self._backups = read_backup_log()
             yield
 
     def _save(self) -> None:
-        # It may hold a copy of a key.
-        files.replace(
-            f"{_folder()}/adapters.json",
-            msgspec.json.encode(self._ledger),
-            durable=True,
-            mode=0o600,
-        )
+        # The backups may contain a copy of a key, so only the user may read them.
+        data = msgspec.json.encode(self._backups)
+        files.replace(f"{_log_folder()}/adapters.json", data, durable=True, mode=0o600)
 
-    def _real(self, path: str, *, is_link: bool = False) -> str:
-        """A project may be a stranger's, so its links lead us nowhere else."""
-        folder, name = os.path.split(place(path, self._project))
+    def _resolve(self, path: str, *, is_link: bool = False) -> str:
+        """Return the real path to edit.
+
+        A project may be untrusted, so its links may not lead out of it or into .git.
+        """
+        folder, name = os.path.split(full_path(path, self._project))
         real = os.path.join(os.path.realpath(folder), name)
         real = real if is_link else os.path.realpath(real)
         if not path.startswith("~/") and not within(real, self._project):
@@ -143,13 +160,13 @@ class Adaptation:
             raise invalid("it is a link that leads into .git")
         return real
 
-    def _put(self, path: str, content: bytes | str | None) -> None:
-        """A file, a link to `content` if that is text, or with None neither."""
+    def _set_path(self, path: str, content: bytes | str | None) -> None:
+        """Make `path` a file (for bytes) or a symlink (for a string), or remove it (for None)."""
         if self._dry_run:
             return
-        made, folders = self._ledger.folders, [str(one) for one in Path(path).parents]
+        created, folders = self._backups.folders, [str(folder) for folder in Path(path).parents]
         if content is not None:
-            made += [one for one in folders if not os.path.isdir(one) and one not in made]
+            created += [f for f in folders if not os.path.isdir(f) and f not in created]
             os.makedirs(folders[0], exist_ok=True)
         with self._unguarded(path):
             if isinstance(content, bytes):
@@ -160,15 +177,14 @@ class Adaptation:
             if content:
                 os.symlink(content, path)
         with suppress(OSError):
-            for folder in (one for one in folders if one in made and content is None):
+            for folder in (folder for folder in folders if folder in created and content is None):
                 os.rmdir(folder)
-                made.remove(folder)
+                created.remove(folder)
 
     def _write(self, path: str, data: bytes) -> None:
         if not os.path.exists(path):
-            files.replace(
-                path, data, durable=True, mode=0o644 if within(path, self._project) else 0o600
-            )
+            mode = 0o644 if within(path, self._project) else 0o600
+            files.replace(path, data, durable=True, mode=mode)
             return
         if not os.access(path, os.W_OK):
             raise CtxError("EACCES", "you may not write to it")
@@ -177,96 +193,99 @@ class Adaptation:
         with suppress(PermissionError):
             os.chown(path, found.st_uid, found.st_gid)
 
-    def _join(self, entry: Backup) -> None:
+    def _add_user(self, entry: Backup) -> None:
         entry.users = list(dict.fromkeys([*entry.users, self._user]))
 
-    def _others(self, entry: Backup | None) -> str:
-        """Stop needing it, and say who still does."""
+    def _release(self, entry: Backup | None) -> str:
+        """Remove this adapter from the entry's users. Say who still needs it, or return ""."""
         if not entry:
             return ""
         entry.users = [user for user in entry.users if user != self._user]
         return "".join(f"{user.replace(' ', ' in ', 1)} needs it" for user in entry.users[:1])
 
     def _add_file(self, path: str, edits: list[Edit]) -> AppliedEdit:
-        now = _read(real := self._real(path))
-        entry = self._ledger.files.get(real)
-        untouched = entry and entry.after == _digest(now)
-        # Starting from what it was brings our part up to date.
-        before = entry.before if entry and untouched else now
+        current = _read(real := self._resolve(path))
+        entry = self._backups.files.get(real)
+        untouched = entry and entry.after == _digest(current)
+        # Starting from the original content replaces our part with its current version.
+        before = entry.before if entry and untouched else current
         new = _edited(before, edits, revert=False)
         if not untouched:
-            bare = now is None or (entry and entry.before is None and self._is_bare(now, edits))
-            before = None if bare else _edited(now, edits, revert=True)
-        kept = Backup(before, _digest(new), entry.users if entry else [])
-        if new != now:
-            self._put(real, new)
-        self._join(kept)
-        self._ledger.files[real] = kept
-        if new == now:
+            we_created = entry and entry.before is None
+            bare = current is None or (we_created and self._is_bare(current, edits))
+            before = None if bare else _edited(current, edits, revert=True)
+        backup = Backup(before, _digest(new), entry.users if entry else [])
+        if new != current:
+            self._set_path(real, new)
+        self._add_user(backup)
+        self._backups.files[real] = backup
+        if new == current:
             return AppliedEdit(path, "unchanged")
-        return AppliedEdit(
-            path, "created" if now is None else "merged", "", _shown(now), _shown(new)
-        )
+        outcome = "created" if current is None else "merged"
+        return AppliedEdit(path, outcome, before=_as_text(current), after=_as_text(new))
 
     @staticmethod
     def _is_bare(data: bytes, edits: list[Edit]) -> bool:
-        return edits[0].is_bare(_shown(_edited(data, edits, revert=True)))
+        return edits[0].is_bare(_as_text(_edited(data, edits, revert=True)))
 
     def _remove_file(self, path: str, edits: list[Edit]) -> AppliedEdit:
-        now = _read(real := self._real(path))
-        entry = self._ledger.files.get(real)
-        if needed := self._others(entry):
+        current = _read(real := self._resolve(path))
+        entry = self._backups.files.get(real)
+        if needed := self._release(entry):
             return AppliedEdit(path, "kept", needed)
-        new, outcome = now, "restored"
-        if entry and entry.after == _digest(now):
+        new, outcome = current, "restored"
+        if entry and entry.after == _digest(current):
             new = entry.before
-        elif now is not None:
-            new, outcome = _edited(now, edits, revert=True), "cleaned"
+        elif current is not None:
+            new, outcome = _edited(current, edits, revert=True), "cleaned"
             was_there = entry and entry.before is not None
-            if new != now and self._is_bare(now, edits) and not was_there:
+            if new != current and self._is_bare(current, edits) and not was_there:
                 new = None
-        if new != now:
-            self._put(real, new)
-        self._ledger.files.pop(real, None)
-        outcome = "unchanged" if new == now else "removed" if new is None else outcome
-        return AppliedEdit(path, outcome, "", _shown(now), _shown(new))
+        if new != current:
+            self._set_path(real, new)
+        self._backups.files.pop(real, None)
+        outcome = "unchanged" if new == current else "removed" if new is None else outcome
+        return AppliedEdit(path, outcome, "", _as_text(current), _as_text(new))
 
     def _add_link(self, path: str, target: str) -> AppliedEdit:
-        real = self._real(path, is_link=True)
-        now, entry = os.path.islink(real) and os.readlink(real), self._ledger.links.get(real)
-        if os.path.lexists(real) and not (entry and now == entry.after):
-            return AppliedEdit(
-                path, "unchanged", "" if now == target else "it has one of that name"
-            )
-        if now != target:
-            self._put(real, target)
-        self._ledger.links[real] = Backup(None, target, entry.users if entry else [])
-        self._join(self._ledger.links[real])
-        return AppliedEdit(path, "unchanged" if now == target else "linked")
+        real = self._resolve(path, is_link=True)
+        current, entry = os.path.islink(real) and os.readlink(real), self._backups.links.get(real)
+        if os.path.lexists(real) and not (entry and current == entry.after):
+            reason = "" if current == target else "it has one of that name"
+            return AppliedEdit(path, "unchanged", reason)
+        if current != target:
+            self._set_path(real, target)
+        self._backups.links[real] = Backup(None, target, entry.users if entry else [])
+        self._add_user(self._backups.links[real])
+        return AppliedEdit(path, "unchanged" if current == target else "linked")
 
     def _remove_link(self, real: str) -> AppliedEdit:
-        entry, path = self._ledger.links[real], real.removeprefix(f"{self._project}/")
-        if needed := self._others(entry):
+        entry, path = self._backups.links[real], real.removeprefix(f"{self._project}/")
+        if needed := self._release(entry):
             return AppliedEdit(path, "kept", needed)
         if is_ours := os.path.islink(real) and os.readlink(real) == entry.after:
-            self._put(real, None)
-        del self._ledger.links[real]
+            self._set_path(real, None)
+        del self._backups.links[real]
         return AppliedEdit(path, "removed" if is_ours else "unchanged")
 
     @staticmethod
-    def _tried(path: str, step: Callable[[], AppliedEdit]) -> AppliedEdit:
+    def _attempt(path: str, step: Callable[[], AppliedEdit]) -> AppliedEdit:
         try:
             return step()
         except (CtxError, OSError) as error:
             return AppliedEdit(path, "skipped", explain(error).cause)
 
     def run(self, plan: AdapterPlan, *, remove: bool) -> list[AppliedEdit]:
-        with self._opened():
+        """Apply or remove the plan.
+
+        A path that fails is reported as skipped, and the rest go on.
+        """
+        with self._using_backups():
             change = self._remove_file if remove else self._add_file
             work = {path: partial(change, path, edits) for path, edits in plan.edits.items()}
             if remove:
-                own = (p for p, entry in self._ledger.links.items() if self._user in entry.users)
+                own = (p for p, entry in self._backups.links.items() if self._user in entry.users)
                 work |= {path: partial(self._remove_link, path) for path in own}
             else:
                 work |= {p: partial(self._add_link, p, to) for p, to in plan.links.items()}
-            return [self._tried(path, step) for path, step in work.items()]
+            return [self._attempt(path, step) for path, step in work.items()]

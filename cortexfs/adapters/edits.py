@@ -1,4 +1,7 @@
-"""What an adapter adds to a file, and how that is taken out again. Text to text, with no I/O."""
+"""The edits that an adapter makes to a file, and their reversal.
+
+Each edit maps text to text, and does no I/O.
+"""
 
 import copy
 import re
@@ -6,17 +9,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.adapters.syntax import Path, Syntax, appended, cut, nested
+from cortexfs.adapters.settings_formats import Path, SettingsFormat, appended, cut, nested
 from cortexfs.mcp.client.results import strings_in
 
 
 @dataclass(frozen=True)
 class BlockEdit:
-    """Lines between two marks."""
+    """Appends a block of lines, between a begin mark and an end mark, to a text file."""
 
     body: str
     comment: str = "<!-- {} -->"
     seed: str = ""
+    """The text that a new file starts with."""
 
     def _marks(self) -> tuple[str, str]:
         return self.comment.format("cortexfs:begin"), self.comment.format("cortexfs:end")
@@ -33,7 +37,10 @@ class BlockEdit:
         return begins[0].start(), ends[0].end()
 
     def apply(self, text: str) -> str:
-        """A block that is there stays as it is: the user may have edited it."""
+        """Append the block.
+
+        An existing block is left as it is, since the user may have edited it.
+        """
         begin, end = self._marks()
         return text if self._span(text) else appended(text, f"{begin}\n{self.body}{end}\n")
 
@@ -41,11 +48,12 @@ class BlockEdit:
         return cut(text, *span) if (span := self._span(text)) else text
 
     def is_bare(self, text: str) -> bool:
+        """Return whether `text` has nothing in it but the seed."""
         return text.split() == self.seed.split()
 
 
-def _follow(data: Any, keys: Path) -> tuple[int, Any]:
-    """How many of `keys` exist, and the value that they lead to."""
+def _descend(data: Any, keys: Path) -> tuple[int, Any]:
+    """Follow `keys` into `data`. Return how many of them exist, and the value reached."""
     for depth, key in enumerate(keys):
         if data is not None and not isinstance(data, dict):
             raise invalid(f'its "{keys[depth - 1]}" is not an object')
@@ -57,21 +65,23 @@ def _follow(data: Any, keys: Path) -> tuple[int, Any]:
 
 @dataclass(frozen=True)
 class SettingEdit:
-    """A value at `keys`, or with `listed` an item of the list there."""
+    """Sets the value at `keys` in a settings file or, with `listed`, appends it to a list there."""
 
-    syntax: Syntax
+    format: SettingsFormat
     keys: tuple[str, ...]
     value: Any
     mark: str
-    """Words that a value holds only if an adapter wrote it."""
+    """Text that appears in a value only if an adapter wrote it."""
     listed: bool = False
     seed: str = ""
+    """The text that a new file starts with."""
 
     def _is_ours(self, value: Any) -> bool:
         return self.mark in " ".join(strings_in(value))
 
-    def _ours(self, data: dict[str, Any]) -> Path | None:
-        depth, found = _follow(data, self.keys)
+    def _our_path(self, data: dict[str, Any]) -> Path | None:
+        """Return the path of the value that an adapter wrote, if there is one."""
+        depth, found = _descend(data, self.keys)
         if depth < len(self.keys):
             return None
         if not self.listed:
@@ -82,49 +92,51 @@ class SettingEdit:
             if self._is_ours(item):
                 group = item.get("hooks") if isinstance(item, dict) else None
                 if isinstance(group, list) and len(group) > 1:
-                    inner = next(i for i, one in enumerate(group) if self._is_ours(one))
+                    inner = next(i for i, hook in enumerate(group) if self._is_ours(hook))
                     return (*self.keys, index, "hooks", inner)
                 return (*self.keys, index)
         return None
 
-    def _checked(self, text: str, meant: dict[str, Any]) -> str:
+    def _verified(self, text: str, expected: dict[str, Any]) -> str:
+        """Return the edited text if it parses to exactly the expected data, and raise otherwise."""
         try:
-            if self.syntax.load(text) == meant:
+            if self.format.load(text) == expected:
                 return text
         except CtxError:
             pass
         raise invalid(f"its {self.keys[0]} is written in a way that cannot be edited safely")
 
     def apply(self, text: str) -> str:
-        data = self.syntax.load(text)
-        if self._ours(data):
+        data = self.format.load(text)
+        if self._our_path(data):
             return text
-        depth, found = _follow(data, self.keys)
+        depth, found = _descend(data, self.keys)
         if depth == len(self.keys) and not self.listed:
             raise invalid(f"it has another {'.'.join(self.keys)} already")
-        there = self.keys[:depth]
+        existing = self.keys[:depth]
         missing: Path = (*self.keys[depth:], 0) if self.listed else self.keys[depth:]
-        new, meant = nested(missing, self.value), copy.deepcopy(data)
+        new, expected = nested(missing, self.value), copy.deepcopy(data)
         merged: Any = (found or []) + new if isinstance(new, list) else (found or {}) | new
-        if there:
-            _follow(meant, there[:-1])[1][there[-1]] = merged
-        edited = self.syntax.add(text, there, missing, self.value)
-        return self._checked(edited, meant if there else merged)
+        if existing:
+            _descend(expected, existing[:-1])[1][existing[-1]] = merged
+        edited = self.format.add(text, existing, missing, self.value)
+        return self._verified(edited, expected if existing else merged)
 
     def revert(self, text: str) -> str:
-        meant = self.syntax.load(text)
-        if not (path := self._ours(meant)):
+        expected = self.format.load(text)
+        if not (path := self._our_path(expected)):
             return text
-        around: list[Any] = [meant]
+        parents: list[Any] = [expected]
         for step in path[:-1]:
-            around.append(around[-1][step])
-        # What held nothing else goes with it.
-        while len(around) > 1 and len(around[-1]) == 1:
-            around, path = around[:-1], path[:-1]
-        del around[-1][path[-1]]
-        return self._checked(self.syntax.drop(text, path), meant)
+            parents.append(parents[-1][step])
+        # Also remove the containers that would be left empty.
+        while len(parents) > 1 and len(parents[-1]) == 1:
+            parents, path = parents[:-1], path[:-1]
+        del parents[-1][path[-1]]
+        return self._verified(self.format.drop(text, path), expected)
 
     def is_bare(self, text: str) -> bool:
+        """Return whether `text` has no settings but those of the seed."""
         return "".join(text.split()) in ("", "{}", "".join(self.seed.split()))
 
 

@@ -1,4 +1,4 @@
-"""A harness's failed tool calls, stored as a session's events, where reflection finds them."""
+"""Store other coding agents' failed tool calls as session events, for `ctx lesson reflect`."""
 
 import json
 import os
@@ -12,10 +12,10 @@ from cortexfs.client.objects import now
 from cortexfs.host import files
 from cortexfs.service.instance import Instance
 
-_KEPT_CHARACTERS = 2000
+_MAX_CHARACTERS = 2000
 _TRANSCRIPT_TAIL = 1 << 20
 _FAILED = re.compile(r"^(?:Exit [Cc]ode:?|Process exited with code) *-?[1-9]\d*$", re.MULTILINE)
-# Lines of a harness's own around a command's output.
+# The lines that coding agents add around a command's output.
 _WRAPPING = re.compile(
     r"^(?:Chunk ID|Wall time|Process Group PGID|Original token count|Background PIDs):.*"
     r"|^(?:Final o|O)utput: ?|^Process (?=exited)|^</?untrusted_context>",
@@ -28,7 +28,7 @@ def _first(event: dict[str, Any], *names: str) -> Any:
 
 
 def _status_in_transcript(event: dict[str, Any]) -> Any:
-    """Codex tells a hook no exit status, but has written it down by then."""
+    """Return a call's exit status from Codex's transcript. Codex does not give it to hooks."""
     path, call = event.get("transcript_path"), event.get("tool_use_id")
     if not (event.get("turn_id") and isinstance(path, str) and isinstance(call, str)):
         return None
@@ -42,7 +42,7 @@ def _status_in_transcript(event: dict[str, Any]) -> Any:
 
 
 def failure_in(event: dict[str, Any]) -> str:
-    """What a failed call said; empty for one that worked, or that a person stopped."""
+    """Return a failed call's output, or "" if the call succeeded or the user interrupted it."""
     if event.get("is_interrupt"):
         return ""
     extra = event.get("extra")
@@ -61,27 +61,27 @@ def failure_in(event: dict[str, Any]) -> str:
     return _WRAPPING.sub("", output) if failed else ""
 
 
-def record(instance: Instance, harness: str, workspace: str, event: dict[str, Any]) -> None:
-    """Of the input, only a command or a path is kept."""
-    given = event.get("tool_input")
-    given = given if isinstance(given, dict) else {}
+def record(instance: Instance, coding_agent: str, workspace: str, event: dict[str, Any]) -> None:
+    """Append a failed call to its session's events. Only the input's command or path is stored."""
+    tool_input = event.get("tool_input")
+    tool_input = tool_input if isinstance(tool_input, dict) else {}
     subject = {
-        "cmd": _first(given, "command", "cmd"),
-        "path": _first(given, "file_path", "filePath", "path"),
+        "cmd": _first(tool_input, "command", "cmd"),
+        "path": _first(tool_input, "file_path", "filePath", "path"),
     }
-    said = failure_in(event).encode(errors="replace").decode()
-    if len(said) > 2 * _KEPT_CHARACTERS:
-        said = f"{said[:_KEPT_CHARACTERS]}\n{said[-_KEPT_CHARACTERS:]}"
+    output = failure_in(event).encode(errors="replace").decode()
+    if len(output) > 2 * _MAX_CHARACTERS:
+        output = f"{output[:_MAX_CHARACTERS]}\n{output[-_MAX_CHARACTERS:]}"
     run = name_from(str(_first(event, "session_id", "conversation_id") or "default"), {"index"})
-    folder = f"{instance.home()}/agent/{harness}/session/{run}"
+    folder = f"{instance.home()}/agent/{coding_agent}/session/{run}"
     with files.locked(folder), open(f"{folder}/events.jsonl", "a+b") as file:
         if not os.path.exists(f"{folder}/workspace"):
             files.write(f"{folder}/workspace", f"{workspace}\n")
         file.seek(0)
         seq = file.read().count(b"\n") + 1
         name = str(event.get("tool_name") or "a tool")[:80]
-        facts = {"run": run, "time": now(), "id": f"call_{seq}", "name": name}
-        arguments = {k: v[:_KEPT_CHARACTERS] for k, v in subject.items() if isinstance(v, str)}
+        common = {"run": run, "time": now(), "id": f"call_{seq}", "name": name}
+        arguments = {k: v[:_MAX_CHARACTERS] for k, v in subject.items() if isinstance(v, str)}
         call = {"type": "tool_call", "seq": seq, "arguments": arguments}
-        result = {"type": "tool_result", "seq": seq + 1, "content": said, "is_error": True}
-        file.write(frames.line(call | facts) + frames.line(result | facts))
+        result = {"type": "tool_result", "seq": seq + 1, "content": output, "is_error": True}
+        file.write(frames.line(call | common) + frames.line(result | common))

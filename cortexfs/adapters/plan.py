@@ -1,4 +1,4 @@
-"""A harness's row of the table, as edits and links for one project."""
+"""Turn a coding agent's description into the edits and links that one project needs."""
 
 import os
 import shlex
@@ -9,77 +9,86 @@ from json import dumps
 from typing import NamedTuple
 
 from cortexfs.adapters.edits import BlockEdit, Edit, SettingEdit
-from cortexfs.adapters.syntax import syntax_of
+from cortexfs.adapters.settings_formats import format_of
 from cortexfs.adapters.table import CODING_AGENTS
 from cortexfs.host import files
 from cortexfs.service.instance import Instance, user_home
 
-_SYSTEM_PROGRAMS = ("/usr/bin", "/usr/local/bin")
+_SYSTEM_PROGRAMS = ("/usr/bin/ctx", "/usr/local/bin/ctx")
 
 
 class AdapterPlan(NamedTuple):
+    """The edits and symlinks for one coding agent, keyed by the paths in its description."""
+
     edits: dict[str, list[Edit]]
     links: dict[str, str]
-    """Both by paths as the table writes them."""
 
 
-def place(path: str, project: str) -> str:
+def full_path(path: str, project: str) -> str:
+    """Return the absolute form of a path that is relative to the project or starts with ~/."""
     is_home = path.startswith("~/")
     return os.path.normpath(f"{user_home()}/{path[2:]}" if is_home else f"{project}/{path}")
 
 
 def signs_of(name: str, project: str) -> list[str]:
-    def shows(sign: str) -> bool:
-        return os.path.exists(place(sign, project)) if "/" in sign else bool(shutil.which(sign))
+    """Return the programs and paths that show that the user uses this coding agent."""
 
-    return list(filter(shows, CODING_AGENTS[name].signs))
+    def is_present(sign: str) -> bool:
+        return os.path.exists(full_path(sign, project)) if "/" in sign else bool(shutil.which(sign))
+
+    return list(filter(is_present, CODING_AGENTS[name].signs))
 
 
 def ctx_command() -> list[str]:
-    """A harness has its own PATH, and may hand on none of our variables."""
+    """Return the command by which a coding agent can run `ctx` on this instance.
+
+    It is self-contained, because the coding agent has its own PATH and may drop our variables.
+    """
     beside = os.path.join(os.path.dirname(sys.executable), "ctx")
     program = [beside] if os.access(beside, os.X_OK) else [sys.executable, "-m", "ctxtool"]
-    if any(os.path.realpath(f"{one}/ctx") == os.path.realpath(beside) for one in _SYSTEM_PROGRAMS):
+    if os.path.realpath(beside) in map(os.path.realpath, _SYSTEM_PROGRAMS):
         program = ["ctx"]
     names = ("CTX_ROOT", "CTX_STATE", "CTX_RUNTIME", "XDG_DATA_HOME")
     named = [f"{name}={os.path.abspath(os.environ[name])}" for name in names if os.getenv(name)]
     return ["env", *named, *program] if named else program
 
 
-def _text(name: str) -> str:
+def _template(name: str) -> str:
     return resources.files("cortexfs").joinpath(f"data/adapters/{name}").read_text()
 
 
 def _skill_links(instance: Instance, folder: str, project: str) -> dict[str, str]:
-    """The user's skills, and the project's for a harness that looks elsewhere."""
+    """Return links to the user's skills, and to the project's if `folder` is not where they are."""
     own, shared = f"{instance.home()}/skill", f"{project}/.agents/skills"
     links = {name: f"{own}/{name}" for name in files.names(own)}
     if folder != ".agents/skills" and not folder.startswith("~/"):
         names = (name for name in files.names(shared) if not os.path.islink(f"{shared}/{name}"))
-        links |= {n: os.path.relpath(f"{shared}/{n}", place(folder, project)) for n in names}
-    files_of = {n: os.path.join(place(folder, project), to, "SKILL.md") for n, to in links.items()}
+        links |= {n: os.path.relpath(f"{shared}/{n}", full_path(folder, project)) for n in names}
+    base = full_path(folder, project)
+    files_of = {name: os.path.join(base, target, "SKILL.md") for name, target in links.items()}
     skills = (name for name, file in files_of.items() if os.path.isfile(os.path.normpath(file)))
     return {f"{folder}/{name}": links[name] for name in skills}
 
 
 def plan(instance: Instance, name: str, project: str, *, remove: bool = False) -> AdapterPlan:
-    harness, ctx = CODING_AGENTS[name], ctx_command()
-    servers, hooks = harness.servers, harness.hooks
+    """Return the plan for adding a coding agent's adapter to a project, or for removing it."""
+    agent, ctx = CODING_AGENTS[name], ctx_command()
+    servers, hooks = agent.servers, agent.hooks
     edits: dict[str, list[Edit]] = {}
-    edits[harness.instructions] = [BlockEdit(_text("instructions.md"), seed=harness.front_matter)]
-    present = (one for one in servers.others if os.path.exists(place(one, project)))
+    edits[agent.instructions] = [BlockEdit(_template("instructions.md"), seed=agent.front_matter)]
+    present = (path for path in servers.others if os.path.exists(full_path(path, project)))
     file, entry = next(present, servers.file), servers.entry([*ctx, "mcp", "serve", "--name", name])
     keys = (*servers.keys, "cortexfs")
-    # The harness may have read another of them when it was adapted.
-    for one in (servers.file, *servers.others) if remove else (file,):
-        edits[one] = [SettingEdit(syntax_of(one), keys, entry, f" mcp serve --name {name}")]
+    # When the adapter was added, the coding agent may have been using another of these files.
+    for path in (servers.file, *servers.others) if remove else (file,):
+        edits[path] = [SettingEdit(format_of(path), keys, entry, f" mcp serve --name {name}")]
     if hooks:
         for event, key in (("start", hooks.start), ("tool", hooks.failure)):
             entry = hooks.entry(shlex.join([*ctx, "hook", name, event]))
-            mark, syntax = f" hook {name} {event}", syntax_of(hooks.file)
-            setting = SettingEdit(syntax, ("hooks", key), entry, mark, listed=True, seed=hooks.seed)
+            mark, format = f" hook {name} {event}", format_of(hooks.file)
+            setting = SettingEdit(format, ("hooks", key), entry, mark, listed=True, seed=hooks.seed)
             edits.setdefault(hooks.file, []).append(setting)
-    if harness.plugin:
-        code = _text("hook.js").replace("COMMAND", dumps([*ctx, "hook", name]))
-        edits[harness.plugin] = [BlockEdit(code + _text(f"{name}.js"), "// {}")]
-    return AdapterPlan(edits, _skill_links(instance, harness.skills, project))
+    if agent.plugin:
+        code = _template("hook.js").replace("COMMAND", dumps([*ctx, "hook", name]))
+        edits[agent.plugin] = [BlockEdit(code + _template(f"{name}.js"), "// {}")]
+    return AdapterPlan(edits, _skill_links(instance, agent.skills, project))

@@ -1,155 +1,152 @@
-"""Every harness, as data. A path is below the project, or with ~/ below the home."""
+"""The table of supported coding agents, and where each keeps its settings.
+
+A path is relative to the project, or to the user's home if it starts with ~/.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 
-def _program(words: list[str]) -> dict[str, Any]:
+def _command_and_args(words: list[str]) -> dict[str, Any]:
     return {"command": words[0], "args": words[1:]}
 
 
-def _local(words: list[str]) -> dict[str, Any]:
+def _local_command(words: list[str]) -> dict[str, Any]:
     return {"type": "local", "command": words}
 
 
-def _grouped(line: str) -> dict[str, Any]:
+def _grouped_hook(line: str) -> dict[str, Any]:
     return {"hooks": [{"type": "command", "command": line}]}
 
 
-def _flat(line: str) -> dict[str, Any]:
+def _flat_hook(line: str) -> dict[str, Any]:
     return {"command": line}
 
 
-def _specific(brief: str) -> dict[str, Any]:
+def _hook_specific_reply(brief: str) -> dict[str, Any]:
     return {"hookSpecificOutput": {"hookEventName": "SessionStart", "additionalContext": brief}}
 
 
-def _context(brief: str) -> dict[str, Any]:
+def _context_reply(brief: str) -> dict[str, Any]:
     return {"context": brief}
 
 
 class McpSettings(NamedTuple):
+    """Where and in what form a coding agent lists its MCP servers."""
+
     file: str
     keys: tuple[str, ...] = ("mcpServers",)
-    entry: Callable[[list[str]], dict[str, Any]] = _program
+    entry: Callable[[list[str]], dict[str, Any]] = _command_and_args
     others: tuple[str, ...] = ()
-    """Files that the harness reads in its place, if they exist."""
+    """Files that the coding agent reads instead of `file`, if they exist."""
 
 
 class HookSettings(NamedTuple):
+    """Where a coding agent lists its hooks, and its names for the two events that we use."""
+
     file: str
     start: str
     failure: str
-    entry: Callable[[str], dict[str, Any]] = _grouped
+    entry: Callable[[str], dict[str, Any]] = _grouped_hook
     seed: str = ""
-    """What a new file starts as."""
+    """The text that a new file starts with."""
 
 
 @dataclass(frozen=True)
 class CodingAgent:
+    """Everything that an adapter needs to know about one coding agent."""
+
     signs: tuple[str, ...]
-    """Any of these shows that it is used: a program on PATH, or a path."""
-    instructions: str
+    """Programs on PATH, and paths, any of which shows that the user uses it."""
     servers: McpSettings
-    skills: str
+    instructions: str = "AGENTS.md"
+    skills: str = ".agents/skills"
     front_matter: str = ""
     hooks: HookSettings | None = None
     plugin: str = ""
-    """Where its hooks go, if they are code."""
-    reply: Callable[[str], dict[str, Any]] = _specific
-    """The brief, as its start hook answers."""
+    """The file for our hooks, if it takes them as code and not as settings."""
+    reply: Callable[[str], dict[str, Any]] = _hook_specific_reply
+    """Wraps the memory brief in the reply that it expects from a start hook."""
     note: str = ""
 
 
-_SHARED_SKILLS = ".agents/skills"
 _ABOUT = "description: Memory that is shared among coding agents"
 
 CODING_AGENTS = {
     "claude-code": CodingAgent(
-        ("claude", "~/.claude", "./.claude"),
-        "CLAUDE.md",
-        McpSettings(".mcp.json"),
-        ".claude/skills",
+        signs=("claude", "~/.claude", "./.claude"),
+        instructions="CLAUDE.md",
+        servers=McpSettings(".mcp.json"),
+        skills=".claude/skills",
         hooks=HookSettings(".claude/settings.json", "SessionStart", "PostToolUseFailure"),
         note="Claude Code asks you to approve the server at its next start",
     ),
     "codex": CodingAgent(
-        ("codex", "~/.codex", "./.codex"),
-        "AGENTS.md",
-        McpSettings(".codex/config.toml", ("mcp_servers",)),
-        _SHARED_SKILLS,
+        signs=("codex", "~/.codex", "./.codex"),
+        servers=McpSettings(".codex/config.toml", ("mcp_servers",)),
         hooks=HookSettings(".codex/hooks.json", "SessionStart", "PostToolUse"),
         note="Codex reads these once you trust the project, and its hooks",
     ),
     "gemini": CodingAgent(
-        ("gemini", "~/.gemini/settings.json", "./.gemini"),
-        "GEMINI.md",
-        McpSettings(".gemini/settings.json"),
-        _SHARED_SKILLS,
+        signs=("gemini", "~/.gemini/settings.json", "./.gemini"),
+        instructions="GEMINI.md",
+        servers=McpSettings(".gemini/settings.json"),
         hooks=HookSettings(".gemini/settings.json", "SessionStart", "AfterTool"),
         note="Gemini CLI reads these once you trust the folder",
     ),
     "cursor": CodingAgent(
-        ("cursor", "cursor-agent", "~/.cursor", "./.cursor"),
-        ".cursor/rules/cortexfs.mdc",
-        McpSettings(".cursor/mcp.json"),
-        _SHARED_SKILLS,
-        f"---\n{_ABOUT}\nalwaysApply: true\n---\n",
-        HookSettings(
+        signs=("cursor", "cursor-agent", "~/.cursor", "./.cursor"),
+        instructions=".cursor/rules/cortexfs.mdc",
+        servers=McpSettings(".cursor/mcp.json"),
+        front_matter=f"---\n{_ABOUT}\nalwaysApply: true\n---\n",
+        hooks=HookSettings(
             ".cursor/hooks.json",
-            "sessionStart",
-            "postToolUseFailure",
-            _flat,
-            '{\n  "version": 1\n}\n',
+            start="sessionStart",
+            failure="postToolUseFailure",
+            entry=_flat_hook,
+            seed='{\n  "version": 1\n}\n',
         ),
         reply=lambda brief: {"additional_context": brief},
     ),
     "windsurf": CodingAgent(
-        ("windsurf", "~/.codeium/windsurf", "./.windsurf"),
-        ".windsurf/rules/cortexfs.md",
-        McpSettings("~/.codeium/windsurf/mcp_config.json"),
-        ".windsurf/skills",
-        "---\ntrigger: always_on\n---\n",
+        signs=("windsurf", "~/.codeium/windsurf", "./.windsurf"),
+        instructions=".windsurf/rules/cortexfs.md",
+        servers=McpSettings("~/.codeium/windsurf/mcp_config.json"),
+        skills=".windsurf/skills",
+        front_matter="---\ntrigger: always_on\n---\n",
     ),
     "opencode": CodingAgent(
-        ("opencode", "~/.config/opencode", "./opencode.json", "./opencode.jsonc"),
-        "AGENTS.md",
-        McpSettings("opencode.json", ("mcp",), _local, ("opencode.jsonc",)),
-        _SHARED_SKILLS,
+        signs=("opencode", "~/.config/opencode", "./opencode.json", "./opencode.jsonc"),
+        servers=McpSettings("opencode.json", ("mcp",), _local_command, others=("opencode.jsonc",)),
         plugin=".opencode/plugins/cortexfs.js",
-        reply=_context,
+        reply=_context_reply,
     ),
     "openclaw": CodingAgent(
-        ("openclaw", "~/.openclaw"),
-        "AGENTS.md",
-        McpSettings("~/.openclaw/openclaw.json", ("mcp", "servers")),
-        _SHARED_SKILLS,
+        signs=("openclaw", "~/.openclaw"),
+        servers=McpSettings("~/.openclaw/openclaw.json", ("mcp", "servers")),
     ),
     "hermes": CodingAgent(
-        ("hermes", "~/.hermes"),
-        "AGENTS.md",
-        McpSettings("~/.hermes/config.yaml", ("mcp_servers",)),
-        "~/.hermes/skills",
-        hooks=HookSettings("~/.hermes/config.yaml", "pre_llm_call", "post_tool_call", _flat),
-        reply=_context,
+        signs=("hermes", "~/.hermes"),
+        servers=McpSettings("~/.hermes/config.yaml", ("mcp_servers",)),
+        skills="~/.hermes/skills",
+        hooks=HookSettings("~/.hermes/config.yaml", "pre_llm_call", "post_tool_call", _flat_hook),
+        reply=_context_reply,
         note="Hermes asks you to approve each hook once",
     ),
     "pi": CodingAgent(
-        ("~/.pi", "./.pi"),
-        "AGENTS.md",
-        McpSettings(".pi/mcp.json"),
-        ".pi/skills",
+        signs=("~/.pi", "./.pi"),
+        servers=McpSettings(".pi/mcp.json"),
+        skills=".pi/skills",
         plugin=".pi/extensions/cortexfs.js",
-        reply=_context,
+        reply=_context_reply,
         note="a pi without MCP of its own needs an extension to read .pi/mcp.json",
     ),
     "antigravity": CodingAgent(
-        ("antigravity", "agy", "~/.gemini/antigravity"),
-        "ANTIGRAVITY.md",
-        McpSettings(
+        signs=("antigravity", "agy", "~/.gemini/antigravity"),
+        instructions="ANTIGRAVITY.md",
+        servers=McpSettings(
             "~/.gemini/antigravity/mcp_config.json", others=("~/.gemini/config/mcp_config.json",)
         ),
-        _SHARED_SKILLS,
     ),
 }

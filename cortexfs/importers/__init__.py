@@ -1,1 +1,4 @@
-"""Internal: other programs' memory as records. Each format has `locate` and `take`."""
+"""Import other programs' memory as records.
+
+Each format is a module with one function that finds its folder, and one that imports its items.
+"""

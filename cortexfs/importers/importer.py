@@ -1,7 +1,7 @@
-"""Reading a foreign folder, and storing each of its items once. Nothing found there is run."""
+"""Read another program's folder, and store each of its items once. Nothing in it is executed."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -17,13 +17,15 @@ from cortexfs.service.instance import Instance
 
 
 class ImportOutcome(NamedTuple):
+    """One line of an import's report: what happened to an item, and where it went or why not."""
+
     outcome: str
     item: str
     detail: str
 
 
 def utc(value: Any) -> str:
-    """A foreign time in our form; one with no zone is taken as UTC. Empty if it is no time."""
+    """Convert a timestamp to our format, or return "" if it is invalid. The default zone is UTC."""
     try:
         moment = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
@@ -33,6 +35,12 @@ def utc(value: Any) -> str:
 
 
 class Importer:
+    """One run of `ctx import`.
+
+    A format's module reads files through it and hands it records. It skips those that already
+    exist, and reports every file that was not read.
+    """
+
     def __init__(self, instance: Instance, format: str, folder: str, dry_run: bool) -> None:
         self.instance = instance
         self.folder = folder
@@ -40,9 +48,9 @@ class Importer:
         self._dry_run = dry_run
         self._added = "would import" if dry_run else "imported"
         self._report: list[ImportOutcome] = []
-        self._view = MemoryScope(instance, "", everywhere=True)
+        self._scope = MemoryScope(instance, "", everywhere=True)
         self._known: dict[str, list[str]] = {}
-        """By project, the ids that it has, newest first."""
+        """The ids of each project's records, newest first."""
         self.files = sorted(self._walk(""))
         self._unread = set(self.files)
 
@@ -58,15 +66,16 @@ class Importer:
             else:
                 yield folder + entry.name
 
-    def run(self, take: Callable[["Importer"], None]) -> list[ImportOutcome]:
-        if not self._view.is_empty():
-            for record in consult(self._view, lambda index: index.records()):
+    def run(self, import_items: Callable[["Importer"], None]) -> list[ImportOutcome]:
+        """Call a format's import function, and return the report."""
+        if not self._scope.is_empty():
+            for record in consult(self._scope, lambda index: index.records()):
                 self._known.setdefault(record.project, []).append(record.id)
-        take(self)
+        import_items(self)
         for path in sorted(self._unread):
             self.skip(path, "it is a link" if self._is_link(path) else "it holds no memory we read")
         if not self._dry_run:
-            refresh(self._view)
+            refresh(self._scope)
         return self._report
 
     def _is_link(self, path: str) -> bool:
@@ -76,7 +85,7 @@ class Importer:
         self._report.append(ImportOutcome("skipped", item, reason))
 
     def data(self, path: str) -> bytes | None:
-        """A file's bytes. One that is there and cannot be taken is reported."""
+        """Return a file's bytes the first time it is asked for. Report a file that is unusable."""
         if path not in self._unread or self._is_link(path):
             return None
         self._unread.remove(path)
@@ -87,6 +96,7 @@ class Importer:
         return data
 
     def text(self, path: str) -> str:
+        """Return a file's text, or "" if the file is missing, empty or binary."""
         if (data := self.data(path)) is None:
             return ""
         text = files.as_text(data)
@@ -96,6 +106,7 @@ class Importer:
         return text
 
     def object(self, item: str, text: str) -> dict[str, Any] | None:
+        """Parse a JSON object. If it is invalid, report `item` as skipped and return None."""
         try:
             return frames.parse_object(text, "it")
         except CtxError as error:
@@ -103,7 +114,7 @@ class Importer:
             return None
 
     def lines(self, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """A JSONL file's objects, each with its place."""
+        """Yield the objects of a JSONL file, each with its position as PATH:LINE."""
         for number, line in enumerate(decode(self.data(path) or b"").split("\n"), 1):
             if line.strip() and (found := self.object(f"{path}:{number}", line)) is not None:
                 yield f"{path}:{number}", found
@@ -111,42 +122,47 @@ class Importer:
     def modified(self, path: str) -> str:
         return records.moment(os.lstat(f"{self.folder}/{path}").st_mtime_ns)
 
-    def project(self, directory: str, aliases: tuple[str, ...] = ()) -> str:
-        """The name of the project that lies there; `common` for no directory."""
-        view = MemoryScope(self.instance, directory)
-        for alias in ("", *aliases) if view.place and not self._dry_run else ():
-            assert view.place
-            view.projects.claim(view.place, alias)
-        return view.project
+    def project(self, directory: str, aliases: Sequence[str] = ()) -> str:
+        """Return the name of the project in `directory`, and record it with its aliases."""
+        scope = MemoryScope(self.instance, directory)
+        for alias in ("", *aliases) if scope.place and not self._dry_run else ():
+            assert scope.place
+            scope.projects.claim(scope.place, alias)
+        return scope.project
 
     def record(
         self, item: str, project: str, kind: str, body: str, fields: Fields, archived: bool = False
     ) -> None:
-        """`fields` has the id. A record that is there already is left as the user has it."""
-        known, identity = self._known.setdefault(project, []), fields["id"]
-        folder = f"{scope_folder(self._view.store, project)}/{f'{ARCHIVE}/' * archived}{kind}"
-        if identity in known:
-            self._report.append(ImportOutcome("present", item, identity))
+        """Store a record under the id in `fields`.
+
+        An existing record with that id is left as it is.
+        """
+        known, record_id = self._known.setdefault(project, []), fields["id"]
+        home = scope_folder(self._scope.store, project)
+        folder = f"{home}/{ARCHIVE}/{kind}" if archived else f"{home}/{kind}"
+        if record_id in known:
+            self._report.append(ImportOutcome("present", item, record_id))
             return
-        known.insert(0, identity)
-        head = {"id": identity, "kind": kind, "time": "", "author": ""}
+        known.insert(0, record_id)
+        head = {"id": record_id, "kind": kind, "time": "", "author": ""}
         head |= {"source": f"{self._format}:{item}"} | fields
         head["time"] = head["time"] or self.modified(item.partition(":")[0])
         if not self._dry_run:
-            files.write(f"{folder}/{identity}.md", records.render(head, body))
-        self._report.append(ImportOutcome(self._added, item, f"{kind} {identity} in {project}"))
+            files.write(f"{folder}/{record_id}.md", records.render(head, body))
+        self._report.append(ImportOutcome(self._added, item, f"{kind} {record_id} in {project}"))
 
     def document(
         self, item: str, project: str, kind: str, body: str, fields: Fields, archived: bool = False
     ) -> None:
-        """A text with no id of its own. If it has changed, it supersedes its earlier import."""
+        """Store a text that has no id of its own. A changed text supersedes its earlier import."""
         series = f"{records.derived_id(f'{self._format} {project} {item}')}-"
-        earlier = (one for one in self._known.get(project, ()) if one.startswith(series))
+        earlier = (old_id for old_id in self._known.get(project, ()) if old_id.startswith(series))
         ids = {"id": series + records.derived_id(body)[:6], "supersedes": list(earlier)}
         self.record(item, project, kind, body, ids | fields, archived)
 
     def preferences(self, item: str, text: str) -> None:
-        file = f"{self._view.store}/{PREFERENCES}"
+        """Append the lines of `text` that the user's preferences do not have yet."""
+        file = f"{self._scope.store}/{PREFERENCES}"
         if os.path.islink(file):
             self.skip(item, f"{file} is a link")
             return
@@ -158,7 +174,7 @@ class Importer:
         self._report.append(ImportOutcome(self._added if added else "present", item, PREFERENCES))
 
     def skill_file(self, path: str, target: str) -> None:
-        """Copy one file of a skill, as data."""
+        """Copy one file of a skill, without making it executable."""
         if (data := self.data(path)) is None:
             return
         file = f"{self.instance.home()}/skill/{target}"

@@ -15,7 +15,7 @@ from cortexfs.abi import jsonc
 from cortexfs.abi.errors import CtxError
 from cortexfs.adapters import apply, hooks, plan
 from cortexfs.adapters.edits import SettingEdit
-from cortexfs.adapters.syntax import Json, Toml, Yaml
+from cortexfs.adapters.settings_formats import Json, Toml, Yaml
 from cortexfs.adapters.table import CODING_AGENTS
 from cortexfs.service.instance import Instance
 
@@ -36,7 +36,7 @@ def snapshot(top):
     }
 
 
-class Desk:
+class UserHome:
     """A home with a project and one skill. It needs no instance."""
 
     def __init__(self, top):
@@ -50,7 +50,7 @@ class Desk:
         return plan.plan(self.instance, name, str(self.project), remove=remove)
 
     def file(self, path):
-        file = self.project / plan.place(path, str(self.project))
+        file = self.project / plan.full_path(path, str(self.project))
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
@@ -67,63 +67,63 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
+def user(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    return Desk(tmp_path)
+    return UserHome(tmp_path)
 
 
 @pytest.mark.parametrize("has_files", [False, True])
 @pytest.mark.parametrize("name", CODING_AGENTS)
-def test_an_adapter_merges_is_harmless_twice_and_is_undone_byte_for_byte(desk, name, has_files):
+def test_an_adapter_merges_is_harmless_twice_and_is_undone_byte_for_byte(user, name, has_files):
     if has_files:
-        desk.fill(name)
-    before = snapshot(desk.home)
-    planned = desk.adapt(name, dry_run=True)
-    assert snapshot(desk.home) == before
-    assert desk.adapt(name) == planned
+        user.fill(name)
+    before = snapshot(user.home)
+    planned = user.adapt(name, dry_run=True)
+    assert snapshot(user.home) == before
+    assert user.adapt(name) == planned
     outcomes = {step.outcome for step in planned.values()}
     assert outcomes == {"merged" if has_files else "created", "linked"}
-    harness, after = CODING_AGENTS[name], snapshot(desk.home)
-    file = desk.file(harness.servers.file)
+    coding_agent, after = CODING_AGENTS[name], snapshot(user.home)
+    file = user.file(coding_agent.servers.file)
     parse = {".toml": tomllib.loads, ".yaml": yaml.safe_load}.get(file.suffix)
     entry = (parse or (Json().load if has_files else json.loads))(file.read_text())
-    for key in (*harness.servers.keys, "cortexfs"):
+    for key in (*coding_agent.servers.keys, "cortexfs"):
         entry = entry[key]
     assert entry.get("args", entry["command"])[-4:] == ["mcp", "serve", "--name", name]
-    assert desk.file(f"{harness.skills}/deploy/SKILL.md").read_text() == "Run make."
+    assert user.file(f"{coding_agent.skills}/deploy/SKILL.md").read_text() == "Run make."
     assert all(b"mine" in after[path][1].lower() for path, (_, data) in before.items() if data)
-    assert {step.outcome for step in desk.adapt(name).values()} == {"unchanged"}
-    assert snapshot(desk.home) == after
+    assert {step.outcome for step in user.adapt(name).values()} == {"unchanged"}
+    assert snapshot(user.home) == after
     for _ in range(2):
-        desk.adapt(name, remove=True)
-        assert snapshot(desk.home) == before
+        user.adapt(name, remove=True)
+        assert snapshot(user.home) == before
 
 
 @pytest.mark.parametrize("name", CODING_AGENTS)
 @pytest.mark.parametrize("again", [False, True])
-def test_removal_after_an_edit_keeps_the_edit(desk, name, again):
-    files = desk.fill(name)
-    desk.adapt(name)
+def test_removal_after_an_edit_keeps_the_edit(user, name, again):
+    files = user.fill(name)
+    user.adapt(name)
     for file in files:
         file.write_bytes(file.read_bytes().replace(b"ine", b"ine, edited", 1))
     if again:
-        desk.adapt(name)
-    assert "skipped" not in {step.outcome for step in desk.adapt(name, remove=True).values()}
+        user.adapt(name)
+    assert "skipped" not in {step.outcome for step in user.adapt(name, remove=True).values()}
     for file in files:
         assert b"ine, edited" in file.read_bytes() and b"ctx" not in file.read_bytes()
         assert b"cortexfs" not in file.read_bytes()
 
 
-def test_a_shared_file_keeps_its_block_until_the_last_harness_goes(desk):
-    (agents := desk.file("AGENTS.md")).write_text("Mine.\n")
-    desk.file("CLAUDE.md").symlink_to("AGENTS.md")
+def test_a_shared_file_keeps_its_block_until_the_last_coding_agent_goes(user):
+    (agents := user.file("AGENTS.md")).write_text("Mine.\n")
+    user.file("CLAUDE.md").symlink_to("AGENTS.md")
     for name in (names := ("codex", "opencode", "claude-code")):
-        desk.adapt(name)
+        user.adapt(name)
     for name in names:
         assert agents.read_text().count("cortexfs:begin") == 1
-        desk.adapt(name, remove=True)
-    assert agents.read_text() == "Mine.\n" and desk.file("CLAUDE.md").is_symlink()
+        user.adapt(name, remove=True)
+    assert agents.read_text() == "Mine.\n" and user.file("CLAUDE.md").is_symlink()
 
 
 @pytest.mark.parametrize(
@@ -143,40 +143,40 @@ def test_a_shared_file_keeps_its_block_until_the_last_harness_goes(desk):
         ("hermes", "~/.hermes/config.yaml", b"mcp_servers: {a: b}", "cannot be edited safely"),
     ],
 )
-def test_a_file_that_cannot_be_merged_is_left_alone(desk, name, path, content, reason):
-    desk.file(path).write_bytes(content)
-    steps = desk.adapt(name)
-    assert reason in steps.pop(path).reason and desk.file(path).read_bytes() == content
+def test_a_file_that_cannot_be_merged_is_left_alone(user, name, path, content, reason):
+    user.file(path).write_bytes(content)
+    steps = user.adapt(name)
+    assert reason in steps.pop(path).reason and user.file(path).read_bytes() == content
     assert "skipped" not in {step.outcome for step in steps.values()}
 
 
-def test_removal_finds_the_file_that_the_harness_read_at_the_time(desk):
-    desk.adapt("opencode")
-    desk.file("opencode.jsonc").write_text("{}")
-    desk.adapt("opencode", remove=True)
-    assert os.listdir(desk.project) == ["opencode.jsonc"]
+def test_removal_finds_the_file_that_the_coding_agent_read_at_the_time(user):
+    user.adapt("opencode")
+    user.file("opencode.jsonc").write_text("{}")
+    user.adapt("opencode", remove=True)
+    assert os.listdir(user.project) == ["opencode.jsonc"]
 
 
-def test_the_reason_for_leaving_a_file_quotes_none_of_it(desk):
-    desk.file("~/.hermes/config.yaml").write_text("a: b\nkey: letmein: x\n")
-    reason = desk.adapt("hermes")["~/.hermes/config.yaml"].reason
+def test_the_reason_for_leaving_a_file_quotes_none_of_it(user):
+    user.file("~/.hermes/config.yaml").write_text("a: b\nkey: letmein: x\n")
+    reason = user.adapt("hermes")["~/.hermes/config.yaml"].reason
     assert reason.endswith("on line 2") and "letmein" not in reason
 
 
-def test_a_link_into_git_is_left_alone(desk):
-    (hook := desk.file(".git/hooks/pre-commit")).write_text("true\n")
-    desk.file("CLAUDE.md").symlink_to(".git/hooks/pre-commit")
-    assert "into .git" in desk.adapt("claude-code")["CLAUDE.md"].reason
+def test_a_link_into_git_is_left_alone(user):
+    (hook := user.file(".git/hooks/pre-commit")).write_text("true\n")
+    user.file("CLAUDE.md").symlink_to(".git/hooks/pre-commit")
+    assert "into .git" in user.adapt("claude-code")["CLAUDE.md"].reason
     assert hook.read_text() == "true\n"
 
 
-def test_a_projects_links_lead_no_write_out_of_it(desk):
-    (desk.home / ".bashrc").write_text("mine")
-    desk.file("CLAUDE.md").symlink_to("../.bashrc")
-    desk.file(".claude").symlink_to("..")
-    before = set(desk.home.iterdir())
-    assert "out of the project" in desk.adapt("claude-code")["CLAUDE.md"].reason
-    assert (desk.home / ".bashrc").read_text() == "mine" and set(desk.home.iterdir()) == before
+def test_a_projects_links_lead_no_write_out_of_it(user):
+    (user.home / ".bashrc").write_text("mine")
+    user.file("CLAUDE.md").symlink_to("../.bashrc")
+    user.file(".claude").symlink_to("..")
+    before = set(user.home.iterdir())
+    assert "out of the project" in user.adapt("claude-code")["CLAUDE.md"].reason
+    assert (user.home / ".bashrc").read_text() == "mine" and set(user.home.iterdir()) == before
 
 
 _words = st.text("ab/*\"'#:{é \n", max_size=4)
@@ -203,6 +203,33 @@ def test_dropping_a_table_spares_what_follows_it():
     text = 'a = 1\n\n[m.cortexfs]\nargs = ["ours"]\n\n[m.cortexfs.env]\nA = "b"\n\n# Next.\n[m.z]\n'
     left = SettingEdit(Toml(), ("m", "cortexfs"), {}, "ours").revert(text)
     assert left == "a = 1\n\n# Next.\n[m.z]\n"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "# Only a comment.\n",
+        'model  =  "x" # mine',
+        "[ m . a ]  # mine\n\tcommand = 'a'\n\n# Last.\n",
+        '[m.a]\nx = 1\n\n[other]\ny = """\n[m.cortexfs]\n"""\n\n[m.b]\nz = 1',
+        "[[list]]\nx = 1\n[m.a]\nx = 1\n[[list]]\nx = 2\n",
+    ],
+)
+def test_adding_and_dropping_a_table_leaves_the_text_as_it_was(text, newline):
+    text, value = text.replace("\n", newline), {"args": ["ours", "é\x7f"]}
+    setting = SettingEdit(Toml(), ("m", "cortexfs"), value, "ours")
+    added = setting.apply(text)
+    assert added.startswith(text) and tomllib.loads(added)["m"]["cortexfs"] == value
+    assert "\r" not in text or "\n" not in added.replace("\r\n", "")
+    assert setting.revert(added) == text
+
+
+def test_a_table_is_dropped_however_the_user_has_rewritten_it():
+    text = '[m.a]\n\n [ m."cortexfs" ]\nargs = [\n"ours",\n["x"],\n]\nenv.A = 1\n# Next.\n[m.z]\n'
+    left = SettingEdit(Toml(), ("m", "cortexfs"), {}, "ours").revert(text)
+    assert left == "[m.a]\n# Next.\n[m.z]\n"
 
 
 @pytest.mark.parametrize("text", ["", "{", '{"a"}', '{"a":}', "{,}", "{} {}", '{"a":' + "[" * 999])

@@ -1,4 +1,4 @@
-"""The adapters, against the harnesses themselves. These get a temporary home and no network."""
+"""The adapters, against the real coding agents, which get a temporary home and no network."""
 
 import json
 import platform
@@ -31,7 +31,7 @@ def write(path, value):
 
 
 def adapted(ctx, name):
-    """A project that the user has adapted, and has told the harness to trust."""
+    """A project that the user has adapted, and has told the coding agent to trust."""
     project = ctx.folder()
     ctx.ok(f"git init -q; ctx init --yes; ctx adapt {name}", cwd=project)
     trusted = {"hasTrustDialogAccepted": True, "enabledMcpjsonServers": ["cortexfs"]}
@@ -57,7 +57,7 @@ def offline(ctx, project, name, words, before="", env=None):
         ("opencode", "connected"),
     ],
 )
-def test_the_harness_lists_our_server(ctx, name, state):
+def test_the_coding_agent_lists_our_server(ctx, name, state):
     listed = offline(ctx, adapted(ctx, name), name, "mcp list")
     assert any("cortexfs" in line and state in line for line in listed.splitlines()), listed
 
@@ -84,7 +84,7 @@ URL, FAILING = "http://127.0.0.1:8080", "ls no-such-folder"
 CODEX_MODEL = f'{{name="m",base_url="{URL}/v1",wire_api="responses"}}'
 OPENCODE_MODEL = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{URL}/v1"}}
 PI_MODEL = {"baseUrl": f"{URL}/v1", "api": "openai-completions", "apiKey": "none"}
-# The dialect, the call, the arguments and the variables.
+# The API format, the call, the arguments and the variables.
 SESSIONS = {
     "claude-code": (
         "anthropic",
@@ -123,7 +123,7 @@ SESSIONS = {
 def test_a_session_gets_the_brief_and_the_skills_and_its_failure_is_recorded(ctx, name):
     dialect, call, words, env = SESSIONS[name]
     project = adapted(ctx, name)
-    ctx.ok("ctx handoff write --done lexer --next 'mend the zeppelin'", cwd=project)
+    ctx.ok("ctx handoff write --done lexer --next 'fix the zeppelin'", cwd=project)
     models = {"providers": {"m": PI_MODEL | {"models": [{"id": "m"}]}}}
     write(ctx.home / ".pi/agent/models.json", models)
     login = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
@@ -136,7 +136,7 @@ def test_a_session_gets_the_brief_and_the_skills_and_its_failure_is_recorded(ctx
         printed = offline(ctx, project, name, words, relay, env)
         server.shutdown()
     sent = "".join(server.requests)
-    wanted = ("mend the zeppelin", "## Shared memory", "undo in git without losing")
+    wanted = ("fix the zeppelin", "## Shared memory", "undo in git without losing")
     assert [text for text in wanted if text not in sent] == [], printed
     assert "No such file" in sent, printed
     events = ctx.ok(f"cat $R/home/$UID/agent/{name}/session/*/events.jsonl")

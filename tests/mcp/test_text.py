@@ -55,7 +55,7 @@ def test_a_secret_in_a_list_becomes_a_key_and_a_setting_stays_one(monkeypatch):
         ({"url": "http://127.0.0.1/mcp?team=a&api_key=letmein"}, "letmein"),
     ],
 )
-def test_a_secret_is_kept_out_of_the_definition_wherever_it_stands(entry, secret, monkeypatch):
+def test_a_secret_is_kept_out_of_the_definition_wherever_it_appears(entry, secret, monkeypatch):
     monkeypatch.setenv("FROM_SHELL", RANDOM)
     draft = finished({"command": "true"} | entry)
     assert secret not in msgspec.json.encode(draft.server).decode()
@@ -68,7 +68,7 @@ def test_a_setting_that_is_named_as_a_key_becomes_one():
     assert (draft.server.env, draft.values) == ({"WORD": "${WORD}"}, {"WORD": "letmein"})
 
 
-def test_ordinary_settings_and_arguments_seal_nothing():
+def test_ordinary_settings_and_arguments_do_not_isolate_a_server():
     env = {"USE_AUTH": True, "MODEL": "big-3-5-20241022", "AT": f"/tmp/{RANDOM}", "A": "${KEY:-}"}
     args = [f"git+https://127.0.0.1/a@{'1a' * 20}", "--max-tokens=9", "@key/server-of-some-tokens"]
     assert not finished({"command": "true", "args": args, "env": env, "type": None}).server.sealed
@@ -77,24 +77,24 @@ def test_ordinary_settings_and_arguments_seal_nothing():
 @pytest.mark.parametrize(
     "written", ["$MY_TOKEN", "{env:MY_TOKEN}", "${input:my-token}", "{file:~/.keys/my-token}"]
 )
-def test_each_harnesss_way_to_name_a_key_is_no_key_itself(written):
+def test_each_coding_agents_way_to_name_a_key_is_no_key_itself(written):
     draft = finished(
         {"url": "http://127.0.0.1/", "headers": {"Authorization": f"Bearer {written}"}}
     )
     assert (draft.server.headers, draft.values) == ({"Authorization": "Bearer ${MY_TOKEN}"}, {})
 
 
-def test_a_list_may_lie_below_mcp_servers(tmp_path):
+def test_a_list_may_be_nested_below_mcp_servers(tmp_path):
     (file := tmp_path / "list.json").write_text(json.dumps({"mcp": {"servers": {"a": {}}}}))
     assert entries(str(file)) == {"a": {}}
 
 
-def test_a_project_that_lies_below_workspace_on_the_host_keeps_its_own_paths():
+def test_a_project_that_is_below_workspace_on_the_host_keeps_its_own_paths():
     assert on_host("/workspace/app/main.py", "/workspace/app") == "/workspace/app/main.py"
     assert on_host("/workspace/main.py", "/workspace/app") == "/workspace/app/main.py"
 
 
-def test_relative_paths_lead_where_they_did_for_the_person(tmp_path, monkeypatch):
+def test_relative_paths_lead_where_they_did_for_the_user(tmp_path, monkeypatch):
     top, sub = str(tmp_path), str(tmp_path / "sub")
     (tmp_path / "sub/data").mkdir(parents=True)
     for program in (tmp_path / "sub/main.py", uv := tmp_path / "uv"):

@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 
 const [program, ...words] = COMMAND;
 
-// Never fails: the session matters more than the hook.
+// This never rejects, because a failed hook must not break the session.
 const hook = (event, input) =>
   new Promise((resolve) => {
     const child = execFile(program, [...words, event], { timeout: 60000 }, (_, output) => {
@@ -16,7 +16,7 @@ const hook = (event, input) =>
     child.stdin?.end(JSON.stringify(input));
   });
 
-// One brief for each session, so that the prompt's prefix stays the same.
+// The brief is fetched once for each session, so that the prompt's prefix stays the same.
 const briefs = new Map();
 const brief = (session, cwd) => {
   if (!briefs.has(session)) briefs.set(session, hook("start", { cwd }));

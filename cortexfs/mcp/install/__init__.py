@@ -1,1 +1,1 @@
-"""Adding an MCP server to a folder of tools, and removing it."""
+"""Add an MCP server to a folder of tools, and remove it again."""

@@ -1,4 +1,4 @@
-"""Other programs' lists of servers, such as .mcp.json."""
+"""Import MCP servers from other programs' configuration files, such as .mcp.json."""
 
 import os
 import re
@@ -16,14 +16,14 @@ from cortexfs.mcp.install.settings import ServerDraft, check_key, key_name
 from cortexfs.sandbox.spec import WORKSPACE
 from cortexfs.service.instance import user_home
 
-# A harness may keep its whole history in the same file.
+# A coding agent may store its whole history in the same file.
 _MAX_BYTES = 256 * MIB
-# As harnesses write a variable: ${NAME}, ${env:NAME}, {env:NAME} and ${NAME:-DEFAULT}.
+# The ways in which coding agents write a variable: ${NAME}, ${env:NAME}, {env:NAME}, ${NAME:-X}.
 _VARIABLE = re.compile(r"(?:\$\{(?:env:)?|\{env:)([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
-# Only as a value's last word: elsewhere a $ may be a password's, or a shell's.
+# $NAME counts only as a value's last word. Elsewhere a $ may belong to a password or a shell.
 _BARE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)\Z")
-# What the harness asks a person for, or reads from a file.
-_ASKED = re.compile(r"\$\{input:([^}]+)\}|\{file:(?:[^}]*/)?([^}]+)\}")
+# Placeholders that the coding agent fills in by asking the user, or by reading a file.
+_PLACEHOLDER = re.compile(r"\$\{input:([^}]+)\}|\{file:(?:[^}]*/)?([^}]+)\}")
 
 
 class _ListedServer(msgspec.Struct, rename="camel"):
@@ -41,13 +41,13 @@ class _ListedServer(msgspec.Struct, rename="camel"):
 
 
 def entries(path: str) -> dict[str, Any]:
-    """The servers of a harness's list that are switched on, by names that we can use."""
+    """Return the enabled servers in a configuration file, keyed by names that are valid here."""
     with open(path, "rb") as file:
         found = jsonc.loads(text.decode(read_within(file.read, _MAX_BYTES, path)), path)
     lists = (found.get(key) for key in ("mcpServers", "servers", "mcp"))
-    listed = next((one for one in lists if isinstance(one, dict) and one), {})
+    servers = next((value for value in lists if isinstance(value, dict) and value), {})
     named: dict[str, Any] = {}
-    for name, entry in (listed["servers"] if _is_nested(listed) else listed).items():
+    for name, entry in (servers["servers"] if _is_nested(servers) else servers).items():
         off = isinstance(entry, dict) and (entry.get("disabled") or entry.get("enabled") is False)
         if name != "cortexfs" and not off:
             named[name_from(name.replace(".", "-")[:30], set(named))] = entry
@@ -56,12 +56,13 @@ def entries(path: str) -> dict[str, Any]:
     return named
 
 
-def _is_nested(listed: dict[str, Any]) -> bool:
-    inner = listed.get("servers")
-    return isinstance(inner, dict) and all(isinstance(one, dict) for one in inner.values())
+def _is_nested(servers: dict[str, Any]) -> bool:
+    inner = servers.get("servers")
+    return isinstance(inner, dict) and all(isinstance(entry, dict) for entry in inner.values())
 
 
 def draft_of(name: str, value: Any) -> ServerDraft:
+    """Convert one server's entry to a draft. Variables are expanded, except secret ones."""
     draft = ServerDraft(server := ServerDefinition(name))
     known = {"workspaceFolder": WORKSPACE, "userHome": user_home()}
 
@@ -69,27 +70,27 @@ def draft_of(name: str, value: Any) -> ServerDraft:
         variable, default = match.groups()
         if variable in known:
             return known[variable]
-        meant = os.environ.get(variable) or default
-        if meant is None and not secret_detection.by_name(variable) and variable not in os.environ:
+        actual = os.environ.get(variable) or default
+        if actual is None and not secret_detection.by_name(variable) and variable not in os.environ:
             raise invalid(f"it needs the variable {variable}", "export it, and add it again")
-        # A key cannot stand for the host. One within the address is set apart later.
-        is_address = meant and match.string == url and "://" not in url[: match.start()]
-        if meant == "" or is_address or not secret_detection.in_setting(variable, meant or ""):
-            return meant or ""
-        if meant and not os.environ.get(variable):
-            draft.values[variable] = check_key(variable, meant)
+        # The host cannot be a key. A secret elsewhere in the URL is extracted later.
+        is_address = actual and match.string == url and "://" not in url[: match.start()]
+        if actual == "" or is_address or not secret_detection.in_setting(variable, actual or ""):
+            return actual or ""
+        if actual and not os.environ.get(variable):
+            draft.values[variable] = check_key(variable, actual)
         return f"${{{variable}}}"
 
-    def asked(match: re.Match[str]) -> str:
+    def placeholder_as_key(match: re.Match[str]) -> str:
         return f"${{{key_name(match[1] or match[2])}}}"
 
     def expand(word: Any) -> str:
         word = word if isinstance(word, str) else frames.dumps(word)
-        return _ASKED.sub(asked, _VARIABLE.sub(expanded, word))
+        return _PLACEHOLDER.sub(placeholder_as_key, _VARIABLE.sub(expanded, word))
 
     def settings(given: dict[str, Any]) -> dict[str, str]:
         braced = {k: _BARE.sub(r"${\1}", v) for k, v in given.items() if isinstance(v, str)}
-        return {key: expand(one) for key, one in (given | braced).items() if one is not None}
+        return {key: expand(item) for key, item in (given | braced).items() if item is not None}
 
     given = {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
     entry = frames.convert(given, _ListedServer, "its entry")
@@ -103,8 +104,8 @@ def draft_of(name: str, value: Any) -> ServerDraft:
         return draft
     if not any(command):
         raise invalid("its entry has neither a command nor a url")
-    if any(isinstance(word, str) and _ASKED.search(word) for word in (*command, *entry.args)):
-        raise invalid("its command has a blank that the harness fills in", "write the value there")
+    if any(isinstance(word, str) and _PLACEHOLDER.search(word) for word in (*command, *entry.args)):
+        raise invalid("its command has a blank that we cannot fill in", "write the value there")
     server.command = list(map(expand, [*command, *entry.args]))
     server.env, server.cwd = settings(entry.environment | entry.env), expand(entry.cwd)
     if entry.env_file:

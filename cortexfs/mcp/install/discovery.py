@@ -1,4 +1,4 @@
-"""Asking a server for its tools, and judging each. Nothing that it says is trusted."""
+"""Ask an MCP server for its tools, and validate each. Nothing that the server says is trusted."""
 
 import json
 import re
@@ -16,28 +16,31 @@ from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation, Printed, Result
 
-_DESCRIPTION = 16 * KIB
-_SCHEMA = 128 * KIB
+_MAX_DESCRIPTION = 16 * KIB
+_MAX_SCHEMA = 128 * KIB
 _FETCH_SECONDS = 300
-# What a model would read and a person would not see: controls, overrides and tag characters.
+# Characters that a model reads but the user cannot see: controls, overrides and tag characters.
 _HIDDEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e01ef]"
 )
 
 
 class DiscoveredTool(NamedTuple):
+    """A tool that passed validation. Its name starts with the server's."""
+
     name: str
     description: str
     schema: str
 
 
-def judge(server: str, listed: dict[str, Any]) -> DiscoveredTool:
+def check_tool(server: str, listed: dict[str, Any]) -> DiscoveredTool:
+    """Validate one entry of a server's tool list, and raise if it is not safe to install."""
     name, description = f"{server}.{listed['name']}", listed.get("description") or ""
     if not listed["name"] or not is_name(name):
         raise invalid("its name must be of letters, digits and . _ + -, and at most 64 in all")
     schema = json.dumps(listed["inputSchema"], indent=2, ensure_ascii=False)
-    if len(description) > _DESCRIPTION or len(schema) > _SCHEMA:
-        limits = f"{_DESCRIPTION // KIB} and {_SCHEMA // KIB} KiB"
+    if len(description) > _MAX_DESCRIPTION or len(schema) > _MAX_SCHEMA:
+        limits = f"{_MAX_DESCRIPTION // KIB} and {_MAX_SCHEMA // KIB} KiB"
         raise invalid(f"its description or schema is longer than the limits of {limits}")
     for text in (description, schema, *strings_in(listed["inputSchema"])):
         if hidden := _HIDDEN.search(text):
@@ -46,34 +49,38 @@ def judge(server: str, listed: dict[str, Any]) -> DiscoveredTool:
     return DiscoveredTool(name, re.sub(r"\r\n?", "\n", description).strip(), schema)
 
 
-async def _ask(sandbox: ServerSandbox, seconds: float, warnings: list[str]) -> Result:
-    def heard(frame: object) -> None:
+async def _request_tools(sandbox: ServerSandbox, seconds: float, warnings: list[str]) -> Result:
+    def collect_warning(frame: object) -> None:
         if isinstance(frame, Printed):
             warnings.append(frame.text)
 
-    sandbox.on_news = heard
+    sandbox.on_news = collect_warning
     sandbox.why = f"the sandbox of the MCP server {sandbox.server.name} ended"
     async with running(sandbox):
         return await sandbox.ask(Invocation("", "mcp", "", {}, "", timeout=seconds))
 
 
-async def listing(
+async def list_tools(
     instance: Instance,
     server: ServerDefinition,
     private: str,
-    setting: SessionEnvironment,
+    environment: SessionEnvironment,
     warnings: list[str],
 ) -> list[dict[str, Any]]:
-    """Run it once, with the project read-only and `private` as its folder."""
+    """Run the server once, and return its list of tools.
+
+    It sees the project read-only, and `private` is its own folder. A server that must download its
+    package, but may not use the network, is first run once with the network.
+    """
     fetched, sandbox_policy = Result(""), user_policy("read")
     if server.fetches and not server.network:
-        bare = with_network(server, setting.workspace)
-        online = ServerSandbox(instance, bare, sandbox_policy, setting, private)
-        # It may well fail for want of its key or its files, with the package fetched.
-        fetched = await _ask(online, _FETCH_SECONDS, [])
-    sandbox = ServerSandbox(instance, server, sandbox_policy, setting, private)
+        bare = with_network(server, environment.workspace)
+        online = ServerSandbox(instance, bare, sandbox_policy, environment, private)
+        # This run may download the package and still fail, since it has no key and no files.
+        fetched = await _request_tools(online, _FETCH_SECONDS, [])
+    sandbox = ServerSandbox(instance, server, sandbox_policy, environment, private)
     seconds = _FETCH_SECONDS if server.fetches and server.network else server.timeout
-    result = await _ask(sandbox, seconds, warnings)
+    result = await _request_tools(sandbox, seconds, warnings)
     if result.error:
         unfetched = fetched.error and UNFETCHED.search(result.content)
         raise CtxError(received_code(result.error), (fetched if unfetched else result).content)

@@ -1,4 +1,8 @@
-"""The servers in a folder of tools: putting one there, and taking it away."""
+"""Install, refresh and remove the MCP servers in a folder of tools.
+
+A server consists of a definition file, a tool object for each of its tools, and each user's private
+folder with that user's keys and the server's cache.
+"""
 
 import glob
 import json
@@ -32,6 +36,8 @@ Texts = dict[Control[Any], str]
 
 @dataclass
 class InstallReport:
+    """What an install or a refresh did, for the command to print."""
+
     name: str
     keys: list[str]
     tools: list[str] = field(default_factory=list)
@@ -43,6 +49,8 @@ class InstallReport:
 
 @dataclass(frozen=True)
 class InstallLocation:
+    """A server's name in one folder of tools. The server need not be installed yet."""
+
     instance: Instance
     folder: str
     name: str
@@ -60,6 +68,7 @@ class InstallLocation:
         return False
 
     def tools(self) -> list[ToolObject]:
+        """Return the tool objects that belong to this server."""
         names = (name for name in names_in(self.folder) if name.startswith(f"{self.name}."))
         return list(filter(self._owns, (ToolObject("tool", f"{self.folder}/{n}") for n in names)))
 
@@ -68,83 +77,84 @@ class InstallLocation:
             return dict(json.loads(Path(server.private(self.instance), "keys.json").read_bytes()))
         return {}
 
-    def _judged(
+    def _valid_tools(
         self, listed: list[dict[str, object]], report: InstallReport
     ) -> list[discovery.DiscoveredTool]:
-        sound: dict[str, discovery.DiscoveredTool] = {}
-        for one in listed:
+        valid: dict[str, discovery.DiscoveredTool] = {}
+        for entry in listed:
             try:
-                offer = discovery.judge(self.name, one)
-                # Else a rule for it would also allow the other.
-                others = (
-                    ToolObject("tool", f"{f}/{offer.name}") for f in self.instance.tool_folders()
-                )
-                if offer.name in sound or any(t.exists() and not self._owns(t) for t in others):
+                offered = discovery.check_tool(self.name, entry)
+                # Names must be unique, or a policy rule for one tool would also allow the other.
+                folders = self.instance.tool_folders()
+                others = (ToolObject("tool", f"{folder}/{offered.name}") for folder in folders)
+                if offered.name in valid or any(t.exists() and not self._owns(t) for t in others):
                     raise CtxError("EEXIST", "another tool has that name")
-                sound[offer.name] = offer
+                valid[offered.name] = offered
             except CtxError as error:
-                name = one_line(f"{self.name}.{one['name']}", 80)
+                name = one_line(f"{self.name}.{entry['name']}", 80)
                 report.warnings.append(f"left out {name}: {one_line(error.cause, 300)}")
-        return list(sound.values())
+        return list(valid.values())
 
-    def _write(self, offer: discovery.DiscoveredTool, timeout: str, report: InstallReport) -> None:
-        tool = ToolObject("tool", f"{self.folder}/{offer.name}")
-        said: Texts = {ToolFile.description: offer.description, ToolFile.schema: offer.schema}
+    def _write(
+        self, offered: discovery.DiscoveredTool, timeout: str, report: InstallReport
+    ) -> None:
+        tool = ToolObject("tool", f"{self.folder}/{offered.name}")
+        texts: Texts = {ToolFile.description: offered.description, ToolFile.schema: offered.schema}
         report.tools.append(tool.name)
         if not tool.exists():
-            # `direct` gives nothing away: a person's call runs in a sandbox too.
+            # `direct` is safe here, because a call by the user also runs in a sandbox.
             ours: Texts = {ToolFile.entry: f"mcp {self.name}", ToolFile.cap: "direct"}
-            tool.create(ours | said | {ToolFile.timeout: timeout})
+            tool.create(ours | texts | {ToolFile.timeout: timeout})
             report.added.append(tool.name)
             return
-        if any(tool.text(control).strip() != text for control, text in said.items()):
+        if any(tool.text(control).strip() != text for control, text in texts.items()):
             report.changed.append(tool.name)
-            for control, text in said.items():
+            for control, text in texts.items():
                 tool.write(control, text)
 
     def stock(
         self, server: ServerDefinition, keys: dict[str, str], directory: str
     ) -> InstallReport:
-        """Ask the server for its tools and write them. If it fails, nothing has changed."""
+        """Ask the server for its tools, and install them.
+
+        If the server fails, nothing is changed.
+        """
         report, private = InstallReport(self.name, server.keys), server.private(self.instance)
-        os.makedirs(all_own := os.path.dirname(os.path.dirname(private)), 0o700, exist_ok=True)
+        os.makedirs(mcp_folder := os.path.dirname(os.path.dirname(private)), 0o700, exist_ok=True)
         earlier = None
         with suppress(CtxError):
             earlier = self.server()
-        is_mine = os.access(self.file if earlier else self.folder, os.W_OK)
-        if not is_mine and server != earlier:
+        may_write = os.access(self.file if earlier else self.folder, os.W_OK)
+        if not may_write and server != earlier:
             raise CtxError("EACCES", f"you may not write {self.file}", "leave out --system")
-        with _spare_folder(all_own) as spare:
-            # A new folder, so that nothing which it wrote among an agent's files goes online.
-            write_keys(fresh := f"{spare}/new", keys)
-            setting = user_environment(self.instance, directory)
+        with _staging_folder(mcp_folder) as staging:
+            # Start from an empty folder, so that nothing the server saved from an agent's files is
+            # present when it runs with the network.
+            write_keys(fresh := f"{staging}/new", keys)
+            environment = user_environment(self.instance, directory)
             listed = trio.run(
-                discovery.listing, self.instance, server, fresh, setting, report.warnings
+                discovery.list_tools, self.instance, server, fresh, environment, report.warnings
             )
-            sound = self._judged(listed, report)
-            if not sound:
-                cause = f"the MCP server {self.name} offers no tool" + " that is fit" * bool(listed)
+            valid = self._valid_tools(listed, report)
+            if not valid:
+                cause = f"the MCP server {self.name} offers no {'usable ' if listed else ''}tool"
                 raise CtxError("EIO", cause, "\n".join(report.warnings))
             if server.sealed and os.path.isdir(f"{private}/home"):
-                os.rename(f"{fresh}/home", f"{spare}/home")
+                os.rename(f"{fresh}/home", f"{staging}/home")
                 os.rename(f"{private}/home", f"{fresh}/home")
             for old in {private, (earlier or server).private(self.instance)}:
                 shutil.rmtree(old, ignore_errors=True)
             os.makedirs(os.path.dirname(private), 0o700, exist_ok=True)
             os.rename(fresh, private)
-        if not is_mine:
-            # Another user added it for everyone. This one has needed only their keys and cache.
+        if not may_write:
+            # Another user installed it for everyone, so this user needed only keys and a cache.
             report.tools = [tool.name for tool in self.tools()]
             return report
-        files.replace(
-            self.file,
-            msgspec.json.format(msgspec.json.encode(server)) + b"\n",
-            durable=True,
-            mode=0o644,
-        )
-        timeout = f"{server.timeout:g}" * (server.timeout != ServerDefinition("").timeout)
-        for offer in sound:
-            self._write(offer, timeout, report)
+        data = msgspec.json.format(msgspec.json.encode(server)) + b"\n"
+        files.replace(self.file, data, durable=True, mode=0o644)
+        timeout = "" if server.timeout == ServerDefinition("").timeout else f"{server.timeout:g}"
+        for offered in valid:
+            self._write(offered, timeout, report)
         for tool in self.tools():
             if tool.name not in report.tools:
                 tool.remove()
@@ -160,25 +170,25 @@ class InstallLocation:
 
 
 def forget(instance: Instance, name: str) -> bool:
-    """Remove this user's keys and files for a server. False if there were none."""
-    _remove_spares(all_own := f"{instance.private()}/mcp")
-    was_there = os.path.isdir(folder := f"{all_own}/{definition.check_server_name(name)}")
+    """Remove this user's keys and files for a server. Return False if there were none."""
+    _remove_stale_staging(mcp_folder := f"{instance.private()}/mcp")
+    was_there = os.path.isdir(folder := f"{mcp_folder}/{definition.check_server_name(name)}")
     shutil.rmtree(folder, ignore_errors=True)
     return was_there
 
 
 @contextmanager
-def _spare_folder(above: str) -> Iterator[str]:
-    """It holds keys, so one that a killed command has left is removed by the next."""
-    _remove_spares(above)
-    with tempfile.TemporaryDirectory(dir=above, prefix=f".{os.getpid()}-") as spare:
-        yield spare
+def _staging_folder(parent: str) -> Iterator[str]:
+    """Provide a temporary folder. It holds keys, so first remove any that killed commands left."""
+    _remove_stale_staging(parent)
+    with tempfile.TemporaryDirectory(dir=parent, prefix=f".{os.getpid()}-") as staging:
+        yield staging
 
 
-def _remove_spares(above: str) -> None:
-    for name in glob.glob(".*-*", root_dir=above):
+def _remove_stale_staging(parent: str) -> None:
+    for name in glob.glob(".*-*", root_dir=parent):
         if not os.path.exists(f"/proc/{name[1:].partition('-')[0]}"):
-            shutil.rmtree(f"{above}/{name}", ignore_errors=True)
+            shutil.rmtree(f"{parent}/{name}", ignore_errors=True)
 
 
 def write_keys(private: str, keys: dict[str, str]) -> None:
@@ -187,6 +197,7 @@ def write_keys(private: str, keys: dict[str, str]) -> None:
 
 
 def places(instance: Instance) -> list[InstallLocation]:
+    """Return the locations of all installed servers."""
     return [
         InstallLocation(instance, folder, entry[1:].removesuffix(MCP_SUFFIX))
         for folder in instance.tool_folders()
@@ -196,15 +207,16 @@ def places(instance: Instance) -> list[InstallLocation]:
 
 
 def existing(instance: Instance, name: str) -> InstallLocation:
-    if place := next((one for one in places(instance) if one.name == name), None):
-        return place
+    if location := next((other for other in places(instance) if other.name == name), None):
+        return location
     raise CtxError("ENOENT", f"there is no MCP server {name}", "list them with: ctx mcp ls")
 
 
 def place_for(instance: Instance, name: str, system: bool) -> InstallLocation:
-    place = InstallLocation(instance, instance.tool_folders()[not system], name)
+    """Return where to install a server. Raise if another folder has a server of that name."""
+    location = InstallLocation(instance, instance.tool_folders()[not system], name)
     for other in places(instance):
-        if other.name == name and other != place:
+        if other.name == name and other != location:
             remedy = f"choose another name, or first: ctx mcp rm {name}"
             raise CtxError("EEXIST", f"there is a server {name} in {other.folder}", remedy)
-    return place
+    return location

@@ -1,4 +1,4 @@
-"""Where a server's program lies on the host, so that its sandbox can show it."""
+"""Find a server's program and code on the host, so that its sandbox can mount them."""
 
 import os
 import re
@@ -15,20 +15,23 @@ from cortexfs.service.instance import user_home
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|jar|rb|pl|php|sh)$")
 _RELATIVE = re.compile(r"\.\.?(/|$)|[\w-]+/")
 _PACKAGE_MARKS = ("package.json", "pyproject.toml")
-# As in package/dist/src/index.js.
+# How many folders above a script to look for its package, as in package/dist/src/index.js.
 _PACKAGE_DEPTH = 3
 
 
 def _is_toolchain(file: str) -> bool:
-    """Those are shown part by part, without the credentials beside them."""
+    """Return whether a program belongs to a toolchain.
+
+    The sandbox mounts toolchains part by part, without the credentials that are stored beside them.
+    """
     above = os.path.dirname(os.path.dirname(file))
     marks = ("pyvenv.cfg", "lib/node_modules", "libexec/pyenv")
     in_bin = os.path.basename(os.path.dirname(file)) in ("bin", "shims")
     return in_bin and any(os.path.exists(f"{above}/{mark}") for mark in marks)
 
 
-def _package(file: str) -> str:
-    """What a file needs around it in order to run."""
+def _package_root(file: str) -> str:
+    """Return the folder that a file needs in order to run, or the file if it needs none."""
     above, marker, _ = file.partition("/node_modules/")
     if marker:
         return f"{above}/node_modules"
@@ -42,7 +45,7 @@ def _package(file: str) -> str:
     return file
 
 
-def _found(word: str) -> str:
+def _find_program(word: str) -> str:
     if not (program := shutil.which(word)):
         remedy = "install it, or give the path of an executable file"
         raise CtxError("ENOENT", f"there is no program {word}", remedy)
@@ -51,14 +54,15 @@ def _found(word: str) -> str:
 
 
 def _interpreter(program: str) -> list[str]:
+    """Return the interpreter that the program's #! line names, as a list of at most one path."""
     line = small_text(program).partition("\n")[0]
     words = [word for word in line[2:].split() if word[0] != "-"] if line[:2] == "#!" else []
     words = words[1:] if words and words[0].endswith("/env") else words
-    return [_found(word) for word in words[:1] if shutil.which(word)]
+    return [_find_program(word) for word in words[:1] if shutil.which(word)]
 
 
-def _folder(server: ServerDefinition, project: str) -> str:
-    """Where the command's relative paths start."""
+def _start_folder(server: ServerDefinition, project: str) -> str:
+    """Return the folder that the command's relative paths start from, and normalise `cwd`."""
     words = server.command
     if not server.cwd and os.path.basename(words[0]) == "uv" and "--directory" in words[:-1]:
         at = words.index("--directory")
@@ -70,20 +74,20 @@ def _folder(server: ServerDefinition, project: str) -> str:
         raise CtxError("ENOENT", f"there is no folder {server.cwd} for it to start in")
     if within(os.path.realpath(user_home()), folder) or folder == "/tmp":
         raise invalid(f"{folder} is too wide to show to a server", "name the folder of its code")
-    # A plain server starts at the top of whichever workspace its caller has.
+    # A server that is not isolated starts at the top of its caller's workspace.
     server.cwd = folder if server.sealed or folder != project else ""
     return folder
 
 
 def locate(server: ServerDefinition, project: str) -> None:
-    """Make its command absolute, and fill in its `code` and `path`."""
-    folder = _folder(server, project)
+    """Make the server's command absolute, and fill in its `code` and `path`."""
+    folder = _start_folder(server, project)
     program, *words = server.command
 
     def full(word: str) -> str:
         return os.path.join(folder, on_host(word, project))
 
-    program = _found(full(os.path.expanduser(program)) if "/" in program else program)
+    program = _find_program(full(os.path.expanduser(program)) if "/" in program else program)
     scripts = {w: full(w) for w in words if _SCRIPT.search(w) and os.path.isfile(full(w))}
     paths = scripts = {word: os.path.realpath(file) for word, file in scripts.items()}
     if not server.cwd and (server.sealed or folder != project):
@@ -93,11 +97,11 @@ def locate(server: ServerDefinition, project: str) -> None:
     programs = [program, *_interpreter(program)]
     if not _is_toolchain(program):
         programs.append(os.path.realpath(program))
-    own = [os.path.realpath(one) for one in programs if not _is_toolchain(one)]
-    own = [one for one in (*own, *scripts.values()) if not _is_toolchain(one)]
-    outside = (one for one in own if not any(within(one, top) for top in SYSTEM_FOLDERS))
-    server.code = sorted({*map(_package, outside), *filter(None, [server.cwd])})
-    # uv runs a project in its environment, whose interpreter may lie anywhere.
+    code = [os.path.realpath(path) for path in programs if not _is_toolchain(path)]
+    code = [path for path in (*code, *scripts.values()) if not _is_toolchain(path)]
+    outside = (path for path in code if not any(within(path, top) for top in SYSTEM_FOLDERS))
+    server.code = sorted({*map(_package_root, outside), *filter(None, [server.cwd])})
+    # uv runs a project in the project's environment, whose interpreter may be anywhere.
     has_venv = (server.cwd or not server.sealed) and os.path.isfile(f"{folder}/.venv/pyvenv.cfg")
     if has_venv and os.path.basename(program) == "uv":
         programs.append(f"{folder}/.venv/bin/python")

@@ -1,4 +1,4 @@
-"""Telling a secret from a setting, by its name or its shape. This can only guess."""
+"""Guess whether a value is a secret or an ordinary setting, from its name and its shape."""
 
 import re
 
@@ -10,11 +10,11 @@ _NAME = re.compile(
     r"|connection.?str|[_-]pwd?$|(^|[_-])(pat|pass|auth|dsn|jwt|sig|signature)$",
     re.IGNORECASE,
 )
-_PLACE = re.compile(r"[_-](file|path|dir)$", re.IGNORECASE)
+_PATH_NAME = re.compile(r"[_-](file|path|dir)$", re.IGNORECASE)
 _PIN = re.compile(r"pass|pw|secret", re.IGNORECASE)
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|[01]", re.IGNORECASE)
 _SCHEME = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{8}|\beyJ[\w-]{10,}\.eyJ")
-# As in a header, a query, a connection string or JSON.
+# A name and a value, as in a header, a query, a connection string or JSON.
 _PAIR = re.compile(r"""(?<![\w@/-])([\w-]{1,64})"?(?:=|: |": ?) *"?([^\s"&;,]+)""")
 _RANDOM = re.compile(r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -22,35 +22,45 @@ _SHORTEST_ARGUMENT = 16
 
 
 def by_name(name: str, value: str = "") -> bool:
+    """Return whether a setting's name suggests a secret, and its value does not rule that out."""
     is_count = value.isdigit() and len(value) < 8 and not _PIN.search(name)
-    is_setting = is_count or _SWITCH.fullmatch(value) or _PLACE.search(name)
+    is_setting = is_count or _SWITCH.fullmatch(value) or _PATH_NAME.search(name)
     return bool(_NAME.search(name) and not is_setting)
 
 
-def _plainly(text: str) -> bool:
+def _is_obvious(text: str) -> bool:
     return bool(PASSWORD.search(text) or _SCHEME.search(text) or holds_secret("", text))
 
 
 def in_setting(name: str, value: str) -> bool:
-    """A wrong yes only keeps a setting private, so a random-looking value is enough."""
+    """Return whether a variable or a header seems to contain a secret.
+
+    A false positive only keeps a setting private, so a value that looks random is enough.
+    """
     if by_name(name, value) and not REFERENCE.search(value):
         return True
     text = REFERENCE.sub("", value)
     is_random = _RANDOM.search(text) and not text.startswith(("/", "./", "~/"))
-    return bool(is_random or _plainly(text) or any(by_name(*pair) for pair in _PAIR.findall(text)))
+    return bool(
+        is_random or _is_obvious(text) or any(by_name(*pair) for pair in _PAIR.findall(text))
+    )
 
 
 def in_path(segment: str) -> bool:
+    """Return whether a segment of a URL seems to be a secret."""
     return in_setting("", segment) or bool(_UUID.fullmatch(segment))
 
 
 def in_command(words: list[str]) -> bool:
-    """A wrong yes refuses the server, and a commit's hash looks random too."""
+    """Return whether a command line seems to contain a secret.
+
+    A false positive rejects the server, so looking random, as a commit hash does, is not enough.
+    """
     for word, following in zip(words, [*words[1:], ""], strict=True):
-        pairs = [*_PAIR.findall(word), *[(word, following)] * word.startswith("--")]
+        pairs = _PAIR.findall(word) + ([(word, following)] if word.startswith("--") else [])
         named = (value for name, value in pairs if "=" not in name and by_name(name, value))
         if any(len(value) >= _SHORTEST_ARGUMENT and value[0] not in "-/.$" for value in named):
             return True
-        if _plainly(word) or any(map(by_name, REFERENCE.findall(word))):
+        if _is_obvious(word) or any(map(by_name, REFERENCE.findall(word))):
             return True
     return False

@@ -1,4 +1,4 @@
-"""A server as a person or another program describes it, made into a definition and its keys."""
+"""Validate a server's settings, and separate its secrets from its definition."""
 
 import os
 import re
@@ -21,18 +21,24 @@ def check_key(name: str, value: str) -> str:
 
 
 def key_name(label: str) -> str:
+    """Convert a label, such as a header's name, to the name of a variable."""
     return re.sub(r"^(?=\d)|\W", "_", label.lstrip("."), flags=re.ASCII).upper()
 
 
 @dataclass
 class ServerDraft:
+    """A server as the user or another program described it, before it is installed.
+
+    `finish` validates it, and replaces each secret in the definition by a ${NAME} reference.
+    """
+
     server: ServerDefinition
     values: dict[str, str] = field(default_factory=dict)
-    """Those of its keys that were written out."""
+    """The values of the keys that were given literally."""
     warnings: list[str] = field(default_factory=list)
 
-    def _keyed(self, key: str, value: str) -> str:
-        """What stands in the definition for a secret that was written out."""
+    def _as_key(self, key: str, value: str) -> str:
+        """Store a literal secret in `values`, and return the reference that replaces it."""
         if REFERENCE.search(value):
             raise invalid(f"{key} holds a secret beside a variable", "make that a variable too")
         while self.values.get(key, value) != value:
@@ -40,23 +46,22 @@ class ServerDraft:
         self.values[key] = check_key(key, value)
         return f"${{{key}}}"
 
-    def _set_apart(self, settings: dict[str, str]) -> None:
+    def _extract_secrets(self, settings: dict[str, str]) -> None:
         for name, value in settings.items():
             key = key_name(name) if self.server.url else name
             is_named = key in self.server.keys and not REFERENCE.search(value)
             if value and (is_named or secret_detection.in_setting(name, value)):
-                settings[name] = self._keyed(key, value)
+                settings[name] = self._as_key(key, value)
 
-    def _set_url_apart(self) -> None:
+    def _extract_url_secrets(self) -> None:
         def segment(match: re.Match[str]) -> str:
-            return (
-                self._keyed("URL_KEY", match[0]) if secret_detection.in_path(match[0]) else match[0]
-            )
+            is_secret = secret_detection.in_path(match[0])
+            return self._as_key("URL_KEY", match[0]) if is_secret else match[0]
 
         def parameter(match: re.Match[str]) -> str:
             name, value = match.groups()
             is_secret = secret_detection.in_setting(name, value) or secret_detection.in_path(value)
-            return f"{name}={self._keyed(key_name(name), value)}" if is_secret else match[0]
+            return f"{name}={self._as_key(key_name(name), value)}" if is_secret else match[0]
 
         base, mark, query = self.server.url.partition("?")
         path = urlsplit(base).path
@@ -70,15 +75,15 @@ class ServerDraft:
             raise invalid("the URL holds a key", "send it as a header: --header 'NAME: ${KEY}'")
         parse_url(base)
         if REFERENCE.search(urlsplit(base).netloc):
-            raise invalid("a key cannot stand for the host")
+            raise invalid("the host of the URL cannot be a key")
         if server.env or server.mounts or server.workspace or server.cwd:
             raise invalid("--env, --cwd, --mount and --workspace are for a command, not a URL")
         for name, value in server.headers.items():
             if not _HEADER.fullmatch(name) or not (value.isascii() and value.isprintable()):
                 raise invalid("a header is NAME: VALUE, in ASCII on one line")
 
-    def _unwrap(self) -> None:
-        """`env NAME=VALUE PROGRAM` would hide its program, and perhaps a key."""
+    def _unwrap_env(self) -> None:
+        """Unwrap `env NAME=VALUE PROGRAM`, which would hide the real program and perhaps a key."""
         first, *words = self.server.command
         env: dict[str, str] = {}
         while os.path.basename(first) == "env" and words and re.match(r"\w+=", words[0]):
@@ -94,7 +99,7 @@ class ServerDraft:
         if not all(map(_VARIABLE.fullmatch, server.env)):
             raise invalid("a variable is NAME=VALUE, with letters, digits and _ in its name")
         named = {name for word in server.command for name in REFERENCE.findall(word)}
-        # A list's ${NAME} stays only where its value looks like a secret.
+        # An imported ${NAME} is left unexpanded only if its value looks like a secret.
         hidden = (secret_detection.in_setting(name, os.environ.get(name, "")) for name in named)
         if secret_detection.in_command(server.command) or any(hidden) or named & self.values.keys():
             remedy = "have the server read it from a variable, and name that with --key"
@@ -103,30 +108,32 @@ class ServerDraft:
             raise invalid("the command holds a key, and every user can read a command line", remedy)
 
     def finish(self, project: str) -> None:
-        """`project` is the workspace around the current directory, if there is one."""
+        """Validate the definition, extract its secrets, and locate its program.
+
+        `project` is the workspace that contains the current directory, if there is one.
+        """
         server = self.server
         check_server_name(server.name)
-        if not all(map(_VARIABLE.fullmatch, server.keys)) or secret_detection.in_command(
-            [*server.keys, ""]
-        ):
-            # Not its name: whoever typed $NAME has passed the key itself.
+        are_names = all(map(_VARIABLE.fullmatch, server.keys))
+        if not are_names or secret_detection.in_command([*server.keys, ""]):
+            # Do not quote the name: a user who typed $NAME has passed the key itself.
             raise invalid("--key takes the name of a variable", "name it without $")
         texts = [server.url, *server.command, *server.env.values(), *server.headers.values()]
-        if not all(one.replace("\n", "").replace("\t", "").isprintable() for one in texts):
+        if not all(text.replace("\n", "").replace("\t", "").isprintable() for text in texts):
             raise invalid("the server's settings hold a control character, or are not UTF-8")
         if server.url:
             self._check_url()
-            self._set_url_apart()
+            self._extract_url_secrets()
         else:
-            self._unwrap()
+            self._unwrap_env()
             self._check_command()
-        self._set_apart(server.headers if server.url else server.env)
+        self._extract_secrets(server.headers if server.url else server.env)
         texts = [server.url, *server.env.values(), *server.headers.values()]
-        used = [name for one in texts for name in REFERENCE.findall(one)]
+        used = [name for text in texts for name in REFERENCE.findall(text)]
         unused = [name for name in server.keys if name not in used]
         if server.url and unused:
             if len(unused) > 1 or "authorization" in map(str.lower, server.headers):
-                raise invalid("a key has no place", "give it one: --header 'X-Key: ${NAME}'")
+                raise invalid("a key is never sent", "send it with: --header 'X-Key: ${NAME}'")
             server.headers["Authorization"] = f"Bearer ${{{unused[0]}}}"
         server.keys = sorted({*server.keys, *used})
         if server.command:
