@@ -1,1 +1,1 @@
-"""Internal: the gateway, the secret store and the providers' dialects."""
+"""The model gateway, the store of API keys, and the drivers for the providers' API formats."""

@@ -1,4 +1,4 @@
-"""Calling the gateway from another process."""
+"""The client side of the gateway's protocol, for other processes that call models."""
 
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ from cortexfs.models.protocol import (
     ModelList,
     Progress,
     Reply,
-    unheard,
+    ignore_progress,
 )
 from cortexfs.service.instance import Instance
 from cortexfs.service.json_stream import JsonLineStream
@@ -29,11 +29,16 @@ T = TypeVar("T", bound=Event)
 _decode = msgspec.json.Decoder(Progress | Reply | ModelList | Embedding | Error).decode
 
 
-async def exchange(socket: str, ask: GatewayRequest, end: type[T], emit: Emit = unheard) -> T:
-    """One connection for each request, so that closing it is all that a cancel takes."""
+async def exchange(
+    socket: str, request: GatewayRequest, result_type: type[T], emit: Emit = ignore_progress
+) -> T:
+    """Send one request, pass its progress to `emit`, and return its result.
+
+    Each request has its own connection, so closing the connection cancels it.
+    """
     stream = await JsonLineStream.connect(socket, GATEWAY_FRAME_BYTES)
     try:
-        await stream.send(ask)
+        await stream.send(request)
         batch: list[Progress] = []
         while (line := await stream.line()) and line.endswith(b"}"):
             event = _decode(line)
@@ -46,7 +51,7 @@ async def exchange(socket: str, ask: GatewayRequest, end: type[T], emit: Emit = 
                 batch = []
             if isinstance(event, Error):
                 raise event.exception()
-            if isinstance(event, end):
+            if isinstance(event, result_type):
                 return event
     except trio.BrokenResourceError:
         pass
@@ -55,8 +60,8 @@ async def exchange(socket: str, ask: GatewayRequest, end: type[T], emit: Emit = 
     raise CtxError("ECONNRESET", "the gateway stopped in the middle of a call", "try again")
 
 
-async def generate(instance: Instance, ask: Generate, emit: Emit = unheard) -> Reply:
-    return await exchange(instance.gateway, ask, Reply, emit)
+async def generate(instance: Instance, request: Generate, emit: Emit = ignore_progress) -> Reply:
+    return await exchange(instance.gateway, request, Reply, emit)
 
 
 async def embed(instance: Instance, model: str, texts: list[str]) -> list[list[float]]:

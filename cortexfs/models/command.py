@@ -1,4 +1,4 @@
-"""What executing a model file does."""
+"""Handle the execution of a model file, such as `/ctx/model/main "question"`."""
 
 import math
 import os
@@ -11,34 +11,35 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Event, Said, Start
 from cortexfs.client import model_catalog
 from cortexfs.models import prompt
-from cortexfs.models.calls import ModelCaller
+from cortexfs.models.model_caller import ModelCaller
 from cortexfs.service.instance import Instance
 from cortexfs.service.relay_server import RelayClient, no_input
 
 
-async def execute(instance: Instance, calls: ModelCaller, caller: RelayClient) -> None:
-    prompt.PARSER.prog = caller.program
-    options = caller.parse(prompt.PARSER)
-    model = model_catalog.model_at(instance, caller.object)
+async def execute(instance: Instance, model_caller: ModelCaller, client: RelayClient) -> None:
+    """Answer one execution of a model file, or hand it to a session or the REPL."""
+    prompt.PARSER.prog = client.program
+    options = client.parse(prompt.PARSER)
+    model = model_catalog.model_at(instance, client.object)
     if model is None:
-        raise CtxError("ENOENT", f"{caller.object} is gone", "list the models: ctx provider ls")
+        raise CtxError("ENOENT", f"{client.object} is gone", "list the models: ctx provider ls")
     if options.session is not None:
-        return await caller.redirect(instance.socket(model.below_root))
-    request = await prompt.gather(caller, options, model)
+        return await client.redirect(instance.socket(model.below_root))
+    request = await prompt.gather(client, options, model)
     if request is None:
         if options.skip_empty:
             return None
-        if 0 not in caller.terminals or options.no_stdin:
+        if 0 not in client.terminals or options.no_stdin:
             raise no_input()
-        return await caller.open_repl()
-    run = caller.run = os.urandom(8).hex()
+        return await client.open_repl()
+    run = client.run = os.urandom(8).hex()
 
     async def show(events: Sequence[Event]) -> None:
-        await caller.show(*(msgspec.structs.replace(event, run=run) for event in events))
+        await client.show(*(msgspec.structs.replace(event, run=run) for event in events))
 
     await show([Start(model=model.ref)])
     with trio.move_on_after(options.timeout or math.inf):
-        reply = await calls.generate(model_catalog.chain(instance, model), request, show)
+        reply = await model_caller.generate(model_catalog.chain(instance, model), request, show)
         shortfall = reply.shortfall()
         await show([Said("assistant", reply.message.content), reply.usage])
         if shortfall:

@@ -1,4 +1,8 @@
-"""The gateway's door. Each user gets a gateway of their own, and one courier serves them all."""
+"""Accept connections to the gateway as root, and pass each to a gateway that runs as the caller.
+
+In a shared instance this process also starts the one provider proxy that serves all users, and
+answers that proxy's requests for keys.
+"""
 
 import functools
 import pwd
@@ -23,35 +27,37 @@ from cortexfs.service.lifecycle import instance_from
 _NOBODY = 65534
 
 
-def _courier_identity() -> Identity:
-    """The package makes this account. No user who may call a model can run as it."""
+def _proxy_identity() -> Identity:
+    """Return the account for the proxy, which the package creates.
+
+    No user who may call a model can run as that account.
+    """
     try:
         return Identity.of_user(pwd.getpwnam("cortexfs").pw_uid)
     except KeyError:
         return Identity(_NOBODY, _NOBODY)
 
 
-async def _hear_petitions(instance: Instance, stream: JsonLineStream) -> None:
+async def _answer_key_requests(instance: Instance, stream: JsonLineStream) -> None:
     with suppress(*DISCONNECTED):
         while line := await stream.line():
             answer: key_broker.KeyGrant | Error
             try:
-                answer = key_broker.decide(
-                    instance, msgspec.json.decode(line, type=key_broker.KeyRequest)
-                )
+                request = msgspec.json.decode(line, type=key_broker.KeyRequest)
+                answer = key_broker.grant_key(instance, request)
             except Exception as error:
                 answer = Error.of(report(error))
             await stream.send(answer)
 
 
-async def _run_courier(instance: Instance, line: socket.socket, identity: Identity) -> int:
+async def _run_proxy(instance: Instance, connection: socket.socket, identity: Identity) -> int:
     ours, theirs = socket.socketpair()
     stream = JsonLineStream.of(ours)
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_hear_petitions, instance, stream)
+            nursery.start_soon(_answer_key_requests, instance, stream)
             start = child_starter(instance, "cortexfs.models.shared.proxy", [], [theirs])
-            status = await start(line, identity)
+            status = await start(connection, identity)
             nursery.cancel_scope.cancel()
     finally:
         theirs.close()
@@ -67,14 +73,14 @@ async def _dispatch(instance: Instance) -> None:
     )
     async with trio.open_nursery() as children:
         with idle_timer.scope:
-            async with trio.open_nursery() as doors:
-                doors.start_soon(users.answer, passed_sockets()[0], children)
+            async with trio.open_nursery() as dispatchers:
+                dispatchers.start_soon(users.answer, passed_sockets()[0], children)
                 if instance.shared:
-                    placement = RunAs(_courier_identity())
-                    start = functools.partial(_run_courier, instance)
-                    courier = Dispatcher(instance, idle_timer, start, lambda caller: placement)
+                    run_as = RunAs(_proxy_identity())
+                    start = functools.partial(_run_proxy, instance)
+                    proxy = Dispatcher(instance, idle_timer, start, lambda caller: run_as)
                     listener = sockets.listen(key_broker.proxy_socket(instance), 0o666)
-                    await courier.answer(trio.socket.from_stdlib_socket(listener), children)
+                    await proxy.answer(trio.socket.from_stdlib_socket(listener), children)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
-"""What a provider's failure means: its code, its remedy, and whether and when to try again.
+"""Classify providers' failures: the error code, the remedy, and whether and when to retry.
 
-A cause here lacks its subject. `Upstream` puts the provider's name before it and in `{provider}`.
+The causes here have no subject. `Upstream` puts the provider's name in front of each, and
+substitutes it for `{provider}` in the remedy.
 """
 
 import json
@@ -13,7 +14,6 @@ from typing import Any
 
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, ErrorCode
-from cortexfs.abi.text import decode
 
 LONGEST_WAIT = 120
 
@@ -32,7 +32,7 @@ _NO_MODEL = re.compile(
     r"|model.{0,120}(not found|not exist)",
     re.IGNORECASE,
 )
-# The status that an error inside a stream would have had.
+# The HTTP status that corresponds to an error reported inside a stream.
 _STATUSES = (
     (re.compile(r"rate.?limit|resource_exhausted|too many requests", re.IGNORECASE), 429),
     (re.compile(r"overloaded|unavailable|server_error|api_error|timeout", re.IGNORECASE), 503),
@@ -41,6 +41,8 @@ _STATUSES = (
 
 
 class ProviderFailure(CtxError):
+    """A failed call to a provider. `hint` is the wait in seconds that the provider asked for."""
+
     def __init__(
         self,
         code: ErrorCode,
@@ -54,21 +56,21 @@ class ProviderFailure(CtxError):
         self.hint = hint
 
     def wait(self, attempt: int) -> float:
-        """The seconds before another try, after `attempt` earlier retries."""
+        """Return the seconds to wait before the next try, after `attempt` earlier retries."""
         if self.hint is not None:
             return self.hint
         return min(0.5 * 2.0**attempt, 8) * random.uniform(0.75, 1)
 
 
-def cut_short() -> ProviderFailure:
+def truncated_stream() -> ProviderFailure:
     return ProviderFailure(
         "ECONNRESET", "ended the stream before the answer", "try again", retry=True
     )
 
 
-def foreign(what: str) -> ProviderFailure:
+def wrong_format(what: str) -> ProviderFailure:
     remedy = "check its URL and driver: ctx provider ls"
-    return ProviderFailure("EPROTO", f"sent something that is not its dialect: {what}", remedy)
+    return ProviderFailure("EPROTO", f"sent something that is not its API format: {what}", remedy)
 
 
 def is_error(event: dict[str, Any]) -> bool:
@@ -76,6 +78,7 @@ def is_error(event: dict[str, Any]) -> bool:
 
 
 def _reason(body: Any) -> str:
+    """Return the message in an error body, however deeply the provider has nested it."""
     upstream = ""
     while isinstance(body, dict | list) and body:
         if isinstance(body, list):
@@ -93,11 +96,11 @@ def _reason(body: Any) -> str:
 
 
 def describe(data: bytes) -> str:
-    """What a body says, be it JSON, a web page or plain text."""
+    """Return a short description of a response body, whether it is JSON, HTML or plain text."""
     try:
         return _reason(frames.parse(data, "the error"))
     except CtxError:
-        text = decode(data).strip()
+        text = data.decode(errors="replace").strip()
     if not text.startswith("<"):
         return text or "no reason given"
     title = re.search(r"<title>([^<]{1,100})</title>", text, re.IGNORECASE)
@@ -113,6 +116,7 @@ def _seconds(text: str, scale: float = 1) -> float | None:
 
 
 def wait_hint(headers: Mapping[str, str], body: str) -> float | None:
+    """Return the seconds that a response asks us to wait before retrying, if it says."""
     if (hint := _seconds(headers.get("retry-after-ms", ""), 0.001)) is not None:
         return hint
     if after := headers.get("retry-after"):
@@ -126,8 +130,8 @@ def wait_hint(headers: Mapping[str, str], body: str) -> float | None:
     return _seconds(delay[1]) if delay else None
 
 
-def _classified(status: int, cause: str, body: str, headers: Mapping[str, str]) -> ProviderFailure:
-    # A rate limit may speak of too many tokens too, but a smaller context is not its cure.
+def _classify(status: int, cause: str, body: str, headers: Mapping[str, str]) -> ProviderFailure:
+    # A rate limit error may also mention too many tokens, but a smaller context does not fix it.
     if status == 413 or (status not in (401, 403, 429) and _OVERFLOW.search(body)):
         return ProviderFailure(
             "E2BIG", cause, "send less, or set the model's `window` and use --fit"
@@ -150,24 +154,23 @@ def _classified(status: int, cause: str, body: str, headers: Mapping[str, str]) 
         )
     else:
         failure = ProviderFailure("EIO", cause, "check the model's options, or try again")
-    failure.retry = {"true": True, "false": False}.get(
-        headers.get("x-should-retry", ""), failure.retry
-    )
+    if (told := headers.get("x-should-retry")) in ("true", "false"):
+        failure.retry = told == "true"
     failure.hint = wait_hint(headers, body)
     if failure.retry and failure.hint and failure.hint > LONGEST_WAIT:
         failure.retry, failure.remedy = False, f"it asks for a wait of {failure.hint:.0f} seconds"
     return failure
 
 
-def refused(status: int, headers: Mapping[str, str], data: bytes) -> ProviderFailure:
-    """A response that was no success."""
-    body = "" if data.lstrip().startswith(b"<") else decode(data)
-    return _classified(status, f"answered {status}: {describe(data)}", body, headers)
+def from_response(status: int, headers: Mapping[str, str], data: bytes) -> ProviderFailure:
+    """Return the failure for an HTTP response with an error status."""
+    body = "" if data.lstrip().startswith(b"<") else data.decode(errors="replace")
+    return _classify(status, f"answered {status}: {describe(data)}", body, headers)
 
 
-def reported(error: Any) -> ProviderFailure:
-    """An error inside a stream that had begun well."""
+def from_stream(error: Any) -> ProviderFailure:
+    """Return the failure for an error that arrived inside a successful response."""
     body = json.dumps(error)
     coded = re.search(r'"(?:code|status|status_code)": "?([45][0-9][0-9])\b', body)
     named = next((status for pattern, status in _STATUSES if pattern.search(body)), 0)
-    return _classified(int(coded[1]) if coded else named, f"failed: {_reason(error)}", body, {})
+    return _classify(int(coded[1]) if coded else named, f"failed: {_reason(error)}", body, {})

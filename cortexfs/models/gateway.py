@@ -1,4 +1,4 @@
-"""The gateway's process. It serves one user's model files, and the requests of their runtimes."""
+"""The gateway process, which serves one user's model files and their agents' model calls."""
 
 import functools
 import sys
@@ -14,8 +14,8 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.host import linux
 from cortexfs.models import client, command
-from cortexfs.models.calls import ModelCaller
 from cortexfs.models.local import LocalServers
+from cortexfs.models.model_caller import ModelCaller
 from cortexfs.models.protocol import (
     Embed,
     Embedding,
@@ -27,7 +27,7 @@ from cortexfs.models.protocol import (
     ModelList,
     Reply,
 )
-from cortexfs.models.serving import IDLE_SECONDS, answer_request
+from cortexfs.models.request_server import IDLE_SECONDS, answer_request
 from cortexfs.models.shared.key_broker import proxy_socket
 from cortexfs.models.upstream import Upstream
 from cortexfs.models.usage_log import UsageLog
@@ -40,56 +40,61 @@ from cortexfs.service.relay_server import serve_relay
 
 
 class _SharedUpstream(Upstream):
-    """Calls the user's own providers itself, and the machine's through the courier."""
+    """Calls the user's own providers directly, and the machine's through the shared proxy."""
 
-    def _is_own(self, one: Object) -> bool:
-        return one.path.startswith(f"{self._instance.root}/home/")
+    def _is_own(self, model_or_provider: Object) -> bool:
+        return model_or_provider.path.startswith(f"{self._instance.root}/home/")
 
     async def generate(
         self, model: ModelObject, request: Request, emit: Emit, agent: str = ""
     ) -> Reply:
         if self._is_own(model):
             return await super().generate(model, request, emit)
-        ask = Generate([model.below_root], request, agent)
-        return await client.exchange(proxy_socket(self._instance), ask, Reply, emit)
+        message = Generate([model.below_root], request, agent)
+        return await client.exchange(proxy_socket(self._instance), message, Reply, emit)
 
     async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
         if self._is_own(model):
             return await super().embed(model, texts)
-        ask = Embed(model.below_root, texts)
-        return await client.exchange(proxy_socket(self._instance), ask, Embedding)
+        message = Embed(model.below_root, texts)
+        return await client.exchange(proxy_socket(self._instance), message, Embedding)
 
     async def list_models(self, provider: Object) -> list[ListedModel]:
         if self._is_own(provider):
             return await super().list_models(provider)
-        ask = ListModels(provider.name)
-        return (await client.exchange(proxy_socket(self._instance), ask, ModelList)).models
+        message = ListModels(provider.name)
+        return (await client.exchange(proxy_socket(self._instance), message, ModelList)).models
 
 
 class Gateway:
+    """Handles the gateway's connections. Its process creates one, and exits when it is idle.
+
+    A connection comes either from the relay of an executed model file, or from `models.client`.
+    """
+
     def __init__(self, instance: Instance, local: LocalServers) -> None:
         self._instance = instance
         upstream = (_SharedUpstream if instance.shared else Upstream)(instance, local)
-        self._calls = ModelCaller(upstream, UsageLog(instance))
+        self._caller = ModelCaller(upstream, UsageLog(instance))
 
     async def handle(self, stream: JsonLineStream) -> None:
         if await stream.peek() == relay.HELLO:
-            execute = functools.partial(command.execute, self._instance, self._calls)
+            execute = functools.partial(command.execute, self._instance, self._caller)
             await serve_relay(stream, execute)
         else:
             await answer_request(stream, self._answer)
 
-    async def _answer(self, ask: GatewayRequest, stream: JsonLineStream) -> Event:
-        if isinstance(ask, ListModels):
-            provider = model_catalog.find_provider(self._instance, ask.provider)
-            return ModelList(await self._calls.upstream.list_models(provider))
-        paths = [ask.model] if isinstance(ask, Embed) else ask.models
+    async def _answer(self, message: GatewayRequest, stream: JsonLineStream) -> Event:
+        if isinstance(message, ListModels):
+            provider = model_catalog.find_provider(self._instance, message.provider)
+            return ModelList(await self._caller.upstream.list_models(provider))
+        paths = [message.model] if isinstance(message, Embed) else message.models
         found = (model_catalog.model_at(self._instance, path) for path in paths)
         if not (models := [model for model in found if model]):
             raise CtxError("ENOENT", "the model is gone", "list the models: ctx provider ls")
-        if isinstance(ask, Embed):
-            return await self._calls.embed(models[0], ask.texts)
-        return await self._calls.generate(models, ask.request, stream.send_all, ask.agent)
+        if isinstance(message, Embed):
+            return await self._caller.embed(models[0], message.texts)
+        return await self._caller.generate(models, message.request, stream.send_all, message.agent)
 
 
 async def _main() -> None:

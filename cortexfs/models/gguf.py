@@ -1,4 +1,4 @@
-"""The one fact that we need from a GGUF file's header: how long a context its model takes."""
+"""Read a model's context length from the header of its GGUF file."""
 
 import os
 import struct
@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 from cortexfs.abi.errors import invalid
 
+# The size in bytes of each fixed-size value type, by its type number.
 _SIZES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}
 _STRING, _ARRAY = 8, 9
 
@@ -27,7 +28,8 @@ def _skip(file: BinaryIO, kind: int) -> None:
 
 
 def context_length(path: str) -> int | None:
-    damaged = invalid(f"{path} is no GGUF model file", "name a whole file that ends in .gguf")
+    """Return the context length, or None if the header has none. Raise if the file is damaged."""
+    damaged = invalid(f"{path} is not a GGUF model file", "name a whole file that ends in .gguf")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         if file.read(4) != b"GGUF":
             raise damaged

@@ -1,24 +1,28 @@
-"""The providers that need only a name."""
+"""Settings for well-known providers, so that `ctx provider add NAME` needs nothing else."""
 
 import re
 from typing import NamedTuple
 
 
 class Preset(NamedTuple):
+    """The default settings of one provider."""
+
     driver: str = "openai-chat"
     url: str = ""
     key_variables: tuple[str, ...] = ()
-    """Where the vendor's own tools look for the key."""
+    """The environment variables in which the vendor's own tools look for the key."""
     needs_key: bool = False
     options: str = ""
-    everyday: str = ""
-    """Matches the ids of its all-round models, the newest of which becomes `main`."""
+    main_pattern: str = ""
+    """Matches the ids of its general-purpose models. The newest of them becomes `main`."""
 
     def pick(self, ids: list[str]) -> str:
+        """Return the model to use as `main`: the newest that matches, or else the first."""
+
         def version(model_id: str) -> list[int]:
             return [int(number) for number in re.findall(r"\b\d{1,3}\b", model_id)]
 
-        matches = (one for one in ids if self.everyday and re.fullmatch(self.everyday, one))
+        matches = filter(re.compile(self.main_pattern).fullmatch, ids) if self.main_pattern else ()
         return max(matches, key=version, default=ids[0])
 
 
@@ -29,28 +33,28 @@ PRESETS = {
         ("OPENAI_API_KEY",),
         needs_key=True,
         options="token_field=max_completion_tokens",
-        everyday=r"gpt-[\d.]+",
+        main_pattern=r"gpt-[\d.]+",
     ),
     "anthropic": Preset(
         "anthropic",
         "https://api.anthropic.com/v1",
         ("ANTHROPIC_API_KEY",),
         needs_key=True,
-        everyday=r"claude-sonnet-.*",
+        main_pattern=r"claude-sonnet-.*",
     ),
     "google": Preset(
         "gemini",
         "https://generativelanguage.googleapis.com/v1beta",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         needs_key=True,
-        everyday=r"gemini-[\d.]+-flash",
+        main_pattern=r"gemini-[\d.]+-flash",
     ),
     "openrouter": Preset(
         url="https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
         needs_key=True,
         options="cache=on",
-        everyday="openrouter/auto",
+        main_pattern="openrouter/auto",
     ),
     "ollama": Preset(url="http://127.0.0.1:11434/v1", key_variables=("OLLAMA_API_KEY",)),
     "llama.cpp": Preset(url="http://127.0.0.1:8080/v1", key_variables=("LLAMA_API_KEY",)),

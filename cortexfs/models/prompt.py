@@ -1,4 +1,4 @@
-"""A model file's command line and input, as a request."""
+"""Turn a model file's command line and standard input into a request."""
 
 import argparse
 from typing import Any, Literal
@@ -28,7 +28,7 @@ def _parser() -> RelayParser:
     add("-a", dest="files", action="append", default=[], metavar="FILE", help="an image or text")
     add("--schema", metavar="FILE", help="answer in JSON that fits this JSON Schema")
     add("-s", "--session", help="continue, or start, the conversation of this name")
-    add("--fit", choices=("head", "tail"), help="keep this end of input that passes the window")
+    add("--fit", choices=("head", "tail"), help="keep this end of input that exceeds the window")
     return parser
 
 
@@ -51,7 +51,7 @@ class _GivenRequest(msgspec.Struct):
 
 
 def read_request(value: dict[str, Any]) -> Request:
-    """The JSON form of a request, as people pipe it in."""
+    """Parse a request that the user has piped in as JSON."""
     given = frames.convert(value, _GivenRequest, "the request")
     system, messages = [given.system], []
     for message in given.messages:
@@ -70,10 +70,11 @@ def read_request(value: dict[str, Any]) -> Request:
     return Request(messages, "\n\n".join(filter(None, system)), options=options)
 
 
-async def _attach(caller: RelayClient, paths: list[str], message: Message) -> None:
+async def _attach(client: RelayClient, paths: list[str], message: Message) -> None:
+    """Add the files of `-a` to a message, as images or as text."""
     total = 0
     for path in paths:
-        data = await caller.file(path)
+        data = await client.file(path)
         if (total := total + len(data)) > FRAME_BYTES:
             raise too_large("all that is attached", FRAME_BYTES)
         if kind := image_type(data):
@@ -85,7 +86,10 @@ async def _attach(caller: RelayClient, paths: list[str], message: Message) -> No
 
 
 def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> None:
-    """Cut the piped and attached text, never the instruction, and leave room for the answer."""
+    """Shorten the input to fit the window, with space left for the answer.
+
+    Only piped and attached text is cut, never the instruction.
+    """
     window = model.read(ModelFile.window)
     if window is None:
         raise invalid(
@@ -93,25 +97,28 @@ def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> No
             f"set it: echo TOKENS > {model.quoted(ModelFile.window)}",
         )
     options = model.read(ModelFile.default) | request.options
-    room = window - min(options.get("max_tokens", min(window // 8, 4096)), window // 2)
+    budget = window - min(options.get("max_tokens", min(window // 8, 4096)), window // 2)
     message = request.messages[-1]
     lead = f"{instruction}\n\n" if instruction and message.content != instruction else ""
     body = message.content.removeprefix(lead)
-    while body and (needed := request.tokens()) > room:
-        keep = min(len(body) - 1, len(body) * room // needed * 99 // 100)
+    while body and (needed := request.tokens()) > budget:
+        keep = min(len(body) - 1, len(body) * budget // needed * 99 // 100)
         body = body[:keep] if end == "head" else body[len(body) - keep :]
         message.content = lead + body
 
 
 async def gather(
-    caller: RelayClient, options: argparse.Namespace, model: ModelObject
+    client: RelayClient, options: argparse.Namespace, model: ModelObject
 ) -> Request | None:
-    """The request that the caller means; None if it gave no input."""
+    """Build the request from arguments, standard input and attachments.
+
+    Return None if it is empty.
+    """
     settings = dict(lines.setting(option, MODEL_OPTIONS) for option in options.options)
-    piped = await caller.piped(options)
+    piped = await client.piped(options)
     if options.skip_empty and not piped.strip():
         return None
-    if (value := await caller.as_request(options.words, piped)) is not None:
+    if (value := await client.as_request(options.words, piped)) is not None:
         request = read_request(value)
     elif (prompt := join_prompt(options.words, piped)).strip() or options.files:
         request = Request([Message("user", prompt)])
@@ -119,9 +126,9 @@ async def gather(
         return None
     request.system = options.system or request.system
     request.options |= settings
-    await _attach(caller, options.files, request.messages[-1])
+    await _attach(client, options.files, request.messages[-1])
     if options.schema:
-        content = text.decode(await caller.file(options.schema))
+        content = text.decode(await client.file(options.schema))
         request.schema = frames.parse_object(content, options.schema)
         schemas.validator(request.schema, options.schema)
     if options.fit:

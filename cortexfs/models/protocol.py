@@ -1,4 +1,4 @@
-"""The frames between the gateway and the runtime. They are no part of the public interface."""
+"""The frames between the gateway and its clients. They are not part of the public interface."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
@@ -11,7 +11,7 @@ from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.text import one_line
 
-# A request holds a whole history, each of whose prompts may reach the public limit.
+# A request contains a whole history, and each prompt in it may be as large as the public limit.
 GATEWAY_FRAME_BYTES = 16 * FRAME_BYTES
 
 Progress = Delta | ReasoningDelta | Notice
@@ -19,24 +19,30 @@ Emit = Callable[[Sequence[Progress]], Awaitable[None]]
 Stop = Literal["end", "length", "refusal", "misfit", "other"]
 
 
-async def unheard(events: Sequence[Progress]) -> None:
-    """The `Emit` of a caller that wants no progress."""
+async def ignore_progress(events: Sequence[Progress]) -> None:
+    """Discard progress events. This is the `Emit` for callers that do not want them."""
 
 
 class Generate(Struct, tag_field="op", tag="generate"):
+    """Asks for a model's reply. The gateway answers with progress events and then a `Reply`."""
+
     models: list[str]
-    """Paths below the root, to be tried in turn. The sender has checked its policy for each."""
+    """Paths below the root, to be tried in order. The sender has checked its policy for each."""
     request: Request
     agent: str = ""
 
 
 class ListModels(Struct, tag_field="op", tag="list"):
+    """Asks for a provider's models. The gateway answers with a `ModelList`."""
+
     provider: str
 
 
 class Embed(Struct, tag_field="op", tag="embed"):
+    """Asks for a vector for each text. The gateway answers with an `Embedding`."""
+
     model: str
-    """Its path below the root."""
+    """The model's path below the root."""
     texts: list[str]
 
 
@@ -44,32 +50,40 @@ GatewayRequest = Generate | ListModels | Embed
 
 
 class Embedding(Event, tag="embedding"):
+    """The vectors for an `Embed` request, in the order of its texts."""
+
     vectors: list[list[float]]
     tokens: int | None = None
 
 
 class ListedModel(Struct, omit_defaults=True):
+    """One model, as its provider describes it."""
+
     id: str
     window: int | None = None
     max_tokens: int | None = None
-    """Set where the provider insists on a limit in every request."""
+    """Set if the provider requires a limit in every request."""
     price: dict[str, float] = {}
     chats: bool = True
 
 
 class ModelList(Event, tag="listing"):
+    """The answer to a `ListModels` request."""
+
     models: list[ListedModel]
 
 
 class Reply(Event, tag="reply"):
+    """A model's complete reply, with its usage and the reason why it stopped."""
+
     message: Message
     usage: Usage
     stop: Stop = "end"
     reason: str = ""
-    """More on any stop but `end`, such as the provider's own word for it."""
+    """Details for any stop other than `end`, such as the provider's own name for it."""
 
     def shortfall(self) -> CtxError | None:
-        """Why this is no whole answer, if it is not."""
+        """Return the error that says why the answer is incomplete, or None if it is complete."""
         reason = one_line(self.reason)
         if self.stop == "length":
             remedy = "raise max_tokens, with -o or in the model's `default` file"

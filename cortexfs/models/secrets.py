@@ -1,7 +1,7 @@
-"""The secret store: a private file for each provider, outside the mount.
+"""Store each provider's API key in a private file outside the mount.
 
-A key is stored with the origin that it was given for, and is sent to no other. So editing a
-provider's URL, which takes only a write to the mount, cannot lead the key elsewhere.
+A key is stored with the origin that it was given for, and is never sent to another. So someone who
+can edit a provider's URL, which takes only a write to the mount, cannot redirect the key.
 """
 
 import os
@@ -17,15 +17,18 @@ from cortexfs.service.instance import Instance
 
 
 class Secret(msgspec.Struct):
+    """An API key, and the only origin that it may be sent to. Its repr omits the key."""
+
     key: str
     origin: str
-    """Empty until its provider is added."""
+    """Empty until the key's provider has been added."""
 
     def __repr__(self) -> str:
         return f"Secret(origin={self.origin!r})"
 
 
 def origin_of(url: str) -> str:
+    """Return SCHEME://HOST:PORT for a URL, or "" for an empty one."""
     parts = urlsplit(url)
     port = parts.port or {"http": 80, "https": 443}.get(parts.scheme)
     host = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
@@ -48,9 +51,8 @@ def check_key(key: str) -> str:
 def save(instance: Instance, provider: Object, key: str, url: str) -> None:
     path = _path(instance, provider)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    files.replace(
-        path, msgspec.json.encode(Secret(check_key(key), origin_of(url))), durable=True, mode=0o600
-    )
+    data = msgspec.json.encode(Secret(check_key(key), origin_of(url)))
+    files.replace(path, data, durable=True, mode=0o600)
 
 
 def load(instance: Instance, provider: Object) -> Secret | None:
@@ -68,7 +70,7 @@ def load(instance: Instance, provider: Object) -> Secret | None:
 
 
 def is_stored(instance: Instance, provider: Object) -> bool | None:
-    """None where the store is root's, and this user cannot tell."""
+    """Return whether a key is stored, or None if the store is root's and this user cannot tell."""
     try:
         return bool(os.stat(_path(instance, provider)))
     except OSError as error:
@@ -76,12 +78,12 @@ def is_stored(instance: Instance, provider: Object) -> bool | None:
 
 
 def is_roots(instance: Instance) -> bool:
-    """Whether the instance's providers and their keys are beyond this user's reach."""
+    """Return whether the instance's providers and keys belong to root and not to this user."""
     return instance.shared and os.getuid() != 0
 
 
 def restore(instance: Instance, provider: Object, secret: Secret | None) -> None:
-    """Put back what `load` gave."""
+    """Restore the state that an earlier `load` returned."""
     if secret:
         save(instance, provider, secret.key, secret.origin)
     else:
@@ -94,7 +96,10 @@ def remove(instance: Instance, provider: Object) -> None:
 
 
 def key_for(secret: Secret | None, provider: Object, url: str) -> str:
-    """The key to send to `url`; empty if none is stored."""
+    """Return the key to send to `url`, or "" if there is none.
+
+    Raise if it is for another origin.
+    """
     if secret and secret.origin != origin_of(url):
         raise CtxError(
             "EACCES",

@@ -1,7 +1,7 @@
-"""Server-sent events, from bytes in pieces of any size.
+"""Parse server-sent events from bytes that arrive in chunks of any size.
 
-What is not framed as an event (a whole JSON reply, a bare error, a web page) comes out as one
-last event, since servers and proxies send all of those with a status of 200.
+Data that is not framed as an event (a whole JSON reply, a bare error, a web page) is returned as
+one last event, because servers and proxies send all of those with status 200.
 """
 
 import re
@@ -15,6 +15,8 @@ _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 class SseEvent(NamedTuple):
+    """One event. Its name is empty if the server gave none."""
+
     name: str
     data: bytes
 
@@ -28,6 +30,8 @@ def _is_json(data: bytes) -> bool:
 
 
 class SseParser:
+    """An incremental parser for one response. It does no I/O."""
+
     def __init__(self) -> None:
         self._line = bytearray()
         self._after_cr = False
@@ -39,6 +43,7 @@ class SseParser:
         self._events: list[SseEvent] = []
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
+        """Return the events that this chunk completes."""
         if chunk:
             split_crlf = self._after_cr and chunk.startswith(b"\n")
             self._after_cr = chunk.endswith(b"\r")
@@ -48,7 +53,7 @@ class SseParser:
             complete[0] = bytes(self._line + complete[0]).removeprefix(b"\xef\xbb\xbf")
             self._line.clear()
         for line in complete:
-            self._take(line)
+            self._parse_line(line)
         self._line += rest
         if self._size + len(self._line) + len(self._unframed) > FRAME_BYTES:
             raise too_large("an event from the provider", FRAME_BYTES)
@@ -56,17 +61,17 @@ class SseParser:
         return events
 
     def finish(self) -> list[SseEvent]:
-        """What is left, if the stream ended without a blank line."""
+        """Return the remaining events, in case the stream ended without a blank line."""
         self._after_cr = False
         events = self.feed(b"\n\n")
-        return events + [SseEvent("", bytes(self._unframed))] * bool(self._unframed.strip())
+        return [*events, SseEvent("", bytes(self._unframed))] if self._unframed.strip() else events
 
     def _dispatch(self) -> None:
         if (data := b"\n".join(self._data)).strip():
             self._events.append(SseEvent(self._name, data))
         self._name, self._data, self._size = "", [], 0
 
-    def _take(self, line: bytes) -> None:
+    def _parse_line(self, line: bytes) -> None:
         if not line:
             return self._dispatch()
         field, _, value = line.partition(b":")

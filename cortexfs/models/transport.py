@@ -1,7 +1,7 @@
-"""HTTP to a provider: warm connections, proxies, certificates, time-outs and redirects.
+"""Send HTTP requests to providers, with connection reuse, proxies, TLS, timeouts and redirects.
 
-It is HTTP/1.1, as in the vendors' SDKs. Over HTTP/2 httpx does not reset a stream that it drops,
-so the provider would go on writing, and billing, an answer that nobody reads.
+This uses HTTP/1.1, as the vendors' SDKs do. Over HTTP/2, httpx does not reset a stream that it
+drops, so the provider would keep generating, and billing, an answer that nobody reads.
 """
 
 import ipaddress
@@ -31,16 +31,19 @@ _RESTART = "then restart: ctx down && ctx up"
 
 
 class HttpRequest(NamedTuple):
+    """One request: a POST if it has a body, and otherwise a GET."""
+
     url: str
     headers: dict[str, str]
     body: bytes | None
     settings: dict[str, Any]
+    """The provider's `options` file, which may set the timeouts."""
     socket: str = ""
     """A Unix socket to connect to, instead of the URL's host."""
 
 
 def proxy_for(url: str, proxies: dict[str, str]) -> str:
-    """The proxy that the usual variables name. `no_proxy` may hold networks, as for curl."""
+    """Return the proxy for a URL, or "". As in curl, `no_proxy` may contain networks."""
     parts = urlsplit(url)
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
@@ -53,8 +56,8 @@ def proxy_for(url: str, proxies: dict[str, str]) -> str:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _trust() -> ssl.SSLContext:
-    """The system's authorities, which an operator can add to, and those the variables name."""
+def _ssl_context() -> ssl.SSLContext:
+    """Return a TLS context with the system's CA certificates and those that variables name."""
     context = ssl.create_default_context()
     defaults = ssl.get_default_verify_paths()
     if not (defaults.cafile or defaults.capath):
@@ -69,7 +72,8 @@ def _trust() -> ssl.SSLContext:
     return context
 
 
-def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> ProviderFailure:
+def _connection_failure(error: Exception, where: str, timeout: httpx.Timeout) -> ProviderFailure:
+    """Convert a network error to a failure that names its root cause."""
     detail = str(error) or type(error).__name__
     cause: BaseException | None = error
     while cause := cause and (cause.__cause__ or cause.__context__):
@@ -79,14 +83,14 @@ def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> Provid
             return ProviderFailure(
                 "EKEYREJECTED",
                 f"at {where} has a certificate that is not trusted: {cause.verify_message}",
-                f"name its authority in SSL_CERT_FILE, {_RESTART}",
+                f"name its CA certificate in SSL_CERT_FILE, {_RESTART}",
             )
         if isinstance(cause, OSError) and (cause.strerror or cause.errno):
             system = type(cause).__module__ == "builtins" and cause.errno
             detail = os.strerror(system) if system else str(cause.strerror)
     check = "check that the server runs and that the URL is right"
     if isinstance(error, httpx.ConnectTimeout):
-        text = f"at {where} took no connection within {timeout.connect:g} seconds"
+        text = f"at {where} accepted no connection within {timeout.connect:g} seconds"
         return ProviderFailure("ETIMEDOUT", text, f"{check}, or raise connect_timeout", retry=True)
     if isinstance(error, httpx.TimeoutException):
         text, remedy = f"at {where} was silent for {timeout.read:g} seconds", "try again, or raise"
@@ -97,11 +101,14 @@ def _unreachable(error: Exception, where: str, timeout: httpx.Timeout) -> Provid
         return ProviderFailure(
             "ECONNREFUSED", f"cannot be reached at {where}: {detail}", check, retry=True
         )
-    return failures.cut_short()
+    return failures.truncated_stream()
 
 
 async def _send_by_socks(pool: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
-    """httpcore gives the SOCKS handshake no time-out, and lets its parser's errors through."""
+    """Send a request through a SOCKS proxy.
+
+    httpcore has no timeout for the SOCKS handshake, and does not wrap its parser's errors.
+    """
     from socksio import SOCKSError
 
     async def trace(step: str, _: object) -> None:
@@ -119,6 +126,7 @@ async def _send_by_socks(pool: httpx.AsyncHTTPTransport, request: httpx.Request)
 
 
 async def read_body(chunks: AsyncIterator[bytes], limit: int) -> bytes:
+    """Read a body until it ends or exceeds `limit` bytes."""
     data = bytearray()
     async for chunk in chunks:
         data += chunk
@@ -128,7 +136,10 @@ async def read_body(chunks: AsyncIterator[bytes], limit: int) -> bytes:
 
 
 class _Chunks:
-    """A body's pieces. Unlike httpx's own generators, it may be left at any point."""
+    """Iterates over a response body.
+
+    Unlike httpx's generators, it can be abandoned at any point.
+    """
 
     def __init__(self, response: httpx.Response, where: str, timeout: httpx.Timeout) -> None:
         self._receiver, self._where, self._timeout = response.aiter_bytes(), where, timeout
@@ -140,10 +151,10 @@ class _Chunks:
         try:
             return await anext(self._receiver)
         except (httpx.HTTPError, OSError) as error:
-            raise _unreachable(error, self._where, self._timeout) from None
+            raise _connection_failure(error, self._where, self._timeout) from None
 
     async def aclose(self) -> None:
-        """Cancel a read, which unwinds every generator below this one."""
+        """Close the body by cancelling a read, which unwinds all the generators below this one."""
         with trio.CancelScope() as scope, suppress(ProviderFailure):
             scope.cancel()
             async for _ in self:
@@ -151,19 +162,21 @@ class _Chunks:
 
 
 class Transport:
+    """The connection pools of one `Upstream`, kept for the life of its process."""
+
     def __init__(self) -> None:
         self._proxies = urllib.request.getproxies_environment()
         self._pools: dict[tuple[bool, str, str], httpx.AsyncHTTPTransport] = {}
 
     def _pool(self, secure: bool, proxy: str, socket: str) -> httpx.AsyncHTTPTransport:
-        """No httpx client: its cookies would pass from one caller's request to another's."""
+        """Return a pool. An httpx client is avoided, since it would share cookies among callers."""
         if (secure, proxy, socket) not in self._pools:
-            trust = _trust() if secure or proxy.startswith("https:") else None
+            context = _ssl_context() if secure or proxy.startswith("https:") else None
             try:
-                tunnel = trust if proxy.startswith("https:") else None
+                tunnel = context if proxy.startswith("https:") else None
                 self._pools[secure, proxy, socket] = httpx.AsyncHTTPTransport(
-                    # Loading the authorities is slow, and plain HTTP needs none.
-                    verify=trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+                    # Loading the CA certificates is slow, and plain HTTP needs none.
+                    verify=context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                     proxy=httpx.Proxy(proxy, ssl_context=tunnel) if proxy else None,
                     uds=socket or None,
                     limits=httpx.Limits(
@@ -175,29 +188,29 @@ class Transport:
             except (ValueError, httpx.InvalidURL):
                 raise ProviderFailure(
                     "EINVAL",
-                    "lies behind a proxy that cannot be used",
+                    "is behind a proxy that cannot be used",
                     f"name an http://, https:// or socks5:// one, {_RESTART}",
                 ) from None
         return self._pools[secure, proxy, socket]
 
     @asynccontextmanager
-    async def open(self, exchange: HttpRequest) -> AsyncIterator[AsyncIterator[bytes]]:
-        """The body of a good response. Leaving early closes the connection."""
-        url, origin = exchange.url, origin_of(exchange.url)
-        proxy = "" if exchange.socket else proxy_for(url, self._proxies)
-        pool = self._pool(origin.startswith("https:"), proxy, exchange.socket)
+    async def open(self, outgoing: HttpRequest) -> AsyncIterator[AsyncIterator[bytes]]:
+        """Send a request and provide its body, or raise. Leaving early closes the connection."""
+        url, origin = outgoing.url, origin_of(outgoing.url)
+        proxy = "" if outgoing.socket else proxy_for(url, self._proxies)
+        pool = self._pool(origin.startswith("https:"), proxy, outgoing.socket)
         where = f"{origin} through the proxy {proxy.rpartition('@')[2]}" if proxy else origin
         timeout = httpx.Timeout(
-            exchange.settings.get("silence_timeout", _SILENCE_SECONDS),
-            connect=exchange.settings.get("connect_timeout", _CONNECT_SECONDS),
+            outgoing.settings.get("silence_timeout", _SILENCE_SECONDS),
+            connect=outgoing.settings.get("connect_timeout", _CONNECT_SECONDS),
         )
         for _ in range(_MAX_REDIRECTS):
             try:
                 request = httpx.Request(
-                    "POST" if exchange.body else "GET",
+                    "POST" if outgoing.body else "GET",
                     url,
-                    content=exchange.body,
-                    headers={"user-agent": f"cortexfs/{__version__}"} | exchange.headers,
+                    content=outgoing.body,
+                    headers={"user-agent": f"cortexfs/{__version__}"} | outgoing.headers,
                     extensions={"timeout": timeout.as_dict()},
                 )
                 if proxy.startswith("socks"):
@@ -209,7 +222,7 @@ class Transport:
                     "EINVAL", "has a URL that cannot be used", "correct it"
                 ) from None
             except (httpx.HTTPError, OSError) as error:
-                raise _unreachable(error, where, timeout) from None
+                raise _connection_failure(error, where, timeout) from None
             chunks = _Chunks(response, where, timeout)
             try:
                 if response.is_success:
@@ -219,17 +232,17 @@ class Transport:
                     data = b""
                     with suppress(ProviderFailure):
                         data = await read_body(chunks, 64 * KIB)
-                    raise failures.refused(response.status_code, response.headers, data)
-                url = _followed(url, response.headers["location"])
+                    raise failures.from_response(response.status_code, response.headers, data)
+                url = _redirect_target(url, response.headers["location"])
             finally:
                 await chunks.aclose()
                 with trio.CancelScope(shield=True):
                     await response.aclose()
-        raise ProviderFailure("ELOOP", "redirects in a circle", "check its URL: ctx provider ls")
+        raise ProviderFailure("ELOOP", "redirects too many times", "check its URL: ctx provider ls")
 
 
-def _followed(url: str, location: str) -> str:
-    """Neither the key nor the prompt leaves the origin that the user named."""
+def _redirect_target(url: str, location: str) -> str:
+    """Return a redirect's URL. Raise if it would send the key and the prompt to another origin."""
     with suppress(ValueError):
         if origin_of(target := urljoin(url, location)) == origin_of(url):
             return target

@@ -1,4 +1,7 @@
-"""The calls to providers, with their retries. This is the only code that holds a key."""
+"""Call providers, with retries. This is where a key is added to a request.
+
+Keys are also loaded by the key broker, by `ctx provider` and by `ctx doctor`.
+"""
 
 import json
 import re
@@ -26,7 +29,8 @@ from cortexfs.models.drivers import HTTP_DRIVERS, debug
 from cortexfs.models.drivers.base import Driver, Json, ModelTarget, Payload
 from cortexfs.models.failures import ProviderFailure
 from cortexfs.models.local import LocalServers, listed_locally
-from cortexfs.models.protocol import Embedding, Emit, ListedModel, Reply, unheard
+from cortexfs.models.protocol import Embedding, Emit, ListedModel, Reply, ignore_progress
+from cortexfs.service.activation import log
 from cortexfs.service.instance import Instance
 
 if TYPE_CHECKING:
@@ -34,16 +38,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# httpx loads its own command line, with rich and pygments, unless that import fails.
+# httpx imports its own command line, with rich and pygments, unless that import fails.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 _RETRIES = 2
 _MAX_PAGES = 1000
-# After its last event a server has this long to end the body, which keeps the connection warm.
+# After its last event, a server has this long to end the body so the connection can be reused.
 _LINGER_SECONDS = 0.25
 _STALE_STATE = re.compile(r"signature|thinking.{0,3} block|encrypted.content|reasoning", re.I)
-# A refusal's words, and the provider option that avoids it.
-_ADAPTATIONS = (
+# A pattern in a provider's error, and the provider option and value that avoid that error.
+_WORKAROUNDS = (
     ("max_completion_tokens.{0,3} instead", "token_field", "max_completion_tokens"),
     ("stream_options", "stream_usage", "off"),
     ("roles must alternate", "alternate", "on"),
@@ -51,30 +55,32 @@ _ADAPTATIONS = (
 )
 
 
-def _adapted(
+def _work_around(
     cause: str, target: ModelTarget, request: Request
 ) -> tuple[ModelTarget, Request, str] | None:
-    """A request that avoids what the provider has refused, and what was changed."""
-    for pattern, key, value in _ADAPTATIONS:
+    """Return a target and request that avoid what the provider rejected, and say what changed."""
+    for pattern, key, value in _WORKAROUNDS:
         if target.settings.get(key) != value and re.search(pattern, cause):
             target = replace(target, settings=target.settings | {key: value})
             return target, request, f"with {key}={value}, which its .d/options can make the rule"
-    if _STALE_STATE.search(cause) and any(map(target.unseal, request.messages)):
-        messages = [msgspec.structs.replace(one, opaque=None) for one in request.messages]
+    if _STALE_STATE.search(cause) and any(map(target.state_of, request.messages)):
+        messages = [msgspec.structs.replace(message, opaque=None) for message in request.messages]
         return target, msgspec.structs.replace(request, messages=messages), "without old reasoning"
     return None
 
 
-def _attributed(error: CtxError, provider: str, key: str) -> ProviderFailure:
-    """The failure as people see it: on one line, and without the key, which servers echo."""
+def _redacted(error: CtxError, provider: str, key: str) -> ProviderFailure:
+    """Return the failure for display: one line that names the provider.
+
+    The key is removed, because some servers echo it.
+    """
     if not isinstance(error, ProviderFailure):
-        error = failures.foreign(error.cause)
+        error = failures.wrong_format(error.cause)
     cause = error.cause
     for form in {key, json.dumps(key)[1:-1]} - {""}:
-        # A key of a few letters is a placeholder, and may be part of any word.
-        cause = re.sub(
-            re.escape(form) if len(key) > 7 else rf"\b{re.escape(form)}\b", "[key]", cause
-        )
+        # A very short key is a placeholder, and may occur inside ordinary words.
+        pattern = re.escape(form) if len(key) > 7 else rf"\b{re.escape(form)}\b"
+        cause = re.sub(pattern, "[key]", cause)
     remedy = error.remedy.replace("{provider}", provider)
     if error.code == "EACCES" and not key:
         remedy = f"it has no key; store one: ctx provider secret set {provider}"
@@ -83,23 +89,34 @@ def _attributed(error: CtxError, provider: str, key: str) -> ProviderFailure:
     )
 
 
-async def _retrying(provider: Object, attempt: Callable[[], Awaitable[T]], emit: Emit) -> T:
+async def _retrying(
+    provider: Object, subject: str, attempt: Callable[[], Awaitable[T]], emit: Emit
+) -> T:
+    """Call `attempt` until it succeeds or may not be retried. `subject` names it in the log."""
     retries = provider.read(ProviderFile.options).get("retries", _RETRIES)
-    for number in range(retries):
+    number = 0
+    while True:
+        number, outcome = number + 1, "interrupted"
         try:
-            return await attempt()
-        except ProviderFailure as failure:
-            if not failure.retry:
+            result, outcome = await attempt(), "ok"
+            return result
+        except CtxError as error:
+            outcome = error.code  # Its text is not logged, since it may quote the prompt.
+            if not (isinstance(error, ProviderFailure) and error.retry and number <= retries):
                 raise
-            wait = failure.wait(number)
-            await emit(
-                [Notice(f"{failure.cause}; retry {number + 1} of {retries} in {wait:.1f} s")]
-            )
+            wait = error.wait(number - 1)
+            await emit([Notice(f"{error.cause}; retry {number} of {retries} in {wait:.1f} s")])
+        finally:
+            log.debug("%s: attempt %d: %s", subject, number, outcome)
         await trio.sleep(wait)
-    return await attempt()
 
 
 class Upstream:
+    """Sends requests to providers through their drivers. It knows nothing of limits or fallbacks.
+
+    A gateway, or the shared proxy, owns one for its whole life, and with it the open connections.
+    """
+
     def __init__(self, instance: Instance, local: LocalServers) -> None:
         self._instance = instance
         self._local = local
@@ -109,7 +126,7 @@ class Upstream:
 
     @cached_property
     def _transport(self) -> "Transport":
-        # httpx is much of the gateway's start, and --help or a debug model needs none of it.
+        # Importing httpx is much of the gateway's start-up, and --help and debug models do without.
         from cortexfs.models.transport import Transport
 
         return Transport()
@@ -118,7 +135,7 @@ class Upstream:
     async def _open(
         self, provider: Object, driver: Driver, payload: Payload, socket: str = ""
     ) -> AsyncIterator[AsyncIterator[bytes]]:
-        """A good response's body. Every failure within, ours or theirs, leaves without the key."""
+        """Send a payload and provide the response body. The key is removed from any failure."""
         from cortexfs.models.transport import HttpRequest
 
         url = "http://localhost/v1" if socket else provider.read(ProviderFile.url)
@@ -133,46 +150,47 @@ class Upstream:
         url += "" if re.search(r"[^/]/v[0-9]\w*(/|$)", url) else payload.version
         body = msgspec.json.encode(payload.body) if payload.body else None
         try:
-            exchange = HttpRequest(url + payload.path, headers, body, settings, socket)
-            async with self._transport.open(exchange) as chunks:
+            http_request = HttpRequest(url + payload.path, headers, body, settings, socket)
+            async with self._transport.open(http_request) as chunks:
                 yield chunks
             return
         except CtxError as error:
             failure = error
         except (TypeError, AttributeError, LookupError, UnicodeError):
-            failure = failures.foreign("a reply of another shape")
-        raise _attributed(failure, provider.name, key)
+            failure = failures.wrong_format("a malformed reply")
+        raise _redacted(failure, provider.name, key)
 
     async def _stream(
         self, provider: Object, target: ModelTarget, request: Request, emit: Emit, socket: str
     ) -> Reply:
         driver = HTTP_DRIVERS[target.driver]
-        draft = driver.decoder(target, request)
+        builder = driver.decoder(target, request)
         try:
             async with self._open(provider, driver, driver.encode(target, request), socket) as body:
                 try:
-                    while not draft.ended:
+                    while not builder.ended:
                         chunk = await anext(body, b"")
-                        if progress := draft.feed(chunk):
+                        if progress := builder.feed(chunk):
                             await emit(progress)
-                        draft.ended |= not chunk
+                        builder.ended |= not chunk
                     with trio.move_on_after(_LINGER_SECONDS):
                         await anext(body, b"")
                 except ProviderFailure:
-                    if draft.stop is None and not draft.ended:
+                    if builder.stop is None and not builder.ended:
                         raise
-                reply = draft.finish()
+                reply = builder.finish()
                 reply.reason = one_line(reply.reason, 40)
                 return reply
         except ProviderFailure as failure:
-            # A second answer would repeat what the caller already has.
-            if draft.text:
+            # Do not retry: a second answer would repeat the text that the caller already has.
+            if builder.text:
                 raise CtxError(failure.code, failure.cause, failure.remedy) from None
             raise
 
     async def generate(
         self, model: ModelObject, request: Request, emit: Emit, agent: str = ""
     ) -> Reply:
+        """Return the model's reply. If the provider rejects a field, try again without it."""
         provider = model.provider
         name = model.read(ModelFile.driver) or provider.read(ProviderFile.driver)
         if name == "debug":
@@ -191,15 +209,15 @@ class Upstream:
 
         while True:
             try:
-                return await _retrying(provider, attempt, emit)
+                return await _retrying(provider, model.ref, attempt, emit)
             except ProviderFailure as failure:
-                refused = failure.code in ("EIO", "EAGAIN")
-                if not refused or not (change := _adapted(failure.cause, target, request)):
+                rejected = failure.code in ("EIO", "EAGAIN")
+                if not rejected or not (change := _work_around(failure.cause, target, request)):
                     raise
                 target, request, how = change
                 model.log(f"{failure.cause}; sending it again {how}")
 
-    async def _page(
+    async def _list_page(
         self, provider: Object, driver: Driver, cursor: str
     ) -> tuple[list[ListedModel], str]:
         from cortexfs.models.transport import read_body
@@ -210,13 +228,13 @@ class Upstream:
             try:
                 page = frames.parse(data, "the list")
             except CtxError:
-                raise failures.foreign(failures.describe(data)) from None
+                raise failures.wrong_format(failures.describe(data)) from None
             if isinstance(page, dict) and failures.is_error(page):
-                raise failures.reported(page)
-            return driver.listed(page)
+                raise failures.from_stream(page)
+            return driver.parse_list(page)
 
     async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
-        """By OpenAI's /embeddings, which llama.cpp, Ollama and vLLM also serve."""
+        """Embed texts through OpenAI's /embeddings, which llama.cpp, Ollama and vLLM also serve."""
         from cortexfs.models.transport import read_body
 
         provider = model.provider
@@ -238,12 +256,12 @@ class Upstream:
                     found["tokens"] = (answer.get("usage") or {}).get("prompt_tokens")
                     embedding = frames.convert(found, Embedding, "the answer")
                 except (CtxError, KeyError):
-                    raise failures.foreign(failures.describe(data)) from None
+                    raise failures.wrong_format(failures.describe(data)) from None
                 if len(items) != len(texts) or len(set(map(len, embedding.vectors))) > 1:
-                    raise failures.foreign("vectors that do not match the texts")
+                    raise failures.wrong_format("vectors that do not match the texts")
                 return embedding
 
-        return await _retrying(provider, attempt, unheard)
+        return await _retrying(provider, model.ref, attempt, ignore_progress)
 
     async def list_models(self, provider: Object) -> list[ListedModel]:
         name = provider.read(ProviderFile.driver)
@@ -255,10 +273,10 @@ class Upstream:
         cursors = [""]
 
         async def page() -> tuple[list[ListedModel], str]:
-            return await self._page(provider, HTTP_DRIVERS[name], cursors[-1])
+            return await self._list_page(provider, HTTP_DRIVERS[name], cursors[-1])
 
         while len(cursors) <= _MAX_PAGES:
-            found, cursor = await _retrying(provider, page, unheard)
+            found, cursor = await _retrying(provider, provider.name, page, ignore_progress)
             models |= {model.id: model for model in found}
             if not cursor:
                 return list(models.values())

@@ -1,6 +1,6 @@
-"""A user's usage ledger: home/UID/usage/DAY.jsonl, one record to a line, only ever appended to.
+"""A user's log of model usage: the append-only files home/UID/usage/DAY.jsonl.
 
-Records are told apart by `type`, and a reader skips the types that it does not know.
+Each line is one record. Records are distinguished by `type`, and readers skip unknown types.
 """
 
 import os
@@ -21,6 +21,8 @@ _START = b'{"type"'
 
 
 class UsageRecord(msgspec.Struct, tag_field="type", omit_defaults=True):
+    """The base class of the log's records."""
+
     time: str
 
 
@@ -28,7 +30,7 @@ R = TypeVar("R", bound=UsageRecord)
 
 
 class CallRecord(UsageRecord, tag="call"):
-    """One call. A count that the provider did not give is null, never zero."""
+    """One model call. A count that the provider did not report is null, never zero."""
 
     model: str
     input_tokens: int | None
@@ -40,12 +42,12 @@ class CallRecord(UsageRecord, tag="call"):
     agent: str = ""
     status: Status = "ok"
     estimated_tokens: int | None = None
-    """With `estimated_cost`, what a daily limit counts for a call whose usage is unknown."""
+    """This and `estimated_cost` count against daily limits when the real usage is unknown."""
     estimated_cost: float | None = None
 
 
 class OutlineRecord(UsageRecord, tag="outline"):
-    """A whole-file read that an outline answered, or a later fetch from such a file."""
+    """A whole-file read that was answered with an outline, or a later read from such a file."""
 
     model: str
     agent: str
@@ -60,6 +62,8 @@ class OutlineRecord(UsageRecord, tag="outline"):
 
 @dataclass
 class UsageTotals:
+    """What one model has used today."""
+
     tokens: int = 0
     cost: float = 0
 
@@ -77,10 +81,15 @@ def _records(data: bytes, kind: type[R]) -> Iterator[R]:
 
 
 class UsageLog:
+    """Appends to and reads this user's log.
+
+    Several processes may each have one at the same time.
+    """
+
     def __init__(self, instance: Instance) -> None:
         self.folder = f"{instance.home()}/usage"
-        self._tallies: dict[str, UsageTotals] = {}
-        self._tallied, self._offset = ("", 0), 0
+        self._totals: dict[str, UsageTotals] = {}
+        self._counted_file, self._offset = ("", 0), 0
 
     def _path(self, day: str) -> str:
         return f"{self.folder}/{day}.jsonl"
@@ -108,23 +117,23 @@ class UsageLog:
         with open(self._path(day), "rb") as file:
             return _records(file.read(), kind)
 
-    def tally(self, model: str) -> UsageTotals:
-        """What the model has taken today. Only what was added since the last look is read."""
+    def totals_today(self, model: str) -> UsageTotals:
+        """Return what the model has used today. Only lines added since the last call are read."""
         day = today()
         try:
             with open(self._path(day), "rb") as file:
-                found = os.fstat(file.fileno())
-                if self._tallied != (day, found.st_ino) or found.st_size < self._offset:
-                    self._tallies, self._tallied, self._offset = {}, (day, found.st_ino), 0
+                status = os.fstat(file.fileno())
+                if self._counted_file != (day, status.st_ino) or status.st_size < self._offset:
+                    self._totals, self._counted_file, self._offset = {}, (day, status.st_ino), 0
                 file.seek(self._offset)
                 data = file.read()
         except FileNotFoundError:
             return UsageTotals()
         data = data[: data.rfind(b"\n") + 1]
         self._offset += len(data)
-        for spent in _records(data, CallRecord):
-            tally = self._tallies.setdefault(spent.model, UsageTotals())
-            counted = (spent.input_tokens or 0) + (spent.output_tokens or 0)
-            tally.tokens += spent.estimated_tokens or counted
-            tally.cost += spent.cost or spent.estimated_cost or 0
-        return self._tallies.get(model, UsageTotals())
+        for record in _records(data, CallRecord):
+            totals = self._totals.setdefault(record.model, UsageTotals())
+            counted = (record.input_tokens or 0) + (record.output_tokens or 0)
+            totals.tokens += record.estimated_tokens or counted
+            totals.cost += record.cost or record.estimated_cost or 0
+        return self._totals.get(model, UsageTotals())

@@ -102,7 +102,7 @@ def test_one_symlink_moves_a_session_through_every_vendor(ctx, vendors):
     assert sent.count("tangerine") == 5
 
 
-def test_a_busy_server_is_tried_again_with_a_line_for_a_person(ctx, chat):
+def test_a_busy_server_is_tried_again_with_a_line_for_the_user(ctx, chat):
     chat.options.write_text("\n")
     chat.script += [BUSY, Raw(200, OVERLOADED)]
     with Terminal(ctx, f"{chat.file} hi", columns=200) as terminal:
@@ -114,6 +114,19 @@ def test_a_busy_server_is_tried_again_with_a_line_for_a_person(ctx, chat):
     chat.script += [BUSY] * 3
     assert "slow down" in cause_of(ctx.fails(69, f"{chat.file} hi"))
     assert len(chat.requests) == 8
+
+
+def test_each_attempt_is_logged_for_debugging_without_the_key_or_the_prompt(ctx, chat):
+    chat.options.write_text("\n")
+    chat.script.append(Raw(429, b"too fast for xylophone", {"retry-after-ms": "1"}))
+    (flag := ctx.runtime / "debug").touch()
+    try:
+        ctx.ok(f"{chat.file} xylophone")
+    finally:
+        flag.unlink()
+    log = (ctx.runtime / "log").read_text()
+    assert f"{chat.model}: attempt 1: EAGAIN" in log and f"{chat.model}: attempt 2: ok" in log
+    assert "xylophone" not in log and "sk-secret" not in log
 
 
 def test_nothing_is_tried_after_text_has_gone_out(ctx, chat):
@@ -176,8 +189,8 @@ def test_a_caller_that_goes_away_cancels_the_request(ctx, chat):
         assert ctx.ok(f"{chat.file} other") == "openai-chat answers\n"
         caller.kill()
     assert chat.hung_up.wait(30)
-    ledger = ctx.own_home / "usage"
-    wait_for(lambda: any('"cancelled"' in day.read_text() for day in ledger.iterdir()))
+    usage_log = ctx.own_home / "usage"
+    wait_for(lambda: any('"cancelled"' in day.read_text() for day in usage_log.iterdir()))
 
 
 def test_silence_and_a_deadline_both_end_a_call(ctx, chat):

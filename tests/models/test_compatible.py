@@ -7,7 +7,7 @@ import pytest
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.messages import Message, Request
 from cortexfs.models import failures
-from cortexfs.models.drivers import listing
+from cortexfs.models.drivers import model_list
 from cortexfs.models.transport import proxy_for
 from harness.dialects import DIALECTS, sse
 from harness.drivers import calls_of, decoded, encoded
@@ -96,7 +96,7 @@ TWO_CALLS = {
 def test_parallel_calls_stay_apart(form):
     reply, _ = chat(*TWO_CALLS[form])
     assert calls_of(reply) == [("f", {"x": 1}), ("f", {"x": 2})] and reply.stop == "end"
-    assert len({one.id for one in reply.message.tool_calls}) == 2
+    assert len({call.id for call in reply.message.tool_calls}) == 2
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_parallel_calls_stay_apart(form):
         (["[1]"], "[1]"),
     ],
 )
-def test_arguments_are_mended_only_where_their_meaning_is_clear(pieces, arguments):
+def test_arguments_are_fixed_only_where_their_meaning_is_clear(pieces, arguments):
     reply, _ = chat(call("", "f", id="a"), *map(call, pieces))
     assert calls_of(reply) == [("f", arguments)]
 
@@ -234,7 +234,9 @@ def test_nonsense_is_a_clear_failure(event):
     ],
 )
 def test_a_refusal_is_understood(status, message, code, retry):
-    failure = failures.refused(status, {}, json.dumps({"error": {"message": message}}).encode())
+    failure = failures.from_response(
+        status, {}, json.dumps({"error": {"message": message}}).encode()
+    )
     assert (failure.code, failure.retry) == (code, retry)
 
 
@@ -248,15 +250,15 @@ def test_a_refusal_is_understood(status, message, code, retry):
     ],
 )
 def test_a_servers_hint_sets_the_wait(headers, body, wait):
-    assert failures.refused(429, headers, body).wait(0) == wait
+    assert failures.from_response(429, headers, body).wait(0) == wait
 
 
 def test_without_a_usable_hint_the_wait_doubles_to_a_bound():
-    failure = failures.refused(503, {"retry-after": "nan"}, b"")
+    failure = failures.from_response(503, {"retry-after": "nan"}, b"")
     assert all(0.75 * s <= failure.wait(n) <= s for n, s in enumerate((0.5, 1, 2, 4, 8, 8)))
-    assert not failures.refused(429, {"retry-after": "3600"}, b"").retry
-    assert not failures.refused(500, {"x-should-retry": "false"}, b"").retry
-    assert failures.refused(400, {"x-should-retry": "true"}, b"").retry
+    assert not failures.from_response(429, {"retry-after": "3600"}, b"").retry
+    assert not failures.from_response(500, {"x-should-retry": "false"}, b"").retry
+    assert failures.from_response(400, {"x-should-retry": "true"}, b"").retry
 
 
 def test_a_list_gives_windows_prices_and_what_cannot_chat():
@@ -266,13 +268,15 @@ def test_a_list_gives_windows_prices_and_what_cannot_chat():
         {"id": "c", "architecture": {"output_modalities": ["image"]}, "meta": {"n_ctx": 7}},
         "text-embedding-3-small",
     ]
-    assert [(one.window, one.price, one.chats) for one in listing.listed(entries)[0]] == [
+    assert [
+        (model.window, model.price, model.chats) for model in model_list.parse_list(entries)[0]
+    ] == [
         (8, {"input": 2, "output": 0}, True),
         (9, {}, True),
         (7, {}, False),
         (None, {}, False),
     ]
-    assert listing.listed({"data": None}) == ([], "")
+    assert model_list.parse_list({"data": None}) == ([], "")
 
 
 @pytest.mark.parametrize(

@@ -136,5 +136,5 @@ def test_anthropic_gets_closed_objects_in_a_schema():
 def test_tool_names_that_would_collide_map_both_ways():
     ours = ["a.b", "a_b", "a+b", "1st", "x" * 64 + ".y"]
     names = ToolNames(Function(name, "", {}) for name in ours)
-    assert [names.ours(names.theirs(name)) for name in ours] == ours
-    assert names.theirs("a_b") == "a_b"
+    assert [names.internal(names.external(name)) for name in ours] == ours
+    assert names.external("a_b") == "a_b"

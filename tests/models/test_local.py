@@ -76,7 +76,7 @@ def test_a_damaged_header_is_refused(tmp_path):
     path = tmp_path / "m.gguf"
     for data in (b"", b"<html>", HEADER[:30], HEADER[:24] + b"\xff" * 64):
         path.write_bytes(data)
-        with pytest.raises(CtxError, match="no GGUF"):
+        with pytest.raises(CtxError, match="not a GGUF"):
             gguf.context_length(str(path))
 
 

@@ -80,7 +80,7 @@ def test_a_failed_add_leaves_nothing(ctx):
     assert os.listdir(ctx.root / "model") == before and not (ctx.state / "secrets/deaf").exists()
 
 
-def test_a_private_provider_lies_in_the_home(ctx):
+def test_a_private_provider_is_stored_in_the_home(ctx):
     with Vendor(next(iter(DIALECTS)), "sk-private-key") as server:
         ctx.ok(f"ctx provider add mine --private --base-url {server.url}")
         ctx.ok("ctx provider secret set mine", input=server.key)

@@ -35,7 +35,7 @@ def fits(value, kind):
     """Strictly: pydantic would let unknown keys by, and never look inside an Iterable."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType):
-        return any(fits(value, one) for one in arguments)
+        return any(fits(value, item) for item in arguments)
     if origin is typing.Literal:
         return value in arguments
     if typing_extensions.is_typeddict(kind):
@@ -45,7 +45,7 @@ def fits(value, kind):
     if origin is dict:
         return isinstance(value, dict)
     if origin and issubclass(origin, Iterable):
-        return isinstance(value, list) and all(fits(one, arguments[0]) for one in value)
+        return isinstance(value, list) and all(fits(item, arguments[0]) for item in value)
     return isinstance(kind, type) and isinstance(value, int | float if kind is float else kind)
 
 
@@ -58,8 +58,8 @@ def google_accepts(body):
     }
     try:
         for key, value in body.items():
-            for one in value if isinstance(value, list) else [value]:
-                shapes[key].model_validate_json(json.dumps(one))
+            for item in value if isinstance(value, list) else [value]:
+                shapes[key].model_validate_json(json.dumps(item))
     except (KeyError, ValueError):
         return False
     return True

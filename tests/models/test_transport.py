@@ -1,4 +1,4 @@
-"""The way to a provider: authorities, proxies, and a server that takes no connection."""
+"""The way to a provider: CA certificates, proxies, and a server that takes no connection."""
 
 import datetime
 import ipaddress
@@ -41,7 +41,7 @@ class SecureVendor(Vendor):
             super().finish_request(secured, address)
 
 
-def test_the_proxy_and_authority_of_ctx_up_are_used(fresh):
+def test_the_proxy_and_ca_certificate_of_ctx_up_are_used(fresh):
     certificate = certificate_for_loopback(fresh.base / "ca.pem")
     with SecureVendor(certificate) as secure, Vendor() as proxy, Vendor() as behind:
         refusal = fresh.fails(1, f"ctx provider add secure --base-url {secure.url}")

@@ -1,4 +1,4 @@
-"""The shipped agent and a real model, in each dialect that llama.cpp serves."""
+"""The shipped agent and a real model, in each API format that llama.cpp serves."""
 
 import json
 import shlex
@@ -54,14 +54,16 @@ def answers_from_the_file(ctx, provider, deadline):
     output = ctx.ok(f'$R/agent/coder --json -s {provider} "{TASK}"', timeout=900)
     events = [json.loads(line) for line in output.splitlines()]
     results = [event for event in events if event["type"] == "tool_result"]
-    assert any(one["name"] == "fs.read" and deadline in one["content"] for one in results), output
+    assert any(
+        result["name"] == "fs.read" and deadline in result["content"] for result in results
+    ), output
     answer = [event["content"] for event in events if event["type"] == "message"][-1]
     assert all(word in answer for word in deadline.split()), output
     assert all(event["input_tokens"] > 100 for event in events if event["type"] == "usage")
     return model
 
 
-class TestDialects:
+class TestApiFormats:
     @pytest.mark.parametrize(
         ("driver", "deadline"),
         [("openai-chat", "14 March"), ("openai-responses", "23 June"), ("anthropic", "19 October")],

@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""The driver for Anthropic's Messages API."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,17 +6,17 @@ from urllib.parse import quote
 
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
-from cortexfs.models.drivers import history, listing
+from cortexfs.models.drivers import history, model_list
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
-from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, count
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, token_count
 from cortexfs.models.protocol import ListedModel, Stop
 
 KEY_HEADER = "x-api-key"
 
 _VERSION = "2026-10-21"
-# The last version that takes temperature and top_p.
+# The last API version that accepts temperature and top_p.
 _SAMPLING_VERSION = "2023-06-01"
-# The API insists on a limit. This one is for a model whose own is not known.
+# The API requires max_tokens. This value is used when the model's own limit is unknown.
 _MAX_TOKENS = 8192
 _MAX_LISTED_TOKENS = 32_000
 _STOPS: dict[str, Stop] = {
@@ -24,7 +24,7 @@ _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), "length"),
     "refusal": "refusal",
 }
-_THOUGHTS = ("thinking", "redacted_thinking")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
 def _content(message: Message) -> list[Json]:
@@ -39,7 +39,8 @@ def _content(message: Message) -> list[Json]:
         }
         for image in message.images
     ]
-    return blocks + [{"type": "text", "text": message.content}] * bool(message.content.strip())
+    text = {"type": "text", "text": message.content}
+    return [*blocks, text] if message.content.strip() else blocks
 
 
 def _blocks(message: Message, target: ModelTarget) -> list[Json]:
@@ -50,7 +51,7 @@ def _blocks(message: Message, target: ModelTarget) -> list[Json]:
         ]
         blocks = [
             calls.pop(0) if block["type"] == "tool_use" else block
-            for block in target.unseal(message) or _content(message)
+            for block in target.state_of(message) or _content(message)
             if calls or block["type"] != "tool_use"
         ]
         return blocks + calls
@@ -61,17 +62,17 @@ def _blocks(message: Message, target: ModelTarget) -> list[Json]:
     return [result | {"is_error": True} if message.is_error else result]
 
 
-def _closed(schema: Any) -> Any:
-    """Structured output refuses an object that does not rule out further properties."""
+def _strict_schema(schema: Any) -> Any:
+    """Forbid additional properties in each object of a schema, as structured output requires."""
     if isinstance(schema, list):
-        return [_closed(one) for one in schema]
+        return [_strict_schema(inner) for inner in schema]
     if not isinstance(schema, dict):
         return schema
     closed = dict(schema)
     for key in schema.keys() & {"items", "prefixItems", "anyOf", "allOf", "oneOf"}:
-        closed[key] = _closed(schema[key])
+        closed[key] = _strict_schema(schema[key])
     for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        closed[key] = {name: _closed(one) for name, one in schema[key].items()}
+        closed[key] = {name: _strict_schema(inner) for name, inner in schema[key].items()}
     is_object = "properties" in schema or schema.get("type") == "object"
     return {"additionalProperties": False} | closed if is_object else closed
 
@@ -97,7 +98,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in tools
         ]
-    # A write to the cache costs extra, so a lone question is not written.
+    # Writing to the cache costs extra, so do it only if the prefix will be sent again.
     if target.settings.get("cache") != "off" and request.recurs():
         body["cache_control"] = {"type": "ephemeral"}
     output: Json = {}
@@ -107,7 +108,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
         body["thinking"] = {"type": "adaptive", "display": "summarized"}
         output["effort"] = "low" if effort == "minimal" else effort
     if request.schema is not None:
-        output["format"] = {"type": "json_schema", "schema": _closed(request.schema)}
+        output["format"] = {"type": "json_schema", "schema": _strict_schema(request.schema)}
     if output:
         body["output_config"] = output
     version = target.settings.get("api_version", _SAMPLING_VERSION if sampling else _VERSION)
@@ -118,9 +119,9 @@ def encode(target: ModelTarget, request: Request) -> Payload:
 class _ContentBlock:
     fields: Json
     start: int
-    """Where its text begins in the answer's."""
+    """The offset in the answer at which this block's text begins."""
     body: TextBuffer = field(default_factory=TextBuffer)
-    """Its thinking, or its input."""
+    """The block's thinking, or its tool input."""
 
 
 class _AnthropicDecoder(ReplyBuilder):
@@ -131,19 +132,19 @@ class _AnthropicDecoder(ReplyBuilder):
         self._open: dict[int | None, _ContentBlock] = {}
         self._counts: Json = {}
 
-    def take(self, event: Json, name: str) -> None:
+    def handle_event(self, event: Json, name: str) -> None:
         kind = event.get("type") or name
         if kind in ("message", "message_start"):
             message = event.get("message") or event
             for block in message.get("content") or ():
                 self._start(block, None)
-            self._progressed(message, message.get("usage"))
+            self._update_totals(message, message.get("usage"))
         elif kind == "content_block_start":
             self._start(event["content_block"], event.get("index"))
         elif kind == "content_block_delta":
             self._delta(event["delta"], event.get("index"))
         elif kind == "message_delta":
-            self._progressed(event.get("delta") or {}, event.get("usage"))
+            self._update_totals(event.get("delta") or {}, event.get("usage"))
         elif kind == "message_stop":
             self.stop, self.ended = self.stop or "end", True
 
@@ -151,49 +152,51 @@ class _AnthropicDecoder(ReplyBuilder):
         block = self._open[index] = self._open[None] = _ContentBlock(dict(fields), len(self.text))
         self._blocks.append(block)
         if fields["type"] == "text":
-            self.say(fields.get("text"))
-        self.think(block.body.add(fields.get("thinking") or ""))
+            self.add_text(fields.get("text"))
+        self.add_reasoning(block.body.add(fields.get("thinking") or ""))
         return block
 
     def _delta(self, delta: Json, index: int | None) -> None:
         kind = "thinking" if "thinking" in delta else "text"
         block = self._open.get(index) or self._start({"type": kind}, index)
-        self.say(delta.get("text"))
-        self.think(block.body.add(delta.get("thinking") or ""))
+        self.add_text(delta.get("text"))
+        self.add_reasoning(block.body.add(delta.get("thinking") or ""))
         block.body.add(delta.get("partial_json") or "")
         if delta.get("signature"):
             block.fields["signature"] = delta["signature"]
 
-    def _progressed(self, message: Json, usage: Json | None) -> None:
+    def _update_totals(self, message: Json, usage: Json | None) -> None:
         if message.get("stop_reason"):
             self.end(message["stop_reason"], _STOPS, "other")
-        # The counts are totals so far, and the input leaves out what the cache took or gave.
+        # The counts are running totals, and `input_tokens` excludes cache reads and writes.
         self._counts |= {key: value for key, value in (usage or {}).items() if value is not None}
-        fresh, read, written, made = (
-            count(self._counts.get(f"{key}_tokens"))
+        fresh, read, written, output = (
+            token_count(self._counts.get(f"{key}_tokens"))
             for key in ("input", "cache_read_input", "cache_creation_input", "output")
         )
         total = None if fresh is None else fresh + (read or 0) + (written or 0)
-        thought = count(self._counts.get("output_tokens_details", {}).get("thinking_tokens"))
-        self.usage = Usage(total, made, read, written, thought)
+        thought = token_count(self._counts.get("output_tokens_details", {}).get("thinking_tokens"))
+        self.usage = Usage(
+            total, output, cached_tokens=read, cache_write_tokens=written, reasoning_tokens=thought
+        )
 
-    def parts(self) -> tuple[list[Call], Opaque | None]:
-        calls, kept = [], list[Json]()
+    def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
+        calls, state = [], list[Json]()
         ends = [block.start for block in self._blocks[1:]]
         for block, end in zip(self._blocks, [*ends, None], strict=False):
             fields = block.fields
             if fields["type"] == "tool_use":
-                arguments = block.body.since() or fields.get("input")
+                arguments = block.body.value() or fields.get("input")
                 calls.append(self.call(fields.get("id"), fields["name"], arguments))
-                kept.append({"type": "tool_use"})
+                state.append({"type": "tool_use"})
             elif fields["type"] == "thinking":
-                kept.append({"signature": ""} | fields | {"thinking": block.body.since()})
+                state.append({"signature": ""} | fields | {"thinking": block.body.value()})
             elif fields["type"] == "redacted_thinking":
-                kept.append(fields)
-            elif (text := self.text.since(block.start, end)).strip():
-                kept.append({"type": "text", "text": text})
-        needed = any(block["type"] in _THOUGHTS for block in kept)
-        return calls, self._target.seal(kept) if needed else None
+                state.append(fields)
+            elif (text := self.text.value(block.start, end)).strip():
+                state.append({"type": "text", "text": text})
+        needed = any(block["type"] in _THINKING_BLOCKS for block in state)
+        return calls, self._target.wrap_state(state) if needed else None
 
 
 def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
@@ -206,10 +209,11 @@ def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?limit=1000{after}", None, headers, "/v1")
 
 
-def listed(page: Any) -> tuple[list[ListedModel], str]:
-    models, cursor = listing.listed(page)
+def parse_list(page: Any) -> tuple[list[ListedModel], str]:
+    models, cursor = model_list.parse_list(page)
     for model, entry in zip(models, page["data"], strict=True):
-        model.window = count(entry.get("max_input_tokens")) or model.window
-        model.max_tokens = min(count(entry.get("max_tokens")) or 0, _MAX_LISTED_TOKENS) or None
+        model.window = token_count(entry.get("max_input_tokens")) or model.window
+        limit = token_count(entry.get("max_tokens"))
+        model.max_tokens = min(limit, _MAX_LISTED_TOKENS) if limit else None
         model.chats &= entry.get("lifecycle") != "retired"
     return models, cursor

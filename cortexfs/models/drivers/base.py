@@ -1,4 +1,4 @@
-"""What a driver is."""
+"""The interface that every driver implements, and the values that it exchanges."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -12,6 +12,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ModelTarget:
+    """The model that a request is for, and its provider's settings."""
+
     ref: str
     """PROVIDER/NAME."""
     id: str
@@ -19,35 +21,46 @@ class ModelTarget:
     settings: Json = field(default_factory=dict)
     """The provider's `options` file."""
 
-    def seal(self, state: Any) -> Opaque:
+    def wrap_state(self, state: Any) -> Opaque:
+        """Wrap provider state, such as signed reasoning, so that only this model gets it back."""
         return Opaque(self.ref, {"id": self.id, "driver": self.driver, "state": state})
 
-    def unseal(self, message: Message) -> Any:
-        """A message's state, if this model made it. Its files may since name another one."""
+    def state_of(self, message: Message) -> Any:
+        """Return a message's provider state if this model made it, and otherwise None.
+
+        The id and driver are compared too, since the same name may now refer to another model.
+        """
         opaque = message.opaque
         if opaque is None or not isinstance(opaque.data, dict):
             return None
         state = opaque.data.get("state")
-        return state if opaque == self.seal(state) else None
+        return state if opaque == self.wrap_state(state) else None
 
 
 @dataclass(frozen=True)
 class Payload:
+    """An HTTP request in a driver's API format, without the base URL and the key."""
+
     path: str
     body: Json | None = None
     headers: dict[str, str] = field(default_factory=dict)
     version: str = ""
-    """What goes before `path` if the base URL names no version, as in that vendor's SDK."""
+    """The prefix for `path` if the base URL has no version, as the vendor's SDK would add it."""
 
 
 class Driver(Protocol):
+    """What a driver module defines. To add one, also list it in `HTTP_DRIVERS`."""
+
     KEY_HEADER: str
 
-    def encode(self, target: ModelTarget, request: Request) -> Payload: ...
+    def encode(self, target: ModelTarget, request: Request) -> Payload:
+        """Return the streaming HTTP request for a model call."""
 
-    def decoder(self, target: ModelTarget, request: Request) -> ReplyBuilder: ...
+    def decoder(self, target: ModelTarget, request: Request) -> ReplyBuilder:
+        """Return a new builder for the response to that request."""
 
-    def list_request(self, settings: Json, cursor: str) -> Payload: ...
+    def list_request(self, settings: Json, cursor: str) -> Payload:
+        """Return the HTTP request for one page of the provider's models."""
 
-    def listed(self, page: Any) -> tuple[list[ListedModel], str]:
-        """A page's models, and the cursor of the next page if there is one."""
+    def parse_list(self, page: Any) -> tuple[list[ListedModel], str]:
+        """Return a page's models, and the cursor of the next page or ""."""

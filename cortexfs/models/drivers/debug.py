@@ -1,4 +1,7 @@
-"""Models that need no provider: `echo` repeats, and `tool` makes the calls that it is given."""
+"""The debug models, which need no provider.
+
+`echo` repeats the prompt. `tool` makes one tool call for each line of the prompt.
+"""
 
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
@@ -27,7 +30,7 @@ def _next_call(task: str, since: list[Message]) -> Message:
 
 def answer(model: str, request: Request) -> Reply:
     messages = request.messages
-    # What the runtime adds in the user's role has a name, and is not the user's message.
+    # Messages that the runtime adds in the user's role have a name, so skip those.
     last = max((i for i, m in enumerate(messages) if m.role == "user" and not m.name), default=-1)
     task = messages[last].content if last >= 0 else ""
     if model != "tool":

@@ -1,20 +1,20 @@
-"""Google's generateContent."""
+"""The driver for Google's generateContent API."""
 
 from typing import Any
 from urllib.parse import quote
 
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
-from cortexfs.models.drivers import history, listing
+from cortexfs.models.drivers import history, model_list
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
-from cortexfs.models.drivers.reply_builder import ReplyBuilder, count, mended
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, fix_surrogates, token_count
 from cortexfs.models.protocol import ListedModel, Stop
 
 KEY_HEADER = "x-goog-api-key"
 
 _VERSION = "/v1beta"
 _SIGNATURE = "thoughtSignature"
-# What Google asks for on a call that another model made.
+# Google requires this placeholder as the signature of a call that another model made.
 _UNSIGNED = "skip_thought_signature_validator"
 _BLOCKED = ("safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety")
 _STOPS: dict[str, Stop] = {
@@ -28,14 +28,14 @@ _BUDGETS = {"minimal": 512, "low": 2048, "medium": 8192}
 
 
 def _model_parts(message: Message, target: ModelTarget) -> list[Json]:
-    if kept := target.unseal(message):
-        return list(kept)
+    if state := target.state_of(message):
+        return list(state)
     calls: list[Json] = [
         {"functionCall": {"name": call.name, "args": call.arguments}} for call in message.tool_calls
     ]
     if calls:
         calls[0][_SIGNATURE] = _UNSIGNED
-    return [{"text": message.content}] * bool(message.content.strip()) + calls
+    return [{"text": message.content}, *calls] if message.content.strip() else calls
 
 
 def _user_parts(message: Message) -> list[Json]:
@@ -43,7 +43,8 @@ def _user_parts(message: Message) -> list[Json]:
         {"inlineData": {"mimeType": image.media_type, "data": history.base64_of(image)}}
         for image in message.images
     ]
-    return parts + [{"text": message.content}] * bool(message.content) or [{"text": history.EMPTY}]
+    parts += [{"text": message.content}] if message.content else []
+    return parts or [{"text": history.EMPTY}]
 
 
 def _contents(messages: list[Message], target: ModelTarget) -> list[Json]:
@@ -61,7 +62,7 @@ def _contents(messages: list[Message], target: ModelTarget) -> list[Json]:
             result["response"] = {"error" if message.is_error else "output": message.content}
             history.add_turn(turns, "user", "parts", [{"functionResponse": result}])
         elif turns and "functionResponse" in turns[-1]["parts"][0]:
-            # A turn of results may hold nothing else.
+            # A turn with tool results may contain nothing else, so start a new one.
             turns.append({"role": "user", "parts": _user_parts(message)})
         else:
             history.add_turn(turns, "user", "parts", _user_parts(message))
@@ -84,11 +85,11 @@ def encode(target: ModelTarget, request: Request) -> Payload:
     if tools:
         declared = [
             {
-                "name": one.name,
-                "description": one.description,
-                "parametersJsonSchema": one.parameters,
+                "name": tool.name,
+                "description": tool.description,
+                "parametersJsonSchema": tool.parameters,
             }
-            for one in tools
+            for tool in tools
         ]
         body["tools"] = [{"functionDeclarations": declared}]
     config = {_OPTIONS[key]: value for key, value in request.options.items() if key in _OPTIONS}
@@ -106,19 +107,21 @@ class _GeminiDecoder(ReplyBuilder):
     def __init__(self, target: ModelTarget, request: Request) -> None:
         super().__init__(request)
         self._target = target
-        self._kept: list[Json] = []
-        self._kept_text = 0
+        self._parts: list[Json] = []
+        self._text_in_parts = 0
 
-    def take(self, event: Json, name: str) -> None:
+    def handle_event(self, event: Json, name: str) -> None:
         if usage := event.get("usageMetadata"):
             prompt, tools, answer, thought, cached = (
-                count(usage.get(f"{key}TokenCount"))
+                token_count(usage.get(f"{key}TokenCount"))
                 for key in ("prompt", "toolUsePrompt", "candidates", "thoughts", "cachedContent")
             )
             if prompt is not None:
-                # Google leaves out a count of zero.
-                made = (answer or 0) + (thought or 0)
-                self.usage = Usage(prompt + (tools or 0), made, cached, None, thought)
+                # Google omits a count that is zero.
+                output = (answer or 0) + (thought or 0)
+                self.usage = Usage(
+                    prompt + (tools or 0), output, cached_tokens=cached, reasoning_tokens=thought
+                )
         if reason := (event.get("promptFeedback") or {}).get("blockReason"):
             self.end(reason, {}, "refusal")
         for candidate in (event.get("candidates") or [])[:1]:
@@ -130,25 +133,27 @@ class _GeminiDecoder(ReplyBuilder):
     def _part(self, part: Json) -> None:
         whole = "functionCall" in part or _SIGNATURE in part
         if whole:
-            self._keep_text()
-        (self.think if part.get("thought") else self.say)(part.get("text"))
+            self._flush_text()
+        (self.add_reasoning if part.get("thought") else self.add_text)(part.get("text"))
         if whole:
-            # A signed part goes back as it came, never merged with its neighbours.
-            self._kept.append(part | ({"text": mended(part["text"])} if part.get("text") else {}))
-            self._kept_text = len(self.text)
+            # A signed part must be sent back unchanged, and never merged with its neighbours.
+            text = {"text": fix_surrogates(part["text"])} if part.get("text") else {}
+            self._parts.append(part | text)
+            self._text_in_parts = len(self.text)
 
-    def _keep_text(self) -> None:
-        if text := self.text.since(self._kept_text):
-            self._kept.append({"text": text})
-            self._kept_text = len(self.text)
+    def _flush_text(self) -> None:
+        if text := self.text.value(self._text_in_parts):
+            self._parts.append({"text": text})
+            self._text_in_parts = len(self.text)
 
-    def parts(self) -> tuple[list[Call], Opaque | None]:
-        given = [part["functionCall"] for part in self._kept if "functionCall" in part]
+    def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
+        given = [part["functionCall"] for part in self._parts if "functionCall" in part]
         calls = [self.call(call.get("id"), call["name"], call.get("args")) for call in given]
-        if not any(_SIGNATURE in part for part in self._kept) and not any("id" in c for c in given):
+        is_signed = any(_SIGNATURE in part for part in self._parts)
+        if not is_signed and not any("id" in call for call in given):
             return calls, None
-        self._keep_text()
-        return calls, self._target.seal(self._kept)
+        self._flush_text()
+        return calls, self._target.wrap_state(self._parts)
 
 
 def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
@@ -160,13 +165,13 @@ def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?pageSize=1000{token}", None, {}, _VERSION)
 
 
-def listed(page: Any) -> tuple[list[ListedModel], str]:
+def parse_list(page: Any) -> tuple[list[ListedModel], str]:
     models = [
         ListedModel(
             entry["name"].removeprefix("models/"),
-            count(entry.get("inputTokenLimit")) or None,
+            token_count(entry.get("inputTokenLimit")) or None,
             chats="generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
-            and listing.sounds_like_chat(entry["name"]),
+            and model_list.sounds_like_chat(entry["name"]),
         )
         for entry in (page["models"] if page else ())
     ]

@@ -1,4 +1,4 @@
-"""A session's history, whoever made it, in a form that every provider accepts."""
+"""Convert a session's history, whichever models wrote it, to a form that every provider accepts."""
 
 import base64
 import re
@@ -12,32 +12,32 @@ from cortexfs.abi.names import fnv1a
 
 _SAFE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _SAFE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-# Anthropic and Google refuse a turn without content.
+# Anthropic and Google reject a turn without content, so this text fills it.
 EMPTY = "(empty)"
 
 
 class ToolNames:
-    """Our tools' names, mapped both ways to ones that every provider accepts.
+    """Maps our tool names to names that every provider accepts, and back.
 
-    A name depends only on the declared tools, so a request's prefix stays stable.
+    The mapping depends only on the declared tools, so a request's prefix stays stable.
     """
 
     def __init__(self, declared: Iterable[Function]) -> None:
-        self._ours: dict[str, str] = {}
-        self._theirs: dict[str, str] = {}
+        self._internal: dict[str, str] = {}
+        self._external: dict[str, str] = {}
         for tool in sorted(declared, key=lambda tool: not _SAFE_NAME.fullmatch(tool.name)):
-            self.theirs(tool.name)
+            self.external(tool.name)
 
-    def theirs(self, name: str) -> str:
-        if name not in self._theirs:
+    def external(self, name: str) -> str:
+        if name not in self._external:
             safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-            if safe in self._ours or not _SAFE_NAME.fullmatch(safe):
+            if safe in self._internal or not _SAFE_NAME.fullmatch(safe):
                 safe = f"{'' if safe[:1].isalpha() else 't'}{safe[:54]}_{fnv1a(name)[:8]}"
-            self._theirs[name], self._ours[safe] = safe, name
-        return self._theirs[name]
+            self._external[name], self._internal[safe] = safe, name
+        return self._external[name]
 
-    def ours(self, name: str) -> str:
-        return self._ours.get(name, name)
+    def internal(self, name: str) -> str:
+        return self._internal.get(name, name)
 
 
 def _safe_id(call_id: str) -> str:
@@ -47,14 +47,14 @@ def _safe_id(call_id: str) -> str:
 def _portable(call: Call, names: ToolNames) -> Call:
     given = call.arguments
     arguments = given if isinstance(given, dict) else {"invalid_json": given}
-    return Call(_safe_id(call.id), names.theirs(call.name), arguments)
+    return Call(_safe_id(call.id), names.external(call.name), arguments)
 
 
 def portable(request: Request) -> tuple[list[Message], list[Function]]:
-    """The messages and tools with safe names and ids, and every call's arguments an object."""
+    """Return the messages and tools with safe names and ids, and with objects as all arguments."""
     names = ToolNames(request.tools)
     tools = [
-        Function(names.theirs(tool.name), tool.description, {"type": "object"} | tool.parameters)
+        Function(names.external(tool.name), tool.description, {"type": "object"} | tool.parameters)
         for tool in request.tools
     ]
     messages = []
@@ -70,7 +70,7 @@ def portable(request: Request) -> tuple[list[Message], list[Function]]:
 
 
 def images_after_results(messages: list[Message]) -> list[Message]:
-    """For dialects whose results are text: their images follow the last one, as the user's."""
+    """Move tool results' images to a user message after them, for APIs with text-only results."""
     moved: list[Message] = []
     images: list[Image] = []
     for index, message in enumerate(messages, 1):
@@ -84,7 +84,7 @@ def images_after_results(messages: list[Message]) -> list[Message]:
 
 
 def between_user_turns(messages: list[Message]) -> list[Message]:
-    """For dialects in which the user has the first and the last word."""
+    """Make the history start and end with a user message, for APIs that require it."""
     if not messages or messages[0].role == "assistant":
         messages = [Message("user", EMPTY), *messages]
     if messages[-1].role == "assistant":
@@ -93,7 +93,7 @@ def between_user_turns(messages: list[Message]) -> list[Message]:
 
 
 def add_turn(turns: list[dict[str, Any]], role: str, key: str, parts: list[Any]) -> None:
-    """Roles must alternate, so parts join the last turn if it has the same role."""
+    """Append a turn, or extend the last one if it has the same role, since roles must alternate."""
     if turns and turns[-1]["role"] == role:
         turns[-1][key] += parts
     else:

@@ -1,4 +1,7 @@
-"""OpenAI's Chat Completions, which most compatible servers speak too, each in its own way."""
+"""The driver for OpenAI's Chat Completions API, and for the many servers that imitate it.
+
+Those servers differ in how they stream tool calls, reasoning and usage, so the decoder is lenient.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -9,9 +12,9 @@ from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import history
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
-from cortexfs.models.drivers.listing import list_request as list_request
-from cortexfs.models.drivers.listing import listed as listed
-from cortexfs.models.drivers.reply_builder import ReplyBuilder, count, parse_arguments
+from cortexfs.models.drivers.model_list import list_request as list_request
+from cortexfs.models.drivers.model_list import parse_list as parse_list
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, parse_arguments, token_count
 from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
@@ -30,11 +33,12 @@ def _message(message: Message, target: ModelTarget) -> Json:
     if message.role == "tool":
         encoded["tool_call_id"] = message.tool_call_id
     elif message.images:
-        encoded["content"] = [{"type": "text", "text": message.content}] * bool(message.content) + [
+        text = [{"type": "text", "text": message.content}] if message.content else []
+        encoded["content"] = text + [
             {"type": "image_url", "image_url": {"url": history.data_url(image)}}
             for image in message.images
         ]
-    state = target.unseal(message) or {}
+    state = target.state_of(message) or {}
     if message.tool_calls:
         extras = iter(state.get("calls", ()))
         encoded["content"] = message.content or None
@@ -51,6 +55,7 @@ def _message(message: Message, target: ModelTarget) -> Json:
 
 
 def _alternating(messages: list[Message]) -> list[Message]:
+    """Merge consecutive user messages, for chat templates in which roles must alternate."""
     joined: list[Message] = []
     for message in history.between_user_turns(messages):
         if joined and message.role == joined[-1].role == "user":
@@ -71,7 +76,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
     body: Json = {
         "model": target.id,
         "stream": True,
-        "messages": [_message(one, target) for one in system + messages],
+        "messages": [_message(message, target) for message in system + messages],
     }
     if settings.get("stream_usage") != "off":
         body["stream_options"] = {"include_usage": True}
@@ -95,38 +100,42 @@ def encode(target: ModelTarget, request: Request) -> Payload:
     if request.schema is not None:
         schema = {"name": "answer", "schema": request.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    # Of the models behind a router, only Anthropic's must be asked to cache.
+    # Of the models behind a router, only Anthropic's need to be asked to cache.
     if settings.get("cache") == "on" and "claude" in target.id and request.recurs():
         body["cache_control"] = {"type": "ephemeral"}
     return Payload("/chat/completions", body)
 
 
-def _first(table: Json, *keys: str) -> int | None:
-    return next((n for key in keys if (n := count(table.get(key))) is not None), None)
+def _first_count(table: Json, *keys: str) -> int | None:
+    return next((n for key in keys if (n := token_count(table.get(key))) is not None), None)
 
 
 def usage_of(given: Json) -> Usage:
-    """Servers mix the names of Chat Completions and Responses, and flatten the details."""
+    """Parse usage. Servers mix the names of both OpenAI APIs, and some flatten the details."""
     for side in ("prompt", "completion", "input", "output"):
         given = given | (given.get(f"{side}_tokens_details") or {})
     return Usage(
-        _first(given, "prompt_tokens", "input_tokens"),
-        _first(given, "completion_tokens", "output_tokens"),
-        _first(given, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"),
-        _first(given, "cache_write_tokens", "cache_creation_input_tokens"),
-        _first(given, "reasoning_tokens"),
+        input_tokens=_first_count(given, "prompt_tokens", "input_tokens"),
+        output_tokens=_first_count(given, "completion_tokens", "output_tokens"),
+        cached_tokens=_first_count(
+            given, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"
+        ),
+        cache_write_tokens=_first_count(given, "cache_write_tokens", "cache_creation_input_tokens"),
+        reasoning_tokens=_first_count(given, "reasoning_tokens"),
     )
 
 
 @dataclass
 class _OpenCall:
+    """A tool call whose fragments are still arriving."""
+
     id: str
     index: int | None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra: Json = field(default_factory=dict)
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         text = "".join(self.arguments).strip()
         return text.endswith("}") and isinstance(parse_arguments(text), dict)
 
@@ -139,18 +148,20 @@ class _ChatDecoder(ReplyBuilder):
         self._details: list[Json] = []
         self._reasoning_field = ""
         self._refused = self._began = False
-        # Where we are in an answer that may open with its reasoning between tags.
-        self._place, self._held = "start", ""
+        # An answer may open with reasoning between <think> tags. The phases are start, thought,
+        # after and answer. Text is held back while it could be part of a tag.
+        self._phase, self._held = "start", ""
 
-    def take(self, event: Json, name: str) -> None:
-        choices = [one for one in event.get("choices") or () if one and not one.get("index")]
+    def handle_event(self, event: Json, name: str) -> None:
+        choices = [item for item in event.get("choices") or () if item and not item.get("index")]
         for holder in (event, event.get("x_groq") or {}, *choices):
             if holder.get("usage"):
                 self.usage = usage_of(holder["usage"])
         for choice in choices[:1]:
             reason = choice.get("finish_reason") or ""
             if choice.get("error") or reason in _FAILED:
-                raise failures.reported(choice if choice.get("error") else f"it ended in {reason}")
+                error = choice if choice.get("error") else f"it ended in {reason}"
+                raise failures.from_stream(error)
             # A `message` after deltas only repeats them.
             whole = None if self._began else choice.get("message")
             delta = choice.get("delta") or whole or {"content": choice.get("text")}
@@ -173,7 +184,7 @@ class _ChatDecoder(ReplyBuilder):
         for key in _REASONING_FIELDS:
             if delta.get(key) and isinstance(delta[key], str):
                 self._reasoning_field = key
-                self.think(delta[key])
+                self.add_reasoning(delta[key])
                 break
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
@@ -183,12 +194,12 @@ class _ChatDecoder(ReplyBuilder):
                 self._content(part)
             elif thought := part.get("thinking"):
                 pieces = [thought] if isinstance(thought, str) else [p["text"] for p in thought]
-                self.think("".join(pieces))
+                self.add_reasoning("".join(pieces))
             else:
                 self._content(part.get("text") or "")
         if delta.get("refusal"):
             self._refused = True
-            self.say(delta["refusal"])
+            self.add_text(delta["refusal"])
         fragments = delta.get("tool_calls") or []
         for fragment in fragments if isinstance(fragments, list) else [fragments]:
             self._add_call(fragment)
@@ -196,34 +207,35 @@ class _ChatDecoder(ReplyBuilder):
             self._add_call({"function": delta["function_call"]})
 
     def _content(self, piece: str) -> None:
-        if self._place == "answer":
-            return self.say(piece)
+        """Pass on a piece of content as reasoning or as answer, depending on the <think> tags."""
+        if self._phase == "answer":
+            return self.add_text(piece)
         self._held += piece
-        if self._place == "start":
+        if self._phase == "start":
             if self._held.lstrip().startswith(_OPEN):
-                self._place, self._held = "thought", self._held.lstrip().removeprefix(_OPEN)
+                self._phase, self._held = "thought", self._held.lstrip().removeprefix(_OPEN)
             elif not _OPEN.startswith(self._held.lstrip()):
                 return self._release()
-        if self._place == "thought":
+        if self._phase == "thought":
             thought, closed, rest = self._held.partition(_CLOSE)
             if closed:
-                self._place = "after"
+                self._phase = "after"
             else:
                 thought, rest = thought[: -len(_CLOSE)], thought[-len(_CLOSE) :]
-            self.think(thought)
+            self.add_reasoning(thought)
             self._held = rest
-        if self._place == "after":
+        if self._phase == "after":
             self._held = self._held.lstrip()
             if self._held:
                 self._release()
         return None
 
     def _release(self) -> None:
-        (self.think if self._place == "thought" else self.say)(self._held)
-        self._place, self._held = "answer", ""
+        (self.add_reasoning if self._phase == "thought" else self.add_text)(self._held)
+        self._phase, self._held = "answer", ""
 
     def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back whole."""
+        """Merge the pieces of a signed block, which OpenRouter streams but expects back whole."""
         last = self._details[-1] if self._details else {}
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not last or not same or "data" in detail:
@@ -234,23 +246,26 @@ class _ChatDecoder(ReplyBuilder):
                 last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
 
     def _call_for(self, call_id: str, index: int | None, name: str, text: str) -> _OpenCall | None:
-        """Ids may be missing, repeated or new in each fragment; indexes missing or always 0."""
+        """Return the call that a fragment continues, or None if it starts a new one.
+
+        Ids may be missing, repeated or new in each fragment. Indexes may be missing or always 0.
+        """
         placed = [call for call in self._calls if index is None or call.index in (index, None)]
         named = [call for call in placed if call_id and call.id == call_id]
         if named or not placed:
-            # A fragment that names nothing cannot open a call, whatever its index.
+            # A fragment with no name and no id cannot start a call, whatever its index.
             continues = text and not (name or call_id) and self._calls
-            if continues and not self._calls[-1].is_whole():
+            if continues and not self._calls[-1].is_complete():
                 return self._calls[-1]
             return named[-1] if named else None
         last = placed[-1]
         if not name or not last.name:
             return last
-        return None if call_id or last.is_whole() else last
+        return None if call_id or last.is_complete() else last
 
     def _add_call(self, fragment: Json) -> None:
         function = fragment.get("function") or fragment
-        call_id, index = str(fragment.get("id") or ""), count(fragment.get("index"))
+        call_id, index = str(fragment.get("id") or ""), token_count(fragment.get("index"))
         name, given = function.get("name") or "", function.get("arguments")
         text = given if isinstance(given, str) else "" if given is None else json.dumps(given)
         if not (call_id or name or text):
@@ -261,23 +276,23 @@ class _ChatDecoder(ReplyBuilder):
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name
         sent = "".join(call.arguments) if text.startswith('{"') else ""
-        # Some send all the arguments so far each time. A nested object could look like that.
+        # Some servers resend all the arguments so far. A nested object can look the same.
         if sent and text.startswith(sent) and not sent.rstrip().endswith((":", "[", ",")):
             call.arguments.clear()
         call.arguments.append(text)
         if fragment.get("extra_content"):
             call.extra = {"extra_content": fragment["extra_content"]}
 
-    def parts(self) -> tuple[list[Call], Opaque | None]:
+    def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
         calls = [self.call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
         state: Json = {}
         if self._details:
             state["fields"] = {"reasoning_details": self._details}
         elif self._reasoning_field:
-            state["fields"] = {self._reasoning_field: self.reasoning.since()}
+            state["fields"] = {self._reasoning_field: self.reasoning.value()}
         if any(call.extra for call in self._calls):
             state["calls"] = [call.extra for call in self._calls]
-        return calls, self._target.seal(state) if state else None
+        return calls, self._target.wrap_state(state) if state else None
 
 
 def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:

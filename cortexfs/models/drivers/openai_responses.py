@@ -1,4 +1,7 @@
-"""OpenAI's Responses. Nothing is stored at the provider: each request replays the history."""
+"""The driver for OpenAI's Responses API.
+
+Nothing is stored at the provider, so each request contains the whole history.
+"""
 
 from dataclasses import dataclass, field
 
@@ -7,8 +10,8 @@ from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import history
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
-from cortexfs.models.drivers.listing import list_request as list_request
-from cortexfs.models.drivers.listing import listed as listed
+from cortexfs.models.drivers.model_list import list_request as list_request
+from cortexfs.models.drivers.model_list import parse_list as parse_list
 from cortexfs.models.drivers.openai_chat import usage_of
 from cortexfs.models.drivers.reply_builder import ReplyBuilder
 from cortexfs.models.protocol import Stop
@@ -23,8 +26,8 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
 }
 _ENDINGS = ("completed", "incomplete", "failed", "cancelled", "done")
-_THOUGHTS = ("reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.delta")
-_FEWEST_TOKENS = 16
+_REASONING_EVENTS = ("reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.delta")
+_MIN_OUTPUT_TOKENS = 16
 
 
 def _assistant(message: Message, target: ModelTarget) -> list[Json]:
@@ -40,7 +43,7 @@ def _assistant(message: Message, target: ModelTarget) -> list[Json]:
     text = {"type": "message", "role": "assistant", "content": message.content}
     items = [
         item | calls.pop(0) if item["type"] == "function_call" else item
-        for item in target.unseal(message) or [text] * bool(message.content)
+        for item in target.state_of(message) or ([text] if message.content else [])
         if calls or item["type"] != "function_call"
     ]
     return items + calls
@@ -51,7 +54,8 @@ def _items(message: Message, target: ModelTarget) -> list[Json]:
         return _assistant(message, target)
     content: str | list[Json] = message.content
     if message.images:
-        content = [{"type": "input_text", "text": message.content}] * bool(message.content) + [
+        text = [{"type": "input_text", "text": message.content}] if message.content else []
+        content = text + [
             {"type": "input_image", "detail": "auto", "image_url": history.data_url(image)}
             for image in message.images
         ]
@@ -85,7 +89,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
         ]
     body |= {key: options[key] for key in ("temperature", "top_p") if key in options}
     if "max_tokens" in options:
-        body["max_output_tokens"] = max(options["max_tokens"], _FEWEST_TOKENS)
+        body["max_output_tokens"] = max(options["max_tokens"], _MIN_OUTPUT_TOKENS)
     if effort := options.get("effort"):
         body["reasoning"] = {"effort": effort}
         if effort != "none":
@@ -99,6 +103,8 @@ def encode(target: ModelTarget, request: Request) -> Payload:
 
 @dataclass
 class _Item:
+    """An output item, such as a message or a tool call, whose events are still arriving."""
+
     fields: Json
     index: int | None
     arguments: list[str] = field(default_factory=list)
@@ -122,21 +128,21 @@ class _ResponsesDecoder(ReplyBuilder):
         self._items: list[_Item] = []
         self._refused = False
 
-    def take(self, event: Json, name: str) -> None:
+    def handle_event(self, event: Json, name: str) -> None:
         if "output" in event:
             return self._close(event, "completed")
         kind = (event.get("type") or name).removeprefix("response.")
         if kind in ("output_text.delta", "refusal.delta"):
             self._refused |= kind == "refusal.delta"
-            self.say(event["delta"])
-        elif kind in _THOUGHTS:
-            self.think(event["delta"])
+            self.add_text(event["delta"])
+        elif kind in _REASONING_EVENTS:
+            self.add_reasoning(event["delta"])
         elif kind == "output_text.done" and not self.text:
-            self.say(event.get("text"))
+            self.add_text(event.get("text"))
         elif kind == "output_item.added":
             self._items.append(_Item(event["item"], event.get("output_index")))
         elif kind == "output_item.done":
-            self._settle(event["item"], event.get("output_index"))
+            self._finish_item(event["item"], event.get("output_index"))
         elif kind.startswith("function_call_arguments."):
             calls = [item for item in self._items if item.fields["type"] == "function_call"]
             found = self._find(calls, {event.get("item_id", "")}, event.get("output_index"))
@@ -149,13 +155,13 @@ class _ResponsesDecoder(ReplyBuilder):
 
     @staticmethod
     def _find(items: list[_Item], ids: set[str], index: int | None) -> _Item | None:
-        """Some servers give no index, and some a new id in every event."""
+        """Find an item by id, else by index. Some servers give no index, and some change the id."""
         found = [item for item in items if item.ids & ids]
         found = found or [item for item in items if index is not None and item.index == index]
         return found[-1] if found else None
 
-    def _settle(self, fields: Json, index: int | None) -> None:
-        """An item's last form replaces its first, whose encrypted content may be partial."""
+    def _finish_item(self, fields: Json, index: int | None) -> None:
+        """Update an item to its final form. The first form's encrypted content may be partial."""
         final = _Item(fields, index)
         alike = [
             item
@@ -173,44 +179,44 @@ class _ResponsesDecoder(ReplyBuilder):
         if response.get("usage"):
             self.usage = usage_of(response["usage"])
         if response.get("error") or status in ("failed", "cancelled"):
-            raise failures.reported(response.get("error") or f"the response has {status}")
+            raise failures.from_stream(response.get("error") or f"the response has {status}")
         streamed = {item.fields["type"] for item in self._items}
         for fields in response.get("output") or ():
             known = self._find(self._items, _Item(fields, None).ids, None)
             if known or fields["type"] not in streamed:
-                self._settle(fields, None)
-        said = [item.fields for item in self._items if item.fields["type"] == "message"]
-        text, shown = "".join(map(_text_of, said)), self.text.since()
+                self._finish_item(fields, None)
+        messages = [item.fields for item in self._items if item.fields["type"] == "message"]
+        text, shown = "".join(map(_text_of, messages)), self.text.value()
         if text.startswith(shown):
-            self.say(text[len(shown) :])
-        parts = (part for item in said for part in item.get("content") or ())
+            self.add_text(text[len(shown) :])
+        parts = (part for item in messages for part in item.get("content") or ())
         self._refused |= any(isinstance(part, dict) and part.get("refusal") for part in parts)
         reason = (response.get("incomplete_details") or {}).get("reason") or status
         reason = "completed" if reason == "done" else reason
         self.end("refusal" if self._refused else reason, _STOPS, "other")
         self.ended = True
 
-    def parts(self) -> tuple[list[Call], Opaque | None]:
-        calls, kept = [], []
+    def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
+        calls, state = [], []
         for item in self._items:
             fields = item.fields
             if fields["type"] == "function_call":
                 arguments = fields.get("arguments") or "".join(item.arguments)
                 call_id = fields.get("call_id") or fields.get("id")
                 calls.append(self.call(call_id, fields["name"], arguments))
-                kept.append({key: fields[key] for key in ("type", "id") if fields.get(key)})
+                state.append({key: fields[key] for key in ("type", "id") if fields.get(key)})
             elif fields["type"] == "message":
-                kept.append(fields)
-            # Reasoning with only an id points at what we asked the provider not to store.
+                state.append(fields)
+            # Reasoning with only an id refers to data that we asked the provider not to store.
             elif fields["type"] == "reasoning" and (
                 fields.get("encrypted_content") or fields.get("content")
             ):
-                kept.append({key: value for key, value in fields.items() if key != "status"})
-        needed = any(item["type"] == "reasoning" or item.get("phase") for item in kept)
-        if not any(item["type"] == "reasoning" for item in kept):
-            # An item's id is refused without the reasoning that came before it.
-            kept = [_without_id(item) for item in kept]
-        return calls, self._target.seal(kept) if needed else None
+                state.append({key: value for key, value in fields.items() if key != "status"})
+        needed = any(item["type"] == "reasoning" or item.get("phase") for item in state)
+        if not any(item["type"] == "reasoning" for item in state):
+            # The API rejects an item's id without the reasoning that preceded it.
+            state = [_without_id(item) for item in state]
+        return calls, self._target.wrap_state(state) if needed else None
 
 
 def _without_id(item: Json) -> Json:

@@ -1,4 +1,4 @@
-"""A reply while it arrives: what the decoders of all dialects share."""
+"""Build a reply from a streamed response. The decoders of all drivers share this code."""
 
 import json
 import re
@@ -18,23 +18,23 @@ _SPACE = re.compile(r"\s*")
 _HEARTBEATS = ("ping", "keepalive", "keep-alive", "heartbeat")
 
 
-def count(value: Any) -> int | None:
-    """A number of tokens. Anything else is unknown."""
+def token_count(value: Any) -> int | None:
+    """Return `value` as a number of tokens, or None if it is not a plausible one."""
     if isinstance(value, str) and value.isdecimal():
         value = int(value[:18])
     is_count = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e15
     return int(value) if is_count else None
 
 
-def mended(text: str) -> str:
-    """`text` with the halves of surrogate pairs joined, and lone halves replaced."""
+def fix_surrogates(text: str) -> str:
+    """Join the halves of surrogate pairs, and replace any half that has no partner."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def json_values(text: str) -> list[Any]:
-    """Values that follow one another, read leniently: raw newlines in strings, half surrogates."""
+    """Parse consecutive JSON values, allowing raw newlines and lone surrogates in strings."""
     decoder, values, at = json.JSONDecoder(strict=False), [], 0
     while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         value, at = decoder.raw_decode(text, at)
@@ -43,11 +43,11 @@ def json_values(text: str) -> list[Any]:
 
 
 def parse_arguments(text: str) -> dict[str, Any] | str:
-    """No arguments mean an empty object. Broken ones stay text, so that the call is not run."""
-    text = mended(text)
+    """Parse a tool call's arguments. Invalid ones are returned as text, so the call is not run."""
+    text = fix_surrogates(text)
     try:
         values = [value for value in json_values(text) if value not in ({}, None, "")] or [{}]
-        # Servers are known to send the object twice, and to encode it twice.
+        # Some servers send the object twice, and some encode it twice.
         if all(value == values[0] for value in values):
             inner = values[0] if isinstance(values[0], str) else json.dumps(values[0])
             return frames.parse_object(inner, "the arguments")
@@ -57,34 +57,40 @@ def parse_arguments(text: str) -> dict[str, Any] | str:
 
 
 class TextBuffer:
-    """Text that grows by small pieces, kept in one buffer."""
+    """Accumulates streamed text. Its length and offsets are in UTF-8 bytes."""
 
     def __init__(self) -> None:
         self._data = bytearray()
         self._half = ""
 
     def add(self, piece: str) -> str:
-        """Returns what of it can be shown: a character may be split between two pieces."""
+        """Append a piece, and return what can be shown now. Half a surrogate pair is held back."""
         piece, self._half = self._half + piece, ""
         if "\ud800" <= piece[-1:] <= "\udbff":
             piece, self._half = piece[:-1], piece[-1]
-        piece = mended(piece)
+        piece = fix_surrogates(piece)
         self._data += piece.encode()
         return piece
 
     def __len__(self) -> int:
         return len(self._data)
 
-    def since(self, start: int = 0, end: int | None = None) -> str:
+    def value(self, start: int = 0, end: int | None = None) -> str:
         return self._data[start:end].decode()
 
 
 class ReplyBuilder(ABC):
+    """Turns the bytes of one response into progress events and, at the end, a `Reply`.
+
+    `Upstream` gets one from the driver for each attempt, passes every chunk to `feed`, and then
+    calls `finish`. Each driver's subclass interprets the events of its own API format.
+    """
+
     def __init__(self, request: Request) -> None:
         self.text, self.reasoning = TextBuffer(), TextBuffer()
         self.usage = Usage(None, None)
         self.stop: Stop | None = None
-        """Set once the answer is whole."""
+        """Set once the answer is complete."""
         self.reason = ""
         self.ended = False
         """Set once nothing more can follow."""
@@ -94,34 +100,40 @@ class ReplyBuilder(ABC):
         self._failure: Exception | None = None
 
     @abstractmethod
-    def take(self, event: dict[str, Any], name: str) -> None:
+    def handle_event(self, event: dict[str, Any], name: str) -> None:
         """Apply one event, or a whole reply from a server that does not stream."""
 
     @abstractmethod
-    def parts(self) -> tuple[list[Call], Opaque | None]: ...
+    def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
+        """Return the tool calls, and any provider state to send back in later requests."""
 
     def done(self) -> None:
-        """The server said `[DONE]`."""
+        """Handle the server's `[DONE]` marker."""
         self.ended = True
 
-    def say(self, piece: str | None) -> None:
+    def add_text(self, piece: str | None) -> None:
         if piece and (shown := self.text.add(piece)):
             self._progress.append(Delta(shown))
 
-    def think(self, piece: str | None) -> None:
+    def add_reasoning(self, piece: str | None) -> None:
         if piece and (shown := self.reasoning.add(piece)):
             self._progress.append(ReasoningDelta(shown))
 
     def end(self, reason: str, stops: dict[str, Stop], otherwise: Stop) -> None:
+        """Record the provider's stop reason, translated by `stops`."""
         self.stop, self.reason = stops.get(reason.lower(), otherwise), reason
 
     def call(self, call_id: Any, name: str, arguments: Any) -> Call:
+        """Build a tool call, with our own name for the tool."""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        call_id = mended(str(call_id or new_call_id()))
-        return Call(call_id, self._names.ours(mended(name)), parse_arguments(text))
+        call_id = fix_surrogates(str(call_id or new_call_id()))
+        return Call(call_id, self._names.internal(fix_surrogates(name)), parse_arguments(text))
 
     def feed(self, chunk: bytes) -> list[Progress]:
-        """An empty chunk is the end. A failure waits for `finish`, so no text before it is lost."""
+        """Parse a chunk, and return its progress events. An empty chunk ends the stream.
+
+        A failure is raised only by `finish`, so that the text before it is not lost.
+        """
         try:
             for event in self._parser.feed(chunk) if chunk else self._parser.finish():
                 if not self.ended:
@@ -129,7 +141,7 @@ class ReplyBuilder(ABC):
         except CtxError as error:
             self._failure, self.ended = error, True
         except (TypeError, AttributeError, LookupError, ValueError, RecursionError):
-            self._failure, self.ended = failures.foreign("an event of another shape"), True
+            self._failure, self.ended = failures.wrong_format("a malformed event"), True
         progress, self._progress = self._progress, []
         return progress
 
@@ -146,25 +158,25 @@ class ReplyBuilder(ABC):
                 values = json_values(data.decode(errors="replace"))
             except ValueError:
                 if event.name == "error":
-                    raise failures.reported(data.decode(errors="replace")) from None
+                    raise failures.from_stream(data.decode(errors="replace")) from None
                 if last and data.startswith((b"{", b"[")):
                     return None  # The stream was cut inside this event.
-                raise failures.foreign(failures.describe(data)) from None
+                raise failures.wrong_format(failures.describe(data)) from None
         for value in values:
-            for one in value if isinstance(value, list) else [value]:
-                if event.name == "error" or (one and failures.is_error(one)):
-                    raise failures.reported(one)
-                if one:
-                    self.take(one, event.name)
+            for item in value if isinstance(value, list) else [value]:
+                if event.name == "error" or (item and failures.is_error(item)):
+                    raise failures.from_stream(item)
+                if item:
+                    self.handle_event(item, event.name)
         return None
 
     def finish(self) -> Reply:
-        """Raises unless the stream came to its proper end."""
+        """Return the reply, or raise if the stream failed or ended early."""
         if self._failure:
             raise self._failure
         if self.stop is None:
-            raise failures.cut_short()
-        calls, opaque = self.parts()
+            raise failures.truncated_stream()
+        calls, opaque = self.calls_and_state()
         make_ids_unique(calls, set())
-        message = Message("assistant", self.text.since(), tool_calls=calls, opaque=opaque)
+        message = Message("assistant", self.text.value(), tool_calls=calls, opaque=opaque)
         return Reply(message, self.usage, self.stop, "" if self.stop == "end" else self.reason)

@@ -1,1 +1,1 @@
-"""How a shared instance lets every user call providers without seeing the machine's keys."""
+"""Let every user of a shared instance call the machine's providers without seeing the keys."""

@@ -1,7 +1,8 @@
-"""The machine's keys, in an instance that several users share.
+"""Decide whether a user may use one of the machine's keys, in a shared instance.
 
-Root's door alone can read them. For each call it decides whether that user may spend on that
-model, and only then tells the courier, which has no root and does the networking, what it needs.
+This code runs as root in the dispatcher, because only root can read those keys. For each call it
+checks that the user may use the model. Only then does it give the key and the settings to the
+proxy, which is unprivileged and does the networking.
 """
 
 import os
@@ -23,15 +24,22 @@ _READ_AND_EXECUTE, _EXECUTE = 5, 1
 
 
 class KeyRequest(Struct):
+    """The proxy's request for what it needs to make one call for one user."""
+
     caller: Identity
     provider: str
     model: str = ""
     """Empty to list the provider's models."""
     agent: str = ""
-    """Only the caller's word: an agent's runtime runs as its user."""
+    """The agent that the caller claims to be.
+
+    This is unverified, since agents run as their user.
+    """
 
 
 class KeyGrant(Event, tag="grant"):
+    """The answer to a permitted request: the control files' texts by name, and the key."""
+
     provider: dict[str, str]
     model: dict[str, str]
     secret: secrets.Secret | None
@@ -42,43 +50,47 @@ def proxy_socket(instance: Instance) -> str:
 
 
 def _check_mode(caller: Identity, folder: str, bits: int, what: str) -> None:
-    # Root reads what lies below. If a user owned it, that user could put links there.
+    # Root reads the files in this folder. If a user owned it, that user could put links there.
     found = os.lstat(folder)
     if found.st_uid != 0 or os.path.islink(folder):
-        raise CtxError("EACCES", f"{folder} is not a folder of root's", "chown it back to root")
+        raise CtxError("EACCES", f"{folder} is not a folder owned by root", "chown it back to root")
     if not caller.may(found, bits):
         raise CtxError("EACCES", f"its mode bits do not let you use {what}", "ask root for access")
 
 
-def _check_policy(model: ModelObject, petition: KeyRequest) -> None:
-    """Rules for people bind everyone. Rules for agents alone keep people from calling directly."""
-    policy, subjects = model.read(ModelFile.policy), petition.caller.subjects()
-    people = frozenset(filter(is_person, policy))
-    if petition.caller.uid == 0 or not policy or (petition.agent and not people):
+def _check_policy(model: ModelObject, request: KeyRequest) -> None:
+    """Raise unless the model's policy allows the call.
+
+    Rules for users apply to every call. A policy with rules only for agents forbids direct calls.
+    """
+    policy, subjects = model.read(ModelFile.policy), request.caller.subjects()
+    user_rules = frozenset(filter(is_person, policy))
+    if request.caller.uid == 0 or not policy or (request.agent and not user_rules):
         return
     right = Right("model", model.ref, "use")
-    if not any(allows(people, subject, right) for subject in subjects):
+    if not any(allows(user_rules, subject, right) for subject in subjects):
         rule = Rule(subjects[0], right)
         raise refusal(subjects[0], rule, "model", model.quoted(ModelFile.policy))
 
 
-def _texts(one: Object) -> dict[str, str]:
-    return {name: one.text(control) for name, control in one.controls.items()}
+def _control_texts(owner: Object) -> dict[str, str]:
+    return {name: owner.text(control) for name, control in owner.controls.items()}
 
 
-def decide(instance: Instance, petition: KeyRequest) -> KeyGrant:
-    caller, name = petition.caller, petition.provider
-    if not is_name(name) or name in ALIASES or not is_name(petition.model or name):
+def grant_key(instance: Instance, request: KeyRequest) -> KeyGrant:
+    """Return the settings and the key for a call, or raise if the user may not make it."""
+    caller, name = request.caller, request.provider
+    if not is_name(name) or name in ALIASES or not is_name(request.model or name):
         raise CtxError("ENOENT", "the machine has no such model")
     provider = Object("provider", f"{instance.root}/model/{name}")
     _check_mode(caller, provider.path, _EXECUTE, name)
     files = {}
-    if petition.model:
-        below_root = f"model/{name}/{petition.model}"
+    if request.model:
+        below_root = f"model/{name}/{request.model}"
         model = ModelObject("model", f"{instance.root}/{below_root}", below_root)
         _check_mode(caller, model.folder, _READ_AND_EXECUTE, model.ref)
-        _check_policy(model, petition)
-        files = _texts(model)
+        _check_policy(model, request)
+        files = _control_texts(model)
     elif caller.uid != 0:
         raise CtxError("EACCES", f"{name} is the machine's provider", "ask root to refresh it")
-    return KeyGrant(_texts(provider), files, secrets.load(instance, provider))
+    return KeyGrant(_control_texts(provider), files, secrets.load(instance, provider))

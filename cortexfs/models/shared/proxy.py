@@ -1,6 +1,7 @@
-"""The courier: it calls the machine's providers for every user, and has neither root nor a store.
+"""The process that calls the machine's providers for every user of a shared instance.
 
-For each call it asks the door, which answers with the settings and the key, or refuses.
+It runs without root, and cannot read the key store. For each call it asks the key broker in the
+dispatcher, which either refuses or answers with the settings and the key.
 """
 
 import os
@@ -21,7 +22,7 @@ from cortexfs.host.identity import Identity
 from cortexfs.models import secrets
 from cortexfs.models.local import LocalServers
 from cortexfs.models.protocol import Embed, GatewayRequest, Generate, ListModels, ModelList
-from cortexfs.models.serving import IDLE_SECONDS, answer_request
+from cortexfs.models.request_server import IDLE_SECONDS, answer_request
 from cortexfs.models.shared.key_broker import KeyGrant, KeyRequest
 from cortexfs.models.upstream import Upstream
 from cortexfs.service.activation import IdleTimer, passed_sockets, run_service, serve
@@ -36,6 +37,8 @@ _decode = msgspec.json.Decoder(KeyGrant | Error).decode
 
 @dataclass(frozen=True)
 class _GrantedProvider(Object):
+    """A provider whose control files are read from a grant, and not from the mount."""
+
     grant: KeyGrant = field(compare=False)
 
     def read(self, control: Control[T]) -> T:
@@ -44,6 +47,8 @@ class _GrantedProvider(Object):
 
 @dataclass(frozen=True)
 class _GrantedModel(ModelObject):
+    """A model whose control files are read from a grant, and not from the mount."""
+
     grant: KeyGrant = field(compare=False)
 
     @property
@@ -55,56 +60,58 @@ class _GrantedModel(ModelObject):
 
 
 class SharedProviderProxy(Upstream):
-    def __init__(self, instance: Instance, local: LocalServers, door: JsonLineStream) -> None:
+    """An `Upstream` that gets its settings and keys from the key broker. Its process has one."""
+
+    def __init__(self, instance: Instance, local: LocalServers, broker: JsonLineStream) -> None:
         super().__init__(instance, local)
-        self._door = door
-        self._turn = trio.Lock()
+        self._broker = broker
+        self._lock = trio.Lock()
 
     def secret_of(self, provider: Object) -> secrets.Secret | None:
         assert isinstance(provider, _GrantedProvider)
         return provider.grant.secret
 
-    async def _grant(self, petition: KeyRequest) -> KeyGrant:
-        async with self._turn:
-            # A cancel between the two would hand this grant to the next caller.
+    async def _grant(self, request: KeyRequest) -> KeyGrant:
+        async with self._lock:
+            # A cancellation between these two steps would give this grant to the next caller.
             with trio.CancelScope(shield=True):
-                await self._door.send(petition)
-                answer: KeyGrant | Error = _decode(await self._door.line() or b"")
+                await self._broker.send(request)
+                answer: KeyGrant | Error = _decode(await self._broker.line() or b"")
         if isinstance(answer, Error):
             raise answer.exception()
         return answer
 
-    async def answer(self, ask: GatewayRequest, stream: JsonLineStream) -> Event:
+    async def answer(self, message: GatewayRequest, stream: JsonLineStream) -> Event:
         assert isinstance(stream.transport, trio.SocketStream)
         caller, root = Identity.of_peer(stream.transport.socket), self._instance.root
-        if isinstance(ask, ListModels):
-            grant = await self._grant(KeyRequest(caller, ask.provider))
-            provider = _GrantedProvider("provider", f"{root}/model/{ask.provider}", grant)
+        if isinstance(message, ListModels):
+            grant = await self._grant(KeyRequest(caller, message.provider))
+            provider = _GrantedProvider("provider", f"{root}/model/{message.provider}", grant)
             return ModelList(await self.list_models(provider))
-        path = ask.model if isinstance(ask, Embed) else "".join(ask.models[:1])
+        path = message.model if isinstance(message, Embed) else "".join(message.models[:1])
         match path.split("/"):
             case ["model", provider_name, name] if name:
-                agent = ask.agent if isinstance(ask, Generate) else ""
+                agent = message.agent if isinstance(message, Generate) else ""
                 grant = await self._grant(KeyRequest(caller, provider_name, name, agent))
             case _:
                 raise CtxError("ENOENT", "the machine has no such model")
         model = _GrantedModel("model", f"{root}/{path}", path, grant)
-        if isinstance(ask, Embed):
-            return await self.embed(model, ask.texts)
-        # A driver may pass options on as they are, and `model` would undo the door's decision.
-        if unknown := ask.request.options.keys() - MODEL_OPTIONS.keys():
+        if isinstance(message, Embed):
+            return await self.embed(model, message.texts)
+        # A driver may forward options unchanged, so a `model` option would bypass the broker.
+        if unknown := message.request.options.keys() - MODEL_OPTIONS.keys():
             raise invalid(f"there is no option {min(unknown)[:40]!r}")
-        return await self.generate(model, ask.request, stream.send_all)
+        return await self.generate(model, message.request, stream.send_all)
 
 
 async def _main() -> None:
     linux.keep_memory_private()
     instance, idle_timer = instance_from(sys.argv[1:]), IdleTimer(lambda: IDLE_SECONDS)
-    door = JsonLineStream(trio.SocketStream(passed_sockets()[1]))
+    broker = JsonLineStream(trio.SocketStream(passed_sockets()[1]))
     async with trio.open_nursery() as nursery:
-        courier = SharedProviderProxy(instance, LocalServers(instance, nursery, idle_timer), door)
-        await serve(lambda stream: answer_request(stream, courier.answer), idle_timer)
+        proxy = SharedProviderProxy(instance, LocalServers(instance, nursery, idle_timer), broker)
+        await serve(lambda stream: answer_request(stream, proxy.answer), idle_timer)
 
 
 if __name__ == "__main__":
-    run_service("courier", _main)
+    run_service("provider proxy", _main)

@@ -1,4 +1,4 @@
-"""The serving side of the gateway's protocol: one request for each connection."""
+"""The server side of the gateway's protocol, used by the gateway and by the shared proxy."""
 
 from collections.abc import Awaitable, Callable
 
@@ -16,18 +16,18 @@ IDLE_SECONDS = 1800
 _decode = msgspec.json.Decoder(GatewayRequest).decode
 
 
-def _parsed(line: bytes) -> GatewayRequest:
+def _parse_request(line: bytes) -> GatewayRequest:
     try:
-        ask: GatewayRequest = _decode(line)
+        request: GatewayRequest = _decode(line)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise invalid(f"the gateway cannot read the request: {error}") from None
-    return ask
+    return request
 
 
 async def answer_request(
     stream: JsonLineStream, answer: Callable[[GatewayRequest, JsonLineStream], Awaitable[Event]]
 ) -> None:
-    """A client that hangs up cancels its request."""
+    """Read one request and send its answer. If the client disconnects, the request is cancelled."""
 
     async def cancel_when_closed() -> None:
         await stream.peek()
@@ -38,7 +38,7 @@ async def answer_request(
         try:
             if line := await stream.line():
                 nursery.start_soon(cancel_when_closed)
-                await stream.send(await answer(_parsed(line), stream))
+                await stream.send(await answer(_parse_request(line), stream))
         except DISCONNECTED:
             pass
         except Exception as error:

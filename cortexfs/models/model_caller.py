@@ -1,4 +1,4 @@
-"""A call on behalf of this user: defaults, the window, daily limits, fallbacks and the ledger."""
+"""Call models for one user, applying defaults, windows, daily limits and fallbacks."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from cortexfs.service.json_stream import DISCONNECTED
 
 
 def cost_of(usage: Usage, price: dict[str, float]) -> float | None:
+    """Return a call's cost from prices per million tokens, or None if it cannot be known."""
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
     if "input" not in price or "output" not in price:
@@ -36,6 +37,7 @@ def cost_of(usage: Usage, price: dict[str, float]) -> float | None:
 
 
 def check_window(model: ModelObject, request: Request) -> None:
+    """Raise E2BIG if the request is estimated to exceed the model's context window."""
     window = model.read(ModelFile.window)
     if window and (needed := request.tokens()) > window:
         raise CtxError(
@@ -46,41 +48,50 @@ def check_window(model: ModelObject, request: Request) -> None:
 
 
 class _ProgressRecorder:
-    """Passes progress on, and keeps its text in case the provider gives no count."""
+    """Forwards progress events, and keeps their text to estimate usage if none is reported."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
         self.output = bytearray()
-        self.spoke = False
+        self.has_text = False
 
     async def __call__(self, events: Sequence[Progress]) -> None:
-        self.output += "".join(one.text for one in events if not isinstance(one, Notice)).encode()
-        self.spoke = self.spoke or any(isinstance(one, Delta) for one in events)
+        texts = (event.text for event in events if not isinstance(event, Notice))
+        self.output += "".join(texts).encode()
+        self.has_text = self.has_text or any(isinstance(event, Delta) for event in events)
         await self._emit(events)
 
 
 class ModelCaller:
-    def __init__(self, upstream: Upstream, ledger: UsageLog) -> None:
+    """Applies a user's settings and limits around `Upstream`, and records each call's usage.
+
+    The user's gateway owns one for its whole life.
+    """
+
+    def __init__(self, upstream: Upstream, usage_log: UsageLog) -> None:
         self.upstream = upstream
-        self._ledger = ledger
-        # The input of the calls under way, so that many at once cannot all slip under a limit.
-        self._under_way = Counter[str]()
+        self._usage_log = usage_log
+        # The input tokens of running calls, so that concurrent calls cannot all pass a limit.
+        self._reserved = Counter[str]()
 
     async def generate(
         self, models: list[ModelObject], request: Request, emit: Emit, agent: str = ""
     ) -> Reply:
-        """The answer of the first model that gives one. None is tried after text has gone out."""
+        """Try the models in order, and return the first reply.
+
+        There is no fallback once text has been sent to the caller.
+        """
         errors: list[CtxError] = []
         for model in models:
             if errors:
                 await emit([Notice(f"{errors[-1].cause}; trying {model.ref}")])
-            watch = _ProgressRecorder(emit)
+            progress = _ProgressRecorder(emit)
             try:
-                return await self._call(model, request, watch, agent)
+                return await self._call(model, request, progress, agent)
             except CtxError as error:
                 model.log(error.cause)
-                # An agent answers an overflow by compacting, which is better than another model.
-                if watch.spoke or (agent and error.code == "E2BIG"):
+                # An agent handles an overflow by compacting, which is better than switching models.
+                if progress.has_text or (agent and error.code == "E2BIG"):
                     raise
                 errors.append(error)
         first, *others = errors
@@ -88,25 +99,27 @@ class ModelCaller:
         raise CtxError(first.code, first.cause + rest, first.remedy)
 
     async def embed(self, model: ModelObject, texts: list[str]) -> Embedding:
-        self._admit(model, Request([Message("user", text) for text in texts]))
+        self._check_limits(model, Request([Message("user", text) for text in texts]))
         answer = await self.upstream.embed(model, texts)
         cost = cost_of(Usage(answer.tokens, 0), {"output": 0.0} | model.read(ModelFile.price))
-        self._ledger.add(CallRecord(now(), model.ref, answer.tokens, 0, cost))
+        call = CallRecord(now(), model.ref, input_tokens=answer.tokens, output_tokens=0, cost=cost)
+        self._usage_log.add(call)
         return answer
 
-    def _admit(self, model: ModelObject, request: Request) -> int:
-        """The tokens to hold against the model's daily limits while the call runs."""
+    def _check_limits(self, model: ModelObject, request: Request) -> int:
+        """Raise if the call would exceed a daily limit. Otherwise return the tokens to reserve."""
         if not (limits := model.read(ModelFile.limits)):
             return 0
-        needed, tally = request.tokens(), self._ledger.tally(model.ref)
-        tokens = needed + self._under_way[model.ref]
+        needed, totals = request.tokens(), self._usage_log.totals_today(model.ref)
+        tokens = needed + self._reserved[model.ref]
         cost = cost_of(Usage(tokens, 0), model.read(ModelFile.price))
         if "cost" in limits and cost is None:
             raise invalid(
                 f"{model.ref} has a daily limit on cost, but no price",
                 f"write input=N and output=N to {model.quoted(ModelFile.price)}",
             )
-        for key, used, more in (("tokens", tally.tokens, tokens), ("cost", tally.cost, cost or 0)):
+        amounts = ("tokens", totals.tokens, tokens), ("cost", totals.cost, cost or 0)
+        for key, used, more in amounts:
             if key in limits and used + more > limits[key]:
                 raise CtxError(
                     "EDQUOT",
@@ -117,36 +130,33 @@ class ModelCaller:
         return needed
 
     async def _call(
-        self, model: ModelObject, request: Request, watch: _ProgressRecorder, agent: str
+        self, model: ModelObject, request: Request, progress: _ProgressRecorder, agent: str
     ) -> Reply:
         options = model.read(ModelFile.default) | request.options
         request = msgspec.structs.replace(request, options=options)
         if not agent:
             check_window(model, request)
-        held = self._admit(model, request)
-        self._under_way[model.ref] += held
+        held = self._check_limits(model, request)
+        self._reserved[model.ref] += held
         status: Status | None = None
         usage = Usage(None, None)
         try:
-            reply = await self.upstream.generate(model, request, watch, agent)
+            reply = await self.upstream.generate(model, request, progress, agent)
             status, usage = "ok", reply.usage
         except (trio.Cancelled, *DISCONNECTED):
             status = "cancelled"
             raise
         except CtxError:
-            # A refusal is free, but an answer that broke off is billed.
-            status = "error" if watch.output else None
+            # A rejected request is free, but an answer that broke off is billed.
+            status = "error" if progress.output else None
             raise
         finally:
-            self._under_way[model.ref] -= held
+            self._reserved[model.ref] -= held
             if status:
-                self._record(model, request, usage, watch, agent, status)
-        checked = (
-            request.schema is not None and reply.stop == "end" and not reply.message.tool_calls
-        )
-        if checked and (
-            reason := schemas.schema_error(request.schema or {}, reply.message.content)
-        ):
+                self._record(model, request, usage, progress, agent, status)
+        is_final = reply.stop == "end" and not reply.message.tool_calls
+        schema = request.schema if is_final else None
+        if schema is not None and (reason := schemas.schema_error(schema, reply.message.content)):
             reply.stop, reply.reason = "misfit", reason
         return reply
 
@@ -155,22 +165,31 @@ class ModelCaller:
         model: ModelObject,
         request: Request,
         usage: Usage,
-        watch: _ProgressRecorder,
+        progress: _ProgressRecorder,
         agent: str,
         status: Status,
     ) -> None:
         try:
             price = model.read(ModelFile.price)
             usage.model, usage.cost = model.ref, cost_of(usage, price)
-            counts = usage.input_tokens, usage.output_tokens
-            details = usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens
-            spent = CallRecord(now(), model.ref, *counts, usage.cost, *details, agent, status)
-            if None in counts:
-                read = usage.input_tokens or request.tokens()
-                made = usage.output_tokens or estimate(watch.output.decode())
-                spent.estimated_tokens = read + made
-                spent.estimated_cost = cost_of(Usage(read, made), price)
-            self._ledger.add(spent)
+            record = CallRecord(
+                time=now(),
+                model=model.ref,
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cost=usage.cost,
+                cached_tokens=usage.cached_tokens,
+                cache_write_tokens=usage.cache_write_tokens,
+                reasoning_tokens=usage.reasoning_tokens,
+                agent=agent,
+                status=status,
+            )
+            if usage.input_tokens is None or usage.output_tokens is None:
+                input_tokens = usage.input_tokens or request.tokens()
+                output_tokens = usage.output_tokens or estimate(progress.output.decode())
+                record.estimated_tokens = input_tokens + output_tokens
+                record.estimated_cost = cost_of(Usage(input_tokens, output_tokens), price)
+            self._usage_log.add(record)
         except OSError as error:
-            # The answer is paid for, so a full disk must not lose it.
-            model.log(f"a call is missing from the ledger: {explain(error).cause}")
+            # The answer is already paid for, so a full disk must not make the call fail.
+            model.log(f"a call is missing from the usage log: {explain(error).cause}")

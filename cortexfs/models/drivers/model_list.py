@@ -1,14 +1,14 @@
-"""The list of models in OpenAI's form, with what compatible servers add to it."""
+"""Parse a list of models in OpenAI's format, including the fields that compatible servers add."""
 
 import re
 from typing import Any
 from urllib.parse import quote
 
 from cortexfs.models.drivers.base import Json, Payload
-from cortexfs.models.drivers.reply_builder import count
+from cortexfs.models.drivers.reply_builder import token_count
 from cortexfs.models.protocol import ListedModel
 
-# OpenAI's list does not say what a model is for, so the id has to.
+# OpenAI's list does not say what a model is for, so guess that from its id.
 _NO_CHAT = re.compile(
     r"embed|rerank|moderation|whisper|transcribe|dall-e|realtime|gpt-(image|audio)|-audio-preview"
     r"|(^|[/_-])(tts|sora|imagen|veo|bge)($|[:_-])|^(babbage|davinci)-|turbo-instruct|all-minilm",
@@ -29,7 +29,7 @@ def sounds_like_chat(model_id: str) -> bool:
     return not _NO_CHAT.search(model_id)
 
 
-def _table(entry: Json, key: str) -> Json:
+def _object_at(entry: Json, key: str) -> Json:
     value = entry.get(key)
     return value if isinstance(value, dict) else {}
 
@@ -37,16 +37,17 @@ def _table(entry: Json, key: str) -> Json:
 def _chats(entry: Json, model_id: str) -> bool:
     if entry.get("type") in _CHAT_TYPES + _OTHER_TYPES:
         return entry["type"] in _CHAT_TYPES
-    if outputs := _table(entry, "architecture").get("output_modalities"):
+    if outputs := _object_at(entry, "architecture").get("output_modalities"):
         return "text" in outputs
-    return bool(_table(entry, "capabilities").get("completion_chat", sounds_like_chat(model_id)))
+    capabilities = _object_at(entry, "capabilities")
+    return bool(capabilities.get("completion_chat", sounds_like_chat(model_id)))
 
 
 def _price(pricing: Json) -> dict[str, float]:
-    """OpenRouter gives the price of one token, as text; a negative one means that it varies."""
+    """Convert OpenRouter's prices, which are strings per token. A negative one means it varies."""
     try:
         price = {
-            ours: float(pricing[key]) * 1e6 for key, ours in _PRICES.items() if pricing.get(key)
+            name: float(pricing[key]) * 1e6 for key, name in _PRICES.items() if pricing.get(key)
         }
     except (TypeError, ValueError):
         return {}
@@ -54,13 +55,13 @@ def _price(pricing: Json) -> dict[str, float]:
     return price if known else {}
 
 
-def _entry(entry: Json | str) -> ListedModel:
+def _parse_entry(entry: Json | str) -> ListedModel:
     if isinstance(entry, str):
         entry = {"id": entry}
     model_id = str(entry.get("id") or entry.get("model") or entry["name"])
-    facts = _table(entry, "meta") | entry
-    window = next(filter(None, (count(facts.get(key)) for key in _WINDOWS)), None)
-    price = _price(_table(entry, "pricing"))
+    fields = _object_at(entry, "meta") | entry
+    window = next(filter(None, (token_count(fields.get(key)) for key in _WINDOWS)), None)
+    price = _price(_object_at(entry, "pricing"))
     return ListedModel(model_id, window, price=price, chats=_chats(entry, model_id))
 
 
@@ -68,9 +69,9 @@ def list_request(settings: Json, cursor: str) -> Payload:
     return Payload(f"/models?after={quote(cursor, safe='')}" if cursor else "/models")
 
 
-def listed(page: Any) -> tuple[list[ListedModel], str]:
+def parse_list(page: Any) -> tuple[list[ListedModel], str]:
     if isinstance(page, list):
         page = {"data": page}
-    models = [_entry(entry) for entry in page["data" if "data" in page else "models"] or ()]
+    models = [_parse_entry(entry) for entry in page["data" if "data" in page else "models"] or ()]
     more = models and page.get("has_more")
     return models, str(page.get("last_id") or models[-1].id) if more else ""
