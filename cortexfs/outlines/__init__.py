@@ -1,1 +1,1 @@
-"""What source files define, import and call. Text goes in; nothing here opens a file."""
+"""Find what source files define, import and call. Callers pass in text; no file is opened here."""

@@ -1,4 +1,4 @@
-"""One of many source files, parsed only when something is asked of it."""
+"""A source file in a project, which is parsed only when its contents are needed."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,14 +8,14 @@ from pathlib import PurePath
 from cortexfs.outlines import parse
 from cortexfs.outlines.source import Definition, Mention, Source, without_suffix
 
-# The files that stand for their folder.
-ENTRIES = ("__init__", "index", "mod", "lib")
+# Files with these names are imported under the name of their folder.
+ENTRY_FILES = ("__init__", "index", "mod", "lib")
 
 _TEST = re.compile(r"(^|[/_.])(tests?|testdata|spec|conftest|bench(es)?|examples?|vendor)[/_.]")
 
 
 def is_test(path: str) -> bool:
-    """Or an example, or vendored: anything that is not what a project is about."""
+    """Return whether a path is a test, an example, a benchmark or vendored code."""
     return bool(_TEST.search(path))
 
 
@@ -25,16 +25,18 @@ def last_word(module: str) -> str:
 
 @lru_cache(2048)
 def _whole_word(word: str) -> re.Pattern[str]:
-    """With the literal first, the engine skips ahead to it."""
+    """Return a pattern for a whole word. The literal comes first, so the engine can skip to it."""
     return re.compile(rf"{re.escape(word)}(?<!\w{re.escape(word)})(?!\w)")
 
 
 @dataclass(eq=False)
 class SourceFile:
+    """One file of a map or a reference search. It caches its parse for the length of that call."""
+
     path: str
     language: str
     text: str
-    _said: dict[str, bool] = field(default_factory=dict)
+    _has_word: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def source(self) -> Source:
@@ -50,28 +52,33 @@ class SourceFile:
 
     @cached_property
     def module(self) -> str:
-        """The last word of what it is imported as."""
+        """The last component of the name under which the file is imported."""
         path = PurePath(self.path)
         stem = without_suffix(path.name)
-        return path.parent.name if self.language == "go" or stem in ENTRIES else stem
+        return path.parent.name if self.language == "go" or stem in ENTRY_FILES else stem
 
     @cached_property
     def aliases(self) -> dict[str, str]:
-        """For each name that an import binds, the last word of what it stands for."""
+        """Maps each name that an import binds to the last component of what it refers to."""
         imports = self.source.imported
-        return {one.alias or one.name: one.name or last_word(one.module) for one in imports}
+        return {
+            binding.alias or binding.name: binding.name or last_word(binding.module)
+            for binding in imports
+        }
 
-    def says(self, word: str) -> bool:
-        if word not in self._said:
-            self._said[word] = bool(
+    def has_word(self, word: str) -> bool:
+        """Return whether the text contains `word` as a whole word. This needs no parse."""
+        if word not in self._has_word:
+            self._has_word[word] = bool(
                 word and word in self.text and _whole_word(word).search(self.text)
             )
-        return self._said[word]
+        return self._has_word[word]
 
     def shares_scope(self, other: "SourceFile") -> bool:
+        """Return whether the two files see each other's names without an import."""
         return self is other or (
             self.language == other.language == "go" and self.folder == other.folder
         )
 
 
-Place = tuple[SourceFile, Definition]
+Symbol = tuple[SourceFile, Definition]

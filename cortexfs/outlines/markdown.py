@@ -1,17 +1,17 @@
-"""The headings of Markdown, each with the lines of its section."""
+"""Extract the headings of a Markdown file, each with the line range of its section."""
 
 import re
 
 from markdown_it import MarkdownIt
 
+from cortexfs.outlines.grammar import first_line
 from cortexfs.outlines.source import Definition
-from cortexfs.outlines.syntax import first_line
 
 _FRONT_MATTER = re.compile(r"\A---\n[\w-]+:.*?\n(---|\.\.\.)\n", re.DOTALL)
 
 
 def headings(text: str, lines: int) -> list[Definition]:
-    # Its closing dashes would make a heading of the last line of front matter.
+    # Blank the front matter, or its closing dashes would turn its last line into a heading.
     text = _FRONT_MATTER.sub(lambda match: "\n" * match[0].count("\n"), text)
     tokens = MarkdownIt().disable("inline").parse(text)
     found: list[Definition] = []
@@ -25,7 +25,9 @@ def headings(text: str, lines: int) -> list[Definition]:
         name = " ".join(tokens[index + 1].content.split())
         symbol = f"{within[-1][1].symbol}.{name}" if within else name
         signature = f"{'#' * level} {name}"
-        heading = Definition(name, symbol, "block", signature, len(within), line, line, lines)
+        heading = Definition(
+            name, symbol, "block", signature, depth=len(within), lead=line, first=line, last=lines
+        )
         after = tokens[index + 3 : index + 5]
         if after and after[0].type == "paragraph_open":
             heading.doc = first_line(after[1].content)

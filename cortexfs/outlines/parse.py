@@ -1,4 +1,8 @@
-"""From a file's text to what it defines, imports and mentions."""
+"""Parse a file with tree-sitter, and extract its definitions, imports and mentions of names.
+
+A file with syntax errors is parsed in up to three ways: as it is, after its language's repair, and
+one top-level definition at a time. The result with the most definitions is used.
+"""
 
 import importlib
 import re
@@ -8,19 +12,19 @@ from itertools import pairwise
 
 from tree_sitter import Language, Node, Parser, Query, QueryCursor, Range
 
-from cortexfs.outlines.source import Definition, Import, Mention, Source
-from cortexfs.outlines.syntax import (
-    Found,
+from cortexfs.outlines.grammar import (
+    Declared,
     Grammar,
     descendants,
     first_line,
-    head,
+    header,
     is_comment,
     text,
 )
+from cortexfs.outlines.source import Definition, Import, Mention, Source
 
-_GRAMMARS = {"typescript": "script.TYPESCRIPT", "tsx": "script.TSX"}
-_GRAMMARS |= {"javascript": "script.JAVASCRIPT"}
+_GRAMMARS = {"typescript": "javascript.TYPESCRIPT", "tsx": "javascript.TSX"}
+_GRAMMARS |= {"javascript": "javascript.JAVASCRIPT"}
 _IMPORT_CHARACTERS = 2000
 _MARKS = ("attribute_item", "decorator")
 _NAMES = ["identifier", "type_identifier", "field_identifier", "property_identifier"]
@@ -35,17 +39,19 @@ def _grammar(language: str) -> tuple[Grammar, Language]:
 
 
 def _encoded(content: str) -> bytes:
-    """Its lines are numbered as fs.read numbers them."""
+    """Encode text for the parser, with lines numbered as `fs.read` numbers them."""
     return content.replace("\r\n", "\n").replace("\r", "\n").encode(errors="replace")
 
 
-def _respelled(language: str, data: bytes, root: Node, parts: Iterable[Range | None]) -> list[Node]:
-    """A second try at each part of a text, given the tree with errors that the first try made."""
+def _parse_respelled(
+    language: str, data: bytes, root: Node, parts: Iterable[Range | None]
+) -> list[Node]:
+    """Parse each of `parts` again, after rewriting the syntax that the grammar does not know."""
     grammar, loaded = _grammar(language)
     buffer = bytearray(grammar.respell(data, root) if grammar.respell else data)
     parsers = (Parser(loaded, included_ranges=[part] if part else None) for part in parts)
     roots = [parser.parse(buffer).root_node for parser in parsers]
-    buffer[:] = data  # A node reads its text from the buffer, so signatures stay as written.
+    buffer[:] = data  # Nodes read their text from the buffer, so restore the original.
     return roots
 
 
@@ -54,8 +60,8 @@ def _root(language: str, data: bytes) -> Node:
     root = Parser(loaded).parse(data).root_node
     if not (root.has_error and grammar.respell):
         return root
-    roots = [root, *_respelled(language, data, root, [None])]
-    return min(roots, key=lambda one: len(_error_lines(one)))
+    roots = [root, *_parse_respelled(language, data, root, [None])]
+    return min(roots, key=lambda tree: len(_error_lines(tree)))
 
 
 def _end_row(node: Node) -> int:
@@ -68,14 +74,14 @@ def _is_code(node: Node) -> bool:
 
 
 def _last_line(node: Node) -> int:
-    """The grammar counts the comments after a Python block as part of it."""
-    while last := next((one for one in reversed(node.children) if _is_code(one)), None):
+    """Return a node's last line of code. The grammar counts comments after a Python block too."""
+    while last := next((child for child in reversed(node.children) if _is_code(child)), None):
         node = last
     return _end_row(node) + 1
 
 
-def _definition(found: Found, outer: Definition | None, above: list[Node]) -> Definition:
-    """`above` holds the comments and attributes that precede it."""
+def _definition(found: Declared, outer: Definition | None, above: list[Node]) -> Definition:
+    """Build a definition. `above` has the comments and attributes that precede it."""
     first = lead = found.node.start_point[0]
     comments: list[Node] = []
     for node in reversed(above):
@@ -88,33 +94,34 @@ def _definition(found: Found, outer: Definition | None, above: list[Node]) -> De
             first = lead
     path = (outer.symbol if outer else "", found.owner, found.name)
     return Definition(
-        found.name,
-        ".".join(filter(None, path)),
-        found.kind,
-        found.signature,
-        outer.depth + 1 if outer else 0,
-        lead + 1,
-        first + 1,
-        _last_line(found.node),
-        found.doc or first_line("\n".join(map(text, comments))),
+        name=found.name,
+        symbol=".".join(filter(None, path)),
+        kind=found.kind,
+        signature=found.signature,
+        depth=outer.depth + 1 if outer else 0,
+        lead=lead + 1,
+        first=first + 1,
+        last=_last_line(found.node),
+        doc=found.doc or first_line("\n".join(map(text, comments))),
     )
 
 
 def _collect(grammar: Grammar, roots: Iterable[Node], source: Source) -> Source:
-    stack: list[tuple[Found | Node, Definition | None]] = [(root, None) for root in roots]
+    """Walk the trees, and add their definitions and imports to `source`."""
+    stack: list[tuple[Declared | Node, Definition | None]] = [(root, None) for root in roots]
     stack.reverse()
     above: list[Node] = []
-    taken = -1  # The last row of a definition. A comment that starts there is about that one.
+    taken = -1  # The previous definition's last row. A comment there belongs to that definition.
     while stack:
         item, outer = stack.pop()
-        if isinstance(item, Found):
-            source.definitions.append(made := _definition(item, outer, above))
-            above, taken = [], item.node.start_point[0] if item.members else made.last - 1
-            stack += [(item.members, made)] if item.members else []
+        if isinstance(item, Declared):
+            source.definitions.append(definition := _definition(item, outer, above))
+            above, taken = [], item.node.start_point[0] if item.members else definition.last - 1
+            stack += [(item.members, definition)] if item.members else []
         elif is_comment(item) or item.type in _MARKS:
             above += [item] if item.start_point[0] != taken else []
         elif grammar.is_import(item):
-            source.imports.append(head(item, most=_IMPORT_CHARACTERS))
+            source.imports.append(header(item, limit=_IMPORT_CHARACTERS))
             source.imported += grammar.imports(item)
         else:
             stack += [(inner, outer) for inner in grammar.visit(item)][::-1]
@@ -122,7 +129,7 @@ def _collect(grammar: Grammar, roots: Iterable[Node], source: Source) -> Source:
 
 
 def _error_lines(root: Node) -> list[int]:
-    lines, stack = set(), [root] * root.has_error
+    lines, stack = set(), [root] if root.has_error else []
     while stack:
         node = stack.pop()
         broken = [child for child in node.children if child.has_error]
@@ -133,8 +140,11 @@ def _error_lines(root: Node) -> list[int]:
     return sorted(lines)
 
 
-def _pieces(language: str, data: bytes) -> Iterator[Range]:
-    """Each top-level definition, to be parsed alone so that an open bracket spoils only its own."""
+def _top_level_ranges(language: str, data: bytes) -> Iterator[Range]:
+    """Yield each top-level definition's range.
+
+    Parsed alone, an open bracket spoils only that one.
+    """
     opener = re.compile(rb"^(?:%b)" % _grammar(language)[0].opener, re.MULTILINE)
     row, starts = 0, [0]
     for match in opener.finditer(data, 1):
@@ -147,6 +157,7 @@ def _pieces(language: str, data: bytes) -> Iterator[Range]:
 
 
 def parse(content: str, language: str) -> Source:
+    """Return the definitions and top-level imports of a file, even if it has syntax errors."""
     data = _encoded(content)
     lines = data.count(b"\n") + (data[-1:] not in b"\n")
     if language == "markdown":
@@ -157,20 +168,22 @@ def parse(content: str, language: str) -> Source:
     if not root.has_error:
         return _collect(grammar, [root], Source(language, lines))
     attempts: list[Iterable[Node]] = [[root]]
-    if grammar.mend:
-        data = grammar.mend(data, lambda piece: not _root(language, piece).has_error)
+    if grammar.repair:
+        data = grammar.repair(data, lambda piece: not _root(language, piece).has_error)
         attempts.append([_root(language, data)])
-    attempts.append(_respelled(language, data, root, _pieces(language, data)))
+    attempts.append(_parse_respelled(language, data, root, _top_level_ranges(language, data)))
     errors = _error_lines(root)
-    sources = (_collect(grammar, one, Source(language, lines, errors=errors)) for one in attempts)
+    sources = (
+        _collect(grammar, roots, Source(language, lines, errors=errors)) for roots in attempts
+    )
     return max(sources, key=lambda source: sum(d.kind != "value" for d in source.definitions))
 
 
 def imports(content: str, language: str) -> list[Import]:
-    """All of them, those inside functions too."""
+    """Return all of a file's imports, including those inside functions."""
     grammar = _grammar(language)[0]
     statements = filter(grammar.is_import, descendants(_root(language, _encoded(content))))
-    return [one for statement in statements for one in grammar.imports(statement)]
+    return [binding for statement in statements for binding in grammar.imports(statement)]
 
 
 @cache
@@ -181,9 +194,11 @@ def _queries(language: str) -> tuple[Query, Query]:
 
 
 def mentions(content: str, language: str) -> list[Mention]:
-    """Every name in the code, in order. Comments and strings hold none."""
+    """Return every identifier in the code, in order. Comments and strings are excluded."""
     root = _root(language, data := _encoded(content))
-    calls, names = (QueryCursor(one).captures(root).get("name", []) for one in _queries(language))
+    calls, names = (
+        QueryCursor(query).captures(root).get("name", []) for query in _queries(language)
+    )
     called = {node.start_byte for node in calls}
     found = []
     word, end = "", 0

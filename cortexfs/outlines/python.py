@@ -1,4 +1,4 @@
-"""Python's definitions and imports."""
+"""Extract definitions and imports from Python."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterator
 import tree_sitter_python
 from tree_sitter import Node
 
-from cortexfs.outlines.source import Import, Kind
-from cortexfs.outlines.syntax import (
+from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
-    Found,
+    Declared,
     Grammar,
+    field_of,
+    field_text,
     first_line,
-    head,
+    header,
     is_comment,
-    named,
-    part,
     text,
 )
+from cortexfs.outlines.source import Import, Kind
 
 _PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern")
 _HOLDERS = ("module", "block", "ERROR")
@@ -30,16 +30,20 @@ def _docstring(body: Node | None) -> str:
     string = first.named_child(0) if first and first.type == "expression_statement" else None
     if not string or string.type != "string":
         return ""
-    return first_line("".join(text(one) for one in string.children[1:-1]))
+    return first_line("".join(text(child) for child in string.children[1:-1]))
 
 
-def _definition(node: Node, whole: Node) -> Found:
-    body, is_class = part(node, "body"), node.type == "class_definition"
-    marks = [head(one, most=VALUE_CHARACTERS) for one in whole.children if one.type == "decorator"]
-    signature = " ".join([*marks, head(node, body)])
+def _definition(node: Node, whole: Node) -> Declared:
+    body, is_class = field_of(node, "body"), node.type == "class_definition"
+    marks = [
+        header(child, limit=VALUE_CHARACTERS)
+        for child in whole.children
+        if child.type == "decorator"
+    ]
+    signature = " ".join([*marks, header(node, body)])
     kind: Kind = "type" if is_class else "function"
     members = body if is_class else None
-    return Found(named(node), kind, signature, whole, members, doc=_docstring(body))
+    return Declared(field_text(node), kind, signature, whole, members, doc=_docstring(body))
 
 
 def _targets(node: Node | None) -> Iterator[str]:
@@ -51,26 +55,26 @@ def _targets(node: Node | None) -> Iterator[str]:
             stack += reversed(node.named_children)
 
 
-def _assigned(statement: Node) -> Iterator[Found]:
+def _assigned(statement: Node) -> Iterator[Declared]:
     node: Node | None = statement.named_child(0)
     while node and node.type == "assignment":
-        hint = part(node, "type")
-        for name in _targets(part(node, "left")):
-            signature = f"{name}: {head(hint, most=VALUE_CHARACTERS)}" if hint else name
-            yield Found(name, "value", signature, statement)
-        node = part(node, "right")
+        hint = field_of(node, "type")
+        for name in _targets(field_of(node, "left")):
+            signature = f"{name}: {header(hint, limit=VALUE_CHARACTERS)}" if hint else name
+            yield Declared(name, "value", signature, statement)
+        node = field_of(node, "right")
 
 
-def _visit(node: Node) -> Iterator[Found | Node]:
+def _visit(node: Node) -> Iterator[Declared | Node]:
     if node.type in ("function_definition", "class_definition"):
         yield _definition(node, node)
     elif node.type == "decorated_definition":
-        yield _definition(part(node, "definition") or node, node)
+        yield _definition(field_of(node, "definition") or node, node)
     elif node.type == "expression_statement":
         yield from _assigned(node)
     elif node.type == "type_alias_statement":
-        name = named(node, "left").partition("[")[0]
-        yield Found(name, "type", head(node, most=VALUE_CHARACTERS), node)
+        name = field_text(node, "left").partition("[")[0]
+        yield Declared(name, "type", header(node, limit=VALUE_CHARACTERS), node)
     elif node.type == "block" and node.parent and node.parent.type == "class_definition":
         # The grammar puts the comments above the first member outside the block.
         yield from filter(is_comment, node.parent.named_children)
@@ -83,20 +87,20 @@ def _is_import(node: Node) -> bool:
     return node.type in ("import_statement", "import_from_statement", "future_import_statement")
 
 
-def _slashed(module: str) -> str:
+def _module_path(module: str) -> str:
     dots = len(module) - len(module.lstrip("."))
-    return "./" * bool(dots) + "../" * (dots - 1) + module[dots:].replace(".", "/")
+    return ("./" if dots else "") + "../" * (dots - 1) + module[dots:].replace(".", "/")
 
 
 def _imports(node: Node) -> Iterator[Import]:
-    module = _slashed(named(node, "module_name"))
+    module = _module_path(field_text(node, "module_name"))
     if any(child.type == "wildcard_import" for child in node.children):
         yield Import(module, "*")
     for child in node.children_by_field_name("name"):
         if not is_comment(child):
-            name = named(child) or text(child)
-            alias = named(child, "alias") or name
-            yield Import(module, name, alias) if module else Import(_slashed(name), "", alias)
+            name = field_text(child) or text(child)
+            alias = field_text(child, "alias") or name
+            yield Import(module, name, alias) if module else Import(_module_path(name), "", alias)
 
 
 def _function_end(lines: list[bytes], start: int, indent: int) -> int:
@@ -107,8 +111,8 @@ def _function_end(lines: list[bytes], start: int, indent: int) -> int:
     return len(lines)
 
 
-def _mend(data: bytes, parses: Callable[[bytes], bool]) -> bytes:
-    """Empty each broken function: one open bracket would swallow all that follow it."""
+def _repair(data: bytes, parses: Callable[[bytes], bool]) -> bytes:
+    """Replace each broken function by a stub, since an open bracket would hide all that follow."""
     lines, number = data.split(b"\n"), 0
     while number < len(lines):
         if not (match := _DEF.match(lines[number])):
@@ -129,12 +133,12 @@ def _mend(data: bytes, parses: Callable[[bytes], bool]) -> bytes:
 
 
 GRAMMAR = Grammar(
-    tree_sitter_python.language,
-    _visit,
-    _is_import,
-    _imports,
-    "(call function: [(identifier) @name (attribute attribute: (identifier) @name)])"
+    load=tree_sitter_python.language,
+    visit=_visit,
+    is_import=_is_import,
+    imports=_imports,
+    calls="(call function: [(identifier) @name (attribute attribute: (identifier) @name)])"
     "(decorator [(identifier) @name (attribute attribute: (identifier) @name)])",
-    _OPENER,
-    _mend,
+    opener=_OPENER,
+    repair=_repair,
 )

@@ -1,7 +1,7 @@
-"""Which symbols of a tree are most referred to.
+"""Rank a project's symbols by how much other code refers to them.
 
-A bare word proves little, since `run` and `file` are everywhere. So a file votes only for what it
-imports, names with its module or its class, or shares a scope with.
+A matching word proves little, since names such as `run` and `file` are everywhere. So a file votes
+only for symbols that it imports, qualifies with their module or class, or shares a scope with.
 """
 
 import math
@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from cortexfs.outlines.file import Place, SourceFile, is_test, last_word
+from cortexfs.outlines.file import SourceFile, Symbol, is_test, last_word
 from cortexfs.outlines.source import Definition
 
 _BARE = re.compile(r"(?<![\w.$])[^\W\d][\w$]*")
@@ -18,7 +18,7 @@ _QUALIFIED = re.compile(r"(?:\.|::)([^\W\d]\w*)")
 _PATH = re.compile(r"(?<![\w$])([\w$]+)(?:\.|::)(?=(\w+))")
 _PROSE = re.compile(r'(?://|# ).*|"""(?s:.*?)"""|"[^"\n]*"')
 _WEIGHTS = {"type": 1.0, "function": 1.0, "value": 0.5}
-# What a vote counts for: by a test, for a test, within a scope, for a member, and on a mere guess.
+# Vote weights: by a test, for a test, in one file, in one package, for a member, and for a guess.
 _BY_TEST = 0.3
 _FOR_TEST = 0.1
 _OWN_FILE = 0.1
@@ -26,13 +26,14 @@ _PACKAGE = 0.4
 _MEMBER = 0.3
 _GUESS = 0.3
 
-Vote = tuple[list[Place], float]
+Vote = tuple[list[Symbol], float]
 
 
-def _is_symbol(one: Definition) -> bool:
-    if one.kind == "block" or not one.name.strip("_") or one.name.startswith("__"):
+def _is_symbol(definition: Definition) -> bool:
+    name = definition.name
+    if definition.kind == "block" or not name.strip("_") or name.startswith("__"):
         return False
-    return one.kind != "value" or not (one.depth or one.name.endswith("!"))
+    return definition.kind != "value" or not (definition.depth or definition.name.endswith("!"))
 
 
 def _strength(mentions: int) -> float:
@@ -40,71 +41,76 @@ def _strength(mentions: int) -> float:
 
 
 class _SymbolIndex:
+    """Looks up a project's symbols by name, folder and module."""
+
     def __init__(self, files: list[SourceFile]) -> None:
-        self.places: list[Place] = []
-        self.tops: dict[str, list[Place]] = defaultdict(list)
-        self.members: dict[str, list[Place]] = defaultdict(list)
-        self.scopes: dict[tuple[str, str], list[Place]] = defaultdict(list)
-        self.modules: dict[tuple[str, str], list[Place]] = defaultdict(list)
+        self.symbols: list[Symbol] = []
+        self.top_level: dict[str, list[Symbol]] = defaultdict(list)
+        self.members: dict[str, list[Symbol]] = defaultdict(list)
+        self.scopes: dict[tuple[str, str], list[Symbol]] = defaultdict(list)
+        self.modules: dict[tuple[str, str], list[Symbol]] = defaultdict(list)
         for file in files:
-            distinct = {one.symbol: one for one in reversed(file.source.definitions)}
-            for one in filter(_is_symbol, reversed(distinct.values())):
-                self.places.append(place := (file, one))
-                if one.owner:
-                    self.members[one.name].append(place)
-                elif not re.search(r"\bmod \w+$", one.signature):
-                    self.tops[one.name].append(place)
-                    self.scopes[file.folder, one.name].append(place)
-                    self.modules[file.module, one.name].append(place)
+            distinct = {d.symbol: d for d in reversed(file.source.definitions)}
+            for definition in filter(_is_symbol, reversed(distinct.values())):
+                self.symbols.append(symbol := (file, definition))
+                if definition.owner:
+                    self.members[definition.name].append(symbol)
+                elif not re.search(r"\bmod \w+$", definition.signature):
+                    self.top_level[definition.name].append(symbol)
+                    self.scopes[file.folder, definition.name].append(symbol)
+                    self.modules[file.module, definition.name].append(symbol)
 
     def _imported(self, module: str, name: str) -> Vote:
-        """A package may pass on the names of the modules within it."""
+        """Return the vote for an imported name. A package may re-export its modules' names."""
         if exact := self.modules.get((module, name)):
             return exact, 1
-        namesakes = self.tops.get(name, [])
-        if within := [one for one in namesakes if f"/{module}/" in f"/{one[0].path}"]:
+        namesakes = self.top_level.get(name, [])
+        if within := [symbol for symbol in namesakes if f"/{module}/" in f"/{symbol[0].path}"]:
             return within, 1
         return namesakes, _GUESS * (not name.islower() or "_" in name or module in ("", ".", ".."))
 
-    def votes(self, user: SourceFile) -> Iterator[Vote]:
-        code = _PROSE.sub(" ", user.text)
+    def votes(self, voter: SourceFile) -> Iterator[Vote]:
+        """Yield the symbols that a file refers to, each group with the weight of the reference."""
+        code = _PROSE.sub(" ", voter.text)
         words, dotted = Counter(_BARE.findall(code)), Counter(_QUALIFIED.findall(code))
-        for one in set(user.source.imported):
-            places, weight = self._imported(last_word(one.module), one.name)
-            yield places, weight * _strength(words[one.name])
+        for binding in set(voter.source.imported):
+            symbols, weight = self._imported(last_word(binding.module), binding.name)
+            yield symbols, weight * _strength(words[binding.name])
         for (qualifier, name), count in Counter(_PATH.findall(code)).items():
-            if qualifier in user.aliases or user.language == "rust":
-                module = user.aliases.get(qualifier, qualifier)
+            if qualifier in voter.aliases or voter.language == "rust":
+                module = voter.aliases.get(qualifier, qualifier)
                 yield self.modules.get((module, name), []), _strength(count)
-        # In Go a local variable would pass for its namesake in another file of the package.
-        sure = {a or b for a, b in _CALLED.findall(code)} if user.language == "go" else set()
+        # In Go, a local variable could be mistaken for a symbol in another file of the package.
+        sure = {a or b for a, b in _CALLED.findall(code)} if voter.language == "go" else set()
         for word, count in words.items():
-            places = self.scopes.get((user.folder, word), [])
-            if own := [one for one in places if one[0] is user]:
+            symbols = self.scopes.get((voter.folder, word), [])
+            if own := [symbol for symbol in symbols if symbol[0] is voter]:
                 yield own, _OWN_FILE * math.log(count)
             elif word in sure or not word.islower():
-                shared = [one for one in places if user.shares_scope(one[0])]
+                shared = [symbol for symbol in symbols if voter.shares_scope(symbol[0])]
                 yield shared, _PACKAGE * _strength(count)
         for name, count in dotted.items():
-            owners = ((one, one[1].owner) for one in self.members.get(name, ()))
-            known = [one for one, owner in owners if owner in words or owner in dotted]
-            own = [one for one in known if one[0] is user]
+            owners = ((symbol, symbol[1].owner) for symbol in self.members.get(name, ()))
+            known = [symbol for symbol, owner in owners if owner in words or owner in dotted]
+            own = [symbol for symbol in known if symbol[0] is voter]
             yield own or known, _MEMBER * _strength(count) * (_OWN_FILE if own else 1)
 
 
-def ranked(files: list[SourceFile]) -> list[Place]:
+def ranked(files: list[SourceFile]) -> list[Symbol]:
+    """Return the symbols of all files, most used first."""
     index, scores = _SymbolIndex(files), defaultdict[int, float](float)
-    for user in files:
-        voice = _BY_TEST if is_test(user.path) else 1
-        for places, weight in index.votes(user):
-            for _, one in places:
-                scores[id(one)] += voice * weight / len(places)
-    standing = {file: _FOR_TEST if is_test(file.path) else 1 for file in files}
+    for voter in files:
+        voter_weight = _BY_TEST if is_test(voter.path) else 1
+        for symbols, weight in index.votes(voter):
+            for _, definition in symbols:
+                scores[id(definition)] += voter_weight * weight / len(symbols)
+    file_weights = {file: _FOR_TEST if is_test(file.path) else 1 for file in files}
 
-    def score(place: Place) -> float:
-        file, one = place
-        # The small addend orders those that nothing refers to.
-        unused = 0.01 / (1 + one.symbol.count(".") + one.name.startswith("_"))
-        return round((scores[id(one)] + unused) * _WEIGHTS[one.kind] * standing[file], 9)
+    def score(symbol: Symbol) -> float:
+        file, definition = symbol
+        # This small term orders the symbols that nothing refers to.
+        unused = 0.01 / (1 + definition.symbol.count(".") + definition.name.startswith("_"))
+        votes = scores[id(definition)] + unused
+        return round(votes * _WEIGHTS[definition.kind] * file_weights[file], 9)
 
-    return sorted(index.places, key=score, reverse=True)
+    return sorted(index.symbols, key=score, reverse=True)

@@ -1,4 +1,4 @@
-"""Rust's definitions and imports."""
+"""Extract definitions and imports from Rust."""
 
 import re
 from collections.abc import Iterator
@@ -7,16 +7,16 @@ from functools import cache
 import tree_sitter_rust
 from tree_sitter import Language, Node, Parser, Range
 
-from cortexfs.outlines.source import Import
-from cortexfs.outlines.syntax import (
+from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
-    Found,
+    Declared,
     Grammar,
-    head,
-    named,
-    part,
+    field_of,
+    field_text,
+    header,
     text,
 )
+from cortexfs.outlines.source import Import
 
 _TYPES = {"struct_item", "enum_item", "union_item", "trait_item", "mod_item"}
 _VALUES = {"const_item", "static_item", "field_declaration", "enum_variant"}
@@ -31,39 +31,47 @@ def _language() -> Language:
 
 
 def _type_name(node: Node | None) -> str:
-    while node and (inner := part(node, "type") or part(node, "name") or part(node, "trait")):
+    while node and (
+        inner := field_of(node, "type") or field_of(node, "name") or field_of(node, "trait")
+    ):
         node = inner
-    return head(node, most=VALUE_CHARACTERS) if node else ""
+    return header(node, limit=VALUE_CHARACTERS) if node else ""
 
 
-def _macro_items(call: Node) -> Iterator[Found | Node]:
-    """To the grammar a macro's input is mere tokens, yet cfg_if! and its like hold real items."""
+def _macro_items(call: Node) -> Iterator[Declared | Node]:
+    """Parse the items inside a macro call such as cfg_if!, which the grammar sees as tokens."""
     tokens = call.named_children[-1]
     data = tokens.text or b""
     if tokens.type != "token_tree" or not _ITEM.search(data):
-        yield Found(f"{named(call, 'macro')}!", "value", head(call, most=VALUE_CHARACTERS), call)
+        yield Declared(
+            f"{field_text(call, 'macro')}!", "value", header(call, limit=VALUE_CHARACTERS), call
+        )
         return
     (row, column), start = tokens.start_point, tokens.start_byte
     inside = Range((row, column + 1), tokens.end_point, start + 1, tokens.end_byte - 1)
     root = Parser(_language(), included_ranges=[inside]).parse(bytes(start) + data).root_node
-    yield Found("", "block", f"{named(call, 'macro')}!", call, root)
+    yield Declared("", "block", f"{field_text(call, 'macro')}!", call, root)
 
 
-def _visit(node: Node) -> Iterator[Found | Node]:
-    kind, body = node.type, part(node, "body")
+def _visit(node: Node) -> Iterator[Declared | Node]:
+    kind, body = node.type, field_of(node, "body")
     if kind in ("function_item", "function_signature_item"):
-        yield Found(named(node), "function", head(node, body), node)
+        yield Declared(field_text(node), "function", header(node, body), node)
     elif kind in _TYPES:
         is_tuple = body and body.type == "ordered_field_declaration_list"
-        yield Found(named(node), "type", head(node, None if is_tuple else body), node, body)
+        yield Declared(
+            field_text(node), "type", header(node, None if is_tuple else body), node, body
+        )
     elif kind == "impl_item":
-        yield Found(_type_name(part(node, "type")), "block", head(node, body), node, body)
+        yield Declared(_type_name(field_of(node, "type")), "block", header(node, body), node, body)
     elif kind in ("type_item", "associated_type"):
-        yield Found(named(node), "type", head(node, most=2 * VALUE_CHARACTERS), node)
+        yield Declared(field_text(node), "type", header(node, limit=2 * VALUE_CHARACTERS), node)
     elif kind in _VALUES:
-        yield Found(named(node), "value", head(node, part(node, "value"), VALUE_CHARACTERS), node)
+        yield Declared(
+            field_text(node), "value", header(node, field_of(node, "value"), VALUE_CHARACTERS), node
+        )
     elif kind == "macro_definition":
-        yield Found(named(node), "function", f"macro_rules! {named(node)}", node)
+        yield Declared(field_text(node), "function", f"macro_rules! {field_text(node)}", node)
     elif kind == "macro_invocation":
         yield from _macro_items(node)
     elif kind in _HOLDERS or kind in ("if_expression", "else_clause", "block"):
@@ -72,17 +80,17 @@ def _visit(node: Node) -> Iterator[Found | Node]:
 
 def _used(node: Node, path: list[str]) -> Iterator[Import]:
     if node.type in ("use_list", "scoped_use_list"):
-        inner = part(node, "list") or node
+        inner = field_of(node, "list") or node
         for child in inner.named_children:
-            yield from _used(child, [*path, *named(node, "path").split("::")])
+            yield from _used(child, [*path, *field_text(node, "path").split("::")])
         return
-    words = [*path, *text(part(node, "path") if part(node, "alias") else node).split("::")]
+    words = [*path, *text(field_of(node, "path") if field_of(node, "alias") else node).split("::")]
     if words := [word for word in words if word not in ("", "self")]:
-        yield Import("/".join(words[:-1]), words[-1], named(node, "alias") or words[-1])
+        yield Import("/".join(words[:-1]), words[-1], field_text(node, "alias") or words[-1])
 
 
 def _imports(node: Node) -> Iterator[Import]:
-    if argument := part(node, "argument"):
+    if argument := field_of(node, "argument"):
         yield from _used(argument, [])
 
 
@@ -91,14 +99,14 @@ _CALLEE = (
 )
 
 GRAMMAR = Grammar(
-    tree_sitter_rust.language,
-    _visit,
-    lambda node: node.type in ("use_declaration", "extern_crate_declaration"),
-    _imports,
-    f"(call_expression function: {_CALLEE}) (generic_function function: {_CALLEE})"
+    load=tree_sitter_rust.language,
+    visit=_visit,
+    is_import=lambda node: node.type in ("use_declaration", "extern_crate_declaration"),
+    imports=_imports,
+    calls=f"(call_expression function: {_CALLEE}) (generic_function function: {_CALLEE})"
     "(macro_invocation macro: (identifier) @name)"
     "(struct_expression name: (type_identifier) @name)"
     '(token_tree (identifier) @name . (token_tree "("))',
-    rb"(?:pub|fn|async|unsafe|struct|enum|trait|impl|mod|type|const|static)\b",
-    respell=lambda data, _: data.replace(b"try!(", b"tri!("),  # Not yet a keyword in Rust 2015.
+    opener=rb"(?:pub|fn|async|unsafe|struct|enum|trait|impl|mod|type|const|static)\b",
+    respell=lambda data, _: data.replace(b"try!(", b"tri!("),  # Rust 2015 had no `try` keyword.
 )

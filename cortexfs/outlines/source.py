@@ -1,4 +1,4 @@
-"""A parsed file, in terms that are the same for every language."""
+"""The result of parsing a file, in a form that is the same for every language."""
 
 import os
 from dataclasses import dataclass, field
@@ -19,12 +19,12 @@ LANGUAGES = {
 }
 _INTERPRETERS = {"python": "python", "node": "javascript"}
 
-# A `block` has a place in an outline but defines no name: an impl, a test case, a heading.
+# A `block` appears in an outline but defines no name: an impl, a test case or a heading.
 Kind = Literal["function", "type", "value", "block"]
 
 
 def language_of(path: str, start: str = "") -> str:
-    """By the file's suffix, or by a #! line at the `start` of its text. Empty if unknown."""
+    """Return a file's language from its suffix or a #! line in `start`, or "" if it is unknown."""
     if language := LANGUAGES.get(os.path.splitext(path)[1].lower()):
         return language
     line = start[:200].partition("\n")[0] if start.startswith("#!") else ""
@@ -38,9 +38,11 @@ def without_suffix(path: str) -> str:
 
 @dataclass(slots=True)
 class Definition:
+    """A function, type, value or block in a file. Lines are counted from 1."""
+
     name: str
     symbol: str
-    """With what encloses it, as in Class.method."""
+    """The name with those of the enclosing definitions, as in Class.method."""
     kind: Kind
     signature: str
     depth: int
@@ -52,52 +54,58 @@ class Definition:
 
     @property
     def owner(self) -> str:
-        """The name of what encloses it."""
+        """The name of the enclosing definition, or ""."""
         return self.symbol.removesuffix(self.name).rstrip(".").rpartition(".")[2]
 
 
 @dataclass(frozen=True, slots=True)
 class Import:
+    """One name that an import statement binds."""
+
     module: str
-    """With slashes in every language. A relative one starts with a dot."""
+    """The module's path, with slashes in every language. A relative one starts with a dot."""
     name: str = ""
-    """Empty for the module itself, and * for all that it has."""
+    """The imported name. It is empty for the module itself, and * for all of its names."""
     alias: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Mention:
+    """One occurrence of an identifier in code."""
+
     name: str
     line: int
     is_call: bool
     qualifier: str | None
-    """The word before its dot. Empty after any other expression, and None if there is no dot."""
+    """The word before the dot. It is empty after another expression, and None with no dot."""
 
 
 @dataclass
 class Source:
+    """A parsed file."""
+
     language: str
     lines: int
     imports: list[str] = field(default_factory=list)
-    """The statements, as written."""
+    """The import statements, as written."""
     imported: list[Import] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)
     errors: list[int] = field(default_factory=list)
-    """The lines at which the parser lost its way."""
+    """The lines at which the parser found syntax errors."""
 
     def find(self, symbol: str) -> list[Definition]:
-        """Those with exactly this symbol; failing that, those whose symbol ends in it."""
+        """Return the definitions with exactly this symbol, or else those that end in it."""
         spellings = (symbol.strip(), plain_symbol(symbol))
-        exact = [one for one in self.definitions if one.symbol in spellings]
-        return exact or [one for one in self.definitions if is_named(one, symbol)]
+        exact = [definition for definition in self.definitions if definition.symbol in spellings]
+        return exact or [d for d in self.definitions if is_named(d, symbol)]
 
     def around(self, line: int) -> Definition | None:
-        """The innermost definition that holds the line."""
+        """Return the innermost definition that contains the line."""
         return next((d for d in reversed(self.definitions) if d.first <= line <= d.last), None)
 
 
 def plain_symbol(symbol: str) -> str:
-    """Type::method, (*Type).Method and Type.method() all mean Type.method."""
+    """Normalise a symbol: Type::method, (*Type).method and Type.method() become Type.method."""
     symbol = symbol.strip().replace("::", ".").replace(".prototype.", ".")
     return symbol.translate(dict.fromkeys(b"(*)"))
 

@@ -1,10 +1,10 @@
-"""Which of one file's definitions another file imports."""
+"""Find which of a file's definitions another file imports, for `used_by` in `fs.outline`."""
 
 import os
 import re
 from pathlib import PurePath
 
-from cortexfs.outlines.file import ENTRIES
+from cortexfs.outlines.file import ENTRY_FILES
 from cortexfs.outlines.parse import imports, mentions
 from cortexfs.outlines.source import Definition, Source, without_suffix
 
@@ -12,54 +12,62 @@ _ROOTS = ("@", "~", "#", "crate", "super", "")
 
 
 def _modules(path: str, language: str) -> tuple[list[str], list[str]]:
-    """What the file is imported as, and the packages that may pass its names on."""
+    """Return the paths under which the file is imported, and the packages that may re-export it."""
     folders = [str(folder) for folder in PurePath(path).parents]
     if language == "go":
         return folders[:1], []
-    is_entry = os.path.basename(without_suffix(path)) in (*ENTRIES, "main")
+    is_entry = os.path.basename(without_suffix(path)) in (*ENTRY_FILES, "main")
     return [without_suffix(path), *folders[:is_entry]], folders
 
 
-def _means(module: str, places: list[str], user: str, language: str) -> bool:
+def _resolves_to(module: str, paths: list[str], importer: str, language: str) -> bool:
     if module.startswith("."):
-        target = without_suffix(os.path.normpath(f"{os.path.dirname(user)}/{module}"))
-        return target in places or target.removesuffix("/index") in places
+        target = without_suffix(os.path.normpath(f"{os.path.dirname(importer)}/{module}"))
+        return target in paths or target.removesuffix("/index") in paths
     words = [word for word in without_suffix(module).split("/") if word not in _ROOTS]
     if not words:
-        return os.path.dirname(user) in places
-    # How these two spell the way to a module is set in go.mod and Cargo.toml.
+        return os.path.dirname(importer) in paths
+    # In these languages the start of a module's path is set in go.mod or Cargo.toml, so ignore it.
     tail = "/" + "/".join(words[-1:] if language in ("go", "rust") else words)
-    spellings = (one for place in places for one in (place, place.replace("-", "_")))
-    return any(one.endswith((tail, f"{tail}/src")) for one in spellings)
+    spellings = (spelling for path in paths for spelling in (path, path.replace("-", "_")))
+    return any(spelling.endswith((tail, f"{tail}/src")) for spelling in spellings)
 
 
-def _wanted(path: str, user: str, content: str, language: str) -> set[str]:
+def _imported_names(path: str, importer: str, content: str, language: str) -> set[str]:
     own, packages = _modules(path, language)
     everything = {mention.name for mention in mentions(content, language)}
-    if language == "go" and os.path.dirname(path) == os.path.dirname(user):
-        return everything  # One package: its files need no import.
+    if language == "go" and os.path.dirname(path) == os.path.dirname(importer):
+        return everything  # Files in one package need no import.
     names: set[str] = set()
     aliases = [os.path.basename(own[-1])] if language == "rust" else []
-    for one in imports(content, language):
-        if _means(one.module, own if one.name == "default" else own + packages, user, language):
-            names |= everything if one.name == "*" else {one.name}
-            aliases += [one.alias] if not one.name else []
-        if one.alias and _means(f"{one.module}/{one.name}", own, user, language):
-            aliases.append(one.alias)
+    for binding in imports(content, language):
+        paths = own if binding.name == "default" else own + packages
+        if _resolves_to(binding.module, paths, importer, language):
+            names |= everything if binding.name == "*" else {binding.name}
+            aliases += [binding.alias] if not binding.name else []
+        submodule = f"{binding.module}/{binding.name}"
+        if binding.alias and _resolves_to(submodule, own, importer, language):
+            aliases.append(binding.alias)
     for alias in aliases:
         names.update(re.findall(rf"(?<![\w$]){re.escape(alias)}(?:\.|::)([\w$]+)", content))
     return names
 
 
-def imported(source: Source, path: str, user: str, content: str, language: str) -> list[Definition]:
-    """Those of `source`, at `path`, that `user` imports, with their members. Paths are absolute."""
-    names = _wanted(path, user, content, language)
+def imported(
+    source: Source, path: str, importer: str, content: str, language: str
+) -> list[Definition]:
+    """Return the definitions of `source` that the file `importer` imports, with their members.
+
+    `source` is the file at `path`, and `content` is the importer's text. Paths are absolute.
+    """
+    names = _imported_names(path, importer, content, language)
     if "default" in names:
-        for one in source.definitions:
-            if "export default" in one.signature:
-                names |= {one.name, one.signature.rpartition(" ")[2]}
+        for definition in source.definitions:
+            if "export default" in definition.signature:
+                names |= {definition.name, definition.signature.rpartition(" ")[2]}
     return [
-        one
-        for one in source.definitions
-        if one.symbol.partition(".")[0] in names or one.symbol.removeprefix("default.") in names
+        definition
+        for definition in source.definitions
+        if definition.symbol.partition(".")[0] in names
+        or definition.symbol.removeprefix("default.") in names
     ]

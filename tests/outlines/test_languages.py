@@ -205,7 +205,7 @@ def test_an_outline_has_every_definition_that_is_not_local(language, newline):
 )
 def test_a_broken_file_gives_what_surrounds_the_fault_and_says_so(language, text):
     source = parse(text, language)
-    assert {"a", "c"} <= {one.name for one in source.definitions}
+    assert {"a", "c"} <= {found.name for found in source.definitions}
     assert "[syntax errors" in render(source, 1 << 16)
 
 
@@ -222,4 +222,4 @@ def test_nesting_deeper_than_python_can_recurse_is_no_crash():
     text = "namespace a {" * 1500 + "function f() {}" + "}" * 1500
     assert parse(text, "typescript").definitions[-1].name == "f"
     text = "x = " + "[" * 5000 + "]" * 5000 + "\n" + "(" * 2000 + "y" + ",)" * 2000 + " = 1\n"
-    assert [one.name for one in parse(text, "python").definitions] == ["x", "y"]
+    assert [found.name for found in parse(text, "python").definitions] == ["x", "y"]

@@ -10,7 +10,7 @@ def test_no_definition_of_the_standard_library_is_lost_and_88_percent_is_saved()
     for path, text in standard_library():
         source = parse(text, "python")
         expected = by_ast(text)
-        found = {(one.symbol, one.first, one.last) for one in source.definitions}
+        found = {(d.symbol, d.first, d.last) for d in source.definitions}
         assert not expected - found and not source.errors, path
         outline = render(source, 1 << 24)
         rows = {row.split(None, 1)[0]: row for row in reversed(outline.splitlines())}
