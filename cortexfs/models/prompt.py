@@ -28,7 +28,7 @@ def _parser() -> RelayParser:
     add("-a", dest="files", action="append", default=[], metavar="FILE", help="an image or text")
     add("--schema", metavar="FILE", help="answer in JSON that fits this JSON Schema")
     add("-s", "--session", help="continue, or start, the conversation of this name")
-    add("--fit", choices=("head", "tail"), help="keep this end of input that exceeds the window")
+    add("--fit", choices=("head", "tail"), help="keep this end of input that passes the window")
     return parser
 
 

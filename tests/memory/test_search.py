@@ -100,7 +100,7 @@ def test_a_search_reads_only_what_changed(project, monkeypatch):
         project.put(f"note/{'n' * 200}{number}.md", f"item {number}")
         if not number:
             project.found("item")
-    monkeypatch.setattr(index.disk, "walk", None)  # More than one answer of changes, and no walk.
+    monkeypatch.setattr(index.files, "walk", None)  # More than one answer of changes, and no walk.
     assert project.found("299") == ["item 299"]
 
 
