@@ -131,7 +131,7 @@ def test_changes_from_before_a_restart_are_found(project):
         b"---\nid: [broken\nferret here\n",
         b"---\nferret here\n---\nbody",
         b"---\nid: x\nferret here\n---\nbody",
-        b"\xff\x00 ferret \xfe",
+        b"\xff\x00 The ferret sleeps in the barn all day. \xfe",
         "ferret".encode("utf-16"),
         b"---\nid: {a: b}\ntime: [1]\nsupersedes: {x: y}\n---\nferret",
     ],
