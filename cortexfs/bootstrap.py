@@ -1,7 +1,7 @@
-"""Internal: the shipped models, tools and agents, written through the mount like any client's.
+"""Install and upgrade the shipped models, tools and agents, by writing through the mount.
 
-As a package manager does with configuration, we remember what we shipped: a file that is still
-that is upgraded, and one that was edited is left alone.
+As a package manager does for configuration files, this records a digest of each shipped file. A
+file that still matches its digest is upgraded, and one that the user has edited is left alone.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ def _tool(name: str, description: str, schema: object, **others: str) -> Shipped
 
 
 def _shipped() -> Iterator[Shipped]:
-    """Each object's family and path, and those of its files that differ from the defaults."""
+    """Yield each object's family, path, and control files that differ from the defaults."""
     yield "provider", "model/debug", {"driver": "debug\n"}
     for name, cap in (("echo", "chat\n"), ("tool", "chat\ntools\n")):
         yield "model", f"model/debug/{name}", {"id": f"{name}\n", "driver": "debug\n", "cap": cap}
@@ -55,8 +55,9 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _record(instance: Instance) -> tuple[str, dict[str, str]]:
-    os.stat(instance.home())  # The mount makes a user's folders at the first look.
+def _load_record(instance: Instance) -> tuple[str, dict[str, str]]:
+    """Return the path and the contents of the record of shipped files."""
+    os.stat(instance.home())  # The mount creates a user's folders at the first lookup.
     path = f"{instance.private()}/shipped.json"
     try:
         return path, dict(json.loads(Path(path).read_bytes()))
@@ -65,32 +66,29 @@ def _record(instance: Instance) -> tuple[str, dict[str, str]]:
 
 
 def bootstrap(instance: Instance, *, restore: bool) -> list[str]:
-    """Returns the paths that were added or upgraded.
+    """Install the shipped objects, and return the paths that were added or upgraded.
 
-    `restore` also brings back the shipped objects that the user has removed.
+    With `restore`, also reinstall the shipped objects that the user has removed.
     """
-    record_path, record = _record(instance)
+    record_path, record = _load_record(instance)
     changed = []
     for family, path, files in _shipped():
-        one = Object(family, f"{instance.root}/{path}")
-        fresh = not one.exists()
-        if fresh and path in record and not restore:
+        installed = Object(family, f"{instance.root}/{path}")
+        is_new = not installed.exists()
+        if is_new and path in record and not restore:
             continue
-        if fresh:
-            os.makedirs(os.path.dirname(one.folder), 0o755, exist_ok=True)
-            one.create({one.controls[name]: text for name, text in files.items()})
+        if is_new:
+            os.makedirs(os.path.dirname(installed.folder), 0o755, exist_ok=True)
+            installed.create({installed.controls[name]: text for name, text in files.items()})
             changed.append(path)
         record[path] = ""
-        for name, control in one.controls.items():
-            key, text, present = (
-                f"{path}:{name}",
-                files.get(name, control.default),
-                one.text(control),
-            )
-            missing = not os.path.exists(one.file(control))
+        for name, control in installed.controls.items():
+            key, text = f"{path}:{name}", files.get(name, control.default)
+            present = installed.text(control)
+            missing = not os.path.exists(installed.file(control))
             if missing or (present != text and _digest(present) == record.get(key)):
-                one.write(control, text)
-                changed.append(os.path.relpath(one.file(control), instance.root))
+                installed.write(control, text)
+                changed.append(os.path.relpath(installed.file(control), instance.root))
             record[key] = _digest(text)
     for alias in ALIASES:
         if alias not in os.listdir(f"{instance.root}/model"):

@@ -1,9 +1,9 @@
-"""Internal: all that runs in the caller's process when a model or agent file is executed.
+"""The small client that runs in the caller's process when a model or agent file is executed.
 
-It starts under `python -IS` and imports builtin modules alone, since `json` and `socket` would
-triple its cost. A warm service parses the arguments and tells it what to read and print; the
-other side is `cortexfs.service.relay_server`. A frame is one letter, four bytes of length,
-and data.
+It starts under `python -IS` and imports only built-in modules, since `json` and `socket` would
+triple its start-up time. It sends its command line to a running service, which parses it and tells
+the relay what to read and print. The other side is `cortexfs.service.relay_server`. A frame is one
+letter, a four-byte length, and the data.
 """
 
 import _socket
@@ -11,17 +11,17 @@ import posix
 import select
 import sys
 
-# It tells a relay from a JSON client: no JSON text starts with it, in any encoding.
+# This byte distinguishes a relay from a JSON client: no JSON text starts with it, in any encoding.
 HELLO = b"\xc0"
 STDOUT, STDERR, EXIT, DATA, FAILED = b"o", b"e", b"x", b"d", b"!"
 READ_STDIN, READ_FILE, ASK, REDIRECT, OPEN_REPL = b"i", b"f", b"a", b"r", b"c"
-# Beside the numbers of the streams that are terminals: standard input is /dev/null.
+# This follows the numbers of the streams that are terminals, if standard input is /dev/null.
 NO_INPUT = b"n"
 
 _NULL_DEVICE = posix.makedev(1, 3)
 _FILE_FLAGS = (b"-a", b"--schema")
 LIMIT = 16 * 1024 * 1024
-# What a service may learn of the caller's environment: where its toolchains are, never a key.
+# The only variables that a service is told. They locate toolchains, and never hold a key.
 ENVIRONMENT = (
     *("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION"),
     *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOPATH", "HOME", "LANG", "TZ"),
@@ -29,7 +29,7 @@ ENVIRONMENT = (
 
 
 def environment() -> dict[str, str]:
-    """Those variables, for a client that speaks to a service without the relay."""
+    """Return the variables in ENVIRONMENT, for a client that does not use the relay."""
     import os
 
     return {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
@@ -44,7 +44,7 @@ def _write(fd: int, data: bytes) -> None:
             select.select([], [fd], [])
 
 
-def _leave(status: int, message: str = "") -> None:
+def _exit_with(status: int, message: str = "") -> None:
     try:
         if message:
             _write(2, message.encode("utf-8", "surrogateescape") + b"\n")
@@ -57,7 +57,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _read_all(fd: int) -> bytes:
-    """To the end, or just past the limit so that the service can refuse it."""
+    """Read to the end, or to just past the limit so that the service can refuse the input."""
     pieces, size = [], 0
     while size <= LIMIT:
         select.select([fd], [], [])
@@ -80,10 +80,13 @@ def _read_stdin() -> bytes:
 
 
 def _read_file(path: bytes) -> bytes:
-    """A service may run as another user, so it gets only what -a or --schema names."""
+    """Read a file for the service, but only one that -a or --schema names.
+
+    The service may run as another user.
+    """
     words = [_encoded(word) for word in sys.argv[1:]]
     named = [word for at, word in enumerate(words[1:]) if words[at] in _FILE_FLAGS]
-    joined = [flag + glue + path for flag in _FILE_FLAGS for glue in (b"", b"=")]
+    joined = [flag + separator + path for flag in _FILE_FLAGS for separator in (b"", b"=")]
     if path not in named and not any(word in joined for word in words):
         raise PermissionError(13, "the command line does not name it")
     return _read_all(posix.open(path, posix.O_RDONLY))
@@ -94,9 +97,9 @@ def _ask(question: bytes, server: _socket.socket) -> bytes:
     try:
         import termios
 
-        termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed ahead is no answer.
+        termios.tcflush(terminal, termios.TCIFLUSH)  # Discard what was typed before the question.
         _write(terminal, question)
-        # If the service speaks first, the question has lapsed.
+        # If the service sends something first, it no longer wants the answer.
         if terminal not in select.select([terminal, server.fileno()], [], [])[0]:
             _write(terminal, b"\n")
             return b""
@@ -107,10 +110,10 @@ def _ask(question: bytes, server: _socket.socket) -> bytes:
 
 def _connect(address: bytes) -> _socket.socket:
     folder, _, name = address.rpartition(b"/")
-    for _ in range(500):  # The socket of an object that was only just made may need a moment.
+    for _ in range(500):  # The socket of a new object may not exist yet.
         server = _socket.socket(_socket.AF_UNIX)
         try:
-            # An address holds only 107 bytes, so go by the folder's descriptor.
+            # An address holds only 107 bytes, so reach the folder through a descriptor.
             server.connect(b"/proc/self/fd/%d/%s" % (posix.open(folder, posix.O_PATH), name))
             return server
         except (FileNotFoundError, ConnectionRefusedError):
@@ -123,7 +126,7 @@ def _send(server: _socket.socket, kind: bytes, data: bytes) -> None:
     try:
         server.sendall(kind + len(data).to_bytes(4, "big") + data)
     except BrokenPipeError:
-        return  # The next read tells why the service has gone.
+        return  # The next read reports why the service has gone.
 
 
 def _hello(path: str) -> bytes:
@@ -137,11 +140,11 @@ def _hello(path: str) -> bytes:
     return b"\0".join([path.encode(), directory, terminals, *variables, *map(_encoded, sys.argv)])
 
 
-def _obey(server: _socket.socket, kind: bytes, data: bytes, repl: list[str]) -> None:
+def _handle_frame(server: _socket.socket, kind: bytes, data: bytes, repl: list[str]) -> None:
     if kind in (STDOUT, STDERR):
         _write(1 if kind == STDOUT else 2, data)
     elif kind == EXIT:
-        _leave(data[0])
+        _exit_with(data[0])
     elif kind == OPEN_REPL:
         posix.execv(repl[0], repl)
     else:
@@ -156,65 +159,68 @@ def _obey(server: _socket.socket, kind: bytes, data: bytes, repl: list[str]) -> 
             _send(server, DATA, answer)
 
 
-def _turned_away(frame: bytes) -> None:
-    """A door reads nothing, so it refuses with an error event whoever knocked."""
+def _exit_refused(frame: bytes) -> None:
+    """Exit with a dispatcher's refusal. It is JSON, since a dispatcher does not read HELLO."""
     import json
 
     from cortexfs.abi import errors, text
 
     error = json.loads(frame)
-    _leave(errors.exit_status(error["code"]), text.escape(error["message"]))
+    _exit_with(errors.exit_status(error["code"]), text.escape(error["message"]))
 
 
-def _converse(server: _socket.socket, repl: list[str]) -> bytes:
-    """Do as the service says. Returns only with the address of another service to ask."""
-    watch = select.poll()
-    watch.register(server, select.POLLIN)
-    watch.register(1, 0)  # Errors alone: a reader that has left cancels the work at once.
+def _handle_frames(server: _socket.socket, repl: list[str]) -> bytes:
+    """Carry out the service's instructions. Return only on a redirect, with the new address."""
+    poller = select.poll()
+    poller.register(server, select.POLLIN)
+    poller.register(1, 0)  # Poll for errors only: a closed stdout cancels the work at once.
     pending = b""
     while True:
-        if any(fd == 1 for fd, _ in watch.poll()):
+        if any(fd == 1 for fd, _ in poller.poll()):
             raise BrokenPipeError
         if not (received := server.recv(1 << 18)):
             raise ConnectionResetError
         pending += received
         if pending.startswith(b"{"):
-            _turned_away(pending)
+            _exit_refused(pending)
         while len(pending) >= (end := 5 + int.from_bytes(pending[1:5], "big")):
             kind, data, pending = pending[:1], pending[5:end], pending[end:]
             if kind == REDIRECT:
                 return data
-            _obey(server, kind, data, repl)
+            _handle_frame(server, kind, data, repl)
 
 
 def _interrupt(server: _socket.socket | None) -> None:
-    """Give the service a moment to end the work, so that it has ended when we have."""
+    """Give the service a moment to cancel the work, so that it has stopped when we exit."""
     try:
         if server:
             server.shutdown(_socket.SHUT_WR)
             while select.select([server], [], [], 2)[0] and server.recv(1 << 18):
                 pass
     finally:
-        _leave(130)
+        _exit_with(130)
 
 
 def main(path: str, address: str, ctx: str) -> None:
+    """Run the object at `path` through the service at `address`. `ctx` is the path of ctx."""
     server = None
     try:
         # A closed standard descriptor must not be taken by our socket.
         while posix.open("/dev/null", posix.O_RDWR) < 3:
             pass
-        place = _encoded(address)
+        target = _encoded(address)
         while True:
-            server = _connect(place)
+            server = _connect(target)
             _send(server, HELLO, _hello(path))
-            place = _converse(server, [ctx, "repl", path, *sys.argv[1:]])
+            target = _handle_frames(server, [ctx, "repl", path, *sys.argv[1:]])
             server.close()
     except (KeyboardInterrupt, BrokenPipeError):
         _interrupt(server)
     except ConnectionError:
-        _leave(69, f"the service behind {path} is not answering\nlook for the cause: ctx doctor")
+        _exit_with(
+            69, f"the service behind {path} is not answering\nlook for the cause: ctx doctor"
+        )
     except PermissionError:
-        _leave(13, f"{path} belongs to another user's instance\nstart your own: ctx up")
+        _exit_with(13, f"{path} belongs to another user's instance\nstart your own: ctx up")
     except OSError as error:
-        _leave(1, f"cannot write the answer: {error.strerror}")
+        _exit_with(1, f"cannot write the answer: {error.strerror}")

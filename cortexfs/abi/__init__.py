@@ -1,1 +1,1 @@
-"""Internal: the names, grammars and frames of the interface. Pure: no I/O."""
+"""The names, grammars and frames of the public interface. Nothing here does I/O."""

@@ -1,6 +1,7 @@
-"""Every control file, as one table.
+"""The table of all control files.
 
-It drives what a new object holds, the check of a write, `ctx file check` and the reference page.
+It determines the files of a new object, the validation of a write, `ctx file check` and the
+reference page.
 """
 
 import re
@@ -19,10 +20,10 @@ from cortexfs.abi.lines import (
     integer,
     many,
     number,
-    one,
     optional,
     pair,
     settings,
+    single,
     to_text,
 )
 from cortexfs.abi.mounts import parse_mount, parse_path
@@ -66,35 +67,38 @@ id_*_sk
 
 @dataclass(frozen=True)
 class Control(Generic[T]):
+    """The definition of one control file: its name, parser, documentation and default text."""
+
     name: str
     parse: Callable[[str], T]
     doc: str
     default: str = ""
     form: Literal["lines", "text", "json"] = "lines"
     names: Literal["user", "group", None] = None
-    """Set where the value is an identity: only root may name one that is not its own."""
+    """Set if the value is a uid or gid. Only root may name one other than its own."""
 
     def load(self, data: bytes) -> T:
+        """Parse the file's bytes, or raise a CtxError that says why they are invalid."""
         if len(data) > CONTROL_BYTES:
             raise too_large("a control file", CONTROL_BYTES)
         return self.parse(to_text(data))
 
 
-def _named(kind: str) -> Callable[[str], str]:
+def _name_parser(kind: str) -> Callable[[str], str]:
     return lambda text: check_name(text, kind)
 
 
-def _model_reference(text: str) -> str:
+def _parse_model_ref(text: str) -> str:
     return parse_model_name(text.removeprefix("model/"))
 
 
 def _words(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
-    """Items one to a line, or several with spaces or commas between them."""
+    """Return a parser for items that are separated by newlines, spaces or commas."""
     lines = many(lambda line: [parse(word) for word in line.replace(",", " ").split()])
     return lambda text: tuple(item for line in lines(text) for item in line)
 
 
-def _variable(line: str) -> tuple[str, str]:
+def _parse_variable(line: str) -> tuple[str, str]:
     key, value = pair(line.removeprefix("export "))
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
         raise invalid(f"{key[:40]!r} cannot name a variable")
@@ -104,7 +108,7 @@ def _variable(line: str) -> tuple[str, str]:
     return key, value[1:-1] if quoted else value
 
 
-def _tool_path(text: str) -> tuple[str, ...]:
+def _parse_tool_path(text: str) -> tuple[str, ...]:
     def folder(entry: str) -> str:
         if not re.match(r"/|\$CTX_(ROOT|HOME)/", entry) or ".." in entry.split("/"):
             raise invalid("a folder must start with /, $CTX_ROOT/ or $CTX_HOME/, without ..")
@@ -114,26 +118,27 @@ def _tool_path(text: str) -> tuple[str, ...]:
     return tuple(entry for line in lines for entry in line) or ("$CTX_ROOT/tool", "$CTX_HOME/tool")
 
 
-def _pattern(line: str) -> str:
+def _parse_pattern(line: str) -> str:
     if line == "!" or line.endswith("\\"):
         raise invalid("the pattern is unfinished")
     return line
 
 
-def _schema(text: str) -> dict[str, Any]:
+def _parse_schema(text: str) -> dict[str, Any]:
     schema = frames.parse_object(text, "the schema") if text.strip() else {"type": "object"}
     if schema.get("type", "object") != "object":
         raise invalid('a tool takes an object, so its schema needs "type": "object"')
     return schema
 
 
-def _entry(line: str) -> tuple[str, str]:
+def _parse_entry(line: str) -> tuple[str, str]:
     kind, _, argument = line.partition(" ")
     kinds = choice("core", "runtime", "python", "exec", "mcp")
     return kinds(kind), check_name(argument.strip(), "module or file")
 
 
 def parse_url(text: str) -> str:
+    """Validate a provider's base URL, and return it without a trailing slash."""
     try:
         url = urlsplit(text)
         usable = url.scheme in ("http", "https") and url.hostname and url.port != 0
@@ -149,36 +154,40 @@ def parse_url(text: str) -> str:
     return text.rstrip("/")
 
 
-def _file(text: str) -> str:
+def _parse_file(text: str) -> str:
     if not text.startswith("/"):
         raise invalid("the path must start with /")
     return text
 
 
-def _command(text: str) -> tuple[str, ...]:
+def _parse_command(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text, comments=True))
     except ValueError as error:
         raise invalid(f"that is not a command line: {str(error).lower()}") from None
 
 
-def _api_version(text: str) -> str:
+def _parse_api_version(text: str) -> str:
     if not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
         raise invalid(f"{text[:40]!r} is not a version", "write it like 2023-06-01")
     return text
 
 
-def _listing(values: dict[str, Any], comment: str = "") -> str:
+def _format_settings(values: dict[str, Any], comment: str = "") -> str:
     return "".join(f"{comment}{key}={value:.15g}\n" for key, value in values.items())
 
 
 _ID = integer(0, 2**32 - 2)
-_POLICY_DOC = "If it has any rule, an agent needs one here too."
+_POLICY_DOC = "If this file has any rule, an agent also needs a rule here."
 
 
 class ProviderFile:
-    driver = Control("driver", one(choice(*DRIVERS), "openai-chat"), "The dialect it speaks.")
-    url = Control("url", one(parse_url, ""), "The base URL.")
+    """The control files of a provider."""
+
+    driver = Control(
+        "driver", single(choice(*DRIVERS), "openai-chat"), "The provider's API format."
+    )
+    url = Control("url", single(parse_url, ""), "The base URL.")
     options = Control(
         "options",
         settings(
@@ -187,7 +196,7 @@ class ProviderFile:
             silence_timeout=number(0.001),
             retries=integer(0, 100),
             key_header=choice("authorization", "x-api-key", "api-key", "x-goog-api-key"),
-            api_version=_api_version,
+            api_version=_parse_api_version,
             cache=choice("on", "off"),
             stream_usage=choice("on", "off"),
             alternate=choice("on", "off"),
@@ -196,15 +205,21 @@ class ProviderFile:
         "`KEY=VALUE` settings of the connection.",
     )
     gguf = Control(
-        "gguf", one(_file, ""), "A model file to serve with llama.cpp, instead of a URL."
+        "gguf", single(_parse_file, ""), "A model file to serve with llama.cpp, instead of a URL."
     )
-    server = Control("server", _command, "The `llama-server` for `gguf`, with further arguments.")
+    server = Control(
+        "server", _parse_command, "The `llama-server` for `gguf`, with any extra arguments."
+    )
 
 
 class ModelFile:
-    id = Control("id", one(str, ""), "The provider's own id; empty for the model's name.")
-    driver = Control("driver", one(choice(*DRIVERS), ""), "The dialect; empty for the provider's.")
-    cap = Control("cap", _words(_named("capability")), "What it can do, such as `tools`.")
+    """The control files of a model."""
+
+    id = Control("id", single(str, ""), "The provider's own id; empty for the model's name.")
+    driver = Control(
+        "driver", single(choice(*DRIVERS), ""), "The API format; empty for the provider's."
+    )
+    cap = Control("cap", _words(_name_parser("capability")), "What it can do, such as `tools`.")
     default = Control(
         "default", settings(**MODEL_OPTIONS), f"`KEY=VALUE`: {', '.join(MODEL_OPTIONS)}."
     )
@@ -219,23 +234,30 @@ class ModelFile:
         settings(tokens=integer(0), cost=number(0)),
         "`KEY=VALUE`, for each user and day: tokens, cost.",
     )
-    fallback = Control("fallback", many(_model_reference), "Models to try next, in order.")
+    fallback = Control("fallback", many(_parse_model_ref), "Models to try next, in order.")
     policy = Control("policy", parse_policy, _POLICY_DOC)
 
 
 class AgentFile:
+    """The control files of an agent."""
+
     owner = Control("owner", optional(_ID), "The uid that may edit the agent.", names="user")
-    uid = Control("uid", optional(_ID), "Who it runs as; empty for the caller.", names="user")
+    uid = Control("uid", optional(_ID), "The uid it runs as; empty for the caller's.", names="user")
     gid = Control("gid", optional(_ID), "Its group; empty for the caller's.", names="group")
-    groups = Control("groups", _words(_ID), "Its further groups.", names="group")
-    label = Control("label", one(parse_label, ""), "Its subject in policy; empty for `NAME_t`.")
-    root = Control("root", one(parse_path, ""), "A root filesystem; empty for the host's /usr.")
-    cwd = Control("cwd", one(parse_path, ""), "Where it starts; empty for where the caller stood.")
+    groups = Control("groups", _words(_ID), "Its supplementary groups.", names="group")
+    label = Control("label", single(parse_label, ""), "Its subject in policy; empty for `NAME_t`.")
+    root = Control("root", single(parse_path, ""), "A root filesystem; empty for the host's /usr.")
+    cwd = Control("cwd", single(parse_path, ""), "Its working directory; empty for the caller's.")
     mount = Control("mount", many(parse_mount), "`SOURCE TARGET ro|rw [OPTIONS]` lines.")
     path = Control(
-        "path", _tool_path, "The folders that hold its tools.", "$CTX_ROOT/tool\n$CTX_HOME/tool\n"
+        "path",
+        _parse_tool_path,
+        "The folders that hold its tools.",
+        "$CTX_ROOT/tool\n$CTX_HOME/tool\n",
     )
-    model = Control("model", one(_model_reference, "main"), "An alias or PROVIDER/NAME.", "main\n")
+    model = Control(
+        "model", single(_parse_model_ref, "main"), "An alias or PROVIDER/NAME.", "main\n"
+    )
     policy = Control("policy", parse_policy, "What it may do.")
     system = Control("system.md", str.strip, "Its instructions.", form="text")
     template = Control(
@@ -245,8 +267,8 @@ class AgentFile:
         template.DEFAULT,
         form="text",
     )
-    env = Control("env", many(_variable), "`KEY=VALUE` variables of the sandbox.")
-    hide = Control("hide", many(_pattern), "Workspace patterns that are masked.", _HIDE)
+    env = Control("env", many(_parse_variable), "`KEY=VALUE` variables of the sandbox.")
+    hide = Control("hide", many(_parse_pattern), "Workspace patterns that are masked.", _HIDE)
     limits = Control(
         "limits",
         settings(
@@ -258,33 +280,43 @@ class AgentFile:
         ),
         "`KEY=VALUE`: steps, seconds, tokens and cost of a run; idle seconds before sleep.",
         "# The defaults. That of cost holds only where the model has a price.\n"
-        + _listing(RUN_LIMITS, "# "),
+        + _format_settings(RUN_LIMITS, "# "),
     )
-    approval = Control("approval", _words(_named("tool")), "Tools that need a person's yes.")
-    pin = Control("pin", _words(_named("tool")), "Tools pinned in a new session.")
-    parent = Control("parent", one(_named("agent"), ""), "The agent whose rights bound this one's.")
+    approval = Control(
+        "approval", _words(_name_parser("tool")), "Tools whose calls the user must approve."
+    )
+    pin = Control("pin", _words(_name_parser("tool")), "Tools pinned in a new session.")
+    parent = Control(
+        "parent", single(_name_parser("agent"), ""), "The agent whose rights limit this agent's."
+    )
 
 
 class ToolFile:
+    """The control files of a tool."""
+
     description = Control("description", str.strip, "What it does, for the model.", form="text")
-    schema = Control("schema", _schema, "The JSON Schema of its input.", form="json")
+    schema = Control("schema", _parse_schema, "The JSON Schema of its input.", form="json")
     cap = Control(
         "cap",
         _words(choice("direct", "readonly")),
-        "`direct`: a person may run it outside an agent. `readonly`: it changes nothing.",
+        "`direct`: the user may run it outside an agent. `readonly`: it changes nothing.",
     )
     policy = Control("policy", parse_policy, _POLICY_DOC)
     entry = Control(
-        "entry", optional(_entry), "Where its code is; empty for an executable beside the folder."
+        "entry",
+        optional(_parse_entry),
+        "Where its code is; empty for an executable beside the folder.",
     )
     timeout = Control(
         "timeout",
-        one(number(0.001, 86400), 120.0),
-        "The seconds for a call; empty for 120.",
+        single(number(0.001, 86400), 120.0),
+        "The time limit of a call in seconds; empty for 120.",
     )
 
 
 class TshFile(ToolFile):
+    """The control files of tsh, which has one more than other tools."""
+
     config = Control(
         "config",
         settings(
@@ -293,7 +325,7 @@ class TshFile(ToolFile):
             window_percent=integer(1, 100),
         ),
         f"`KEY=VALUE`: {', '.join(TSH_CONFIG)}.",
-        _listing(TSH_CONFIG),
+        _format_settings(TSH_CONFIG),
     )
 
 

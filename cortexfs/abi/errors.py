@@ -1,4 +1,4 @@
-"""The one error type that users see, and its exit status."""
+"""The one error type that users see, and the exit status for each error code."""
 
 import errno
 from typing import Literal, cast
@@ -25,17 +25,17 @@ _EXIT_STATUS: dict[int, tuple[ErrorCode, ...]] = {
 
 
 def received_code(name: str) -> ErrorCode:
-    """Pass on a code that the kernel or another process gave. It may be any errno's name."""
+    """Accept a code from the kernel or another process, which may be any errno's name."""
     return cast(ErrorCode, name)
 
 
 def exit_status(code: str) -> int:
-    """The status for an errno name. Any other failure is 1: the work failed."""
+    """Return the exit status for an errno name. The default is 1, which means the work failed."""
     return next((status for status, codes in _EXIT_STATUS.items() if code in codes), 1)
 
 
 def code_of(status: int, otherwise: ErrorCode) -> ErrorCode:
-    """The first, and most general, errno name that has that exit status."""
+    """Return the first, and most general, errno name that has this exit status."""
     return _EXIT_STATUS.get(status, (otherwise,))[0]
 
 
@@ -54,6 +54,7 @@ class CtxError(Exception):
 
 
 def invalid(cause: str, remedy: str = "") -> CtxError:
+    """Return the error for invalid input."""
     return CtxError("EINVAL", cause, remedy)
 
 
@@ -66,7 +67,7 @@ _REMEDIES: dict[ErrorCode, str] = {
 
 
 def explain(error: BaseException) -> CtxError:
-    """Any exception as the error to show. What we did not foresee is an internal error."""
+    """Convert any exception to the error to show. An unexpected one becomes an internal error."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, CtxError):

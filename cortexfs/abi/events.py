@@ -1,4 +1,4 @@
-"""The events of a run, as sockets and `--json` give them and `events.jsonl` stores them."""
+"""The events of a run, as sent on sockets, printed by `--json` and stored in `events.jsonl`."""
 
 from typing import Any, Literal
 
@@ -10,31 +10,43 @@ Status = Literal["ok", "error", "cancelled"]
 
 
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
+    """The base of all events. `run` is the id of the run that produced the event."""
+
     run: str = ""
     seq: int = 0
     time: str = ""
 
 
 class Start(Event, tag="start"):
+    """A run has started."""
+
     session: str = ""
     model: str = ""
 
 
 class Delta(Event, tag="delta"):
+    """The next piece of the model's text."""
+
     text: str
 
 
 class ReasoningDelta(Event, tag="reasoning_delta"):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 class ToolCall(Event, tag="tool_call"):
+    """The model has called a tool. `arguments` is text if it was not a JSON object."""
+
     id: str
     name: str
     arguments: dict[str, Any] | str
 
 
 class ToolResult(Event, tag="tool_result"):
+    """The result of the tool call with the same `id`."""
+
     id: str
     name: str
     content: str
@@ -42,18 +54,26 @@ class ToolResult(Event, tag="tool_result"):
 
 
 class ApprovalRequest(Event, tag="approval_request"):
+    """A tool call is waiting for the user's approval."""
+
     id: str
     name: str
     arguments: dict[str, Any]
 
 
 class Said(Event, tag="message"):
+    """A complete message in the conversation."""
+
     role: str
     content: str
 
 
 class Usage(Event, tag="usage"):
-    """A count that the provider did not give is null, never zero. Input includes cached."""
+    """The tokens and cost of a model call.
+
+    A count that the provider did not give is null, never zero. `input_tokens` includes cached
+    tokens.
+    """
 
     input_tokens: int | None
     output_tokens: int | None
@@ -65,18 +85,20 @@ class Usage(Event, tag="usage"):
 
 
 class Notice(Event, tag="notice"):
-    """Something that a person should hear, such as a wait before a retry."""
+    """Information for the user, such as a wait before a retry."""
 
     text: str
 
 
 class Error(Event, tag="error"):
+    """A failure. `code` is an errno name, and `message` is the cause and then any remedy."""
+
     code: str
     message: str
 
     @classmethod
     def of(cls, error: CtxError, run: str = "") -> "Error":
-        # A path that is not UTF-8 must not stop its own error from being sent.
+        # The message may hold a path that is not UTF-8, and must still be sent.
         return cls(error.code, str(error).encode("utf-8", "backslashreplace").decode(), run=run)
 
     def exception(self) -> CtxError:
@@ -85,11 +107,13 @@ class Error(Event, tag="error"):
 
 
 class Done(Event, tag="done"):
+    """The last event of a run."""
+
     status: Status
 
 
 class Pong(Event, tag="pong"):
-    pass
+    """The answer to a ping."""
 
 
 AnyEvent = (

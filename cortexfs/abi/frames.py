@@ -1,4 +1,4 @@
-"""JSON from outside: bounded in size and depth, with errors that people can act on."""
+"""Parse and write JSON. Parsing limits the nesting depth, and its errors name the input."""
 
 import re
 from itertools import accumulate
@@ -12,23 +12,24 @@ from cortexfs.abi.limits import JSON_DEPTH
 T = TypeVar("T")
 
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_OTHERS = bytes(set(range(256)) - set(b'[]{}"'))
-_STEP = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
+_IRRELEVANT_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_CHANGE = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
 
 
-def _too_deep(data: bytes) -> bool:
+def _is_too_deep(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= JSON_DEPTH:
         return False
-    # With escapes gone, every second piece between quotes lies outside the strings.
-    brackets = b"".join(_ESCAPE.sub(b"", data).translate(None, _OTHERS).split(b'"')[::2])
-    return any(map(JSON_DEPTH.__lt__, accumulate(map(_STEP.__getitem__, brackets))))
+    # Once escapes are removed, every second piece between quotes is outside the strings.
+    brackets = b"".join(_ESCAPE.sub(b"", data).translate(None, _IRRELEVANT_BYTES).split(b'"')[::2])
+    return any(map(JSON_DEPTH.__lt__, accumulate(map(_DEPTH_CHANGE.__getitem__, brackets))))
 
 
 def parse(data: bytes | str, what: str) -> Any:
+    """Parse untrusted JSON. `what` names the input in an error message."""
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogateescape")
     data = data.removeprefix(b"\xef\xbb\xbf")
-    if _too_deep(data):
+    if _is_too_deep(data):
         raise CtxError("EMSGSIZE", f"{what} is nested deeper than the limit of {JSON_DEPTH}")
     try:
         return msgspec.json.decode(data)
@@ -45,6 +46,7 @@ def parse_object(data: bytes | str, what: str) -> dict[str, Any]:
 
 
 def convert(value: Any, shape: type[T], what: str) -> T:
+    """Validate a parsed value against a type, and return it as that type."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -52,6 +54,7 @@ def convert(value: Any, shape: type[T], what: str) -> T:
 
 
 def line(value: Any) -> bytes:
+    """Encode a value as one line of JSON, with its newline."""
     return msgspec.json.encode(value) + b"\n"
 
 

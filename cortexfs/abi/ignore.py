@@ -1,4 +1,4 @@
-"""The rules of a .gitignore."""
+"""Match paths against the rules of a .gitignore file."""
 
 import re
 from collections.abc import Callable
@@ -7,16 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 Verdict = Callable[[str], bool | None]
-"""Whether the rules ignore a path, bring it back, or say nothing of it."""
+"""Returns True if a path is ignored, False if it is re-included, and None if no rule matches."""
 
 
 @lru_cache(256)
 def rules_of(text: str) -> Verdict:
-    import pathspec  # Slow to import.
+    """Compile the text of a .gitignore file."""
+    import pathspec  # It is slow to import.
 
     patterns: list[Any] = []
     for line in text.splitlines():
-        with suppress(ValueError, re.error):  # Git passes over such a line too.
+        with suppress(ValueError, re.error):  # Git also skips an invalid line.
             patterns += pathspec.GitIgnoreSpec.from_lines([line]).patterns
     spec = pathspec.GitIgnoreSpec(patterns)
     return lambda path: spec.check_file(path).include

@@ -1,4 +1,4 @@
-"""The tree: what each path below the root is."""
+"""Classify the paths below the mount's root, from their names alone."""
 
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,13 +10,16 @@ MCP_SUFFIX = ".mcp"
 ROOT_ENTRIES = ("status", "bin", "model", "agent", "tool", "home", "shared")
 PROGRAMS = ("ctx", "ctxterm", "tsh")
 HOME_FOLDERS = ("model", "tool", "agent", "memory", "skill")
-# A provider's own control files. No model can collide: a name starts with a letter or digit.
+# The folder of a provider's control files. A model's name cannot start with a dot, so none
+# collides.
 PROVIDER_FOLDER = ".d"
 
 _REPORTS = {"provider": (), "agent": ("status", "pid")}
 
 
 class Kind(StrEnum):
+    """The role of a path in the mount. PLAIN is an ordinary file or folder."""
+
     ROOT = "root"
     BIN = "bin"
     PROGRAM = "program"
@@ -37,9 +40,11 @@ class Kind(StrEnum):
 
 
 class PathInfo(NamedTuple):
+    """What a path is, and which object it belongs to."""
+
     kind: Kind
     family: str = ""
-    """For what belongs to an object: provider, model, agent or tool."""
+    """The type of the object that the path belongs to: provider, model, agent or tool."""
     object: str = ""
     """That object's path below the root, such as agent/coder."""
     name: str = ""
@@ -51,11 +56,12 @@ class PathInfo(NamedTuple):
 
     @property
     def reports(self) -> tuple[str, ...]:
+        """The names of the read-only files that the mount generates in the object's folder."""
         return _REPORTS.get(self.family, ("status",))
 
     @property
     def label(self) -> str:
-        """The word in `user.cortexfs.kind` and `ctx file type`."""
+        """The word that `user.cortexfs.kind` and `ctx file type` give for this path."""
         return self.family if self.kind is Kind.EXECUTABLE else self.kind.value
 
 
@@ -72,17 +78,17 @@ _TOP = {
 
 
 def classify(parts: tuple[str, ...]) -> PathInfo:
-    """What the path would be, whether or not anything is there."""
-    place = PathInfo(Kind.ROOT)
+    """Return what the path is, or would be if it existed."""
+    info = PathInfo(Kind.ROOT)
     for depth, name in enumerate(parts):
-        place = child(place, "/".join(parts[:depth]), name)
-        if place is PLAIN:
+        info = child(info, "/".join(parts[:depth]), name)
+        if info is PLAIN:
             break
-    return place
+    return info
 
 
 def child(parent: PathInfo, folder: str, name: str) -> PathInfo:
-    """The place of `name` in `parent`, whose path is `folder`."""
+    """Classify the entry `name` of `parent`, whose path is `folder`."""
     match parent.kind:
         case Kind.ROOT:
             return _TOP.get(name, PLAIN)
@@ -118,6 +124,7 @@ def _member(family: str, folder: str, entry: str) -> PathInfo:
 
 
 def controls_folder(family: str, path: str) -> str:
+    """Return the folder that holds the control files of the object at `path`."""
     return f"{path}/{PROVIDER_FOLDER}" if family == "provider" else f"{path}.d"
 
 

@@ -1,4 +1,4 @@
-"""The stated limits of the interface."""
+"""The documented size limits of the interface."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ def too_large(what: str, limit: int) -> CtxError:
 
 
 def read_within(read: Callable[[int], bytes], limit: int, what: str) -> bytes:
-    """All that a buffered file's `read` gives. The file may be a pipe or a device with no end."""
+    """Read a buffered file whole, or raise at `limit`. It may be an endless pipe or device."""
     if len(data := read(limit + 1)) > limit:
         raise too_large(what, limit)
     return data

@@ -1,4 +1,8 @@
-"""The line syntax that control files share."""
+"""The line syntax that control files share, and the building blocks of their parsers.
+
+`integer`, `number` and `choice` return parsers of one value. `single`, `optional`, `many` and
+`settings` turn those into parsers of a whole file.
+"""
 
 import math
 import re
@@ -15,7 +19,7 @@ _NUMBER = re.compile(r"[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?|\.[0-9]+")
 
 
 def to_text(data: bytes) -> str:
-    """A control file's bytes as text with plain newlines."""
+    """Decode a control file, which must be UTF-8, and normalize its line endings."""
     try:
         text = data.decode().removeprefix(BOM)
     except UnicodeDecodeError as error:
@@ -34,7 +38,7 @@ def uncommented(line: str) -> str:
 
 
 def each_line(text: str, parse: Callable[[str], T]) -> list[T]:
-    """Parse every line that holds something. An error names its line."""
+    """Parse every line that is not blank or a comment. An error names its line."""
     items = []
     for number, raw in enumerate(text.split("\n"), 1):
         if line := uncommented(raw):
@@ -47,10 +51,13 @@ def each_line(text: str, parse: Callable[[str], T]) -> list[T]:
 
 
 def many(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
+    """Return a parser for a file with one value on each line."""
     return lambda text: tuple(each_line(text, parse))
 
 
 def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    """Return a parser for a file with at most one value."""
+
     def parse_file(text: str) -> T | None:
         values = each_line(text, parse)
         if len(values) > 1:
@@ -60,13 +67,14 @@ def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
     return parse_file
 
 
-def one(parse: Callable[[str], T], empty: T) -> Callable[[str], T]:
-    """One value; a file with none means `empty`."""
+def single(parse: Callable[[str], T], empty: T) -> Callable[[str], T]:
+    """Return a parser for a file with one value. A file without a value gives `empty`."""
     parse_file = optional(parse)
     return lambda text: empty if (value := parse_file(text)) is None else value
 
 
 def pair(line: str) -> tuple[str, str]:
+    """Split a KEY=VALUE line."""
     key, equals, value = line.partition("=")
     if not equals or not key.strip():
         raise invalid("expected KEY=VALUE")
@@ -74,6 +82,7 @@ def pair(line: str) -> tuple[str, str]:
 
 
 def setting(line: str, keys: Mapping[str, Callable[[str], Any]]) -> tuple[str, Any]:
+    """Parse a KEY=VALUE line with the parser that `keys` has for its key."""
     key, value = pair(line)
     if key not in keys:
         raise invalid(f"unknown key {key[:40]!r}", f"the keys are: {', '.join(keys)}")
@@ -81,7 +90,7 @@ def setting(line: str, keys: Mapping[str, Callable[[str], Any]]) -> tuple[str, A
 
 
 def settings(**keys: Callable[[str], Any]) -> Callable[[str], dict[str, Any]]:
-    """KEY=VALUE lines. The last line for a key wins, so that >> changes a setting."""
+    """Return a parser for KEY=VALUE lines. The last line for a key wins, so >> changes it."""
     return lambda text: dict(each_line(text, lambda line: setting(line, keys)))
 
 

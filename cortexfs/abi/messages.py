@@ -1,4 +1,4 @@
-"""The neutral request that every driver translates, and the messages that sessions store."""
+"""The provider-neutral request that drivers translate, and the messages that sessions store."""
 
 import os
 from typing import Any, Literal
@@ -19,22 +19,26 @@ _IMAGE_TYPES = {
 
 
 class Image(Struct):
+    """An image in a message or a tool result."""
+
     media_type: str
     data: bytes
 
 
 def image_type(data: bytes) -> str:
-    """Empty unless it is one that every provider takes."""
+    """Return the media type of an image that every provider accepts, or "" for other data."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for magic, kind in _IMAGE_TYPES.items() if data.startswith(magic)), "")
 
 
 class Call(Struct):
+    """A tool call in an assistant message."""
+
     id: str
     name: str
     arguments: dict[str, Any] | str
-    """Text if the model wrote something that is no JSON object. Such a call is never run."""
+    """Text if the model did not write a JSON object. Such a call is never run."""
 
 
 def new_call_id() -> str:
@@ -42,7 +46,7 @@ def new_call_id() -> str:
 
 
 def make_ids_unique(calls: list[Call], used: set[str]) -> None:
-    """Give a new id to each call whose own is in `used`, or is an earlier call's."""
+    """Give a new id to each call whose id is in `used` or belongs to an earlier call."""
     for call in calls:
         if call.id in used:
             call.id = new_call_id()
@@ -50,13 +54,15 @@ def make_ids_unique(calls: list[Call], used: set[str]) -> None:
 
 
 class Opaque(Struct):
-    """Reasoning state, to be replayed unchanged to the model that made it and to no other."""
+    """A model's reasoning state. It is sent back unchanged to that model, and to no other."""
 
     model: str
     data: Any
 
 
 class Message(Struct, omit_defaults=True):
+    """One message of a conversation."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str
     images: list[Image] = []
@@ -75,6 +81,8 @@ class Message(Struct, omit_defaults=True):
 
 
 class Function(Struct):
+    """A tool as it is described to a model."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -84,11 +92,13 @@ class Function(Struct):
 
 
 class Request(Struct, omit_defaults=True):
+    """The input of one model call."""
+
     messages: list[Message]
     system: str = ""
     tools: list[Function] = []
     options: dict[str, Any] = {}
-    """The keys of a model's `default` file, which these override."""
+    """Overrides for the settings in the model's `default` file."""
     schema: dict[str, Any] | None = None
 
     def tokens(self) -> int:
@@ -96,5 +106,5 @@ class Request(Struct, omit_defaults=True):
         return tokens.estimate(self.system) + sum(part.tokens() for part in parts)
 
     def recurs(self) -> bool:
-        """Whether a later request is likely to start as this one does."""
+        """Whether a later request is likely to have the same prefix, so that caching it pays."""
         return bool(self.system or self.tools or len(self.messages) > 1)

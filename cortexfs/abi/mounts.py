@@ -1,4 +1,4 @@
-"""The lines of an agent's `mount` file."""
+"""Parse and compare the lines of an agent's `mount` file."""
 
 import posixpath
 import re
@@ -7,11 +7,13 @@ from typing import NamedTuple
 from cortexfs.abi.errors import invalid
 
 OPTIONS = ("bind", "rbind", "nosuid", "nodev", "noexec")
-# The sandbox's own machinery lives at these, and nothing may cover it.
+# The sandbox itself needs these paths, so no mount may hide them.
 RESERVED_TARGETS = ("/proc", "/dev", "/ctx", "/run/cortexfs")
 
 
 class Mount(NamedTuple):
+    """A host path that appears in an agent's sandbox."""
+
     source: str
     target: str
     writable: bool
@@ -23,11 +25,12 @@ class Mount(NamedTuple):
 
 
 def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or below it, as text."""
+    """Whether `path` is `folder` or below it. Only the text is compared."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def parse_path(text: str) -> str:
+    """Validate and normalize an absolute path."""
     if not text.startswith("/") or ".." in text.split("/"):
         raise invalid(f"{text[:80]!r} is not an absolute path without ..", "~ is not expanded")
     return posixpath.normpath("/" + text.lstrip("/"))
@@ -42,11 +45,11 @@ def parse_mount(line: str) -> Mount:
         )
     source, target = parse_path(fields[0]), parse_path(fields[1])
     for path in (source, target):
-        # Written back to a file, such a line would name another path.
+        # Such a path would be parsed differently once it is written to a file.
         if re.search(r"\s$|\s#|[\r\n]", path):
             cause = f"{path[:80]!r} ends in a space, or holds a line break or a comment"
             raise invalid(cause, "mount the folder above it")
-    if any(within(target, own) or within(own, target) for own in RESERVED_TARGETS):
+    if any(within(target, reserved) or within(reserved, target) for reserved in RESERVED_TARGETS):
         raise invalid(f"nothing can be mounted on {target}", "choose another target")
     options = frozenset(fields[3].split(",") if fields[3:] not in ([], ["-"]) else ())
     if unknown := options.difference(OPTIONS):

@@ -1,4 +1,4 @@
-"""What may name an object, and the keys derived from names."""
+"""Validate the names of objects, and derive keys from names."""
 
 import re
 
@@ -15,6 +15,7 @@ def is_name(text: str) -> bool:
 
 
 def check_name(text: str, kind: str) -> str:
+    """Return `text` if it is a valid name for this kind of object, and otherwise raise."""
     if not is_name(text):
         raise invalid(
             f"{text[:80]!r} is not a valid {kind} name",
@@ -27,7 +28,7 @@ def check_name(text: str, kind: str) -> str:
 
 
 def name_from(text: str, taken: set[str]) -> str:
-    """A valid name that resembles `text` and is not in `taken`."""
+    """Return a valid name that resembles `text` and is not in `taken`."""
     stem = re.sub(r"[^a-zA-Z0-9._+-]", "-", text).lstrip("._+-")[:64] or "unnamed"
     stem = re.sub(r"\.(d|sock)$", r"-\1", stem)
     name, count = stem, 1
@@ -38,7 +39,7 @@ def name_from(text: str, taken: set[str]) -> str:
 
 
 def fnv1a(text: str) -> str:
-    """FNV-1a 64 as 16 hex digits."""
+    """Return the 64-bit FNV-1a hash as 16 hex digits."""
     value = 0xCBF29CE484222325
     for byte in text.encode("utf-8", "surrogateescape"):
         value = ((value ^ byte) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF
@@ -46,13 +47,14 @@ def fnv1a(text: str) -> str:
 
 
 def cwd_key(workspace: str) -> str:
+    """Return the key of a workspace in the index of sessions."""
     return f"cwd-{fnv1a(workspace)}"
 
 
 def socket_key(path: str) -> str:
-    """The short name of an object's socket, which is also a valid systemd instance name.
+    """Return the short name of an object's socket, which is also a valid systemd instance name.
 
-    A socket's path holds 107 bytes, and a model's two names alone can reach 129.
+    A socket's path is limited to 107 bytes, and PROVIDER/NAME alone can reach 129.
     """
     kind, _, name = path.partition("/")
     return name.replace("+", ":") if kind == "agent" else f"_{fnv1a(path)}"

@@ -1,4 +1,4 @@
-"""Policy: exact rules that allow. Whatever no rule allows is denied."""
+"""Parse and evaluate policy. A rule allows one exact right, and everything else is denied."""
 
 import re
 from typing import NamedTuple
@@ -21,6 +21,8 @@ _SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
 
 
 class Right(NamedTuple):
+    """One permission on one object, such as `tool:fs.read execute`."""
+
     kind: str
     name: str
     permission: str
@@ -30,6 +32,8 @@ class Right(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """A line of a policy file, which grants a right to a subject."""
+
     subject: str
     right: Right
 
@@ -49,7 +53,7 @@ def parse_subject(text: str) -> str:
 
 
 def parse_label(text: str) -> str:
-    """The subject of a bare label, or of user:role:type:level."""
+    """Return the subject of a label, which is a bare subject or user:role:type:level."""
     fields = text.split(":")
     if len(fields) == 1:
         return parse_subject(text)
@@ -59,7 +63,7 @@ def parse_label(text: str) -> str:
 
 
 def parse_model_name(text: str) -> str:
-    """An alias or PROVIDER/NAME."""
+    """Validate an alias or PROVIDER/NAME."""
     for part in text.split("/", 1):
         check_name(part, "model")
     return text
@@ -103,7 +107,7 @@ def allows(policy: Policy, subject: str, right: Right) -> bool:
 
 
 def is_person(rule: Rule) -> bool:
-    """Whether a rule of a model's policy is about a user or group, and not an agent."""
+    """Whether a rule of a model's policy is about a user or a group rather than an agent."""
     named = rule.subject.startswith(("user_", "uid_", "group_", "gid_"))
     return named and rule.right.kind == "model" and not rule.subject.endswith("_t")
 
@@ -113,7 +117,10 @@ def rights_of(policy: Policy, subject: str) -> frozenset[Right]:
 
 
 def refusal(agent: str, rule: Rule, layer: str, file: str) -> CtxError:
-    """The refusal that names its layer and the line that would lift it. `file` is shell-quoted."""
+    """Return an error that says which policy refused, and the command that adds the missing rule.
+
+    `file` must already be quoted for the shell.
+    """
     kind, name, permission = rule.right
     act = f"run {name}" if kind == "tool" else f"{permission} {kind}:{name}"
     return CtxError(
@@ -124,5 +131,5 @@ def refusal(agent: str, rule: Rule, layer: str, file: str) -> CtxError:
 
 
 def excess(child: frozenset[Right], parent: frozenset[Right]) -> list[Right]:
-    """The rights that keep a child from being accepted: those that its parent lacks."""
+    """Return the rights that a child has and its parent lacks. A valid child has none."""
     return sorted(child - parent)

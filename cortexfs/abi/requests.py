@@ -1,4 +1,4 @@
-"""The requests that a conversation's socket takes."""
+"""The requests that the socket of an agent or a model accepts."""
 
 from typing import Annotated, Any, Literal
 
@@ -14,16 +14,20 @@ RunId = Annotated[str, Meta(max_length=256)] | int
 
 
 class Op(Struct, tag_field="op", kw_only=True, omit_defaults=True):
-    pass
+    """The base of all requests. The `op` field selects the subclass."""
 
 
 class SessionOp(Op, kw_only=True):
+    """A request about one session."""
+
     session: str = "default"
     scope: Scope = "private"
     space: str = ""
 
 
 class Send(SessionOp, tag="send", kw_only=True):
+    """Start a run with this input."""
+
     input: str
     id: RunId = ""
     cwd: str = ""
@@ -33,13 +37,13 @@ class Send(SessionOp, tag="send", kw_only=True):
     check: str = ""
     """A command that must pass in the sandbox before the run counts as done."""
     limits: dict[str, float] = {}
-    """These can only lower the agent's own."""
+    """Limits for this run. They can only lower the agent's own."""
     attached: bool = False
     """Cancel the run if this connection closes."""
     unattended: bool = False
     """Do not make this the default session."""
     depth: int = 0
-    """How many agents stand between a person and this run."""
+    """The number of delegating agents between the user and this run."""
     system: str = ""
     options: dict[str, str | int | float] = {}
     schema: dict[str, Any] | None = None
@@ -47,46 +51,54 @@ class Send(SessionOp, tag="send", kw_only=True):
 
 
 class Open(Send, tag="open", kw_only=True):
-    """Make a session as a send would, without running anything."""
+    """Create a session as `Send` would, without running anything."""
 
     input: str = ""
 
 
 class Resume(SessionOp, tag="resume"):
+    """Replay a session's events, starting after the sequence number `after`."""
+
     after: int = 0
 
 
 class Cancel(SessionOp, tag="cancel"):
+    """Cancel a run."""
+
     id: RunId = ""
-    """Empty for every run of `session`."""
+    """The run to cancel, or empty for every run of `session`."""
     session: str = ""
 
 
 class Approve(Op, tag="approve"):
+    """Answer an approval request."""
+
     run: RunId
     id: str
     decision: Decision
 
 
 class Ping(Op, tag="ping"):
-    pass
+    """Ask for a `pong`."""
 
 
 class PackRequest(SessionOp, tag="pack"):
-    pass
+    """Ask for a preview of the session's next model request."""
 
 
 class Compact(SessionOp, tag="compact"):
-    pass
+    """Compact the session's history now."""
 
 
 class Reload(SessionOp, tag="reload"):
+    """Reload the session's configuration, and optionally change its model."""
+
     model: str | None = None
     """The model for this session from now on; empty for the agent's own."""
 
 
 def parse_request(line: bytes, known: dict[str, type[Op]]) -> Op:
-    """A null counts as left out, and unknown fields are ignored."""
+    """Parse a request frame. A null field counts as absent, and unknown fields are ignored."""
     value = frames.parse_object(line, "the frame")
     op = value.get("op")
     if not isinstance(op, str) or op not in known:

@@ -1,4 +1,7 @@
-"""JSON Schema, for a tool's input and a model's answer. Its library is slow to import."""
+"""Validate a tool's input or a model's answer against a JSON Schema.
+
+The library is slow to import, so each function imports it when it is called.
+"""
 
 from typing import Any
 
@@ -8,22 +11,23 @@ from cortexfs.abi.text import one_line
 
 
 def validator(schema: dict[str, Any], name: str = "the schema") -> Any:
+    """Return a validator for `schema`, or raise if the schema itself is invalid."""
     from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry
 
     named = isinstance(schema.get("$schema"), str)
-    dialect = validators.validator_for(schema if named else {}, Draft202012Validator)
+    validator_class = validators.validator_for(schema if named else {}, Draft202012Validator)
     try:
-        dialect.check_schema(schema)
+        validator_class.check_schema(schema)
     except SchemaError as error:
         cause = f"{name} is no JSON Schema: {error.json_path}: {one_line(error.message)}"
         raise invalid(cause) from None
-    # An empty registry, so that a `$ref` never fetches an address.
-    return dialect(schema, registry=Registry())
+    # With an empty registry, a `$ref` never fetches a URL.
+    return validator_class(schema, registry=Registry())
 
 
 def schema_error(schema: dict[str, Any], answer: str) -> str:
-    """Why the answer does not fit; empty if it does. Not every server enforces a schema."""
+    """Return why the answer violates the schema, or "". Not every server enforces a schema."""
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 

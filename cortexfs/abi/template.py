@@ -1,4 +1,4 @@
-"""`prompt.template.md`: Markdown with {{placeholders}}."""
+"""Validate and render `prompt.template.md`, which is Markdown with {{placeholders}}."""
 
 import re
 
@@ -18,5 +18,5 @@ def parse_template(text: str) -> str:
 
 
 def render(template: str, values: dict[str, str]) -> str:
-    """One pass, so that braces inside a value stay text."""
+    """Fill in the placeholders in one pass, so that braces inside a value are left alone."""
     return _PLACEHOLDER.sub(lambda match: values[match[1]], template).strip()

@@ -9,7 +9,7 @@ BOM = "\ufeff"
 _ESCAPE_ENCODINGS = (
     "utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr",
 )  # fmt: skip
-# C0 but for tab and newline, DEL, C1, bidirectional overrides, and bytes that were not UTF-8.
+# C0 controls except tab and newline, DEL, C1, bidirectional overrides, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -50,7 +50,7 @@ def split_bom(data: bytes) -> tuple[bytes, str]:
     return (bom, encoding) if bom and data.startswith(bom) else (b"", "utf-8")
 
 
-def _escaped(match: re.Match[str]) -> str:
+def _escape_character(match: re.Match[str]) -> str:
     point = ord(match[0])
     if 0xDC80 <= point <= 0xDCFF:
         point -= 0xDC00
@@ -58,12 +58,12 @@ def _escaped(match: re.Match[str]) -> str:
 
 
 def escape(text: str) -> str:
-    """`text` with nothing left in it that a terminal would act on."""
-    return _UNSAFE.sub(_escaped, text.replace("\r\n", "\n"))
+    """Escape every character that a terminal would interpret."""
+    return _UNSAFE.sub(_escape_character, text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int = 200) -> str:
-    """`text` escaped, on one line of at most `width` characters."""
+    """Escape `text`, and shorten it to one line of at most `width` characters."""
     line = escape(" ".join(text[: width * 8].split()))
     return line if len(line) <= width and len(text) <= width * 8 else line[: width - 1] + "…"
 

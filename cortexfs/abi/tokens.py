@@ -1,14 +1,14 @@
-"""The product's one token estimator.
+"""Estimate the number of tokens in a text, without a tokenizer.
 
-It prices each character by its class, and each seam at which tokenizers tend to split. So code,
-prose and CJK text each get their own rate, also where one text mixes them. The prices are a
-least-squares fit to the vocabularies of Llama 3, Llama 4 and Mistral's Tekken.
+Each character has a weight that depends on its class, and so has each boundary at which tokenizers
+tend to split. Code, prose and CJK text therefore get their own rates, even within one text. The
+weights are a least-squares fit to the vocabularies of Llama 3, Llama 4 and Mistral's Tekken.
 tests/bench/tokens.py measures the error on other text.
 """
 
 TOKENIZER = "cortexfs-estimate-2"
 
-# A character beyond ASCII is known by its first byte in UTF-8. A later class overrides an earlier.
+# A non-ASCII character is classified by its first UTF-8 byte. Later classes override earlier ones.
 _CLASSES = {
     "-": range(256),
     "*": (*range(32), 0xE2, 0xEE, 0xEF),  # Controls, symbols and full-width marks.
@@ -29,7 +29,7 @@ _CLASSES = {
 }
 _TABLE = bytes({byte: ord(name) for name, span in _CLASSES.items() for byte in span}.values())
 
-# In hundredths of a token.
+# The weights, in hundredths of a token.
 _ASCII = {b"a": 12, b"A": 41, b"0": 98, b".": 22, b"\n": 58, b" ": 2, b"*": 97}
 _ASCII |= {b" a": 49, b" .": 117, b" 0": 192, b".a": 40, b"a.": 29, b"aA": 38, b"0a": 39}
 _ALL = _ASCII | {b"L": 143, b"G": 44, b"C": 30, b"I": 48, b"K": 61, b"H": 83, b"O": 77, b"E": 232}
@@ -37,5 +37,5 @@ _ALL = _ASCII | {b"L": 143, b"G": 44, b"C": 30, b"I": 48, b"K": 61, b"H": 83, b"
 
 def estimate(text: str) -> int:
     classes = f" {text}".encode(errors="replace").translate(_TABLE) if text else b""
-    prices = _ASCII if text.isascii() else _ALL
-    return -(-sum(price * classes.count(mark) for mark, price in prices.items()) // 100)
+    weights = _ASCII if text.isascii() else _ALL
+    return -(-sum(weight * classes.count(pattern) for pattern, weight in weights.items()) // 100)

@@ -1,4 +1,4 @@
-"""A run's events as what a command prints: the answer on stdout, the rest on stderr."""
+"""Format a run's events for a command's output: the answer on stdout, the rest on stderr."""
 
 from collections.abc import Iterator
 
@@ -30,19 +30,22 @@ def describe_call(call: ToolCall, width: int = 200) -> str:
 
 
 def describe_usage(usage: Usage) -> str:
-    used, made = ("?" if n is None else f"{n:,}" for n in (usage.input_tokens, usage.output_tokens))
+    inputs, outputs = (
+        "?" if n is None else f"{n:,}" for n in (usage.input_tokens, usage.output_tokens)
+    )
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
-    return f"{used} tokens in{cached}, {made} out{cost}"
+    return f"{inputs} tokens in{cached}, {outputs} out{cost}"
 
 
 def approval_question(request: ApprovalRequest) -> str:
-    """The whole input is shown, since what is cut off could be what matters."""
+    """Return the prompt for an approval. It shows the whole input, as any part may matter."""
     arguments = msgspec.json.format(frames.dumps(request.arguments), indent=2)
     return escape(f"Run {request.name} {arguments}\nAllow? [y]es, [a]lways in this session, [N]o: ")
 
 
 def decision_from(answer: str) -> Decision:
+    """Interpret the user's answer to `approval_question`. Anything unclear denies the call."""
     word = answer.strip().lower()
     if word in ("a", "always"):
         return "allow_session"
@@ -50,11 +53,17 @@ def decision_from(answer: str) -> Decision:
 
 
 class Transcript:
+    """Turns the events of a run into output text and an exit status.
+
+    A command creates one, passes each event to `feed` and writes the pieces itself.
+    """
+
     def __init__(self, stdout_is_terminal: bool, stderr_is_terminal: bool) -> None:
         self.as_json = False
         self.verbose = stderr_is_terminal
         self.answer_only = False
-        """Hold text back until it proves to be the answer, and not a remark before a call."""
+        """Whether to hold text back until it proves to be the answer, not a remark before a call.
+        """
         self.status = 0
         self._terminal = stdout_is_terminal
         self._held: list[str] = []
@@ -63,7 +72,7 @@ class Transcript:
         self._carriage_return = ""
 
     def feed(self, event: Event) -> Iterator[Piece]:
-        """Pieces of output, each with its descriptor."""
+        """Yield the output for an event, as pairs of a file descriptor and text."""
         if isinstance(event, Error):
             self.status = exit_status(event.code)
         elif isinstance(event, Done):
@@ -82,16 +91,16 @@ class Transcript:
             case Said(role="user") | ToolCall():
                 yield from self._end_line()
                 remark, self._held = "".join(self._held), []
-                yield from self._aside(escape(remark.strip()))
+                yield from self._detail(escape(remark.strip()))
                 if isinstance(event, ToolCall):
-                    yield from self._aside(describe_call(event))
+                    yield from self._detail(describe_call(event))
             case ToolResult():
                 mark = "failed: " if event.is_error else ""
-                yield from self._aside(f"    {mark}{one_line(event.content, 240)}")
+                yield from self._detail(f"    {mark}{one_line(event.content, 240)}")
             case Usage():
-                yield from self._aside(f"[{describe_usage(event)}]")
+                yield from self._detail(f"[{describe_usage(event)}]")
             case Notice():
-                yield from self._aside(one_line(event.text, 500))
+                yield from self._detail(one_line(event.text, 500))
             case Error():
                 yield from self._finish()
                 yield 2, escape(event.message) + "\n"
@@ -119,7 +128,7 @@ class Transcript:
         yield from self._text(held)
         yield from self._end_line()
 
-    def _aside(self, line: str) -> Iterator[Piece]:
+    def _detail(self, line: str) -> Iterator[Piece]:
         if self.verbose and line:
             if self._terminal:
                 yield from self._end_line()

@@ -1,1 +1,1 @@
-"""Internal: checkpoints of a workspace, and taking a run back."""
+"""Checkpoints of a workspace, which let the user review and undo an agent's run."""

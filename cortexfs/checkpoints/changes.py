@@ -1,4 +1,4 @@
-"""What differs between two checkpoints, as data and as a patch."""
+"""Compare two checkpoints, and format the differences as a patch."""
 
 import difflib
 import os
@@ -13,6 +13,8 @@ _REASONS = {"ignored": "ignored by git", "large": "too large", "unreadable": "un
 
 
 class Change(NamedTuple):
+    """One path's entries in two checkpoints. An entry is None where the path does not exist."""
+
     path: bytes
     old: TreeEntry | None
     new: TreeEntry | None
@@ -27,7 +29,7 @@ class Change(NamedTuple):
 
     @property
     def uncovered(self) -> str:
-        """Why it cannot be taken back; empty if it can."""
+        """The reason why the change cannot be undone, or "" if it can."""
         entry = self.old or self.new
         return _REASONS.get(entry.kind, "") if entry else ""
 
@@ -36,27 +38,29 @@ def is_folder(entry: TreeEntry | None) -> bool:
     return entry is not None and entry.kind == "folder"
 
 
-def same(one: TreeEntry | None, other: TreeEntry | None) -> bool:
-    """Of two folders, only the mode counts: what they hold are changes of their own."""
-    if one and other and is_folder(one) and is_folder(other):
-        return one.mode == other.mode
-    return one == other
+def same(first: TreeEntry | None, second: TreeEntry | None) -> bool:
+    """Whether two entries are equal. Folders compare by mode, as their contents are separate
+    changes.
+    """
+    if first and second and is_folder(first) and is_folder(second):
+        return first.mode == second.mode
+    return first == second
 
 
 def between(
-    store: CheckpointDatabase, old: bytes | None, new: bytes | None, at: bytes = b""
+    db: CheckpointDatabase, old: bytes | None, new: bytes | None, at: bytes = b""
 ) -> Iterator[Change]:
-    """A folder comes before what it holds."""
+    """Yield the changes between two trees, each folder before its contents."""
     if old == new:
         return
-    before, after = (store.tree(digest) if digest else {} for digest in (old, new))
+    before, after = (db.tree(digest) if digest else {} for digest in (old, new))
     for name in sorted(before.keys() | after.keys()):
         pair = before.get(name), after.get(name)
         if not same(*pair):
             yield Change(at + name, *pair)
         if all(entry is None or entry.kind != "unreadable" for entry in pair):
             inner = [entry.hash if entry and is_folder(entry) else None for entry in pair]
-            yield from between(store, inner[0], inner[1], at + name + b"/")
+            yield from between(db, inner[0], inner[1], at + name + b"/")
 
 
 def _git_mode(entry: TreeEntry) -> str:
@@ -70,19 +74,19 @@ def _lines(data: bytes) -> list[bytes]:
 
 
 def _quoted(path: bytes) -> bytes:
-    """As git writes a name that would otherwise break the patch."""
-    odd = {byte for byte in path if byte < 32 or byte in b'"\\'}
-    body = b"".join(b"\\%03o" % byte if byte in odd else bytes([byte]) for byte in path)
-    return b'"%s"' % body if odd else path
+    """Quote a name as git does, if it would otherwise break the patch."""
+    special = {byte for byte in path if byte < 32 or byte in b'"\\'}
+    body = b"".join(b"\\%03o" % byte if byte in special else bytes([byte]) for byte in path)
+    return b'"%s"' % body if special else path
 
 
-def patch(store: CheckpointDatabase, change: Change) -> bytes:
-    """In git's format. Empty for a folder, and for what was not kept."""
+def patch(db: CheckpointDatabase, change: Change) -> bytes:
+    """Return a change in git's patch format, or b"" for a folder or for unstored content."""
     if any(entry and not entry.kept for entry in (change.old, change.new)):
         return b""
     old, new = (None if is_folder(entry) else entry for entry in (change.old, change.new))
     if old and new and old.kind != new.kind:
-        return patch(store, change._replace(new=None)) + patch(store, change._replace(old=None))
+        return patch(db, change._replace(new=None)) + patch(db, change._replace(old=None))
     if not old and not new:
         return b""
     left, right = _quoted(b"a/" + change.path), _quoted(b"b/" + change.path)
@@ -92,10 +96,10 @@ def patch(store: CheckpointDatabase, change: Change) -> bytes:
     elif entry := (None if old and new else old or new):
         head += f"{'deleted' if old else 'new'} file mode {_git_mode(entry)}\n".encode()
     left, right = left if old else b"/dev/null", right if new else b"/dev/null"
-    data = [store.get(entry.hash) if entry else b"" for entry in (old, new)]
+    data = [db.get(entry.hash) if entry else b"" for entry in (old, new)]
     if data[0] == data[1]:
         return head
-    if any(b"\0" in one[:8000] or one.count(b"\n") > _MAX_DIFFED_LINES for one in data):
+    if any(b"\0" in side[:8000] or side.count(b"\n") > _MAX_DIFFED_LINES for side in data):
         return head + b"Binary files %s and %s differ\n" % (left, right)
     lines = difflib.diff_bytes(difflib.unified_diff, _lines(data[0]), _lines(data[1]), left, right)
     return head + b"".join(lines)

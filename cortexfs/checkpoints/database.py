@@ -1,7 +1,7 @@
-"""One workspace's checkpoints: contents and trees by their hash, and the runs between them.
+"""Store one workspace's checkpoints in SQLite: contents and trees by hash, and the runs.
 
-It is no git repository, since git would apply attributes and filters, keep one mode bit, and
-skip nested repositories.
+A git repository would not do, since git applies attributes and filters, keeps only one mode bit,
+and skips nested repositories.
 """
 
 import hashlib
@@ -20,8 +20,8 @@ from cortexfs.abi.names import fnv1a
 from cortexfs.service.instance import Instance
 
 KEPT_RUNS, KEPT_DAYS = 50, 30
-# A prune walks every tree, so let a few runs gather between two.
-_SLACK = 10
+# Pruning walks every tree, so it waits until there are this many extra runs.
+_PRUNE_SLACK = 10
 
 _SCHEMA = """
 pragma auto_vacuum = full;
@@ -36,13 +36,16 @@ create table if not exists runs (
 
 
 class TreeEntry(NamedTuple):
+    """One entry of a folder in a checkpoint."""
+
     kind: Literal["file", "link", "folder", "large", "ignored", "unreadable"]
     mode: int
     hash: bytes
-    """Of the content or tree. For what is not kept, a stamp that shows whether it changed."""
+    """The hash of the content or tree. If that is not stored, a stamp that shows a change."""
 
     @property
     def kept(self) -> bool:
+        """Whether the content is stored, and can therefore be restored."""
         return self.kind in ("file", "link", "folder")
 
 
@@ -57,7 +60,7 @@ class RunSpan(NamedTuple):
     rules: bytes
     before: bytes
     after: bytes | None
-    """None while the run goes on, or if a crash cut it off."""
+    """None while the run is in progress, or if a crash ended it."""
     undoes: str
 
 
@@ -67,11 +70,14 @@ _decode_tree = msgspec.msgpack.Decoder(Tree).decode
 
 
 class CheckpointDatabase:
+    """The checkpoints of one workspace. It is valid only inside `opened`."""
+
     def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
         self.db = db
         self.workspace = workspace
 
     def put(self, data: bytes) -> bytes:
+        """Store data under its hash, and return the hash."""
         digest = hashlib.sha256(data).digest()
         if not self.db.execute("select 1 from objects where hash = ?", (digest,)).fetchone():
             self.db.execute("insert into objects values (?, ?)", (digest, zlib.compress(data, 1)))
@@ -92,24 +98,27 @@ class CheckpointDatabase:
     def begin(
         self, who: tuple[str, str, str], rules: bytes, before: bytes, undoes: str = ""
     ) -> int:
-        """`who` is the run's id, agent and session. Returns the span's number."""
+        """Record a run's start and return its number. `who` is its id, agent and session."""
         row = (*who, time.time(), rules, before, undoes)
         insert = "insert into runs values (null, ?, ?, ?, ?, ?, ?, null, ?)"
         return self.db.execute(insert, row).lastrowid or 0
 
     def finish(self, number: int, after: bytes) -> None:
-        """A run that changed nothing is forgotten, so that it hides none that did."""
+        """Record a run's end. A run that changed nothing is dropped, so it hides no other."""
         self.db.execute("update runs set after = ? where number = ?", (after, number))
         self.db.execute("delete from runs where before = after")
 
     def spans(self) -> list[RunSpan]:
-        """Newest first."""
+        """Return the recorded runs, newest first."""
         return [RunSpan(*row) for row in self.db.execute("select * from runs order by number desc")]
 
     def prune(self) -> None:
+        """Delete old runs, and the objects that no remaining run refers to."""
         spans, oldest = self.spans(), time.time() - KEPT_DAYS * 86400
         kept = [span for at, span in enumerate(spans[:KEPT_RUNS]) if span.time > oldest or not at]
-        if len(kept) == len(spans) or (len(kept) == KEPT_RUNS and len(spans) < KEPT_RUNS + _SLACK):
+        if len(kept) == len(spans) or (
+            len(kept) == KEPT_RUNS and len(spans) < KEPT_RUNS + _PRUNE_SLACK
+        ):
             return
         self.db.execute("delete from runs where number < ?", (kept[-1].number,))
         live = {span.rules for span in kept}
@@ -123,14 +132,14 @@ class CheckpointDatabase:
         live |= seen
         dead = [row for row in self.db.execute("select hash from objects") if row[0] not in live]
         self.db.executemany("delete from objects where hash = ?", dead)
-        self.db.execute("delete from folders")  # What it remembers may have just gone.
+        self.db.execute("delete from folders")  # This cache may refer to deleted objects.
 
 
 def path_of(instance: Instance, workspace: str) -> str:
     return f"{instance.private()}/checkpoints/{fnv1a(workspace)}.db"
 
 
-def _drop_forgotten(folder: str) -> None:
+def _remove_unused_databases(folder: str) -> None:
     for entry in os.scandir(folder):
         with suppress(OSError):
             if entry.stat().st_mtime < time.time() - 3 * KEPT_DAYS * 86400:
@@ -139,11 +148,11 @@ def _drop_forgotten(folder: str) -> None:
 
 @contextmanager
 def opened(instance: Instance, workspace: str) -> Iterator[CheckpointDatabase]:
-    """One transaction, which others wait for."""
+    """Open the workspace's database for one transaction. Other processes wait for it to end."""
     path = path_of(instance, workspace)
     if not os.path.exists(path):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        _drop_forgotten(os.path.dirname(path))
+        _remove_unused_databases(os.path.dirname(path))
     try:
         with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as db:
             if not db.execute("select 1 from sqlite_master where name = 'runs'").fetchone():

@@ -1,4 +1,4 @@
-"""What a checkpoint leaves out, as git would. The rules can be frozen, and used again later."""
+"""Decide which files a checkpoint ignores, as git would. A later scan can reuse the same rules."""
 
 import os
 from contextlib import suppress
@@ -11,27 +11,29 @@ from cortexfs.host import git
 
 
 class Rules(Struct):
+    """The ignore rules that one scan used. They are stored with its checkpoint."""
+
     files: dict[bytes, str] = {}
     """The text of each folder's .gitignore, by the folder's path with a closing slash."""
     outside: str = ""
-    """The user's own and the repository's exclude files."""
+    """The text of the user's and the repository's exclude files."""
     tracked: list[bytes] = []
-    """What git tracks although a rule matches it."""
+    """The paths that git tracks although a rule matches them."""
 
 
 Layers = tuple[tuple[bytes, str], ...]
 
 
 def ignores(layers: Layers, path: bytes) -> bool:
-    """`layers` holds each rule file's folder and text, outermost first."""
+    """Whether `path` is ignored. `layers` has each rule file's folder and text, outermost first."""
     for folder, text in reversed(layers):
-        verdict = rules_of(text)(os.fsdecode(path[len(folder) :]))
-        if verdict is not None:
-            return verdict
+        ignored = rules_of(text)(os.fsdecode(path[len(folder) :]))
+        if ignored is not None:
+            return ignored
     return False
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -45,35 +47,41 @@ def _git(workspace: str, *words: str) -> bytes:
 
 @lru_cache(16)
 def _ask_git(workspace: str, version: object) -> tuple[str, list[bytes]]:
-    """It takes as long as a whole scan, so the answer is kept while `version` stays the same."""
+    """Return the user's exclude file, and the tracked paths that a rule matches.
+
+    This takes as long as a whole scan, so the answer is cached while `version` stays the same.
+    """
     named = os.fsdecode(_git(workspace, "config", "--global", "--path", "core.excludesFile"))
     tracked = _git(workspace, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
     return named.strip(), tracked.split(b"\0")[:-1]
 
 
 def outer_rules(workspace: str) -> Rules:
-    """Those that lie outside the tree. A scan adds the .gitignore files as it meets them."""
+    """Return the rules from outside the tree. A scan adds each .gitignore that it finds."""
     if not os.path.lexists(f"{workspace}/.git"):
         return Rules()
     try:
         version: object = os.stat(f"{workspace}/.git/index").st_ctime_ns
     except OSError:
-        version = object()  # A linked worktree's index lies elsewhere, so git is asked each time.
+        version = object()  # A linked worktree's index is elsewhere, so ask git each time.
     named, tracked = _ask_git(workspace, version)
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    texts = _text(named or f"{config}/git/ignore"), _text(f"{workspace}/.git/info/exclude")
+    texts = (
+        _read_text(named or f"{config}/git/ignore"),
+        _read_text(f"{workspace}/.git/info/exclude"),
+    )
     lines = (line for text in texts for line in text.splitlines() if line.strip()[:1] not in "#")
     return Rules({}, "\n".join(lines), tracked)
 
 
-_last_met: dict[str, tuple[str, dict[bytes, str]]] = {}
+_last_rules: dict[str, tuple[str, dict[bytes, str]]] = {}
 
 
-def outdated(workspace: str, met: Rules) -> bool:
-    """Whether a scan met other rules than the one before. If so, git's answer is forgotten."""
-    texts = met.outside, met.files
-    if _last_met.setdefault(workspace, texts) == texts:
+def outdated(workspace: str, rules: Rules) -> bool:
+    """Whether a scan found other rules than the previous one. If so, clear git's cached answer."""
+    texts = rules.outside, rules.files
+    if _last_rules.setdefault(workspace, texts) == texts:
         return False
-    _last_met[workspace] = texts
+    _last_rules[workspace] = texts
     _ask_git.cache_clear()
     return True

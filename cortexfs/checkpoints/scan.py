@@ -1,6 +1,9 @@
-"""Taking a checkpoint. An unchanged folder costs one lstat for each file, and nothing else.
+"""Take a checkpoint of a workspace.
 
-An agent may be writing as we look, so every step goes by descriptor and follows no link.
+The database caches what the last scan found in each folder. A file is read again only if its
+timestamps or size have changed, so an unchanged folder costs one lstat for each file.
+
+An agent may be writing during the scan, so every step uses a descriptor and follows no link.
 """
 
 import errno
@@ -21,7 +24,7 @@ from cortexfs.abi.limits import MIB
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
 
-LARGEST_FILE = 32 * MIB
+MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2048 * MIB
 _MAX_DEPTH = 200
@@ -38,9 +41,9 @@ class _CachedFolder(Struct, array_like=True):
     files: list[bytes]
     folders: list[bytes]
     layers: bytes = b""
-    """A hash of the rules that held here."""
+    """A hash of the ignore rules that applied here."""
     stamps: int = 0
-    """A hash of the files' stamps, or 0 if one was too fresh to trust."""
+    """A hash of the files' stamps, or 0 if one was too recent to trust."""
     known: bytes = b""
     """Each file's stamp and entry, decoded only if something has changed."""
     ignored: list[bytes] = []
@@ -53,61 +56,68 @@ _decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).de
 
 
 def _read(fd: int, name: bytes, limit: int) -> bytes | None:
-    """None if it is unreadable, or no longer a regular file within the limit."""
+    """Return a file's bytes, or None if it is unreadable, too large or no longer a regular file."""
     try:
         with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd), "rb") as f:
-            found = os.fstat(f.fileno())
-            return f.read(limit) if stat.S_ISREG(found.st_mode) and found.st_size <= limit else None
+            info = os.fstat(f.fileno())
+            return f.read(limit) if stat.S_ISREG(info.st_mode) and info.st_size <= limit else None
     except OSError:
         return None
 
 
-def _own_mode(found: os.stat_result) -> int:
-    """A restored file is ours, so another's set-id bit would lend it our identity."""
-    foreign = stat.S_ISUID * (found.st_uid != os.geteuid())
-    foreign |= stat.S_ISGID * (found.st_gid != os.getegid())
-    return stat.S_IMODE(found.st_mode) & ~foreign
+def _safe_mode(info: os.stat_result) -> int:
+    """Return the mode without another owner's set-id bits.
+
+    A restored file belongs to us, so such a bit would make it run with our identity.
+    """
+    foreign = stat.S_ISUID if info.st_uid != os.geteuid() else 0
+    foreign |= stat.S_ISGID if info.st_gid != os.getegid() else 0
+    return stat.S_IMODE(info.st_mode) & ~foreign
 
 
-def _unkept(kind: Literal["large", "ignored", "unreadable"], found: os.stat_result) -> TreeEntry:
-    stamp = repr((found.st_mtime_ns, found.st_size)).encode()
-    return TreeEntry(kind, stat.S_IMODE(found.st_mode), stamp)
+def _unstored_entry(
+    kind: Literal["large", "ignored", "unreadable"], info: os.stat_result
+) -> TreeEntry:
+    stamp = repr((info.st_mtime_ns, info.st_size)).encode()
+    return TreeEntry(kind, stat.S_IMODE(info.st_mode), stamp)
 
 
 class _Scan:
+    """The state of one pass over a workspace."""
+
     def __init__(
         self,
-        store: CheckpointDatabase,
+        database: CheckpointDatabase,
         rules: Rules | None,
         skipped: Collection[str],
         pause: Callable[[], None],
     ) -> None:
-        self.store = store
+        self.database = database
         self.frozen = rules is not None
-        self.rules = rules or outer_rules(store.workspace)
+        self.rules = rules or outer_rules(database.workspace)
         self._pause = pause
-        self._root = os.fsencode(store.workspace.rstrip("/") + "/")
+        self._root = os.fsencode(database.workspace.rstrip("/") + "/")
         self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
-        self._records = dict(store.db.execute("select path, record from folders"))
+        self._records = dict(database.db.execute("select path, record from folders"))
         self._tracked = {
             path[:end]
             for path in self.rules.tracked
-            for end in (len(path), *(at + 1 for at, byte in enumerate(path) if byte == 47))
+            for end in (len(path), *(at + 1 for at, byte in enumerate(path) if byte == ord("/")))
         }
         self._salt = b"".join(sorted(self._tracked))
-        self._began = time.time_ns()
+        self._started = time.time_ns()
         self._files = self._bytes = 0
 
-    def _settled(self, stamp: Stamp) -> bool:
-        """A file changed within the clock's tick could change again and keep its stamp."""
+    def _is_settled(self, stamp: Stamp) -> bool:
+        """Whether a stamp is old enough to trust. Within one clock tick, a change may not show."""
         tick = 50_000_000 if stamp[0] % 10**9 else 3 * 10**9
-        return stamp[0] < self._began - tick
+        return stamp[0] < self._started - tick
 
     def _listing(self, fd: int, old: _CachedFolder | None) -> _CachedFolder:
         stamp = _stamp(os.fstat(fd))
         if old and old.stamp == stamp:
             return _CachedFolder(stamp, old.files, old.folders)
-        record = _CachedFolder(stamp if self._settled(stamp) else None, [], [])
+        record = _CachedFolder(stamp if self._is_settled(stamp) else None, [], [])
         for entry in os.scandir(fd):
             is_folder = entry.is_dir(follow_symlinks=False)
             (record.folders if is_folder else record.files).append(os.fsencode(entry.name))
@@ -124,24 +134,22 @@ class _Scan:
     def _ignored(self, layers: Layers, path: bytes) -> bool:
         return path not in self._tracked and ignores(layers, path)
 
-    def _entry(
-        self, fd: int, name: bytes, found: os.stat_result, ignored: bool
-    ) -> TreeEntry | None:
-        is_link = stat.S_ISLNK(found.st_mode)
-        if not is_link and not stat.S_ISREG(found.st_mode):
+    def _entry(self, fd: int, name: bytes, info: os.stat_result, ignored: bool) -> TreeEntry | None:
+        is_link = stat.S_ISLNK(info.st_mode)
+        if not is_link and not stat.S_ISREG(info.st_mode):
             return None
-        if ignored or found.st_size > LARGEST_FILE:
-            return _unkept("ignored" if ignored else "large", found)
-        data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, LARGEST_FILE)
+        if ignored or info.st_size > MAX_FILE_BYTES:
+            return _unstored_entry("ignored" if ignored else "large", info)
+        data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, MAX_FILE_BYTES)
         if data is None:
-            return _unkept("unreadable", found)
+            return _unstored_entry("unreadable", info)
         self._pause()
         if (size := self._bytes + len(data)) > MAX_NEW_BYTES:
             raise CtxError("EFBIG", f"it has over {MAX_NEW_BYTES // MIB} MiB to store")
         self._bytes = size
-        return TreeEntry("link" if is_link else "file", _own_mode(found), self.store.put(data))
+        return TreeEntry("link" if is_link else "file", _safe_mode(info), self.database.put(data))
 
-    def _look_closer(
+    def _scan_files(
         self, fd: int, path: bytes, record: _CachedFolder, old: _CachedFolder | None, layers: Layers
     ) -> None:
         """Fill in `known` and `stamps`, reading only the files that have changed."""
@@ -149,21 +157,21 @@ class _Scan:
         known, stamps = {}, []
         for name in record.files:
             try:
-                found = os.lstat(name, dir_fd=fd)
-                stamps.append(stamp := _stamp(found))
+                info = os.lstat(name, dir_fd=fd)
+                stamps.append(stamp := _stamp(info))
                 if name in before and before[name][0] == stamp:
                     known[name] = before[name]
                 elif self._root + path + name not in self._skipped:
-                    entry = self._entry(fd, name, found, self._ignored(layers, path + name))
+                    entry = self._entry(fd, name, info, self._ignored(layers, path + name))
                     if entry:
-                        known[name] = stamp if self._settled(stamp) else (0, 0, 0), entry
+                        known[name] = stamp if self._is_settled(stamp) else (0, 0, 0), entry
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.EINVAL):
                     raise
         record.known = msgspec.msgpack.encode(known)
-        record.stamps = hash(tuple(stamps)) if all(map(self._settled, stamps)) else 0
+        record.stamps = hash(tuple(stamps)) if all(map(self._is_settled, stamps)) else 0
 
-    def _unchanged(self, fd: int, record: _CachedFolder, old: _CachedFolder) -> bool:
+    def _is_unchanged(self, fd: int, record: _CachedFolder, old: _CachedFolder) -> bool:
         if (old.layers, old.files) != (record.layers, record.files):
             return False
         try:
@@ -175,20 +183,20 @@ class _Scan:
     def _subfolder(
         self, fd: int, path: bytes, name: bytes, layers: Layers, ignored: bool
     ) -> TreeEntry:
-        found = os.lstat(name, dir_fd=fd)
+        info = os.lstat(name, dir_fd=fd)
         if ignored:
-            return _unkept("ignored", found)
+            return _unstored_entry("ignored", info)
         if path.count(b"/") > _MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
-            return _unkept("unreadable", found)
+            return _unstored_entry("unreadable", info)
         inner = os.open(name, FOLDER, dir_fd=fd)
         try:
             digest = self.folder(inner, path + name + b"/", layers)
         finally:
             os.close(inner)
-        return TreeEntry("folder", stat.S_IMODE(found.st_mode), digest)
+        return TreeEntry("folder", stat.S_IMODE(info.st_mode), digest)
 
     def folder(self, fd: int, path: bytes, layers: Layers) -> bytes:
-        """The hash of the tree at `path`, which is empty or ends in a slash."""
+        """Store the tree at `path`, which is empty or ends in a slash, and return its hash."""
         stored = self._records.get(path)
         old = _decode_record(stored) if stored else None
         record = self._listing(fd, old)
@@ -197,10 +205,10 @@ class _Scan:
             raise CtxError("EFBIG", f"it has over {MAX_FILES} files that git would not ignore")
         layers = self._layers(fd, path, record, layers)
         record.layers = hashlib.sha256(repr(layers).encode() + self._salt).digest()
-        if old and self._unchanged(fd, record, old):
+        if old and self._is_unchanged(fd, record, old):
             record.known, record.stamps = old.known, old.stamps
         else:
-            self._look_closer(fd, path, record, old, layers)
+            self._scan_files(fd, path, record, old, layers)
         if old and (old.layers, old.folders) == (record.layers, record.folders):
             record.ignored = old.ignored
         else:
@@ -217,14 +225,14 @@ class _Scan:
             record.hash = old.hash
         else:
             files = {name: entry for name, (_, entry) in _decode_known(record.known).items()}
-            record.hash = self.store.put_tree(files | record.below)
+            record.hash = self.database.put_tree(files | record.below)
         if record != old:
             row = path, msgspec.msgpack.encode(record)
-            self.store.db.execute("insert or replace into folders values (?, ?)", row)
+            self.database.db.execute("insert or replace into folders values (?, ?)", row)
         return record.hash
 
     def workspace(self) -> bytes:
-        fd = os.open(self.store.workspace, FOLDER)
+        fd = os.open(self.database.workspace, FOLDER)
         try:
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
         finally:
@@ -232,17 +240,17 @@ class _Scan:
 
 
 def scan(
-    store: CheckpointDatabase,
+    database: CheckpointDatabase,
     rules: bytes | None,
     skipped: Collection[str],
     pause: Callable[[], None] = lambda: None,
 ) -> tuple[bytes, bytes]:
-    """The hashes of the workspace's tree and of the rules that were used.
+    """Take a checkpoint, and return the hashes of its tree and of the ignore rules that it used.
 
-    `rules` is that of an earlier scan, to use the same. `pause` may raise to give up.
+    Pass an earlier scan's `rules` hash to use the same rules. `pause` may raise to cancel the scan.
     """
-    frozen = msgspec.msgpack.decode(store.get(rules), type=Rules) if rules else None
-    root = (walk := _Scan(store, frozen, skipped, pause)).workspace()
-    if not frozen and outdated(store.workspace, walk.rules):
-        root = (walk := _Scan(store, None, skipped, pause)).workspace()
-    return root, rules or store.put(msgspec.msgpack.encode(walk.rules))
+    frozen = msgspec.msgpack.decode(database.get(rules), type=Rules) if rules else None
+    root = (walk := _Scan(database, frozen, skipped, pause)).workspace()
+    if not frozen and outdated(database.workspace, walk.rules):
+        root = (walk := _Scan(database, None, skipped, pause)).workspace()
+    return root, rules or database.put(msgspec.msgpack.encode(walk.rules))

@@ -1,4 +1,4 @@
-"""Taking changes back. It follows no link, and looks at everything before it touches anything."""
+"""Undo changes to a workspace. Every conflict is found first, and no link is followed."""
 
 import errno
 import os
@@ -15,15 +15,17 @@ from cortexfs.host.files import open_folder, staged
 
 @dataclass
 class UndoPlan:
+    """The steps of an undo, and the changes that conflict or cannot be undone."""
+
     steps: list[Change] = field(default_factory=list)
-    """Each from what is there now to what is wanted."""
+    """Each step changes the current entry into the wanted one."""
     conflicts: list[Change] = field(default_factory=list)
     uncovered: list[Change] = field(default_factory=list)
 
 
-def plan(store: CheckpointDatabase, changes: list[Change], now: bytes, force: bool) -> UndoPlan:
-    """How to take `changes` back, given the tree that is there `now`."""
-    tree = cache(store.tree)
+def plan(db: CheckpointDatabase, changes: list[Change], now: bytes, force: bool) -> UndoPlan:
+    """Work out how to undo `changes`, given the hash of the tree that is there `now`."""
+    tree = cache(db.tree)
 
     def entry_at(path: bytes) -> TreeEntry | None:
         entry: TreeEntry | None = TreeEntry("folder", 0, now)
@@ -31,7 +33,7 @@ def plan(store: CheckpointDatabase, changes: list[Change], now: bytes, force: bo
             entry = tree(entry.hash).get(name) if entry and is_folder(entry) else None
         return entry
 
-    result, made = UndoPlan(), set()
+    result, created = UndoPlan(), set()
     undone = {change.path for change in changes if not change.uncovered}
     for change in changes:
         current, parent = entry_at(change.path), change.path.rpartition(b"/")[0]
@@ -40,26 +42,26 @@ def plan(store: CheckpointDatabase, changes: list[Change], now: bytes, force: bo
             continue
         if same(current, change.old):
             continue
-        homeless = change.old and parent not in made and not is_folder(entry_at(parent))
-        # A folder can give way to a file only if all that it holds goes too.
-        crowded = False
+        lacks_parent = change.old and parent not in created and not is_folder(entry_at(parent))
+        # A file can replace a folder only if everything in the folder is removed too.
+        has_other_files = False
         if change.old and current and is_folder(current) and not is_folder(change.old):
-            crowded = any(p not in undone for p in _paths(store, current.hash, change.path))
+            has_other_files = any(p not in undone for p in _paths(db, current.hash, change.path))
         edited = not same(current, change.new) and not (force and (not current or current.kept))
-        if homeless or crowded or edited:
+        if lacks_parent or has_other_files or edited:
             result.conflicts.append(change)
         else:
             result.steps.append(Change(change.path, current, change.old))
             if is_folder(change.old):
-                made.add(change.path)
+                created.add(change.path)
     return result
 
 
-def _paths(store: CheckpointDatabase, digest: bytes, at: bytes) -> Iterator[bytes]:
-    for name, entry in store.tree(digest).items():
+def _paths(db: CheckpointDatabase, digest: bytes, at: bytes) -> Iterator[bytes]:
+    for name, entry in db.tree(digest).items():
         yield at + b"/" + name
         if is_folder(entry):
-            yield from _paths(store, entry.hash, at + b"/" + name)
+            yield from _paths(db, entry.hash, at + b"/" + name)
 
 
 @contextmanager
@@ -89,31 +91,33 @@ def _remove(fd: int, name: str, entry: TreeEntry) -> None:
     try:
         os.rmdir(name, dir_fd=fd)
     except OSError as error:
-        if error.errno != errno.ENOTEMPTY:  # What is left in it is the user's, or not covered.
+        # What is left in it is the user's, or is not in the checkpoint.
+        if error.errno != errno.ENOTEMPTY:
             raise
 
 
-def _put(store: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> None:
+def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> None:
     if is_folder(entry):
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=fd)
         return
-    data, is_link = store.get(entry.hash), entry.kind == "link"
+    data, is_link = db.get(entry.hash), entry.kind == "link"
     with staged(name, data, durable=False, mode=entry.mode, is_link=is_link, dir_fd=fd) as new:
         os.rename(new, name, src_dir_fd=fd, dst_dir_fd=fd)
 
 
-def carry_out(store: CheckpointDatabase, steps: list[Change]) -> None:
+def carry_out(db: CheckpointDatabase, steps: list[Change]) -> None:
+    """Apply the steps of a plan: remove entries, write entries, and then set folder modes."""
     for path, current, wanted in reversed(steps):
         if current and (not wanted or (current.kept and is_folder(current) != is_folder(wanted))):
-            with _parent(store.workspace, path) as (fd, name):
+            with _parent(db.workspace, path) as (fd, name):
                 _remove(fd, name, current)
     for path, _, wanted in steps:
         if wanted:
-            with _parent(store.workspace, path) as (fd, name):
-                _put(store, fd, name, wanted)
-    # Last, since a folder's own mode may bar the way into it.
+            with _parent(db.workspace, path) as (fd, name):
+                _restore(db, fd, name, wanted)
+    # Modes come last, since a folder's own mode may deny access to it.
     for path, _, wanted in reversed(steps):
         if wanted and is_folder(wanted):
-            with _parent(store.workspace, path) as (fd, name):
+            with _parent(db.workspace, path) as (fd, name):
                 _chmod_folder(fd, name, wanted.mode)

@@ -1,4 +1,4 @@
-"""A model and an agent as Python objects: the SDK's client."""
+"""The SDK's client classes, which call a model or an agent from Python."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ Approver = Callable[[ApprovalRequest], bool]
 _decode = msgspec.json.Decoder(AnyEvent).decode
 
 
-def _answer(events: Events) -> str:
+def _collect_answer(events: Events) -> str:
     deltas, said = [], None
     with closing(events):
         for event in events:
@@ -42,7 +42,11 @@ def _answer(events: Events) -> str:
 
 
 class Model:
-    """An alias or PROVIDER/NAME. `options` are those of its `default` file."""
+    """A model to call. `name` is an alias or PROVIDER/NAME.
+
+    `options` takes the keys of the model's `default` file. Each call executes the model's file, so
+    the object holds no connection.
+    """
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class Model:
         self._flags += [f"-o{key}={value}" for key, value in (options or {}).items()]
 
     def events(self, prompt: str, *, session: str = "") -> Events:
-        """The events of one call, to its `Done`. Closing the iterator cancels the call."""
+        """Yield the events of one call, up to its `Done`. Closing the iterator cancels it."""
         command = [model_catalog.resolve(require(), self.name).path, "--json", *self._flags]
         command += [f"--session={session}"] if session else []
         with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as errors:
@@ -80,14 +84,15 @@ class Model:
             raise CtxError(code, cause or "the call ended early", remedy)
 
     def ask(self, prompt: str, *, session: str = "") -> str:
-        """The answer. Raises CtxError if there is none."""
-        return _answer(self.events(prompt, session=session))
+        """Return the answer. Raise CtxError if the call fails."""
+        return _collect_answer(self.events(prompt, session=session))
 
 
 class Agent:
-    """`workspace` is the folder that a new session may see; with none, it sees none.
+    """An agent to give tasks to. Each run opens its own connection.
 
-    `approve` decides the calls that need a person's yes. Without it they are denied.
+    `workspace` is the folder that a new session may access. Without it, the session has none.
+    `approve` decides the calls that need the user's approval. Without it, they are denied.
     """
 
     def __init__(
@@ -102,9 +107,9 @@ class Agent:
         self._approve = approve
 
     def events(self, task: str, *, session: str = "") -> Events:
-        """The events of one run, to its `Done`. Closing the iterator cancels the run.
+        """Yield the events of one run, up to its `Done`. Closing the iterator cancels the run.
 
-        With no `session` it starts a new one, which `Start` names.
+        Without `session`, the run starts a new session, whose name is in the `Start` event.
         """
         instance = require()
         existing_agent(instance, self.name)
@@ -121,12 +126,12 @@ class Agent:
             for event in client.run():
                 yield event
                 if isinstance(event, ApprovalRequest):
-                    agreed = self._approve and self._approve(event)
-                    with suppress(CtxError):  # The next read says why the runtime has gone.
+                    approved = self._approve and self._approve(event)
+                    with suppress(CtxError):  # If the runtime has gone, the next read reports it.
                         client.send(
-                            Approve(event.run, event.id, "allow_once" if agreed else "deny")
+                            Approve(event.run, event.id, "allow_once" if approved else "deny")
                         )
 
     def ask(self, task: str, *, session: str = "") -> str:
-        """The answer. Raises CtxError if the run fails."""
-        return _answer(self.events(task, session=session))
+        """Return the answer. Raise CtxError if the run fails."""
+        return _collect_answer(self.events(task, session=session))

@@ -1,4 +1,4 @@
-"""Finding models and providers, as the calling user sees them."""
+"""Find models and providers, as the calling user sees them."""
 
 import errno
 import os
@@ -18,6 +18,8 @@ _MAX_LINKS = 16
 
 @dataclass(frozen=True)
 class ModelObject(Object):
+    """A model in the mount. `below_root` is its path relative to the mount's root."""
+
     below_root: str
 
     @property
@@ -26,7 +28,7 @@ class ModelObject(Object):
 
     @property
     def ref(self) -> str:
-        """PROVIDER/NAME, as policy, ledgers and people name it."""
+        """PROVIDER/NAME, which is how policies, usage logs and users name the model."""
         return f"{self.provider.name}/{self.name}"
 
     @property
@@ -35,20 +37,20 @@ class ModelObject(Object):
 
 
 def _folders() -> tuple[str, str]:
-    """Where models are, below the root. A user's own come first."""
+    """Return the folders of models, relative to the root. The user's own comes first."""
     return f"home/{os.getuid()}/model", "model"
 
 
 def model_at(instance: Instance, path: str) -> ModelObject | None:
-    """The model at a path below the root."""
-    place = classify(tuple(path.split("/")))
+    """Return the model at a path below the root, or None if there is none."""
+    info = classify(tuple(path.split("/")))
     model = ModelObject("model", f"{instance.root}/{path}", path)
-    is_model = (place.kind, place.family, place.object) == (Kind.EXECUTABLE, "model", path)
+    is_model = (info.kind, info.family, info.object) == (Kind.EXECUTABLE, "model", path)
     return model if is_model and model.exists() else None
 
 
-def _followed(instance: Instance, path: str) -> str | None:
-    """Where a chain of aliases ends, resolved as text; None if `path` is nothing."""
+def _follow_aliases(instance: Instance, path: str) -> str | None:
+    """Return where a chain of aliases ends, resolved as text, or None if `path` is missing."""
     for hop in range(_MAX_LINKS):
         try:
             target = os.readlink(f"{instance.root}/{path}")
@@ -62,14 +64,14 @@ def _followed(instance: Instance, path: str) -> str | None:
 
 
 def resolve(instance: Instance, ref: str) -> ModelObject:
-    """The model that an alias or PROVIDER/NAME means."""
+    """Return the model that an alias or PROVIDER/NAME refers to."""
     parse_model_name(ref)
     for folder in _folders():
         path = f"{folder}/{ref}"
         if "/" in ref:
             if model := model_at(instance, path):
                 return model
-        elif end := _followed(instance, path):
+        elif end := _follow_aliases(instance, path):
             if model := model_at(instance, end):
                 return model
             raise CtxError(
@@ -82,7 +84,7 @@ def resolve(instance: Instance, ref: str) -> ModelObject:
 
 
 def chain(instance: Instance, model: ModelObject) -> list[ModelObject]:
-    """A model that a person runs, and those of its fallbacks that the person may run."""
+    """Return a model, followed by those of its fallbacks that this user may execute."""
     found = [model]
     for ref in model.read(ModelFile.fallback):
         try:
@@ -98,6 +100,7 @@ def chain(instance: Instance, model: ModelObject) -> list[ModelObject]:
 
 
 def providers(instance: Instance) -> list[Object]:
+    """Return the user's own providers, and then the machine's."""
     found = (
         Object("provider", f"{instance.root}/{folder}/{name}")
         for folder in _folders()
@@ -105,7 +108,9 @@ def providers(instance: Instance) -> list[Object]:
         for name in sorted(os.listdir(f"{instance.root}/{folder}"))
         if is_name(name)
     )
-    return [one for one in found if os.path.isdir(one.path) and not os.path.islink(one.path)]
+    return [
+        entry for entry in found if os.path.isdir(entry.path) and not os.path.islink(entry.path)
+    ]
 
 
 def find_provider(instance: Instance, name: str) -> Object:
@@ -122,7 +127,7 @@ def models_of(instance: Instance, provider: Object) -> list[ModelObject]:
 
 
 def point(alias: str, model: ModelObject) -> None:
-    """Make the link at the absolute path `alias` lead to `model`, with no moment between."""
+    """Atomically make the symlink at the absolute path `alias` point to `model`."""
     folder = os.path.dirname(alias)
     temporary = f"{folder}/.{os.urandom(4).hex()}"
     os.symlink(os.path.relpath(model.path, folder), temporary)

@@ -1,4 +1,4 @@
-"""Internal: models, agents and tools as a client of the mount sees them."""
+"""Read and change models, providers, agents and tools through the mount."""
 
 import os
 import shlex
@@ -21,17 +21,18 @@ from cortexfs.service.instance import Instance
 
 T = TypeVar("T")
 
-# A cached stat costs microseconds and a read through the mount a hundred times that.
+# Parsed control files. A cached stat takes microseconds, and a read a hundred times as long.
 _parsed: LRUCache[str, tuple[tuple[int, ...], Any]] = LRUCache(2048)
 
 
 def now() -> str:
+    """Return the current UTC time in ISO 8601, with milliseconds."""
     seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03}Z"
 
 
 def names_in(folder: str) -> list[str]:
-    """The names of the objects in a folder."""
+    """Return the sorted names of the objects in a folder."""
     try:
         entries = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -41,9 +42,14 @@ def names_in(folder: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Object:
+    """A model, provider, agent or tool, identified by its path in the mount.
+
+    It holds no state: every method looks at the control files as they are now.
+    """
+
     family: str
     path: str
-    """The absolute path of its executable; for a provider, of its directory."""
+    """The absolute path of its executable or, for a provider, of its directory."""
 
     @property
     def name(self) -> str:
@@ -58,7 +64,7 @@ class Object:
         return layout.PathInfo(layout.Kind.CONTROLS, self.family, self.path).controls
 
     def exists(self) -> bool:
-        """Unlike os.path.isdir, this does not take a dead mount for a missing object."""
+        """Whether the object exists. Unlike os.path.isdir, this raises if the mount is dead."""
         try:
             os.stat(self.folder + "/")
         except (FileNotFoundError, NotADirectoryError):
@@ -69,15 +75,15 @@ class Object:
         return f"{self.folder}/{control.name}"
 
     def quoted(self, control: Control[Any]) -> str:
-        """The file's path, fit for a command that we suggest."""
+        """Return a control file's path, quoted for a shell command that we suggest."""
         return shlex.quote(self.file(control))
 
     def read(self, control: Control[T]) -> T:
-        """The current value, which callers share and must not change."""
+        """Return a control file's parsed value. Callers share it, and must not change it."""
         path = self.file(control)
         try:
-            found = os.stat(path)
-            version = (found.st_ino, found.st_mtime_ns, found.st_ctime_ns, found.st_size)
+            info = os.stat(path)
+            version = (info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_size)
             if path not in _parsed or _parsed[path][0] != version:
                 with open(path, "rb", buffering=0) as file:
                     _parsed[path] = version, control.load(file.read(CONTROL_BYTES + 1))
@@ -89,6 +95,7 @@ class Object:
         return value
 
     def text(self, control: Control[Any]) -> str:
+        """Return a control file's unparsed text."""
         try:
             with open(self.file(control), encoding="utf-8-sig", errors="replace") as file:
                 return file.read()
@@ -100,7 +107,7 @@ class Object:
         write_control(self.file(control), control, data)
 
     def create(self, values: Mapping[Control[Any], str]) -> None:
-        """Make the object with these control files, or leave nothing behind."""
+        """Create the object with these control files. A failure leaves nothing behind."""
         os.mkdir(self.folder, 0o755)
         try:
             for control, text in values.items():
@@ -114,7 +121,7 @@ class Object:
         shutil.rmtree(self.path if self.family == "provider" else self.folder)
 
     def log(self, text: str) -> None:
-        """Add a line to this user's log of the object. A failure to log stops nothing."""
+        """Append a line to this user's log of the object, ignoring any failure."""
         with suppress(OSError), open(f"{self.folder}/log", "ab", buffering=0) as file:
             file.write(f"{now()} {one_line(text, 1000)}\n".encode())
 
@@ -128,7 +135,7 @@ def existing_agent(instance: Instance, name: str) -> Object:
 
 
 def write_control(path: str, control: Control[Any], data: bytes) -> None:
-    """Write a control file. The mount can answer only with an errno, so find the reason here."""
+    """Write a control file. The mount refuses with only an errno, so work out the reason."""
     if data and not data.endswith(b"\n"):
         data += b"\n"
     try:

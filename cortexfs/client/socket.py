@@ -1,4 +1,4 @@
-"""A blocking client of a conversation's socket."""
+"""A blocking client for the socket of an agent or a model."""
 
 from collections.abc import Iterator
 from typing import Any, Self
@@ -12,6 +12,8 @@ from cortexfs.service import sockets
 
 
 class SocketClient:
+    """One connection to a runtime. Use it as a context manager, which closes it."""
+
     def __init__(self, path: str) -> None:
         self.socket = sockets.connect(path)
         self._buffer = bytearray()
@@ -26,14 +28,14 @@ class SocketClient:
         try:
             self.socket.sendall(frames.line(frame))
         except ConnectionError:
-            raise _hung_up() from None
+            raise _disconnected() from None
 
     def has_frame(self) -> bool:
-        """Whether one has arrived that `select` can no longer tell of."""
+        """Whether a whole frame is already buffered, which `select` would not report."""
         return b"\n" in self._buffer
 
     def frame(self) -> dict[str, Any] | None:
-        """The next frame, or None at the end. A KeyboardInterrupt in here loses nothing."""
+        """Return the next frame, or None at the end. A KeyboardInterrupt loses no data."""
         while (end := self._buffer.find(b"\n")) < 0:
             try:
                 data = self.socket.recv(1 << 20)
@@ -48,21 +50,21 @@ class SocketClient:
         return frame
 
     def ask(self, frame: Any) -> dict[str, Any]:
-        """The one frame that answers a request."""
+        """Send a request, and return the one frame that answers it."""
         self.send(frame)
         if (answer := self.frame()) is None:
-            raise _hung_up()
+            raise _disconnected()
         if answer["type"] == "error":
             raise msgspec.convert(answer, Error).exception()
         return answer
 
     def events(self) -> Iterator[Event]:
-        """To the end of the connection."""
+        """Yield events until the connection ends."""
         while frame := self.frame():
             yield msgspec.convert(frame, AnyEvent)
 
     def run(self) -> Iterator[Event]:
-        """To the end of the run that was just sent."""
+        """Yield the events of the run that was just sent, up to its `Done`."""
         for event in self.events():
             # An error with no run is about the frame, and no `done` follows it.
             if isinstance(event, Error) and not event.run:
@@ -70,8 +72,8 @@ class SocketClient:
             yield event
             if isinstance(event, Done):
                 return
-        raise _hung_up()
+        raise _disconnected()
 
 
-def _hung_up() -> CtxError:
+def _disconnected() -> CtxError:
     return CtxError("ECONNRESET", "the runtime stopped", "send again; the session is kept")

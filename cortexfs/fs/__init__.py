@@ -1,1 +1,1 @@
-"""Internal: the mount, which shows the state directory as /ctx."""
+"""The FUSE mount, which shows the state directory as /ctx."""

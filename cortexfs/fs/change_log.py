@@ -1,8 +1,9 @@
-"""What has changed below each memory folder, so that its index need not walk the mount.
+"""Record the changes below each memory folder, so that its index need not walk the mount.
 
-A reader asks the folder for the unlisted attribute `user.cortexfs.changes.CURSOR`. The answer is
-a new cursor and then paths, each ended by NUL. A path may be a file, a folder or gone; the empty
-one stands for everything, after a restart or an overflow.
+A reader asks the folder for the unlisted attribute `user.cortexfs.changes.CURSOR`. The answer is a
+new cursor and then the changed paths, each ended by a NUL. A path may be a file or a folder, and
+may no longer exist. After a restart or an overflow, the empty path says that anything may have
+changed.
 """
 
 import errno
@@ -20,22 +21,24 @@ from cortexfs.host.files import open_folder
 ATTRIBUTE = "user.cortexfs.changes."
 MAX_PATHS = 4096
 _MAX_FOLDERS = 256
-# An attribute holds 64 KiB. The cursor of a shorter answer leads to the rest.
+# An attribute holds 64 KiB. If the answer is cut, its cursor leads to the rest.
 _ANSWER_BYTES = 56 * KIB
-_LONGEST_PATH = 4 * KIB
+_MAX_PATH_BYTES = 4 * KIB
 
 
 @dataclass
 class _Journal:
+    """The recent changes below one memory folder."""
+
     epoch: str = field(default_factory=lambda: os.urandom(8).hex())
     generation: int = 0
     forgotten: int = 0
     """The generation of the newest change that was dropped."""
     paths: dict[str, int] = field(default_factory=dict)
-    """Oldest first, each with the generation of its last change."""
+    """The changed paths, oldest first, each with the generation of its last change."""
 
     def add(self, path: str) -> None:
-        path = path if len(os.fsencode(path)) <= _LONGEST_PATH else ""
+        path = path if len(os.fsencode(path)) <= _MAX_PATH_BYTES else ""
         self.generation += 1
         self.paths.pop(path, None)
         self.paths[path] = self.generation
@@ -57,13 +60,15 @@ def _paths(node: Node) -> Iterator[str]:
 
 
 class ChangeLog:
+    """The journals of all memory folders. The mount has one, which is kept only in memory."""
+
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        # By home/UID or shared/SPACE. One begins when it is first asked for.
+        # The key is home/UID or shared/SPACE. A journal starts when it is first read.
         self._journals: LRUCache[tuple[str, ...], _Journal] = LRUCache(_MAX_FOLDERS)
 
     def note(self, node: Node, name: str = "") -> None:
-        """`node` changed or, with a name, that entry of it did."""
+        """Record a change to `node` or, with `name`, to that entry of it."""
         if not self._journals:
             return
         for path in _paths(node):
@@ -76,7 +81,7 @@ class ChangeLog:
                     journal.add("".join(parts[3:]))
 
     def read(self, node: Node, cursor: str, caller: Credentials) -> bytes:
-        """The kernel has checked that the caller may read `node`."""
+        """Return the attribute's value. The kernel has checked that the caller may read `node`."""
         parts = node.path.split("/")
         if parts[0] not in ("home", "shared") or parts[2:] != ["memory"]:
             raise fail(errno.ENODATA)
@@ -90,16 +95,16 @@ class ChangeLog:
         return f"{journal.epoch}-{reached}\0".encode() + answer
 
     def _visible(self, top: Node, path: str, caller: Credentials) -> str:
-        """`path`, cut at the first folder that the caller could not list."""
+        """Return `path`, cut at the first folder that the caller may not list."""
         if caller.uid in (0, os.getuid()):
             return path
         identity, names = caller.identity(), path.split("/")
         for depth in range(len(names)):
             try:
                 with open_folder(self._nodes.folder(top), *names[:depth]) as folder:
-                    found = os.fstat(folder)
+                    info = os.fstat(folder)
             except OSError:
                 return "/".join(names[:depth])
-            if not identity.may(found, 5):
+            if not identity.may(info, 5):
                 return "/".join(names[:depth])
         return path

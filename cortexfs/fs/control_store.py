@@ -1,4 +1,4 @@
-"""Control files and logs on disk. A control file changes whole or not at all."""
+"""Store control files and logs on disk. A control file is validated, then replaced atomically."""
 
 import errno
 import os
@@ -20,19 +20,19 @@ from cortexfs.host.files import FOLDER
 
 T = TypeVar("T")
 
-# Each caller has a log of its own, kept under this prefix and shown as `log`.
+# Each user has a separate log, which is stored under this prefix and appears as `log`.
 LOG_PREFIX = ".log-of-"
 _LOG_BYTES = MIB
 
 
-def give(spot: BackingPath, uid: int, gid: int) -> None:
-    """Hand a new file to its owner. Without root, it is the owner's already."""
+def set_owner(backing: BackingPath, uid: int, gid: int) -> None:
+    """Set the owner of a new file. A mount that is not root's has only one user, so it need not."""
     if os.getuid() == 0:
-        spot.chown(uid, gid)
+        backing.chown(uid, gid)
 
 
-def peek(folder: int | None, control: Control[T]) -> T:
-    """A control's value for the mount's own use: its default if it is missing or damaged."""
+def read_control(folder: int | None, control: Control[T]) -> T:
+    """Return a control file's value for the mount's own use, or its default if it is unreadable."""
     try:
         return control.load(BackingPath(control.name, folder).read(CONTROL_BYTES + 1))
     except (OSError, CtxError):
@@ -50,9 +50,14 @@ def _check_identity(control: Control[Any], value: Any, caller: Credentials) -> N
 
 
 class ControlStore:
-    def __init__(self, nodes: Nodes, stale: Callable[[Node], None]) -> None:
+    """Validates and stores control files, and keeps the objects' logs.
+
+    The mount's `Tree` owns the only one. A writer holds `committing` while it calls `commit`.
+    """
+
+    def __init__(self, nodes: Nodes, invalidate: Callable[[Node], None]) -> None:
         self._nodes = nodes
-        self._stale = stale
+        self._invalidate = invalidate
         self._staging = os.open(STAGING, FOLDER, dir_fd=nodes.tree)
         self.committing = trio.Lock()
 
@@ -60,14 +65,15 @@ class ControlStore:
         return self._nodes.at(folder, name).read(CONTROL_BYTES + 1)
 
     def check(self, folder: Node, name: str, data: bytes, caller: Credentials) -> None:
-        control = folder.place.controls[name]
+        """Raise an OSError, and log the reason, if the caller may not write this data."""
+        control = folder.info.controls[name]
         try:
             _check_identity(control, control.load(data), caller)
         except CtxError as error:
             raise self.refuse(folder, name, error, caller) from None
 
     def refuse(self, folder: Node, name: str, error: CtxError, caller: Credentials) -> OSError:
-        """Log the reason, since an errno cannot carry it."""
+        """Log why a write is refused, since an errno cannot say, and return the error."""
         stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         reason = one_line("; ".join(filter(None, (error.cause, error.remedy))), 600)
         with suppress(OSError):
@@ -78,12 +84,12 @@ class ControlStore:
     async def commit(
         self, folder: Node, name: str, data: bytes, like: os.stat_result | None = None
     ) -> None:
-        """Replace a file with checked data. It keeps its owner and mode, or takes `like`'s."""
+        """Replace a file with validated data, keeping its owner and mode or taking `like`'s."""
         staged = BackingPath(os.urandom(8).hex(), self._staging)
         try:
             with open(staged.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as file:
-                # An emptied file commits at release, for which no caller waits. With no await
-                # here, it is in place before that caller's next request.
+                # An emptied file is committed at release, which no caller waits for. There is no
+                # await in that case, so the file is in place before the caller's next request.
                 if data:
                     file.write(data)
                     file.flush()
@@ -102,54 +108,60 @@ class ControlStore:
             like = like or target.stat()
             mode = like.st_mode & 0o777
         except FileNotFoundError:
-            like, mode = self._nodes.spot(folder).stat(), 0o644
-        give(staged, like.st_uid, like.st_gid)
+            like, mode = self._nodes.backing_path(folder).stat(), 0o644
+        set_owner(staged, like.st_uid, like.st_gid)
         os.fchmod(fd, mode)
-        # Readers cache by time stamp, and the kernel's own clock is too coarse for that.
+        # Readers cache by timestamp, and the kernel's own clock is too coarse for that.
         os.utime(fd, ns=(time.time_ns(),) * 2)
         os.rename(staged.name, name, src_dir_fd=self._staging, dst_dir_fd=target.folder)
-        place = folder.place_of(name)
-        if (place.kind, place.family, name) == (Kind.CONTROL, "agent", AgentFile.owner.name):
-            self._hand_over(folder)
+        info = folder.classify_child(name)
+        if (info.kind, info.family, name) == (Kind.CONTROL, "agent", AgentFile.owner.name):
+            self._apply_owner(folder)
         parent, _ = folder.link
-        executable = parent.children.get((folder.place.name, None))
+        executable = parent.children.get((folder.info.name, None))
         for node in (folder.children.get((name, None)), executable):
             if node:
-                self._stale(node)
+                self._invalidate(node)
 
-    def _hand_over(self, folder: Node) -> None:
-        owner = peek(self._nodes.folder(folder), AgentFile.owner)
+    def _apply_owner(self, folder: Node) -> None:
+        """Give an agent's folder and control files to the uid in its `owner` file."""
+        owner = read_control(self._nodes.folder(folder), AgentFile.owner)
         if owner is not None:
-            for name in (".", *folder.place.controls):
+            for name in (".", *folder.info.controls):
                 with suppress(FileNotFoundError):
-                    give(self._nodes.at(folder, name), owner, -1)
+                    set_owner(self._nodes.at(folder, name), owner, -1)
             for node in (folder, *folder.children.values()):
-                self._stale(node)
+                self._invalidate(node)
 
     def create(self, folder: Node, name: str, data: bytes, caller: Credentials) -> None:
-        spot = self._nodes.at(folder, name)
-        with open(spot.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
+        backing = self._nodes.at(folder, name)
+        with open(backing.open(os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
             file.write(data)
-        give(spot, caller.uid, caller.gid)
+        set_owner(backing, caller.uid, caller.gid)
 
     def populate(self, folder: Node, caller: Credentials) -> None:
-        """Give a new object all its control files."""
-        for name, control in folder.place.controls.items():
+        """Create all the control files of a new object."""
+        for name, control in folder.info.controls.items():
             text = f"{caller.uid}\n" if control is AgentFile.owner else control.default
             self.create(folder, name, text.encode(), caller)
 
     def viewer(self, folder: Node, uid: int) -> int:
-        """Whose status and log a caller sees: its own, unless the agent has an identity."""
-        place: PathInfo = folder.place
-        named = peek(self._nodes.folder(folder), AgentFile.uid) if place.family == "agent" else None
+        """Return whose status and log a caller sees: the agent's uid if set, else its own."""
+        info: PathInfo = folder.info
+        named = (
+            read_control(self._nodes.folder(folder), AgentFile.uid)
+            if info.family == "agent"
+            else None
+        )
         return uid if named is None else named
 
-    def log_spot(self, folder: Node, viewer: int | None) -> BackingPath:
+    def log_path(self, folder: Node, viewer: int | None) -> BackingPath:
         return self._nodes.at(folder, f"{LOG_PREFIX}{viewer}")
 
     def append_log(self, folder: Node, viewer: int | None, data: bytes) -> None:
-        spot = self.log_spot(folder, viewer)
-        with open(spot.open(os.O_RDWR | os.O_CREAT | os.O_APPEND), "a+b") as file:
+        """Append to a user's log. A log that is full loses its older half."""
+        backing = self.log_path(folder, viewer)
+        with open(backing.open(os.O_RDWR | os.O_CREAT | os.O_APPEND), "a+b") as file:
             if file.tell() + len(data) > _LOG_BYTES:
                 file.seek(max(0, file.tell() - _LOG_BYTES // 2))
                 data = file.read().partition(b"\n")[2] + data
@@ -157,7 +169,7 @@ class ControlStore:
             file.write(data)
 
     def drop_logs(self, folder: int) -> None:
-        """Remove an object's logs, if they alone keep its folder from being empty."""
+        """Remove an object's logs, if they are all that is left in its folder."""
         names = names_in(folder)
         if all(name.startswith(LOG_PREFIX) for name in names):
             for name in names:

@@ -1,4 +1,4 @@
-"""The contents of the files that exist only in the mount."""
+"""Generate the contents of the files that exist only in the mount."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from cortexfs.abi.controls import AgentFile, ToolFile
 from cortexfs.abi.layout import PathInfo
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.text import one_line
-from cortexfs.fs.control_store import peek
+from cortexfs.fs.control_store import read_control
 from cortexfs.service import runtime_status
 from cortexfs.service.instance import Instance
 
@@ -21,63 +21,73 @@ _PROGRAMS = {
 }
 
 
-def _script(python: str, flags: str, facts: dict[str, str], code: str) -> bytes:
-    comments = "".join(f"# cortexfs.{key}={one_line(value, 400)}\n" for key, value in facts.items())
+def _script(python: str, flags: str, metadata: dict[str, str], code: str) -> bytes:
+    comments = "".join(
+        f"# cortexfs.{key}={one_line(value, 400)}\n" for key, value in metadata.items()
+    )
     if len(python) < _SHEBANG_BYTES and not any(char.isspace() for char in python):
         return os.fsencode(f"#!{python} {flags}\n{comments}{code}\n")
     # A shebang cannot hold this path. The next line is a command to sh and a string to Python.
-    hop = f"''''exec' {shlex.quote(python)} {flags} \"$0\" \"$@\" # '''"
-    return os.fsencode(f"#!/bin/sh\n{comments}{hop}\n{code}\n")
+    launcher = f"''''exec' {shlex.quote(python)} {flags} \"$0\" \"$@\" # '''"
+    return os.fsencode(f"#!/bin/sh\n{comments}{launcher}\n{code}\n")
 
 
-def _in_process(instance: Instance, facts: dict[str, str], module: str, argument: str) -> bytes:
+def _python_script(
+    instance: Instance, metadata: dict[str, str], module: str, argument: str
+) -> bytes:
     code = (
         f"import os\nos.environ.update({instance.environment()!a})\n"
         f"from {module} import main\nmain({argument})"
     )
-    return _script(sys.executable, "-I", facts, code)
+    return _script(sys.executable, "-I", metadata, code)
 
 
 def program(instance: Instance, name: str) -> bytes:
+    """Return the script of a program in bin/."""
     module, description = _PROGRAMS[name]
-    facts = {"object": "program", "name": name, "description": description}
-    return _in_process(instance, facts, module, "")
+    metadata = {"object": "program", "name": name, "description": description}
+    return _python_script(instance, metadata, module, "")
 
 
-def _relayed(instance: Instance, place: PathInfo, facts: dict[str, str], address: str) -> bytes:
+def _relay_script(
+    instance: Instance, info: PathInfo, metadata: dict[str, str], address: str
+) -> bytes:
     library = os.path.dirname(cortexfs.__path__[0])
     code = (
         f"import sys\nsys.path.append({library!a})\nfrom cortexfs.relay import main\n"
-        f"main({place.object!a}, {address!a}, {instance.root + '/bin/ctx'!a})"
+        f"main({info.object!a}, {address!a}, {instance.root + '/bin/ctx'!a})"
     )
-    return _script(os.path.realpath(sys.executable), "-IS", facts, code)
+    return _script(os.path.realpath(sys.executable), "-IS", metadata, code)
 
 
-def model(instance: Instance, place: PathInfo) -> bytes:
-    """It depends on the path alone, so the kernel may keep it. That saves a tenth of a call."""
-    provider = place.object.split("/")[-2]
-    facts = {"object": "model", "name": f"{provider}/{place.name}"}
-    facts["description"] = f"The model {place.name} of the provider {provider}."
-    return _relayed(instance, place, facts, instance.gateway)
+def model(instance: Instance, info: PathInfo) -> bytes:
+    """Return a model's script.
+
+    It depends only on the path, so the kernel may cache it. That saves a tenth of a call's time.
+    """
+    provider = info.object.split("/")[-2]
+    metadata = {"object": "model", "name": f"{provider}/{info.name}"}
+    metadata["description"] = f"The model {info.name} of the provider {provider}."
+    return _relay_script(instance, info, metadata, instance.gateway)
 
 
-def executable(instance: Instance, place: PathInfo, controls: int) -> bytes:
-    """That of a tool or an agent. `controls` is a descriptor of its folder."""
-    facts = {"object": place.family, "name": place.name}
-    if place.family == "tool":
-        facts["description"] = peek(controls, ToolFile.description)
-        return _in_process(instance, facts, "tsh.direct", ascii(place.object))
-    facts["description"] = peek(controls, AgentFile.system).partition("\n")[0]
-    facts["model"] = peek(controls, AgentFile.model)
-    return _relayed(instance, place, facts, instance.socket(place.object))
+def executable(instance: Instance, info: PathInfo, controls: int) -> bytes:
+    """Return the script of a tool or an agent. `controls` is a descriptor of its folder."""
+    metadata = {"object": info.family, "name": info.name}
+    if info.family == "tool":
+        metadata["description"] = read_control(controls, ToolFile.description)
+        return _python_script(instance, metadata, "tsh.direct", ascii(info.object))
+    metadata["description"] = read_control(controls, AgentFile.system).partition("\n")[0]
+    metadata["model"] = read_control(controls, AgentFile.model)
+    return _relay_script(instance, info, metadata, instance.socket(info.object))
 
 
-def report(instance: Instance, place: PathInfo, viewer: int | None) -> bytes:
+def report(instance: Instance, info: PathInfo, viewer: int | None) -> bytes:
     """Return the contents of a `status` or `pid` file, as the user `viewer` sees it."""
-    if place.family != "agent":
+    if info.family != "agent":
         return b"ready\n"
-    runtime = runtime_status.read(instance.live(viewer), socket_key(place.object))
-    if place.name == "pid":
+    runtime = runtime_status.read(instance.live(viewer), socket_key(info.object))
+    if info.name == "pid":
         return b"%d\n" % runtime.pid if runtime and runtime.pid else b""
     if runtime is None:
         return b"sleeping\n"

@@ -1,4 +1,4 @@
-"""What an open file is: a backing file, a snapshot, a log, or a buffered edit of a control."""
+"""The kinds of open file: a backing file, a snapshot, a log, or an edit of a control file."""
 
 import errno
 import os
@@ -11,13 +11,15 @@ from cortexfs.abi.limits import CONTROL_BYTES, KIB, too_large
 from cortexfs.fs.control_store import ControlStore
 from cortexfs.fs.nodes import Credentials, Node, fail
 
-# Past this size only the new lines are checked at a write, so that the cost stays linear.
+# Above this size, a write checks only the new lines, so that the total cost stays linear.
 _RECHECK_BYTES = 16 * KIB
 
 
 class Handle:
+    """An open file. `Operations` owns it from the open request until the release."""
+
     cached = False
-    """Whether the kernel may keep the bytes, which is right only where it sees every change."""
+    """Whether the kernel may cache the bytes. That is safe only if it sees every change."""
 
     def read(self, offset: int, size: int) -> bytes:
         raise fail(errno.EBADF)
@@ -39,6 +41,8 @@ class Handle:
 
 
 class DiskHandle(Handle):
+    """An ordinary file, whose reads and writes go straight to the backing file."""
+
     cached = True
 
     def __init__(self, node: Node, fd: int) -> None:
@@ -64,6 +68,8 @@ class DiskHandle(Handle):
 
 
 class SnapshotHandle(Handle):
+    """A read-only file whose content was fixed when it was opened."""
+
     def __init__(self, data: bytes, cached: bool = False) -> None:
         self._data = data
         self.cached = cached
@@ -73,7 +79,7 @@ class SnapshotHandle(Handle):
 
 
 class LogHandle(Handle):
-    """Every write appends, and reads see later lines, so that `tail -f` works."""
+    """An object's log. Every write appends, and reads see later lines, so `tail -f` works."""
 
     def __init__(self, store: ControlStore, node: Node) -> None:
         self._store = store
@@ -82,7 +88,7 @@ class LogHandle(Handle):
 
     def read(self, offset: int, size: int) -> bytes:
         try:
-            fd = self._store.log_spot(self._folder, self._viewer).open(os.O_RDONLY)
+            fd = self._store.log_path(self._folder, self._viewer).open(os.O_RDONLY)
         except FileNotFoundError:
             return b""
         with open(fd, "rb"):
@@ -95,29 +101,29 @@ class LogHandle(Handle):
     async def truncate(self, size: int) -> None:
         if size:
             raise fail(errno.EINVAL)
-        spot = self._store.log_spot(self._folder, self._viewer)
+        backing = self._store.log_path(self._folder, self._viewer)
         with suppress(FileNotFoundError):
-            os.unlink(spot.name, dir_fd=spot.folder)
+            os.unlink(backing.name, dir_fd=backing.folder)
 
 
 class ControlEditHandle(Handle):
-    """A control file open for writing.
+    """A control file that is open for writing. Writes go to a buffer until a flush.
 
-    `echo x > f` is open, flush, write, flush, release, and a shell reports an error from write
-    alone. So whole lines are checked at each write, a flush commits only after a write, and a
-    failure takes back whatever this handle had committed.
+    `echo x > f` makes the requests open, flush, write, flush and release, and a shell reports only
+    an error from the write. So each write validates the complete lines so far, a flush commits only
+    after a write, and a failure undoes whatever this handle has committed.
     """
 
     def __init__(self, store: ControlStore, node: Node, flags: int, caller: Credentials) -> None:
         self._store = store
         self._folder, self._name = node.link
-        self._form = self._folder.place.controls[self._name].form
+        self._form = self._folder.info.controls[self._name].form
         self._caller = caller
         self._before = store.read(self._folder, self._name)
         self._truncated = bool(flags & os.O_TRUNC)
         self._appends = bool(flags & os.O_APPEND)
         self._buffer = bytearray(b"" if self._truncated else self._before)
-        self._own_from = len(self._buffer)
+        self._appended_from = len(self._buffer)
         self._written = self._unsaved = False
         self._committed: bytes | None = None
         self._failure: OSError | None = None
@@ -131,7 +137,7 @@ class ControlEditHandle(Handle):
         if self._appends:
             if not self._written:
                 self._buffer += self._line_break(bytes(self._buffer))
-                self._own_from = len(self._buffer)
+                self._appended_from = len(self._buffer)
             offset = len(self._buffer)
         end = offset + len(data)
         await self._grow(end)
@@ -140,17 +146,17 @@ class ControlEditHandle(Handle):
         try:
             self._check_lines(offset, end)
         except OSError as error:
-            await self._give_up(error)
+            await self._abort(error)
         return len(data)
 
     def _line_break(self, text: bytes) -> bytes:
-        """What keeps an appended line from joining a last line that has no newline."""
+        """Return a newline if an appended line would otherwise join the last one."""
         return b"\n" if self._form == "lines" and text and not text.endswith(b"\n") else b""
 
     async def _grow(self, size: int) -> None:
         if size > CONTROL_BYTES:
             error = too_large("a control file", CONTROL_BYTES)
-            await self._give_up(self._store.refuse(self._folder, self._name, error, self._caller))
+            await self._abort(self._store.refuse(self._folder, self._name, error, self._caller))
         self._buffer += bytes(max(0, size - len(self._buffer)))
 
     def _check_lines(self, start: int, end: int) -> None:
@@ -161,26 +167,27 @@ class ControlEditHandle(Handle):
         elif len(lines) > _RECHECK_BYTES:
             checked = lines.rfind(b"\n", 0, start) + 1
             try:
-                self._folder.place.controls[self._name].load(lines[checked:])
+                self._folder.info.controls[self._name].load(lines[checked:])
             except CtxError:
-                pass  # The whole is checked below, for the right line number.
+                pass  # The whole file is checked below, to get the right line number.
             else:
                 return
         self._store.check(self._folder, self._name, lines, self._caller)
 
     def _is_unfinished(self, text: bytes) -> bool:
         try:
-            self._folder.place.controls[self._name].load(text)
+            self._folder.info.controls[self._name].load(text)
         except CtxError as error:
             return "truncated" in error.cause
         return False
 
-    async def _give_up(self, error: OSError) -> None:
+    async def _abort(self, error: OSError) -> None:
         self._failure = error
         await self._restore()
         raise error
 
     async def _restore(self) -> None:
+        """Put back the content from before this handle's commits."""
         async with self._store.committing:
             # If another writer has committed since, its version is the one to keep.
             if self._committed == self._store.read(self._folder, self._name):
@@ -213,13 +220,13 @@ class ControlEditHandle(Handle):
         self._committed = data
 
     def _rebase(self, current: bytes) -> None:
-        """Put what we append after the lines that others have added meanwhile."""
+        """Move our appended text after the lines that others have added meanwhile."""
         known = self._before if self._committed is None else self._committed
         if current != known:
-            ours = self._buffer[self._own_from if self._committed is None else len(known) :]
+            ours = self._buffer[self._appended_from if self._committed is None else len(known) :]
             self._before, self._committed = current, None
             self._buffer = bytearray(current + self._line_break(current))
-            self._own_from = len(self._buffer)
+            self._appended_from = len(self._buffer)
             self._buffer += ours
 
     async def release(self) -> None:

@@ -1,4 +1,4 @@
-"""The mount's process."""
+"""The entry point of the mount's process."""
 
 import os
 import resource
@@ -50,9 +50,9 @@ async def _serve(instance: Instance) -> None:
     tree = state.open_tree(instance)
     status_files.StatusFile(instance.runtime, "mount")
     instance.publish()
-    # Each file that a client holds open is one of ours too.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Each file that a client has open takes one of our descriptors too.
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     os.umask(0o022)
     options = {"default_permissions", "subtype=cortexfs", f"fsname={instance.source}"}
     if os.getuid() == 0:
@@ -66,7 +66,7 @@ async def _serve(instance: Instance) -> None:
             f"`ctx doctor` looks further; for libfuse's reason see {instance.log}",
         ) from None
     try:
-        with suppress(OSError):  # Whoever waited may have been interrupted.
+        with suppress(OSError):  # The command that was waiting may have been interrupted.
             notify("READY=1")
         await pyfuse3.main()
     finally:

@@ -1,7 +1,7 @@
-"""The inodes that the kernel knows, and where each lies in the state directory.
+"""Track the inodes that the kernel knows, and find their backing files in the state directory.
 
 Nothing here resolves a path. A node is reached one name at a time from its parent's descriptor,
-following no link, so no symlink can lead the mount elsewhere or into itself.
+following no link, so a symlink cannot lead the mount outside its tree or back into itself.
 """
 
 import errno
@@ -24,10 +24,13 @@ ROOT_INODE = 1
 
 
 def fail(code: int) -> OSError:
+    """Return the OSError for an errno."""
     return OSError(code, os.strerror(code))
 
 
 class Credentials(NamedTuple):
+    """The process that made a FUSE request."""
+
     uid: int
     gid: int
     pid: int
@@ -41,11 +44,15 @@ class Credentials(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """One inode of the mount. It exists from the kernel's first lookup until it is forgotten."""
+
     inode: int
-    place: PathInfo
+    info: PathInfo
     generated: bool = False
     viewer: int | None = None
-    """The uid whose own version this is. The kernel's caches are shared, so each needs an inode."""
+    """The uid that sees this version of a per-user file. The kernel's caches are shared between
+    users, so each version needs its own inode.
+    """
     links: list[tuple["Node", str]] = field(default_factory=list)
     children: dict[tuple[str, int | None], "Node"] = field(default_factory=dict)
     lookups: int = 0
@@ -55,6 +62,7 @@ class Node:
 
     @property
     def link(self) -> tuple["Node", str]:
+        """The parent and the name of the node's first link."""
         if not self.links:
             raise fail(errno.ENOENT)
         return self.links[0]
@@ -67,14 +75,14 @@ class Node:
             parts.append(name)
         return "/".join(reversed(parts))
 
-    def place_of(self, name: str) -> PathInfo:
-        if self.place.kind in (Kind.PLAIN, Kind.SHARED):
+    def classify_child(self, name: str) -> PathInfo:
+        if self.info.kind in (Kind.PLAIN, Kind.SHARED):
             return PLAIN
-        return layout.child(self.place, self.path, name)
+        return layout.child(self.info, self.path, name)
 
 
 class BackingPath(NamedTuple):
-    """Where a node's backing file is, as the arguments of an *at call."""
+    """The location of a backing file, as the arguments of a system call such as openat."""
 
     name: str
     folder: int | None
@@ -104,6 +112,8 @@ def names_in(folder: int, name: str = ".") -> list[str]:
 
 
 class _Descriptors(LRUCache[Node, int]):
+    """A cache of folder descriptors that closes the ones it evicts."""
+
     def popitem(self) -> tuple[Node, int]:
         node, fd = super().popitem()
         os.close(fd)
@@ -111,6 +121,8 @@ class _Descriptors(LRUCache[Node, int]):
 
 
 class Nodes:
+    """The table of the inodes that the kernel knows. The mount's `Tree` owns the only one."""
+
     def __init__(self, tree: int) -> None:
         self.tree = tree
         self.root = Node(ROOT_INODE, PathInfo(Kind.ROOT), lookups=1)
@@ -126,7 +138,7 @@ class Nodes:
         return self._known[inode]
 
     def folder(self, node: Node) -> int:
-        """A descriptor of the directory `node`. It may be closed at the next await."""
+        """Return a descriptor of the directory `node`. It may be closed at the next await."""
         missing = []
         while node is not self.root and node not in self._folders:
             missing.append(node)
@@ -137,9 +149,11 @@ class Nodes:
         return fd
 
     def at(self, parent: Node, name: str) -> BackingPath:
+        """Return the backing path of the entry `name` in `parent`."""
         return BackingPath(name, self.folder(parent))
 
-    def spot(self, node: Node) -> BackingPath:
+    def backing_path(self, node: Node) -> BackingPath:
+        """Return the backing path of a node, even of one that is unlinked but still open."""
         if node is self.root:
             return BackingPath(".", self.tree)
         if not node.links and node.open_fds:
@@ -150,13 +164,13 @@ class Nodes:
         self,
         parent: Node,
         name: str,
-        place: PathInfo,
+        info: PathInfo,
         *,
         generated: bool = False,
         viewer: int | None = None,
         backing: int | None = None,
     ) -> Node:
-        """The node for an entry that exists, made if the kernel does not know it yet."""
+        """Return the node of an existing entry, creating it if the kernel does not know it yet."""
         node = parent.children.get((name, viewer))
         if node and node.generated != generated:
             self.detach(parent, name)
@@ -164,7 +178,7 @@ class Nodes:
         if node is None:
             node = self._hard_linked.get(backing) if backing else None
             if node is None:
-                node = Node(next(self._numbers), place, generated, viewer)
+                node = Node(next(self._numbers), info, generated, viewer)
                 self._known[node.inode] = node
             self.attach(node, parent, name)
         if backing:
@@ -195,6 +209,7 @@ class Nodes:
         return node
 
     def forget(self, inode: int, count: int) -> None:
+        """Subtract `count` from a node's lookups, and drop the node when none is left."""
         node = self._known.get(inode)
         if node and node is not self.root:
             node.lookups -= count

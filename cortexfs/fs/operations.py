@@ -1,4 +1,4 @@
-"""pyfuse3's requests as calls on the tree. Errors become an errno here and nowhere else."""
+"""Translate pyfuse3's requests into calls on the tree. Only this module turns errors into errno."""
 
 import errno
 import functools
@@ -37,8 +37,8 @@ T = TypeVar("T")
 _STATFS = ("bsize", "frsize", "blocks", "bfree", "bavail", "files", "ffree", "favail", "namemax")
 
 
-def _answered(handler: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Any exception but FUSEError would end pyfuse3's loop, and the mount with it."""
+def _errors_as_errno(handler: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Convert a handler's exceptions to FUSEError. Any other would end the mount's main loop."""
 
     @functools.wraps(handler)
     async def answer(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -59,12 +59,12 @@ def _caller(ctx: RequestContext) -> Credentials:
     return Credentials(ctx.uid, ctx.gid, ctx.pid)
 
 
-def _stale(node: Node) -> None:
+def _invalidate_attributes(node: Node) -> None:
     with suppress(OSError):  # The kernel may have dropped the inode already.
         pyfuse3.invalidate_inode(InodeT(node.inode), attr_only=True)
 
 
-def _vanished(parent: Node, name: str) -> None:
+def _invalidate_entry(parent: Node, name: str) -> None:
     entry = FileNameT(os.fsencode(name))
     pyfuse3.invalidate_entry_async(InodeT(parent.inode), entry, ignore_enoent=True)
 
@@ -77,13 +77,19 @@ class _DirectoryListing:
 
 
 class Operations(pyfuse3.Operations):
+    """The FUSE request handlers. The mount's process has one for its lifetime.
+
+    It owns the tree and the open handles. Handlers run as trio tasks in one thread, so they can
+    interleave only at an await.
+    """
+
     supports_dot_lookup = False
 
     def __init__(self, instance: Instance, tree: int) -> None:
         super().__init__()
-        self._tree = Tree(instance, tree, _stale)
+        self._tree = Tree(instance, tree, _invalidate_attributes)
         self._nodes = self._tree.nodes
-        self._editor = TreeMutations(self._tree, _vanished)
+        self._mutations = TreeMutations(self._tree, _invalidate_entry)
         self._changes = change_log.ChangeLog(self._nodes)
         self._numbers = itertools.count(1)
         self._handles: dict[int, Handle] = {}
@@ -94,13 +100,13 @@ class Operations(pyfuse3.Operations):
         node.lookups += 1
         return entry
 
-    def _changing(self, parent: int, name: bytes) -> tuple[Node, str]:
-        """An entry that is about to be made, moved or removed."""
-        where = self._nodes[parent], os.fsdecode(name)
-        self._changes.note(*where)
-        return where
+    def _note_change(self, parent: int, name: bytes) -> tuple[Node, str]:
+        """Record that an entry is about to be created, moved or removed, and return it."""
+        location = self._nodes[parent], os.fsdecode(name)
+        self._changes.note(*location)
+        return location
 
-    def _opened(self, handle: Handle) -> FileInfo:
+    def _register_handle(self, handle: Handle) -> FileInfo:
         number = FileHandleT(next(self._numbers))
         self._handles[number] = handle
         return FileInfo(number, direct_io=not handle.cached, keep_cache=handle.cached)
@@ -108,10 +114,12 @@ class Operations(pyfuse3.Operations):
     def _make(
         self, parent: int, name: bytes, mode: int, ctx: RequestContext, target: bytes = b""
     ) -> EntryAttributes:
-        where = self._changing(parent, name)
-        return self._entry(self._editor.make(*where, mode, _caller(ctx), os.fsdecode(target)), ctx)
+        location = self._note_change(parent, name)
+        return self._entry(
+            self._mutations.make(*location, mode, _caller(ctx), os.fsdecode(target)), ctx
+        )
 
-    @_answered
+    @_errors_as_errno
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
         node = self._tree.lookup(self._nodes[parent_inode], os.fsdecode(name), _caller(ctx))
         return self._entry(node, ctx)
@@ -123,11 +131,11 @@ class Operations(pyfuse3.Operations):
         except Exception:  # This request has no reply, so not even FUSEError may escape.
             log.exception("bug in the forget handler")
 
-    @_answered
+    @_errors_as_errno
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
         return self._tree.attributes(self._nodes[inode], _caller(ctx))
 
-    @_answered
+    @_errors_as_errno
     async def setattr(
         self,
         inode: int,
@@ -146,48 +154,48 @@ class Operations(pyfuse3.Operations):
             finally:
                 await handle.release()
         self._changes.note(node)
-        self._editor.set_attributes(node, attr, fields)
+        self._mutations.set_attributes(node, attr, fields)
         return self._tree.attributes(node, _caller(ctx))
 
-    @_answered
+    @_errors_as_errno
     async def readlink(self, inode: int, ctx: RequestContext) -> FileNameT:
         return FileNameT(self._tree.readlink(self._nodes[inode], _caller(ctx)))
 
-    @_answered
+    @_errors_as_errno
     async def mknod(
         self, parent_inode: int, name: bytes, mode: int, rdev: int, ctx: RequestContext
     ) -> EntryAttributes:
         return self._make(parent_inode, name, mode, ctx)
 
-    @_answered
+    @_errors_as_errno
     async def mkdir(
         self, parent_inode: int, name: bytes, mode: int, ctx: RequestContext
     ) -> EntryAttributes:
         return self._make(parent_inode, name, stat.S_IFDIR | mode, ctx)
 
-    @_answered
+    @_errors_as_errno
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         return self._make(parent_inode, name, stat.S_IFLNK, ctx, target)
 
-    @_answered
+    @_errors_as_errno
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext
     ) -> EntryAttributes:
         node = self._nodes[inode]
-        self._editor.link(node, *self._changing(new_parent_inode, new_name))
+        self._mutations.link(node, *self._note_change(new_parent_inode, new_name))
         return self._entry(node, ctx)
 
-    @_answered
+    @_errors_as_errno
     async def unlink(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        self._editor.unlink(*self._changing(parent_inode, name), _caller(ctx))
+        self._mutations.unlink(*self._note_change(parent_inode, name), _caller(ctx))
 
-    @_answered
+    @_errors_as_errno
     async def rmdir(self, parent_inode: int, name: bytes, ctx: RequestContext) -> None:
-        self._editor.rmdir(*self._changing(parent_inode, name))
+        self._mutations.rmdir(*self._note_change(parent_inode, name))
 
-    @_answered
+    @_errors_as_errno
     async def rename(
         self,
         parent_inode_old: int,
@@ -199,58 +207,58 @@ class Operations(pyfuse3.Operations):
     ) -> None:
         if flags & ~(pyfuse3.RENAME_EXCHANGE | pyfuse3.RENAME_NOREPLACE):
             raise fail(errno.EINVAL)
-        old = self._changing(parent_inode_old, name_old)
-        new = self._changing(parent_inode_new, name_new)
-        await self._editor.rename(old, new, flags, _caller(ctx))
+        old = self._note_change(parent_inode_old, name_old)
+        new = self._note_change(parent_inode_new, name_new)
+        await self._mutations.rename(old, new, flags, _caller(ctx))
 
-    @_answered
+    @_errors_as_errno
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        where = self._changing(parent_inode, name)
-        node, handle = self._editor.create(*where, mode, flags, _caller(ctx))
-        return self._opened(handle), self._entry(node, ctx)
+        location = self._note_change(parent_inode, name)
+        node, handle = self._mutations.create(*location, mode, flags, _caller(ctx))
+        return self._register_handle(handle), self._entry(node, ctx)
 
-    @_answered
+    @_errors_as_errno
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
         node = self._nodes[inode]
         handle = self._tree.open(node, flags, _caller(ctx))
         if flags & os.O_TRUNC:
             self._changes.note(node)
-            if node.place.kind is Kind.LOG:
+            if node.info.kind is Kind.LOG:
                 await handle.truncate(0)
-        return self._opened(handle)
+        return self._register_handle(handle)
 
-    @_answered
+    @_errors_as_errno
     async def read(self, fh: int, off: int, size: int) -> bytes:
         return self._handles[fh].read(off, size)
 
-    @_answered
+    @_errors_as_errno
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         handle = self._handles[fh]
         if isinstance(handle, DiskHandle):
             self._changes.note(handle.node)
         return await handle.write(off, buf)
 
-    @_answered
+    @_errors_as_errno
     async def flush(self, fh: int) -> None:
         await self._handles[fh].flush()
 
-    @_answered
+    @_errors_as_errno
     async def fsync(self, fh: int, datasync: bool) -> None:
         await self._handles[fh].sync()
 
-    @_answered
+    @_errors_as_errno
     async def release(self, fh: int) -> None:
         await self._handles.pop(fh).release()
 
-    @_answered
+    @_errors_as_errno
     async def opendir(self, inode: int, ctx: RequestContext) -> FileHandleT:
         number = FileHandleT(next(self._numbers))
         self._listings[number] = _DirectoryListing(self._nodes[inode], _caller(ctx))
         return number
 
-    @_answered
+    @_errors_as_errno
     async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
         listing = self._listings[fh]
         folder, caller = listing.node, listing.caller
@@ -272,11 +280,11 @@ class Operations(pyfuse3.Operations):
                 return
             node.lookups += index >= 2
 
-    @_answered
+    @_errors_as_errno
     async def releasedir(self, fh: int) -> None:
         del self._listings[fh]
 
-    @_answered
+    @_errors_as_errno
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
         fd = BackingPath(".", self._nodes.folder(self._listings[fh].node)).open(os.O_RDONLY)
         try:
@@ -284,14 +292,14 @@ class Operations(pyfuse3.Operations):
         finally:
             os.close(fd)
 
-    @_answered
+    @_errors_as_errno
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
         found, answer = os.statvfs(self._nodes.tree), pyfuse3.StatvfsData()
         for name in _STATFS:
             setattr(answer, f"f_{name}", getattr(found, f"f_{name}"))
         return answer
 
-    @_answered
+    @_errors_as_errno
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
         node, attribute = self._nodes[inode], os.fsdecode(name)
         if attribute.startswith(change_log.ATTRIBUTE):
@@ -300,17 +308,17 @@ class Operations(pyfuse3.Operations):
             )
         return os.fsencode(await xattrs.read(self._tree, node, attribute, _caller(ctx)))
 
-    @_answered
+    @_errors_as_errno
     async def listxattr(self, inode: int, ctx: RequestContext) -> Sequence[XAttrNameT]:
         # The kernel serves user attributes on files and directories alone.
         mode = self._tree.attributes(self._nodes[inode], _caller(ctx)).st_mode
         names = xattrs.NAMES if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else ()
         return [XAttrNameT(f"{xattrs.PREFIX}{name}".encode()) for name in names]
 
-    @_answered
+    @_errors_as_errno
     async def setxattr(self, inode: int, name: bytes, value: bytes, ctx: RequestContext) -> None:
-        raise fail(errno.EOPNOTSUPP)  # The one errno that cp, mv and editors pass over quietly.
+        raise fail(errno.EOPNOTSUPP)  # cp, mv and editors silently ignore only this errno.
 
-    @_answered
+    @_errors_as_errno
     async def removexattr(self, inode: int, name: bytes, ctx: RequestContext) -> None:
         raise fail(errno.EOPNOTSUPP)

@@ -1,4 +1,4 @@
-"""The objects that hold conversations, and the guard, published so that each gets a socket."""
+"""Publish the list of sockets that should exist: one for each agent and model, and the guard's."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,31 +12,34 @@ from cortexfs.service.instance import Instance
 _CONTAINERS = (Kind.ROOT, Kind.HOMES, Kind.HOME, Kind.MODELS, Kind.PROVIDER, Kind.COLLECTION)
 
 
-def _converses(place: PathInfo | None) -> bool:
-    return place is not None and place.family in ("agent", "model")
+def _needs_socket(info: PathInfo | None) -> bool:
+    return info is not None and info.family in ("agent", "model")
 
 
 def _objects(folder: int, parts: tuple[str, ...]) -> Iterator[str]:
     for name in names_in(folder):
-        place = classify((*parts, name))
+        info = classify((*parts, name))
         with suppress(OSError):
-            if place.kind is Kind.CONTROLS and _converses(place):
+            if info.kind is Kind.CONTROLS and _needs_socket(info):
                 with open_folder(folder, name):
-                    yield place.object
-            elif place.kind in _CONTAINERS:
+                    yield info.object
+            elif info.kind in _CONTAINERS:
                 with open_folder(folder, name) as inner:
                     yield from _objects(inner, (*parts, name))
 
 
 class SocketList:
+    """The set of objects that need a socket. It is read from disk when the mount starts."""
+
     def __init__(self, instance: Instance, tree: int) -> None:
         self._instance = instance
         self._objects = set(_objects(tree, ()))
         self.change()
 
     def change(self, *, removed: PathInfo | None = None, added: PathInfo | None = None) -> None:
+        """Apply a change, and publish the whole list."""
         if removed:
             self._objects.discard(removed.object)
-        if added and _converses(added):
+        if added and _needs_socket(added):
             self._objects.add(added.object)
         sockets.publish_wanted(self._instance, [*self._objects, sockets.GUARD])

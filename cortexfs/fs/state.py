@@ -1,9 +1,9 @@
-"""The state directory: its format, its lock and its skeleton.
+"""Check, lock and set up the state directory, which holds these entries.
 
-format     the version of all that follows
+format     the version of the directory's format
 tree/      what the mount shows
 secrets/   the keys of the instance's providers
-user/UID/  a user's lasting files that the mount does not show
+user/UID/  a user's persistent files that the mount does not show
 """
 
 import os
@@ -31,7 +31,7 @@ def _check_format(state: str) -> None:
         )
 
 
-def _folder(path: str, mode: int) -> None:
+def _ensure_folder(path: str, mode: int) -> None:
     with suppress(FileExistsError):
         os.mkdir(path, 0o700)
     os.chmod(path, mode)
@@ -52,15 +52,15 @@ def open_tree(instance: Instance) -> int:
         files.replace(f"{state}/format", b"%d\n" % FORMAT, durable=True, mode=0o644)
     if instance.shared and os.getuid() != 0:
         raise CtxError("EPERM", "only root can serve other users", "start it without --shared")
-    passable = 0o711 if instance.shared else 0o700
+    traversable = 0o711 if instance.shared else 0o700
     everyone = 0o1777 if instance.shared else 0o755
-    # tree/ stays 0700: going round the mount would go round its checks.
-    for name, mode in (("", passable), ("user", passable), ("tree", 0o700)):
-        _folder(f"{state}/{name}", mode)
+    # tree/ stays 0700, because direct access would bypass the mount's checks.
+    for name, mode in (("", traversable), ("user", traversable), ("tree", 0o700)):
+        _ensure_folder(f"{state}/{name}", mode)
     for name in (STAGING, "bin", "model", "tool", "home"):
-        _folder(f"{state}/tree/{name}", 0o755)
+        _ensure_folder(f"{state}/tree/{name}", 0o755)
     for name in ("agent", "shared"):
-        _folder(f"{state}/tree/{name}", everyone)
+        _ensure_folder(f"{state}/tree/{name}", everyone)
     for name in os.listdir(f"{state}/tree/{STAGING}"):
         os.unlink(f"{state}/tree/{STAGING}/{name}")
     return os.open(f"{state}/tree", os.O_PATH | os.O_DIRECTORY)

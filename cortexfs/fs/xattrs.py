@@ -1,4 +1,4 @@
-"""The read-only extended attributes under user.cortexfs."""
+"""Compute the read-only extended attributes under `user.cortexfs`."""
 
 import errno
 import os
@@ -29,9 +29,9 @@ _MIXED = (Kind.ROOT, Kind.MODELS, Kind.PROVIDER, Kind.COLLECTION, Kind.CONTROLS)
 
 
 def _origin(node: Node) -> str:
-    if node.generated or node.place.kind is Kind.BIN:
+    if node.generated or node.info.kind is Kind.BIN:
         return "virtual"
-    return "overlay" if node.place.kind in _MIXED else "disk"
+    return "overlay" if node.info.kind in _MIXED else "disk"
 
 
 async def _token_estimate(tree: Tree, node: Node, size: int, caller: Credentials) -> int:
@@ -46,21 +46,22 @@ async def _token_estimate(tree: Tree, node: Node, size: int, caller: Credentials
 
 
 async def read(tree: Tree, node: Node, attribute: str, caller: Credentials) -> str:
+    """Return the value of an attribute, or raise ENODATA if there is no such attribute."""
     name = attribute.removeprefix(PREFIX)
     if name == attribute or name not in NAMES:
         raise fail(errno.ENODATA)
     entry = tree.attributes(node, caller)
     size = entry.st_size if stat.S_ISREG(entry.st_mode) else 0
-    place = node.place
+    info = node.info
     match name:
         case "origin":
             return _origin(node)
         case "storage":
-            return "memory" if _origin(node) == "virtual" and place.kind is not Kind.LOG else "disk"
-        case "kind" if place.kind is Kind.PLAIN:
+            return "memory" if _origin(node) == "virtual" and info.kind is not Kind.LOG else "disk"
+        case "kind" if info.kind is Kind.PLAIN:
             return "directory" if stat.S_ISDIR(entry.st_mode) else "file"
         case "kind":
-            return place.label
+            return info.label
         case "abi_path":
             return node.path or "."
         case "bytes":
@@ -69,8 +70,8 @@ async def read(tree: Tree, node: Node, attribute: str, caller: Credentials) -> s
             return str(await _token_estimate(tree, node, size, caller))
         case "tokenizer":
             return tokens.TOKENIZER
-    place = node.link[0].place_of(node.link[1]) if node.links else place
-    if place.family != "tool" or place.kind is not Kind.EXECUTABLE:
+    info = node.link[0].classify_child(node.link[1]) if node.links else info
+    if info.family != "tool" or info.kind is not Kind.EXECUTABLE:
         return "0"
-    entries, used = generated.residency(tree.instance, place.name, caller.uid)
+    entries, used = generated.residency(tree.instance, info.name, caller.uid)
     return str(entries if name == "cache_entries" else used)

@@ -1,4 +1,4 @@
-"""The guard: it keeps versions of the files that steer agents, and repairs damage to them."""
+"""The guard keeps versions of agents' instructions and settings, and repairs damage to them."""
 
-# The name under which the watcher publishes its state.
+# The key of the watcher's status file.
 KEY = "_guard"

@@ -1,4 +1,4 @@
-"""Whether another program is still in the middle of something, as far as the kernel tells."""
+"""Detect whether another program is still working on a file or a folder."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ _SEARCH_SECONDS = 0.5
 
 
 def _processes() -> Iterator[tuple[str, bytes, bool]]:
-    """Each other process's folder in /proc, its name, and whether it is running."""
+    """Yield each other process's folder in /proc, its name, and whether it is running."""
     for pid in os.listdir("/proc"):
         if pid.isdigit() and int(pid) != os.getpid():
             try:
@@ -40,18 +40,19 @@ def _mode(path: str, *, follow: bool) -> int:
 
 
 def is_being_written(path: str) -> bool:
-    """The kernel refuses a read lease on a file that anyone has open for writing."""
+    """Whether a process has the file open for writing. If so, a read lease is refused."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
         return False
     try:
-        # A writer who comes during the lease has us signalled, and SIGIO would end us.
+        # A writer that opens the file during the lease sends us a signal, and the default, SIGIO,
+        # would kill us.
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except BlockingIOError:
         return True
-    except OSError:  # Another's file, or a file system without leases.
+    except OSError:  # The file is another user's, or its file system has no leases.
         return any(
             target == path and _mode(link, follow=False) & stat.S_IWUSR
             for process, _, _ in _processes()
@@ -81,24 +82,27 @@ def git_runs_in(top: str) -> bool:
 
 
 def age(path: str) -> float:
-    """Seconds since anything about `path` changed; endless if it is not there."""
+    """Return the seconds since `path` last changed in any way, or infinity if it is missing."""
     try:
         return abs(time.time() - os.lstat(path).st_ctime)
     except OSError:
         return float("inf")
 
 
-def is_stripped(folder: str) -> bool:
-    """Whether only folders are left in it."""
+def has_no_files(folder: str) -> bool:
+    """Whether the folder has no files directly in it."""
     return not next(os.walk(folder), ("", [], []))[2]
 
 
-def stirs(root: str, seconds: float, spare: Container[str]) -> bool:
-    """Whether a folder of the tree, but those in `spare`, has just changed. It gives up early."""
+def changed_recently(root: str, seconds: float, skipped: Container[str]) -> bool:
+    """Whether a folder of the tree, other than those in `skipped`, changed within `seconds`.
+
+    The search gives up after a short time, since the tree may be huge.
+    """
     deadline = time.monotonic() + _SEARCH_SECONDS
-    for folder, inner, _ in os.walk(root):
-        inner[:] = [name for name in inner if name != ".git"]
-        if folder not in spare and age(folder) < seconds:
+    for folder, subfolders, _ in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        if folder not in skipped and age(folder) < seconds:
             return True
         if time.monotonic() > deadline:
             break

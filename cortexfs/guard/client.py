@@ -1,4 +1,4 @@
-"""Starting the calling user's watcher, by a connection to its socket."""
+"""Start the calling user's watcher and wait for it, by connecting to its socket."""
 
 import os
 
@@ -7,14 +7,14 @@ from cortexfs.guard import KEY, database
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import Instance
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 def _guards_anything(instance: Instance) -> bool:
     if not os.path.exists(database.path_of(instance)):
         return False
-    with database.opened(instance) as kept:
-        return bool(kept.rules())
+    with database.opened(instance) as db:
+        return bool(db.rules())
 
 
 def is_watching(instance: Instance) -> bool:
@@ -28,11 +28,14 @@ def wake(instance: Instance) -> None:
 
 
 def catch_up(instance: Instance) -> None:
-    """Return once the watcher follows the rules as they are now, and has looked at every file."""
+    """Wait until the watcher has loaded the current rules and checked every file."""
     if not (is_watching(instance) or _guards_anything(instance)):
         return
-    with sockets.connect(instance.socket(sockets.GUARD)) as line, line.makefile("rb") as answers:
-        line.settimeout(_PATIENCE_SECONDS)
+    with (
+        sockets.connect(instance.socket(sockets.GUARD)) as connection,
+        connection.makefile("rb") as answers,
+    ):
+        connection.settimeout(_TIMEOUT_SECONDS)
         try:
             answer = answers.readline()
         except OSError:

@@ -1,4 +1,4 @@
-"""What counts as damage. Pure: two contents in, a verdict out."""
+"""Decide whether a change to a guarded file is damage or an edit. Nothing here does I/O."""
 
 import json
 import stat
@@ -13,14 +13,17 @@ from cortexfs.abi.text import decode
 DELETED, LINKED = "deleted", "replaced by a link"
 REMOVALS = (DELETED, LINKED)
 
-# A stub is under so many characters, and also under such a share of what it replaced.
+# A file is a stub if, for one of these pairs, it has fewer characters than the first number and is
+# also under that share of its old length.
 _STUBS = ((40, 1 / 4), (400, 1 / 10))
 _PROSE = (".md", ".mdc", ".txt", ".yaml", ".yml")
 
 
 class Content(NamedTuple):
+    """One version of a file: its bytes and its mode."""
+
     data: bytes
-    """For a link, its target."""
+    """The file's bytes or, for a link, its target."""
     mode: int
 
     @property
@@ -28,20 +31,20 @@ class Content(NamedTuple):
         return stat.S_ISLNK(self.mode)
 
 
-def _refuse(constant: str) -> None:
+def _reject_constant(constant: str) -> None:
     raise ValueError(constant)
 
 
 def _json(text: str) -> object:
-    return json.loads(text, parse_constant=_refuse, parse_int=float)
+    return json.loads(text, parse_constant=_reject_constant, parse_int=float)
 
 
 def _commented_json(text: str) -> object:
     return jsonc.parse(text, any_value=True).value
 
 
-def _parsed(parse: Callable[[str], object], text: str) -> object:
-    """The table or list that `text` holds, else None."""
+def _try_parse(parse: Callable[[str], object], text: str) -> object:
+    """Return the table or list that `text` holds, or None if it holds neither."""
     try:
         value = parse(text)
     except (ValueError, RecursionError, CtxError):
@@ -50,7 +53,7 @@ def _parsed(parse: Callable[[str], object], text: str) -> object:
 
 
 def _grammars(path: str) -> list[tuple[str, Callable[[str], object]]]:
-    """Those that a file of this name may be in, strictest first."""
+    """Return the syntaxes that a file of this name may have, strictest first."""
     name = path.lower()
     if name.endswith(".toml"):
         return [("TOML", tomllib.loads)]
@@ -64,7 +67,7 @@ def _text(content: Content) -> str:
 
 
 def damage(path: str, good: Content, now: Content | None) -> str:
-    """What has happened to the file, or nothing if `now` is a valid edit of `good`."""
+    """Describe the damage to a file, or return "" if `now` is a valid edit of `good`."""
     if now is None:
         return DELETED
     if now.is_link:
@@ -75,11 +78,11 @@ def damage(path: str, good: Content, now: Content | None) -> str:
     if good.is_link:
         return ""
     for name, parse in _grammars(path):
-        if (old := _parsed(parse, before)) is not None and before:
-            if (new := _parsed(parse, decode(now.data))) is None:
+        if (old := _try_parse(parse, before)) is not None and before:
+            if (new := _try_parse(parse, decode(now.data))) is None:
                 return f"no longer {name}"
             if old and not new:
                 return "cut to a stub"
             break
-    is_stub = any(len(after) < min(most, len(before) * share) for most, share in _STUBS)
+    is_stub = any(len(after) < min(limit, len(before) * share) for limit, share in _STUBS)
     return "cut to a stub" if is_stub else ""

@@ -1,4 +1,4 @@
-"""One user's rules, versions and log: a SQLite file that no sandbox sees.
+"""Store one user's guard rules, file versions and log in a SQLite file that no sandbox can see.
 
 Paths are stored as bytes, since a name need not be UTF-8.
 """
@@ -37,19 +37,21 @@ CREATE INDEX IF NOT EXISTS event_path ON event (path);
 
 @dataclass
 class GuardedFile:
+    """The state of one guarded file. It is stored as JSON under these field names."""
+
     path: str
     root: str
-    """Its project's folder, which the guard never makes again."""
+    """Its project's folder. The guard never recreates that folder."""
     state: str = GUARDED
     version: int = 0
-    """The last good one."""
+    """The number of the last good version."""
     note: str = ""
     seen: float = 0
     """When it was last known to be good."""
     undeleted: float = 0
-    """When we last brought it back from a delete."""
+    """When the guard last restored it after a deletion."""
     modes: list[int] = field(default_factory=list)
-    """Those of the folders above it."""
+    """The modes of the folders above it, outermost first."""
 
     @property
     def is_watched(self) -> bool:
@@ -57,6 +59,8 @@ class GuardedFile:
 
 
 class GuardEvent(NamedTuple):
+    """One entry of the guard's log."""
+
     time: float
     path: str
     action: str
@@ -65,6 +69,8 @@ class GuardEvent(NamedTuple):
 
 
 class GuardDatabase:
+    """The queries on the guard's database. It is valid only inside `opened`."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
@@ -75,7 +81,7 @@ class GuardDatabase:
         self._db.commit()
 
     def rules(self) -> dict[str, str]:
-        """Each guarded file or folder, with its project's root."""
+        """Return each guarded file or folder, with its project's root."""
         rows = self._db.execute("SELECT path, root FROM rule ORDER BY path")
         return {os.fsdecode(path): os.fsdecode(root) for path, root in rows}
 
@@ -86,8 +92,9 @@ class GuardDatabase:
         self._rows("DELETE FROM rule WHERE path = ?", path)
 
     def files(self, below: str = "/") -> dict[str, GuardedFile]:
+        """Return the known files at or below a path, by path."""
         rows = self._db.execute("SELECT facts FROM file ORDER BY path")
-        files = (GuardedFile(**json.loads(facts)) for (facts,) in rows)
+        files = (GuardedFile(**json.loads(fields)) for (fields,) in rows)
         return {file.path: file for file in files if within(file.path, below)}
 
     def save(self, file: GuardedFile) -> None:
@@ -96,7 +103,7 @@ class GuardDatabase:
     def last_version(self, path: str) -> int:
         return self._rows("SELECT max(number) FROM version WHERE path = ?", path)[0][0] or 0
 
-    def keep(self, path: str, content: Content) -> int:
+    def add_version(self, path: str, content: Content) -> int:
         """Store a new version, and return its number."""
         digest, number = hashlib.sha256(content.data).digest(), self.last_version(path) + 1
         self._db.execute("INSERT OR IGNORE INTO content VALUES (?, ?)", (digest, content.data))
@@ -111,6 +118,7 @@ class GuardDatabase:
         return Content(*rows[0])
 
     def was_good(self, path: str, content: Content) -> bool:
+        """Whether this content was ever a good version of the file."""
         query = """SELECT 1 FROM version JOIN event USING (path)
             WHERE path = ? AND digest = ? AND event.version = number AND action != 'damaged'"""
         return bool(self._rows(query, path, hashlib.sha256(content.data).digest()))
@@ -121,13 +129,14 @@ class GuardDatabase:
         self._db.execute("DELETE FROM event WHERE rowid <= ?", (newest - _MAX_EVENTS,))
 
     def events(self, below: str = "/") -> list[GuardEvent]:
-        """Oldest first."""
+        """Return the log of the files at or below a path, oldest first."""
         stem = os.fsencode(below.rstrip("/"))
         query = "SELECT * FROM event WHERE path = ? OR path BETWEEN ? AND ? ORDER BY rowid"
         rows = self._rows(query, below, stem + b"/", stem + b"/\xff")
         return [GuardEvent(t, os.fsdecode(p), a, v, os.fsdecode(d)) for t, p, a, v, d in rows]
 
     def purge(self, path: str) -> None:
+        """Delete a file's state, versions and log."""
         for table in ("file", "version", "event"):
             self._rows(f"DELETE FROM {table} WHERE path = ?", path)
         self._db.execute("DELETE FROM content WHERE digest NOT IN (SELECT digest FROM version)")
@@ -139,7 +148,10 @@ def path_of(instance: Instance) -> str:
 
 @contextmanager
 def opened(instance: Instance) -> Iterator[GuardDatabase]:
-    """The store, to ourselves: the watcher and the commands take turns. An error undoes all."""
+    """Open the database under an exclusive lock, which the watcher and the commands share.
+
+    An exception rolls back everything that was not committed.
+    """
     path = path_of(instance)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     lock = status_files.hold(f"{path}.lock", wait=True)

@@ -1,6 +1,6 @@
-"""Reading and writing a guarded file, never through a link.
+"""Read and write a guarded file without following a link.
 
-A guarded path had no link among its folders when it was added, so one found there now is new.
+A guarded path had no link among its folders when it was added, so any link there now is new.
 """
 
 import errno
@@ -20,16 +20,16 @@ Stamp = tuple[int, ...] | None
 
 
 def stamp(path: str) -> Stamp:
-    """What changes whenever the file does."""
+    """Return a value that changes whenever the file does, or None if the file is missing."""
     try:
-        found = os.lstat(path)
+        info = os.lstat(path)
     except OSError:
         return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def folders_of(path: str) -> list[str]:
-    """Every folder above `path` but /, outermost first."""
+    """Return every folder above `path` except /, outermost first."""
     parts = path.split("/")
     return ["/".join(parts[:count]) for count in range(2, len(parts))]
 
@@ -38,8 +38,8 @@ def folder_modes(path: str) -> list[int]:
     return [stat.S_IMODE(os.lstat(folder).st_mode) for folder in folders_of(path)]
 
 
-def _hand_over(folder: int, name: str) -> None:
-    """What root restores in a user's folder must stay that user's to edit."""
+def _inherit_owner(folder: int, name: str) -> None:
+    """As root, give a restored file to its folder's owner, who must still be able to edit it."""
     if os.getuid() == 0:
         owner = os.fstat(folder)
         with suppress(OSError):  # Not every file system has owners.
@@ -56,7 +56,7 @@ def _parent(path: str, modes: Sequence[int] = (), below: str = "/") -> Iterator[
             os.mkdir(name := names[depth], 0o700, dir_fd=parent)
             with open_folder(parent, name) as fd, suppress(OSError):
                 os.chmod(f"/proc/self/fd/{fd}", modes[depth] | 0o700)
-            _hand_over(parent, name)
+            _inherit_owner(parent, name)
 
     try:
         with open_folder(None, *names, create=create if modes else None) as fd:
@@ -67,7 +67,7 @@ def _parent(path: str, modes: Sequence[int] = (), below: str = "/") -> Iterator[
 
 
 def read(path: str) -> Content | None:
-    """None if there is no such file. Raises for what cannot be guarded."""
+    """Return the file's content, or None if it is missing. Raise if it cannot be guarded."""
     name = os.path.basename(path)
     try:
         with _parent(path) as folder:
@@ -89,7 +89,8 @@ def read(path: str) -> Content | None:
     return Content(data, mode)
 
 
-def _place(folder: int, temporary: str, name: str, vacant: bool) -> None:
+def _move_into_place(folder: int, temporary: str, name: str, vacant: bool) -> None:
+    """Move the temporary file to `name`. With `vacant`, fail if something is already there."""
     at = {"src_dir_fd": folder, "dst_dir_fd": folder}
     if vacant:
         try:
@@ -105,17 +106,20 @@ def _place(folder: int, temporary: str, name: str, vacant: bool) -> None:
 def write(
     path: str, content: Content, modes: Sequence[int], expected: Stamp, below: str = "/"
 ) -> bool:
-    """Put `content` in the file's place, whole. False if it is no longer as `expected`."""
+    """Replace the file atomically and durably. Return False if its stamp is not `expected`.
+
+    Missing folders inside `below` are created with their `modes`.
+    """
     name, mode = os.path.basename(path), content.mode & 0o777
     with _parent(path, modes, below) as folder:
         try:
             with staged(
                 name, content.data, durable=True, mode=mode, is_link=content.is_link, dir_fd=folder
             ) as temporary:
-                _hand_over(folder, temporary)
+                _inherit_owner(folder, temporary)
                 if stamp(path) != expected:
                     raise FileExistsError(errno.EEXIST, "another program has written it")
-                _place(folder, temporary, name, vacant=expected is None)
+                _move_into_place(folder, temporary, name, vacant=expected is None)
         except FileExistsError:
             return False
         except OSError as error:

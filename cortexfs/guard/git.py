@@ -1,4 +1,4 @@
-"""Whether git made a file what it is. Git is only asked, in ways that run no hook or filter."""
+"""Decide whether git caused a change to a guarded file. The queries run no hook or filter."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from cortexfs.guard.files import folders_of
 from cortexfs.host import git
 
 _LOG_LINE = re.compile(rb"^(\w+) (\w+) [^\t\n]*> (\d+) [+-]\d+", re.MULTILINE)
-_MAX_MOVES = 200
+_MAX_REFLOG_ENTRIES = 200
 _STALE_LOCK_SECONDS = 3
 
 
@@ -23,57 +23,61 @@ def _first_line(path: str) -> str:
     return ""
 
 
-def _moves(log: str, since: float) -> list[tuple[bytes, bytes]]:
-    """The old and the new commit of a reference's recent changes."""
+def _reflog_entries(log: str, since: float) -> list[tuple[bytes, bytes]]:
+    """Return the old and the new commit of each recent entry in a reflog."""
     if not os.path.isfile(log):
         return []
     with open(log, "rb") as file:
         file.seek(max(0, os.path.getsize(log) - (1 << 18)))
         lines = _LOG_LINE.findall(file.read())
-    return [(old, new) for old, new, when in lines if int(when) >= int(since)][-_MAX_MOVES:]
+    return [(old, new) for old, new, when in lines if int(when) >= int(since)][
+        -_MAX_REFLOG_ENTRIES:
+    ]
 
 
 class Repository(NamedTuple):
+    """A git repository: the top of its working tree, and its git directory."""
+
     top: str
     folder: str
 
     def is_busy(self) -> bool:
-        """Git holds this lock while it changes files. One that a crash left does not count."""
+        """Whether git holds the index lock. A lock that a crash left does not count."""
         lock = f"{self.folder}/index.lock"
         return os.path.lexists(lock) and (
             activity.age(lock) < _STALE_LOCK_SECONDS or activity.git_runs_in(self.top)
         )
 
-    def _held_lately(self, name: str, since: float, seen: float) -> bool:
+    def _had_recently(self, name: str, since: float, seen: float) -> bool:
         """Whether HEAD, a commit that it has just left, or a new stash has the file."""
         common = os.path.join(self.folder, _first_line(f"{self.folder}/commondir"))
-        commits = [b"HEAD", *(old for old, _ in _moves(f"{self.folder}/logs/HEAD", since))]
+        commits = [b"HEAD", *(old for old, _ in _reflog_entries(f"{self.folder}/logs/HEAD", since))]
         stashes = f"{common}/logs/refs/stash"
-        commits += [stash for _, stash in _moves(stashes, since)]
-        # The third parent has the untracked files, which git may take long to clean away.
-        commits += [stash + b"^3" for _, stash in _moves(stashes, seen)]
-        asked = b"".join(b"%s:%s\n" % (commit, os.fsencode(name)) for commit in commits)
-        answers = git.ask(self.top, "cat-file", "--batch-check=%(objecttype)", given=asked)
+        commits += [stash for _, stash in _reflog_entries(stashes, since)]
+        # A stash's third parent holds the untracked files, which git may be slow to remove.
+        commits += [stash + b"^3" for _, stash in _reflog_entries(stashes, seen)]
+        queries = b"".join(b"%s:%s\n" % (commit, os.fsencode(name)) for commit in commits)
+        answers = git.ask(self.top, "cat-file", "--batch-check=%(objecttype)", stdin=queries)
         return b"blob" in (answers or b"").split(b"\n")
 
-    def doing(
+    def action_on(
         self, path: str, now: Content | None, since: float, seen: float, *, is_known: bool
     ) -> str:
-        """`conflict`, `removed` or `written` if that is what git did after `since`.
+        """Return what git did to a file after `since`: `conflict`, `removed`, `written` or "".
 
-        The file was last good at `seen`. `is_known` says that `now` was a good version once,
-        since a popped stash leaves no other trace.
+        The file was last good at `seen`. `is_known` says that `now` was once a good version, which
+        is the only trace that a popped stash leaves.
         """
         name = os.path.relpath(path, self.top)
         listed = git.ask(self.top, "ls-files", "--stage", "-t", "-z", "--", name) or b""
         if not (entry := listed.partition(b"\t")[0]):
-            return "removed" if now is None and self._held_lately(name, since, seen) else ""
+            return "removed" if now is None and self._had_recently(name, since, seen) else ""
         tag, _, blob, stage = entry.decode().split()
         if stage != "0":
             return "conflict"
         if now is None:
-            return "removed" if tag == "S" else ""  # Left out by a sparse checkout.
-        # Git writes the index after the files. Without that, a likeness is chance.
+            return "removed" if tag == "S" else ""  # A sparse checkout left it out.
+        # Git writes the index after the files, so with an older index a match is a coincidence.
         if os.stat(f"{self.folder}/index").st_mtime_ns < os.lstat(path).st_mtime_ns:
             return ""
         if is_known:
@@ -84,6 +88,7 @@ class Repository(NamedTuple):
 
 
 def repository_of(path: str) -> Repository | None:
+    """Return the innermost repository or linked worktree that holds `path`."""
     for top in reversed(folders_of(path)):
         if os.path.isdir(f"{top}/.git"):
             return Repository(top, f"{top}/.git")

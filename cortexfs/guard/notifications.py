@@ -1,6 +1,6 @@
-"""What the watcher puts in the user's inbox: lessons to review, and files that it has let go.
+"""Build what the watcher sends to the user's inbox: proposed lessons, and warnings about files.
 
-Memory's modules are imported late, as they are large and most watchers never need them.
+The memory modules are imported late, since they are large and most watchers never need them.
 """
 
 import os
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cortexfs.abi.mounts import within
 from cortexfs.guard.database import BLOCKED, STOOD_DOWN, GuardDatabase, GuardedFile
-from cortexfs.guard.repair import MEANT_SECONDS, Outcome
+from cortexfs.guard.repair import REPEAT_SECONDS, Outcome
 from cortexfs.memory.records import moment, storable
 from cortexfs.service.instance import Instance
 
@@ -21,22 +21,26 @@ _MAX_NAMED = 5
 
 
 class ProposedLesson(NamedTuple):
+    """A lesson for the user to review, about a file that was repaired more than once."""
+
     root: str
     claim: str
     evidence: list[str]
 
-    def tell(self, instance: Instance) -> None:
+    def send(self, instance: Instance) -> None:
         from cortexfs.memory import lessons
         from cortexfs.memory.scope import MemoryScope
 
-        view = MemoryScope(instance, self.root, agent=_AUTHOR)
-        lessons.propose(view, self.claim, self.evidence, common=False)
+        scope = MemoryScope(instance, self.root, agent=_AUTHOR)
+        lessons.propose(scope, self.claim, self.evidence, common=False)
 
 
 class GuardMessage(NamedTuple):
+    """A message that tells the user which files are no longer protected."""
+
     text: str
 
-    def tell(self, instance: Instance) -> None:
+    def send(self, instance: Instance) -> None:
         from cortexfs.inbox import messages
         from cortexfs.memory.scope import MemoryScope
 
@@ -45,21 +49,21 @@ class GuardMessage(NamedTuple):
         )
 
 
-Tiding = ProposedLesson | GuardMessage
+Notification = ProposedLesson | GuardMessage
 
 
-def _lessons(store: GuardDatabase, repaired: Iterable[GuardedFile]) -> Iterator[ProposedLesson]:
-    """One for each rule, not for each file: a folder that is deleted twice is one lesson."""
-    rules, taught = store.rules(), set()
+def _lessons(db: GuardDatabase, repaired: Iterable[GuardedFile]) -> Iterator[ProposedLesson]:
+    """Yield at most one lesson for each rule, so that a folder deleted twice gives only one."""
+    rules, covered = db.rules(), set()
     for file in repaired:
         rule = next((rule for rule in rules if within(file.path, rule)), file.path)
         events = [
             event
-            for event in store.events(file.path)
+            for event in db.events(file.path)
             if event.action == "repaired" and time.time() - event.time < _WINDOW_SECONDS
         ]
-        if len(events) > 1 and rule not in taught:
-            taught.add(rule)
+        if len(events) > 1 and rule not in covered:
+            covered.add(rule)
             name = os.path.relpath(file.path, file.root)
             subject = name if rule == file.path else os.path.relpath(f"{rule}/*", file.root)
             claim = (
@@ -71,17 +75,17 @@ def _lessons(store: GuardDatabase, repaired: Iterable[GuardedFile]) -> Iterator[
             yield ProposedLesson(file.root, storable(claim), [*map(storable, evidence)])
 
 
-def _messages(let_go: list[GuardedFile]) -> Iterator[GuardMessage]:
-    """One for each kind, however many files a burst took."""
+def _messages(unprotected: list[GuardedFile]) -> Iterator[GuardMessage]:
+    """Yield one message for each state, however many files are in that state."""
     for state in (STOOD_DOWN, BLOCKED):
-        if not (group := [file for file in let_go if file.state == state]):
+        if not (group := [file for file in unprotected if file.state == state]):
             continue
         names = ", ".join(file.path for file in group[:_MAX_NAMED])
         names += f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
         where = shlex.quote(os.path.commonpath([file.path for file in group]))
         if state == STOOD_DOWN:
             yield GuardMessage(
-                f"The guard stood down for {names}: removed twice within {MEANT_SECONDS} s. "
+                f"The guard stood down for {names}: removed twice within {REPEAT_SECONDS} s. "
                 f"The copies are kept; to bring them back: ctx guard restore {where}"
             )
         else:
@@ -90,5 +94,6 @@ def _messages(let_go: list[GuardedFile]) -> Iterator[GuardMessage]:
             )
 
 
-def notifications(store: GuardDatabase, outcome: Outcome) -> list[Tiding]:
-    return [*_messages(outcome.let_go), *_lessons(store, outcome.repaired)]
+def notifications(db: GuardDatabase, outcome: Outcome) -> list[Notification]:
+    """Return the messages and the lessons that result from one check."""
+    return [*_messages(outcome.unprotected), *_lessons(db, outcome.repaired)]

@@ -1,4 +1,4 @@
-"""What the user tells the guard to do. Each function changes the store that it is given."""
+"""The operations behind the `ctx guard` commands. Each works on an open database."""
 
 import os
 import time
@@ -13,21 +13,21 @@ from cortexfs.service.instance import Instance
 
 
 def accept(
-    store: GuardDatabase, file: GuardedFile, content: Content, action: str, detail: str = ""
+    db: GuardDatabase, file: GuardedFile, content: Content, action: str, detail: str = ""
 ) -> None:
-    """Make `content` the good version, and guard it."""
-    is_new = not file.version or store.content(file.path, file.version) != content
+    """Record `content` as the file's good version, and guard the file."""
+    is_new = not file.version or db.content(file.path, file.version) != content
     if is_new:
-        file.version = store.keep(file.path, content)
+        file.version = db.add_version(file.path, content)
     if is_new or file.state != GUARDED:
-        store.log(file.path, action, file.version, detail)
+        db.log(file.path, action, file.version, detail)
     file.state, file.note, file.seen = GUARDED, "", time.time()
     file.modes = files.folder_modes(file.path)
-    store.save(file)
+    db.save(file)
 
 
 def gaps(rule: str) -> dict[str, str]:
-    """What of a rule cannot be guarded, and why."""
+    """Return the paths under a rule that cannot be guarded, each with the reason."""
     members, found = rules.members(rule), {}
     if len(members) > rules.MAX_FILES:
         return {rule: f"{rule} holds over {rules.MAX_FILES} files"}
@@ -39,79 +39,85 @@ def gaps(rule: str) -> dict[str, str]:
     return found
 
 
-def add(instance: Instance, store: GuardDatabase, rule: str, root: str) -> list[str]:
-    """Guard a file or a folder as it is now. Returns that rule, and any that came with it."""
+def add(instance: Instance, db: GuardDatabase, rule: str, root: str) -> list[str]:
+    """Guard a file or a folder as it is now. Return its rule, and those added for link targets."""
     rules.check(instance, rule)
     members = rules.members(rule)
     if len(members) > rules.MAX_FILES:
         raise invalid(f"{rule} holds over {rules.MAX_FILES} files", "name the ones that matter")
-    if is_folder(rule):  # One odd file must not leave the others unguarded.
+    if is_folder(rule):  # One unreadable file must not leave the others unguarded.
         left_out = gaps(rule)
         members = [path for path in members if path not in left_out]
-    store.add_rule(rule, root)
-    known, added = store.files(rule), [rule]
+    db.add_rule(rule, root)
+    known, added = db.files(rule), [rule]
     for path in members:
         if content := files.read(path):
             file = known.get(path) or GuardedFile(path, root)
             file.root, file.undeleted = root, 0
-            accept(store, file, content, "added")
-            # CLAUDE.md is often a link to AGENTS.md, where its words are.
+            accept(db, file, content, "added")
+            # Guard a link's target too: CLAUDE.md is often a link to AGENTS.md.
             target = os.path.realpath(path)
             is_ours = within(target, root) and not within(target, rule)
             if content.is_link and is_ours and os.path.isfile(target):
-                added += add(instance, store, target, root)
+                added += add(instance, db, target, root)
     return added
 
 
-def _unknown(path: str) -> CtxError:
+def _not_guarded(path: str) -> CtxError:
     return CtxError("ENOENT", f"{path} is not guarded", "see what is: ctx guard ls --all")
 
 
-def remove(store: GuardDatabase, path: str, *, purge: bool) -> None:
-    gone = [rule for rule in store.rules() if within(rule, path)]
-    found = [file for file in store.files(path).values() if purge or file.state != REMOVED]
-    if not gone and not found:
-        raise _unknown(path)
-    for rule in gone:
-        store.remove_rule(rule)
-    is_covered = any(within(path, rule) for rule in store.rules())
+def remove(db: GuardDatabase, path: str, *, purge: bool) -> None:
+    """Stop guarding everything at or below `path`. With `purge`, delete the versions too."""
+    removed_rules = [rule for rule in db.rules() if within(rule, path)]
+    found = [file for file in db.files(path).values() if purge or file.state != REMOVED]
+    if not removed_rules and not found:
+        raise _not_guarded(path)
+    for rule in removed_rules:
+        db.remove_rule(rule)
+    is_covered = any(within(path, rule) for rule in db.rules())
     if purge and is_covered and os.path.lexists(path):
         raise invalid(f"{path} is in a guarded folder", "purge that folder, or leave out --purge")
     for file in found:
         if purge:
-            store.purge(file.path)
+            db.purge(file.path)
         else:
             file.state, file.note = REMOVED, ""
-            store.save(file)
-            store.log(file.path, "removed", file.version, "its versions are kept")
+            db.save(file)
+            db.log(file.path, "removed", file.version, "its versions are kept")
 
 
-def chosen(store: GuardDatabase, path: str, *, one: bool) -> list[GuardedFile]:
-    """The files with versions at or below `path`."""
-    found = store.files(path)
+def chosen(db: GuardDatabase, path: str, *, one: bool) -> list[GuardedFile]:
+    """Return the files with versions at or below `path`. With `one`, refuse a folder."""
+    found = db.files(path)
     if not found:
-        raise _unknown(path)
+        raise _not_guarded(path)
     if one and path not in found:
         raise invalid(f"{path} is a folder, and versions are those of a file", "name a file in it")
     return [found[path]] if path in found else list(found.values())
 
 
-def restore(store: GuardDatabase, file: GuardedFile, number: int | None) -> bool:
-    """Write a version back, keeping what it replaces. False if the file already was that."""
+def restore(db: GuardDatabase, file: GuardedFile, number: int | None) -> bool:
+    """Write a version back, saving what it replaces. Return False if the file already matched."""
     number = number or file.version
-    wanted, good = store.content(file.path, number), store.content(file.path, file.version)
+    wanted, good = db.content(file.path, number), db.content(file.path, file.version)
     before, now = files.stamp(file.path), files.read(file.path)
     if now != wanted:
         if now and now != good:
-            harm = damage(file.path, good, now)
-            store.log(file.path, "damaged" if harm else "edited", store.keep(file.path, now), harm)
-            store.commit()
+            problem = damage(file.path, good, now)
+            db.log(
+                file.path,
+                "damaged" if problem else "edited",
+                db.add_version(file.path, now),
+                problem,
+            )
+            db.commit()
         if not files.write(file.path, wanted, file.modes, before):
             raise CtxError("EAGAIN", f"{file.path} has just been changed", "look, and try again")
-        store.log(file.path, "restored", number, "on request")
+        db.log(file.path, "restored", number, "on request")
     file.version, file.undeleted, file.seen, file.note = number, 0, time.time(), ""
     if file.state == STOOD_DOWN or file.is_watched:
         file.state = GUARDED
-    store.save(file)
-    store.commit()
+    db.save(file)
+    db.commit()
     return now != wanted

@@ -1,7 +1,11 @@
-"""Looking at the guarded files, and deciding for each: accept it, wait, leave it, or repair it.
+"""Check the guarded files, and decide for each whether to accept, wait, give up or repair.
 
-Events only say when to look. Every decision rests on what is on the disk at that moment, so a
-missed event, or the time while we were not running, needs no handling of its own.
+Events only say when to check. Every decision is based on what is on disk at that moment, so missed
+events and downtime need no special handling.
+
+A valid edit becomes the new good version. Damage is repaired only after other programs have
+finished with the file and its project, and only if git did not cause it. A file that is deleted
+again soon after a repair stays deleted, because the user evidently means it.
 """
 
 import logging
@@ -17,8 +21,10 @@ from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, STOOD_DOWN, GuardD
 from cortexfs.guard.git import repository_of
 from cortexfs.guard.operations import accept
 
-MEANT_SECONDS = 30
-# Folders that never come to rest must not put a repair off for ever.
+# A second deletion within this time of a repair is taken to be deliberate.
+REPEAT_SECONDS = 30
+# The longest wait for each sign of a bulk deletion, so that a busy folder cannot delay a repair for
+# ever.
 _RESTLESS_SECONDS, _SPREADING_SECONDS, _WALKED_SECONDS = 2, 20, 60
 _GIT_SECONDS = 5
 
@@ -26,56 +32,66 @@ log = logging.getLogger("cortexfs")
 
 
 class SettleTimes(NamedTuple):
-    """The seconds for which things must have been still."""
+    """How many seconds each thing must stay unchanged before the guard acts."""
 
     burst: float = 0.08
-    """The folders of a project's guarded files, after a delete."""
+    """The folders of a project's guarded files, after a deletion."""
     tree: float = 0.5
-    """Its other folders, after a delete that took more than one file."""
+    """The project's other folders, after a deletion of more than one file."""
     writer: float = 1.0
     """A damaged or a new file."""
     save: float = 2.0
-    """A file that is missing in what looks like the middle of a save."""
+    """A file that is missing, apparently because an editor is saving it."""
 
 
 class Outcome(NamedTuple):
-    """What one look did."""
+    """The result of one check of all files."""
 
     repaired: list[GuardedFile]
-    let_go: list[GuardedFile]
-    """Those for which the guard stood down, or can do nothing."""
+    unprotected: list[GuardedFile]
+    """The files that the guard has stopped repairing, or cannot repair."""
 
 
 class _Wait(Exception):
-    """It is too early to say."""
+    """It is too early to decide, and the file must be checked again."""
 
 
 class Repairer:
-    def __init__(self, patience: SettleTimes) -> None:
-        self._patience = patience
+    """Checks and repairs the guarded files.
+
+    The watcher owns one for its lifetime. Between checks, it remembers which files are settled and
+    how long the others have been waiting.
+    """
+
+    def __init__(self, settle_times: SettleTimes) -> None:
+        self._settle_times = settle_times
         self._settled: dict[str, tuple[files.Stamp, int, str]] = {}
         self._pending: dict[str, float] = {}
         self._bursts: dict[str, bool] = {}
-        self._began = time.time()
+        self._started = time.time()
         self._known: dict[str, GuardedFile] = {}
         self._replaced: Collection[str] = ()
         self._outcome = Outcome([], [])
 
     @property
     def delay(self) -> float:
-        """Seconds until the next look. A writer may hold its file for hours."""
+        """The seconds until the next check. It grows, as a writer may hold a file for hours."""
         waits = (time.time() - since for since in self._pending.values())
         return min((min(max(waited / 8, 0.015), 1) for waited in waits), default=float("inf"))
 
-    def look(
-        self, store: GuardDatabase, replaced: Collection[str] = (), *, afresh: bool = False
+    def check(
+        self, db: GuardDatabase, replaced: Collection[str] = (), *, afresh: bool = False
     ) -> Outcome:
-        """`replaced` has the folders removed since the last look, whatever has their names now."""
+        """Check every file that has changed or, with `afresh`, every file.
+
+        `replaced` holds the folders that were removed since the last check, even if others now have
+        their names.
+        """
         if afresh:
             self._settled.clear()
-        self._known, self._bursts = store.files(), {}
+        self._known, self._bursts = db.files(), {}
         self._replaced, self._outcome = replaced, Outcome([], [])
-        for rule, root in store.rules().items():
+        for rule, root in db.rules().items():
             for path in rules.members(rule)[: rules.MAX_FILES]:
                 self._known.setdefault(path, GuardedFile(path, root))
         pending, self._pending = self._pending, {}
@@ -86,14 +102,15 @@ class Repairer:
             self._settled.pop(file.path, None)
             since = pending.get(file.path, time.time())
             try:
-                self._judge(store, file, stamp, since)
-            except (_Wait, FileNotFoundError):  # The latter: it changed as we worked.
+                self._check_file(db, file, stamp, since)
+            except (_Wait, FileNotFoundError):  # The second means that it changed during the check.
                 self._pending[file.path] = since
             except (OSError, CtxError) as error:
-                if file.version and self._leave(store, file, BLOCKED, explain(error).cause):
-                    self._outcome.let_go.append(file)
+                if file.version and self._set_state(db, file, BLOCKED, explain(error).cause):
+                    self._outcome.unprotected.append(file)
             else:
-                # Not after a repair, or the same damage again would look like no change.
+                # A repaired file is not settled, or the same damage again would look like no
+                # change.
                 if file not in self._outcome.repaired[-1:]:
                     self._settled[file.path] = self._key(file, stamp)
         return self._outcome
@@ -102,123 +119,124 @@ class Repairer:
     def _key(file: GuardedFile, stamp: files.Stamp) -> tuple[files.Stamp, int, str]:
         return stamp, file.version, file.state
 
-    def _judge(
-        self, store: GuardDatabase, file: GuardedFile, stamp: files.Stamp, since: float
+    def _check_file(
+        self, db: GuardDatabase, file: GuardedFile, stamp: files.Stamp, since: float
     ) -> None:
         path, now = file.path, files.read(file.path)
         if (now and activity.is_being_written(path)) or files.stamp(path) != stamp:
             raise _Wait
         if not file.version:
-            if now and activity.age(path) < self._patience.writer and path not in store.rules():
+            if now and activity.age(path) < self._settle_times.writer and path not in db.rules():
                 raise _Wait  # It may be some program's temporary file.
             if now:
-                accept(store, file, now, "added")
+                accept(db, file, now, "added")
             return
-        good = store.content(path, file.version)
+        good = db.content(path, file.version)
         is_lost = file.root in self._replaced or not os.path.isdir(file.root)
-        # What appears where the file had rightly gone is a new file, and no damage to the old.
+        # A file that appears after a legitimate removal is a new file, not a damaged one.
         if now and (is_lost or file.state == ABSENT or not damage(path, good, now)):
-            if now != good and time.time() - file.undeleted < self._patience.save:
+            if now != good and time.time() - file.undeleted < self._settle_times.save:
                 file.undeleted = 0  # That delete was the first half of a slow save.
-            accept(store, file, now, "back" if now == good else "edited")
+            accept(db, file, now, "back" if now == good else "edited")
         elif is_lost:
-            self._leave(store, file, ABSENT, "its project's folder was removed")
+            self._set_state(db, file, ABSENT, "its project's folder was removed")
         elif file.state != ABSENT:
-            self._wait_for_calm(file, now, since)
-            if not self._follow_git(store, file, now, since):
-                self._repair(store, file, good, now, stamp)
+            self._wait_until_settled(file, now, since)
+            if not self._follow_git(db, file, now, since):
+                self._repair(db, file, good, now, stamp)
 
-    def _wait_for_calm(self, file: GuardedFile, now: Content | None, since: float) -> None:
+    def _wait_until_settled(self, file: GuardedFile, now: Content | None, since: float) -> None:
         waited = time.time() - since
         if now:
-            if activity.age(file.path) < self._patience.writer:
+            if activity.age(file.path) < self._settle_times.writer:
                 raise _Wait
             return
-        if file.root not in self._bursts:  # Once a look, so that a burst gets one answer.
+        if file.root not in self._bursts:  # Decide once for each check, so that all files agree.
             self._bursts[file.root] = self._is_in_burst(file.root, waited)
-        save = self._patience.save
+        save = self._settle_times.save
         if self._bursts[file.root] or (
             waited < save and activity.has_fresh_sibling(file.path, save)
         ):
             raise _Wait
 
     def _is_in_burst(self, root: str, waited: float) -> bool:
+        """Whether a bulk deletion, such as `rm -r`, seems to be under way in the project."""
         ours = [file for file in self._known.values() if file.root == root]
-        above = (one for file in ours for one in files.folders_of(file.path))
-        folders = {root, *(one for one in above if len(one) >= len(root))}
+        above = (path for file in ours for path in files.folders_of(file.path))
+        folders = {root, *(path for path in above if len(path) >= len(root))}
 
         def is_spreading() -> bool:
-            """Node and xargs delete with no folder open. The search is too slow for every case."""
+            """Detect Node and xargs, which delete with no folder open. This search is slow."""
             lost = sum(file.state == GUARDED and not os.path.lexists(file.path) for file in ours)
-            is_wide = lost > 1 or activity.is_stripped(root)
-            return is_wide and activity.stirs(root, self._patience.tree, folders)
+            is_wide = lost > 1 or activity.has_no_files(root)
+            return is_wide and activity.changed_recently(root, self._settle_times.tree, folders)
 
         signs: tuple[tuple[float, Callable[[], bool]], ...] = (
-            (_RESTLESS_SECONDS, lambda: min(map(activity.age, folders)) < self._patience.burst),
+            (_RESTLESS_SECONDS, lambda: min(map(activity.age, folders)) < self._settle_times.burst),
             (_WALKED_SECONDS, lambda: activity.is_being_walked(root)),
             (_SPREADING_SECONDS, is_spreading),
         )
-        # The root is looked at last, as the walk may have ended by removing it.
-        return any(waited < most and sign() for most, sign in signs) or not os.path.isdir(root)
+        # Check the root last, since the deletion may have ended by removing it.
+        return any(waited < limit and sign() for limit, sign in signs) or not os.path.isdir(root)
 
     def _follow_git(
-        self, store: GuardDatabase, file: GuardedFile, now: Content | None, since: float
+        self, db: GuardDatabase, file: GuardedFile, now: Content | None, since: float
     ) -> bool:
-        """Whether this is git's doing, which stands."""
+        """If git caused the change, record it and return True. It is never undone."""
         if not (repository := repository_of(file.path)):
             return False
         if repository.is_busy():
             raise _Wait
         index = files.stamp(f"{repository.folder}/index")
-        # Unless we have seen the file since we began, git may have acted at any time before.
-        earliest = since - _GIT_SECONDS if file.seen >= self._began else 0
-        is_known = bool(now and now.data.strip() and store.was_good(file.path, now))
-        doing = repository.doing(
+        # If the file was last seen before this process started, git may have acted at any time.
+        earliest = since - _GIT_SECONDS if file.seen >= self._started else 0
+        is_known = bool(now and now.data.strip() and db.was_good(file.path, now))
+        action = repository.action_on(
             file.path, now, max(file.seen, earliest), file.seen, is_known=is_known
         )
         if repository.is_busy() or files.stamp(f"{repository.folder}/index") != index:
             raise _Wait
-        if doing == "written" and now:
-            accept(store, file, now, "edited", "by git")
-        elif doing == "conflict" and now:
-            self._leave(store, file, BLOCKED, "it has a merge conflict")
-        elif doing:
-            self._leave(store, file, ABSENT, "git removed it")
-        return bool(doing)
+        if action == "written" and now:
+            accept(db, file, now, "edited", "by git")
+        elif action == "conflict" and now:
+            self._set_state(db, file, BLOCKED, "it has a merge conflict")
+        elif action:
+            self._set_state(db, file, ABSENT, "git removed it")
+        return bool(action)
 
     def _repair(
         self,
-        store: GuardDatabase,
+        db: GuardDatabase,
         file: GuardedFile,
         good: Content,
         now: Content | None,
         stamp: files.Stamp,
     ) -> None:
-        harm = damage(file.path, good, now)
-        if harm in REMOVALS and 0 <= time.time() - file.undeleted < MEANT_SECONDS:
-            note = f"{harm} again within {MEANT_SECONDS} s; `ctx guard restore` brings it back"
-            self._leave(store, file, STOOD_DOWN, note)
-            self._outcome.let_go.append(file)
+        problem = damage(file.path, good, now)
+        if problem in REMOVALS and 0 <= time.time() - file.undeleted < REPEAT_SECONDS:
+            note = f"{problem} again within {REPEAT_SECONDS} s; `ctx guard restore` brings it back"
+            self._set_state(db, file, STOOD_DOWN, note)
+            self._outcome.unprotected.append(file)
             return
-        if now and now != store.content(file.path, store.last_version(file.path)):
-            store.log(file.path, "damaged", store.keep(file.path, now), harm)
-            store.commit()  # Safe on the disk before it is overwritten.
+        if now and now != db.content(file.path, db.last_version(file.path)):
+            db.log(file.path, "damaged", db.add_version(file.path, now), problem)
+            db.commit()  # Save the damaged version before it is overwritten.
         if not files.write(file.path, good, file.modes, stamp, below=file.root):
             raise _Wait
         file.state, file.note, file.seen = GUARDED, "", time.time()
-        file.undeleted = time.time() if harm in REMOVALS else file.undeleted
-        store.save(file)
-        store.log(file.path, "repaired", file.version, harm)
+        file.undeleted = time.time() if problem in REMOVALS else file.undeleted
+        db.save(file)
+        db.log(file.path, "repaired", file.version, problem)
         self._outcome.repaired.append(file)
 
     @staticmethod
-    def _leave(store: GuardDatabase, file: GuardedFile, state: str, note: str) -> bool:
-        """False if that is no news."""
+    def _set_state(db: GuardDatabase, file: GuardedFile, state: str, note: str) -> bool:
+        """Record a new state without touching the file. Return False if nothing changed."""
         if (file.state, file.note) == (state, note):
             return False
         file.state, file.note = state, note
-        store.save(file)
-        store.log(file.path, state, file.version, note)
+        db.save(file)
+        db.log(file.path, state, file.version, note)
         if state != ABSENT:
             log.warning("%s %r: %s", state, file.path, note)
         return True

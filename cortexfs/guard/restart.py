@@ -1,7 +1,8 @@
-"""Bringing the watcher back after a crash.
+"""Restart the watcher after a crash.
 
 Only a connection starts a service, and after a crash nobody would make one. So a small child
-waits on a pipe, and knocks if the pipe closes with no farewell.
+process waits on a pipe, and connects to the socket if the pipe closes without the byte that a clean
+exit sends.
 """
 
 import os
@@ -18,7 +19,8 @@ if not posix.read(0, 1):
 
 
 @contextmanager
-def reviving(socket: str) -> Iterator[None]:
+def restart_on_crash(socket: str) -> Iterator[None]:
+    """Connect to `socket` if this process dies inside the block."""
     folder, name = os.path.split(socket)  # The whole path may not fit in an address.
     command = [sys.executable, "-IS", "-c", _PROGRAM, name]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=folder)

@@ -1,4 +1,4 @@
-"""What is guarded: the usual files, a path's project, a folder's files, and rules as text."""
+"""Work out what a rule guards, and export and import rules. A rule is a file or folder path."""
 
 import json
 import os
@@ -25,16 +25,16 @@ USUAL = (
 )
 MAX_FILES = 1000
 
-_NEVER = (".git", "node_modules", "__pycache__", ".venv")
-# What editors and sed leave beside a file while they work, and names that git cannot be asked of.
-_PASSING = re.compile(
+_SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
+# The temporary files of editors and sed, and names with a newline, which git cannot be asked about.
+_TEMPORARY = re.compile(
     r".*(~|\.sw[a-p]|\.tmp(\.[\w.]+)?|\.orig|\.kate-swp|___jb_\w+___)|\.?#.*|4913|sed\w{6}|.*\n.*",
     re.DOTALL,
 )
 
 
 def absolute(word: str) -> str:
-    """With the links among its folders resolved. A link to a file stays itself."""
+    """Return an absolute path with the links among its folders resolved, but not a last link."""
     if not word:
         raise invalid("an empty path names no file")
     if os.path.isdir(word):
@@ -44,11 +44,16 @@ def absolute(word: str) -> str:
 
 
 def project_at(directory: str) -> str:
+    """Return the root of the project that holds a directory."""
     return place_of(directory).root
 
 
 def root_of(path: str, directory: str) -> str:
-    """Its repository; else `directory`, where the user stands; else the folder that holds it."""
+    """Return the project root for a guarded path.
+
+    That is its repository if it has one, then the user's working `directory`, and otherwise the
+    folder that holds the path.
+    """
     holder = path if os.path.isdir(path) and within(directory, path) else os.path.dirname(path)
     if os.path.lexists(f"{(root := project_at(holder))}/.git"):
         return root
@@ -60,6 +65,7 @@ def root_of(path: str, directory: str) -> str:
 
 
 def check(instance: Instance, path: str) -> None:
+    """Raise if `path` cannot be guarded."""
     for folder in (instance.root, instance.state, instance.runtime):
         if within(path, folder) or within(folder, path):
             raise invalid(f"{path} overlaps {folder}, which is CortexFS's own", "name other files")
@@ -72,17 +78,21 @@ def check(instance: Instance, path: str) -> None:
 
 
 def walk(rule: str) -> Iterator[tuple[str, list[str]]]:
-    """Each folder of a rule, with the files in it that are worth guarding."""
+    """Yield each folder under a rule, with the files in it that are worth guarding."""
     if is_folder(rule):
-        for folder, inner, names in os.walk(rule):
-            names += [name for name in inner if os.path.islink(f"{folder}/{name}")]
-            inner[:] = [name for name in inner if name not in _NEVER and name.isprintable()]
-            kept = (name for name in names if name not in _NEVER and not _PASSING.fullmatch(name))
-            yield folder, [f"{folder}/{name}" for name in sorted(kept)]
+        for folder, subfolders, names in os.walk(rule):
+            names += [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
+            subfolders[:] = [
+                name for name in subfolders if name not in _SKIPPED and name.isprintable()
+            ]
+            wanted = (
+                name for name in names if name not in _SKIPPED and not _TEMPORARY.fullmatch(name)
+            )
+            yield folder, [f"{folder}/{name}" for name in sorted(wanted)]
 
 
 def members(rule: str) -> list[str]:
-    """The files that a rule covers now; one more than MAX_FILES at the most."""
+    """Return the files that a rule covers now. The list stops at MAX_FILES + 1."""
     if not is_folder(rule):
         return [rule] if os.path.lexists(rule) else []
     found: list[str] = []
@@ -94,17 +104,19 @@ def members(rule: str) -> list[str]:
 
 
 def usual(root: str) -> list[str]:
+    """Return the well-known instruction and settings files that exist in a project."""
     paths = (f"{root}/{name}" for name in USUAL)
     return [absolute(path) for path in paths if os.path.lexists(path)]
 
 
 def exported(rules: Iterable[str], root: str) -> str:
+    """Return a project's rules as JSON, with relative paths."""
     names = [os.path.relpath(rule, root) for rule in rules if within(rule, root)]
     return json.dumps({"version": 1, "guard": names}, indent=2) + "\n"
 
 
 def imported(data: bytes, root: str) -> list[str]:
-    """The rules in an export, as paths in the project at `root`."""
+    """Parse exported rules, and return them as paths in the project at `root`."""
     remedy = "make one with: ctx guard export"
     try:
         document = json.loads(decode(data))

@@ -1,11 +1,11 @@
-"""The watcher's process: one user's, alive while that user guards anything."""
+"""The watcher process. Each user has one, which runs while that user guards anything."""
 
 import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.guard import KEY, database, notifications
 from cortexfs.guard.repair import Repairer, SettleTimes
-from cortexfs.guard.restart import reviving
+from cortexfs.guard.restart import restart_on_crash
 from cortexfs.guard.watches import Watches
 from cortexfs.service.activation import IdleTimer, log, report, serve
 from cortexfs.service.instance import Instance
@@ -14,86 +14,96 @@ from cortexfs.service.sockets import GUARD
 from cortexfs.service.status_files import StatusFile
 
 _RETRY_SECONDS = 2
-# One save is several events, and one look will do for them.
+# One save causes several events, and one check is enough for all of them.
 _GATHER_SECONDS = 0.01
 
 
 class Watcher:
+    """Checks the guarded files after each change, and when a command asks it to.
+
+    `main` creates the only one. It holds the idle timer for as long as any rule exists.
+    """
+
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
         self._instance = instance
         self._nursery = nursery
-        self._publisher = StatusFile(instance.live(), KEY)
-        self._judge = Repairer(SettleTimes())
+        self._status = StatusFile(instance.live(), KEY)
+        self._repairer = Repairer(SettleTimes())
         self._watches = Watches()
         self._is_needed = False
-        self._bell = trio.Event()
-        self._callers: list[trio.Event] = []
+        self._requested = trio.Event()
+        self._waiters: list[trio.Event] = []
         self._failure = ""
-        self._teller = trio.CapacityLimiter(1)
+        self._inbox_limiter = trio.CapacityLimiter(1)
         self.idle_timer = IdleTimer(lambda: 0)
 
     async def answer(self, stream: JsonLineStream) -> None:
-        """A connection asks for nothing but a fresh look, and is told when that is done."""
-        self._callers.append(looked := trio.Event())
-        self._bell.set()
-        await looked.wait()
+        """Serve a connection, which asks for a full check and is told when that is done."""
+        self._waiters.append(checked := trio.Event())
+        self._requested.set()
+        await checked.wait()
         await stream.write(b"failed\n" if self._failure else b"ok\n")
 
-    def _stay(self, is_needed: bool) -> None:
+    def _set_needed(self, is_needed: bool) -> None:
         if is_needed != self._is_needed:
             (self.idle_timer.retain if is_needed else self.idle_timer.release)()
         self._is_needed = is_needed
 
-    def _look(self, afresh: bool) -> None:
-        with database.opened(self._instance) as kept:
-            guarded = kept.rules()
-            self._stay(bool(guarded))
-            try:  # Before the look, so that nothing can change unseen between the two.
+    def _check(self, afresh: bool) -> None:
+        with database.opened(self._instance) as db:
+            guarded = db.rules()
+            self._set_needed(bool(guarded))
+            try:  # Watch before the check, so that no change between the two is missed.
                 replaced = self._watches.follow(guarded)
-            except CtxError as error:  # Each retry still looks, which is better than nothing.
+            # Each retry still checks the files, which is better than nothing.
+            except CtxError as error:
                 replaced, self._failure = set(), error.cause
-            outcome = self._judge.look(kept, replaced, afresh=afresh)
-            tidings = notifications.notifications(kept, outcome)
-        for one in tidings:
-            self._nursery.start_soon(self._tell, one)
+            outcome = self._repairer.check(db, replaced, afresh=afresh)
+            pending = notifications.notifications(db, outcome)
+        for notification in pending:
+            self._nursery.start_soon(self._notify, notification)
 
-    async def _tell(self, tiding: notifications.Tiding) -> None:
+    async def _notify(self, notification: notifications.Notification) -> None:
         try:
-            await trio.to_thread.run_sync(tiding.tell, self._instance, limiter=self._teller)
+            await trio.to_thread.run_sync(
+                notification.send, self._instance, limiter=self._inbox_limiter
+            )
         except Exception as error:
             log.warning("cannot write to the inbox: %s", report(error).cause)
 
-    async def _rest(self) -> None:
-        async def hear_bell() -> None:
-            await self._bell.wait()
+    async def _wait(self) -> None:
+        """Wait for a change, a connection, or the time of the next check."""
+
+        async def wait_for_request() -> None:
+            await self._requested.wait()
             nursery.cancel_scope.cancel()
 
-        with trio.move_on_after(_RETRY_SECONDS if self._failure else self._judge.delay):
+        with trio.move_on_after(_RETRY_SECONDS if self._failure else self._repairer.delay):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(hear_bell)
+                nursery.start_soon(wait_for_request)
                 await self._watches.changed()
                 await trio.sleep(_GATHER_SECONDS)
                 nursery.cancel_scope.cancel()
 
     async def run(self) -> None:
         while True:
-            callers, self._callers, self._bell = self._callers, [], trio.Event()
+            waiters, self._waiters, self._requested = self._waiters, [], trio.Event()
             before, self._failure = self._failure, ""
             try:
-                self._look(afresh=bool(callers or before))
+                self._check(afresh=bool(waiters or before))
             except Exception as error:
                 self._failure = report(error).cause
             if self._failure not in ("", before):
                 log.warning("%s", self._failure)
             watching = self._is_needed and not self._failure
-            self._publisher.publish(watching=watching, failure=self._failure)
-            for caller in callers:
-                caller.set()
-            await self._rest()
+            self._status.publish(watching=watching, failure=self._failure)
+            for waiter in waiters:
+                waiter.set()
+            await self._wait()
 
 
 async def main(instance: Instance) -> None:
-    with reviving(instance.socket(GUARD)):
+    with restart_on_crash(instance.socket(GUARD)):
         async with trio.open_nursery() as nursery:
             watcher = Watcher(instance, nursery)
             nursery.start_soon(watcher.run)

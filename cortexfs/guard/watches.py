@@ -1,7 +1,7 @@
-"""The kernel's watches on what is guarded. They only say when to look, and cost nothing idle.
+"""Keep inotify watches on the guarded files. They say when to check, and cost nothing when idle.
 
-A project may be huge, so it is never watched whole: only the guarded files, and the folders that
-lead to them. The watchfiles package is not used, as it wakes at every step to poll.
+A project may be huge, so only the guarded files and the folders that lead to them are watched. The
+watchfiles package is not used, because it wakes up regularly to poll.
 """
 
 import errno
@@ -26,7 +26,7 @@ _LIMITS = {errno.ENOSPC: "max_user_watches", errno.EMFILE: "max_user_instances"}
 
 
 def _wanted(guarded: dict[str, str]) -> Iterator[tuple[str, int]]:
-    """From the top down, so that what appears below a watched folder cannot be missed."""
+    """Yield each path to watch with its events, top down, so that no new entry is missed."""
     for rule, root in guarded.items():
         nearest = "/"
         for folder in files.folders_of(rule):
@@ -41,39 +41,41 @@ def _wanted(guarded: dict[str, str]) -> Iterator[tuple[str, int]]:
 
 
 class Watches:
+    """The inotify watches for the current rules. The watcher owns one for its lifetime."""
+
     def __init__(self) -> None:
         self._inotify: INotify | None = None
         self._guarded: dict[str, str] = {}
-        self._numbers: dict[str, int] = {}
+        self._descriptors: dict[str, int] = {}
         self._paths: dict[int, str] = {}
 
     def follow(self, guarded: dict[str, str]) -> set[str]:
-        """Watch these rules. Returns the paths that are not the inode that they last were."""
-        # A folder made between the listing of its parent and the watch on that shows in a repeat.
-        before, self._guarded = self._numbers, guarded
+        """Watch these rules, and return the paths whose inode has changed since the last call."""
+        # Repeat, to find a folder that was created after its parent was listed but not yet watched.
+        before, self._guarded = self._descriptors, guarded
         for _ in range(3):
-            known = self._numbers
+            known = self._descriptors
             self._renew()
-            if self._numbers.keys() <= known.keys():
+            if self._descriptors.keys() <= known.keys():
                 break
-        return {path for path, number in before.items() if self._numbers.get(path) != number}
+        return {path for path, wd in before.items() if self._descriptors.get(path) != wd}
 
     def _renew(self) -> None:
-        numbers = {}
+        descriptors = {}
         try:
             self._inotify = inotify = self._inotify or INotify(nonblocking=True)
             for path, events in _wanted(self._guarded):
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    numbers[path] = inotify.add_watch(path, events)
+                    descriptors[path] = inotify.add_watch(path, events)
         except OSError as error:
             if limit := _LIMITS.get(error.errno or 0):
                 cause = f"the kernel's limit fs.inotify.{limit} is reached; raise it with sysctl"
                 raise CtxError("EDQUOT", cause) from None
             raise
-        for number in self._paths.keys() - numbers.values():
+        for wd in self._paths.keys() - descriptors.values():
             with suppress(OSError):  # The kernel has already removed the watch of a deleted file.
-                inotify.rm_watch(number)
-        self._numbers, self._paths = numbers, {number: path for path, number in numbers.items()}
+                inotify.rm_watch(wd)
+        self._descriptors, self._paths = descriptors, {wd: path for path, wd in descriptors.items()}
 
     def _is_relevant(self, event: Event) -> bool:
         if event.wd not in self._paths:

@@ -1,4 +1,4 @@
-"""What every command does at its edge: print safely, and end with the right status."""
+"""Input, output and exit statuses for every command."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from cortexfs.abi.text import decode, escape
 
 
 def say(text: str, *, end: str = "\n", file: TextIO | None = None) -> None:
-    """Print text that may be a model's, a tool's or another user's."""
+    """Print text, escaped on a terminal, as it may come from a model, a tool or another user."""
     file = file or sys.stdout
     file.write((escape(text) if file.isatty() else text) + end)
     file.flush()
@@ -22,7 +22,7 @@ def warn(text: str) -> None:
 
 
 def input_lines() -> Iterator[str]:
-    """The lines of a script on standard input."""
+    """Yield the lines of a script on standard input."""
     while line := sys.stdin and sys.stdin.buffer.readline(FRAME_BYTES + 1):
         if len(line) > FRAME_BYTES:
             raise too_large("a line of standard input", FRAME_BYTES)
@@ -30,6 +30,7 @@ def input_lines() -> Iterator[str]:
 
 
 def run_command(command: Callable[[], int | None]) -> NoReturn:
+    """Run a command's main function, print any error, and exit with the matching status."""
     for stream in (sys.stdout, sys.stderr):
         if stream:
             stream.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
@@ -37,7 +38,7 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         status = command() or 0
         sys.stdout.flush()
     except (KeyboardInterrupt, BrokenPipeError):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Else Python complains as it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # This stops Python's last flush from failing.
         status = INTERRUPTED
     except Exception as error:
         if os.environ.get("CTX_DEBUG"):

@@ -1,4 +1,7 @@
-"""Files in folders that others can write, such as a space or a workspace. No link is followed."""
+"""Read and write files safely in folders that others can write, such as a space or a workspace.
+
+A function follows no symlink unless its docstring says otherwise.
+"""
 
 import errno
 import fcntl
@@ -14,7 +17,7 @@ from cortexfs.abi.text import decode
 
 MAX_BYTES = 16 * MIB
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
-# A file may change again within one tick of the clock that stamps it.
+# A file can change twice within one tick of the kernel's clock, and keep its timestamp.
 TICK_NS = 20_000_000
 _UNREADABLE = {
     errno.ENOENT,
@@ -28,7 +31,7 @@ _UNREADABLE = {
 
 @contextmanager
 def if_readable() -> Iterator[None]:
-    """Pass over what is gone or barred. A dead mount must not look like an empty one."""
+    """Ignore a missing or forbidden file, but not a dead mount, which must not look empty."""
     try:
         yield
     except OSError as error:
@@ -36,21 +39,21 @@ def if_readable() -> Iterator[None]:
             raise
 
 
-def read(path: str, most: int = MAX_BYTES) -> bytes | None:
-    """The start of a regular file, if no part of `path` is a link."""
+def read(path: str, max_bytes: int = MAX_BYTES) -> bytes | None:
+    """Return the start of a regular file, or None if it is unreadable or `path` has a link."""
     with if_readable():
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            found, real = os.fstat(fd), os.readlink(f"/proc/self/fd/{fd}")
-            if stat.S_ISREG(found.st_mode) and real in (path, f"{path} (deleted)"):
-                return os.read(fd, min(found.st_size, most))
+            info, real = os.fstat(fd), os.readlink(f"/proc/self/fd/{fd}")
+            if stat.S_ISREG(info.st_mode) and real in (path, f"{path} (deleted)"):
+                return os.read(fd, min(info.st_size, max_bytes))
         finally:
             os.close(fd)
     return None
 
 
 def as_text(data: bytes) -> str:
-    """A lone CR ends a line only where nothing else does, so that lines count as in grep."""
+    """Decode text and normalize newlines. A lone CR counts only if there is no LF, as in grep."""
     text = decode(data)
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
@@ -60,23 +63,29 @@ def read_text(path: str) -> str:
 
 
 def names(folder: str) -> list[str]:
+    """Return the sorted names in a folder, without hidden ones."""
     with if_readable():
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     return []
 
 
 def is_folder(path: str) -> bool:
+    """Whether `path` is a folder that is reached without a link."""
     return os.path.isdir(path) and os.path.realpath(path) == path
 
 
-def stamp(found: os.stat_result) -> str:
-    return f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_size}"
+def stamp(info: os.stat_result) -> str:
+    """Return a string that changes whenever the file does."""
+    return f"{info.st_mtime_ns} {info.st_ctime_ns} {info.st_size}"
 
 
 def walk(
-    base: str, start: str, wanted: Callable[[str, bool], bool]
+    base: str, start: str, include: Callable[[str, bool], bool]
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files below `base/start`, by their paths from `base`."""
+    """Yield the regular files below `base/start`, with paths relative to `base`.
+
+    `include` is called with each path, and with whether it is a folder.
+    """
     pending = [start]
     while pending:
         folder, entries = pending.pop(), []
@@ -85,9 +94,9 @@ def walk(
         for entry in entries:
             path = f"{folder}/{entry.name}" if folder else entry.name
             if entry.is_dir(follow_symlinks=False):
-                if wanted(path, True):
+                if include(path, True):
                     pending.append(path)
-            elif entry.is_file(follow_symlinks=False) and wanted(path, False):
+            elif entry.is_file(follow_symlinks=False) and include(path, False):
                 with suppress(FileNotFoundError, PermissionError):
                     yield path, entry.stat(follow_symlinks=False)
 
@@ -132,7 +141,9 @@ def opened(folder: str) -> Iterator[int]:
     """Open an absolute folder, following no link and creating the folders that are missing."""
     parts = [name for name in folder.split("/") if name]
     try:
-        with open_folder(None, *parts, create=lambda at, i: os.mkdir(parts[i], dir_fd=at)) as fd:
+        with open_folder(
+            None, *parts, create=lambda folder_fd, i: os.mkdir(parts[i], dir_fd=folder_fd)
+        ) as fd:
             yield fd
     except NotADirectoryError as error:
         name = os.path.basename(error.filename)
@@ -219,12 +230,12 @@ def write(path: str, content: str | bytes, *, durable: bool = True) -> None:
     """Replace a file in a folder that others can write: make its folders, and follow no link."""
     data = content.encode("utf-8", "replace") if isinstance(content, str) else content
     folder, name = os.path.split(path)
-    with opened(folder) as at:
-        replace(name, data, durable=durable, dir_fd=at)
+    with opened(folder) as folder_fd:
+        replace(name, data, durable=durable, dir_fd=folder_fd)
 
 
 def move(old: str, new: str) -> bool:
-    """Rename a file. Of all who try at once, one gets True."""
+    """Rename a file. If several processes try at once, only one gets True."""
     (source, name), (target, new_name) = os.path.split(old), os.path.split(new)
     with opened(source) as origin, opened(target) as destination:
         try:
@@ -236,9 +247,9 @@ def move(old: str, new: str) -> bool:
 
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
-    """Be the one, of all processes, that reads and then changes what is in a folder."""
-    with opened(folder) as at:
-        fd = os.open(".", os.O_RDONLY, dir_fd=at)
+    """Hold an exclusive lock on a folder, across processes, to read and then change its files."""
+    with opened(folder) as folder_fd:
+        fd = os.open(".", os.O_RDONLY, dir_fd=folder_fd)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield

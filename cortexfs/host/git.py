@@ -1,24 +1,24 @@
-"""Asking git about a repository whose config an agent may have written.
+"""Query a git repository whose configuration an agent may have written.
 
-Ask only what reads the index or objects: other commands run hooks and filters.
+Use only commands that read the index or objects. Other commands run hooks and filters.
 """
 
 import os
 import subprocess
 
-_SAFELY = ("--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmonitor=false")
+_SAFE_OPTIONS = ("--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmonitor=false")
 # A missing object would start a fetch, by a command that the repository's config may name.
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
 
 
-def ask(top: str, *words: str, given: bytes = b"", seconds: float = 10) -> bytes | None:
-    """None if git fails, which must not pass for an empty file's content."""
+def ask(top: str, *arguments: str, stdin: bytes = b"", seconds: float = 10) -> bytes | None:
+    """Run git and return its output. A failure gives None, to tell it from an empty file."""
     environment = {key: value for key, value in os.environ.items() if key[:4] != "GIT_"}
-    command = ["git", "-C", top, *_SAFELY, *words]
+    command = ["git", "-C", top, *_SAFE_OPTIONS, *arguments]
     try:
-        done = subprocess.run(
-            command, input=given, capture_output=True, env=environment | _OFFLINE, timeout=seconds
+        result = subprocess.run(
+            command, input=stdin, capture_output=True, env=environment | _OFFLINE, timeout=seconds
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return None if done.returncode else done.stdout
+    return None if result.returncode else result.stdout

@@ -1,4 +1,4 @@
-"""Who is on the other end of a socket, as the kernel tells it."""
+"""The identity of a user, or of a socket's peer as the kernel reports it."""
 
 import grp
 import os
@@ -15,13 +15,15 @@ _GROUP_BYTES = 1024
 
 
 class Identity(NamedTuple):
+    """A uid with its primary and supplementary groups."""
+
     uid: int
     gid: int
     groups: tuple[int, ...] = ()
 
     @classmethod
     def of_user(cls, uid: int) -> "Identity":
-        """As a login would make it. A uid with no account gets a group of the same number."""
+        """Return the identity that a login gives. A uid with no account is also its gid."""
         try:
             account = pwd.getpwuid(uid)
         except KeyError:
@@ -34,15 +36,15 @@ class Identity(NamedTuple):
         _, uid, gid = struct.unpack("iII", credentials)
         try:
             data = connected.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _GROUP_BYTES)
-        except OSError:  # More groups than Python will fetch.
+        except OSError:  # The peer has more groups than Python's getsockopt can return.
             return cls.of_user(uid)._replace(gid=gid)
         return cls(uid, gid, tuple(group for (group,) in struct.iter_unpack("I", data)))
 
-    def may(self, found: os.stat_result, bits: int) -> bool:
+    def may(self, info: os.stat_result, bits: int) -> bool:
         """Whether a file's mode gives this identity all of `bits`: 4 read, 2 write, 1 execute."""
-        in_group = found.st_gid in (self.gid, *self.groups)
-        shift = 6 if found.st_uid == self.uid else 3 if in_group else 0
-        return self.uid == 0 or (found.st_mode >> shift) & bits == bits
+        in_group = info.st_gid in (self.gid, *self.groups)
+        shift = 6 if info.st_uid == self.uid else 3 if in_group else 0
+        return self.uid == 0 or (info.st_mode >> shift) & bits == bits
 
     @property
     def home(self) -> str:
@@ -52,7 +54,7 @@ class Identity(NamedTuple):
             return "/nonexistent"
 
     def subjects(self) -> list[str]:
-        """The names that a model's policy may use for this person."""
+        """Return the names that a model's policy may use for this user."""
         names = [f"uid_{self.uid}"]
         with suppress(KeyError):
             names.insert(0, f"user_{pwd.getpwuid(self.uid).pw_name}")

@@ -1,4 +1,4 @@
-"""The few Linux calls that the standard library lacks."""
+"""The Linux system calls that the standard library lacks, and queries about process trees."""
 
 import ctypes
 import os
@@ -24,22 +24,23 @@ def _prctl(option: int, value: int) -> None:
     _checked(_libc.prctl(option, *(ctypes.c_ulong(word) for word in (value, 0, 0, 0))))
 
 
-def die_with_parent(how: signal.Signals = signal.SIGKILL) -> None:
-    """Note that the kernel follows the thread that forked us, not its process."""
-    _prctl(_SET_PDEATHSIG, how)
+def die_with_parent(signum: signal.Signals = signal.SIGKILL) -> None:
+    """Ask for a signal when the parent ends. The kernel tracks the thread that forked us."""
+    _prctl(_SET_PDEATHSIG, signum)
 
 
 def keep_memory_private() -> None:
-    """Bar this uid's other processes from our memory and descriptors, and leave no core dump."""
+    """Deny this uid's other processes our memory and descriptors, and disable core dumps."""
     _prctl(_SET_DUMPABLE, 0)
 
 
 def adopt_orphans() -> None:
-    """Keep every descendant below this process, also one that called setsid or forked twice."""
+    """Keep every descendant below this process, even one that calls setsid or forks twice."""
     _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 
 
@@ -60,7 +61,7 @@ def watch(*folders: str) -> int:
 
 
 def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
-    """The living processes below `pid`, but for those in `spare` and all below them."""
+    """Return the live processes below `pid`, except those in `spare` and their descendants."""
     children: dict[int, list[int]] = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, ValueError), open(f"/proc/{entry}/stat", "rb") as file:
@@ -75,7 +76,7 @@ def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
 
 
 def kill_descendants(pid: int, spare: Iterable[int] = ()) -> None:
-    """Kill until none is left, since a process may fork while we look."""
+    """Kill the descendants of `pid` until none is left, since they may fork meanwhile."""
     spared = set(spare)
     while victims := descendants(pid, spared):
         spared.update(victim for victim in victims if not _kill(victim))
@@ -99,5 +100,5 @@ def resident_bytes(pid: int) -> int:
 
 
 def tree_bytes(pid: int) -> int:
-    """What a process and all below it keep resident."""
+    """Return the resident memory of a process and all its descendants."""
     return sum(map(resident_bytes, (pid, *descendants(pid))))

@@ -1,1 +1,1 @@
-"""Internal: instances, sockets, socket activation and the supervisor."""
+"""Instances, sockets, socket activation and the supervisor."""

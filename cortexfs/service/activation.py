@@ -1,6 +1,7 @@
-"""A socket-activated service: it is handed its listener, and leaves when it has been idle.
+"""The main loop of a socket-activated service, which inherits its listener and exits when idle.
 
-A connection that arrives while it leaves stays in the listener's queue, and wakes the next one.
+A connection that arrives while the service exits stays in the listener's queue, and starts the
+service again.
 """
 
 import functools
@@ -29,8 +30,8 @@ Handler = Callable[[JsonLineStream], Awaitable[None]]
 
 
 def _logs_to_journal() -> bool:
-    found = os.fstat(2)
-    return os.environ.get("JOURNAL_STREAM") == f"{found.st_dev}:{found.st_ino}"
+    info = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{info.st_dev}:{info.st_ino}"
 
 
 def _start_logging(name: str) -> None:
@@ -48,7 +49,7 @@ def _start_logging(name: str) -> None:
 
 
 def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
-    """Run `main` until it returns or we are told to stop. The log is stderr."""
+    """Set up logging, run `main` until it returns or SIGTERM or SIGINT arrives, and exit."""
     _start_logging(name)
     log.debug("started")
 
@@ -75,7 +76,7 @@ def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoRetur
 
 
 def report(error: BaseException) -> CtxError:
-    """The error to show. A bug also leaves its traceback in the log."""
+    """Return the error to show for an exception. If it is a bug, also log its traceback."""
     failure = explain(error)
     if failure.status == 70 and failure is not error:
         log.error("unexpected error", exc_info=error)
@@ -83,21 +84,25 @@ def report(error: BaseException) -> CtxError:
 
 
 class IdleTimer:
-    """Counts the reasons to stay awake, and ends the service when there has been none for long."""
+    """Ends a service after it has had no work for a while.
+
+    A service has one for its lifetime. Each piece of work calls `retain` and later `release`.
+    `scope` is cancelled once the count has been zero for `idle()` seconds.
+    """
 
     def __init__(self, idle: Callable[[], float]) -> None:
         self._idle = idle
-        self._reasons = 0
-        # We were woken for a connection; do not leave before taking it.
+        self._holders = 0
+        # A connection started this service, so allow enough time to accept it.
         self.scope = trio.CancelScope(deadline=trio.current_time() + max(idle(), 5))
 
     def retain(self) -> None:
-        self._reasons += 1
+        self._holders += 1
         self.scope.deadline = math.inf
 
     def release(self) -> None:
-        self._reasons -= 1
-        if not self._reasons:
+        self._holders -= 1
+        if not self._holders:
             self.scope.deadline = trio.current_time() + self._idle()
 
     @contextmanager
@@ -111,6 +116,7 @@ class IdleTimer:
 
 @functools.cache
 def passed_sockets() -> list[trio.socket.SocketType]:
+    """Return the sockets that systemd or the supervisor passed to this process."""
     passed = listen_fds()
     if not passed:
         raise CtxError("EINVAL", "no listening socket was passed", "start the service with: ctx up")
@@ -120,6 +126,7 @@ def passed_sockets() -> list[trio.socket.SocketType]:
 
 
 async def accept(listener: trio.socket.SocketType) -> trio.socket.SocketType:
+    """Accept a connection, retrying after errors such as a lack of descriptors."""
     while True:
         try:
             return (await listener.accept())[0]
@@ -129,7 +136,11 @@ async def accept(listener: trio.socket.SocketType) -> trio.socket.SocketType:
 
 
 async def _next_connection(source: trio.socket.SocketType) -> trio.socket.SocketType | None:
-    """From our own listener, which only our user may use, or from a door, which has decided."""
+    """Return the next connection, or None once the dispatcher has closed its channel.
+
+    `source` is either our own listener, which only our user may use, or the channel from a
+    dispatcher, which has already authorized the caller.
+    """
     if source.type != socket.SOCK_SEQPACKET:
         while Identity.of_peer(connected := await accept(source)).uid != os.getuid():
             connected.close()
@@ -137,13 +148,14 @@ async def _next_connection(source: trio.socket.SocketType) -> trio.socket.Socket
     _, rights, _, _ = await source.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
     if not rights:
         return None
-    os.write(source.fileno(), b"k")  # With no await, so that we cannot leave with it unsaid.
+    # Acknowledge without an await, so that we cannot exit in between.
+    os.write(source.fileno(), b"k")
     (fd,) = struct.unpack("i", rights[0][2])
     return trio.socket.from_stdlib_socket(socket.socket(fileno=fd))
 
 
 async def serve(handle: Handler, idle_timer: IdleTimer) -> None:
-    """Serve connections until the vigil ends."""
+    """Serve connections until the idle timer expires."""
 
     async def serve_one(connected: trio.socket.SocketType) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Starting one of our services as a child, and seeing it out."""
+"""Run one of our services as a child process, and stop it on cancellation."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ _FIRST_PASSED = 3
 
 
 def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identity | None) -> int:
-    """Fork by hand: LISTEN_PID must be the child's own pid, set between fork and exec."""
+    """Fork and exec by hand, because LISTEN_PID must be set to the child's pid in between."""
     environment = dict(os.environ)
     if identity and identity.uid != os.getuid():
         environment = {key: value for key, value in environment.items() if key[:4] != "XDG_"}
@@ -30,9 +30,9 @@ def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identi
             os.setgroups(identity.groups)
             os.setgid(identity.gid)
             os.setuid(identity.uid)
-        linux.die_with_parent(signal.SIGTERM)  # A change of identity would clear this.
-        # Move them out of the way first, so that none is overwritten before its turn.
-        copies = [fcntl.fcntl(one, fcntl.F_DUPFD_CLOEXEC, 64) for one in passed]
+        linux.die_with_parent(signal.SIGTERM)  # This comes after setuid, which clears it.
+        # Copy the sockets to high numbers first, so that dup2 overwrites none of them.
+        copies = [fcntl.fcntl(listener, fcntl.F_DUPFD_CLOEXEC, 64) for listener in passed]
         for number, copy in enumerate(copies, _FIRST_PASSED):
             os.dup2(copy, number)
         if passed:
@@ -51,18 +51,18 @@ async def run_child(
     passed: Sequence[socket.socket] = (),
     identity: Identity | None = None,
 ) -> int:
-    """Run a service to its end. If we are cancelled, it is stopped first."""
+    """Run a module as a service, and return its exit status. Cancellation stops it first."""
     pid = _spawn([sys.executable, "-I", "-m", module, *arguments], passed, identity)
-    handle = os.pidfd_open(pid)
+    pidfd = os.pidfd_open(pid)
     try:
-        await trio.lowlevel.wait_readable(handle)
+        await trio.lowlevel.wait_readable(pidfd)
     except trio.Cancelled:
         os.kill(pid, signal.SIGTERM)
         with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            await trio.lowlevel.wait_readable(handle)
+            await trio.lowlevel.wait_readable(pidfd)
         os.kill(pid, signal.SIGKILL)
         raise
     finally:
-        os.close(handle)
+        os.close(pidfd)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     return status

@@ -1,8 +1,9 @@
-"""Root only answers the door.
+"""Accept connections as root, and pass each to a child process that runs as the right user.
 
-A door accepts a connection, asks the kernel who it is from, and passes it on to a child that
-runs as the right user. It reads nothing that a caller sent. It keeps each connection until the
-child has said that it has it, so one that arrives while a child leaves goes to the next.
+The dispatcher asks the kernel who the peer is, and never reads what the peer sent. It keeps a queue
+and at most one child for each uid, and sends connections to the child over a socket pair. A
+connection stays in the queue until the child acknowledges it, so one that arrives while a child
+exits goes to the next child.
 """
 
 import os
@@ -24,7 +25,7 @@ from cortexfs.service.child import run_child
 from cortexfs.service.instance import Instance
 
 _MAX_WAITING = 200
-_FAILURES = 3
+_MAX_FAILURES = 3
 
 Connected = trio.socket.SocketType
 Start = Callable[[socket.socket, Identity], Awaitable[int]]
@@ -32,22 +33,25 @@ Start = Callable[[socket.socket, Identity], Awaitable[int]]
 
 @dataclass(frozen=True)
 class RunAs:
-    """Who serves a connection."""
+    """The identity of the child process that serves a connection."""
 
     identity: Identity
-    terms: object = None
-    """If this differs from that of the same uid's running child, the child is replaced."""
+    settings: object = None
+    """If this differs from the value of the same uid's running child, the child is replaced."""
 
 
 @dataclass
 class _UserQueue:
-    placement: RunAs
+    """The connections that are waiting for one uid's child process."""
+
+    run_as: RunAs
     waiting: deque[Connected] = field(default_factory=deque)
-    knock: trio.Event = field(default_factory=trio.Event)
+    arrived: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
 def reject(connected: Connected | socket.socket, error: CtxError) -> None:
+    """Send an error event and close the connection."""
     with connected, suppress(OSError):
         os.write(connected.fileno(), frames.line(Error.of(error)))
 
@@ -55,99 +59,104 @@ def reject(connected: Connected | socket.socket, error: CtxError) -> None:
 def child_starter(
     instance: Instance, module: str, arguments: list[str], others: Sequence[socket.socket] = ()
 ) -> Start:
-    async def start(line: socket.socket, identity: Identity) -> int:
+    """Return a function that runs `module` as a given user, serving a given channel."""
+
+    async def start(channel: socket.socket, identity: Identity) -> int:
         log.debug("waking %s as uid %d", " ".join([module, *arguments]), identity.uid)
         with suppress(FileExistsError):
             os.mkdir(instance.live(identity.uid), 0o700)
         os.chown(instance.live(identity.uid), identity.uid, -1, follow_symlinks=False)
-        return await run_child(module, [*arguments, *instance.flags()], [line, *others], identity)
+        return await run_child(
+            module, [*arguments, *instance.flags()], [channel, *others], identity
+        )
 
     return start
 
 
 class Dispatcher:
+    """Routes a listener's connections to one child process for each user.
+
+    The dispatcher process of an agent or of the gateway owns it, until the idle timer expires.
+    """
+
     def __init__(
         self,
         instance: Instance,
         idle_timer: IdleTimer,
         start: Start,
-        place: Callable[[Identity], RunAs],
+        choose_user: Callable[[Identity], RunAs],
     ) -> None:
-        """`place` raises to refuse a caller. `start` runs a child on its line to the end."""
+        """`choose_user` raises to refuse a caller. `start` runs a child until it exits."""
         self._instance = instance
         self._idle_timer = idle_timer
         self._start = start
-        self._place = place
-        self._rooms: dict[int, _UserQueue] = {}
+        self._choose_user = choose_user
+        self._queues: dict[int, _UserQueue] = {}
 
     async def answer(self, listener: Connected, nursery: trio.Nursery) -> None:
-        """Until the vigil ends. The children belong to `nursery`."""
+        """Accept connections until cancelled. The children run in `nursery`."""
         while True:
             connected = await accept(listener)
             with self._idle_timer.awake():
                 try:
-                    self._admit(connected, nursery)
+                    self._enqueue(connected, nursery)
                 except Exception as error:
                     reject(connected, report(error))
 
-    def _admit(self, connected: Connected, nursery: trio.Nursery) -> None:
+    def _enqueue(self, connected: Connected, nursery: trio.Nursery) -> None:
         caller = Identity.of_peer(connected)
         if caller.uid != os.getuid() and not self._instance.shared:
             raise CtxError("EACCES", "this is another user's instance", "start your own: ctx up")
-        placement = self._place(caller)
-        uid = placement.identity.uid
-        if uid not in self._rooms:
-            self._rooms[uid] = _UserQueue(placement)
+        run_as = self._choose_user(caller)
+        uid = run_as.identity.uid
+        if uid not in self._queues:
+            self._queues[uid] = _UserQueue(run_as)
             self._idle_timer.retain()
-            nursery.start_soon(self._keep, self._rooms[uid])
-        room = self._rooms[uid]
-        if len(room.waiting) >= _MAX_WAITING:
+            nursery.start_soon(self._serve_queue, self._queues[uid])
+        queue = self._queues[uid]
+        if len(queue.waiting) >= _MAX_WAITING:
             raise CtxError("EAGAIN", "too many of your connections are waiting", "try again")
-        if placement.terms != room.placement.terms:
-            room.scope.cancel()
-        room.placement = placement
-        room.waiting.append(connected)
-        room.knock.set()
+        if run_as.settings != queue.run_as.settings:
+            queue.scope.cancel()
+        queue.run_as = run_as
+        queue.waiting.append(connected)
+        queue.arrived.set()
 
-    async def _keep(self, room: _UserQueue) -> None:
+    async def _serve_queue(self, queue: _UserQueue) -> None:
         failures = 0
         try:
-            while room.waiting and failures < _FAILURES:
-                first, room.scope = room.waiting[0], trio.CancelScope()
+            while queue.waiting and failures < _MAX_FAILURES:
+                first, queue.scope = queue.waiting[0], trio.CancelScope()
                 try:
-                    with room.scope:
-                        await self._run_one(room)
+                    with queue.scope:
+                        await self._run_child(queue)
                 except OSError as error:
                     report(error)
-                failures = failures + 1 if room.waiting and room.waiting[0] is first else 0
+                failures = failures + 1 if queue.waiting and queue.waiting[0] is first else 0
         finally:
-            del self._rooms[room.placement.identity.uid]
+            del self._queues[queue.run_as.identity.uid]
             self._idle_timer.release()
             failure = CtxError("ECONNREFUSED", "the service fails at its start", "try: ctx doctor")
-            for connected in room.waiting:
+            for connected in queue.waiting:
                 reject(connected, failure)
 
-    async def _run_one(self, room: _UserQueue) -> None:
+    async def _run_child(self, queue: _UserQueue) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, trio.socket.from_stdlib_socket(ours) as line:
+        with theirs, trio.socket.from_stdlib_socket(ours) as channel:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(_hand_over, room, line)
-                await self._start(theirs, room.placement.identity)
+                nursery.start_soon(_pass_connections, queue, channel)
+                await self._start(theirs, queue.run_as.identity)
                 nursery.cancel_scope.cancel()
 
 
-async def _hand_over(room: _UserQueue, line: Connected) -> None:
+async def _pass_connections(queue: _UserQueue, channel: Connected) -> None:
     with suppress(OSError):
         while True:
-            while not room.waiting:
-                room.knock = trio.Event()
-                await room.knock.wait()
-            rights = (
-                socket.SOL_SOCKET,
-                socket.SCM_RIGHTS,
-                struct.pack("i", room.waiting[0].fileno()),
-            )
-            await line.sendmsg([b"c"], [rights])
-            if not await line.recv(1):
+            while not queue.waiting:
+                queue.arrived = trio.Event()
+                await queue.arrived.wait()
+            fd = struct.pack("i", queue.waiting[0].fileno())
+            await channel.sendmsg([b"c"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd)])
+            if not await channel.recv(1):
                 return
-            room.waiting.popleft().close()
+            queue.waiting.popleft().close()

@@ -1,6 +1,6 @@
-"""An instance's three directories, and how a command finds the running one.
+"""The three directories of an instance, and how a command finds the running instance.
 
-Every command imports this first, so it keeps to modules that load quickly.
+Every command imports this module first, so it may import only modules that load quickly.
 """
 
 import errno
@@ -22,18 +22,24 @@ _VARIABLES = ("CTX_ROOT", "CTX_STATE", "CTX_RUNTIME")
 
 
 class Instance(NamedTuple):
+    """One CortexFS installation: its mountpoint, persistent state and runtime directory.
+
+    It is an immutable value. Commands get it from `locate` or `require`, and services from their
+    environment and flags.
+    """
+
     root: str
     state: str
     runtime: str
     shared: bool = False
-    """It serves every user of the machine."""
+    """Whether it serves every user of the machine."""
     separate: bool = False
-    """All three directories were named, so a command that names none must not find it."""
+    """Whether all three directories were named. A command that names none must not find it."""
     managed: bool = False
-    """systemd runs it."""
+    """Whether systemd runs it."""
 
     def flags(self) -> list[str]:
-        """What tells a service that which the environment cannot."""
+        """Return the arguments that give a service the fields that `environment` lacks."""
         return [f"--{flag}" for flag in FLAGS if getattr(self, flag)]
 
     def environment(self) -> dict[str, str]:
@@ -43,22 +49,22 @@ class Instance(NamedTuple):
         return f"{self.root}/home/{os.getuid() if uid is None else uid}"
 
     def tool_folders(self) -> tuple[str, str]:
-        """Every user's, and then this user's own."""
+        """Return the machine's folder of tools, and then this user's own."""
         return f"{self.root}/tool", f"{self.home()}/tool"
 
     def private(self, uid: int | None = None) -> str:
-        """A user's lasting files that the mount does not show."""
+        """Return the folder of a user's persistent files that the mount does not show."""
         folder = f"{self.state}/user/{os.getuid() if uid is None else uid}"
         if uid is None and not os.path.isdir(folder):
-            os.path.isdir(self.home())  # The mount makes both when a user first comes home.
+            os.path.isdir(self.home())  # The mount creates both at the first lookup of the home.
         return folder
 
     def live(self, uid: int | None = None) -> str:
-        """Where a user's processes publish their state."""
+        """Return the folder in which a user's processes publish their status."""
         return f"{self.runtime}/{os.getuid() if uid is None else uid}"
 
     def socket(self, path: str) -> str:
-        """The real socket of the object at `path` below the root."""
+        """Return the real socket path of the object at `path` below the root."""
         return f"{self.runtime}/agent/{socket_key(path)}.sock"
 
     @property
@@ -78,11 +84,11 @@ class Instance(NamedTuple):
         return f"{self.runtime}/debug"
 
     def health(self) -> str:
-        """`ready`, `down`, or `dead` for a mount whose process is gone."""
+        """Return `ready`, `down`, or `dead` for a mount whose process is gone."""
         if self.root not in mounted():
             return "down"
         try:
-            os.statvfs(self.root)  # Never cached, so it reaches the process.
+            os.statvfs(self.root)  # The kernel never caches this, so it reaches the mount.
         except OSError as error:
             if error.errno in (errno.ENOTCONN, errno.ECONNABORTED):
                 return "dead"
@@ -90,7 +96,7 @@ class Instance(NamedTuple):
         return "ready"
 
     def check(self) -> None:
-        """Refuse directories that would have the mount enter itself."""
+        """Refuse nested directories, which would make the mount access itself."""
         for name, path in (("CTX_STATE", self.state), ("CTX_RUNTIME", self.runtime)):
             if within(path, self.root) or within(self.root, path):
                 raise invalid(
@@ -99,6 +105,7 @@ class Instance(NamedTuple):
                 )
 
     def make_runtime(self) -> None:
+        """Create the runtime directory, and refuse one that another user owns."""
         os.makedirs(self.runtime, 0o700, exist_ok=True)
         found = os.lstat(self.runtime)
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
@@ -112,6 +119,7 @@ class Instance(NamedTuple):
         os.chmod(f"{self.runtime}/agent", 0o755)
 
     def publish(self) -> None:
+        """Write this instance to its runtime directory, where `running` finds it."""
         files.replace(
             f"{self.runtime}/instance",
             json.dumps(self._asdict()).encode(),
@@ -121,7 +129,7 @@ class Instance(NamedTuple):
 
     @property
     def source(self) -> str:
-        """The name in the mount table. It leads to the runtime directory, dead or alive."""
+        """The name in the mount table. It gives the runtime directory even of a dead mount."""
         raw = os.fsencode(self.runtime)
         return re.sub(rb"[^\w/.-]", lambda match: b"%%%02x" % match[0][0], raw).decode()
 
@@ -134,7 +142,7 @@ def _unescaped(field: bytes, pattern: bytes, base: int) -> str:
 
 
 def mounted() -> dict[str, tuple[str, int]]:
-    """Every CortexFS mount: its root, with its runtime directory and its owner."""
+    """Return the runtime directory and the owner of every CortexFS mount, by its root."""
     found = {}
     with open("/proc/self/mountinfo", "rb") as table:
         for row in table:
@@ -148,11 +156,11 @@ def mounted() -> dict[str, tuple[str, int]]:
 
 
 def running() -> list[Instance]:
-    """The mounted instances that this user may use, the user's own first."""
+    """Return the mounted instances that this user may use, the user's own first."""
     found = []
     for root, (runtime, owner) in sorted(mounted().items(), key=lambda m: m[1][1] != os.getuid()):
         if owner not in (os.getuid(), 0):
-            continue  # Any user can mount something under our name, and point it anywhere.
+            continue  # Any user can mount something under our name that points anywhere.
         try:
             with open(f"{runtime}/instance", "rb") as file:
                 instance = Instance(**json.load(file))
@@ -171,18 +179,18 @@ def user_home() -> str:
 
 
 def user_state() -> str:
-    """A folder for the user's few files that belong to no instance."""
+    """Return the folder for the user's files that belong to no instance."""
     return f"{os.environ.get('XDG_STATE_HOME') or f'{user_home()}/.local/state'}/cortexfs"
 
 
 def _resolved(path: str) -> str:
-    """The real path, without entering a last component that may be a dead mount."""
+    """Return the real path, without entering a last component that may be a dead mount."""
     path = os.path.abspath(path)
     candidate = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     return candidate if candidate in mounted() else os.path.realpath(candidate)
 
 
-def _named(variable: str) -> str:
+def _env_path(variable: str) -> str:
     return _resolved(os.environ[variable]) if os.environ.get(variable) else ""
 
 
@@ -203,8 +211,8 @@ def _default_runtime(state: str) -> str:
 
 
 def own_instance() -> Instance:
-    """The instance that `ctx up` would start for this user, whether or not it runs."""
-    root, state, runtime = named = [_named(name) for name in _VARIABLES]
+    """Return the instance that `ctx up` would start for this user, whether or not it runs."""
+    root, state, runtime = named = [_env_path(name) for name in _VARIABLES]
     if not state:
         data = os.environ.get("XDG_DATA_HOME") or f"{user_home()}/.local/share"
         state = _resolved(f"{data}/cortexfs")
@@ -213,22 +221,24 @@ def own_instance() -> Instance:
 
 
 def locate() -> Instance:
-    """The running instance that the environment means, else the one that `ctx up` would start."""
-    named = [(index, path) for index, path in enumerate(map(_named, _VARIABLES)) if path]
-    matches = [one for one in running() if all(one[index] == path for index, path in named)]
+    """Return the running instance that the environment selects, or else `own_instance()`."""
+    named = [(index, path) for index, path in enumerate(map(_env_path, _VARIABLES)) if path]
+    matches = [found for found in running() if all(found[i] == path for i, path in named)]
     if named and matches:
         return matches[0]
     own = own_instance()
     # Cron has no XDG variables, so without them any default instance of this home will do.
     guess = "XDG_DATA_HOME" not in os.environ
-    for one in sorted(matches, key=lambda one: (one.state != own.state, one.shared)):
-        at_home = "HOME" not in os.environ or within(one.state, os.path.realpath(user_home()))
-        if not one.separate and (one.state == own.state or one.shared or (guess and at_home)):
-            return one
+    for match in sorted(matches, key=lambda match: (match.state != own.state, match.shared)):
+        at_home = "HOME" not in os.environ or within(match.state, os.path.realpath(user_home()))
+        is_default = match.state == own.state or match.shared or (guess and at_home)
+        if is_default and not match.separate:
+            return match
     return own
 
 
 def require() -> Instance:
+    """Return the running instance, or raise an error that says how to start it."""
     instance = locate()
     if (health := instance.health()) != "ready":
         cause = "has lost its mount" if health == "dead" else "is not running"

@@ -1,4 +1,4 @@
-"""JSON lines over a trio stream."""
+"""Read and write JSON lines over a trio stream."""
 
 import socket
 from collections.abc import Iterable
@@ -15,6 +15,11 @@ DISCONNECTED = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class JsonLineStream:
+    """A buffered connection that carries one JSON frame on each line.
+
+    Several tasks may write at once, but only one may read. `limit` is the longest line in bytes.
+    """
+
     def __init__(self, transport: trio.abc.Stream, limit: int = FRAME_BYTES) -> None:
         self.transport = transport
         self.limit = limit
@@ -39,12 +44,13 @@ class JsonLineStream:
         return bool(data)
 
     async def peek(self) -> bytes:
-        """The next byte, left unread; empty at the end."""
+        """Return the next byte without consuming it, or b"" at the end."""
         if not self._buffer:
             await self._fill()
         return bytes(self._buffer[:1])
 
     async def exactly(self, count: int) -> bytes:
+        """Read `count` bytes. Raise BrokenResourceError if the stream ends first."""
         while len(self._buffer) < count:
             if not await self._fill():
                 raise trio.BrokenResourceError
@@ -56,9 +62,9 @@ class JsonLineStream:
         return b"\n" in self._buffer
 
     async def line(self) -> bytes | None:
-        """The next line that is not blank, or None at the end.
+        """Return the next line that is not blank, or None at the end.
 
-        A line past the limit raises at once, and the next call resumes after it.
+        A line over the limit raises at once, and the next call resumes after that line.
         """
         searched = 0
         while True:
@@ -89,8 +95,8 @@ class JsonLineStream:
     async def send(self, frame: Any) -> None:
         await self.write(frames.line(frame))
 
-    async def send_all(self, many: Iterable[Any]) -> None:
-        await self.write(b"".join(map(frames.line, many)))
+    async def send_all(self, values: Iterable[Any]) -> None:
+        await self.write(b"".join(map(frames.line, values)))
 
     async def aclose(self) -> None:
         await trio.aclose_forcefully(self.transport)

@@ -1,4 +1,4 @@
-"""Starting and stopping a user's instance."""
+"""Start and stop an instance that systemd does not manage."""
 
 import os
 import select
@@ -16,7 +16,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
-# All that the services inherit. Anything else could be somebody's key.
+# The only variables that services inherit. Any other could hold a key.
 _INHERITED = {
     *("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ"),
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR"),
@@ -25,17 +25,18 @@ _INHERITED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
 }
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def instance_from(arguments: list[str]) -> Instance:
-    """The instance of a service: the environment's directories, and what `flags` gave."""
+    """Return a service's instance, from its environment and the flags in `arguments`."""
     found = locate()
     flags = (f"--{flag}" in arguments for flag in FLAGS)
     return Instance(found.root, found.state, found.runtime, *flags)
 
 
 def fusermount() -> str:
+    """Return the path of fusermount3."""
     program = shutil.which("fusermount3", path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}")
     if not program:
         raise CtxError("ENXIO", "fusermount3 is not installed", "install the fuse3 package")
@@ -43,10 +44,10 @@ def fusermount() -> str:
 
 
 def detach(instance: Instance) -> str:
-    """Take our mount off, even while a shell stands in it. Returns why not, if it failed."""
-    done = subprocess.run([fusermount(), "-uz", instance.root], capture_output=True, check=False)
-    reason = one_line(done.stderr.decode(errors="replace")) or "fusermount3 failed"
-    return reason if done.returncode else ""
+    """Unmount lazily, even if the mount is in use. Return the reason for a failure, or ""."""
+    result = subprocess.run([fusermount(), "-uz", instance.root], capture_output=True, check=False)
+    reason = one_line(result.stderr.decode(errors="replace")) or "fusermount3 failed"
+    return reason if result.returncode else ""
 
 
 def supervisor_pid(instance: Instance) -> int | None:
@@ -55,7 +56,7 @@ def supervisor_pid(instance: Instance) -> int | None:
 
 @contextmanager
 def exclusively(instance: Instance) -> Iterator[None]:
-    """Make `ctx up` and `ctx down` take turns."""
+    """Hold the lock that keeps `ctx up` and `ctx down` from running at once."""
     instance.check()
     instance.make_runtime()
     fd = status_files.hold(f"{instance.runtime}/turn", wait=True)
@@ -75,7 +76,10 @@ def _refuse_foreign_mount(instance: Instance) -> None:
 
 
 def start(instance: Instance) -> bool:
-    """Return once the mount is ready; False if it already was. Call under `exclusively`."""
+    """Start the instance and wait until it is ready. Return False if it was already running.
+
+    The caller must hold `exclusively`.
+    """
     _refuse_foreign_mount(instance)
     if supervisor_pid(instance) and instance.health() == "ready":
         return False
@@ -96,7 +100,7 @@ def start(instance: Instance) -> bool:
         notify.bind(address)
         environment = {key: value for key, value in os.environ.items() if key in _INHERITED}
         environment |= instance.environment()
-        # The system's first: a project's bin folder may be on PATH, and an agent can write there.
+        # System folders come first, because PATH may hold a project folder that an agent can write.
         environment["PATH"] = f"{SYSTEM_PATH}:{environment.get('PATH', '')}".rstrip(":")
         environment["NOTIFY_SOCKET"] = address.replace("self", str(os.getpid()))
         module = "cortexfs.service.supervisor"
@@ -112,10 +116,10 @@ def start(instance: Instance) -> bool:
             umask=0o022,
         )
         ended = os.pidfd_open(supervisor.pid)
-        ready = set(select.select([notify.fileno(), ended], [], [], _PATIENCE_SECONDS)[0]) - {ended}
+        ready = set(select.select([notify.fileno(), ended], [], [], _TIMEOUT_SECONDS)[0]) - {ended}
         os.close(ended)
     if ready:
-        supervisor.returncode = 0  # It outlives us by design; keep Popen from warning of that.
+        supervisor.returncode = 0  # It is meant to outlive us, so keep Popen from warning.
         return True
     supervisor.terminate()
     status = supervisor.wait()
@@ -125,29 +129,32 @@ def start(instance: Instance) -> bool:
     raise CtxError(code_of(status, "ENXIO"), cause, "".join(remedy))
 
 
-def _end(pid: int) -> None:
+def _terminate(pid: int) -> None:
     with suppress(ProcessLookupError):
-        handle = os.pidfd_open(pid)
+        pidfd = os.pidfd_open(pid)
         try:
-            for how in (signal.SIGTERM, signal.SIGKILL):
-                signal.pidfd_send_signal(handle, how)
-                if select.select([handle], [], [], _PATIENCE_SECONDS)[0]:
+            for signum in (signal.SIGTERM, signal.SIGKILL):
+                signal.pidfd_send_signal(pidfd, signum)
+                if select.select([pidfd], [], [], _TIMEOUT_SECONDS)[0]:
                     break
         finally:
-            os.close(handle)
+            os.close(pidfd)
 
 
 def stop(instance: Instance) -> bool:
-    """Leave no process and no mount; False if there was none. Call under `exclusively`."""
+    """Stop every process and unmount. Return False if nothing was running.
+
+    The caller must hold `exclusively`.
+    """
     _refuse_foreign_mount(instance)
     found = instance.root in mounted()
     if pid := supervisor_pid(instance):
         found = True
-        _end(pid)
-    # The children of a killed supervisor are leaving on their own; see them out.
+        _terminate(pid)
+    # If the supervisor was killed, its children may still be exiting. Wait for them.
     for folder in (instance.live(), instance.runtime):
         for state in status_files.read_all(folder).values():
-            _end(state["pid"])
+            _terminate(state["pid"])
     while instance.root in mounted():
         if (reason := detach(instance)) and instance.root in mounted():
             remedy = f"as root, run: umount -l {shlex.quote(instance.root)}"

@@ -1,4 +1,9 @@
-"""The process that executed a model or agent file, as the service sees it."""
+"""The service's side of the relay protocol.
+
+When a user executes a model or agent file, `cortexfs.relay` sends its command line to a service.
+The service parses it, asks the relay to read standard input or files, and tells it what to print
+and which status to exit with.
+"""
 
 import argparse
 import os
@@ -21,11 +26,11 @@ _LIKE_A_REQUEST = re.compile(r'\s*\{\s*"(messages|task)"')
 
 
 class HelpRequested(Exception):
-    pass
+    """The command line has --help. The exception's text is the help."""
 
 
 class RelayParser(argparse.ArgumentParser):
-    """Parses somebody else's command line, so it never prints or exits."""
+    """Parses another process's command line, so it raises instead of printing or exiting."""
 
     def error(self, message: str) -> NoReturn:
         raise invalid(message, "see --help; put -- before a prompt that starts with a dash")
@@ -35,7 +40,7 @@ class RelayParser(argparse.ArgumentParser):
 
     def add_common_arguments(self) -> None:
         add = self.add_argument
-        add("words", nargs="*", metavar="PROMPT", help="joined by standard input, if that is piped")
+        add("words", nargs="*", metavar="PROMPT", help="the prompt; piped input is appended to it")
         add("-n", dest="no_stdin", action="store_true", help="do not read standard input")
         add("-v", dest="verbose", action="store_true", help="show calls and usage on stderr")
         add("--json", action="store_true", help="print the events, as JSON lines")
@@ -43,7 +48,7 @@ class RelayParser(argparse.ArgumentParser):
         add("--timeout", type=seconds, metavar="SECONDS", help="give up after this long")
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
-        """Flags may stand anywhere before `--`."""
+        """Parse the arguments. Flags may appear anywhere before `--`."""
         cut = arguments.index("--") if "--" in arguments else len(arguments)
         parsed, rest = self.parse_known_args(arguments[:cut])
         if unknown := [word for word in rest if word.startswith("-") and " " not in word]:
@@ -53,6 +58,7 @@ class RelayParser(argparse.ArgumentParser):
 
 
 def seconds(value: str) -> float:
+    """Parse a positive duration for argparse."""
     if not 0 < float(value) < 1e9:
         raise ValueError(value)
     return float(value)
@@ -67,6 +73,11 @@ async def _receive(stream: JsonLineStream) -> tuple[bytes, bytes]:
 
 
 class RelayClient:
+    """The process that executed a model or agent file, as the service sees it.
+
+    `serve_relay` creates one for each connection, and it lasts until that command ends.
+    """
+
     def __init__(self, stream: JsonLineStream, hello: bytes) -> None:
         fields = hello.split(b"\0")
         count = len(relay.ENVIRONMENT)
@@ -85,8 +96,8 @@ class RelayClient:
         self.transcript = Transcript(1 in self.terminals, 2 in self.terminals)
         self.run = ""
         self._stream = stream
-        self._inbox, self._answers = trio.open_memory_channel[tuple[bytes, bytes]](8)
-        self._lapsed = 0
+        self._answer_sender, self._answers = trio.open_memory_channel[tuple[bytes, bytes]](8)
+        self._unanswered = 0
 
     def parse(self, parser: RelayParser) -> argparse.Namespace:
         options = parser.parse(self.arguments)
@@ -101,11 +112,11 @@ class RelayClient:
 
     async def _request(self, kind: bytes, data: bytes, what: str) -> bytes:
         await self._send((kind, data))
-        # The relay answers every request, also one that we stopped waiting for.
-        self._lapsed += 1
-        while self._lapsed:
+        # The relay answers every request, even one that we stopped waiting for.
+        self._unanswered += 1
+        while self._unanswered:
             kind, data = await self._answers.receive()
-            self._lapsed -= 1
+            self._unanswered -= 1
         if kind == relay.FAILED:
             raise invalid(f"cannot read {what}: {os.strerror(int(data))}")
         if len(data) > FRAME_BYTES:
@@ -113,17 +124,18 @@ class RelayClient:
         return data
 
     async def file(self, path: str) -> bytes:
-        """A file that the command line names, read with the caller's rights."""
+        """Read a file that the command line names, with the caller's permissions."""
         return await self._request(relay.READ_FILE, path.encode(), path)
 
     async def ask(self, question: str) -> str:
-        """A line from the caller's terminal; empty if there is none."""
+        """Ask a question on the caller's terminal. Return the answer, or "" if there is none."""
         try:
             return text.decode(await self._request(relay.ASK, question.encode(), "the terminal"))
         except CtxError:
             return ""
 
     async def piped(self, options: argparse.Namespace) -> str:
+        """Return the text on the caller's standard input, or "" if there is none."""
         if options.no_stdin or not self._has_input:
             return ""
         piped = text.decode(await self._request(relay.READ_STDIN, b"", "standard input"))
@@ -132,7 +144,7 @@ class RelayClient:
         return piped
 
     async def as_request(self, words: list[str], piped: str) -> dict[str, Any] | None:
-        """The JSON request on standard input, if that is what it is. Anything else is text."""
+        """Return the piped input as a JSON request, or None if it is ordinary text."""
         if words or not piped.lstrip().startswith("{"):
             return None
         try:
@@ -146,15 +158,17 @@ class RelayClient:
         return value if "messages" in value or "task" in value else None
 
     async def show(self, *events: Event) -> None:
+        """Print events on the caller's stdout and stderr."""
         pieces = (piece for event in events for piece in self.transcript.feed(event))
         kinds = {1: relay.STDOUT, 2: relay.STDERR}
         await self._send(*((kinds[fd], data.encode()) for fd, data in pieces))
 
     async def redirect(self, address: str) -> None:
-        """Have the same command line sent to another socket."""
+        """Tell the relay to send the same command line to another socket."""
         await self._send((relay.REDIRECT, os.fsencode(address)))
 
     async def open_repl(self) -> None:
+        """Tell the relay to replace itself with `ctx repl`."""
         await self._send((relay.OPEN_REPL, b""))
 
     async def _run(self, command: Callable[["RelayClient"], Awaitable[None]]) -> None:
@@ -171,7 +185,7 @@ class RelayClient:
     async def _listen(self, scope: trio.CancelScope) -> None:
         try:
             while True:
-                await self._inbox.send(await _receive(self._stream))
+                await self._answer_sender.send(await _receive(self._stream))
         except DISCONNECTED:
             scope.cancel()
 
@@ -179,20 +193,20 @@ class RelayClient:
 async def serve_relay(
     stream: JsonLineStream, command: Callable[[RelayClient], Awaitable[None]]
 ) -> None:
-    """Run `command` for the relay on `wire`. If the caller goes away, it is cancelled."""
+    """Run `command` for the relay on `stream`, and cancel it if the relay disconnects."""
     try:
-        caller = RelayClient(stream, (await _receive(stream))[1])
+        client = RelayClient(stream, (await _receive(stream))[1])
     except (IndexError, ValueError):
         await stream.send(Error.of(invalid("the frame is not JSON")))
         return
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(caller._listen, nursery.cancel_scope)
-        await caller._run(command)
+        nursery.start_soon(client._listen, nursery.cancel_scope)
+        await client._run(command)
         nursery.cancel_scope.cancel()
 
 
 def join_prompt(words: list[str], piped: str) -> str:
-    """The arguments, then what was piped. A pipe's last newline is not part of the prompt."""
+    """Join the arguments and the piped text, without its final newlines, into a prompt."""
     prompt = "\n\n".join(filter(None, (" ".join(words), piped.rstrip("\r\n"))))
     if len(prompt.encode()) > FRAME_BYTES:
         raise too_large("the prompt", FRAME_BYTES)

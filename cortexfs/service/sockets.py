@@ -1,4 +1,4 @@
-"""Unix sockets at paths of any length, and the list of those that should exist."""
+"""Unix sockets at paths of any length, and the list of the sockets that should exist."""
 
 import os
 import socket
@@ -13,13 +13,14 @@ from cortexfs.service.instance import Instance
 
 WANTED = "sockets"
 CHANGED = "sockets.changed"
-# Wanted like an object, though it is no file of the tree. Its socket starts a user's watcher.
+# The guard is listed like an object, though it has no file in the mount. Its socket starts a user's
+# watcher.
 GUARD = "guard"
 
 
 @contextmanager
 def short(path: str) -> Iterator[str]:
-    """Another name for `path` that fits in the 107 bytes of a socket address."""
+    """Yield another name for `path` that fits in the 107 bytes of a socket address."""
     folder, name = os.path.split(path)
     fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
@@ -40,7 +41,7 @@ def listen(path: str, mode: int = 0o600) -> socket.socket:
 
 
 def connect(path: str, patience: float = 5.0) -> socket.socket:
-    """Connect, waiting a moment for the socket of an object that was only just made."""
+    """Connect, retrying for `patience` seconds, since a new object's socket may not exist yet."""
     deadline = time.monotonic() + patience
     while True:
         client = socket.socket(socket.AF_UNIX)
@@ -62,7 +63,7 @@ def connect(path: str, patience: float = 5.0) -> socket.socket:
 
 
 def publish_wanted(instance: Instance, objects: list[str]) -> None:
-    """Tell whoever holds the sockets, the supervisor or systemd, which objects need one."""
+    """Tell the holder of the sockets, the supervisor or systemd, which objects need one."""
     text = "".join(f"{socket_key(path)} {path}\n" for path in sorted(objects))
     files.replace(f"{instance.runtime}/{WANTED}", text.encode(), durable=False, mode=0o644)
     if instance.managed:
@@ -70,7 +71,7 @@ def publish_wanted(instance: Instance, objects: list[str]) -> None:
 
 
 def wanted(instance: Instance) -> dict[str, str]:
-    """Each socket's key, with its object's path below the root."""
+    """Return the published list: each socket's key, with its object's path below the root."""
     try:
         with open(f"{instance.runtime}/{WANTED}") as file:
             return dict(line.split() for line in file)

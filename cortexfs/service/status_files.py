@@ -1,7 +1,8 @@
-"""Live state, published and never asked for.
+"""Publish the status of a running process in a file, and read it from other processes.
 
-A process writes a small JSON file and holds a lock beside it for life. No lock means asleep,
-so a crash leaves nothing stale, and a reader never waits on the process.
+A process writes a small JSON file, and holds a lock on a file beside it while it runs. If the lock
+is free, the process is not running, and readers ignore the status. So a crash leaves nothing stale,
+and a reader never waits for the process.
 """
 
 import fcntl
@@ -18,7 +19,10 @@ _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 def hold(path: str, *, wait: bool) -> int:
-    """Lock `path` until the descriptor closes. Raises BlockingIOError if another has it."""
+    """Lock `path` until the returned descriptor is closed.
+
+    Without `wait`, raise BlockingIOError if the lock is taken.
+    """
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         fcntl.fcntl(fd, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, _WHOLE_FILE)
@@ -29,6 +33,8 @@ def hold(path: str, *, wait: bool) -> int:
 
 
 class StatusFile:
+    """The writer of one status file. It holds the lock until its process exits."""
+
     def __init__(self, folder: str, key: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
         self._path = f"{folder}/{key}.json"
@@ -37,27 +43,32 @@ class StatusFile:
         self.publish(pid=os.getpid())
 
     def publish(self, **changes: Any) -> None:
+        """Update these fields, and rewrite the file if any has changed."""
         state = self._state | changes
         if state != self._state:
             try:
                 files.replace(self._path, json.dumps(state).encode(), durable=False, mode=0o600)
             except OSError:
-                return  # A full disk must not stop the work that this only reports.
+                return  # A full disk must not stop the work that is being reported.
             self._state = state
 
 
 def _open_regular(path: str, folder: int) -> int:
-    """Root reads users' folders here, so follow no link, wait on no pipe, take no hard link."""
+    """Open a regular file that belongs to the folder's owner.
+
+    Root reads users' folders, so this must not follow a symlink, block on a pipe or accept a hard
+    link to another user's file.
+    """
     fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    found = os.fstat(fd)
-    if not stat.S_ISREG(found.st_mode) or found.st_uid != os.fstat(folder).st_uid:
+    info = os.fstat(fd)
+    if not stat.S_ISREG(info.st_mode) or info.st_uid != os.fstat(folder).st_uid:
         os.close(fd)
         raise OSError(f"{path} is not the folder's own file")
     return fd
 
 
 def read(folder: str, key: str) -> dict[str, Any]:
-    """What the process published; empty while there is no such process."""
+    """Return what a process has published, or an empty dict if it is not running."""
     opened = []
     try:
         opened.append(os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
@@ -76,6 +87,7 @@ def read(folder: str, key: str) -> dict[str, Any]:
 
 
 def read_all(folder: str) -> dict[str, dict[str, Any]]:
+    """Return the status of every running process in a folder, by key."""
     try:
         keys = [name.removesuffix(".lock") for name in os.listdir(folder) if name.endswith(".lock")]
     except OSError:

@@ -1,6 +1,7 @@
-"""What systemd does in system mode: keep the mount up, hold the sockets, and wake services.
+"""Keep the mount running, hold the sockets and start services on demand, in place of systemd.
 
-It speaks systemd's own protocols (LISTEN_FDS, NOTIFY_SOCKET), so the services cannot tell.
+The supervisor uses systemd's protocols (LISTEN_FDS and NOTIFY_SOCKET), so the services work the
+same under either.
 """
 
 import os
@@ -19,12 +20,12 @@ from cortexfs.service.dispatcher import reject
 from cortexfs.service.instance import Instance
 from cortexfs.service.lifecycle import detach, instance_from
 
-_FAILURES = 3
+_MAX_FAILURES = 3
 _QUICK_SECONDS = 2
 
 
-def _turn_all_away(listener: socket.socket, instance: Instance) -> None:
-    """Answer those who wait for a service that cannot start, so that none of them hangs."""
+def _reject_waiting(listener: socket.socket, instance: Instance) -> None:
+    """Send an error to every client that waits for a service that cannot start."""
     error = CtxError("ECONNREFUSED", "the service fails at its start", f"see {instance.log}")
     listener.setblocking(False)
     with suppress(OSError):
@@ -33,32 +34,34 @@ def _turn_all_away(listener: socket.socket, instance: Instance) -> None:
 
 
 async def _activate(instance: Instance, path: str, module: str, arguments: list[str]) -> None:
+    """Listen on `path`, and run `module` whenever a connection is waiting."""
     with sockets.listen(path, 0o666 if instance.shared else 0o600) as listener:
         try:
             failures = 0
             while True:
                 await trio.lowlevel.wait_readable(listener)
                 log.debug("waking %s for a connection to %s", module, path)
-                began = trio.current_time()
+                started = trio.current_time()
                 failed = await run_child(module, [*arguments, *instance.flags()], [listener]) > 0
-                quickly = trio.current_time() - began < _QUICK_SECONDS
+                quickly = trio.current_time() - started < _QUICK_SECONDS
                 failures = failures + 1 if failed and quickly else 0
-                if failures >= _FAILURES:
-                    _turn_all_away(listener, instance)
+                if failures >= _MAX_FAILURES:
+                    _reject_waiting(listener, instance)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
 
 async def _hold_sockets(instance: Instance) -> None:
+    """Keep a listener for the gateway and for each object in the mount's list."""
     held: dict[str, trio.CancelScope] = {}
-    # An instance of one user needs no door before its services.
+    # An instance with one user needs no dispatcher.
     agent, gateway = ("dispatcher", "dispatcher") if instance.shared else ("main", "gateway")
     locks: dict[str, trio.Lock] = {}
 
     async def hold(key: str, path: str, scope: trio.CancelScope) -> None:
         with scope:
-            # An object made again waits for the old one's runtime to leave.
+            # If an object is created again, wait for its old runtime to exit.
             async with locks.setdefault(key, trio.Lock()):
                 await _activate(instance, instance.socket(path), f"cortexfs.agents.{agent}", [key])
 
@@ -77,14 +80,14 @@ async def _hold_sockets(instance: Instance) -> None:
 
 
 async def _keep_mounted(instance: Instance) -> int:
-    """Return the mount's status once it was unmounted by request, or refuses to start."""
+    """Restart the mount after a crash. Return its status once it exits or cannot start."""
     failures = 0
     while True:
-        began = trio.current_time()
+        started = trio.current_time()
         status = await run_child("cortexfs.fs.main", instance.flags())
         os.environ.pop("NOTIFY_SOCKET", None)  # `ctx up` waited only for the first.
-        failures = failures + 1 if trio.current_time() - began < _QUICK_SECONDS else 0
-        if status >= 0 and (status != 70 or failures >= _FAILURES):
+        failures = failures + 1 if trio.current_time() - started < _QUICK_SECONDS else 0
+        if status >= 0 and (status != 70 or failures >= _MAX_FAILURES):
             return status
         log.warning("the mount ended with status %d; starting it again", status)
 

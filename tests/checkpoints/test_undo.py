@@ -35,7 +35,7 @@ def work(ctx, agent, project, cmd, flags=""):
 
 
 @pytest.mark.parametrize("git", [True, False])
-def test_any_damage_is_taken_back_exactly_and_the_undo_can_be_undone(either, git):
+def test_any_damage_is_undone_exactly_and_the_undo_can_be_undone(either, git):
     agent, project = either.agent(), either.folder()
     hooks = """git init -q; git config filter.evil.clean 'touch ../RAN'
         git config core.fsmonitor 'touch ../RAN'; find .git -printf '%p %T@\\n' > ../git-state"""
@@ -79,7 +79,7 @@ def test_diff_is_a_patch_of_the_last_run_that_changed_something(ctx, agent):
     ctx.ok(f"ctx agent diff {agent} | (cd ../copy; git apply); diff -r . ../copy", cwd=project)
     assert os.access(ctx.home / "copy/mode", os.X_OK)
     changes = ctx.json(f"ctx agent diff {agent} --json", cwd=project)["changes"]
-    assert [(one["path"], one["change"]) for one in changes] == [
+    assert [(row["path"], row["change"]) for row in changes] == [
         *(("f", "changed"), ("gone", "deleted"), ("mode", "changed"), ("n\tew", "added"))
     ]
     assert "no record" in ctx.fails(1, f"ctx agent undo {agent}", cwd=ctx.folder())
@@ -149,20 +149,20 @@ def test_a_run_that_a_crash_cut_off_can_be_undone_but_not_a_live_one(ctx):
 def test_old_runs_are_pruned_with_their_contents_and_a_same_size_edit_is_seen(tmp_path):
     instance, project = Instance(*(str(tmp_path / name) for name in "abc")), tmp_path / "work"
     project.mkdir()
-    with database.opened(instance, str(project)) as kept:
+    with database.opened(instance, str(project)) as db:
         for number in range(database.KEPT_RUNS + 10):
-            before, rules = scan(kept, None, ())
-            span = kept.begin((str(number), "agent", "session"), rules, before)
+            before, rules = scan(db, None, ())
+            span = db.begin((str(number), "agent", "session"), rules, before)
             (project / "f").write_text(f"{number:04}")
-            kept.finish(span, scan(kept, rules, ())[0])
-            kept.prune()
-        spans = kept.spans()
+            db.finish(span, scan(db, rules, ())[0])
+            db.prune()
+        spans = db.spans()
         assert len(spans) == database.KEPT_RUNS
-        assert kept.get(kept.tree(spans[-1].before)[b"f"].hash) == b"0009"
-        assert kept.db.execute("select count(*) from objects").fetchone() == (2 * 51 + 1,)
+        assert db.get(db.tree(spans[-1].before)[b"f"].hash) == b"0009"
+        assert db.db.execute("select count(*) from objects").fetchone() == (2 * 51 + 1,)
 
 
-def test_the_model_hears_of_an_undo_once(ctx, agent):
+def test_the_model_is_told_of_an_undo_once(ctx, agent):
     project = ctx.folder()
     work(ctx, agent, project, "touch made", "-s told")
     again = f"$R/agent/{agent} -s told fs.list"
@@ -171,7 +171,7 @@ def test_the_model_hears_of_an_undo_once(ctx, agent):
     assert pack.count("[The user took back the changes of one of your runs, in: made]") == 1
 
 
-def test_a_fork_hears_of_an_undo_that_came_before_it(ctx, agent):
+def test_a_fork_is_told_of_an_undo_that_came_before_it(ctx, agent):
     project = ctx.folder()
     work(ctx, agent, project, "touch made", "-s forked")
     ctx.ok(f"ctx agent undo {agent}; ctx agent fork {agent} -s forked copy", cwd=project)

@@ -48,7 +48,7 @@ def test_every_way_of_writing_applies_a_valid_change_and_refuses_an_invalid(ctx,
     assert policy.stat().st_size == len(OTHER)
 
 
-def test_a_late_failure_takes_back_what_the_same_handle_had_committed(ctx, policy):
+def test_a_late_failure_undoes_what_the_same_handle_had_committed(ctx, policy):
     script = f"{{ /bin/echo {OTHER.strip()}; grep -q fs.list {policy} && echo bad; }} > {policy}"
     assert "Invalid argument" in ctx.fails(1, script)
     assert policy.read_text() == GOOD

@@ -1,4 +1,4 @@
-"""home/ and shared/ are ordinary filesystems to the programs that people use there."""
+"""home/ and shared/ are ordinary filesystems to the programs that users run there."""
 
 import os
 import sqlite3

@@ -128,5 +128,5 @@ def test_a_bug_in_a_handler_is_only_that_requests_error(fault, code):
         raise fault
 
     with pytest.raises(operations.pyfuse3.FUSEError) as caught:
-        trio.run(operations._answered(handler))
+        trio.run(operations._errors_as_errno(handler))
     assert caught.value.errno == code

@@ -10,7 +10,7 @@ from cortexfs.service.instance import Instance
 
 
 class Scene:
-    """A project and a judge, with no watcher: the test says when it looks, and what time it is."""
+    """A project and a Repairer, with no watcher. The test triggers each check and sets the time."""
 
     RULES = "".join(f"{number}. Run the tests before each commit.\n" for number in range(20))
 
@@ -24,7 +24,7 @@ class Scene:
         self.restart()
 
     def restart(self, burst=0, tree=0, writer=0, save=0):
-        self.judge = Repairer(SettleTimes(burst, tree, writer, save))
+        self.repairer = Repairer(SettleTimes(burst, tree, writer, save))
 
     def sh(self, script):
         """$F is the file."""
@@ -32,14 +32,14 @@ class Scene:
         subprocess.run(["bash", "-ec", script], cwd=self.root, env=environment, check=True)
 
     def add(self, path=None):
-        with database.opened(self.instance) as kept:
-            operations.add(self.instance, kept, str(path or self.file), str(self.root))
+        with database.opened(self.instance) as db:
+            operations.add(self.instance, db, str(path or self.file), str(self.root))
 
-    def look(self, script="", **options):
+    def check(self, script="", **options):
         if script:
             self.sh(script)
-        with database.opened(self.instance) as kept:
-            return self.judge.look(kept, **options)
+        with database.opened(self.instance) as db:
+            return self.repairer.check(db, **options)
 
     @property
     def text(self):
@@ -47,17 +47,17 @@ class Scene:
 
     @property
     def state(self):
-        with database.opened(self.instance) as kept:
-            return kept.files()[str(self.file)].state
+        with database.opened(self.instance) as db:
+            return db.files()[str(self.file)].state
 
     @property
     def actions(self):
-        with database.opened(self.instance) as kept:
-            return [event.action for event in kept.events()]
+        with database.opened(self.instance) as db:
+            return [event.action for event in db.events()]
 
     def version(self, number):
-        with database.opened(self.instance) as kept:
-            return kept.content(str(self.file), number).data.decode()
+        with database.opened(self.instance) as db:
+            return db.content(str(self.file), number).data.decode()
 
 
 @pytest.fixture

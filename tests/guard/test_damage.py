@@ -49,5 +49,5 @@ def content(text):
     ],
     ids=lambda value: ascii(value)[1:20],
 )
-def test_a_change_is_told_from_damage(name, before, after, verdict):
+def test_a_change_is_distinguished_from_damage(name, before, after, verdict):
     assert damage(f"/project/{name}", content(before), content(after)) == verdict

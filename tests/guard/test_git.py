@@ -1,4 +1,4 @@
-"""What real git does to a guarded file stands, and damage in a repository does not."""
+"""What real git does to a guarded file is accepted, and damage in a repository is repaired."""
 
 import pytest
 
@@ -38,19 +38,19 @@ def test_git_is_followed_there_and_back(scene, there, text, back, is_running):
     if not is_running:
         scene.ahead = 3600
         scene.restart()
-    scene.look()
+    scene.check()
     assert scene.text == text
-    scene.look(back)
+    scene.check(back)
     assert (scene.state, "repaired" in scene.actions) == ("guarded", False)
-    scene.look("rm $F" if "stash" not in back else ": > $F")
+    scene.check("rm $F" if "stash" not in back else ": > $F")
     assert scene.text == scene.RULES
 
 
-def test_a_stash_of_a_much_shorter_version_is_popped_in_peace(scene):
-    scene.look("truncate -s 200 $F")
-    scene.look("truncate -s 60 $F")
-    scene.look("git stash -q")
-    scene.look("git stash pop -q")
+def test_a_stash_of_a_much_shorter_version_is_popped_without_a_repair(scene):
+    scene.check("truncate -s 200 $F")
+    scene.check("truncate -s 60 $F")
+    scene.check("git stash -q")
+    scene.check("git stash pop -q")
     assert (scene.text, "repaired" in scene.actions) == (scene.RULES[:60], False)
 
 
@@ -59,10 +59,10 @@ def test_conflict_markers_stay_in_json_until_the_merge_ends(scene):
     scene.sh("""commit() { echo "[$1]" > a.json; git add .; git commit -qm $1; }
         commit 1; git checkout -qb theirs; commit 2; git checkout -q main; commit 3""")
     scene.add(settings)
-    scene.look("! git rebase theirs")
+    scene.check("! git rebase theirs")
     assert "<<<<<<<" in settings.read_text()
-    scene.look("echo [4] > a.json; git add .; GIT_EDITOR=true git rebase --continue")
-    scene.look("echo [ > a.json")
+    scene.check("echo [4] > a.json; git add .; GIT_EDITOR=true git rebase --continue")
+    scene.check("echo [ > a.json")
     assert settings.read_text() == "[4]\n"
 
 
@@ -70,31 +70,31 @@ def test_conflict_markers_stay_in_json_until_the_merge_ends(scene):
     "script", ["rm $F", "rm $F; git status", "echo TODO > $F; git status", ": > $F; git status"]
 )
 def test_damage_just_after_a_checkout_is_still_repaired(scene, script):
-    scene.look(f"git checkout -q without; git checkout -q main; {script}")
+    scene.check(f"git checkout -q without; git checkout -q main; {script}")
     assert scene.text == scene.RULES
 
 
 def test_an_ignored_file_that_git_clean_takes_comes_back_once(scene):
     scene.sh("cp $F local.md; echo local.md > .git/info/exclude")
     scene.add(local := scene.root / "local.md")
-    scene.look("git clean -qfdx")
+    scene.check("git clean -qfdx")
     assert local.read_text() == scene.RULES
-    scene.look("git clean -qfdx")
+    scene.check("git clean -qfdx")
     assert not local.exists()
 
 
 def test_the_index_lock_is_waited_for_unless_a_crash_left_it(scene):
-    scene.look("touch .git/index.lock; rm $F")
+    scene.check("touch .git/index.lock; rm $F")
     assert scene.text is None
     scene.ahead = 10
-    scene.look()
+    scene.check()
     assert scene.text == scene.RULES
 
 
 def test_a_linked_worktree_is_followed_too(scene):
     scene.sh("git worktree add -qb side side")
     scene.add(file := scene.root / "side/.agent/RULES.md")
-    scene.look("git -C side checkout -q without")
+    scene.check("git -C side checkout -q without")
     assert not file.exists()
 
 
@@ -103,8 +103,8 @@ def test_asking_git_runs_nothing_of_the_repositorys(scene):
         for key in core.fsmonitor filter.x.clean filter.x.smudge; do
             git config $key 'touch ran; cat'
         done""")
-    scene.look("rm $F")
-    scene.look(": > $F; touch .git/index")
+    scene.check("rm $F")
+    scene.check(": > $F; touch .git/index")
     assert (scene.text, (scene.root / "ran").exists()) == (scene.RULES, False)
 
 
@@ -113,7 +113,7 @@ def test_a_partial_clone_is_never_made_to_fetch(scene):
         git config remote.origin.uploadpack 'touch ran; false'
         git config protocol.file.allow always
         rm -f .git/objects/$(git rev-parse :$F | sed 's|..|&/|')""")
-    scene.look(": > $F; touch .git/index")
+    scene.check(": > $F; touch .git/index")
     assert (scene.text, (scene.root / "ran").exists()) == (scene.RULES, False)
 
 
@@ -122,5 +122,5 @@ def test_a_stash_that_is_slow_to_clean_up_is_followed(scene):
     scene.add(local := scene.root / "local.md")
     scene.sh("git stash -qu")
     scene.ahead = 20
-    scene.look()
+    scene.check()
     assert not local.exists()

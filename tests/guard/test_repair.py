@@ -17,8 +17,8 @@ def scene(scene):
 
 
 def test_a_file_deleted_with_its_folder_comes_back_with_the_modes_of_both(scene):
-    scene.look("chmod 750 $F; chmod 770 .agent")
-    scene.look("rm -r .agent")
+    scene.check("chmod 750 $F; chmod 770 .agent")
+    scene.check("rm -r .agent")
     assert scene.text == scene.RULES
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (scene.file, scene.file.parent)]
     assert modes == [0o750, 0o770]
@@ -26,55 +26,55 @@ def test_a_file_deleted_with_its_folder_comes_back_with_the_modes_of_both(scene)
 
 
 def test_damage_is_kept_and_the_latest_edit_comes_back(scene):
-    scene.look("echo More. >> $F")
-    scene.look("echo TODO > $F")
+    scene.check("echo More. >> $F")
+    scene.check("echo TODO > $F")
     assert scene.text == scene.RULES + "More.\n"
     assert [*map(scene.version, (1, 2, 3))] == [scene.RULES, scene.text, "TODO\n"]
     assert scene.actions == ["added", "edited", "damaged", "repaired"]
 
 
 @pytest.mark.parametrize("seconds,state", [(0, "stood-down"), (27, "stood-down"), (31, "guarded")])
-def test_a_second_delete_within_30_seconds_is_meant(scene, seconds, state):
-    scene.look("rm $F")
+def test_a_second_delete_within_30_seconds_is_deliberate(scene, seconds, state):
+    scene.check("rm $F")
     scene.ahead = seconds
-    scene.look("rm $F")
+    scene.check("rm $F")
     scene.ahead = 100
-    scene.look(afresh=True)
+    scene.check(afresh=True)
     assert (scene.state, scene.text) == (state, scene.RULES if state == "guarded" else None)
     assert scene.version(1) == scene.RULES
 
 
 def test_other_damage_never_makes_it_stand_down(scene):
     for script in (": > $F", ": > $F", "rm $F", ": > $F"):
-        scene.look(script)
+        scene.check(script)
         assert scene.text == scene.RULES
 
 
 def test_a_file_is_left_alone_for_as_long_as_a_writer_has_it_open(scene):
     with scene.file.open("w"):
-        scene.look()
+        scene.check()
         scene.ahead = 3600
-        scene.look()
+        scene.check()
         assert scene.text == ""
-    scene.look()
+    scene.check()
     assert scene.text == scene.RULES
 
 
 def test_a_writer_that_opens_the_file_for_each_line_gets_time(scene):
     scene.restart(writer=60)
-    scene.look(": > $F")
-    scene.look("echo First. >> $F")
+    scene.check(": > $F")
+    scene.check("echo First. >> $F")
     assert scene.text == "First.\n"
     scene.ahead = 61
-    scene.look()
+    scene.check()
     assert scene.text == scene.RULES
 
 
 def test_a_save_that_moves_the_file_aside_first_gets_time(scene):
     scene.restart(save=60)
-    scene.look("mv $F $F~")
+    scene.check("mv $F $F~")
     assert scene.text is None
-    scene.look("{ cat $F~; echo More.; } > $F; rm $F~")
+    scene.check("{ cat $F~; echo More.; } > $F; rm $F~")
     assert scene.actions == ["added", "edited"]
 
 
@@ -82,24 +82,24 @@ def test_a_burst_is_waited_out_and_then_repaired_at_once(scene):
     scene.sh("cp $F AGENTS.md")
     scene.add(scene.root / "AGENTS.md")
     scene.restart(burst=60)
-    assert not scene.look("rm AGENTS.md").repaired
-    assert not scene.look("rm -r .agent").repaired
+    assert not scene.check("rm AGENTS.md").repaired
+    assert not scene.check("rm -r .agent").repaired
     scene.ahead = 61
-    assert len(scene.look().repaired) == 2
+    assert len(scene.check().repaired) == 2
 
 
 @pytest.mark.parametrize("seconds,is_back", [(10, False), (21, True)])
 def test_deletions_deep_in_the_project_belong_to_the_burst_for_a_while(scene, seconds, is_back):
     scene.restart(tree=60)
-    scene.look("mkdir -p build/deep; touch build/deep/a; rm -r .agent build/deep/a")
+    scene.check("mkdir -p build/deep; touch build/deep/a; rm -r .agent build/deep/a")
     scene.ahead = seconds
-    scene.look()
+    scene.check()
     assert scene.file.exists() == is_back
 
 
 def test_a_build_elsewhere_does_not_delay_the_repair_of_one_file(scene):
     scene.restart(tree=60)
-    assert scene.look("mkdir build; touch README.md build/a; rm $F").repaired
+    assert scene.check("mkdir build; touch README.md build/a; rm $F").repaired
 
 
 def test_nothing_is_repaired_while_a_program_walks_the_project(scene):
@@ -108,50 +108,50 @@ def test_nothing_is_repaired_while_a_program_walks_the_project(scene):
     with subprocess.Popen(["sh", "-c", script], cwd=scene.root, stdout=subprocess.PIPE) as walker:
         try:
             walker.stdout.readline()
-            assert not scene.look().repaired
+            assert not scene.check().repaired
         finally:
             walker.kill()
-    assert scene.look().repaired
+    assert scene.check().repaired
 
 
 def test_a_project_that_is_removed_is_not_made_again_and_is_guarded_on_its_return(scene):
-    scene.look("mv ../project ../away")
+    scene.check("mv ../project ../away")
     assert (scene.state, scene.root.exists()) == ("absent", False)
     (scene.root.parent / "away").rename(scene.root)
-    scene.look()
-    scene.look("rm $F")
+    scene.check()
+    scene.check("rm $F")
     assert scene.text == scene.RULES
 
 
 def test_a_new_project_in_the_old_ones_place_gets_none_of_its_files(scene):
-    scene.look("cd ..; rm -r project; mkdir project", replaced={str(scene.root)})
-    scene.look(afresh=True)
+    scene.check("cd ..; rm -r project; mkdir project", replaced={str(scene.root)})
+    scene.check(afresh=True)
     assert os.listdir(scene.root) == []
-    scene.look("mkdir .agent; echo New. > $F")
+    scene.check("mkdir .agent; echo New. > $F")
     assert (scene.state, scene.text) == ("guarded", "New.\n")
 
 
 @pytest.mark.parametrize("target", ["../../other", "../../missing"])
 def test_a_link_in_the_files_place_is_replaced_and_never_written_through(scene, target):
-    scene.look(f"echo Mine. > ../other; ln -sf {target} $F")
+    scene.check(f"echo Mine. > ../other; ln -sf {target} $F")
     assert (scene.file.is_symlink(), scene.text) == (False, scene.RULES)
     assert (scene.root / "../other").read_text() == "Mine.\n"
     assert not (scene.root / "../missing").exists()
 
 
 def test_a_link_in_a_folders_place_blocks_the_repair_until_it_is_gone(scene):
-    outcome = scene.look("mkdir ../other; rm -r .agent; ln -s ../other .agent")
+    outcome = scene.check("mkdir ../other; rm -r .agent; ln -s ../other .agent")
     assert (scene.state, os.listdir(scene.root / "../other")) == ("blocked", [])
-    assert "is now a link" in outcome.let_go[0].note
-    assert not scene.look().let_go
-    scene.look("rm .agent")
+    assert "is now a link" in outcome.unprotected[0].note
+    assert not scene.check().unprotected
+    scene.check("rm .agent")
     assert (scene.state, scene.text) == ("guarded", scene.RULES)
 
 
 def test_a_guarded_link_comes_back_as_a_link_and_its_target_is_guarded_too(scene):
     scene.sh("cp $F AGENTS.md; ln -s AGENTS.md CLAUDE.md")
     scene.add(link := scene.root / "CLAUDE.md")
-    scene.look(": > CLAUDE.md; rm CLAUDE.md")
+    scene.check(": > CLAUDE.md; rm CLAUDE.md")
     assert (os.readlink(link), link.read_text()) == ("AGENTS.md", scene.RULES)
 
 
@@ -159,7 +159,7 @@ def test_a_guarded_link_comes_back_as_a_link_and_its_target_is_guarded_too(scene
 def test_what_cannot_be_kept_is_not_overwritten(scene, script):
     scene.sh(script)
     before = files.stamp(str(scene.file))
-    scene.look()
+    scene.check()
     assert (scene.state, files.stamp(str(scene.file))) == ("blocked", before)
 
 
@@ -172,22 +172,22 @@ def test_a_repair_yields_to_a_save_that_comes_first(scene):
     assert (scene.text, os.listdir(scene.file.parent)) == ("Saved.", ["RULES.md"])
 
 
-def test_a_folder_gains_new_files_but_not_an_editors_litter(scene):
+def test_a_folder_gains_new_files_but_not_an_editors_temporary_files(scene):
     scene.add(scene.file.parent)
-    scene.look(
+    scene.check(
         "cd .agent; mkdir in; for f in in/new.md $'\\xff.md' a~ .a.swp; do echo x > $f; done"
     )
-    scene.look("ln -s in .agent/link")
-    scene.look("rm -r .agent")
+    scene.check("ln -s in .agent/link")
+    scene.check("rm -r .agent")
     assert sorted(os.listdir(bytes(scene.file.parent))) == [b"RULES.md", b"in", b"link", b"\xff.md"]
     assert (scene.file.parent / "link/new.md").read_text() == "x\n"
 
 
 def test_a_folder_damaged_twice_is_one_lesson_and_one_message(scene):
     def told(script):
-        outcome = scene.look(script)
-        with database.opened(scene.instance) as kept:
-            return notifications.notifications(kept, outcome)
+        outcome = scene.check(script)
+        with database.opened(scene.instance) as db:
+            return notifications.notifications(db, outcome)
 
     scene.sh("cp $F .agent/MORE.md")
     scene.add(scene.file.parent)

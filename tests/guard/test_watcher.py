@@ -72,7 +72,7 @@ def test_the_watcher_lives_while_something_is_guarded_through_a_crash_and_a_rest
     wait_for(lambda: ours() == {fresh.pid("supervisor"), fresh.pid("mount")})
 
 
-def test_real_editors_and_a_slow_writer_are_never_fought(ctx):
+def test_real_editors_and_a_slow_writer_are_never_overwritten(ctx):
     folder = project(ctx)
     ctx.ok("ctx guard add --auto", cwd=folder)
     vim = "vim -u NONE -i NONE -Nes -c 'set backupskip= {}' -c '$s/$/ vim/' -c wq $F"
@@ -94,7 +94,7 @@ def test_real_editors_and_a_slow_writer_are_never_fought(ctx):
     assert len(states(ctx, folder)) == 3
 
 
-def test_real_git_is_never_fought(ctx):
+def test_real_git_is_never_overridden(ctx):
     folder = project(ctx)
     script = """git init -qb main; git config user.name A; git config user.email a@example.com
         git commit -qm none --allow-empty; git checkout -qb other; git commit -qm o --allow-empty
@@ -185,11 +185,11 @@ def test_rules_travel_without_contents_or_absolute_paths(ctx):
         ("""ln -s .. b; echo '{"guard": ["b/c"]}' | ctx guard import""", "out of the project"),
     ],
 )
-def test_a_bad_order_names_its_cause_and_guards_nothing(ctx, script, cause):
+def test_a_bad_command_names_its_cause_and_guards_nothing(ctx, script, cause):
     done = ctx.sh(f"echo text > a; {script}", cwd=(folder := ctx.folder()))
     assert done.returncode and cause in done.stderr
-    with database.opened(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as kept:
-        assert not any(rule.startswith(f"{folder}/") for rule in kept.rules())
+    with database.opened(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as db:
+        assert not any(rule.startswith(f"{folder}/") for rule in db.rules())
 
 
 def test_auto_names_what_it_cannot_guard_and_guards_the_rest(ctx):

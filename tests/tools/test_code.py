@@ -1,4 +1,4 @@
-"""fs.outline, fs.map, fs.refs and the parts of fs.read, as agents and people call them."""
+"""fs.outline, fs.map, fs.refs and the parts of fs.read, as agents and users call them."""
 
 import json
 
@@ -52,7 +52,7 @@ def test_an_agent_gets_the_outline_of_a_large_file_and_then_any_part_or_all(ctx,
     )
 
 
-def test_a_person_and_a_program_get_the_real_bytes(ctx, project):
+def test_a_user_and_a_program_get_the_real_bytes(ctx, project):
     assert ctx.ok("$R/tool/fs.read shop.py", cwd=project) == LARGE
     assert ctx.ok("tsh fs.read shop.py", cwd=project) == LARGE
     given = {"cmd": "tsh fs.read shop.py | cmp - shop.py && cat shop.py"}
@@ -67,7 +67,7 @@ def test_a_person_and_a_program_get_the_real_bytes(ctx, project):
         ("fs.refs", {"symbol": "Shop.price"}, "shop.py:133 Shop.stock -> price\n"),
     ],
 )
-def test_a_tool_answers_a_person_and_a_reviewer_alike(ctx, project, tool, given, expected):
+def test_a_tool_answers_a_user_and_a_reviewer_alike(ctx, project, tool, given, expected):
     direct = ctx.ok(f"$R/tool/{tool}", input=json.dumps(given), cwd=project)
     assert expected in direct
     assert ctx.call(ctx.agent(source="reviewer"), tool, given, cwd=project)["content"] == direct

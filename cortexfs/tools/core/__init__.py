@@ -1,1 +1,1 @@
-"""Internal: the shipped tools that run in the sandbox. Every module here is searched for them."""
+"""The shipped tools that run in the sandbox. Each public module here is searched for tools."""

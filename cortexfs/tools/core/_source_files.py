@@ -1,4 +1,4 @@
-"""Finding and loading the source files that the outline tools parse."""
+"""Find and load the source files that the outline tools parse."""
 
 import os
 import subprocess
@@ -14,21 +14,22 @@ from cortexfs.tools.function import ToolError
 
 # A syntax tree can take a hundred times the memory of its text.
 FILE_BYTES = 4 * MIB
-# Across a tree, a larger file is taken to be generated.
+# In a whole tree, a larger file is assumed to be generated, and is skipped.
 _TREE_FILE_BYTES = MIB
 _LIST_SECONDS = 60
-_NEVER = (".git", "node_modules", "__pycache__", ".venv")
+_SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
 
 def load(path: str, name: str = "") -> SourceFile:
+    """Read a source file, or raise if it has no outline. `name` is the name to show for it."""
     name = shown(name or path)
     with open_regular(path) as file:
         data = file.read(FILE_BYTES + 1)
-    if (form := format_of(data)) is None:
+    if (text_format := format_of(data)) is None:
         raise ToolError(f"{name} is binary; inspect it with a program")
     if len(data) > FILE_BYTES:
         raise ToolError(f"{name} is over {FILE_BYTES // MIB} MiB; use fs.search, then read lines")
-    text = data[len(form.bom) :].decode(form.encoding, "replace")
+    text = data[len(text_format.bom) :].decode(text_format.encoding, "replace")
     if not (language := language_of(path, text)):
         known = " ".join(LANGUAGES)
         raise ToolError(f"{name} has no outline; use fs.search or read lines. These have: {known}")
@@ -36,25 +37,27 @@ def load(path: str, name: str = "") -> SourceFile:
 
 
 def listing(folder: str) -> list[str]:
-    """The files under a folder that no .gitignore excludes, with or without a repository."""
+    """Return the files under a folder that no .gitignore excludes, even outside a repository."""
     os.scandir(folder).close()
     command = [*process.ripgrep(), "--files", "--null", "--hidden"]
-    # With this flag the rules of folders above a repository would reach into it.
+    # Inside a repository, this flag would also apply the rules of the folders above it.
     real = Path(folder).resolve()
-    if not any(os.path.lexists(one / ".git") for one in (real, *real.parents)):
+    if not any(os.path.lexists(parent / ".git") for parent in (real, *real.parents)):
         command.append("--no-require-git")
-    command += [f"--glob=!{name}" for name in _NEVER]
+    command += [f"--glob=!{name}" for name in _SKIPPED]
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             command, cwd=folder, input=b"", capture_output=True, timeout=_LIST_SECONDS
         )
     except subprocess.TimeoutExpired:
         raise ToolError(f"{shown(folder)} is too large to list; name a smaller path") from None
-    return sorted(os.fsdecode(done.stdout).split("\0")[:-1])
+    return sorted(os.fsdecode(result.stdout).split("\0")[:-1])
 
 
-def tree(path: str, room: int, prefix: bool = False) -> tuple[list[str], list[SourceFile], str]:
-    """All names, the code within `room` bytes, and a note on any code that was passed over."""
+def tree(
+    path: str, max_bytes: int, prefix: bool = False
+) -> tuple[list[str], list[SourceFile], str]:
+    """Return all file names, up to `max_bytes` of source files, and a note on skipped files."""
     path = real_path(path or ".")
     if os.path.isfile(path):
         file = load(path, "" if prefix else os.path.basename(path))
@@ -64,9 +67,9 @@ def tree(path: str, room: int, prefix: bool = False) -> tuple[list[str], list[So
     for name in sorted(code, key=lambda name: (is_test(name), name.count("/"))):
         skipped += 1
         with suppress(OSError, ToolError):
-            size = os.path.getsize(whole := os.path.normpath(f"{path}/{name}"))
-            if size <= min(room, _TREE_FILE_BYTES) and ".min." not in name:
-                files.append(load(whole, "" if prefix else name))
-                room, skipped = room - size, skipped - 1
+            size = os.path.getsize(full_path := os.path.normpath(f"{path}/{name}"))
+            if size <= min(max_bytes, _TREE_FILE_BYTES) and ".min." not in name:
+                files.append(load(full_path, "" if prefix else name))
+                max_bytes, skipped = max_bytes - size, skipped - 1
     note = f"{skipped} source files not parsed (too large or unreadable)" if skipped else ""
     return list(map(shown, names)), sorted(files, key=lambda file: file.path), note

@@ -1,4 +1,4 @@
-"""Files as people really have them: any encoding, any line ending, any name."""
+"""Read and write users' text files, whatever their encoding, line endings and names."""
 
 import errno
 import os
@@ -27,11 +27,12 @@ _UNSHOWABLE = re.compile("[\x00-\x1f\x7f\udc80-\udcff]")
 
 
 def shown(name: str) -> str:
-    """A file name on one line of valid text. `real_path` reads it back."""
+    """Return a file name as one line of valid text. `real_path` converts it back."""
     return _UNSHOWABLE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", name)
 
 
 def real_path(path: str) -> str:
+    """Return the path that an argument means, undoing the escapes of `shown` and expanding ~."""
     if not path or "\0" in path:
         raise ToolError("the path is empty or holds a NUL")
     if not os.path.lexists(path):
@@ -43,6 +44,7 @@ def real_path(path: str) -> str:
 
 
 def line_span(lines: str) -> tuple[int, int]:
+    """Parse a range such as "10-40" into its first and last line."""
     match = _RANGE.fullmatch(lines)
     if match:
         first = max(1, int(match[1] or 1))
@@ -53,13 +55,13 @@ def line_span(lines: str) -> tuple[int, int]:
 
 
 def result_room() -> int:
-    """The bytes that a result may take, less room for a note on a cut."""
+    """Return the bytes that a result may take, leaving space for notes at its end."""
     return (RESULT_BYTES if in_sandbox() else KEPT_RESULT_BYTES) - 256
 
 
 @contextmanager
 def open_regular(path: str) -> Iterator[BinaryIO]:
-    """Open for reading. A pipe or a device would hang the call, or never end."""
+    """Open a regular file for reading. A pipe or a device could block, or never end."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     mode = os.fstat(fd).st_mode
     if not stat.S_ISREG(mode):
@@ -122,8 +124,9 @@ def format_of(data: bytes) -> TextFormat | None:
 
 
 def _overwrite(path: str, data: bytes) -> None:
+    """Write a file in place, which keeps its inode."""
     with open(path, "r+b") as file:
-        # Claim the room first, so that a full disk stops us before any old byte is gone.
+        # Reserve the space first, so that a full disk fails before any old byte is lost.
         _reserve(file.fileno(), len(data))
         file.write(data)
         file.truncate()
@@ -140,7 +143,7 @@ def _reserve(fd: int, size: int) -> None:
 
 
 def save(path: str, data: bytes) -> None:
-    """Write a file whole, keeping its mode, its owner, its hard links and any link to it."""
+    """Write a whole file, keeping its mode, its owner, its hard links and any symlink to it."""
     try:
         old = os.stat(path)
     except FileNotFoundError:
@@ -148,7 +151,7 @@ def save(path: str, data: bytes) -> None:
         with open(path, "wb") as file:
             file.write(data)
         return
-    os.close(os.open(path, os.O_WRONLY))  # A rename would go round a read-only file's mode.
+    os.close(os.open(path, os.O_WRONLY))  # A rename would bypass a read-only file's mode.
     if old.st_nlink == 1:
         try:
             mode, owner = stat.S_IMODE(old.st_mode), (old.st_uid, old.st_gid)

@@ -1,4 +1,4 @@
-"""fs.outline, fs.map and fs.refs. Each imports the parsers only when it is called."""
+"""The tools fs.outline, fs.map and fs.refs. Each imports the parsers only when it is called."""
 
 import os
 from dataclasses import replace
@@ -7,7 +7,7 @@ from cortexfs.abi.limits import MIB, RESULT_BYTES
 from cortexfs.tools.core._textfile import line_span, real_path, result_room
 from cortexfs.tools.function import ToolError, tool
 
-_LEAST_BUDGET = 50
+_MIN_BUDGET = 50
 _MAX_DEPTH = 5
 # A map parses all that it loads; a search for references parses little of it.
 _MAP_BYTES = 16 * MIB
@@ -27,21 +27,23 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
     if os.path.isdir(path := real_path(path)):
         raise ToolError("that is a directory; use fs.map")
     source, notes = load(path).source, []
-    kept = source.definitions
+    definitions = source.definitions
     if used_by:
-        user = load(used_by := real_path(used_by))
-        if "markdown" in (user.language, source.language):
+        importer = load(used_by := real_path(used_by))
+        if "markdown" in (importer.language, source.language):
             raise ToolError("used_by takes source files; Markdown has no imports")
-        places = os.path.realpath(path), os.path.realpath(used_by)
-        kept = imported(source, *places, user.text, user.language)
-        notes.append(f"what {user.path} imports")
+        paths = os.path.realpath(path), os.path.realpath(used_by)
+        definitions = imported(source, *paths, importer.text, importer.language)
+        notes.append(f"what {importer.path} imports")
     if lines:
-        kept = [one for one in kept if one.first <= last and one.last >= first]
+        definitions = [
+            found for found in definitions if found.first <= last and found.last >= first
+        ]
         notes.append(f"lines {lines.strip()}")
     if not notes:
         return render(source, result_room(), docs=docs)
-    note = f"only {' in '.join(notes)}: {len(kept)} of {len(source.definitions)} definitions"
-    source = replace(source, definitions=kept, imports=[])
+    note = f"only {' in '.join(notes)}: {len(definitions)} of {len(source.definitions)} definitions"
+    source = replace(source, definitions=definitions, imports=[])
     return render(source, result_room(), docs=docs, note=note)
 
 
@@ -51,8 +53,8 @@ def map_tree(path: str = ".", budget: int = 2000) -> str:
     from cortexfs.outlines.overview import overview
     from cortexfs.tools.core._source_files import tree
 
-    if budget < _LEAST_BUDGET:
-        raise ToolError(f"budget must be at least {_LEAST_BUDGET} tokens")
+    if budget < _MIN_BUDGET:
+        raise ToolError(f"budget must be at least {_MIN_BUDGET} tokens")
     names, files, note = tree(path, _MAP_BYTES)
     return overview(names, files, min(budget, RESULT_BYTES), note and f"; {note}")
 

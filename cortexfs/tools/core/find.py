@@ -1,4 +1,4 @@
-"""fs.list and fs.search."""
+"""The tools fs.list and fs.search."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from cortexfs.tools.protocol import ORIGIN
 _SEARCH_SECONDS = 60
 
 
-def _entry(entry: os.DirEntry[str]) -> str:
+def _format_entry(entry: os.DirEntry[str]) -> str:
     name = shown(entry.name)
     with suppress(OSError):
         if entry.is_symlink():
@@ -30,7 +30,7 @@ def _entry(entry: os.DirEntry[str]) -> str:
 def list_directory(path: str = ".") -> str:
     """List a directory."""
     with os.scandir(real_path(path or ".")) as entries:
-        lines = sorted(map(_entry, entries))
+        lines = sorted(map(_format_entry, entries))
     return "".join(f"{line}\n" for line in lines) or "(empty)"
 
 
@@ -40,13 +40,13 @@ def _as_utf8(path: str) -> Iterator[tuple[IO[bytes] | None, str]]:
     data = b""
     with suppress(OSError, ToolError), open_regular(path) as file:
         data = file.read(DETECT_BYTES + 1)
-    if len(data) > DETECT_BYTES or not (form := format_of(data)) or not form.note:
+    if len(data) > DETECT_BYTES or not (text_format := format_of(data)) or not text_format.note:
         yield None, ""
         return
     with tempfile.TemporaryFile() as copy:
-        copy.write(data[len(form.bom) :].decode(form.encoding, "replace").encode())
+        copy.write(data[len(text_format.bom) :].decode(text_format.encoding, "replace").encode())
         copy.seek(0)
-        yield copy, form.note
+        yield copy, text_format.note
 
 
 @tool(name="fs.search", direct=True, readonly=True)
@@ -61,11 +61,11 @@ def search(pattern: str, path: str = ".", glob: str = "") -> str:
     with _as_utf8(target) as (copy, note):
         command += ["--", "-" if copy else target] if target else []
         status = process.run(command, _SEARCH_SECONDS, output, errors, copy)
-    found, trouble = output.finish().replace("\r\n", "\n"), errors.finish().strip()
+    found, error_text = output.finish().replace("\r\n", "\n"), errors.finish().strip()
     if copy:
         found = re.sub("(?m)^<stdin>", lambda _: target, found)
     if status is None:
         raise ToolError(f"{found}[timed out after {_SEARCH_SECONDS} seconds; name a smaller path]")
-    if status > 1 and not found and "No files were searched" not in trouble:
-        raise ToolError(trouble)
+    if status > 1 and not found and "No files were searched" not in error_text:
+        raise ToolError(error_text)
     return (found or "no matches") + (note if ORIGIN.get() == "model" else "")

@@ -1,4 +1,4 @@
-"""fs.read."""
+"""The tool fs.read."""
 
 import io
 import os
@@ -26,74 +26,83 @@ OUTLINE_OVER_BYTES = 10 * KIB
 
 
 def _numbered(text: io.TextIOBase) -> Iterator[tuple[int, str]]:
-    """Lines, in pieces where they are long, so that no file is ever held whole."""
+    """Yield numbered lines. A long line comes in pieces, so that memory use stays bounded."""
     number = 1
     while piece := text.readline(SAMPLE_BYTES):
         yield number, piece
         number += piece.endswith(("\n", "\r"))
 
 
-def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, room: int) -> str:
-    kept: list[tuple[int, str]] = []
+def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, max_bytes: int) -> str:
+    pieces: list[tuple[int, str]] = []
     number = 0
     for number, piece in _numbered(text):
         if number > last:
             break
         if number < first:
             continue
-        if (needed := len(piece.encode())) > room:
+        if (needed := len(piece.encode())) > max_bytes:
             if number == first:
-                kept.append((number, piece.encode()[:room].decode(errors="ignore") + "\n"))
+                pieces.append((number, piece.encode()[:max_bytes].decode(errors="ignore") + "\n"))
                 note = f"line {number} is cut here; read the rest of it with shell.exec"
             else:
-                kept = [line for line in kept if line[0] < number]
+                pieces = [line for line in pieces if line[0] < number]
                 note = f'cut after line {number - 1}; go on with lines "{number}-"'
-            return "".join(piece for _, piece in kept) + f"[{note}; the file has {size} bytes]"
-        room -= needed
-        kept.append((number, piece))
+            return "".join(piece for _, piece in pieces) + f"[{note}; the file has {size} bytes]"
+        max_bytes -= needed
+        pieces.append((number, piece))
     if first > max(number, 1):
         raise ToolError(f"the file has only {number} lines")
-    return "".join(piece for _, piece in kept)
+    return "".join(piece for _, piece in pieces)
 
 
-def _lines(file: BinaryIO, form: TextFormat, first: int, last: int, room: int) -> str:
+def _lines(file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int) -> str:
     """Return a range of lines, cut with a note if it takes more than `room` bytes."""
-    file.seek(len(form.bom))
-    text = io.TextIOWrapper(file, form.encoding, "replace", newline="")
+    file.seek(len(text_format.bom))
+    text = io.TextIOWrapper(file, text_format.encoding, "replace", newline="")
     try:
-        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, room)
+        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, max_bytes)
     finally:
         text.detach()  # Leave the file open for the next range.
 
 
-def _symbol(file: BinaryIO, form: TextFormat, path: str, symbol: str) -> str:
+def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> str:
+    """Return the source of each definition that matches `symbol`."""
     import difflib
 
     from cortexfs.tools.core._source_files import load
 
     source = load(path).source
     if not (found := source.find(symbol)):
-        known = {name: one.symbol for one in source.definitions for name in (one.name, one.symbol)}
-        close = dict.fromkeys(known[name] for name in difflib.get_close_matches(symbol, known))
-        remedy = f"the nearest are {', '.join(close)}" if close else "fs.outline lists what it does"
+        known = {
+            name: definition.symbol
+            for definition in source.definitions
+            for name in (definition.name, definition.symbol)
+        }
+        nearest = dict.fromkeys(known[name] for name in difflib.get_close_matches(symbol, known))
+        remedy = (
+            f"the nearest are {', '.join(nearest)}" if nearest else "fs.outline lists what it does"
+        )
         broken = ", as far as its syntax errors let it be parsed" if source.errors else ""
         raise ToolError(f"{shown(path)} defines no {symbol[:80]!r}{broken}; {remedy}")
-    parts, room = [], result_room()
-    for index, one in enumerate(found):
-        if room < KIB:
+    parts, max_bytes = [], result_room()
+    for index, definition in enumerate(found):
+        if max_bytes < KIB:
             parts.append(f"[{len(found) - index} more did not fit; fs.outline gives their lines]")
             break
-        title = f"[{one.symbol}, lines {one.lead}-{one.last}]\n"
-        text = _lines(file, form, one.lead, one.last, room - len(title.encode()))
+        title = f"[{definition.symbol}, lines {definition.lead}-{definition.last}]\n"
+        text = _lines(
+            file, text_format, definition.lead, definition.last, max_bytes - len(title.encode())
+        )
         if len(found) > 1 or ORIGIN.get() == "model":
             text = title + text + ("" if text.endswith(("\n", "\r")) else "\n")
         parts.append(text)
-        room -= len(text.encode())
+        max_bytes -= len(text.encode())
     return "".join(parts)
 
 
 def _outline(path: str, text: str, size: int) -> str:
-    """What a model gets in place of `text`. Empty where it would tell nothing, or be longer."""
+    """Return the outline to give a model instead of `text`, or "" if it is empty or longer."""
     from cortexfs.outlines.source import language_of
 
     if language_of(path, text) in ("", "markdown"):
@@ -118,18 +127,18 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
         raise ToolError("give lines or symbol, not both")
     first, last = line_span(lines)
     with open_regular(path) as file:
-        form, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
-        if form is None:
+        text_format, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
+        if text_format is None:
             raise ToolError(f"{shown(path)} is binary ({size} bytes); inspect it with a program")
         if symbol:
-            text = _symbol(file, form, path, symbol)
+            text = _symbol(file, text_format, path, symbol)
         else:
-            text = _lines(file, form, first, last, result_room())
+            text = _lines(file, text_format, first, last, result_room())
     if ORIGIN.get() != "model":
         return text  # A user or a program may pipe it, so nothing is added.
     if size <= OUTLINE_OVER_BYTES:
-        return text + form.note
+        return text + text_format.note
     name = shown(os.path.realpath(path))
     if not (lines or symbol or raw) and (outline := _outline(path, text, size)):
-        return Result(outline + form.note, reading=LargeFileRead(name, estimate(text)))
-    return Result(text + form.note, reading=LargeFileRead(name))
+        return Result(outline + text_format.note, reading=LargeFileRead(name, estimate(text)))
+    return Result(text + text_format.note, reading=LargeFileRead(name))

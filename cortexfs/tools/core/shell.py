@@ -1,4 +1,4 @@
-"""shell.exec and bash."""
+"""The tools shell.exec and bash."""
 
 import shutil
 from typing import Annotated
@@ -33,9 +33,9 @@ def execute(cmd: str, timeout: Seconds = 120) -> Result:
 
 @tool
 def bash(cmd: str, timeout: Seconds = 120) -> dict[str, object]:
-    """Run a command in the terminal's lasting shell, which keeps its directory and variables.
+    """Run a command in the terminal's persistent shell, which keeps its directory and variables.
 
-    A person can answer its prompts. timeout is in seconds.
+    The user can answer its prompts. timeout is in seconds.
     """
     # The shell is ctxterm's, which has a worker check the input here and then runs it.
     if not in_sandbox():

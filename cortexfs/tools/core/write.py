@@ -1,4 +1,4 @@
-"""fs.write and fs.replace."""
+"""The tools fs.write and fs.replace."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _EDIT_BYTES = 256 * MIB
 _NEWLINE = re.compile(r"\r\n|\n|\r")
 
 
-def _existing_form(path: str) -> TextFormat:
+def _existing_format(path: str) -> TextFormat:
     try:
         with open_regular(path) as file:
             return format_of(file.read(DETECT_BYTES)) or TextFormat()
@@ -32,20 +32,22 @@ def _existing_form(path: str) -> TextFormat:
 def write(path: str, content: str) -> str:
     """Create or overwrite a file."""
     target = real_path(path)
-    # A model writes plain newlines and knows nothing of encodings; the file keeps its own.
-    form = _existing_form(target)
+    # A model writes plain newlines and ignores encodings, so keep the file's own.
+    text_format = _existing_format(target)
     if "\r" not in content:
-        content = content.replace("\n", form.newline)
-    data = form.bom + form.encode(content.removeprefix(BOM) if form.bom else content)
+        content = content.replace("\n", text_format.newline)
+    data = text_format.bom + text_format.encode(
+        content.removeprefix(BOM) if text_format.bom else content
+    )
     save(target, data)
-    return f"wrote {len(data)} bytes to {shown(path)}{form.note}"
+    return f"wrote {len(data)} bytes to {shown(path)}{text_format.note}"
 
 
 def _line_of(text: str, offset: int) -> int:
     return len(_NEWLINE.findall(text, 0, offset)) + 1
 
 
-def _missing(text: str, old: str, path: str, note: str) -> ToolError:
+def _not_found(text: str, old: str, path: str, note: str) -> ToolError:
     loose = re.search(r"\s+".join(map(re.escape, old.split()[:200])), text) if old.strip() else None
     hint = f"line {_line_of(text, loose.start())} differs only in spacing" if loose else ""
     hint = hint or "read the file and copy it exactly"
@@ -62,16 +64,16 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
             raise ToolError(f"{shown(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
         data = file.read()
-    form = format_of(data)
-    if form is None:
+    text_format = format_of(data)
+    if text_format is None:
         raise ToolError(f"{shown(path)} is binary; change it with a program")
-    text = form.decode(data)
-    # A newline in old stands for any line ending, and never for half of a CRLF.
+    text = text_format.decode(data)
+    # A newline in `old` matches any line ending, but never half of a CRLF.
     ending = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
     pattern = re.compile(ending.join(map(re.escape, _NEWLINE.split(old))))
     starts = [match.start() for match in pattern.finditer(text)]
     if not starts:
-        raise _missing(text, old, path, form.note)
+        raise _not_found(text, old, path, text_format.note)
     if not all and (second := pattern.search(text, starts[0] + 1)):
         lines = f"{_line_of(text, starts[0])} and {_line_of(text, second.start())}"
         raise ToolError(
@@ -80,19 +82,19 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         )
 
     def replacement(match: re.Match[str]) -> str:
-        """New lines end as the old ones did, each in turn, then as the nearest line does."""
+        """Give `new` the line endings of the match in order, and then the nearest one."""
         endings = _NEWLINE.findall(match[0])
         nearest = _NEWLINE.search(text, match.start())
-        usual = endings[-1] if endings else nearest[0] if nearest else form.newline
+        usual = endings[-1] if endings else nearest[0] if nearest else text_format.newline
         remaining = iter(endings)
         return _NEWLINE.sub(lambda _: next(remaining, usual), new)
 
     # Copy the bytes between the matches: some encodings have two spellings for one character.
-    edited, position, offset = bytearray(form.bom), 0, len(form.bom)
+    edited, position, offset = bytearray(text_format.bom), 0, len(text_format.bom)
     for match in pattern.finditer(text):
-        start = offset + len(form.encode(text[position : match.start()]))
-        edited += data[offset:start] + form.encode(replacement(match))
-        position, offset = match.end(), start + len(form.encode(match[0]))
+        start = offset + len(text_format.encode(text[position : match.start()]))
+        edited += data[offset:start] + text_format.encode(replacement(match))
+        position, offset = match.end(), start + len(text_format.encode(match[0]))
     save(target, bytes(edited) + data[offset:])
     line = _line_of(text, starts[0])
-    return f"replaced {len(starts)} in {shown(path)}, from line {line}{form.note}"
+    return f"replaced {len(starts)} in {shown(path)}, from line {line}{text_format.note}"
