@@ -84,11 +84,11 @@ class Control(Generic[T]):
         return self.parse(to_text(data))
 
 
-def _name_parser(kind: str) -> Callable[[str], str]:
+def _name_of(kind: str) -> Callable[[str], str]:
     return lambda text: check_name(text, kind)
 
 
-def _parse_model_ref(text: str) -> str:
+def _model_ref(text: str) -> str:
     return parse_model_name(text.removeprefix("model/"))
 
 
@@ -184,9 +184,7 @@ _POLICY_DOC = "If this file has any rule, an agent also needs a rule here."
 class ProviderFile:
     """The control files of a provider."""
 
-    driver = Control(
-        "driver", single(choice(*DRIVERS), "openai-chat"), "The provider's API format."
-    )
+    driver = Control("driver", single(choice(*DRIVERS), "openai-chat"), "Its API format.")
     url = Control("url", single(parse_url, ""), "The base URL.")
     options = Control(
         "options",
@@ -207,9 +205,7 @@ class ProviderFile:
     gguf = Control(
         "gguf", single(_parse_file, ""), "A model file to serve with llama.cpp, instead of a URL."
     )
-    server = Control(
-        "server", _parse_command, "The `llama-server` for `gguf`, with any extra arguments."
-    )
+    server = Control("server", _parse_command, "The `llama-server` for `gguf`, with its arguments.")
 
 
 class ModelFile:
@@ -217,9 +213,9 @@ class ModelFile:
 
     id = Control("id", single(str, ""), "The provider's own id; empty for the model's name.")
     driver = Control(
-        "driver", single(choice(*DRIVERS), ""), "The API format; empty for the provider's."
+        "driver", single(choice(*DRIVERS), ""), "API format; empty for the provider's."
     )
-    cap = Control("cap", _words(_name_parser("capability")), "What it can do, such as `tools`.")
+    cap = Control("cap", _words(_name_of("capability")), "What it can do, such as `tools`.")
     default = Control(
         "default", settings(**MODEL_OPTIONS), f"`KEY=VALUE`: {', '.join(MODEL_OPTIONS)}."
     )
@@ -234,7 +230,7 @@ class ModelFile:
         settings(tokens=integer(0), cost=number(0)),
         "`KEY=VALUE`, for each user and day: tokens, cost.",
     )
-    fallback = Control("fallback", many(_parse_model_ref), "Models to try next, in order.")
+    fallback = Control("fallback", many(_model_ref), "Models to try next, in order.")
     policy = Control("policy", parse_policy, _POLICY_DOC)
 
 
@@ -250,14 +246,9 @@ class AgentFile:
     cwd = Control("cwd", single(parse_path, ""), "Its working directory; empty for the caller's.")
     mount = Control("mount", many(parse_mount), "`SOURCE TARGET ro|rw [OPTIONS]` lines.")
     path = Control(
-        "path",
-        _parse_tool_path,
-        "The folders that hold its tools.",
-        "$CTX_ROOT/tool\n$CTX_HOME/tool\n",
+        "path", _parse_tool_path, "Its folders of tools.", "$CTX_ROOT/tool\n$CTX_HOME/tool\n"
     )
-    model = Control(
-        "model", single(_parse_model_ref, "main"), "An alias or PROVIDER/NAME.", "main\n"
-    )
+    model = Control("model", single(_model_ref, "main"), "An alias or PROVIDER/NAME.", "main\n")
     policy = Control("policy", parse_policy, "What it may do.")
     system = Control("system.md", str.strip, "Its instructions.", form="text")
     template = Control(
@@ -282,13 +273,9 @@ class AgentFile:
         "# The defaults. That of cost holds only where the model has a price.\n"
         + _format_settings(RUN_LIMITS, "# "),
     )
-    approval = Control(
-        "approval", _words(_name_parser("tool")), "Tools whose calls the user must approve."
-    )
-    pin = Control("pin", _words(_name_parser("tool")), "Tools pinned in a new session.")
-    parent = Control(
-        "parent", single(_name_parser("agent"), ""), "The agent whose rights limit this agent's."
-    )
+    approval = Control("approval", _words(_name_of("tool")), "Tools that need approval.")
+    pin = Control("pin", _words(_name_of("tool")), "Tools pinned in a new session.")
+    parent = Control("parent", single(_name_of("agent"), ""), "The agent that limits its rights.")
 
 
 class ToolFile:

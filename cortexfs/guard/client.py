@@ -31,11 +31,8 @@ def catch_up(instance: Instance) -> None:
     """Wait until the watcher has loaded the current rules and checked every file."""
     if not (is_watching(instance) or _guards_anything(instance)):
         return
-    with (
-        sockets.connect(instance.socket(sockets.GUARD)) as connection,
-        connection.makefile("rb") as answers,
-    ):
-        connection.settimeout(_TIMEOUT_SECONDS)
+    with sockets.connect(instance.socket(sockets.GUARD)) as peer, peer.makefile("rb") as answers:
+        peer.settimeout(_TIMEOUT_SECONDS)
         try:
             answer = answers.readline()
         except OSError:

@@ -104,7 +104,7 @@ def restore(db: GuardDatabase, file: GuardedFile, number: int | None) -> bool:
     before, now = files.stamp(file.path), files.read(file.path)
     if now != wanted:
         if now and now != good:
-            problem = damage(file.path, good, now)
+            problem, saved = damage(file.path, good, now), db.add_version(file.path, now)
             db.log(
                 file.path,
                 "damaged" if problem else "edited",
