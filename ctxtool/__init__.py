@@ -1,1 +1,1 @@
-"""Internal: the ctx command."""
+"""The ctx command. Its modules are internal, and may change in any release."""

@@ -1,3 +1,5 @@
+"""Run ctx as `python -m ctxtool`, as the systemd units do."""
+
 from ctxtool.main import main
 
 main()

@@ -14,7 +14,7 @@ from cortexfs.abi.controls import TABLES
 from cortexfs.agents.server import command
 from cortexfs.models import prompt
 from cortexfs.terminal import main as ctxterm
-from ctxtool.main import build_parser, subcommands
+from ctxtool.parser import build_parser, subcommands
 from tsh import main as tsh
 
 

@@ -1,1 +1,1 @@
-"""Internal: one module for each command of ctx."""
+"""One module for each command of ctx. Names that start with `_` are shared code."""

@@ -1,4 +1,7 @@
-"""Add the shipped models, tools and agents that are missing. No edit is overwritten."""
+"""Restore missing shipped models, tools and agents.
+
+Files that you have edited are never overwritten.
+"""
 
 import argparse
 
@@ -15,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     if instance.health() == "ready":
         changed = bootstrap(instance, restore=True)
     else:
-        # Only the mount writes the state, so it is up for just this long.
+        # Only the mount may write the state directory, so start it for the duration.
         with lifecycle.exclusively(instance):
             lifecycle.start(instance)
             try:

@@ -1,4 +1,7 @@
-"""Print a file of the mount. On a terminal, control sequences are shown escaped."""
+"""Print a file of the mount.
+
+On a terminal, control sequences are shown escaped.
+"""
 
 import argparse
 import shutil
@@ -10,7 +13,7 @@ from ctxtool.common.paths import inside
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("path", metavar="PATH", help="a path in the mount, such as status")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,4 +1,7 @@
-"""Really try each part, and say how to mend what fails. Exits 69 on a problem."""
+"""Test each part of the instance, and say how to fix failures.
+
+It exits with status 69 if any check fails.
+"""
 
 import argparse
 import os
@@ -11,19 +14,19 @@ from cortexfs.client import model_catalog
 from cortexfs.host.console import say, warn
 from cortexfs.service import units
 from cortexfs.service.instance import Instance, locate
-from ctxtool.commands.up import bring_up
+from ctxtool.common.instance import bring_up
 from ctxtool.common.output import add_json, show_json
 from ctxtool.doctor.instance_checks import CHECKS, online
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--fix", action="store_true", help="first do the safe repairs")
+    parser.add_argument("--fix", action="store_true", help="make the safe repairs first")
     parser.add_argument("--online", action="store_true", help="also contact each provider")
     add_json(parser)
 
 
 def _repair(instance: Instance) -> None:
-    """Start what is down, and add what is missing. No file of the user's is changed."""
+    """Start what is down, and add what is missing. Files that the user edited are not changed."""
     if instance.shared and os.getuid() != 0:
         warn("only root can repair the machine's instance")
         return
@@ -45,7 +48,7 @@ def _repair(instance: Instance) -> None:
 def run(args: argparse.Namespace) -> int:
     instance = locate()
     if args.fix:
-        with suppress(CtxError):  # The checks tell of whatever is still wrong.
+        with suppress(CtxError):  # The checks below report whatever is still wrong.
             _repair(instance)
     rows = []
     for name, check in (CHECKS | {"providers": online} if args.online else CHECKS).items():

@@ -1,4 +1,4 @@
-"""Stop every process of the instance, and unmount it. Its state is kept."""
+"""Stop the instance and unmount it, keeping its state."""
 
 import argparse
 import os

@@ -1,4 +1,7 @@
-"""Print the instance's variables, for: eval "$(ctx env)"."""
+"""Print the instance's variables as shell exports.
+
+Use it as: eval "$(ctx env)"
+"""
 
 import argparse
 import os

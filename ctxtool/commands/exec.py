@@ -1,24 +1,18 @@
-"""Execute a model, agent or tool by name, as in: ctx exec model/main "hello"."""
+"""Run a model, agent or tool by name.
+
+For example: ctx exec model/main "hello"
+"""
 
 import argparse
-import os
-import signal
-from typing import NoReturn
 
 from cortexfs.abi.errors import invalid
 from cortexfs.service.instance import require
-from ctxtool.commands.which import find
+from ctxtool.common.objects import execute
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("object", metavar="CLASS/NAME")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARG")
-
-
-def execute(family: str, name: str, arguments: list[str]) -> NoReturn:
-    path = find(family, name).path
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a child inherits that.
-    os.execv(path, [path, *arguments])
+    parser.add_argument("object", metavar="CLASS/NAME", help="such as model/main or agent/coder")
+    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARG", help="passed to its file")
 
 
 def run(args: argparse.Namespace) -> None:

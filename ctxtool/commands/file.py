@@ -1,12 +1,14 @@
-"""Tell what a file of the mount is, show its attributes, or check its control files."""
+"""Show a file's type or attributes, or check control files."""
 
 import argparse
 import os
 from typing import Any
 
+import xattr
+
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_facts, show_json
+from ctxtool.common.output import add_json, show_fields, show_json
 from ctxtool.common.paths import inside
 from ctxtool.doctor.file_checks import problems_at
 
@@ -15,8 +17,13 @@ _COUNTS = ("bytes", "token_estimate", "cache_bytes", "cache_entries")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("type", "info", "check"))
-    parser.add_argument("path", metavar="PATH")
+    add = parser.add_argument
+    add(
+        "action",
+        choices=("type", "info", "check"),
+        help="show the kind, show the extended attributes, or validate control files",
+    )
+    add("path", metavar="PATH", help="a path in the mount")
     add_json(parser)
 
 
@@ -25,17 +32,17 @@ def _attributes(path: str) -> dict[str, Any]:
         target = os.readlink(path)
         if not os.path.isfile(path) and not os.path.isdir(path):
             return {"kind": "socket" if path.endswith(".sock") else "link", "target": target}
-    names = (name for name in os.listxattr(path) if name.startswith(_PREFIX))
-    found = {name.removeprefix(_PREFIX): os.fsdecode(os.getxattr(path, name)) for name in names}
-    facts = {name: int(value) if name in _COUNTS else value for name, value in found.items()}
-    return facts or {"kind": "other"}
+    names = (name for name in xattr.listxattr(path) if name.startswith(_PREFIX))
+    found = {name.removeprefix(_PREFIX): os.fsdecode(xattr.getxattr(path, name)) for name in names}
+    fields = {name: int(value) if name in _COUNTS else value for name, value in found.items()}
+    return fields or {"kind": "other"}
 
 
 def run(args: argparse.Namespace) -> int:
     instance = require()
     full = inside(instance, args.path)
     if args.action == "info":
-        show_facts(args, _attributes(full))
+        show_fields(args, _attributes(full))
     elif args.action == "type":
         kind = _attributes(full)["kind"]
         show_json({"kind": kind}) if args.json else say(kind)

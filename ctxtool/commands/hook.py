@@ -1,7 +1,8 @@
-"""What a harness's hooks run, with the event as JSON on standard input. `ctx adapt` sets them up.
+"""Handle a hook event of another coding agent.
 
-`start` prints the brief. `tool` records a call if it failed, for `ctx lesson reflect`. A fault is
-told on standard error and still exits 0, so that it never stops the harness.
+`ctx adapt` sets up hooks that run this, with the event as JSON on standard input. `start` prints
+the memory brief. `tool` records a failed call for `ctx lesson reflect`. An error is reported on
+standard error with exit status 0, so that it never stops the coding agent.
 """
 
 import argparse
@@ -20,28 +21,30 @@ from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("harness", choices=CODING_AGENTS, metavar="HARNESS")
-    parser.add_argument("event", choices=("start", "tool"))
+    parser.add_argument("harness", choices=CODING_AGENTS, metavar="CODING_AGENT", help="who calls")
+    parser.add_argument("event", choices=("start", "tool"), help="a session start or a tool call")
 
 
-def _place(event: dict[str, Any]) -> str:
+def _event_directory(event: dict[str, Any]) -> str:
     roots = event.get("workspace_roots")
     named = [event.get("cwd"), *(roots if isinstance(roots, list) else ())]
-    return next((one for one in named if isinstance(one, str) and os.path.isdir(one)), directory())
+    return next(
+        (path for path in named if isinstance(path, str) and os.path.isdir(path)), directory()
+    )
 
 
 def _answer(args: argparse.Namespace, event: dict[str, Any]) -> dict[str, Any]:
     extra = event.get("extra")
     is_later = isinstance(extra, dict) and extra.get("is_first_turn") is False
-    # Some harnesses run a hook for every turn or call, so these must cost little.
+    # Some coding agents run a hook on every turn or call, so return before the slow imports.
     if is_later if args.event == "start" else not hooks.failure_in(event):
         return {}
     from cortexfs.mcp.client.sandbox import user_environment
     from cortexfs.mcp.server.project_tools import ClientToolContext
-    from ctxtool.commands.up import keep_up
+    from ctxtool.common.instance import keep_up
 
     keep_up(instance := locate())
-    workspace = user_environment(instance, os.path.realpath(_place(event))).workspace
+    workspace = user_environment(instance, os.path.realpath(_event_directory(event))).workspace
     if args.event == "tool":
         hooks.record(instance, args.harness, workspace, event)
         return {}

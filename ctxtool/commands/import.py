@@ -1,4 +1,7 @@
-"""Import another program's memory. The source is only read, and a second import adds nothing."""
+"""Import another program's memory.
+
+The source is only read, and a second import adds only what is new.
+"""
 
 import argparse
 import importlib
@@ -13,9 +16,9 @@ from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("format", choices=("agentic-stack", "afs"))
+    parser.add_argument("format", choices=("agentic-stack", "afs"), help="the source program")
     parser.add_argument("directory", metavar="DIR", help="a project's .agent, or AFS's .context")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be imported")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would be imported")
     add_json(parser)
 
 
@@ -23,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
     if not os.path.isdir(args.directory):
         raise CtxError("ENOTDIR", f"{args.directory} is not a directory")
     module = importlib.import_module(f"cortexfs.importers.{args.format.replace('-', '_')}")
-    intake = Importer(require(), args.format, module.locate(args.directory), args.dry_run)
-    report = intake.run(module.take)
+    importer = Importer(require(), args.format, module.locate(args.directory), args.dry_run)
+    report = importer.run(module.take)
     if args.json:
         show_json([line._asdict() for line in report])
         return

@@ -1,4 +1,4 @@
-"""List what waits for you: candidate lessons, unread messages and finished jobs."""
+"""List candidate lessons, unread messages and finished jobs."""
 
 import argparse
 import shlex
@@ -18,13 +18,13 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _waiting(view: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
-    for record in lessons.listed(view):
+def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
+    for record in lessons.listed(scope):
         if record.status == "candidate" and not record.successor:
             yield "lesson", record.id, record.project, record.read()[1], "ctx memory show"
-    for message in messages.letters(view.store, messages.own_boxes(view)):
+    for message in messages.letters(scope.store, messages.own_boxes(scope)):
         yield "message", message.id, message.sender, message.text, "ctx msg read"
-    for job in () if view.space else jobs.listed(view.instance):
+    for job in () if scope.space else jobs.listed(scope.instance):
         if job.unseen:
             yield "job", job.id, job.agent, f"{job.state}: {job.read()[1]}", "ctx job show"
 
@@ -33,6 +33,6 @@ def run(args: argparse.Namespace) -> None:
     space = f" --space {args.space}" if args.space else ""
     rows = [
         dict(zip(_COLUMNS, (*item, f"{command} {shlex.quote(item[1])}{space}"), strict=True))
-        for *item, command in _waiting(memory_args.view_of(args, everywhere=True))
+        for *item, command in _waiting(memory_args.scope_of(args, everywhere=True))
     ]
     memory_args.show_rows(args, rows, "kind", "from", "command", "text")

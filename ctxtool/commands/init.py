@@ -1,7 +1,7 @@
-"""Set a project up: preferences, starter skills, other coding agents, and the guard.
+"""Set up a project: preferences, skills, adapters and the guard.
 
-Enter takes a question's default, and Ctrl-D skips all that are left. It starts CortexFS if that is
-down, and is harmless to run again.
+Enter accepts a question's default, and Ctrl-D skips the remaining questions. The command starts
+CortexFS if it is down, and is safe to run again.
 """
 
 import argparse
@@ -24,11 +24,11 @@ from cortexfs.importers.importer import Importer
 from cortexfs.memory.records import PREFERENCES
 from cortexfs.memory.scope import store_of
 from cortexfs.service.instance import Instance, locate
-from ctxtool.commands import adapt
-from ctxtool.commands.guard import add as guard
-from ctxtool.commands.up import keep_up
+from ctxtool.common import guarding
+from ctxtool.common.adapting import adapt, project_of, report_edits
+from ctxtool.common.instance import keep_up
 
-# The label of a preference's line, and the question that fills it in.
+# Each key labels a line of preferences.md, and its value is the question that fills it in.
 _PREFERENCES = {
     "Languages and tools": "Which languages and tools do you prefer?",
     "Answers": "How should agents answer (short, with reasons, in which language)?",
@@ -38,11 +38,13 @@ _PREFERENCES = {
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    summary = "ask nothing: leave the preferences, and accept every offer"
+    summary = "ask nothing: skip the preferences, and accept every offer"
     parser.add_argument("--yes", "-y", action="store_true", help=summary)
 
 
 class _Setup:
+    """The questions and steps of one `ctx init`. `ended` is set once the input has ended."""
+
     def __init__(self, instance: Instance, project: str, yes: bool) -> None:
         self._instance = instance
         self._project = project
@@ -72,37 +74,41 @@ class _Setup:
         if os.path.islink(file):
             raise invalid(f"{file} is a link", "memory reads only regular files")
         present = files.read_text(file)
-        open_ones = {k: v for k, v in _PREFERENCES.items() if f"- {k}: " not in present}
-        if open_ones and not self._yes:
+        unanswered = {k: v for k, v in _PREFERENCES.items() if f"- {k}: " not in present}
+        if unanswered and not self._yes:
             warn("Preferences go to every agent, in every project. Enter skips a question.")
-        answers = ((label, self._ask(question)) for label, question in open_ones.items())
+        answers = ((label, self._ask(question)) for label, question in unanswered.items())
         if lines := "".join(f"- {label}: {answer}\n" for label, answer in answers if answer):
             files.write(file, f"{present.rstrip()}\n{lines}".lstrip("\n"))
             say(f"wrote {file}")
 
     def _import(self) -> None:
         folder = f"{self._project}/.agent"
-        holds = any(os.path.isdir(f"{folder}/{name}") for name in ("memory", "skills"))
-        if holds and self._agrees("Import the memory and skills in .agent/?"):
-            intake = Importer(self._instance, "agentic-stack", agentic_stack.locate(folder), False)
-            counts = Counter(line.outcome for line in intake.run(agentic_stack.take))
+        has_content = any(os.path.isdir(f"{folder}/{name}") for name in ("memory", "skills"))
+        if has_content and self._agrees("Import the memory and skills in .agent/?"):
+            importer = Importer(
+                self._instance, "agentic-stack", agentic_stack.locate(folder), False
+            )
+            counts = Counter(line.outcome for line in importer.run(agentic_stack.take))
             say(f"imported {counts['imported']} from .agent/, and skipped {counts['skipped']}")
 
     def _skills(self) -> None:
-        own = f"{self._instance.home()}/skill"
+        folder = f"{self._instance.home()}/skill"
         shipped = sorted(Path(cortexfs.__path__[0], "data/skills").glob("*/SKILL.md"))
-        new = {f.parent.name: f for f in shipped if not os.path.lexists(f"{own}/{f.parent.name}")}
+        new = {
+            f.parent.name: f for f in shipped if not os.path.lexists(f"{folder}/{f.parent.name}")
+        }
         if new and self._agrees(f"Add the starter skills {', '.join(new)}?"):
             for name, file in new.items():
-                files.write(f"{own}/{name}/SKILL.md", file.read_bytes())
-            say(f"added {plural(len(new), 'skill')} to {own}")
+                files.write(f"{folder}/{name}/SKILL.md", file.read_bytes())
+            say(f"added {plural(len(new), 'skill')} to {folder}")
 
     def _adapters(self) -> None:
-        done = apply.read_backup_log()
+        backups = apply.read_backup_log()
         for name in [name for name in CODING_AGENTS if plan.signs_of(name, self._project)]:
-            is_new = not done.has(apply.user_of(name, self._project))
+            is_new = not backups.has(apply.user_of(name, self._project))
             if is_new and self._agrees(f"Give {name} this memory and these skills?"):
-                self.status |= adapt.tell(adapt.adapt(self._instance, name, self._project))
+                self.status |= report_edits(adapt(self._instance, name, self._project))
                 say(f"adapted {name}; to undo it: ctx adapt {name} --remove")
                 if note := CODING_AGENTS[name].note:
                     say(note)
@@ -110,15 +116,15 @@ class _Setup:
     def _guard(self) -> None:
         names = ", ".join(map(os.path.relpath, rules.usual(self._project)))
         if names and self._agrees(f"Guard {names} against deletion and damage?"):
-            guard.run(argparse.Namespace(paths=[], auto=True))
+            guarding.guard_paths([], auto=True)
 
     def steps(self) -> list[Callable[[], None]]:
-        """Adapters link the skills that came before, and the guard covers what they wrote."""
+        """Return the steps in order: adapters link the skills, and the guard covers their files."""
         return [self._preferences, self._import, self._skills, self._adapters, self._guard]
 
 
 def run(args: argparse.Namespace) -> int:
-    project = adapt.project_of(instance := locate())
+    project = project_of(instance := locate())
     keep_up(instance)
     setup = _Setup(instance, project, args.yes)
     for step in setup.steps():

@@ -1,7 +1,8 @@
-"""Install tools: a Python file with @tool functions, or any program that reads JSON on stdin.
+"""Install tools from a Python file or a program.
 
-A Python file is imported once, with your rights, to read its functions. Installing grants no
-agent anything. Installing again replaces the code, and keeps the tool's policy.
+FILE is a Python file with @tool functions, or any program that reads JSON on standard input. A
+Python file is imported once, with your rights, to find its functions. Installing gives no agent
+permission to run a tool. Installing again replaces the code and keeps the tool's policy.
 """
 
 import argparse
@@ -33,14 +34,14 @@ Controls = dict[Control[Any], str]
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("file", metavar="FILE")
-    add("--system", action="store_true", help="into tool/, for every user, and not home/UID/tool")
-    add("--name", help="a program's name as a tool; else its file's, without the extension")
+    add("file", metavar="FILE", help="the Python file or program")
+    add("--system", action="store_true", help="install into tool/ for all users, not home/UID/tool")
+    add("--name", help="a program's tool name (default: the file's name without its extension)")
     add("--description", help="what a program does, for the model")
     add("--schema", metavar="FILE|JSON", help="the JSON Schema of a program's input")
-    add("--direct", action="store_true", help="let a person run it outside an agent")
-    add("--readonly", action="store_true", help="it changes nothing")
-    add("--timeout", metavar="SECONDS", help="the longest that a call may take (120)")
+    add("--direct", action="store_true", help="let users run the tool outside an agent")
+    add("--readonly", action="store_true", help="declare that the tool changes nothing")
+    add("--timeout", metavar="SECONDS", help="the time limit of a call (default: 120)")
     add_json(parser)
 
 
@@ -58,7 +59,7 @@ def _controls(description: str, schema: Any, cap: tuple[str, ...], entry: str) -
     }
 
 
-def _functions(args: argparse.Namespace, cap: tuple[str, ...]) -> dict[str, Controls]:
+def _function_tools(args: argparse.Namespace, cap: tuple[str, ...]) -> dict[str, Controls]:
     if args.name or args.schema or args.description:
         raise invalid(
             "a @tool function gives its own name, description and schema",
@@ -82,7 +83,9 @@ def _functions(args: argparse.Namespace, cap: tuple[str, ...]) -> dict[str, Cont
     return found
 
 
-def _program(args: argparse.Namespace, code: bytes, cap: tuple[str, ...]) -> dict[str, Controls]:
+def _program_tool(
+    args: argparse.Namespace, code: bytes, cap: tuple[str, ...]
+) -> dict[str, Controls]:
     if not code.startswith((b"#!", b"\x7fELF")):
         raise invalid(
             f"{args.file} is neither a program nor a Python file that uses cortexfs.sdk",
@@ -103,7 +106,8 @@ def _program(args: argparse.Namespace, code: bytes, cap: tuple[str, ...]) -> dic
     return {check_name(name, "tool"): _controls(args.description, schema, cap, "exec run")}
 
 
-def _place(instance: Instance, name: str, system: bool) -> ToolObject:
+def _destination(instance: Instance, name: str, system: bool) -> ToolObject:
+    """Return the tool to write, refusing a name that is reserved or would be hidden."""
     shared = ToolObject("tool", f"{instance.root}/tool/{name}")
     if name in RESERVED or (shared.exists() and shared.shipped):
         raise CtxError("EEXIST", f"{name} is a name of CortexFS's own", "choose another")
@@ -136,9 +140,9 @@ def run(args: argparse.Namespace) -> None:
     is_sdk = _SDK.search(code) and not code.startswith(b"\x7fELF")
     # A script may use the SDK's client and still be a plain program.
     plain = not is_sdk or (args.description and code.startswith(b"#!"))
-    found = _program(args, code, cap) if plain else _functions(args, cap)
-    # Check all before writing any.
-    tools = {name: _place(instance, name, args.system) for name in found}
+    found = _program_tool(args, code, cap) if plain else _function_tools(args, cap)
+    # Validate every tool before writing any.
+    tools = {name: _destination(instance, name, args.system) for name in found}
     for controls in found.values():
         if args.timeout is not None:
             controls[ToolFile.timeout] = args.timeout

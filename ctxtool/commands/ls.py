@@ -6,11 +6,11 @@ import os
 from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from ctxtool.common.output import add_json, show_json
-from ctxtool.common.paths import inside, place_of
+from ctxtool.common.paths import inside, path_info
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", default=".", metavar="PATH")
+    parser.add_argument("path", nargs="?", default=".", metavar="PATH", help="default: the root, /")
     add_json(parser)
 
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
         [
             {
                 "name": os.path.basename(path),
-                "kind": place_of(instance, path).label,
+                "kind": path_info(instance, path).label,
                 "directory": os.path.isdir(path),
                 "target": os.readlink(path) if os.path.islink(path) else None,
             }

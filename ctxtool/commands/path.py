@@ -8,8 +8,8 @@ from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("family", choices=("shared",))
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("family", choices=("shared",), help="the kind of directory")
+    parser.add_argument("name", metavar="NAME", help="the space's name")
     add_json(parser)
 
 

@@ -1,4 +1,4 @@
-"""Check or edit one rule of an agent's policy."""
+"""Check, add or remove one rule of an agent's policy."""
 
 import argparse
 
@@ -12,19 +12,25 @@ from cortexfs.client.objects import Object
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog as tools
+from ctxtool.common.objects import allow
 from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("check", "allow", "revoke"), help="check exits 0 or 13")
-    parser.add_argument("agent", metavar="AGENT")
-    parser.add_argument("target", metavar="CLASS:NAME")
-    parser.add_argument("permission", metavar="PERMISSION")
+    add = parser.add_argument
+    add(
+        "action",
+        choices=("check", "allow", "revoke"),
+        help="check exits with 0 if the right is allowed, and 13 if not",
+    )
+    add("agent", metavar="AGENT", help="the agent's name")
+    add("target", metavar="CLASS:NAME", help="such as tool:fs.read or network:default")
+    add("permission", metavar="PERMISSION", help="such as execute, use or read")
     add_json(parser)
 
 
 def _target(agent: AgentDefinition, right: Right) -> Object | None:
-    """The tool or model whose own policy has a say."""
+    """Return the tool or model whose own policy also applies to the right."""
     if right.kind == "tool":
         return tools.find(agent.tool_path(), right.name)
     try:
@@ -33,20 +39,12 @@ def _target(agent: AgentDefinition, right: Right) -> Object | None:
         return None
 
 
-def allow(agent: AgentDefinition, right: Right) -> None:
-    rule = Rule(agent.subject, right)
-    if rule not in agent.read(AgentFile.policy):
-        # An append, which the mount merges with any other that is under way.
-        with open(agent.file(AgentFile.policy), "a") as file:
-            file.write(f"{rule}\n")
-
-
 def _revoke(agent: AgentDefinition, right: Right) -> None:
     words = str(Rule(agent.subject, right)).split()
     lines = agent.text(AgentFile.policy).splitlines(keepends=True)
-    kept = [line for line in lines if uncommented(line).split() != words]
-    if kept != lines:
-        agent.write(AgentFile.policy, "".join(kept))
+    remaining = [line for line in lines if uncommented(line).split() != words]
+    if remaining != lines:
+        agent.write(AgentFile.policy, "".join(remaining))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -56,12 +54,12 @@ def run(args: argparse.Namespace) -> int:
         (allow if args.action == "allow" else _revoke)(agent, right)
     refusal = agent.refusal(right, _target(agent, right))
     if args.json:
-        facts = {"allowed": not refusal, "rule": str(Rule(agent.subject, right))}
+        fields = {"allowed": not refusal, "rule": str(Rule(agent.subject, right))}
         show_json(
-            facts | {"reason": refusal and refusal.cause, "remedy": refusal and refusal.remedy}
+            fields | {"reason": refusal and refusal.cause, "remedy": refusal and refusal.remedy}
         )
     elif not refusal:
-        say(f"{agent.name} may{' still' * (args.action == 'revoke')}: {right}")
+        say(f"{agent.name} may{' still' if args.action == 'revoke' else ''}: {right}")
     elif args.action == "revoke":
         say(f"{agent.name} may not: {right}")
     else:

@@ -1,56 +1,17 @@
-"""Talk with an agent or a model, as executing its file with no input does.
+"""Talk to an agent or a model interactively.
 
-It takes the flags of that file, such as --session, --temp and --system.
+This is what its executable file does when it has no input. The command accepts that file's flags,
+such as --session, --temp and --system.
 """
 
 import argparse
-import os
 
-from cortexfs.abi import lines
-from cortexfs.abi.errors import invalid
-from cortexfs.abi.requests import Send
-from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.server import command
-from cortexfs.agents.sessions.directory import fresh_name
-from cortexfs.client import model_catalog
-from cortexfs.models import prompt
-from cortexfs.service.instance import require
-from cortexfs.service.relay_server import HelpRequested
-from ctxtool.repl.chat import Chat
-from ctxtool.repl.input import converse
+from ctxtool.repl.start import open_repl
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("object", metavar="CLASS/NAME", help="such as agent/coder or model/main")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="FLAG")
-
-
-def open_repl(path: str, flags: list[str]) -> int:
-    instance = require()
-    kind, _, name = path.partition("/")
-    try:
-        options = (command.PARSER if kind == "agent" else prompt.PARSER).parse(flags)
-    except HelpRequested as usage:
-        print(usage, end="")
-        return 0
-    if options.words:
-        raise invalid("the REPL takes no prompt", "type it there, or pipe it in")
-    if kind == "agent":
-        agent = AgentDefinition.existing(instance, name)
-        send = command.aimed(agent, options, os.getcwd(), dict(os.environ), attended=True)
-    else:
-        path = (
-            model_catalog.model_at(instance, path) or model_catalog.resolve(instance, name)
-        ).below_root
-        send = Send(
-            input="",
-            session=options.session or fresh_name(),
-            scope="private" if options.session else "temp",
-            system=options.system,
-            options=dict(map(lines.pair, options.options)),
-        )
-    return converse(Chat(ChatTarget(instance, path), send, as_json=options.json))
+    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="FLAG", help="a flag of its file")
 
 
 def run(args: argparse.Namespace) -> int:

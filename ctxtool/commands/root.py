@@ -1,4 +1,4 @@
-"""Print where the instance is mounted, or would be."""
+"""Print the directory where the instance is, or would be, mounted."""
 
 import argparse
 

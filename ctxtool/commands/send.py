@@ -1,4 +1,4 @@
-"""Short for `ctx agent send`."""
+"""Send a task to an agent (short for `ctx agent send`)."""
 
 from ctxtool.commands.agent.send import define, run
 

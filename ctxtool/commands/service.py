@@ -1,4 +1,7 @@
-"""Let systemd run the instance: for the whole machine, or with --user for you alone."""
+"""Install or remove the systemd units that run the instance.
+
+The units serve the whole machine, or with --user, only you.
+"""
 
 import argparse
 import os
@@ -11,20 +14,20 @@ from cortexfs.bootstrap import bootstrap
 from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import SYSTEM, Instance, own_instance, require
-from ctxtool.common.instance import wake_everyones
+from ctxtool.common.instance import resume_work_of_all_users
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action",
         choices=("install", "uninstall", "prepare", "sockets"),
-        help="the units themselves run prepare and sockets",
+        help="only the units themselves run prepare and sockets",
     )
-    parser.add_argument("--user", action="store_true", help="your own instance, without root")
+    parser.add_argument("--user", action="store_true", help="use your own instance, without root")
     parser.add_argument(
         "--linger",
         action=argparse.BooleanOptionalAction,
-        help="keep it up while you are logged out, for cron jobs (asks by default)",
+        help="keep it up while you are logged out, for cron jobs (default: ask)",
     )
 
 
@@ -83,4 +86,4 @@ def run(args: argparse.Namespace) -> None:
     if args.action == "prepare":
         bootstrap(instance, restore=False)
         units.hold_sockets(instance)
-        wake_everyones(instance)
+        resume_work_of_all_users(instance)

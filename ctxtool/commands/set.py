@@ -1,4 +1,7 @@
-"""Set a control file, and say why if the value is refused. It also sets model/main or helper."""
+"""Set a control file, or point model/main or helper at a model.
+
+If the value is refused, the command says why.
+"""
 
 import argparse
 import os
@@ -10,27 +13,27 @@ from cortexfs.abi.limits import CONTROL_BYTES
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import write_control
 from cortexfs.service.instance import require
-from ctxtool.common.paths import inside, place_of
+from ctxtool.common.paths import inside, path_info
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH")
-    parser.add_argument("value", metavar="VALUE", help="- reads it from standard input")
+    parser.add_argument("path", metavar="PATH", help="such as agent/coder.d/model")
+    parser.add_argument("value", metavar="VALUE", help="the new content, or - for standard input")
 
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
     full = inside(instance, args.path)
-    place = place_of(instance, full)
-    if place.kind is Kind.ALIAS:
+    info = path_info(instance, full)
+    if info.kind is Kind.ALIAS:
         model_catalog.point(
             full, model_catalog.resolve(instance, args.value.removeprefix("model/"))
         )
         return
-    if place.kind is not Kind.CONTROL:
-        folder = place_of(instance, os.path.dirname(full))
+    if info.kind is not Kind.CONTROL:
+        folder = path_info(instance, os.path.dirname(full))
         names = f"there are: {', '.join(folder.controls)}" if folder.kind is Kind.CONTROLS else ""
         raise invalid(f"{args.path} is not a control file", names)
     piped = args.value == "-"
     data = sys.stdin.buffer.read(CONTROL_BYTES + 1) if piped else os.fsencode(args.value)
-    write_control(full, place.controls[place.name], data)
+    write_control(full, info.controls[info.name], data)

@@ -1,4 +1,4 @@
-"""Make a shared space."""
+"""Create a space that users and agents can share."""
 
 import argparse
 import grp
@@ -11,9 +11,9 @@ from cortexfs.service.instance import require
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("new",))
-    parser.add_argument("space", metavar="SPACE")
-    parser.add_argument("--group", help="its members can read and write all in it, under any umask")
+    parser.add_argument("action", choices=("new",), help="create the space")
+    parser.add_argument("space", metavar="SPACE", help="the space's name")
+    parser.add_argument("--group", help="let this group read and write the space, under any umask")
 
 
 def _gid(group: str) -> int:

@@ -1,4 +1,7 @@
-"""Show whether the instance is up, and where its parts are. Exits 69 if it is not."""
+"""Show whether the instance is up, and where its files are.
+
+It exits with status 69 if the instance is not up.
+"""
 
 import argparse
 import os
@@ -7,7 +10,7 @@ from typing import Any
 from cortexfs.host.console import warn
 from cortexfs.service import status_files
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_fields
 
 define = add_json
 
@@ -15,14 +18,14 @@ define = add_json
 def run(args: argparse.Namespace) -> int:
     instance = locate()
     health = instance.health()
-    facts: dict[str, Any] = {"status": health, "root": instance.root, "state": instance.state}
-    facts |= {"runtime": instance.runtime, "log": instance.log}
+    fields: dict[str, Any] = {"status": health, "root": instance.root, "state": instance.state}
+    fields |= {"runtime": instance.runtime, "log": instance.log}
     if health == "ready":
         main = os.path.realpath(f"{instance.root}/model/main")
         awake = status_files.read_all(instance.live()).values()
-        facts["main"] = "/".join(main.split("/")[-2:])
-        facts["awake"] = [state["object"] for state in awake if "object" in state]
-    show_facts(args, facts)
+        fields["main"] = "/".join(main.split("/")[-2:])
+        fields["awake"] = [state["object"] for state in awake if "object" in state]
+    show_fields(args, fields)
     if health != "ready":
         warn("start it with: ctx up")
     return 0 if health == "ready" else 69

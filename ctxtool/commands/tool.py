@@ -1,4 +1,7 @@
-"""Run a tool that has the `direct` cap, with your own rights."""
+"""Run a tool outside an agent, with your own rights.
+
+The tool must have the `direct` cap.
+"""
 
 import argparse
 
@@ -6,8 +9,9 @@ from tsh import main as tsh
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="JSON", help="or plain values")
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the tool's name")
+    add("rest", nargs=argparse.REMAINDER, metavar="JSON", help="its input, as JSON or plain values")
 
 
 def run(args: argparse.Namespace) -> int:

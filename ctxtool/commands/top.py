@@ -1,4 +1,4 @@
-"""One live screen of the agents: what each is doing, what it holds, and what was refused."""
+"""Show a live view of the agents' activity, memory and refusals."""
 
 import argparse
 import os
@@ -27,8 +27,15 @@ _ORDER = ("busy", "idle", "sleeping")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--once", action="store_true", help="print it once, as a pipe does")
-    parser.add_argument("--interval", type=seconds, default=1.0, metavar="SECONDS")
+    add = parser.add_argument
+    add("--once", action="store_true", help="print once, as when piped")
+    add(
+        "--interval",
+        type=seconds,
+        default=1.0,
+        metavar="SECONDS",
+        help="the time between updates (default: 1)",
+    )
     add_json(parser)
 
 
@@ -50,6 +57,7 @@ def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
 
 
 def _refusals(agent: Object) -> list[dict[str, str]]:
+    """Return the refusals in the last 32 KiB of an agent's log."""
     path = f"{agent.folder}/log"
     if not (size := os.stat(path).st_size):
         return []

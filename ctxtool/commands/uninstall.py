@@ -1,4 +1,7 @@
-"""Remove a tool that you installed. Agents' policies are left as they are."""
+"""Remove a tool that you installed.
+
+Agents' policies are not changed.
+"""
 
 import argparse
 import os
@@ -12,16 +15,16 @@ from cortexfs.tools.catalog import TSH, ToolObject
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
-    parser.add_argument("--system", action="store_true", help="from tool/, not home/UID/tool")
+    parser.add_argument("name", metavar="NAME", help="the tool's name")
+    parser.add_argument("--system", action="store_true", help="remove it from tool/, for all users")
 
 
 def run(args: argparse.Namespace) -> None:
     instance, name = require(), check_name(args.name, "tool")
     shared = ToolObject("tool", f"{instance.root}/tool/{name}")
     tool = shared if args.system else ToolObject("tool", f"{instance.home()}/tool/{name}")
-    there = tool if tool.exists() else shared
-    if there.exists() and (there.shipped or name == TSH.name):
+    visible = tool if tool.exists() else shared
+    if visible.exists() and (visible.shipped or name == TSH.name):
         remedy = f"to deny it to an agent: ctx policy revoke AGENT tool:{name} execute"
         raise CtxError("EPERM", f"{name} is part of CortexFS", remedy)
     if not tool.exists():

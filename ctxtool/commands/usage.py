@@ -1,8 +1,8 @@
 """Show the tokens and cost of your model calls.
 
-A figure that a provider did not give, or that has no price, is shown as ? and never as zero.
-A + marks a sum that lacks such figures. SAVED estimates the tokens that outlines kept from agents'
-whole-file reads, less what the agents then fetched anyway.
+A figure that the provider did not report, or a cost without a price, is shown as ? and never as
+zero. A + marks a sum that lacks such figures. SAVED estimates the tokens that outlines saved in
+agents' whole-file reads, minus what the agents then fetched anyway.
 """
 
 import argparse
@@ -24,7 +24,12 @@ _CHART_DAYS = 14
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--by", choices=("day", "model", "agent"), default="day", help="default: day")
+    add(
+        "--by",
+        choices=("day", "model", "agent"),
+        default="day",
+        help="group by this (default: day)",
+    )
     add("--days", type=int, default=30, metavar="N", help="the last N days (default: 30; 0: all)")
     add_json(parser)
 
@@ -51,20 +56,20 @@ def _cells(sums: dict[str, Any]) -> dict[str, str]:
         value, is_cost = sums[field], field == "cost"
         partial = sums["calls_without_cost" if is_cost else "calls_without_tokens"]
         form = "," if not is_cost else ".6f" if value and value < 0.001 else ",.4f"
-        cells[title] = "?" if value is None else f"{value:{form}}{'+' * bool(partial)}"
+        cells[title] = "?" if value is None else f"{value:{form}}{'+' if partial else ''}"
     return cells
 
 
-def _bar(tokens: int, most: int) -> str:
-    whole, part = divmod(-(-tokens * _BAR_WIDTH * 8 // max(most, 1)), 8)
+def _bar(tokens: int, peak: int) -> str:
+    whole, part = divmod(-(-tokens * _BAR_WIDTH * 8 // max(peak, 1)), 8)
     return "█" * whole + " ▏▎▍▌▋▊▉"[part]
 
 
 def _chart(days: dict[str, list[CallRecord]], last: list[str]) -> str:
     counts = [_tokens(_sums(days.get(day, []))) for day in last]
-    most = max(*counts, 1)
+    peak = max(*counts, 1)
     marks = (
-        "?" if days.get(day) and not count else "·▁▂▃▄▅▆▇█"[-(-count * 8 // most)]
+        "?" if days.get(day) and not count else "·▁▂▃▄▅▆▇█"[-(-count * 8 // peak)]
         for day, count in zip(last, counts, strict=True)
     )
     return f"tokens a day since {last[0]}: {''.join(marks)}"
@@ -87,7 +92,7 @@ def _savings(reads: list[OutlineRecord]) -> str:
     return (
         f"outlines saved about {sum(read.saved for read in reads):,} tokens:"
         f" {sum(read.withheld_tokens for read in reads):,} in {files:,} whole-file"
-        f" read{'s' * (files != 1)}, less {sum(read.outline_tokens for read in reads):,} in"
+        f" {'read' if files == 1 else 'reads'}, less {sum(r.outline_tokens for r in reads):,} in"
         f" outlines and {sum(read.fetched_tokens for read in reads):,} fetched after them"
     )
 
@@ -111,27 +116,27 @@ def _show(
     elif not rows:
         say(f"no model calls in the last {args.days} days" if args.days else "no model calls yet")
     else:
-        most = max(map(_tokens, rows))
+        peak = max(map(_tokens, rows))
 
         def line(title: str, sums: dict[str, Any], bar: str) -> dict[str, str]:
             saved = {"saved": f"{sums['saved_tokens']:,}"} if reads else {}
             return {args.by: title} | _cells(sums) | saved | {"": bar}
 
-        table = [line(row[args.by] or "(no agent)", row, _bar(_tokens(row), most)) for row in rows]
-        total = _sums([call for some in days.values() for call in some])
+        table = [line(row[args.by] or "(no agent)", row, _bar(_tokens(row), peak)) for row in rows]
+        total = _sums([call for records in days.values() for call in records])
         total["saved_tokens"] = sum(row["saved_tokens"] for row in rows)
         show_table(args, table + [line("total", total, " ")] * (len(rows) > 1))
         span = min(args.days or _CHART_DAYS, _CHART_DAYS)
         say(f"\n{_chart(days, [_days_ago(count) for count in reversed(range(span))])}")
         if reads:
-            say(_savings([read for some in reads.values() for read in some]))
+            say(_savings([read for records in reads.values() for read in records]))
 
 
 def run(args: argparse.Namespace) -> None:
     if args.days < 0:
         raise invalid("--days cannot be negative", "give 1 for today, or 0 for all")
-    ledger = UsageLog(require())
+    usage_log = UsageLog(require())
     first = _days_ago(args.days - 1) if args.days else ""
-    days = [day for day in ledger.days() if day >= first]
-    calls = {day: list(ledger.read(day, CallRecord)) for day in days}
-    _show(args, calls, {day: list(ledger.read(day, OutlineRecord)) for day in days})
+    days = [day for day in usage_log.days() if day >= first]
+    calls = {day: list(usage_log.read(day, CallRecord)) for day in days}
+    _show(args, calls, {day: list(usage_log.read(day, OutlineRecord)) for day in days})

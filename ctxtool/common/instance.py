@@ -1,4 +1,7 @@
-"""What follows the mount's start, whether `ctx up` or systemd started it."""
+"""Start the instance, and resume users' guards and jobs afterwards.
+
+Run as a program, this module resumes the work of the current user.
+"""
 
 import os
 import subprocess
@@ -6,17 +9,19 @@ import sys
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.guard import client
 from cortexfs.host.console import warn
 from cortexfs.host.identity import Identity
-from cortexfs.inbox import jobs
+from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import Instance, require
 
-_PATIENCE_SECONDS = 30
+_RESUME_TIMEOUT = 30
 
 
-def wake_own(instance: Instance) -> None:
-    """Take up this user's work that a stop cut off."""
+def resume_own_work(instance: Instance) -> None:
+    """Restart this user's guard, and wake the agents that have waiting jobs."""
+    from cortexfs.guard import client
+    from cortexfs.inbox import jobs
+
     try:
         client.wake(instance)
     except (CtxError, OSError) as error:  # The rest of the instance works without it.
@@ -24,9 +29,12 @@ def wake_own(instance: Instance) -> None:
     jobs.wake_all(instance)
 
 
-def wake_everyones(instance: Instance) -> None:
-    """Each user's part runs as that user, since it reads files that are theirs to shape."""
-    wake_own(instance)
+def resume_work_of_all_users(instance: Instance) -> None:
+    """Resume the guard and the jobs of every user of the instance.
+
+    Each user's part runs as that user, because it reads files that the user controls.
+    """
+    resume_own_work(instance)
     homes = os.listdir(f"{instance.root}/home") if instance.shared else []
     for uid in {int(name) for name in homes} - {os.getuid()}:
         user = Identity.of_user(uid)
@@ -42,9 +50,37 @@ def wake_everyones(instance: Instance) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
-                timeout=_PATIENCE_SECONDS,
+                timeout=_RESUME_TIMEOUT,
             )
 
 
+def bring_up(instance: Instance) -> bool:
+    """Start the instance. Return False if it was already up."""
+    is_ours = not instance.managed and not (instance.shared and os.getuid() != 0)
+    if not is_ours and instance.health() == "ready":
+        return False
+    if instance.managed or units.runs_for_user(instance):
+        units.systemctl(instance._replace(managed=True), "restart", units.MOUNT)
+        return True
+    with lifecycle.exclusively(instance):
+        if not lifecycle.start(instance):
+            return False
+        from cortexfs.bootstrap import bootstrap
+
+        bootstrap(instance, restore=False)
+    resume_work_of_all_users(instance)
+    return True
+
+
+def keep_up(instance: Instance) -> None:
+    """Start the instance if it is down, or fail if only root can start it."""
+    if instance.health() == "ready":
+        return
+    if instance.shared and os.getuid() != 0:
+        remedy = "have root start it: systemctl start cortexfs.service"
+        raise CtxError("ENOTCONN", f"CortexFS is not running at {instance.root}", remedy)
+    bring_up(instance)
+
+
 if __name__ == "__main__":
-    wake_own(require())
+    resume_own_work(require())

@@ -1,4 +1,4 @@
-"""Taking a key from a person."""
+"""Read an API key from the user or the environment, and store it."""
 
 import getpass
 import ipaddress
@@ -22,6 +22,7 @@ def at_terminal() -> bool:
 
 
 def read(prompt: str) -> str:
+    """Prompt for a key on a terminal, or else read it from standard input."""
     with suppress(EOFError):
         if at_terminal():
             return getpass.getpass(prompt).strip()
@@ -30,18 +31,19 @@ def read(prompt: str) -> str:
 
 
 def from_environment(variables: tuple[str, ...]) -> str:
+    """Return the key in the first of the variables that is set."""
     if not variables:
         raise invalid("this provider has no usual key variable", "name one: --key-from-env NAME")
     for name in variables:
         if key := os.environ.get(name, "").strip():
             return secrets.check_key(key)
-    # Not its name: whoever typed $NAME has passed the key itself.
+    # Do not print the name: a user who typed $NAME has passed the key itself.
     raise invalid("the variable for --key-from-env is not set", "export it, and name it without $")
 
 
-def offer(name: str, preset: Preset, url: str) -> str:
-    """The key that the user agrees to store, if any. One that is merely there is never taken."""
-    variable = next((one for one in preset.key_variables if os.environ.get(one, "").strip()), "")
+def offer_to_store(name: str, preset: Preset, url: str) -> str:
+    """Return the key that the user agrees to store, or "". A key is never taken without asking."""
+    variable = next((var for var in preset.key_variables if os.environ.get(var, "").strip()), "")
     if not at_terminal():
         if variable:
             say(f"{variable} is not taken; to store it: ctx provider secret set {name} --from-env")
@@ -62,6 +64,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def store(instance: Instance, provider: Object, key: str) -> None:
+    """Store a provider's key, and warn if it will cross the network unencrypted."""
     url = provider.read(ProviderFile.url)
     secrets.save(instance, provider, key, url)
     if url.startswith("http:") and not _is_loopback(urlsplit(url).hostname or ""):

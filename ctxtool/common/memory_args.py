@@ -1,4 +1,4 @@
-"""The arguments that the memory commands share, and what they mean."""
+"""Define and interpret the arguments that the memory and inbox commands share."""
 
 import argparse
 import os
@@ -14,47 +14,51 @@ from ctxtool.common.output import show_table
 
 
 def add_space(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--space", default="", help="use this shared space's memory, not your own")
+    parser.add_argument("--space", default="", help="use this shared space's memory")
 
 
-def add_everywhere(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--all-projects", action="store_true", help="not only this one and common")
+def add_all_projects(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all-projects", action="store_true", help="include every project")
 
 
 def add_common(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--common", action="store_true", help="for every project, not only this")
+    parser.add_argument("--common", action="store_true", help="apply to every project")
 
 
 def add_text(parser: argparse.ArgumentParser, name: str = "TEXT") -> None:
-    parser.add_argument("text", nargs="+", metavar=name, help="or - for standard input")
+    parser.add_argument("text", nargs="+", metavar=name, help="the text, or - for standard input")
 
 
 def positive(word: str) -> int:
+    """Parse an argument as a positive integer."""
     if not word.isdecimal() or not 0 < int(word) < 10**9:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {word!r}")
     return int(word)
 
 
 def text_of(words: list[str]) -> str:
+    """Join the words, or read standard input if the only word is `-`."""
     if words != ["-"]:
         return " ".join(words)
     return as_text(sys.stdin.buffer.read(MAX_BYTES + 1))
 
 
 def directory() -> str:
+    """Return the current directory, or fail clearly if it has been removed."""
     try:
         return os.getcwd()
     except FileNotFoundError:
         raise invalid("the current directory no longer exists", "cd to a project") from None
 
 
-def view_of(args: argparse.Namespace, *, everywhere: bool = False) -> MemoryScope:
+def scope_of(args: argparse.Namespace, *, everywhere: bool = False) -> MemoryScope:
+    """Return the part of memory that the current directory and the flags select."""
     everywhere |= getattr(args, "all_projects", False)
     return MemoryScope(require(), directory(), getattr(args, "space", ""), everywhere=everywhere)
 
 
 def show_rows(args: argparse.Namespace, rows: list[dict[str, Any]], *columns: str) -> None:
-    """All of each row as JSON, or a table of some columns."""
+    """Print whole rows as JSON, or else a table of the given columns."""
 
     def brief(name: str, value: Any) -> Any:
         if name == "time":

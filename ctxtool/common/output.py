@@ -1,4 +1,4 @@
-"""Reports, for people or as JSON."""
+"""Print a command's report as text, or as JSON with --json."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def cell(value: Any) -> str:
+    """Format a value as one cell of a table."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
@@ -24,16 +25,18 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def show_facts(args: argparse.Namespace, facts: Mapping[str, Any]) -> None:
+def show_fields(args: argparse.Namespace, fields: Mapping[str, Any]) -> None:
+    """Print one name and value on each line, or a JSON object."""
     if args.json:
-        show_json(facts)
+        show_json(fields)
         return
-    width = max(map(len, facts))
-    for name, value in facts.items():
+    width = max(map(len, fields))
+    for name, value in fields.items():
         say(f"{name:<{width}}  {cell(value)}")
 
 
 def table_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return aligned lines, headed by the first row's keys."""
     if not rows:
         return []
     lines = [[name.upper() for name in rows[0]], *([*map(cell, row.values())] for row in rows)]

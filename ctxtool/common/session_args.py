@@ -1,4 +1,4 @@
-"""The arguments that name an agent's session, and what they mean."""
+"""Define and interpret the arguments that name an agent's session."""
 
 import argparse
 import os
@@ -14,35 +14,38 @@ from cortexfs.service.instance import require
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="NAME", help="the agent")
+    parser.add_argument("agent", metavar="NAME", help="the agent's name")
     parser.add_argument("--space", default="", help="use the sessions of this shared space")
 
 
 def add_session(parser: argparse.ArgumentParser) -> None:
     add_agent(parser)
-    parser.add_argument("-s", "--session", help="instead of this workspace's latest")
+    parser.add_argument("-s", "--session", help="the session (default: this workspace's latest)")
 
 
-def shelf_of(args: argparse.Namespace) -> tuple[AgentDefinition, SessionDirectory]:
+def agent_sessions(args: argparse.Namespace) -> tuple[AgentDefinition, SessionDirectory]:
+    """Return the named agent and the directory of its sessions."""
     instance = require()
     agent = AgentDefinition.named(instance, args.agent)
     sessions = SessionDirectory.of(instance, agent.name, args.space)
-    # The sessions of a removed agent can still be read.
+    # The agent need not exist if it has sessions: those of a removed agent stay readable.
     return agent if sessions.names() else AgentDefinition.existing(instance, args.agent), sessions
 
 
-def to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]:
-    agent, sessions = shelf_of(args)
+def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]:
+    """Return the agent and the named session, or else the latest session of this workspace."""
+    agent, sessions = agent_sessions(args)
     named = args.session is not None
     return agent, sessions.existing(args.session) if named else sessions.to_read(os.getcwd())
 
 
 def published(agent: AgentDefinition) -> dict[str, Any]:
-    """Its runtime's state; empty while it sleeps. Connecting to find out would wake it."""
+    """Return the runtime's published status. Connecting to ask for it would wake the agent."""
     return status_files.read(agent.live, socket_key(f"agent/{agent.name}"))
 
 
-def addressed(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:
+def set_session(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:
+    """Fill in the session, space and scope of a request, and return it."""
     op.session, op.space = session, args.space
     op.scope = "shared" if args.space else "private"
     return op

@@ -1,4 +1,4 @@
-"""Checking objects' files, for `ctx file check` and `ctx doctor`."""
+"""Check the control files of objects, for `ctx file check` and `ctx doctor`."""
 
 import difflib
 import os
@@ -11,10 +11,11 @@ from cortexfs.abi.layout import Kind
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.service.instance import Instance
-from ctxtool.common.paths import place_of
+from ctxtool.common.paths import path_info
 
 
 def all_objects(instance: Instance) -> Iterator[Object]:
+    """Yield every provider, model, agent and tool that this user can see."""
     for provider in model_catalog.providers(instance):
         yield provider
         yield from model_catalog.models_of(instance, provider)
@@ -23,51 +24,55 @@ def all_objects(instance: Instance) -> Iterator[Object]:
         yield from (Object(family, f"{folder}/{name}") for name in names_in(folder))
 
 
-def _misnamed(one: Object) -> Iterator[CtxError]:
-    """The mount must take any name for an editor's, so a slip would else go unnoticed."""
-    for name in sorted(set(os.listdir(one.folder)) - {*one.controls, "status", "pid", "log"}):
-        # Backups and swap files have other characters.
+def _misnamed(obj: Object) -> Iterator[CtxError]:
+    """Yield an error for each file that looks like a misspelt or misplaced control file.
+
+    The mount accepts any name, as editors need temporary files, so a typo would go unnoticed.
+    """
+    for name in sorted(set(os.listdir(obj.folder)) - {*obj.controls, "status", "pid", "log"}):
+        # Skip backups and swap files, whose names have other characters.
         if re.fullmatch(r"[A-Za-z]+(\.md|\.txt)?", name):
             word = name.lower().removesuffix(".txt")
-            homes = [family for family, table in TABLES.items() if name in table]
-            if near := difflib.get_close_matches(word, one.controls, 1, 0.8):
+            families = [family for family, table in TABLES.items() if name in table]
+            if near := difflib.get_close_matches(word, obj.controls, 1, 0.8):
                 remedy = f"move its lines to {near[0]}"
-            elif homes:
-                remedy = f"only {' and '.join(homes)} folders have one"
+            elif families:
+                remedy = f"only {' and '.join(families)} folders have one"
             else:
                 continue
             yield CtxError(
-                "EINVAL", f"{one.folder}/{name} is no control file, and has no effect", remedy
+                "EINVAL", f"{obj.folder}/{name} is not a control file, and has no effect", remedy
             )
 
 
-def problems(instance: Instance, one: Object, only: str = "") -> Iterator[CtxError]:
-    for name, control in one.controls.items():
+def problems(instance: Instance, obj: Object, only: str = "") -> Iterator[CtxError]:
+    """Yield the errors in an object's control files, or in the one that `only` names."""
+    for name, control in obj.controls.items():
         if only in ("", name):
             try:
-                value = one.read(control)
+                value = obj.read(control)
                 if control is AgentFile.model:
                     model_catalog.resolve(instance, value)
             except PermissionError:
-                return  # It is another user's, and private.
+                return  # The object is private to another user.
             except (CtxError, OSError) as error:
                 problem = explain(error)
-                where = "" if one.folder in problem.cause else f"{one.file(control)}: "
+                where = "" if obj.folder in problem.cause else f"{obj.file(control)}: "
                 yield CtxError("EINVAL", where + problem.cause, problem.remedy)
-    # A tool's folder holds its code too.
-    if not only and one.family != "tool" and os.access(one.folder, os.R_OK):
-        yield from _misnamed(one)
+    # A tool's folder also holds its code, under any name.
+    if not only and obj.family != "tool" and os.access(obj.folder, os.R_OK):
+        yield from _misnamed(obj)
 
 
 def problems_at(instance: Instance, full: str) -> Iterator[CtxError]:
-    """Those of the control file at a path, of its object, or of all objects below it."""
+    """Yield the errors of the control file or object at a path, or of all objects below it."""
     os.stat(full)
     full = os.path.realpath(full) if not full.endswith(".sock") else full
-    place = place_of(instance, full)
-    if place.object:
-        one = Object(place.family, f"{instance.root}/{place.object}")
-        yield from problems(instance, one, place.name if place.kind is Kind.CONTROL else "")
+    info = path_info(instance, full)
+    if info.object:
+        obj = Object(info.family, f"{instance.root}/{info.object}")
+        yield from problems(instance, obj, info.name if info.kind is Kind.CONTROL else "")
         return
-    for one in all_objects(instance):
-        if f"{one.path}/".startswith(f"{full}/"):
-            yield from problems(instance, one)
+    for obj in all_objects(instance):
+        if f"{obj.path}/".startswith(f"{full}/"):
+            yield from problems(instance, obj)

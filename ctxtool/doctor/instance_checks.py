@@ -1,4 +1,4 @@
-"""The checks of `ctx doctor`. Each really tries its thing, and returns what it found or raises."""
+"""The checks of `ctx doctor`. Each tries one part, and returns what it found or raises."""
 
 import os
 import shutil
@@ -50,19 +50,21 @@ def _ripgrep(instance: Instance) -> str:
 
 
 def _sandbox(instance: Instance) -> str:
-    async def refuse(ask: SandboxToolRequest) -> Result:
+    async def refuse(request: SandboxToolRequest) -> Result:
         return Result("this sandbox has no tools", "EACCES")
 
     async def attempt() -> Result:
-        setting = SessionEnvironment(
+        environment = SessionEnvironment(
             "", toolchain_variables(dict(os.environ)), persistent_home=False
         )
         sandbox_policy = SandboxPolicy("_doctor", frozenset([Right("mount", "toolchain", "read")]))
-        box = Sandbox(instance, sandbox_policy, setting, refuse)
+        sandbox = Sandbox(instance, sandbox_policy, environment, refuse)
         async with trio.open_nursery() as nursery:
-            await nursery.start(box.run, {})
-            result = await box.call(Invocation("shell.exec", "core", "shell", {"cmd": "true"}, "/"))
-            await box.stop()
+            await nursery.start(sandbox.run, {})
+            result = await sandbox.call(
+                Invocation("shell.exec", "core", "shell", {"cmd": "true"}, "/")
+            )
+            await sandbox.stop()
         return result
 
     if (result := trio.run(attempt)).error:
@@ -77,11 +79,11 @@ def _sockets(instance: Instance) -> str:
     for name in agents:
         if not os.path.exists(instance.socket(f"agent/{name}")):
             raise CtxError("ENXIO", f"{name} has no socket", "restart: ctx down && ctx up")
-    # A whole call, through a runtime and the gateway, to a model that costs nothing.
+    # Make a real call through a runtime and the gateway, to a model that costs nothing.
     if model_catalog.model_at(instance, _ECHO):
-        with SocketClient(instance.socket(_ECHO)) as talk:
-            talk.send(Send(input="doctor", scope="temp", session=os.urandom(4).hex()))
-            for event in talk.run():
+        with SocketClient(instance.socket(_ECHO)) as connection:
+            connection.send(Send(input="doctor", scope="temp", session=os.urandom(4).hex()))
+            for event in connection.run():
                 if isinstance(event, Error):
                     raise event.exception()
     return f"the gateway answers, and {len(agents)} agents have their sockets"
@@ -98,7 +100,7 @@ def _units(instance: Instance) -> str:
         return "none are needed: `ctx up` runs this instance"
     states = units.systemctl(instance, "is-active", *units.ALWAYS_ACTIVE, check=False).split()
     if not states and os.getuid() != 0:
-        return "systemd tells this user nothing of them"
+        return "systemd does not show their state to this user"
     if states != ["active"] * len(units.ALWAYS_ACTIVE):
         found = ", ".join(map(" is ".join, zip(units.ALWAYS_ACTIVE, states, strict=False)))
         raise CtxError("ENXIO", found, f"run `ctx doctor --fix` as its owner, or {instance.log}")
@@ -122,7 +124,7 @@ def _interpreter(instance: Instance) -> str:
 
 
 def _real_providers(instance: Instance) -> list[Object]:
-    """Those that this user looks after, and that are reached over the network."""
+    """Return the providers that this user owns and that have a URL."""
     return [
         provider
         for provider in model_catalog.providers(require())
@@ -145,6 +147,7 @@ def _keys(instance: Instance) -> str:
 
 
 def online(instance: Instance) -> str:
+    """Ask each of the user's providers for its list of models."""
     names = [provider.name for provider in _real_providers(instance)]
     for name in names:
         trio.run(client.list_models, instance, name)
@@ -153,7 +156,7 @@ def online(instance: Instance) -> str:
 
 def _controls(instance: Instance) -> str:
     objects = list(all_objects(require()))
-    if found := [problem for one in objects for problem in problems(instance, one)]:
+    if found := [problem for obj in objects for problem in problems(instance, obj)]:
         more = f" (and {len(found) - 1} more: ctx file check .)" if found[1:] else ""
         raise CtxError("EINVAL", found[0].cause + more, found[0].remedy)
     return f"the files of {len(objects)} objects are valid"
@@ -162,8 +165,8 @@ def _controls(instance: Instance) -> str:
 def _main(instance: Instance) -> str:
     model_catalog.resolve(require(), "helper")
     ref = model_catalog.resolve(instance, "main").ref
-    hint = ", a debug model; add a real one with `ctx provider add`" * ref.startswith("debug/")
-    return f"main is {ref}{hint}"
+    hint = ", a debug model; add a real one with `ctx provider add`"
+    return f"main is {ref}{hint if ref.startswith('debug/') else ''}"
 
 
 CHECKS: dict[str, Callable[[Instance], str]] = {

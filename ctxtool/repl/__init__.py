@@ -1,1 +1,1 @@
-"""Internal: the REPL of agents and models."""
+"""The REPL in which a user talks to an agent or a model."""

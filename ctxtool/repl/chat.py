@@ -1,4 +1,4 @@
-"""The REPL's side of a conversation: its session, and one request at a time."""
+"""Send the REPL's requests to a session, one at a time, and show their events."""
 
 import os
 import select
@@ -26,11 +26,11 @@ def print_plainly(transcript: Transcript, event: Event) -> None:
         print(text, end="", file=sys.stdout if fd == 1 else sys.stderr, flush=True)
 
 
-def ask_person(request: ApprovalRequest, client: SocketClient) -> Decision | None:
-    """None if the runtime spoke first: the question has lapsed, or another answered it."""
+def ask_user(request: ApprovalRequest, client: SocketClient) -> Decision | None:
+    """Ask the user to approve a call. Return None if it timed out or was answered elsewhere."""
     if not sys.stdin.isatty():
         return "deny"
-    termios.tcflush(0, termios.TCIFLUSH)  # What was typed ahead is no answer.
+    termios.tcflush(0, termios.TCIFLUSH)  # Text that was typed ahead must not count as the answer.
     print(approval_question(request), end="", file=sys.stderr, flush=True)
     if 0 not in select.select([0, client.socket.fileno()], [], [])[0]:
         print(file=sys.stderr)
@@ -39,8 +39,10 @@ def ask_person(request: ApprovalRequest, client: SocketClient) -> Decision | Non
 
 
 class Chat:
+    """The REPL's current session. `open_repl` creates one, which lives until the REPL exits."""
+
     def __init__(self, target: ChatTarget, send: Send, *, as_json: bool = False) -> None:
-        """`send` is the pattern of every message: its session, its place and its options."""
+        """`send` is the template of every message: its session, workspace and options."""
         self.target = target
         self.send = send
         self.status = 0
@@ -52,58 +54,62 @@ class Chat:
         return name if self.send.scope == "temp" else f"{name}/{self.send.session}"
 
     def connect(self) -> SocketClient:
-        """Once for each request, so that an agent may sleep under an idle REPL."""
+        """Open a connection for one request, so that the agent can sleep while the REPL idles."""
         return SocketClient(self.target.instance.socket(self.target.path))
 
-    def _addressed(self, op: SessionOp) -> SessionOp:
+    def _set_session(self, op: SessionOp) -> SessionOp:
         op.session, op.scope, op.space = self.send.session, self.send.scope, self.send.space
         return op
 
     def ask(self, op: SessionOp | None = None) -> RequestPreview:
-        """The session's pack after `op`. The session is made if it is not there yet."""
+        """Send `op`, creating the session if needed, and return the resulting request preview."""
         with self.connect() as client:
             answer: dict[str, Any] = client.ask(Open(**msgspec.structs.asdict(self.send)))
             if op:
-                answer = client.ask(self._addressed(op))
+                answer = client.ask(self._set_session(op))
         return msgspec.convert(answer["pack"], RequestPreview)
 
     def say(self, text: str) -> None:
         self.run(msgspec.structs.replace(self.send, input=text, attached=True))
 
     def run(self, op: SessionOp) -> None:
+        """Start a run and show its events until it ends. Ctrl-C cancels it."""
         transcript = Transcript(sys.stdout.isatty(), stderr_is_terminal=True)
         transcript.as_json = self._as_json
         with ExitStack() as stack:
             client = stack.enter_context(self.connect())
-            client.send(self._addressed(op))
+            client.send(self._set_session(op))
             started: list[str] = []
 
             def cancel(*ignored: object) -> None:
                 if not started:
-                    raise KeyboardInterrupt  # It still waits its turn; hanging up withdraws it.
+                    raise KeyboardInterrupt  # The run is still queued; disconnecting withdraws it.
                 with suppress(CtxError):
                     client.send(Cancel(id=started.pop(), session=self.send.session))
 
             stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, cancel))
-            fancy = sys.stdout.isatty() and not self._as_json
-            screen = stack.enter_context(RunRenderer(Console(highlight=False))) if fancy else None
+            use_renderer = sys.stdout.isatty() and not self._as_json
+            renderer = (
+                stack.enter_context(RunRenderer(Console(highlight=False))) if use_renderer else None
+            )
             for number, event in enumerate(client.run()):
-                started += [event.run] * (number == 0)
-                if screen:
-                    screen.show(event)
+                if number == 0:
+                    started.append(event.run)
+                if renderer:
+                    renderer.show(event)
                     list(transcript.feed(event))
                 else:
                     print_plainly(transcript, event)
                 if isinstance(event, ApprovalRequest):
-                    self._answer(event, client, screen)
+                    self._answer(event, client, renderer)
         self.status = transcript.status
 
     def _answer(
-        self, request: ApprovalRequest, client: SocketClient, screen: RunRenderer | None
+        self, request: ApprovalRequest, client: SocketClient, renderer: RunRenderer | None
     ) -> None:
-        if screen:
-            screen.pause()
-        if decision := ask_person(request, client):
+        if renderer:
+            renderer.pause()
+        if decision := ask_user(request, client):
             client.send(Approve(request.run, request.id, decision))
-        if screen:
-            screen.resume()
+        if renderer:
+            renderer.resume()

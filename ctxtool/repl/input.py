@@ -1,4 +1,4 @@
-"""Reading the person's lines, and the loop around them."""
+"""Read the user's lines, and run the REPL's main loop."""
 
 import sys
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from ctxtool.repl import slash
 from ctxtool.repl.chat import Chat
 
 
-def _typed(chat: Chat) -> Iterator[str]:
+def _typed_lines(chat: Chat) -> Iterator[str]:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.completion import WordCompleter
     from prompt_toolkit.history import FileHistory, InMemoryHistory
@@ -53,17 +53,17 @@ def _typed(chat: Chat) -> Iterator[str]:
 
 
 def converse(chat: Chat) -> int:
-    """Piped, each line is a message, and the status is that of the last one that failed."""
-    typed, status = sys.stdin.isatty(), 0
+    """Run the REPL to its end. With piped input, return the status of the last failed line."""
+    interactive, status = sys.stdin.isatty(), 0
     with ExitStack() as stack, suppress(EOFError):
         if chat.send.scope == "temp":
-            stack.enter_context(chat.connect())  # It would be lost if the runtime slept.
-        if typed:
+            stack.enter_context(chat.connect())  # A temp session is lost if the runtime sleeps.
+        if interactive:
             warn("/help lists the commands; Ctrl-D leaves.")
-        for line in filter(str.strip, _typed(chat) if typed else input_lines()):
+        for line in filter(str.strip, _typed_lines(chat) if interactive else input_lines()):
             chat.status = 0
             try:
-                slash.obey(chat, line.strip())
+                slash.handle_line(chat, line.strip())
             except BrokenPipeError:
                 raise
             except (CtxError, OSError) as error:
@@ -72,6 +72,6 @@ def converse(chat: Chat) -> int:
             except KeyboardInterrupt:
                 chat.status = INTERRUPTED
             status = chat.status or status
-            if chat.status == INTERRUPTED and not typed:
+            if chat.status == INTERRUPTED and not interactive:
                 break
-    return 0 if typed else status
+    return 0 if interactive else status

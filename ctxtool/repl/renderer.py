@@ -1,4 +1,4 @@
-"""A run's events on a terminal, with the answer as streamed Markdown."""
+"""Show a run's events on a terminal, with the answer as streamed Markdown."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from cortexfs.abi.transcript import describe_call, describe_usage
 
 _RESULT_LINES = 3
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
-# Without HTML, since rich would drop what looks like a tag, such as the <T> of List<T>.
+# HTML is off, because rich would drop what looks like a tag, such as the <T> of List<T>.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
 
@@ -41,22 +41,22 @@ def _markdown(text: str) -> Markdown:
     return markdown
 
 
-def _settled(text: str) -> int:
-    """The length of the whole blocks at the start of `text`, which nothing later can change."""
-    settled = offset = 0
+def _complete_length(text: str) -> int:
+    """Return the length of the complete blocks at the start of `text`, which cannot change."""
+    length = offset = 0
     fence, after_blank = "", False
     for line in text.splitlines(keepends=True):
         if after_blank and not fence and not line[0].isspace():
-            settled = offset
+            length = offset
         if mark := _FENCE.match(line):
             fence = mark[1] if not fence else "" if line.strip().startswith(fence) else fence
         after_blank = not line.strip()
         offset += len(line)
-    return settled
+    return length
 
 
 class _Tail:
-    """The end of a block that is still growing. Live cannot redraw what has scrolled away."""
+    """The last lines of a growing block. Live cannot redraw lines that have scrolled away."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -73,7 +73,7 @@ def _total(counts: list[int | None]) -> int | None:
 
 
 class RunRenderer:
-    """Shows one run. Use it as a context manager."""
+    """A context manager that shows one run. `Chat` creates one for each run."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -109,7 +109,7 @@ class RunRenderer:
 
     def _result(self, result: ToolResult) -> None:
         lines = result.content.strip().splitlines() or ["(no output)"]
-        # A failure explains itself at its end.
+        # The cause of a failure is usually in the last lines.
         shown = lines[-_RESULT_LINES:] if result.is_error else lines[:_RESULT_LINES]
         for line in shown:
             width = 1000 if result.is_error else self._console.width - 3
@@ -130,7 +130,7 @@ class RunRenderer:
         match event:
             case Delta():
                 self._text += event.text
-                self._flush(_settled(self._text) if "\n" in self._text else 0)
+                self._flush(_complete_length(self._text) if "\n" in self._text else 0)
             case ReasoningDelta() if not self._text:
                 self._wait("reasoning")
             case Said():
@@ -150,13 +150,13 @@ class RunRenderer:
             case Error():
                 self._line(event.message, "red")
             case Done():
-                facts = ["cancelled"] * (event.status == "cancelled")
-                facts += [describe_usage(self._usage())] if self._usages else []
-                if facts:
-                    self._line(f"[{'; '.join(facts)}]", "dim")
+                notes = ["cancelled"] if event.status == "cancelled" else []
+                notes += [describe_usage(self._usage())] if self._usages else []
+                if notes:
+                    self._line(f"[{'; '.join(notes)}]", "dim")
 
     def pause(self) -> None:
-        """Leave the terminal to a question."""
+        """Stop drawing, so that the user can be asked a question."""
         self._flush()
         self._live.stop()
 

@@ -1,4 +1,4 @@
-"""The REPL's own commands. Each docstring is its line in /help."""
+"""The REPL's slash commands. Each function's docstring is its line in /help."""
 
 from collections.abc import Callable
 
@@ -12,9 +12,8 @@ from cortexfs.abi.requests import Compact, Reload
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.host.console import say
-from ctxtool.commands.agent.history import as_text
-from ctxtool.commands.agent.pack import show_pack
-from ctxtool.main import build_parser
+from ctxtool.common.session_output import as_text, show_pack
+from ctxtool.parser import build_parser
 from ctxtool.repl.chat import Chat
 
 KEYS = """
@@ -23,7 +22,7 @@ Ctrl-C cancels a run, clears the line, or leaves if it is empty. // sends a lead
 
 
 def _help(chat: Chat, argument: str) -> None:
-    """show this"""
+    """show this list"""
     for name, command in COMMANDS.items():
         say(f"{name:<10}{command.__doc__}")
     say(KEYS)
@@ -41,7 +40,7 @@ def _history(chat: Chat, argument: str) -> None:
 
 
 def _pack(chat: Chat, argument: str) -> None:
-    """show what the next request holds, part by part"""
+    """show the request preview: what the next request holds, part by part"""
     show_pack(chat.ask())
 
 
@@ -53,7 +52,7 @@ def _tools(chat: Chat, argument: str) -> None:
 
 
 def _model(chat: Chat, argument: str) -> None:
-    """show the model; /model NAME changes it for this session, and /model - changes it back"""
+    """show the model; /model NAME changes it for this session, and /model - resets it"""
     change = Reload(model="" if argument == "-" else argument.removeprefix("model/"))
     say(chat.ask(change if argument else None).model)
 
@@ -94,12 +93,12 @@ def _diff(chat: Chat, argument: str) -> None:
 
 
 def _undo(chat: Chat, argument: str) -> None:
-    """take that back; once more takes the undo back"""
+    """undo what the last run changed; a second /undo restores it"""
     _on_changes(chat, "undo", argument)
 
 
 def _exit(chat: Chat, argument: str) -> None:
-    """leave"""
+    """leave the REPL"""
     raise EOFError
 
 
@@ -118,7 +117,8 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
 }
 
 
-def obey(chat: Chat, line: str) -> None:
+def handle_line(chat: Chat, line: str) -> None:
+    """Run a slash command, or send the line as a message."""
     word, *rest = line.split(None, 1)
     if word in COMMANDS:
         COMMANDS[word](chat, "".join(rest).strip())

@@ -32,3 +32,5 @@ def measure():
         yield ratio("1000 cached stats", ours, "x a disk file", _stats(disk), at_most=1.5)
         status, python = command(BIN / "ctx", "status", env=ctx.env), command(PYTHON, "-c", "pass")
         yield ratio("ctx status", status, "x python -c pass", python, at_most=5)
+        usage = command(BIN / "ctx", "--help", env=ctx.env)
+        yield ratio("ctx --help", usage, "x python -c pass", python, at_most=4)

@@ -168,7 +168,7 @@ def test_the_model_is_told_of_an_undo_once(ctx, agent):
     again = f"$R/agent/{agent} -s told fs.list"
     ctx.ok(f"ctx agent undo {agent}; {again}; {again}", cwd=project)
     pack = ctx.ok(f"ctx agent pack {agent} -s told --full")
-    assert pack.count("[The user took back the changes of one of your runs, in: made]") == 1
+    assert pack.count("[The user undid the changes of one of your runs, in: made]") == 1
 
 
 def test_a_fork_is_told_of_an_undo_that_came_before_it(ctx, agent):
@@ -176,4 +176,4 @@ def test_a_fork_is_told_of_an_undo_that_came_before_it(ctx, agent):
     work(ctx, agent, project, "touch made", "-s forked")
     ctx.ok(f"ctx agent undo {agent}; ctx agent fork {agent} -s forked copy", cwd=project)
     ctx.ok(f"$R/agent/{agent} -s copy fs.list", cwd=project)
-    assert "The user took back" in ctx.ok(f"ctx agent pack {agent} -s copy --full")
+    assert "The user undid" in ctx.ok(f"ctx agent pack {agent} -s copy --full")

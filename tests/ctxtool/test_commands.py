@@ -5,7 +5,9 @@ from cortexfs.sandbox import toolchains
 from cortexfs.sandbox.spec import Bind
 from cortexfs.service.instance import Instance
 from ctxtool.doctor.instance_checks import CHECKS
-from ctxtool.main import build_parser
+from ctxtool.parser import build_parser
+from harness.instance import running
+from harness.users import unprivileged
 
 
 def test_names_and_paths_are_found(ctx):
@@ -30,7 +32,9 @@ def test_files_are_listed_read_set_and_described(ctx):
 @pytest.mark.parametrize(
     "arguments,cause",
     [
-        ("dance", "invalid choice"),
+        ("dance", "no command 'dance'"),
+        ("cat /etc/passwd", "is not below"),
+        ("cat /agent/../../run/log", "is not below"),
         ("cat nothing", "No such file"),
         ("cat ../run/log", "is not below"),
         ("set agent/coder.d/polcy x", "there are: owner"),
@@ -81,7 +85,7 @@ def test_doctor_and_file_check_find_a_fault(ctx):
         ("lesson reject abc --space team too vague", "words", ["too", "vague"]),
     ],
 )
-def test_a_flag_may_stand_before_an_optional_argument(line, name, value):
+def test_a_flag_may_come_before_an_optional_argument(line, name, value):
     assert getattr(build_parser(line.split()).parse_args(line.split()), name) == value
 
 
@@ -100,3 +104,29 @@ def test_doctor_starts_its_sandbox_with_the_callers_toolchains(ctx, monkeypatch)
     with pytest.raises((OSError, ExceptionGroup)) as raised:
         CHECKS["sandbox"](Instance(str(ctx.root), str(ctx.state), str(ctx.runtime)))
     assert "/no/such/toolchain" in explain(raised.value).cause
+
+
+def test_a_leading_slash_means_the_root_of_the_mount(ctx):
+    assert ctx.ok("ctx ls /") == ctx.ok("ctx ls") == ctx.ok("ctx ls $R")
+    assert ctx.ok("ctx ls /agent/") == ctx.ok("ctx ls $R/agent")
+    assert ctx.ok("ctx cat /status; ln -s $R link; ctx cat $PWD/link/status") == "ready\nready\n"
+    assert ctx.ok("ctx complete -- ls /ag") == "/agent\n"
+
+
+def test_debug_lines_are_logged_only_while_debug_is_on(fresh):
+    log = fresh.runtime / "log"
+    assert fresh.json("ctx debug --json") == {"debug": "off", "log": str(log)}
+    assert fresh.ok("ctx debug on; ctx debug on").split()[:4] == ["debug", "on", "log", str(log)]
+    fresh.ok("$R/model/main hello")
+    assert any("gateway" in ln and "DEBUG started" in ln for ln in log.read_text().splitlines())
+    assert fresh.json("ctx debug off >/dev/null; ctx debug off --json")["debug"] == "off"
+    before = log.read_text().count("DEBUG")
+    fresh.ok("$R/model/main hello; $R/agent/coder hello")
+    assert log.read_text().count("DEBUG") == before
+
+
+def test_debug_tells_a_user_who_may_not_switch_it_what_to_do():
+    with unprivileged() as user, running(user) as ctx:
+        script = "chmod u-w $CTX_RUNTIME; trap 'chmod u+w $CTX_RUNTIME' EXIT; ctx debug on"
+        assert "sudo ctx debug on" in ctx.fails(13, script)
+        assert ctx.json("ctx debug --json")["debug"] == "off"

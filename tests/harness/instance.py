@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -19,6 +20,12 @@ BIN = Path(sys.executable).parent
 # A command that hangs, and that no other test process uses.
 SLEEP = f"sleep 600.{os.getpid()}"
 _numbers = itertools.count()
+# `! command`, up to the `;`, comment or newline that ends it.
+_NEGATED = re.compile(
+    r"""(?:^|;|&&|\b(?:do|then|else)\ )[ \t]*![ ]
+    (?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|\([^()]*\)|(?<=\S)\#|[^;\n\#'"()])+""",
+    re.MULTILINE | re.DOTALL | re.VERBOSE,
+)
 
 
 def unique(stem):
@@ -140,7 +147,8 @@ class Ctx:
 
     def ok(self, script, **options):
         """The output of a script, every command of which must succeed."""
-        done = self.sh(f"set -e\n{script}", **options)
+        # `set -e` ignores the status of `! command`, but not that of `! command || false`.
+        done = self.sh("set -e\n" + _NEGATED.sub(r"\g<0> || false ", script), **options)
         assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 

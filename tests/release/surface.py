@@ -13,12 +13,12 @@ from cortexfs.abi import controls, events, layout, policy
 from cortexfs.agents.server import command, connection
 from cortexfs.fs import xattrs
 from cortexfs.models import prompt
-from ctxtool.main import build_parser, subcommands
+from ctxtool.parser import actions, build_parser, subcommands
 
 
 def _command(name, parser):
     yield f"command {name}"
-    for action in parser._actions:
+    for action in actions(parser):
         yield from (f"command {name} {flag}" for flag in action.option_strings if flag != "-h")
         if not isinstance(action.choices, dict | None):
             yield from (f"command {name} {action.dest}={word}" for word in action.choices)
@@ -35,7 +35,7 @@ def _frame(kind, shape):
 def _python(name, value):
     yield f"python {name}"
     if inspect.isclass(value):
-        for member in (one for one in vars(value) if one == "__init__" or one[0] != "_"):
+        for member in (key for key in vars(value) if key == "__init__" or key[0] != "_"):
             yield from _python(f"{name}.{member}", getattr(value, member))
     elif inspect.isfunction(value):
         yield from (f"python {name}({word})" for word in inspect.signature(value).parameters)

@@ -1,6 +1,5 @@
-"""fuzz.py TARGET [libFuzzer flags]: a parser takes its input, or raises CtxError."""
+"""Fuzz one parser with libFuzzer. Usage: fuzz.py TARGET [libFuzzer flags]"""
 
-import contextlib
 import sys
 from pathlib import Path
 
@@ -9,17 +8,9 @@ import atheris
 with atheris.instrument_imports(include=["cortexfs"]):
     from soak.targets import SEEDS, TARGETS
 
-from cortexfs.abi.errors import CtxError
-
-
-def attempt(data):
-    with contextlib.suppress(CtxError):
-        TARGETS[sys.argv[1]](data)
-
-
 corpus = Path("build/fuzz", sys.argv[1])
 corpus.mkdir(parents=True, exist_ok=True)
 for number, seed in enumerate(SEEDS):
     (corpus / f"seed{number}").write_bytes(seed)
-atheris.Setup([sys.argv[0], str(corpus), *sys.argv[2:]], attempt)
+atheris.Setup([sys.argv[0], str(corpus), *sys.argv[2:]], TARGETS[sys.argv[1]])
 atheris.Fuzz()

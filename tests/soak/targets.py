@@ -1,7 +1,8 @@
-"""Every parser of ours, as a function of bytes that checks what it can of the result."""
+"""The fuzzing targets: for each parser, a function that parses bytes and checks the result."""
 
 from cortexfs.abi import frames, frontmatter, requests, text
 from cortexfs.abi.controls import TABLES, AgentFile
+from cortexfs.abi.errors import CtxError
 from cortexfs.abi.messages import Message, Request
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.server import connection
@@ -12,19 +13,27 @@ from cortexfs.models.sse import SseParser
 CONTROLS = [control for table in TABLES.values() for control in table.values()]
 
 
-def _round_trip(control, data):
-    value = control.load(data)
-    assert control.load("".join(f"{item}\n" for item in value).encode()) == value
+def _first_parse(parse, *arguments):
+    """Return the parsed value, or None if it is refused. Only the first parse may refuse."""
+    try:
+        return parse(*arguments)
+    except CtxError:
+        return None
+
+
+def round_trip(control, data):
+    if (value := _first_parse(control.load, data)) is not None:
+        assert control.load("".join(f"{item}\n" for item in value).encode()) == value
 
 
 def controls(data):
     if data:
-        CONTROLS[data[0] % len(CONTROLS)].load(data[1:])
+        _first_parse(CONTROLS[data[0] % len(CONTROLS)].load, data[1:])
 
 
 def frame(data):
-    request = requests.parse_request(data, connection._SHAPES)
-    assert requests.parse_request(frames.line(request), connection._SHAPES) == request
+    if (request := _first_parse(requests.parse_request, data, connection._SHAPES)) is not None:
+        assert requests.parse_request(frames.line(request), connection._SHAPES) == request
 
 
 def sse(data):
@@ -36,7 +45,7 @@ def sse(data):
 
 
 def logs(data):
-    """Whatever a journal holds, a record that is added after it is read back."""
+    """Check that a record appended to a journal is read back, whatever the journal held."""
     session = Session("s", MemoryFiles())
     for name in (EVENTS, MESSAGES):
         session.files.put(name, data + b"\n")
@@ -49,13 +58,14 @@ def logs(data):
 
 
 def front_matter(data):
-    fields, body = frontmatter.split(f"---\n{text.decode(data)}\n---\nbody")
-    assert isinstance(fields, dict) and body.endswith("body")
+    if parsed := _first_parse(frontmatter.split, f"---\n{text.decode(data)}\n---\nbody"):
+        fields, body = parsed
+        assert isinstance(fields, dict) and body.endswith("body")
 
 
 TARGETS = {
-    "policy": lambda data: _round_trip(AgentFile.policy, data),
-    "mount": lambda data: _round_trip(AgentFile.mount, data),
+    "policy": lambda data: round_trip(AgentFile.policy, data),
+    "mount": lambda data: round_trip(AgentFile.mount, data),
     "controls": controls,
     "frames": frame,
     "sse": sse,

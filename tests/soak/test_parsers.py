@@ -1,13 +1,13 @@
 """The fuzzer's targets, on seeded input that is quick enough for every run."""
 
-import contextlib
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cortexfs.abi.errors import CtxError
-from soak.targets import SEEDS, TARGETS
+from cortexfs.abi.errors import CtxError, invalid
+from soak.targets import SEEDS, TARGETS, round_trip
 
 
 @st.composite
@@ -23,5 +23,15 @@ def mutated(draw):
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(data=mutated())
 def test_a_parser_round_trips_or_gives_our_own_error(name, data):
-    with contextlib.suppress(CtxError):
-        TARGETS[name](data)
+    TARGETS[name](data)
+
+
+def test_a_parser_that_refuses_its_own_output_fails_the_round_trip():
+    def load(data):
+        if data != b"input":
+            raise invalid("refused")
+        return ["output"]
+
+    round_trip(SimpleNamespace(load=load), b"other input")
+    with pytest.raises(CtxError):
+        round_trip(SimpleNamespace(load=load), b"input")

@@ -1,1 +1,1 @@
-"""Make, run and inspect agents."""
+"""Create, run and inspect agents."""

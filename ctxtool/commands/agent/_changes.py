@@ -1,4 +1,4 @@
-"""Showing and taking back what a run changed, for `ctx agent diff`, `undo` and the REPL."""
+"""Show and undo what a run changed, for `ctx agent diff`, `ctx agent undo` and the REPL."""
 
 import argparse
 import os
@@ -26,40 +26,47 @@ _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument("--run", dest="id", default="", help="instead of the last that changed it")
+    parser.add_argument(
+        "--run", dest="id", default="", help="the run (default: the last with changes)"
+    )
     add_json(parser)
 
 
 def _workspace(agent: AgentDefinition, args: argparse.Namespace) -> str:
-    """Never another project's, unless a session is named."""
+    """Return the named session's workspace, or else the nearest one above with checkpoints."""
     if args.session is not None:
-        if workspace := session_args.shelf_of(args)[1].existing(args.session).get("workspace"):
+        if (
+            workspace := session_args.agent_sessions(args)[1]
+            .existing(args.session)
+            .get("workspace")
+        ):
             check_unmoved(workspace)
         return workspace
     here = PurePosixPath(os.getcwd())
     folders = map(str, (here, *here.parents))
     return next(
-        (one for one in folders if os.path.exists(database.path_of(agent.instance, one))), ""
+        (path for path in folders if os.path.exists(database.path_of(agent.instance, path))), ""
     )
 
 
 @contextmanager
-def _chosen(
+def _selected_run(
     args: argparse.Namespace,
 ) -> Iterator[tuple[AgentDefinition, CheckpointDatabase, RunSpan] | None]:
-    agent = session_args.shelf_of(args)[0]
+    """Yield the agent, its checkpoints and the run that the arguments select, or None."""
+    agent = session_args.agent_sessions(args)[0]
     workspace = _workspace(agent, args)
     if not workspace or not os.path.exists(database.path_of(agent.instance, workspace)):
         yield None
         return
-    with database.opened(agent.instance, workspace) as kept:
-        own = (span for span in kept.spans() if span.agent == agent.name)
+    with database.opened(agent.instance, workspace) as checkpoints:
+        own = (span for span in checkpoints.spans() if span.agent == agent.name)
         found = (s for s in own if args.session in (None, s.session) and args.id in ("", s.id))
         span = next(found, None)
-        yield span and (agent, kept, span)
+        yield span and (agent, checkpoints, span)
 
 
-def _nothing(args: argparse.Namespace) -> CtxError:
+def _no_record(args: argparse.Namespace) -> CtxError:
     which = f"the run {args.id} of {args.agent}" if args.id else args.agent
     return CtxError("ENODATA", f"there is no record that {which} changed this workspace")
 
@@ -86,7 +93,7 @@ def _row(change: Change) -> dict[str, object]:
     }
 
 
-def _warn_of(uncovered: list[Change]) -> None:
+def _warn_uncovered(uncovered: list[Change]) -> None:
     for change in uncovered[:10]:
         warn(f"not covered, as it is {change.uncovered}: {one_line(change.name)} was {change.how}")
     if uncovered[10:]:
@@ -99,22 +106,24 @@ def _print_patch(data: bytes) -> None:
         return
     for line in os.fsdecode(data).split("\n")[:-1]:
         colour = "" if os.environ.get("NO_COLOR") else _COLOURS.get(line[:1], "")
-        print(f"\x1b[{colour}m" * bool(colour), end="")
+        print(f"\x1b[{colour}m" if colour else "", end="")
         say(line.removesuffix("\r"), end="\x1b[m\n" if colour else "\n")
 
 
 def show_diff(args: argparse.Namespace) -> None:
-    with _chosen(args) as chosen:
-        if chosen is None:
+    with _selected_run(args) as selected:
+        if selected is None:
             if args.id:
-                raise _nothing(args)
-            show_json({"run": None, "changes": []}) if args.json else warn(_nothing(args).cause)
+                raise _no_record(args)
+            show_json({"run": None, "changes": []}) if args.json else warn(_no_record(args).cause)
             return
-        agent, kept, span = chosen
-        after = span.after or scan(kept, span.rules, never_scanned(agent.instance))[0]
-        changes = list(between(kept, span.before, after))
-        # Printing may wait on a pager, and a run must not wait for that.
-        patches = [] if args.json or args.stat else [patch(kept, change) for change in changes]
+        agent, checkpoints, span = selected
+        after = span.after or scan(checkpoints, span.rules, never_scanned(agent.instance))[0]
+        changes = list(between(checkpoints, span.before, after))
+        # Print after closing the database: a pager may block, and runs need its lock.
+        patches = (
+            [] if args.json or args.stat else [patch(checkpoints, change) for change in changes]
+        )
     if args.json:
         show_json({"run": span.id, "session": span.session, "changes": list(map(_row, changes))})
         return
@@ -124,34 +133,34 @@ def show_diff(args: argparse.Namespace) -> None:
         say(f"{change.how:<8}{one_line(change.name, 4096)}")
     for data in patches:
         _print_patch(data)
-    _warn_of([change for change in changes if change.uncovered])
+    _warn_uncovered([change for change in changes if change.uncovered])
 
 
 def _tell_the_model(args: argparse.Namespace, span: RunSpan, steps: list[Change]) -> None:
-    """Else it would go on from files that are no longer there."""
-    session = session_args.shelf_of(args)[1].session(span.session)
+    """Tell the model about the undo, so that it does not assume its edits still exist."""
+    session = session_args.agent_sessions(args)[1].session(span.session)
     if steps and session.exists():
         what = "their last undo" if span.undoes else "the changes of one of your runs"
         names = one_line(", ".join(step.name for step in steps), 1000)
         session.save(
-            "asides", [*session.pending_notices(), f"[The user took back {what}, in: {names}]"]
+            "asides", [*session.pending_notices(), f"[The user undid {what}, in: {names}]"]
         )
 
 
-def take_back(args: argparse.Namespace) -> None:
-    with _chosen(args) as chosen:
-        if chosen is None:
-            raise _nothing(args)
-        agent, kept, span = chosen
+def undo_run(args: argparse.Namespace) -> None:
+    with _selected_run(args) as selected:
+        if selected is None:
+            raise _no_record(args)
+        agent, checkpoints, span = selected
         if _is_running(agent, span):
             raise CtxError("EBUSY", "that run is still going on", f"ctx agent cancel {agent.name}")
         skipped = never_scanned(agent.instance)
-        now, _ = scan(kept, span.rules, skipped)
+        now, _ = scan(checkpoints, span.rules, skipped)
         if span.after is None:
-            warn("a crash cut that run off, so all changes since its start count as its own")
-            kept.finish(span.number, now)
-        changes = list(between(kept, span.before, span.after or now))
-        plan = undo.plan(kept, changes, now, args.force)
+            warn("a crash interrupted that run, so all changes since its start count as its own")
+            checkpoints.finish(span.number, now)
+        changes = list(between(checkpoints, span.before, span.after or now))
+        plan = undo.plan(checkpoints, changes, now, args.force)
         if plan.conflicts and not args.keep_mine:
             names = one_line(", ".join(change.name for change in plan.conflicts), 400)
             raise CtxError(
@@ -161,12 +170,12 @@ def take_back(args: argparse.Namespace) -> None:
             )
         if not args.dry_run:
             who = (os.urandom(8).hex(), agent.name, span.session)
-            number = kept.begin(who, span.rules, now, undoes=span.id)
-            # What is there now must be safe before any of it is replaced.
-            kept.db.commit()
-            kept.db.execute("begin immediate")
-            undo.carry_out(kept, plan.steps)
-            kept.finish(number, scan(kept, span.rules, skipped)[0])
+            number = checkpoints.begin(who, span.rules, now, undoes=span.id)
+            # Commit the current files before replacing any, so that this undo can be undone.
+            checkpoints.db.commit()
+            checkpoints.db.execute("begin immediate")
+            undo.carry_out(checkpoints, plan.steps)
+            checkpoints.finish(number, scan(checkpoints, span.rules, skipped)[0])
             _tell_the_model(args, span, plan.steps)
     if args.json:
         left = [change.name for change in (*plan.conflicts, *plan.uncovered)]
@@ -176,7 +185,7 @@ def take_back(args: argparse.Namespace) -> None:
         say(f"{'restored' if step.new else 'removed ':<9}{one_line(step.name, 4096)}")
     for change in plan.conflicts:
         warn(f"left as it is now: {one_line(change.name)}")
-    _warn_of(plan.uncovered)
-    done = "would take back" if args.dry_run else "took back"
+    _warn_uncovered(plan.uncovered)
+    done = "would undo" if args.dry_run else "undid"
     again = "; undo again to return to it" if plan.steps and not args.dry_run else ""
     say(f"{done} {_describe(span)}{again}")

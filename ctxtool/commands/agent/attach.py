@@ -1,4 +1,7 @@
-"""Join an agent's terminal: see it, and type into it. Ctrl-] detaches, and leaves it running."""
+"""Join an agent's terminal, to see it and type into it.
+
+Ctrl-] detaches, and leaves the terminal running.
+"""
 
 import argparse
 import os
@@ -18,17 +21,17 @@ def run(args: argparse.Namespace) -> None:
     agent = AgentDefinition.existing(require(), args.agent)
     rows, columns = viewer.size()
     attach = Attach(directory=os.getcwd(), rows=rows, columns=columns)
-    session_args.addressed(attach, args, args.session or "")
+    session_args.set_session(attach, args, args.session or "")
     if not session_args.published(agent):
         raise no_terminal(agent.name, attach, [])
     if not (os.isatty(0) and os.isatty(1)):
         raise invalid("attach needs a terminal", f"to only read: ctx agent watch {agent.name}")
-    own = viewer.Viewer(agent.name, typing=True)
-    with SocketClient(agent.socket) as client, own.borrowed():
+    terminal = viewer.Viewer(agent.name, typing=True)
+    with SocketClient(agent.socket) as client, terminal.borrowed():
         client.send(attach)
-        reason = own.follow(client)
+        reason = terminal.follow(client)
         if reason == viewer.LOST:
             remedy = f"start it again: ctx agent start {agent.name}"
             raise CtxError("ECONNRESET", "the terminal ended with its runtime", remedy)
         if reason == viewer.DETACHED:
-            own.note(f"detached from {agent.name}")
+            terminal.note(f"detached from {agent.name}")

@@ -1,4 +1,7 @@
-"""Cancel a session's runs: the model's stream, and every process that its tool started."""
+"""Cancel a session's runs.
+
+This stops the model's stream and every process that the running tool started.
+"""
 
 import argparse
 import os
@@ -15,18 +18,18 @@ from ctxtool.common import session_args
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument("id", nargs="?", default="", metavar="RUN", help="only the run of this id")
+    parser.add_argument("id", nargs="?", default="", metavar="RUN", help="cancel only this run")
 
 
 def run(args: argparse.Namespace) -> None:
-    agent, sessions = session_args.shelf_of(args)
+    agent, sessions = session_args.agent_sessions(args)
     state = session_args.published(agent)
     busy = [run["session"] for run in state.get("runs", ())]
     name = args.session or ""
     if not name and not args.id:
-        # The newest that is running here: never one of another project.
-        places = ((one, sessions.session(one).get("workspace")) for one in reversed(busy))
-        name = next((one for one, place in places if place and within(os.getcwd(), place)), "")
+        # Pick the newest session that is running in this workspace, never another project's.
+        workspaces = ((s, sessions.session(s).get("workspace")) for s in reversed(busy))
+        name = next((s for s, path in workspaces if path and within(os.getcwd(), path)), "")
     cancelled = 0
     if busy and (name or args.id):
         with SocketClient(agent.socket) as client:

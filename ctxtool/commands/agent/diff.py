@@ -1,4 +1,7 @@
-"""Show what the agent's last run changed in this workspace, through any tool or command."""
+"""Show what the agent's last run changed in this workspace.
+
+The patch covers changes made through any tool or command.
+"""
 
 import argparse
 
@@ -9,4 +12,4 @@ run = _changes.show_diff
 
 def define(parser: argparse.ArgumentParser) -> None:
     _changes.add_run(parser)
-    parser.add_argument("--stat", action="store_true", help="only name what changed")
+    parser.add_argument("--stat", action="store_true", help="list only the changed files")

@@ -1,4 +1,7 @@
-"""Copy a session, to go on from the same point in another direction. Prints the new name."""
+"""Copy a session, and print the copy's name.
+
+Use the copy to continue from the same point in another direction.
+"""
 
 import argparse
 
@@ -9,7 +12,7 @@ from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
 from ctxtool.common import session_args
 
-# In the order that keeps a copy of a running session whole: later files cover the earlier.
+# The logs are copied last, because the other files of a running session refer to their records.
 _COPIED = (
     *(f"context/{name}.json" for name in ("summary", "prefix", "tools", "outlined", "asides")),
     *("workspace", "cwd", "latest.md", EVENTS, MESSAGES),
@@ -18,7 +21,9 @@ _COPIED = (
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument("new", nargs="?", metavar="NEW", help="the copy's name")
+    parser.add_argument(
+        "new", nargs="?", metavar="NEW", help="the copy's name (default: generated)"
+    )
 
 
 async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> None:
@@ -34,7 +39,7 @@ async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> N
 
 
 def run(args: argparse.Namespace) -> None:
-    sessions, source = session_args.shelf_of(args)[1], session_args.to_read(args)[1]
+    sessions, source = session_args.agent_sessions(args)[1], session_args.session_to_read(args)[1]
     copy = sessions.session(args.new or fresh_name())
     trio.run(_fork, sessions, source, copy)
     print(copy.name)

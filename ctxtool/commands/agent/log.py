@@ -1,4 +1,7 @@
-"""Show an agent's calls, refusals and refused writes: your own view of its `log` file."""
+"""Show an agent's calls, refusals and refused writes.
+
+This is your own view of the agent's `log` file.
+"""
 
 import argparse
 import json
@@ -13,9 +16,9 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="NAME")
-    parser.add_argument("-n", type=int, default=0, metavar="LINES", help="only the last of them")
-    parser.add_argument("-f", "--follow", action="store_true", help="go on as lines are added")
+    parser.add_argument("agent", metavar="NAME", help="the agent's name")
+    parser.add_argument("-n", type=int, default=0, metavar="LINES", help="show only the last LINES")
+    parser.add_argument("-f", "--follow", action="store_true", help="keep printing new lines")
     add_json(parser)
 
 

@@ -1,4 +1,7 @@
-"""Make an agent. Without --from, it may use its model and nothing else."""
+"""Create an agent.
+
+Without --from or --tool, the agent may use its model and nothing else.
+"""
 
 import argparse
 import re
@@ -14,11 +17,14 @@ from cortexfs.tools import catalog as tools
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the new agent's name")
     parser.add_argument("--from", dest="source", metavar="AGENT", help="copy this agent's files")
-    parser.add_argument("--model", help="an alias or PROVIDER/NAME")
+    parser.add_argument("--model", help="its model: an alias or PROVIDER/NAME")
     parser.add_argument(
-        "--tool", action="append", default=[], help="allow and pin it, with the workspace it needs"
+        "--tool",
+        action="append",
+        default=[],
+        help="allow and pin this tool, with the workspace access that it needs",
     )
 
 
@@ -26,7 +32,7 @@ def _copied(source: AgentDefinition, subject: str) -> dict[Control[Any], str]:
     files = {control: source.text(control) for control in source.controls.values()}
     own_rule = rf"(?m)^(\s*allow\s+){re.escape(source.subject)}(?=\s)"
     files[AgentFile.policy] = re.sub(own_rule, rf"\g<1>{subject}", files[AgentFile.policy])
-    # The copy is its maker's, and runs as whoever calls it.
+    # Omit the identity files: the copy belongs to its creator and runs as its caller.
     return {control: text for control, text in files.items() if not control.names}
 
 

@@ -13,7 +13,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    session = session_args.to_read(args)[1]
+    session = session_args.session_to_read(args)[1]
     answer = session.get("latest.md")
     if args.json:
         show_json({"session": session.name, "state": session.get("state"), "output": answer})

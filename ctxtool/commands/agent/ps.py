@@ -1,4 +1,4 @@
-"""List the agents, and which of them are awake."""
+"""List the agents, and show which are awake."""
 
 import argparse
 from contextlib import suppress

@@ -1,12 +1,12 @@
-"""Work with an agent in this workspace's session, turn by turn.
+"""Talk to an agent in this workspace's session.
 
-It takes the flags of the agent's own file, such as --workspace, --temp and --check.
+It accepts the flags of the agent's executable file, such as --workspace, --temp and --check.
 """
 
 import argparse
 
-from ctxtool.commands.agent.send import define, flags
-from ctxtool.commands.repl import open_repl
+from ctxtool.commands.agent._send_args import define, flags
+from ctxtool.repl.start import open_repl
 
 __all__ = ["define", "run"]
 

@@ -1,4 +1,4 @@
-"""Replay a session's events, and follow its live run to the end."""
+"""Replay a session's events, and follow a live run to its end."""
 
 import argparse
 import socket
@@ -10,32 +10,33 @@ from cortexfs.abi.transcript import Transcript
 from cortexfs.client.socket import SocketClient
 from ctxtool.common import session_args
 from ctxtool.common.output import add_json
-from ctxtool.repl.chat import ask_person, print_plainly
+from ctxtool.repl.chat import ask_user, print_plainly
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     session_args.add_session(parser)
-    parser.add_argument("--after", type=int, default=0, metavar="SEQ", help="skip up to this event")
-    parser.add_argument("-v", dest="verbose", action="store_true", help="show calls and usage")
+    add("--after", type=int, default=0, metavar="SEQ", help="start after this event")
+    add("-v", dest="verbose", action="store_true", help="show calls and usage")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    agent, session = session_args.to_read(args)
+    agent, session = session_args.session_to_read(args)
     transcript = Transcript(sys.stdout.isatty(), sys.stderr.isatty() or args.verbose)
     transcript.as_json = args.json
     last = session.last_event()
-    # Only while a run is live can a question come, for which our side must stay open.
+    # A live run may ask for approval, so our side of the socket must then stay open.
     live_from = last.seq if last and not isinstance(last, Done) and sys.stdin.isatty() else 0
     with SocketClient(agent.socket) as client:
-        client.send(session_args.addressed(Resume(after=args.after), args, session.name))
+        client.send(session_args.set_session(Resume(after=args.after), args, session.name))
         if not live_from:
             client.socket.shutdown(socket.SHUT_WR)
         for event in client.events():
             print_plainly(transcript, event)
             is_new = live_from and not 0 < event.seq < live_from
             if is_new and isinstance(event, ApprovalRequest):
-                if decision := ask_person(event, client):
+                if decision := ask_user(event, client):
                     client.send(Approve(event.run, event.id, decision))
             elif is_new and isinstance(event, Done):
                 break

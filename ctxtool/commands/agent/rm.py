@@ -1,4 +1,4 @@
-"""Remove an agent, and end its runtime. Its sessions are kept."""
+"""Remove an agent and stop its process, but keep its sessions."""
 
 import argparse
 
@@ -7,7 +7,7 @@ from cortexfs.service.instance import require
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the agent's name")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,23 +1,15 @@
-"""Send a task to this workspace's session, and print the answer.
+"""Send a task to an agent, and print the answer.
 
-It takes the flags of the agent's own file, such as --session, --json and --check.
+The task goes to this workspace's session. The command accepts the flags of the agent's executable
+file, such as --session, --json and --check.
 """
 
 import argparse
 
-from ctxtool.commands.exec import execute
+from ctxtool.commands.agent._send_args import define, flags
+from ctxtool.common.objects import execute
 
-
-def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-s", "--session", help="instead of this workspace's latest")
-    parser.add_argument("agent", metavar="NAME", help="the agent")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="ARG")
-
-
-def flags(args: argparse.Namespace) -> list[str]:
-    """The command line of the agent's own file."""
-    session = [] if args.session is None else [f"--session={args.session}"]
-    return ["--send", *session, *args.rest]
+__all__ = ["define", "run"]
 
 
 def run(args: argparse.Namespace) -> None:

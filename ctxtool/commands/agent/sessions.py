@@ -1,6 +1,7 @@
 """List an agent's sessions, newest first, or remove some.
 
-ctx agent sessions NAME; ctx agent sessions NAME rm SESSION...; ctx agent sessions NAME prune
+`ctx agent sessions NAME rm SESSION...` removes the named sessions, and `ctx agent sessions NAME
+prune` removes those that have not been used recently.
 """
 
 import argparse
@@ -21,23 +22,24 @@ _ACTIONS = ("rm", "prune")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     session_args.add_session(parser)
-    parser.add_argument("words", nargs="*", metavar="rm SESSION... | prune")
-    parser.add_argument("--days", type=float, default=30, help="prune those unused so long (30)")
-    parser.add_argument("--keep", type=int, default=0, metavar="N", help="but keep the N newest")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    add("words", nargs="*", metavar="rm SESSION... | prune", help="what to remove")
+    add("--days", type=float, default=30, help="prune after this many idle days (30)")
+    add("--keep", type=int, default=0, metavar="N", help="never prune the N newest")
+    add("--dry-run", action="store_true", help="only show what would be removed")
     add_json(parser)
 
 
-def _used(session: Session) -> float:
+def _last_used(session: Session) -> float:
     journal = f"{session.files.folder}/{EVENTS}"
     return os.stat(journal if os.path.exists(journal) else session.files.folder).st_mtime
 
 
 def _row(session: Session) -> dict[str, Any]:
-    used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_used(session)))
-    facts = {name: session.get(name) for name in ("state", "workspace")}
-    return {"session": session.name, "used": used, **facts}
+    used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_last_used(session)))
+    fields = {name: session.get(name) for name in ("state", "workspace")}
+    return {"session": session.name, "used": used, **fields}
 
 
 async def _remove(sessions: SessionDirectory, name: str) -> None:
@@ -50,22 +52,22 @@ async def _remove(sessions: SessionDirectory, name: str) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.agent in _ACTIONS and args.words and args.words[0] not in _ACTIONS:
         args.agent, args.words[0] = args.words[0], args.agent
-    _, sessions = session_args.shelf_of(args)
+    _, sessions = session_args.agent_sessions(args)
     match args.words:
         case []:
             show_table(args, [_row(sessions.session(name)) for name in sessions.names()])
             return 0
         case ["rm", *named] if named or args.session:
-            doomed = [sessions.existing(name).name for name in named or [args.session]]
+            to_remove = [sessions.existing(name).name for name in named or [args.session]]
         case ["prune"]:
             before = time.time() - args.days * 86400
-            doomed = [
-                n for n in sessions.names()[args.keep :] if _used(sessions.session(n)) < before
+            to_remove = [
+                n for n in sessions.names()[args.keep :] if _last_used(sessions.session(n)) < before
             ]
         case _:
             raise invalid("expected `rm SESSION...` or `prune`", "see: ctx agent sessions --help")
     status = 0
-    for name in dict.fromkeys(doomed):
+    for name in dict.fromkeys(to_remove):
         try:
             if not args.dry_run:
                 trio.run(_remove, sessions, name)

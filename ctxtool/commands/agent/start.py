@@ -1,4 +1,4 @@
-"""Bring up a session's terminal, and keep it until `ctx agent stop`."""
+"""Start a session's terminal, and keep it until `ctx agent stop`."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ from ctxtool.common.output import add_json, show_json
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument("--workspace", metavar="DIR", help="instead of the git root or this folder")
+    parser.add_argument("--workspace", metavar="DIR", help="default: the git root or this folder")
     parser.add_argument(
         "--mount",
         nargs=3,
@@ -36,10 +36,10 @@ def run(args: argparse.Namespace) -> None:
         env=relay.environment(),
     )
     with SocketClient(agent.socket) as client:
-        answer = client.ask(session_args.addressed(start, args, args.session or ""))
+        answer = client.ask(session_args.set_session(start, args, args.session or ""))
     session, workspace = answer["session"], answer["workspace"]
     if args.json:
         show_json({"agent": agent.name, "session": session, "workspace": workspace})
     else:
-        say(f"started {agent.name}, session {session}" + f", on {workspace}" * bool(workspace))
+        say(f"started {agent.name}, session {session}" + (f", on {workspace}" if workspace else ""))
         say(f"join it with: ctx agent attach {agent.name} --session {session}")

@@ -1,4 +1,4 @@
-"""End an agent's terminals, with their runs and every process in them."""
+"""Stop an agent's terminals, with their runs and processes."""
 
 import argparse
 
@@ -13,17 +13,16 @@ from ctxtool.common.output import add_json, show_json
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_agent(parser)
-    parser.add_argument("-s", "--session", help="only this session's")
+    parser.add_argument("-s", "--session", help="stop only this session's terminal")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     agent, stopped = AgentDefinition.existing(require(), args.agent), []
     if session_args.published(agent):
+        request = session_args.set_session(StopTerminal(), args, args.session or "")
         with SocketClient(agent.socket) as client:
-            stopped = client.ask(session_args.addressed(StopTerminal(), args, args.session or ""))[
-                "sessions"
-            ]
+            stopped = client.ask(request)["sessions"]
     if args.json:
         show_json({"agent": agent.name, "stopped": stopped})
     else:

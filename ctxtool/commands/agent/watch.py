@@ -1,7 +1,8 @@
-"""See an agent's terminal, read-only: its recent scrollback, and then every call as it runs.
+"""Watch an agent's terminal without typing into it.
 
-Without --session it waits for this workspace's newest run and follows it. It never wakes the
-agent, nor keeps it awake. Leave with q or Ctrl-C.
+It shows the recent scrollback, and then every call as it runs. Without --session, it waits for this
+workspace's newest run and follows it. It neither wakes the agent nor keeps it awake. Press q or
+Ctrl-C to leave.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from cortexfs.terminal.viewer import DETACHED, Viewer
 from ctxtool.common import session_args
 from ctxtool.common.output import add_json
 
-_LOOK_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -28,15 +29,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     agent = AgentDefinition.existing(require(), args.agent)
     name = "" if args.session is None else check_name(args.session, "session")
-    watch = session_args.addressed(Watch(directory=os.getcwd()), args, name)
-    viewer, left = Viewer(agent.name, typing=False, as_json=args.json), None
-    # Found once, so that the wait outlasts a restart of the mount.
+    watch = session_args.set_session(Watch(directory=os.getcwd()), args, name)
+    viewer, ended_pid = Viewer(agent.name, typing=False, as_json=args.json), None
+    # Look these up once, so that the wait survives a restart of the mount.
     folder, key = agent.live, socket_key(f"agent/{agent.name}")
     with viewer.borrowed():
         while True:
             viewer.note(f"waiting for {agent.name} " + (f"in session {name}" if name else "here"))
-            while (pid := status_files.read(folder, key).get("pid")) in (None, left):
-                if not viewer.pause(_LOOK_SECONDS):
+            while (pid := status_files.read(folder, key).get("pid")) in (None, ended_pid):
+                if not viewer.pause(_POLL_SECONDS):
                     return
                 if not os.path.exists(agent.socket):
                     AgentDefinition.existing(require(), agent.name)
@@ -44,4 +45,4 @@ def run(args: argparse.Namespace) -> None:
                 client.send(watch)
                 if viewer.follow(client) in (DETACHED, STOPPED):
                     return
-            left = pid
+            ended_pid = pid

@@ -1,1 +1,1 @@
-"""Protect the files that steer coding agents from any program that damages them."""
+"""Protect coding agents' instruction files from damage."""

@@ -1,22 +1,27 @@
-"""Print this project's rules for `ctx guard import`: relative paths, and no contents."""
+"""Print this project's rules for `ctx guard import`.
+
+The rules hold relative paths, and no file contents.
+"""
 
 import argparse
 import sys
 
 from cortexfs.guard import rules
 from cortexfs.service.instance import require
-from ctxtool.commands.guard import _shared
+from ctxtool.common import guarding
 from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="write them here")
-    add_json(parser)  # Like every report; this one is JSON in any case.
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="default: standard output"
+    )
+    add_json(parser)  # Every report accepts --json, although this one is always JSON.
 
 
 def run(args: argparse.Namespace) -> None:
-    with _shared.reading(require()) as kept:
-        text = rules.exported(kept.rules(), _shared.project(kept))
+    with guarding.reading(require()) as db:
+        text = rules.exported(db.rules(), guarding.project_root(db))
     if args.file == "-":
         sys.stdout.write(text)
     else:

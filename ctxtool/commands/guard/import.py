@@ -1,4 +1,4 @@
-"""Guard in this project what `ctx guard export` named in another."""
+"""Guard the paths that `ctx guard export` listed in another project."""
 
 import argparse
 import sys
@@ -6,19 +6,21 @@ import sys
 from cortexfs.abi.limits import MIB, read_within
 from cortexfs.guard import operations, rules
 from cortexfs.service.instance import require
-from ctxtool.commands.guard import _shared
+from ctxtool.common import guarding
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="else standard input")
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="default: standard input"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     instance, added = require(), []
     with sys.stdin.buffer if args.file == "-" else open(args.file, "rb") as file:
         data = read_within(file.read, MIB, "the file of rules")
-    with _shared.changing(instance) as kept:
-        root = _shared.project(kept)
+    with guarding.changing(instance) as db:
+        root = guarding.project_root(db)
         for path in rules.imported(data, root):
-            added += operations.add(instance, kept, path, root)
-    _shared.announce(added)
+            added += operations.add(instance, db, path, root)
+    guarding.report_added(added)

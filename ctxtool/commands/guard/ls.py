@@ -9,19 +9,19 @@ from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, REMOVED, GuardData
 from cortexfs.host.console import say
 from cortexfs.host.files import is_folder
 from cortexfs.service.instance import require
-from ctxtool.commands.guard import _shared
+from ctxtool.common import guarding
 from ctxtool.common.output import add_json, show_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    _shared.add_scope(parser)
+    guarding.add_scope(parser)
     add_json(parser)
 
 
-def _rows(kept: GuardDatabase, scope: str) -> list[dict[str, Any]]:
-    files = kept.files(scope)
+def _rows(db: GuardDatabase, scope: str) -> list[dict[str, Any]]:
+    files = db.files(scope)
     rows = [(f.path, f.state, f.version, f.note) for f in files.values() if f.state != REMOVED]
-    for rule in kept.rules():
+    for rule in db.rules():
         gaps = operations.gaps(rule) if within(rule, scope) or within(scope, rule) else {}
         unseen = [path for path in gaps if within(path, scope) and path not in files]
         rows += [(path, BLOCKED, 0, gaps[path]) for path in unseen]
@@ -36,15 +36,15 @@ def _rows(kept: GuardDatabase, scope: str) -> list[dict[str, Any]]:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    with _shared.reading(instance) as kept:
-        rows, anything = _rows(kept, _shared.scope(args, kept)), bool(kept.rules())
+    with guarding.reading(instance) as db:
+        rows, has_rules = _rows(db, guarding.selected_path(args, db)), bool(db.rules())
     watching = client.is_watching(instance)
     if args.json:
         show_json({"watching": watching, "files": rows})
     elif rows:
-        show_table(args, [row | {"path": _shared.shown(row["path"])} for row in rows])
+        show_table(args, [row | {"path": guarding.display_path(row["path"])} for row in rows])
         say("watching" if watching else "NOT watching")
-    elif anything:
+    elif has_rules:
         say("nothing is guarded here; for other projects: ctx guard ls --all")
     else:
         say("nothing is guarded; begin with: ctx guard add --auto")

@@ -1,4 +1,7 @@
-"""Bring back a file's last good version, or an earlier one. What it replaces is kept."""
+"""Restore a file's last good version, or an earlier one.
+
+The content that is replaced is kept as a version.
+"""
 
 import argparse
 import sys
@@ -7,14 +10,14 @@ from cortexfs.abi.text import decode
 from cortexfs.guard import operations
 from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from ctxtool.commands.guard import _shared
+from ctxtool.common import guarding
 from ctxtool.common.memory_args import positive
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a file, or all below a folder")
-    parser.add_argument("--version", type=positive, metavar="N", help="as `ctx guard log` has it")
-    parser.add_argument("--print", action="store_true", help="print it, and change nothing")
+    parser.add_argument("path", metavar="PATH", help="a file, or a folder for all files in it")
+    parser.add_argument("--version", type=positive, metavar="N", help="a number from the log")
+    parser.add_argument("--print", action="store_true", help="only print the version")
 
 
 def _print(data: bytes) -> None:
@@ -27,14 +30,14 @@ def _print(data: bytes) -> None:
 def run(args: argparse.Namespace) -> None:
     instance = require()
     if args.print:
-        with _shared.reading(instance) as kept:
-            (file,) = operations.chosen(kept, _shared.known(kept, args.path), one=True)
-            data = kept.content(file.path, args.version or file.version).data
+        with guarding.reading(instance) as db:
+            (file,) = operations.chosen(db, guarding.guarded_path(db, args.path), one=True)
+            data = db.content(file.path, args.version or file.version).data
         _print(data)
         return
-    with _shared.changing(instance) as kept:
-        chosen = operations.chosen(kept, _shared.known(kept, args.path), one=bool(args.version))
-        done = [(file, operations.restore(kept, file, args.version)) for file in chosen]
-    for file, changed in done:
+    with guarding.changing(instance) as db:
+        files = operations.chosen(db, guarding.guarded_path(db, args.path), one=bool(args.version))
+        results = [(file, operations.restore(db, file, args.version)) for file in files]
+    for file, changed in results:
         verb = "restored to" if changed else "already is"
-        say(f"{_shared.shown(file.path)} {verb} version {file.version}")
+        say(f"{guarding.display_path(file.path)} {verb} version {file.version}")

@@ -1,18 +1,21 @@
-"""Stop guarding files or folders. They stay as they are, and so do their versions."""
+"""Stop guarding files or folders.
+
+The files and their stored versions are kept.
+"""
 
 import argparse
 
 from cortexfs.guard import operations
 from cortexfs.service.instance import require
-from ctxtool.commands.guard import _shared
+from ctxtool.common import guarding
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, or all below a folder")
-    parser.add_argument("--purge", action="store_true", help="erase their versions and log too")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a guarded file or folder")
+    parser.add_argument("--purge", action="store_true", help="also erase their versions and log")
 
 
 def run(args: argparse.Namespace) -> None:
-    with _shared.changing(require()) as kept:
-        for path in dict.fromkeys([_shared.known(kept, word) for word in args.paths]):
-            operations.remove(kept, path, purge=args.purge)
+    with guarding.changing(require()) as db:
+        for path in dict.fromkeys([guarding.guarded_path(db, word) for word in args.paths]):
+            operations.remove(db, path, purge=args.purge)

@@ -1,1 +1,1 @@
-"""Say where the work stands, for whoever carries on."""
+"""Record the state of the work for whoever continues it."""

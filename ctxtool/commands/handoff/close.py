@@ -1,4 +1,7 @@
-"""Close the open handoff, so that no new session starts from it. It is kept."""
+"""Close the open handoff, so that new sessions do not start from it.
+
+The handoff itself is kept.
+"""
 
 import argparse
 
@@ -8,10 +11,10 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", nargs="?", default="", metavar="ID")
+    parser.add_argument("id", nargs="?", default="", metavar="ID", help="default: the open one")
     memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args, everywhere=bool(args.id))
-    say(f"closed {handoffs.close(view, args.id).id}")
+    scope = memory_args.scope_of(args, everywhere=bool(args.id))
+    say(f"closed {handoffs.close(scope, args.id).id}")

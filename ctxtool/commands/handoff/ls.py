@@ -8,12 +8,12 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_everywhere(parser)
+    memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    found = handoffs.revisions(memory_args.view_of(args))
+    found = handoffs.revisions(memory_args.scope_of(args))
     rows = [record.facts() | {"status": handoffs.state_of(record)} for record in found]
     memory_args.show_rows(args, rows, "id", "status", "project", "time", "author", "title")

@@ -1,4 +1,7 @@
-"""Write the project's handoff, and print its id. The last one is kept as a revision."""
+"""Write the project's handoff, and print its id.
+
+The previous handoff is kept as a revision.
+"""
 
 import argparse
 
@@ -7,7 +10,7 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    sections = {"done": "what is finished", "next": "what to do next", "blocked": "what is stuck"}
+    sections = {"done": "what is finished", "next": "what to do next", "blocked": "what is blocked"}
     for name, summary in sections.items():
         parser.add_argument(
             f"--{name}", nargs="+", action="extend", default=[], metavar="TEXT", help=summary
@@ -16,4 +19,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    print(handoffs.write(memory_args.view_of(args), args.done, args.next, args.blocked))
+    print(handoffs.write(memory_args.scope_of(args), args.done, args.next, args.blocked))

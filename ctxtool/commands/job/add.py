@@ -1,4 +1,4 @@
-"""Queue a task for an agent on this workspace, wake the agent, and print the job's id."""
+"""Queue a task for an agent, wake the agent, and print the job's id."""
 
 import argparse
 
@@ -7,9 +7,9 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", metavar="AGENT")
+    parser.add_argument("agent", metavar="AGENT", help="the agent that runs the task")
     memory_args.add_text(parser, "TASK")
-    parser.add_argument("--workspace", default="", metavar="DIR", help="instead of this one")
+    parser.add_argument("--workspace", default="", metavar="DIR", help="default: this workspace")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -19,13 +19,11 @@ def run(args: argparse.Namespace) -> None:
     from cortexfs.agents.sessions.session import Session
     from cortexfs.agents.sessions.storage import MemoryFiles
 
-    view, task, setting = memory_args.view_of(args), memory_args.text_of(args.text), jobs.here()
-    # A workspace that the agent would refuse is refused now, while someone is here to hear it.
-    send, agent = (
-        Send(input=task, env=setting["env"]),
-        AgentDefinition.existing(view.instance, args.agent),
-    )
+    scope, task, context = memory_args.scope_of(args), memory_args.text_of(args.text), jobs.here()
+    # Check the workspace now, while the user is still here to see an error.
+    send = Send(input=task, env=context["env"])
+    agent = AgentDefinition.existing(scope.instance, args.agent)
     workspace.fill_workspace(
-        agent, Session("", MemoryFiles()), send, view.directory, args.workspace
+        agent, Session("", MemoryFiles()), send, scope.directory, args.workspace
     )
-    print(jobs.add(view, agent.name, task, setting | {"workspace": send.workspace}).id)
+    print(jobs.add(scope, agent.name, task, context | {"workspace": send.workspace}).id)

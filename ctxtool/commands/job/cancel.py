@@ -1,4 +1,4 @@
-"""Cancel a job that waits or runs."""
+"""Cancel a waiting or running job."""
 
 import argparse
 
@@ -8,7 +8,7 @@ from cortexfs.service.instance import require
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help="the job's id")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -10,8 +10,8 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent", nargs="?", default="", metavar="AGENT", help="only this one's")
-    parser.add_argument("--state", choices=jobs.STATES, help="only those in this state")
+    parser.add_argument("agent", nargs="?", default="", metavar="AGENT", help="list only its jobs")
+    parser.add_argument("--state", choices=jobs.STATES, help="list only jobs in this state")
     add_json(parser)
 
 

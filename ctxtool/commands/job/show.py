@@ -1,23 +1,26 @@
-"""Show a job: its task, state, session and result. A finished one leaves the inbox."""
+"""Show a job's task, state, session and result.
+
+Showing a finished job removes it from the inbox.
+"""
 
 import argparse
 
 from cortexfs.host.console import say
 from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_fields
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help="the job's id")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     job = jobs.find(require(), args.id)
-    facts = job.facts()
-    result = None if args.json else facts.pop("result")
-    show_facts(args, facts)
+    fields = job.facts()
+    result = None if args.json else fields.pop("result")
+    show_fields(args, fields)
     if result:
         say(f"\n{result}")
     if job.unseen:

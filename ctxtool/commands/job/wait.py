@@ -1,4 +1,7 @@
-"""Wait for a job, and print its result. It exits 1 if the job failed or was cancelled."""
+"""Wait for a job, and print its result.
+
+It exits with status 1 if the job failed or was cancelled.
+"""
 
 import argparse
 
@@ -9,8 +12,8 @@ from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="then exit 69")
+    parser.add_argument("id", metavar="ID", help="the job's id")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="give up with status 69")
     add_json(parser)
 
 

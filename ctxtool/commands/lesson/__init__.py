@@ -1,1 +1,1 @@
-"""Find, review and teach the lessons that reach prompts."""
+"""Find, review and teach lessons, which are added to prompts."""

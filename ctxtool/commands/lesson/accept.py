@@ -1,4 +1,4 @@
-"""Accept a lesson, with a reason. From now on it reaches prompts."""
+"""Accept a lesson, so that it is added to prompts."""
 
 import argparse
 

@@ -1,4 +1,7 @@
-"""List lessons, newest first. `ctx memory show ID` gives one's evidence and history."""
+"""List lessons, newest first.
+
+`ctx memory show ID` shows a lesson's evidence and history.
+"""
 
 import argparse
 
@@ -9,18 +12,18 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--status", choices=(*lessons.STATUSES, "superseded"), help="only these")
-    memory_args.add_everywhere(parser)
+    parser.add_argument("--status", choices=(*lessons.STATUSES, "superseded"), help="filter by it")
+    memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     rows = []
-    for record in lessons.listed(memory_args.view_of(args)):
+    for record in lessons.listed(memory_args.scope_of(args)):
         status = "superseded" if record.successor else record.status
         if args.status in (None, status):
             fields, text = record.read()
-            kept = {key: list_of(fields, key) for key in ("evidence", "history")}
-            rows.append(record.facts() | {"status": status, "text": text} | kept)
+            lists = {key: list_of(fields, key) for key in ("evidence", "history")}
+            rows.append(record.facts() | {"status": status, "text": text} | lists)
     memory_args.show_rows(args, rows, "id", "status", "project", "text")

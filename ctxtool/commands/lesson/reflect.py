@@ -1,6 +1,6 @@
-"""Find failures that repeat in your sessions, and stage them as candidates.
+"""Propose lessons for failures that repeat in your sessions.
 
-It uses no model and no network, and accepts nothing.
+It uses no model and no network. The lessons are candidates until you accept them.
 """
 
 import argparse
@@ -16,6 +16,6 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    found = reflect(memory_args.view_of(args))
-    rows = [one._asdict() for one in found if one.outcome in ("staged", "reopened")]
+    found = reflect(memory_args.scope_of(args))
+    rows = [finding._asdict() for finding in found if finding.outcome in ("staged", "reopened")]
     memory_args.show_rows(args, rows, "id", "outcome", "failures", "lesson")

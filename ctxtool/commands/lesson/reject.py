@@ -1,4 +1,7 @@
-"""Reject a lesson, with a reason. It returns only with new evidence."""
+"""Reject a lesson.
+
+It is proposed again only if there is new evidence.
+"""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Make a lesson a candidate again, with a reason."""
+"""Make an accepted or rejected lesson a candidate again."""
 
 import argparse
 

@@ -1,1 +1,1 @@
-"""Use MCP servers as tools, or be one."""
+"""Use MCP servers as tools, or run CortexFS as one."""

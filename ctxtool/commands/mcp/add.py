@@ -1,8 +1,9 @@
-"""Add an MCP server, whose tools become NAME.TOOL: ctx mcp add NAME -- COMMAND...
+"""Add an MCP server, whose tools become NAME.TOOL.
 
-It runs once, in a sandbox, to list them. Later it sees what the calling agent sees. With --key,
---network or --url it is sealed instead: it shares no file with the agent. Adding a name again
-replaces the server, and keeps its tools' policies.
+Give its command last: ctx mcp add NAME -- COMMAND... The server runs once, in a sandbox, to list
+its tools. Later it sees the files that the calling agent sees. With --key, --network or --url it is
+isolated instead, and shares no file with the agent. Adding a name again replaces the server and
+keeps its tools' policies.
 """
 
 import argparse
@@ -19,11 +20,13 @@ from cortexfs.mcp.client.sandbox import user_environment
 from cortexfs.mcp.install import config_import, installer
 from cortexfs.mcp.install.settings import ServerDraft, key_name
 from cortexfs.service.instance import Instance, require
-from ctxtool.commands.mcp import _shared
+from ctxtool.commands.mcp import _installation
 from ctxtool.common.memory_args import directory
 
-_UNSEEN_CODE = re.compile(r"No module named|Cannot find (module|package)|Failed to spawn")
-_UNREACHED = re.compile(r"Failed to fetch|package registry|npm (error|ERR!) (code E40|network)")
+_MISSING_CODE = re.compile(r"No module named|Cannot find (module|package)|Failed to spawn")
+_DOWNLOAD_FAILED = re.compile(
+    r"Failed to fetch|package registry|npm (error|ERR!) (code E40|network)"
+)
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -31,20 +34,20 @@ def define(parser: argparse.ArgumentParser) -> None:
         add(flag, action="append", default=[], metavar=metavar, help=summary)
 
     add = parser.add_argument
-    add("name", nargs="?", metavar="NAME")
+    add("name", nargs="?", metavar="NAME", help="the server's name, which prefixes its tools")
     parser.set_defaults(after_dashes=[])
-    add("--url", help="a streamable HTTP server, in place of a command")
-    add("--from", dest="list", metavar="FILE", help="all of a list such as .mcp.json, or NAME")
-    many("--key", "VARIABLE", "store this variable as a key, or ask for it, for the server alone")
-    add("--network", action="store_true", help="give it the host's network")
-    add("--workspace", action="store_true", help="show a sealed server the agent's workspace")
-    many("--mount", "PATH[:rw]", "show it this file or folder too")
-    add("--cwd", metavar="DIR", help="the folder of its code: show it that, and start it there")
-    many("--env", "NAME=VALUE", "a variable of the server")
+    add("--url", help="the URL of a streamable HTTP server, instead of a command")
+    add("--from", dest="list", metavar="FILE", help="add all servers of a list such as .mcp.json")
+    many("--key", "VARIABLE", "store this variable, or ask for it, as a key of this server")
+    add("--network", action="store_true", help="give the server the host's network")
+    add("--workspace", action="store_true", help="let an isolated server see the workspace")
+    many("--mount", "PATH[:rw]", "let the server also see this file or folder")
+    add("--cwd", metavar="DIR", help="the folder of the server's code, where it starts")
+    many("--env", "NAME=VALUE", "set an environment variable of the server")
     many("--header", "'NAME: VALUE'", "a header of each request; ${VARIABLE} stands for a key")
-    add("--timeout", metavar="SECONDS", help="the longest that its start, or a call, takes (120)")
-    add("--system", action="store_true", help="into tool/, for every user, and not home/UID/tool")
-    _shared.add_allow(parser)
+    add("--timeout", metavar="SECONDS", help="the time limit of its start and of a call (120)")
+    add("--system", action="store_true", help="install into tool/ for all users, not home/UID/tool")
+    _installation.add_allow(parser)
 
 
 def _pairs(words: list[str], between: str, flag: str) -> dict[str, str]:
@@ -67,15 +70,16 @@ def _apply_flags(args: argparse.Namespace, server: ServerDefinition) -> None:
 
 
 def _hints(server: ServerDefinition, project: str) -> list[str]:
+    """Return warnings about paths the server cannot see, and about its keys and network."""
     seen = [*server.mounts, *server.code, "/usr", "/etc/ssl", "/workspace"]
     seen += [project] if project and (server.workspace or not server.sealed) else []
     words = [*server.command[1:], *server.env.values()]
     paths = [word for word in words if word.startswith("/") and os.path.exists(word)]
-    unseen = [p for p in paths if not any(within(os.path.realpath(p), one) for one in seen)]
+    unseen = [p for p in paths if not any(within(os.path.realpath(p), path) for path in seen)]
     hints = [f"{server.name} does not see {path}; to show it: --mount {path}" for path in unseen]
     if server.keys and server.command and not server.network:
         hints.append(f"{server.name} has a key and no network; to give it that: --network")
-    exposed = (one for one in (*server.code, *server.path) if within(one, project))
+    exposed = (path for path in (*server.code, *server.path) if within(path, project))
     if server.sealed and project and (code := next(exposed, None)):
         hints.append(
             f"{server.name} has a key or the network, so an agent that can change {code} is"
@@ -85,11 +89,12 @@ def _hints(server: ServerDefinition, project: str) -> list[str]:
 
 
 def _remedies(server: ServerDefinition, failure: str) -> list[str]:
+    """Return advice for the known causes of a failed first start."""
     if server.command and os.path.basename(server.command[0]) in ("docker", "podman"):
         return ["a sandbox cannot run a container; start that yourself with HTTP, and use --url"]
-    if _UNSEEN_CODE.search(failure) and not server.cwd:
+    if _MISSING_CODE.search(failure) and not server.cwd:
         return ["it does not see the rest of its code; name that folder: --cwd DIR"]
-    if server.fetches and _UNREACHED.search(failure):
+    if server.fetches and _DOWNLOAD_FAILED.search(failure):
         return ["your own settings of npm and uv are not read; name a proxy or registry: --env"]
     return []
 
@@ -100,13 +105,13 @@ def _add(
     server = draft.server
     _apply_flags(args, server)
     draft.finish(project := user_environment(instance, directory()).workspace)
-    place = installer.place_for(instance, server.name, args.system)
-    stored = {k: v for k, v in place.stored_keys(server).items() if not os.environ.get(k)}
+    location = installer.place_for(instance, server.name, args.system)
+    stored = {k: v for k, v in location.stored_keys(server).items() if not os.environ.get(k)}
     known = stored | draft.values
-    keys = {name: known.get(name) or _shared.key_value(name) for name in server.keys}
+    keys = {name: known.get(name) or _installation.key_value(name) for name in server.keys}
     hints = draft.warnings + _hints(server, project)
     try:
-        report = place.stock(server, keys, directory())
+        report = location.stock(server, keys, directory())
     except CtxError as error:
         hints += _remedies(server, str(error))
         raise CtxError(error.code, "\n".join([str(error), *hints])) from None
@@ -117,7 +122,7 @@ def _add(
     given = server.env | server.headers
     if args.list and (plain := [k for k, v in given.items() if v and not REFERENCE.search(v)]):
         report.warnings.append(
-            f"{server.name} keeps {', '.join(plain)} readable in {place.file};"
+            f"{server.name} keeps {', '.join(plain)} readable in {location.file};"
             " if one is a secret, add it again with --key and that name"
         )
     return report
@@ -134,8 +139,8 @@ def run(args: argparse.Namespace) -> int:
     if args.name and args.name not in listed:
         cause = f"{args.list} has no server {args.name}"
         raise CtxError("ENOENT", cause, f"it has: {', '.join(listed)}")
-    own = (args.key, args.env, args.header, args.mount, args.workspace, args.cwd)
-    if not args.name and any(own):
+    server_flags = (args.key, args.env, args.header, args.mount, args.workspace, args.cwd)
+    if not args.name and any(server_flags):
         raise invalid("those flags are for one server", "give its NAME beside --from")
     reports, status = [], 0
     for name in [args.name] if args.name else listed:
@@ -145,11 +150,11 @@ def run(args: argparse.Namespace) -> int:
             else:
                 draft = ServerDraft(ServerDefinition(name, args.after_dashes, args.url or ""))
             reports.append(_add(instance, args, draft))
-            _shared.announce(args, reports[-1], agents)
+            _installation.allow_and_report(args, reports[-1], agents)
         except (CtxError, OSError) as error:
             if args.name:
                 raise
             warn(f"{name} was not added: {explain(error)}")
             status = 1
-    _shared.finish(args, reports)
+    _installation.show_json_reports(args, reports)
     return status

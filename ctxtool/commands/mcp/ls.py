@@ -1,4 +1,4 @@
-"""List the MCP servers. This starts none."""
+"""List the MCP servers, without starting any."""
 
 import argparse
 import shlex
@@ -14,11 +14,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _row(place: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
-    tools = [tool.name for tool in place.tools()]
-    row: dict[str, Any] = {"name": place.name, "tools": tools if as_json else len(tools)}
+def _row(location: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
+    tools = [tool.name for tool in location.tools()]
+    row: dict[str, Any] = {"name": location.name, "tools": tools if as_json else len(tools)}
     try:
-        server = place.server()
+        server = location.server()
     except CtxError as error:
         return row | {"sealed": None, "network": None, "keys": [], "server": error.cause}
     return row | {
@@ -30,4 +30,4 @@ def _row(place: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    show_table(args, [_row(place, args.json) for place in installer.places(require())])
+    show_table(args, [_row(location, args.json) for location in installer.places(require())])

@@ -1,4 +1,7 @@
-"""Remove an MCP server, with its tools and your keys for it. Agents keep their rules."""
+"""Remove an MCP server, with its tools and your keys for it.
+
+Agents' policies are not changed.
+"""
 
 import argparse
 import os
@@ -9,15 +12,15 @@ from cortexfs.service.instance import require
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the server's name")
 
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
     had_files = installer.forget(instance, args.name)
-    places = (place for place in installer.places(instance) if place.name == args.name)
-    # One for every user is root's to remove, and that leaves the other users' keys.
-    if had_files and not any(os.access(place.folder, os.W_OK) for place in places):
+    locations = (location for location in installer.places(instance) if location.name == args.name)
+    # Only root can remove a --system server, so other users remove just their own keys.
+    if had_files and not any(os.access(location.folder, os.W_OK) for location in locations):
         say(f"removed your keys and files for the MCP server {args.name}")
         return
     installer.existing(instance, args.name).remove()

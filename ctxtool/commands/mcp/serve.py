@@ -1,7 +1,8 @@
-"""Be an MCP server on standard input and output, and start CortexFS if it is down.
+"""Run an MCP server on standard input and output.
 
-It offers memory, handoffs, lesson proposals, messages, skills, and outlines of the project. With
---agent it offers that agent's tools instead, run in its sandbox and shown on its terminal.
+It offers memory, handoffs, lesson proposals, messages, skills and outlines of the project. With
+--agent it offers that agent's tools instead, which run in its sandbox and appear on its terminal.
+It starts CortexFS if that is down.
 """
 
 import argparse
@@ -21,31 +22,31 @@ from cortexfs.mcp.server.project_tools import ClientToolContext, ProjectTools
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.service.instance import locate
 from cortexfs.terminal.frames import HostTools
-from ctxtool.commands.up import keep_up
+from ctxtool.common.instance import keep_up
 from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--agent", metavar="NAME", help="offer exactly this agent's tools")
-    add("--session", help="the agent's session; by default one for the workspace")
-    add("--workspace", metavar="DIR", help="instead of the git root or this folder")
-    add("--name", default="mcp", help="the harness's name, as an author and for messages (mcp)")
+    add("--session", help="the agent's session (default: one for each workspace)")
+    add("--workspace", metavar="DIR", help="the project (default: the git root or this folder)")
+    add("--name", default="mcp", help="the client's name as an author and recipient (mcp)")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.session and not args.agent:
         raise invalid("--session is for --agent")
-    if check_name(args.name, "harness") in (PERSON, "me"):
-        raise invalid(f"{args.name} names the person", "choose another --name")
+    if check_name(args.name, "coding agent") in (PERSON, "me"):
+        raise invalid(f"{args.name} is reserved for the user", "choose another --name")
     keep_up(instance := locate())
     named = args.workspace and workspaces.named(instance, os.path.abspath(args.workspace))
-    top = named or user_environment(instance, directory()).workspace
+    root = named or user_environment(instance, directory()).workspace
     from cortexfs.mcp.server.stdio import serve  # The SDK is slow to import.
 
     if args.agent:
         host = HostTools(
-            session=check_name(args.session or f"mcp-{fnv1a(top)[:8]}", "session"),
+            session=check_name(args.session or f"mcp-{fnv1a(root)[:8]}", "session"),
             directory=directory(),
             workspace=named or "",
             env=relay.environment(),
@@ -53,5 +54,5 @@ def run(args: argparse.Namespace) -> None:
         hosted = partial(AgentTools, AgentDefinition.existing(instance, args.agent), host)
         trio.run(serve, hosted, partial(keep_up, instance))
     else:
-        project = partial(ProjectTools, ClientToolContext(instance, top, args.name))
+        project = partial(ProjectTools, ClientToolContext(instance, root, args.name))
         trio.run(serve, project, partial(keep_up, instance))

@@ -1,1 +1,1 @@
-"""Keep, search and pack what was learned and decided."""
+"""Store and search what was learned and decided."""

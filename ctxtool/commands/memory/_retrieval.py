@@ -1,4 +1,4 @@
-"""What `ctx memory search`, `pack` and `brief` share."""
+"""The options and output that `ctx memory search`, `pack` and `brief` share."""
 
 import argparse
 
@@ -13,15 +13,16 @@ _EMBEDDER = "embed"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    summary = "also rank by meaning; this sends the query and the records in view to a model"
+    summary = "also rank by meaning; this sends the query and the searched records to a model"
     parser.add_argument("--semantic", action="store_true", help=summary)
-    parser.add_argument("--model", help=f"for --semantic, instead of the alias `{_EMBEDDER}`")
-    memory_args.add_everywhere(parser)
+    parser.add_argument("--model", help=f"the model for --semantic (default: {_EMBEDDER})")
+    memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)
 
 
-def fuse_of(args: argparse.Namespace, view: MemoryScope, query: str) -> Fuse | None:
+def semantic_ranker(args: argparse.Namespace, scope: MemoryScope, query: str) -> Fuse | None:
+    """Return the function that adds embedding scores to a search, or None without --semantic."""
     if args.model and not args.semantic:
         raise invalid("--model is for --semantic", "add --semantic to send your records to it")
     if not args.semantic or not query.strip():
@@ -33,21 +34,21 @@ def fuse_of(args: argparse.Namespace, view: MemoryScope, query: str) -> Fuse | N
     from cortexfs.models import client
 
     try:
-        model = model_catalog.resolve(view.instance, args.model or _EMBEDDER)
+        model = model_catalog.resolve(scope.instance, args.model or _EMBEDDER)
     except CtxError as error:
-        link = f"ln -sfn PROVIDER/NAME {view.instance.root}/model/{_EMBEDDER}"
+        link = f"ln -sfn PROVIDER/NAME {scope.instance.root}/model/{_EMBEDDER}"
         remedy = error.remedy if args.model else f"name an embedding model with --model, or: {link}"
         raise CtxError(error.code, error.cause, remedy) from None
 
     def embed(texts: list[str]) -> list[list[float]]:
-        return trio.run(client.embed, view.instance, model.below_root, texts)
+        return trio.run(client.embed, scope.instance, model.below_root, texts)
 
     history = getattr(args, "history", False)
-    return embeddings.prepare(view, query, f"{model.ref} {model.id}", embed, history=history)
+    return embeddings.prepare(scope, query, f"{model.ref} {model.id}", embed, history=history)
 
 
 def add_budget(parser: argparse.ArgumentParser, default: int) -> None:
-    summary = f"the most tokens to print ({default})"
+    summary = f"print at most this many tokens (default: {default})"
     parser.add_argument(
         "--budget", type=memory_args.positive, default=default, metavar="TOKENS", help=summary
     )
@@ -56,12 +57,14 @@ def add_budget(parser: argparse.ArgumentParser, default: int) -> None:
 def print_pack(args: argparse.Namespace, *, brief: bool) -> None:
     from cortexfs.memory.pack import pack
 
-    query, view = memory_args.text_of(args.query), memory_args.view_of(args)
-    made = pack(view, query, args.budget, brief=brief, fuse=fuse_of(args, view, query))
+    query, scope = memory_args.text_of(args.query), memory_args.scope_of(args)
+    memory_pack = pack(
+        scope, query, args.budget, brief=brief, fuse=semantic_ranker(args, scope, query)
+    )
     if args.json:
-        records = [record.facts() for record in made.records]
-        show_json(made._asdict() | {"budget": args.budget, "records": records})
-    elif made.text:
-        say(made.text, end="")
-    elif made.left_out != "nothing":
-        warn(f"{args.budget} tokens hold no pack; left out: {made.left_out}")
+        records = [record.facts() for record in memory_pack.records]
+        show_json(memory_pack._asdict() | {"budget": args.budget, "records": records})
+    elif memory_pack.text:
+        say(memory_pack.text, end="")
+    elif memory_pack.left_out != "nothing":
+        warn(f"{args.budget} tokens hold no pack; left out: {memory_pack.left_out}")

@@ -8,11 +8,11 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="+", metavar="ID")
+    parser.add_argument("ids", nargs="+", metavar="ID", help="a record's id, file name or path")
     memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args, everywhere=True)
-    for file in [notes.find(view, ref).file for ref in args.ids]:
-        say(notes.archive(view, file))
+    scope = memory_args.scope_of(args, everywhere=True)
+    for file in [notes.find(scope, ref).file for ref in args.ids]:
+        say(notes.archive(scope, file))

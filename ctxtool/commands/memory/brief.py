@@ -1,4 +1,7 @@
-"""Print the small pack that a new session starts with, for any other program."""
+"""Print the small memory pack that a new session starts with.
+
+Use it to give the same context to any other program.
+"""
 
 import argparse
 
@@ -7,7 +10,7 @@ from ctxtool.commands.memory import _retrieval
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", nargs="*", metavar="TASK", help="by default, the open handoff")
+    parser.add_argument("query", nargs="*", metavar="TASK", help="default: the open handoff")
     _retrieval.add_budget(parser, BRIEF_TOKENS)
     _retrieval.add_options(parser)
 

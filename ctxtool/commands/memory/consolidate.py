@@ -1,4 +1,7 @@
-"""Roll finished sessions into notes, each in its own project. It is harmless twice."""
+"""Write a note for each finished session, in that session's project.
+
+It is safe to run again.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -11,7 +14,10 @@ from ctxtool.common.output import add_json, show_table
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", nargs="?", const="helper", help="send each to this model (helper) to summarise"
+        "--model",
+        nargs="?",
+        const="helper",
+        help="summarise each session with this model (helper if you name none)",
     )
     memory_args.add_space(parser)
     add_json(parser)
@@ -40,6 +46,6 @@ def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args, everywhere=True)
-    summarise = _summariser(view.instance, args.model) if args.model else None
-    show_table(args, list(consolidate(view, summarise)))
+    scope = memory_args.scope_of(args, everywhere=True)
+    summarise = _summariser(scope.instance, args.model) if args.model else None
+    show_table(args, list(consolidate(scope, summarise)))

@@ -1,4 +1,7 @@
-"""List the current records of this project and common, newest first."""
+"""List the current records of this project and of `common`.
+
+The newest record comes first.
+"""
 
 import argparse
 
@@ -9,15 +12,16 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kind", choices=(*KINDS, "document"), help="only those of this kind")
-    parser.add_argument("--history", action="store_true", help="also those that are not current")
-    memory_args.add_everywhere(parser)
+    add = parser.add_argument
+    add("--kind", choices=(*KINDS, "document"), help="list only this kind")
+    add("--history", action="store_true", help="include records that are not current")
+    memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    found = consult(memory_args.view_of(args), lambda index: index.records())
+    found = consult(memory_args.scope_of(args), lambda index: index.records())
     rows = [
         record.facts() | {"marks": record.marks}
         for record in found

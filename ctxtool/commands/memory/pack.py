@@ -1,6 +1,7 @@
-"""Print what memory holds on a matter, within a budget of tokens.
+"""Print a memory pack: what memory holds on a topic, within a budget.
 
-The open handoff, preferences and matching lessons come first, and then the widened hits.
+The open handoff, the preferences and matching lessons come first. The search hits follow, with the
+passages around them.
 """
 
 import argparse
@@ -9,7 +10,7 @@ from ctxtool.commands.memory import _retrieval
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", nargs="+", metavar="QUERY", help="or - for standard input")
+    parser.add_argument("query", nargs="+", metavar="QUERY", help="words, or - for standard input")
     _retrieval.add_budget(parser, 2000)
     _retrieval.add_options(parser)
 

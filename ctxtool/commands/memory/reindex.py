@@ -1,10 +1,13 @@
-"""Build the index anew. It keeps itself fresh, so this is rarely needed."""
+"""Rebuild the search index.
+
+The index updates itself, so this is rarely needed.
+"""
 
 import argparse
 
 from cortexfs.memory.search.index import consult
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_fields
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -13,5 +16,5 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args, everywhere=True)
-    show_facts(args, {"records": consult(view, lambda index: len(index.records()), anew=True)})
+    scope = memory_args.scope_of(args, everywhere=True)
+    show_fields(args, {"records": consult(scope, lambda index: len(index.records()), anew=True)})

@@ -1,6 +1,6 @@
-"""Search this project's memory together with common.
+"""Search the memory of this project and of `common`.
 
-Each hit is a whole record or a wide window of one, with its path and lines.
+Each hit is a whole record or a large part of one, with its path and lines.
 """
 
 import argparse
@@ -14,18 +14,23 @@ from ctxtool.common.output import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", nargs="+", metavar="QUERY", help="plain words")
-    parser.add_argument("-k", type=memory_args.positive, default=5, metavar="N", help="hits (5)")
-    parser.add_argument(
-        "--history", action="store_true", help="also superseded records and past sessions"
+    add = parser.add_argument
+    add("query", nargs="+", metavar="QUERY", help="the words to search for")
+    add(
+        "-k",
+        type=memory_args.positive,
+        default=5,
+        metavar="N",
+        help="the number of hits (default: 5)",
     )
+    add("--history", action="store_true", help="include superseded records and sessions")
     _retrieval.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    query, view = memory_args.text_of(args.query), memory_args.view_of(args)
-    fuse = _retrieval.fuse_of(args, view, query)
-    results = search(view, query, args.k, history=args.history, fuse=fuse)
+    query, scope = memory_args.text_of(args.query), memory_args.scope_of(args)
+    fuse = _retrieval.semantic_ranker(args, scope, query)
+    results = search(scope, query, args.k, history=args.history, fuse=fuse)
     if args.json:
         show_json([hit.facts() for hit in results.hits])
         if results.left_out:

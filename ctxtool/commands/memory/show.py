@@ -1,4 +1,4 @@
-"""Print a record, by its id, file name or path."""
+"""Print a record."""
 
 import argparse
 
@@ -10,18 +10,18 @@ from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help="the record's id, file name or path")
     memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    record = notes.find(memory_args.view_of(args, everywhere=True), args.id)
-    whole = sessions.transcript if record.origin == "session" else files.read_text
+    record = notes.find(memory_args.scope_of(args, everywhere=True), args.id)
+    read_text = sessions.transcript if record.origin == "session" else files.read_text
     if args.json:
-        fields, text = ({}, whole(record.file)) if record.origin == "session" else record.read()
+        fields, text = ({}, read_text(record.file)) if record.origin == "session" else record.read()
         show_json(fields | record.facts() | {"text": text})
         return
-    say(whole(record.file).removesuffix("\n"))
+    say(read_text(record.file).removesuffix("\n"))
     if record.marks:
         warn(f"[{', '.join(record.marks)}]")

@@ -1,6 +1,6 @@
-"""Have a folder of outside documents searched with this project.
+"""Add, list or remove folders of documents that searches include.
 
-Hidden files, what .gitignore ignores, binaries and files that hold a key are skipped.
+Searches skip hidden files, files that .gitignore ignores, binaries, and files that hold a key.
 """
 
 import argparse
@@ -15,26 +15,26 @@ from ctxtool.common.output import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("add", "ls", "rm"))
-    parser.add_argument("directory", nargs="?", metavar="DIR")
+    parser.add_argument("action", choices=("add", "ls", "rm"), help="what to do")
+    parser.add_argument("directory", nargs="?", metavar="DIR", help="the folder, for add and rm")
     memory_args.add_common(parser)
-    memory_args.add_everywhere(parser)
+    memory_args.add_all_projects(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args)
+    scope = memory_args.scope_of(args)
     if args.action == "ls":
-        trees = [tree for tree in view.trees() if tree.origin == "source"]
-        show_table(args, [{"project": one.project, "directory": one.folder} for one in trees])
+        trees = [tree for tree in scope.trees() if tree.origin == "source"]
+        show_table(args, [{"project": tree.project, "directory": tree.folder} for tree in trees])
     elif not args.directory:
         raise invalid(f"which directory? write: ctx memory source {args.action} DIR")
     elif args.action == "rm":
-        sources.remove(view, args.directory)
-        consult(view, Index.drop_outside)
+        sources.remove(scope, args.directory)
+        consult(scope, Index.drop_outside)
     else:
-        folder = sources.add(view, args.directory, common=args.common)
-        records, skipped = consult(view, lambda index: (index.records(), index.skipped()))
+        folder = sources.add(scope, args.directory, common=args.common)
+        records, skipped = consult(scope, lambda index: (index.records(), index.skipped()))
         count = sum(record.file.startswith(f"{folder}/") for record in records)
         say(f"{folder}: {plural(count, 'document')}")
         for path, reason in skipped:

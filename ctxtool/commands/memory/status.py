@@ -1,4 +1,4 @@
-"""Report on this project's memory and on the index, and name the files that are skipped."""
+"""Report on this project's memory, the index and skipped files."""
 
 import argparse
 import os
@@ -8,31 +8,31 @@ from typing import Any
 from cortexfs.memory.scope import scope_folder
 from cortexfs.memory.search.index import Index, consult, path_of
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_facts
+from ctxtool.common.output import add_json, show_fields
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_everywhere(parser)
+    memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)
 
 
-def facts(index: Index) -> dict[str, Any]:
-    view, records = index.view, index.records()
+def _report(index: Index) -> dict[str, Any]:
+    scope, records = index.view, index.records()
     kinds = Counter(record.kind for record in records)
     return {
-        "project": view.project,
-        "folder": view.repo or scope_folder(view.store, view.project),
+        "project": scope.project,
+        "folder": scope.repo or scope_folder(scope.store, scope.project),
         "records": len(records),
         **{kind: kinds[kind] for kind in sorted(kinds)},
         "superseded": sum(bool(record.successor) for record in records),
         "archived": sum(record.archived for record in records),
-        "sources": [tree.folder for tree in view.trees() if tree.origin == "source"],
+        "sources": [tree.folder for tree in scope.trees() if tree.origin == "source"],
         "skipped": [f"{path} ({reason})" for path, reason in index.skipped()],
-        "index": path_of(view.instance),
-        "index_bytes": os.path.getsize(path_of(view.instance)),
+        "index": path_of(scope.instance),
+        "index_bytes": os.path.getsize(path_of(scope.instance)),
     }
 
 
 def run(args: argparse.Namespace) -> None:
-    show_facts(args, consult(memory_args.view_of(args), facts))
+    show_fields(args, consult(memory_args.scope_of(args), _report))

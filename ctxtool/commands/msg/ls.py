@@ -1,4 +1,4 @@
-"""List the unread messages, oldest first. This marks none as read."""
+"""List unread messages, oldest first, without marking them as read."""
 
 import argparse
 
@@ -8,14 +8,14 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("to", nargs="?", metavar="TO", help="only those for this recipient")
-    parser.add_argument("-a", "--all", action="store_true", help="also those that were read")
+    parser.add_argument("to", nargs="?", metavar="TO", help="list only this recipient's messages")
+    parser.add_argument("-a", "--all", action="store_true", help="include messages that were read")
     memory_args.add_space(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args)
-    boxes = [messages.mailbox(view, args.to)] if args.to else None
-    rows = [message.facts() for message in messages.letters(view.store, boxes, read_too=args.all)]
+    scope = memory_args.scope_of(args)
+    boxes = [messages.mailbox(scope, args.to)] if args.to else None
+    rows = [message.facts() for message in messages.letters(scope.store, boxes, read_too=args.all)]
     memory_args.show_rows(args, rows, "id", "to", "from", "time", "unread", "text")

@@ -1,4 +1,4 @@
-"""Print your unread messages, or one message, or a recipient's, and mark them as read."""
+"""Print messages, and mark them as read."""
 
 import argparse
 
@@ -11,34 +11,39 @@ from ctxtool.common.output import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("which", nargs="?", metavar="ID | TO")
+    parser.add_argument(
+        "which",
+        nargs="?",
+        metavar="ID | TO",
+        help="a message or a recipient (default: your own unread messages)",
+    )
     memory_args.add_space(parser)
     add_json(parser)
 
 
-def _named(view: MemoryScope, which: str) -> list[messages.InboxMessage]:
-    for message in messages.letters(view.store, read_too=True):
+def _named(scope: MemoryScope, which: str) -> list[messages.InboxMessage]:
+    for message in messages.letters(scope.store, read_too=True):
         if message.id == which:
             if message.unread:
                 messages.claim(message)
             return [message]
     try:
-        box = messages.mailbox(view, which)
+        box = messages.mailbox(scope, which)
     except CtxError:
         cause = f"there is no message or agent {which[:80]}"
         raise CtxError("ENOENT", cause, "list the messages: ctx msg ls --all") from None
-    return list(messages.receive(view.store, [box]))
+    return list(messages.receive(scope.store, [box]))
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args)
+    scope = memory_args.scope_of(args)
     found = (
-        _named(view, args.which)
+        _named(scope, args.which)
         if args.which
-        else messages.receive(view.store, messages.own_boxes(view))
+        else messages.receive(scope.store, messages.own_boxes(scope))
     )
     if args.json:
         show_json([message.facts() for message in found])
         return
     for number, message in enumerate(found):
-        say("\n" * bool(number) + message.as_text())
+        say(f"\n{message.as_text()}" if number else message.as_text())

@@ -1,4 +1,7 @@
-"""Leave a message, and print its id. An agent gets it at its next turn; it is not woken."""
+"""Leave a message, and print its id.
+
+An agent receives the message at its next turn. The message does not wake it.
+"""
 
 import argparse
 
@@ -7,10 +10,10 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("to", metavar="TO", help="an agent, `user`, or in a space a member's login")
+    parser.add_argument("to", metavar="TO", help="an agent, `user`, or a space member's login")
     memory_args.add_text(parser)
     memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(messages.send(memory_args.view_of(args), args.to, memory_args.text_of(args.text)))
+    print(messages.send(memory_args.scope_of(args), args.to, memory_args.text_of(args.text)))

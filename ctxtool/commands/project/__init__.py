@@ -1,1 +1,1 @@
-"""List and manage the projects that memory is kept by."""
+"""List and manage the projects that memory is divided into."""

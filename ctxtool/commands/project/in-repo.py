@@ -1,6 +1,6 @@
-"""Keep this project's records in its repository, under .ctx/memory, so that they travel with it.
+"""Store this project's records in its repository, in .ctx/memory.
 
-The records that it has are moved there. Commit the folder as you would any other.
+Existing records are moved there. Commit the folder like any other, so that clones get it.
 """
 
 import argparse
@@ -12,6 +12,6 @@ from ctxtool.common import memory_args
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args)
-    moved = in_repo.adopt(view)
-    say(f"{view.project} keeps its records in {view.repo} ({plural(moved, 'record')} moved)")
+    scope = memory_args.scope_of(args)
+    moved = in_repo.adopt(scope)
+    say(f"{scope.project} keeps its records in {scope.repo} ({plural(moved, 'record')} moved)")

@@ -1,4 +1,4 @@
-"""List the projects, and mark the one that this directory belongs to."""
+"""List the projects, and mark the current one."""
 
 import argparse
 from collections import Counter
@@ -15,16 +15,16 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args, everywhere=True)
-    if view.repo:
-        view.folder()  # A clone has records before it has ever been written to.
-    counts = Counter(record.project for record in consult(view, lambda index: index.records()))
-    rows, current, table = view.projects.rows(), view.project, []
-    for name in view.projects.names():
+    scope = memory_args.scope_of(args, everywhere=True)
+    if scope.repo:
+        scope.folder()  # Register a fresh clone, which has records before any write.
+    counts = Counter(record.project for record in consult(scope, lambda index: index.records()))
+    rows, current, table = scope.projects.rows(), scope.project, []
+    for name in scope.projects.names():
         own = [row for row in rows if row.name == name]
         directories = [row.directory for row in own if row.directory]
-        facts = {"name": name, "current": name == current, "records": counts[name]}
-        facts["in_repo"] = not args.space and any(map(repo_folder, directories))
-        facts["remote"] = next((row.remote for row in own if row.remote), None)
-        table.append(facts | {"directories": directories})
+        fields = {"name": name, "current": name == current, "records": counts[name]}
+        fields["in_repo"] = not args.space and any(map(repo_folder, directories))
+        fields["remote"] = next((row.remote for row in own if row.remote), None)
+        table.append(fields | {"directories": directories})
     show_table(args, table)

@@ -1,4 +1,4 @@
-"""Rename a project: this one, or the one that is named."""
+"""Rename a project."""
 
 import argparse
 
@@ -8,15 +8,15 @@ from ctxtool.common import memory_args
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", nargs="?", metavar="NAME")
-    parser.add_argument("new", metavar="NEW")
+    parser.add_argument("old", nargs="?", metavar="NAME", help="the project (default: this one)")
+    parser.add_argument("new", metavar="NEW", help="its new name")
     memory_args.add_space(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    view = memory_args.view_of(args)
-    assert view.place
-    old = args.old or view.projects.claim(view.place)
-    view.projects.rename(old, args.new)
-    consult(view, Index.drop_outside)
+    scope = memory_args.scope_of(args)
+    assert scope.place
+    old = args.old or scope.projects.claim(scope.place)
+    scope.projects.rename(old, args.new)
+    consult(scope, Index.drop_outside)
     say(f"{old} is now {args.new}")

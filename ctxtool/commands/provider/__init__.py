@@ -1,1 +1,1 @@
-"""Add and remove providers, and store their keys."""
+"""Add and remove model providers, and store their keys."""

@@ -1,4 +1,4 @@
-"""Making a provider's models, and keeping `main` and `helper` on one that exists."""
+"""Create a provider's models, and keep `main` and `helper` pointing at a model that exists."""
 
 import os
 import shlex
@@ -22,19 +22,21 @@ NO_PROVIDER = "debug/echo"
 
 
 def can_store(model_id: str) -> bool:
-    """Whether the `id` file would give it back as it is."""
+    """Return whether the id would be read back unchanged from the `id` file."""
     return model_id.isprintable() and bool(model_id) and ModelFile.id.parse(model_id) == model_id
 
 
 def ask_server(instance: Instance, provider: Object) -> list[ListedModel]:
+    """Return the models that the provider's server lists."""
     return trio.run(client.list_models, instance, provider.name)
 
 
 def _create(instance: Instance, provider: Object, listed: list[ListedModel]) -> list[ModelObject]:
+    """Create the listed models that are missing, and return all the listed ones."""
     present = model_catalog.models_of(instance, provider)
     known, taken = {model.id: model for model in present}, {model.name for model in present}
     folder = os.path.relpath(provider.path, instance.root)
-    # An id that is a valid name keeps it, whatever the others turn into.
+    # Ids that are valid names go first, so that no converted id takes their name.
     for entry in sorted(listed, key=lambda entry: (not is_name(entry.id), entry.id)):
         if entry.id not in known:
             taken.add(name := name_from(entry.id, taken))
@@ -47,7 +49,7 @@ def _create(instance: Instance, provider: Object, listed: list[ListedModel]) -> 
                     ModelFile.cap: "chat",
                     ModelFile.driver: provider.read(ProviderFile.driver),
                     ModelFile.window: str(entry.window or ""),
-                    ModelFile.default: f"max_tokens={entry.max_tokens}" * bool(entry.max_tokens),
+                    ModelFile.default: f"max_tokens={entry.max_tokens}" if entry.max_tokens else "",
                     ModelFile.price: "".join(f"{k}={n:.10g}\n" for k, n in entry.price.items()),
                 }
             )
@@ -55,6 +57,7 @@ def _create(instance: Instance, provider: Object, listed: list[ListedModel]) -> 
 
 
 def alias_target(instance: Instance, alias: str) -> str:
+    """Return the PROVIDER/NAME that an alias points at, or "" if it is dangling."""
     try:
         return model_catalog.resolve(instance, alias).ref
     except CtxError:
@@ -62,43 +65,44 @@ def alias_target(instance: Instance, alias: str) -> str:
 
 
 def point(instance: Instance, alias: str, model: ModelObject) -> None:
-    """Change the user's own link where there is one, or where only the user has the model."""
+    """Point an alias at a model. Use the user's own link if it exists or the model is private."""
     own = f"{instance.home()}/model/{alias}"
     private = os.path.lexists(own) or model.below_root.startswith("home/")
     model_catalog.point(own if private else f"{instance.root}/model/{alias}", model)
     say(f"{instance.root}/model/{alias} now leads to {model.ref}")
 
 
-def adopt(
+def add_listed(
     instance: Instance, provider: Object, listed: list[ListedModel], preset: Preset | None = None
 ) -> None:
-    """Add the listed models that are missing, and say what became of each."""
+    """Add the listed models that are missing, and report those that were left out."""
     usable = [entry for entry in listed if entry.chats and can_store(entry.id)]
     models = _create(instance, provider, usable)
     present = model_catalog.models_of(instance, provider)
     names = one_line(", ".join(model.name for model in present), 300)
     say(f"{provider.name} has {plural(len(present), 'model')}: {names}".removesuffix(": "))
     ids = {model.id for model in present}
-    left = [entry for entry in listed if entry.id not in ids]
+    left_out = [entry for entry in listed if entry.id not in ids]
     for why, entries in (
-        ("cannot chat", [entry for entry in left if not entry.chats]),
-        ("have an id that no file can hold", [entry for entry in left if entry.chats]),
+        ("cannot chat", [entry for entry in left_out if not entry.chats]),
+        ("have an id that no file can hold", [entry for entry in left_out if entry.chats]),
     ):
         if entries:
-            say(f"left out, as they {why}: {', '.join(one_line(one.id) for one in entries)}")
-    if left or not present:
+            say(f"left out, as they {why}: {', '.join(one_line(e.id) for e in entries)}")
+    if left_out or not present:
         say(f"to add one by its id: ctx provider refresh {provider.name} --model ID")
     if models:
-        chosen = (preset or PRESETS.get(provider.name, Preset())).pick([m.id for m in models])
-        model = next(model for model in models if model.id == chosen)
+        default_id = (preset or PRESETS.get(provider.name, Preset())).pick([m.id for m in models])
+        model = next(model for model in models if model.id == default_id)
         for alias in ALIASES:
             if alias_target(instance, alias) in (NO_PROVIDER, ""):
                 point(instance, alias, model)
 
 
 def refresh(instance: Instance, provider: Object) -> None:
+    """Add the server's new models, and warn about those that it no longer lists."""
     listed = ask_server(instance, provider)
-    adopt(instance, provider, listed)
+    add_listed(instance, provider, listed)
     ids = {entry.id for entry in listed}
     for model in model_catalog.models_of(instance, provider):
         if model.id not in ids:
@@ -106,8 +110,9 @@ def refresh(instance: Instance, provider: Object) -> None:
             warn(f"the server no longer lists {model.ref}; to remove it: {remove}")
 
 
-def named(ids: list[str]) -> list[ListedModel]:
+def from_ids(ids: list[str]) -> list[ListedModel]:
+    """Return list entries for the model ids that the user gave."""
     for model_id in ids:
         if not can_store(model_id):
             raise CtxError("EINVAL", f"{model_id[:80]!r} is no model id", "give it as one line")
-    return [ListedModel(one) for one in dict.fromkeys(ids)]
+    return [ListedModel(model_id) for model_id in dict.fromkeys(ids)]

@@ -1,6 +1,7 @@
 """Add a provider and its models.
 
-The names openai, anthropic, google, openrouter, ollama, llama.cpp and vllm need nothing but a key.
+The names openai, anthropic, google, openrouter, ollama, llama.cpp and vllm are presets, which need
+at most a key.
 """
 
 import argparse
@@ -26,18 +27,27 @@ from ctxtool.common import keys
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="NAME")
-    add("--preset", choices=PRESETS, help="that preset, under another name")
-    add("--driver", choices=DRIVERS, help="its dialect (default: the preset's, or openai-chat)")
-    add("--base-url", default="", metavar="URL")
-    add("--model", action="append", default=[], metavar="ID", help="instead of the server's list")
-    add("--key-from-env", nargs="?", const="", metavar="VARIABLE", help="store the key in it")
-    add("--private", action="store_true", help="put it in your home, for you alone")
-    add("--gguf", metavar="FILE", help="serve this file with llama.cpp, while it is in use")
-    add("--server", metavar="COMMAND", help="for --gguf: llama-server, and further arguments")
+    add("name", metavar="NAME", help="a preset, or a name of your choice")
+    add("--preset", choices=PRESETS, help="use this preset under another name")
+    add("--driver", choices=DRIVERS, help="the API format (default: the preset's, or openai-chat)")
+    add(
+        "--base-url", default="", metavar="URL", help="the server's address, such as http://HOST/v1"
+    )
+    add("--model", action="append", default=[], metavar="ID", help="add only this model")
+    add(
+        "--key-from-env",
+        nargs="?",
+        const="",
+        metavar="VARIABLE",
+        help="store the key that this variable holds (default: the preset's variable)",
+    )
+    add("--private", action="store_true", help="add it to your home, for you alone")
+    add("--gguf", metavar="FILE", help="serve this file with llama.cpp, started on demand")
+    add("--server", metavar="COMMAND", help="for --gguf: the llama-server command and its flags")
 
 
 def _local(args: argparse.Namespace) -> tuple[dict[Control[Any], str], list[ListedModel]]:
+    """Return the control files and the model of a provider that serves a GGUF file."""
     if args.base_url or args.preset or args.key_from_env is not None or len(args.model) > 1:
         raise invalid("--gguf serves one file", "leave out --base-url, --preset and --key-from-env")
     if args.driver in ("debug", "gemini"):
@@ -48,7 +58,7 @@ def _local(args: argparse.Namespace) -> tuple[dict[Control[Any], str], list[List
     if os.path.isdir(path):
         raise invalid(f"{path} is a folder", "name the .gguf file in it")
     entry = local.listed_locally(path)
-    entry.id = _models.named(args.model)[0].id if args.model else entry.id
+    entry.id = _models.from_ids(args.model)[0].id if args.model else entry.id
     given = args.server or local.PROGRAM
     words = [given] if os.path.isfile(given) else ProviderFile.server.parse(given)
     if not words or not (program := shutil.which(words[0])):
@@ -69,11 +79,12 @@ def _url(args: argparse.Namespace, preset: Preset) -> str:
             f"{args.name} needs an address",
             f"add --base-url http://HOST:PORT/v1 or --gguf FILE, or name: {', '.join(PRESETS)}",
         )
-    # People paste the endpoint from a vendor's example.
+    # Users often paste a whole endpoint from a vendor's example.
     return url and re.sub(r"(?<!/)/(chat/completions|responses|messages)$", "", parse_url(url))
 
 
 def _discover(instance: Instance, provider: Object) -> list[ListedModel]:
+    """List the server's models. If a URL without a path fails, try again with /v1 added."""
     url = provider.read(ProviderFile.url)
     try:
         return _models.ask_server(instance, provider)
@@ -91,9 +102,8 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     folder = instance.home() if args.private or secrets.is_roots(instance) else instance.root
     provider = Object("provider", f"{folder}/model/{check_name(args.name, 'provider')}")
-    if os.path.lexists(provider.path) or args.name in (
-        p.name for p in model_catalog.providers(instance)
-    ):
+    taken = {other.name for other in model_catalog.providers(instance)}
+    if os.path.lexists(provider.path) or args.name in taken:
         raise CtxError(
             "EEXIST",
             f"there already is a provider {args.name}",
@@ -106,14 +116,14 @@ def run(args: argparse.Namespace) -> None:
         files, listed = _local(args)
     else:
         url = _url(args, preset)
-        files, listed = {ProviderFile.url: url}, _models.named(args.model)
+        files, listed = {ProviderFile.url: url}, _models.from_ids(args.model)
         if args.key_from_env is not None:
             named = (args.key_from_env,) if args.key_from_env else preset.key_variables
             key = keys.from_environment(named)
         elif earlier and earlier.origin in ("", secrets.origin_of(url)):
             key = earlier.key
         else:
-            key = keys.offer(args.name, preset, url)
+            key = keys.offer_to_store(args.name, preset, url)
     files |= {
         ProviderFile.driver: args.driver or preset.driver,
         ProviderFile.options: preset.options,
@@ -125,7 +135,7 @@ def run(args: argparse.Namespace) -> None:
         if key:
             keys.store(instance, provider, key)
         if listed or not keyless:
-            _models.adopt(instance, provider, listed or _discover(instance, provider), preset)
+            _models.add_listed(instance, provider, listed or _discover(instance, provider), preset)
     except BaseException as error:
         if not isinstance(error, CtxError) or error.code != "EACCES":
             provider.remove()

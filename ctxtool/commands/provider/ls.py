@@ -14,7 +14,7 @@ _MAX_NAMES = 4
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="list this provider's models")
     add_json(parser)
 
 

@@ -1,4 +1,7 @@
-"""Add the models that the server now lists. None is removed or changed."""
+"""Add the new models that a provider's server lists.
+
+Existing models are neither removed nor changed.
+"""
 
 import argparse
 
@@ -8,9 +11,13 @@ from ctxtool.commands.provider import _models
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the provider's name")
     parser.add_argument(
-        "--model", action="append", default=[], metavar="ID", help="instead of the server's list"
+        "--model",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="add this model instead of asking the server",
     )
 
 
@@ -18,6 +25,6 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     provider = model_catalog.find_provider(instance, args.name)
     if args.model:
-        _models.adopt(instance, provider, _models.named(args.model))
+        _models.add_listed(instance, provider, _models.from_ids(args.model))
     else:
         _models.refresh(instance, provider)

@@ -13,7 +13,7 @@ from ctxtool.commands.provider import _models
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument("name", metavar="NAME", help="the provider's name")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,4 +1,7 @@
-"""Store or remove a key, or say whether one is stored. set reads stdin, or prompts."""
+"""Store or remove a provider's key, or show whether one is stored.
+
+`set` reads the key from standard input, or prompts for it.
+"""
 
 import argparse
 import os
@@ -20,12 +23,18 @@ from ctxtool.common.output import add_json, show_json
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", choices=("set", "status", "rm"))
-    add("name", metavar="NAME")
-    add("--from-env", nargs="?", const="", metavar="VARIABLE", help="set: take the key from it")
+    add("action", choices=("set", "status", "rm"), help="what to do with the key")
+    add("name", metavar="NAME", help="the provider's name")
+    add(
+        "--from-env",
+        nargs="?",
+        const="",
+        metavar="VARIABLE",
+        help="read the key from this variable",
+    )
     add("--private", action="store_true", help="for a provider that you will add with --private")
     add_json(parser)
-    # Taken here, so that the parser's error does not repeat a key that was given as an argument.
+    # Accept stray arguments, or the parser's error would print a key that was given as one.
     parser.set_defaults(rest=[])
 
 

@@ -1,4 +1,4 @@
-"""What the commands that run a server share."""
+"""Read keys, grant tools and print reports, for the commands that install an MCP server."""
 
 import argparse
 import dataclasses
@@ -11,32 +11,33 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.host.console import say, warn
 from cortexfs.mcp.install.installer import InstallReport
 from cortexfs.mcp.install.settings import check_key
-from ctxtool.commands.policy import allow
 from ctxtool.common import keys
+from ctxtool.common.objects import allow
 from ctxtool.common.output import add_json, show_json
 
 
 def add_allow(parser: argparse.ArgumentParser) -> None:
-    summary = "let this agent run each of its tools"
+    summary = "let this agent run all of the server's tools"
     parser.add_argument("--allow", action="append", default=[], metavar="AGENT", help=summary)
     add_json(parser)
 
 
 def key_value(name: str, *, may_read: bool = False) -> str:
-    """From the variable of that name, else from the person."""
+    """Return a key from the environment variable of that name, or else from the user."""
     value = os.environ.get(name, "").strip()
     if not value and (may_read or keys.at_terminal()):
         value = keys.read(f"{name}: ")
     if not value:
-        # A word with a lower-case letter may be the key itself, from a stray $.
+        # Do not print a name with lower-case letters: after a stray $, it is the key itself.
         shown = name if name.isupper() and len(name) < 48 else "that is named"
         raise invalid(f"the key {shown} is not set", "export it, or run this on a terminal")
     return check_key(name, value)
 
 
-def announce(
+def allow_and_report(
     args: argparse.Namespace, report: InstallReport, agents: list[AgentDefinition]
 ) -> None:
+    """Allow the server's tools to the agents, and print what was installed."""
     for agent in agents:
         for tool in report.tools:
             allow(agent, Right("tool", tool, "execute"))
@@ -44,7 +45,7 @@ def announce(
         warn(warning)
     if args.json:
         return
-    may = f", which {' and '.join(agent.name for agent in agents)} may run" * bool(agents)
+    may = f", which {' and '.join(agent.name for agent in agents)} may run" if agents else ""
     say(f"{report.name} has {plural(len(report.tools), 'tool')}{may}")
     for what in ("keys", "added", "changed", "removed"):
         if names := getattr(report, what):
@@ -53,6 +54,6 @@ def announce(
         say(f"  to let an agent run them: ctx mcp refresh {report.name} --allow AGENT")
 
 
-def finish(args: argparse.Namespace, reports: list[InstallReport]) -> None:
+def show_json_reports(args: argparse.Namespace, reports: list[InstallReport]) -> None:
     if args.json:
         show_json([dataclasses.asdict(report) for report in reports])

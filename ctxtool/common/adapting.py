@@ -1,0 +1,77 @@
+"""Run an adapter for another coding agent, for `ctx adapt` and `ctx init`."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.adapters import apply, plan
+from cortexfs.adapters.apply import AppliedEdit
+from cortexfs.guard import client, database, files, operations
+from cortexfs.host.console import say, warn
+from cortexfs.sandbox import workspace
+from cortexfs.service.instance import Instance
+from ctxtool.common.memory_args import directory
+
+
+def project_of(instance: Instance) -> str:
+    """Return the root of the project around the current directory."""
+    try:
+        return workspace.around(instance, directory())
+    except CtxError as error:
+        if error.code != "EACCES":
+            raise
+        raise invalid(f"{directory()} is not a project", "cd to one") from None
+
+
+@contextmanager
+def _unguarded(instance: Instance, path: str) -> Iterator[None]:
+    """Suspend the guard on a file, which would otherwise repair our removal as damage."""
+    file, had_rule = None, False
+    if os.path.exists(database.path_of(instance)):
+        with database.opened(instance) as db:
+            file, had_rule = db.files(path).get(path), path in db.rules()
+            if file and file.is_watched:
+                operations.remove(db, path, purge=False)
+    if not file or not file.is_watched:
+        yield
+        return
+    try:
+        client.catch_up(instance)
+        yield
+    finally:
+        if content := files.read(path):
+            with database.opened(instance) as db:
+                if had_rule:
+                    db.add_rule(path, file.root)
+                operations.accept(db, file, content, "edited", "by ctx adapt")
+            client.catch_up(instance)
+
+
+def adapt(
+    instance: Instance, name: str, project: str, *, remove: bool = False, dry_run: bool = False
+) -> list[AppliedEdit]:
+    """Add CortexFS to a coding agent's files, or remove it, and return the edits."""
+    adaptation = apply.Adaptation(name, project, dry_run, partial(_unguarded, instance))
+    return adaptation.run(plan.plan(instance, name, project, remove=remove), remove=remove)
+
+
+def report_edits(steps: list[AppliedEdit], *, dry_run: bool = False) -> int:
+    """Print the edits, and return the exit status: 1 if any file was skipped."""
+    for step in steps:
+        if step.outcome == "skipped":
+            warn(f"{step.path} is left alone: {step.reason}")
+        elif step.outcome != "unchanged" or step.reason:
+            outcome = "kept" if step.reason else step.outcome
+            verb = f"would be {outcome}" if dry_run else outcome
+            say(f"{verb} {step.path}: {step.reason}".removesuffix(": "))
+        if dry_run:
+            lines = difflib.unified_diff(step.before.splitlines(), step.after.splitlines(), n=0)
+            for line in list(lines)[2:]:
+                if not line.startswith("@"):
+                    say(f"    {line}")
+    if all(step.outcome == "unchanged" for step in steps):
+        say("nothing to change")
+    return int(any(step.outcome == "skipped" for step in steps))

@@ -1,0 +1,90 @@
+"""The text of `ctx --help`: the commands, grouped by task.
+
+Each summary repeats the first line of its command's docstring, so that printing the help imports
+no command. A test keeps the two equal, and fails if a command is missing here.
+"""
+
+GROUPS = {
+    "Set-up": {
+        "init": "Set up a project: preferences, skills, adapters and the guard.",
+        "up": "Mount CortexFS, and return when it is ready.",
+        "down": "Stop the instance and unmount it, keeping its state.",
+        "status": "Show whether the instance is up, and where its files are.",
+        "doctor": "Test each part of the instance, and say how to fix failures.",
+        "debug": "Switch the services' debug logging on or off.",
+        "service": "Install or remove the systemd units that run the instance.",
+        "bootstrap": "Restore missing shipped models, tools and agents.",
+        "help": "Show the list of commands, or the help of one command.",
+    },
+    "Models": {
+        "provider": "Add and remove model providers, and store their keys.",
+        "usage": "Show the tokens and cost of your model calls.",
+    },
+    "Agents": {
+        "agent": "Create, run and inspect agents.",
+        "send": "Send a task to an agent (short for `ctx agent send`).",
+        "repl": "Talk to an agent or a model interactively.",
+        "top": "Show a live view of the agents' activity, memory and refusals.",
+        "policy": "Check, add or remove one rule of an agent's policy.",
+        "shared": "Create a space that users and agents can share.",
+    },
+    "Tools": {
+        "tool": "Run a tool outside an agent, with your own rights.",
+        "install": "Install tools from a Python file or a program.",
+        "uninstall": "Remove a tool that you installed.",
+        "mcp": "Use MCP servers as tools, or run CortexFS as one.",
+    },
+    "Memory": {
+        "memory": "Store and search what was learned and decided.",
+        "lesson": "Find, review and teach lessons, which are added to prompts.",
+        "handoff": "Record the state of the work for whoever continues it.",
+        "project": "List and manage the projects that memory is divided into.",
+        "import": "Import another program's memory.",
+    },
+    "Inbox": {
+        "inbox": "List candidate lessons, unread messages and finished jobs.",
+        "msg": "Leave messages for agents, and read your own.",
+        "job": "Queue tasks for agents, and collect the results.",
+    },
+    "Other coding agents": {
+        "adapt": "Give another coding agent this project's memory and skills.",
+        "guard": "Protect coding agents' instruction files from damage.",
+    },
+    "Files and scripting": {
+        "ls": "List a directory of the mount.",
+        "cat": "Print a file of the mount.",
+        "set": "Set a control file, or point model/main or helper at a model.",
+        "file": "Show a file's type or attributes, or check control files.",
+        "which": "Print the path of a model, agent or tool.",
+        "exec": "Run a model, agent or tool by name.",
+        "env": "Print the instance's variables as shell exports.",
+        "root": "Print the directory where the instance is, or would be, mounted.",
+        "path": "Print the directory of a shared space.",
+    },
+}
+ALIASES = ("history", "resume")
+# Only other programs run these, so they appear in the reference page alone.
+UNLISTED = ("complete", "hook")
+
+_START = """\
+usage: ctx [-h] [--version] COMMAND ...
+
+CortexFS makes models, agents and tools available as files.
+
+Start here:
+  ctx up                       Mount CortexFS.
+  ctx provider add anthropic   Add models (or openai, google, ollama, ...).
+  ctx agent repl coder         Work with the coding agent in this project.
+"""
+
+
+def overview() -> str:
+    """Return the help of ctx itself."""
+    lines = [_START]
+    for heading, summaries in GROUPS.items():
+        lines += [f"{heading}:", *(f"  {name:<11}{text}" for name, text in summaries.items()), ""]
+    lines.append(
+        f"Aliases: {' and '.join(ALIASES)} are short for the same commands of `ctx agent`."
+    )
+    lines.append("Run `ctx help COMMAND` for a command's arguments, such as `ctx help agent diff`.")
+    return "\n".join(lines) + "\n"
