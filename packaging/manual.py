@@ -1,6 +1,6 @@
-"""The man pages and the reference pages, from the same source as --help.
+"""Generate the man pages and the reference pages from the same source as --help.
 
-usage: manual.py man FOLDER | manual.py docs FOLDER
+Usage: manual.py man FOLDER, or manual.py docs FOLDER
 """
 
 import argparse
@@ -25,7 +25,7 @@ def parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser
 
 
 def helps() -> Iterator[tuple[str, str]]:
-    """Each command with its --help."""
+    """Yield the name and the --help text of every command."""
     os.environ |= {"COLUMNS": "96", "NO_COLOR": "1"}
     prompt.PARSER.prog, command.PARSER.prog = "/ctx/model/NAME", "/ctx/agent/NAME"
     for parser in (prompt.PARSER, command.PARSER, *parsers(build_parser([]))):
@@ -54,16 +54,20 @@ def man_pages() -> dict[str, str]:
 
 def reference_pages() -> dict[str, str]:
     note = "`./run docs` generates this page from the program.\n"
+    intro = "To see a command's arguments, run `ctx help COMMAND`. This page lists them all."
     commands = "".join(f"\n## {name}\n\n```text\n{text.rstrip()}\n```\n" for name, text in helps())
     controls = ""
     for family, table in TABLES.items():
         shown = (c for name, c in table.items() if family != "tsh" or name not in TABLES["tool"])
         rows = "".join(f"| `{c.name}` | {c.doc.replace('|', chr(92) + '|')} |\n" for c in shown)
         controls += f"\n## {family}\n\n| File | Holds |\n|---|---|\n{rows}"
-    syntax = "[The interface](interface.md#control-files) gives their syntax."
+    syntax = (
+        "To configure a model, agent or tool, edit a file in its `.d` folder, or run\n"
+        "`ctx set PATH VALUE`. [The interface](interface.md#control-files) gives the syntax."
+    )
     return {
-        "commands.md": f"# Commands\n\n{note}{commands}",
-        "controls.md": f"# Control files\n\n{syntax} {note}{controls}",
+        "commands.md": f"# Commands\n\n{intro}\n{note}{commands}",
+        "controls.md": f"# Control files\n\n{syntax}\n{note}{controls}",
     }
 
 

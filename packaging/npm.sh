@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs programs of others that the tests run, and prints their node_modules.
+# Install the third-party programs that the tests run, and print their node_modules folder.
 set -eu
 case ${1:-} in
 reference)

@@ -1,8 +1,8 @@
-"""Records the README's picture: real commands on a terminal, with the local model.
+"""Record the README's picture by running real commands on a terminal with the local model.
 
 usage: picture.py GGUF SERVER > FILE.svg
 
-The instance is a private one. The only edit is that its root is shown as /ctx.
+It uses a private instance. The output is unedited, except that the root is shown as /ctx.
 """
 
 import itertools

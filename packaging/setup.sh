@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# What ./run's tasks share: system packages and the virtual environment. Run from the checkout.
+# Install the system packages and the virtual environment for ./run's tasks. Run it in the checkout.
 
 BIN=$PWD/.venv/bin
 
@@ -69,7 +69,7 @@ install_packages() {
   # shellcheck disable=SC2046
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends $(column_of 1) >/dev/null
-  # A minimal root lacks this, and without it fusermount3 lets no user unmount.
+  # A minimal system lacks this, and without it fusermount3 lets no user unmount.
   [ -e /etc/mtab ] || as_root ln -sfn ../proc/self/mounts /etc/mtab
 }
 
@@ -85,13 +85,13 @@ setup() {
   done
   python=$(find_python) || die "CortexFS needs Python 3.11 or later."
   echo "Installing CortexFS into .venv with $python."
-  # A moved checkout, or an upgraded Python, leaves a .venv that cannot be mended.
+  # A moved checkout, or an upgraded Python, leaves a .venv that cannot be repaired.
   { grep -qsF "$BIN/python" "$BIN/pip" && "$BIN/pip" --version >/dev/null 2>&1; } ||
     "$python" -m venv --clear .venv
   [ "$kind" = dev ] && target='.[dev]' || target=.
   "$BIN/pip" install --quiet --disable-pip-version-check --use-pep517 \
     --constraint constraints.txt --editable "$target"
-  # A sandbox sees our code read-only, so it could never cache the compiled form itself.
+  # Compile now, because a sandbox sees our code read-only and cannot cache bytecode.
   "$BIN/python" -m compileall -q cortexfs ctxtool tsh
   echo "$stamp" >".venv/ready-$kind"
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# stage.sh ROOT: lay out below ROOT all that a distribution's package holds. Run from the source.
+# stage.sh ROOT: install the files of a distribution package below ROOT. Run it in the checkout.
 # The environment is built on the system's Python, which every user and every sandbox can read.
 set -eu
 umask 022
@@ -7,7 +7,7 @@ root=$1
 venv=$root/usr/lib/cortexfs
 
 /usr/bin/python3 -m venv "$venv"
-# From a copy, since setuptools would reuse a stale build/ in the source.
+# Build from a copy, because setuptools would reuse a stale build/ in the source.
 source=$(mktemp -d)
 trap 'rm -rf "$source"' EXIT
 cp -RL pyproject.toml README.md LICENSE cortexfs ctxtool tsh "$source"
@@ -21,7 +21,7 @@ find "$venv/bin" -mindepth 1 ! -name 'python*' ! -name 'pip' ! -name ctx ! -name
 find "$venv" \( -name __pycache__ -o -name direct_url.json \) -prune -exec rm -r {} +
 find "$venv/bin" -type f -exec sed -i '1s|^#!.*|#!/usr/lib/cortexfs/bin/python -I|' {} +
 sed -i '/^command/d' "$venv/pyvenv.cfg"
-# No user can write the compiled form later. It is checked by hash, as packing changes the times.
+# Compile now, because users cannot write bytecode later. Check by hash: packing changes mtimes.
 /usr/bin/python3 -m compileall -q -j0 --invalidation-mode unchecked-hash -s "$root" -p / "$venv/lib"
 
 mkdir -p "$root/usr/bin"

@@ -13,11 +13,12 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import socket_key
+from cortexfs.abi.runtime_status import RuntimeStatus
 from cortexfs.abi.text import one_line
 from cortexfs.client.objects import Object, names_in
 from cortexfs.host import linux
 from cortexfs.host.console import say
-from cortexfs.service import status_files
+from cortexfs.service import runtime_status
 from cortexfs.service.instance import Instance, require
 from cortexfs.service.relay_server import seconds
 from ctxtool.common.output import add_json, show_json, table_lines
@@ -40,19 +41,18 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
-    state = status_files.read(
-        instance.live(agent.read(AgentFile.uid)), socket_key(f"agent/{agent.name}")
-    )
-    runs = state.get("runs", [])
+    folder = instance.live(agent.read(AgentFile.uid))
+    awake = runtime_status.read(folder, socket_key(f"agent/{agent.name}"))
+    status = awake or RuntimeStatus(status="sleeping")
     return {
         "name": agent.name,
-        "status": state.get("status", "idle") if state else "sleeping",
-        "model": next((r["model"] for r in runs if r["model"]), agent.read(AgentFile.model)),
-        "sessions": [run["session"] for run in runs],
-        "tool": [run["tool"] for run in runs if run["tool"]],
-        "tokens": state.get("tokens", 0) + sum(run["tokens"] for run in runs) if state else None,
-        "memory": linux.tree_bytes(state["pid"]) if state else None,
-        "resident": sorted({worker["tool"] for worker in state.get("resident", ())}),
+        "status": status.status,
+        "model": next((run.model for run in status.runs if run.model), agent.read(AgentFile.model)),
+        "sessions": [run.session for run in status.runs],
+        "tool": [run.tool for run in status.runs if run.tool],
+        "tokens": status.tokens + sum(run.tokens for run in status.runs) if awake else None,
+        "memory": linux.tree_bytes(status.pid) if awake else None,
+        "resident": sorted({worker.tool for worker in status.resident}),
     }
 
 

@@ -2,14 +2,14 @@
 
 import argparse
 import os
-from typing import Any
 
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.requests import SessionOp
+from cortexfs.abi.runtime_status import RuntimeStatus
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
-from cortexfs.service import status_files
+from cortexfs.service import runtime_status
 from cortexfs.service.instance import require
 
 
@@ -39,9 +39,9 @@ def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]
     return agent, sessions.existing(args.session) if named else sessions.to_read(os.getcwd())
 
 
-def published(agent: AgentDefinition) -> dict[str, Any]:
-    """Return the runtime's published status. Connecting to ask for it would wake the agent."""
-    return status_files.read(agent.live, socket_key(f"agent/{agent.name}"))
+def status_of(agent: AgentDefinition) -> RuntimeStatus | None:
+    """Return the agent's status, or None if it sleeps. Connecting to ask would wake it."""
+    return runtime_status.read(agent.live, socket_key(f"agent/{agent.name}"))
 
 
 def set_session(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:

@@ -1,4 +1,4 @@
-"""SmolLM2's safetensors as an 8-bit GGUF file, one tensor at a time and without PyTorch."""
+"""Convert SmolLM2's safetensors to an 8-bit GGUF file, one tensor at a time, without PyTorch."""
 
 import json
 import math
@@ -13,7 +13,7 @@ _VOCABULARY = 49152
 
 
 def is_supported(config):
-    """Other families differ in their tokenizer and rotary scaling, and would convert to noise."""
+    """Accept only SmolLM2: other families differ in tokenizer and rotary scaling."""
     return (config.get("model_type"), config.get("vocab_size")) == ("llama", _VOCABULARY)
 
 
@@ -43,8 +43,8 @@ def _add_tokenizer(writer, source, config):
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([kinds.CONTROL if one in special else kinds.NORMAL for one in tokens])
-    writer.add_token_merges([one if isinstance(one, str) else " ".join(one) for one in merges])
+    writer.add_token_types([kinds.CONTROL if text in special else kinds.NORMAL for text in tokens])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

@@ -1,4 +1,4 @@
-"""usage: download.py MODEL TARGET. Makes the GGUF file TARGET, whole or not at all."""
+"""Download or convert a model, and write it atomically. Usage: download.py MODEL TARGET.gguf"""
 
 import json
 import shutil
@@ -47,7 +47,7 @@ def _make(model, scratch):
 
 
 def main(model, target):
-    # It stays after a failure, so that the next try keeps what was downloaded.
+    # This folder is kept after a failure, so that the next attempt reuses the downloads.
     scratch = target.with_suffix(".partial")
     scratch.mkdir(parents=True, exist_ok=True)
     try:

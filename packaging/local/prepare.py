@@ -1,4 +1,4 @@
-"""Find or install llama.cpp, and a model for it. Prints the GGUF file, then the server's command.
+"""Find or install llama.cpp and a model, and print the GGUF file and the server's command.
 
 MODEL is a .gguf file, a Hugging Face repository of them (ORG/NAME[:VARIANT]), or SmolLM2's weights
 as a repository or a folder. CTX_LOCAL_MODEL changes its default, and CTX_LLAMA_SERVER names the
@@ -24,14 +24,14 @@ def note(text):
 
 
 def run(*command):
-    """Standard output is for our answer alone."""
+    """Run a command with its output on stderr, because the caller parses our stdout."""
     if status := subprocess.run(command, stdout=sys.stderr, check=False).returncode:
         sys.exit(status)
 
 
 def find_server():
     if named := os.environ.get("CTX_LLAMA_SERVER"):
-        return shutil.which(named) or sys.exit(f"CTX_LLAMA_SERVER ({named}) is no program")
+        return shutil.which(named) or sys.exit(f"CTX_LLAMA_SERVER ({named}) is not a program")
     prefix = CACHE / "llama.cpp"
     path = os.pathsep.join((os.environ.get("PATH", os.defpath), str(prefix / "bin")))
     if found := shutil.which("llama-server", path=path):
@@ -50,7 +50,7 @@ def find_server():
 
 
 def downloader():
-    """The Python of an environment with the packages that only a download needs."""
+    """Return the Python of a separate environment with the packages that only a download needs."""
     folder, wanted = CACHE / "python", HERE / "requirements.txt"
     python, stamp = folder / "bin/python", folder / "requirements.txt"
     if not (python.exists() and stamp.exists() and stamp.read_text() == wanted.read_text()):
@@ -70,7 +70,7 @@ def find_model(model):
     elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", model) and not model.endswith(".gguf"):
         stem = model.replace(":", "-")
     else:
-        sys.exit(f"{model} is no file, folder or repository\nname a .gguf file, or ORG/NAME")
+        sys.exit(f"{model} is not a file, folder or repository\nname a .gguf file, or ORG/NAME")
     target = CACHE / "models" / f"{stem}.gguf"
     if not target.exists():
         python = downloader()
@@ -82,14 +82,17 @@ def find_model(model):
 def main():
     parser = argparse.ArgumentParser(prog="./run local", description=__doc__.partition("\n\n")[2])
     default = os.environ.get("CTX_LOCAL_MODEL") or DEFAULT_MODEL
-    parser.add_argument("model", nargs="?", default=default, metavar="MODEL", help=f"({default})")
+    parser.add_argument(
+        "model", nargs="?", default=default, metavar="MODEL", help=f"default: {default}"
+    )
     model = parser.parse_args().model
     command = [os.path.abspath(find_server())]
     path = find_model(model)
     with path.open("rb") as file:
         is_smol = b"smollm2" in file.read(4096).lower() + os.fsencode(path.name.lower())
     if is_smol:
-        # Copied, so that the provider outlives this checkout. The model guesses when it samples.
+        # Copy the template, so that the provider works after this checkout is removed.
+        # The temperature is 0 because this model makes things up when it samples.
         CACHE.mkdir(parents=True, exist_ok=True)
         template = shutil.copy(HERE / "smollm2.jinja", CACHE)
         command += ["--chat-template-file", template, "--temp", "0"]

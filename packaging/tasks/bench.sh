@@ -1,4 +1,4 @@
 # shellcheck shell=sh
-# the benchmarks, as ratios taken in one run; arguments pick some by name
+# run the benchmarks; arguments select some by name
 setup dev
 PYTHONPATH=tests exec "$BIN/python" -m bench "$@"

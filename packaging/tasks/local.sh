@@ -1,12 +1,12 @@
 # shellcheck shell=sh
-# set up llama.cpp and a model that needs no key, and have the agent use it; an argument names one
+# set up llama.cpp and a model that needs no key, and try it; an argument names the model
 setup
 
 checkout=$PWD
 prepare() { "$BIN/python" "$checkout/packaging/local/prepare.py" "$@"; }
 ctx() { "$BIN/ctx" "$@"; }
 
-# A relative path is meant from where the user stood.
+# Resolve a relative path from the user's directory, not from the checkout.
 cd "${OLDPWD:-.}" || exit
 case ${1:-} in -h | --help) prepare --help; exit ;; esac
 prepared=$(prepare "$@")
@@ -15,7 +15,7 @@ server=$(printf '%s\n' "$prepared" | sed -n 2p)
 
 ctx up
 root=$(ctx root)
-# Each file gets a provider of its own, so that a second run changes none that is there.
+# Each file gets a provider of its own, so that a second run changes no existing provider.
 name=local count=1
 while [ -e "$root/model/$name" ] && [ "$(cat "$root/model/$name/.d/gguf")" != "$gguf" ]; do
   count=$((count + 1))

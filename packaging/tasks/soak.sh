@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# as root: mixed work under kills and a full disk, then fuzzing; takes [SECONDS [SECONDS A PARSER]]
+# as root, run a workload under kills and a full disk, then fuzz; takes [SECONDS [SECONDS_PER_PARSER]]
 setup dev
 export PYTHONPATH=tests
 [ "${1:-300}" = 0 ] || "$BIN/python" -m soak.chaos "${1:-300}"

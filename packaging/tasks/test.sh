@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# the linters and all tests; --real-model runs those with llama.cpp; other arguments go to pytest
+# run the linters and all tests; --real-model runs the llama.cpp tests; other arguments go to pytest
 setup dev
 sh packaging/npm.sh reference >/dev/null
 if [ $# -eq 0 ]; then
@@ -8,7 +8,7 @@ if [ $# -eq 0 ]; then
   "$BIN/mypy"
   "$BIN/lint-imports" --no-logo
   shellcheck -x run .ci/run packaging/*.sh packaging/tasks/*.sh packaging/deb/p* tests/harness/*.sh
-  # The tests mostly wait on other processes, so one more worker than cores pays.
+  # The tests mostly wait on other processes, so use one more worker than there are cores.
   set -- --dist loadfile --numprocesses "$(($(nproc) > 7 ? 8 : $(nproc) + 1))"
 fi
 exec "$BIN/pytest" "$@"

@@ -15,7 +15,7 @@ PATH=$PATH:$BIN
 ctx() { "$BIN/ctx" "$@"; }
 ctx up
 root=$(ctx root)
-# The root as it must be typed.
+# Quote the root for the shell, because the commands below go through eval.
 at=$("$BIN/python" -c 'import shlex, sys; print(shlex.quote(sys.argv[1]))' "$root")
 
 note() { printf '\n# %s\n' "$1"; }

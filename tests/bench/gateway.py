@@ -36,13 +36,15 @@ def _many_callers(ctx, server):
 
     def together():
         with ThreadPoolExecutor(CALLERS) as pool:
-            right.append(sum(pool.map(lambda one: _ask(ctx, one) == f"{one}\n", prompts)))
+            right.append(sum(pool.map(lambda text: _ask(ctx, text) == f"{text}\n", prompts)))
 
-    many, one = medians(together, lambda: _ask(ctx, "alone"), rounds=3, warm=0)
+    many, single = medians(together, lambda: _ask(ctx, "alone"), rounds=3, warm=0)
     server.respond = usual
     yield Row("callers at once with their own answer", min(right), "of 64", at_least=CALLERS)
-    detail = f"{many:.2f} / {one:.2f} s"
-    yield Row("64 callers at once, 1 s server", many / one, "x one call", at_most=4, detail=detail)
+    detail = f"{many:.2f} / {single:.2f} s"
+    yield Row(
+        "64 callers at once, 1 s server", many / single, "x one call", at_most=4, detail=detail
+    )
 
 
 def _stream(events):
@@ -69,9 +71,7 @@ def _long_stream(ctx, server):
 def _stalled_reader(ctx, server):
     with running() as other:
         server.add_to(other)
-        beside, alone = (
-            command(one.root / "model/main", "hi", env=one.env) for one in (ctx, other)
-        )
+        beside, alone = (command(c.root / "model/main", "hi", env=c.env) for c in (ctx, other))
         server.script.append(_stream(EVENTS))
         with ctx.popen("exec $R/model/main --json long") as stalled:
             wait_for(lambda: not server.script)

@@ -82,8 +82,8 @@ def _rows(language, groups, judge, at_least=None, most_lost=None):
     expected, pairs, lost, doubted = judge(files), {}, 0, 0
     for path, text in files:
         source, spans = parse(text, language), defaultdict(list)
-        for one in source.definitions:
-            spans[one.name].append(range(one.first, one.last + 1))
+        for definition in source.definitions:
+            spans[definition.name].append(range(definition.first, definition.last + 1))
         lost += sum(not any(line in span for span in spans[name]) for name, line in expected[path])
         doubted += bool(source.errors)
         pairs[path] = text, render(source, 1 << 24)

@@ -157,8 +157,8 @@ def _plain(db, question):
 
 
 def _holds(question, text):
-    return all(one in text for one in question.evidence) and not any(
-        one in text for one in question.stale
+    return all(fact in text for fact in question.evidence) and not any(
+        fact in text for fact in question.stale
     )
 
 

@@ -42,10 +42,10 @@ def _side_by_side(ctx, server):
         def twenty():
             spans[:] = pool.map(run, [next(fresh) for _ in range(20)])
 
-        many, one = medians(twenty, lambda: run(next(fresh)), rounds=3, warm=0)
+        many, single = medians(twenty, lambda: run(next(fresh)), rounds=3, warm=0)
     begun = sum(first_call < min(end for _, end in spans) for first_call, _ in spans)
-    detail = f"{many:.2f} / {one:.2f} s, each with a new sandbox"
-    yield Row("20 sessions at once", many / one, "x one session", at_most=10, detail=detail)
+    detail = f"{many:.2f} / {single:.2f} s, each with a new sandbox"
+    yield Row("20 sessions at once", many / single, "x one session", at_most=10, detail=detail)
     yield Row("sessions under way before the first ends", begun, "of 20", at_least=20)
 
 

@@ -58,8 +58,8 @@ def _prose(language):
     folder = debian("debian-faq" + f"-{language}" * (language != "en"))
     for page in sorted(folder.glob(f"**/*.{language}.html")):
         paragraphs = re.findall(r"<p>(.*?)</p>", page.read_text(), re.DOTALL)
-        plain = (html.unescape(re.sub(r"<[^>]*>", "", one)) for one in paragraphs)
-        yield "\n\n".join(" ".join(one.split()) for one in plain)
+        plain = (html.unescape(re.sub(r"<[^>]*>", "", paragraph)) for paragraph in paragraphs)
+        yield "\n\n".join(" ".join(paragraph.split()) for paragraph in plain)
 
 
 def _pieces(texts):

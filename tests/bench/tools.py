@@ -44,7 +44,7 @@ def _residency(ctx):
     with ctx.talk(ctx.agent("tool:double execute")) as talk:
         rounds = [_call_seconds(talk, *[call] * 6, unload) for _ in range(11)][1:]
     cold = statistics.median(times[0] for times in rounds)
-    warm = statistics.median(one for times in rounds for one in times[1:-1])
+    warm = statistics.median(took for times in rounds for took in times[1:-1])
     detail = f"{cold * 1e3:.3g} / {warm * 1e3:.3g} ms"
     return Row(
         "cold call of a pydantic tool", cold / warm, "x resident", at_least=20, detail=detail

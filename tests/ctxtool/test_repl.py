@@ -40,7 +40,7 @@ def test_ctrl_c_cancels_the_run_and_the_session_goes_on(ctx, provider):
         terminal.expect("you said: more")
 
 
-def test_a_person_approves_a_call_with_its_whole_input_in_view(ctx):
+def test_the_user_approves_a_call_with_its_whole_input_in_view(ctx):
     agent = ctx.agent()
     ctx.ok(f"echo fs.write > $R/agent/{agent}.d/approval")
     task = calls(("fs.write", {"path": "made", "content": "x" * 300 + "END\u202e"}))

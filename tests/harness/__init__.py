@@ -1,1 +1,1 @@
-"""What the tests and benchmarks share: private instances, users, terminals and a provider."""
+"""Fixtures for the tests and benchmarks: private instances, users, terminals and providers."""

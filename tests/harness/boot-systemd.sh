@@ -1,5 +1,5 @@
 #!/bin/sh
-# boot-systemd.sh DIR [PATH...]: real systemd as PID 1, on a throwaway root. Needs root.
+# boot-systemd.sh DIR [PATH...]: boot real systemd as PID 1 on a throwaway root. It needs root.
 # It has the host's /usr under an overlay, DIR as /lab, each PATH read-only at its own place, and
 # no units but those in DIR/units. Its pid appears in DIR/pid. End it by killing this script.
 set -eu
@@ -24,7 +24,7 @@ mkdir "$dir/root"
 mount -t tmpfs -o mode=755 lab "$dir/root"
 cd "$dir/root"
 mkdir -p usr etc/systemd/system proc sys dev run tmp var/tmp var/lib var/log home root lab old .up .work
-chmod 1777 tmp var/tmp && chmod 711 root # A PATH may lie in /root, and every user must reach it.
+chmod 1777 tmp var/tmp && chmod 711 root # A PATH may be in /root, and every user must reach it.
 for name in bin sbin lib lib64; do ln -s usr/$name $name; done
 mount -t overlay -o lowerdir=/usr,upperdir=.up,workdir=.work overlay usr
 for name in system user system-generators user-generators user-environment-generators; do
@@ -74,7 +74,7 @@ done
 pivot_root . old
 cd /
 umount -nl /old
-mount --make-rshared / # Only now that the host's tree is gone.
+mount --make-rshared / # This is safe only now that the host's tree is detached.
 echo "$host_pid" >/lab/pid
 exec setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-sys_boot,-syslog,-audit_control,-wake_alarm \
   env -i container=lab PATH=/usr/bin:/usr/sbin /usr/lib/systemd/systemd \

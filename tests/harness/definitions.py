@@ -1,4 +1,4 @@
-"""What Python's own parser finds in a file, to hold outlines against."""
+"""Find definitions with Python's own parser, as the reference for outlines."""
 
 import ast
 import sysconfig
@@ -12,7 +12,7 @@ _NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test"}
 
 
 def standard_library(over=0):
-    """The path and text of each module of more than `over` bytes."""
+    """Yield the path and text of each module of more than `over` bytes."""
     root = Path(sysconfig.get_path("stdlib"))
     for path in sorted(root.rglob("*.py")):
         if not _NOT_LIBRARY & set(path.relative_to(root).parts) and path.stat().st_size > over:
@@ -23,7 +23,7 @@ def standard_library(over=0):
 def _within(node, prefix):
     for child in ast.iter_child_nodes(node):
         if isinstance(child, _DEFINITIONS):
-            first = min(one.lineno for one in (child, *child.decorator_list))
+            first = min(item.lineno for item in (child, *child.decorator_list))
             yield prefix + child.name, first, child.end_lineno
             if isinstance(child, ast.ClassDef):
                 yield from _within(child, f"{prefix}{child.name}.")
@@ -32,6 +32,6 @@ def _within(node, prefix):
 
 
 def by_ast(text):
-    """The symbol, first line and last line of each class and function that is not local."""
+    """Return the symbol, first line and last line of each non-local class and function."""
     with warnings.catch_warnings(action="ignore"):
         return set(_within(ast.parse(text), ""))

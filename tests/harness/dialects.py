@@ -1,4 +1,4 @@
-"""Each vendor's side of the wire: what it refuses, and how it streams a reply."""
+"""The server side of each API format: which requests it rejects, and how it streams a reply."""
 
 import base64
 import json
@@ -151,7 +151,7 @@ class Anthropic:
             assert results == waiting == [b.get("tool_use_id") for b in blocks[: len(waiting)]]
             waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
             assert all(map(_NAME.fullmatch, waiting))
-            for block in blocks + [inner for one in blocks for inner in one.get("content", ())]:
+            for block in blocks + [inner for top in blocks for inner in top.get("content", ())]:
                 assert block.get("text", "x").strip(), "an empty text block"
                 assert _NAME.fullmatch(block.get("name", "x"))
                 assert isinstance(block.get("input", {}), dict)
@@ -203,12 +203,12 @@ class Gemini:
             assert turn["role"] in ("user", "model") and parts
             assert all(part.get("text", "x") or "thoughtSignature" in part for part in parts)
             results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-            assert [(one["name"], one.get("id")) for one in results] == waiting
+            assert [(result["name"], result.get("id")) for result in results] == waiting
             assert len(results) in (0, len(parts)), "results mixed with other parts"
             calls = [part for part in parts if "functionCall" in part]
             assert not calls or calls[0]["thoughtSignature"] in allowed
             waiting = [
-                (one["functionCall"]["name"], one["functionCall"].get("id")) for one in calls
+                (part["functionCall"]["name"], part["functionCall"].get("id")) for part in calls
             ]
 
     @staticmethod

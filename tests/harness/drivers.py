@@ -1,4 +1,4 @@
-"""Driving a driver with no network, and the requests that are hardest to translate."""
+"""Run a driver without a network, and provide the requests that are hardest to translate."""
 
 import json
 
@@ -53,9 +53,9 @@ def _decoded(driver, pieces):
     draft = HTTP_DRIVERS[driver].decoder(target(driver), ASK)
     progress = [event for piece in [*pieces, b""] for event in draft.feed(piece)]
     reply = draft.finish()
-    assert "".join(one.text for one in progress if isinstance(one, Delta)) == reply.message.content
+    assert "".join(e.text for e in progress if isinstance(e, Delta)) == reply.message.content
     reply = msgspec.json.decode(msgspec.json.encode(reply), type=type(reply))
-    return reply, "".join(one.text for one in progress if not isinstance(one, Delta))
+    return reply, "".join(e.text for e in progress if not isinstance(e, Delta))
 
 
 def calls_of(reply):
@@ -63,7 +63,7 @@ def calls_of(reply):
 
 
 def decoded(driver, stream):
-    """The reply and its reasoning, which must be the same whole and a byte at a time."""
+    """Return the reply and its reasoning, checking that feeding single bytes gives the same."""
     whole, thought = _decoded(driver, [stream] * bool(stream))
     slow, slow_thought = _decoded(driver, [bytes([byte]) for byte in stream])
     assert (calls_of(whole), whole.message.content) == (calls_of(slow), slow.message.content)

@@ -1,4 +1,4 @@
-"""A private instance with a temporary HOME, driven from a shell as a user would."""
+"""Start a private instance with a temporary HOME, and drive it from a shell as a user would."""
 
 import itertools
 import json
@@ -33,7 +33,7 @@ def unique(stem):
 
 
 def wait_for(condition, seconds=30):
-    """The first true value of `condition()`."""
+    """Poll `condition()`, and return its first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting for {condition}"
@@ -42,7 +42,7 @@ def wait_for(condition, seconds=30):
 
 
 def processes(text):
-    """The living processes whose command line or environment holds `text`."""
+    """Return the pids of the processes whose command line or environment contains `text`."""
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -55,12 +55,12 @@ def processes(text):
 
 
 def sleeping():
-    """The processes that run SLEEP."""
+    """Return the pids of the processes that run SLEEP."""
     return processes(SLEEP.replace(" ", "\0") + "\0")
 
 
 class Talk:
-    """A connection to a conversation's socket."""
+    """A test's connection to the socket of an agent or a model."""
 
     def __init__(self, path):
         self.socket = sockets.connect(str(path))
@@ -82,7 +82,7 @@ class Talk:
         return json.loads(line) if line.endswith(b"\n") else None
 
     def until(self, kind):
-        """The events up to and with the next of that type."""
+        """Return the events up to and including the next one of that type."""
         events = []
         while not events or events[-1]["type"] != kind:
             events.append(self.read())
@@ -90,6 +90,7 @@ class Talk:
         return events
 
     def rest(self):
+        """Close our side of the connection, and return the remaining events."""
         self.socket.shutdown(socket.SHUT_WR)
         return list(iter(self.read, None))
 
@@ -99,12 +100,16 @@ class Talk:
 
 
 def calls(*pairs):
-    """What to tell debug/tool to have it make these (tool, input) calls."""
+    """Return the prompt that makes debug/tool issue these (tool, input) calls."""
     return "\n".join(f"{name} {json.dumps(given)}" for name, given in pairs)
 
 
 class Ctx:
-    """In scripts, $R is the root. `user` is a harness.users.User, or None for ourselves."""
+    """A private instance, and a shell to run scripts in it. A fixture owns it and calls `close`.
+
+    In scripts, $R is the mount's root. `user` is a harness.users.User, or None for the current
+    user.
+    """
 
     def __init__(self, user=None, root="ctx"):
         self.user = user
@@ -121,7 +126,7 @@ class Ctx:
         self.give(self.base)
 
     def give(self, path):
-        """Make files that the test wrote the instance's user's."""
+        """Make the instance's user the owner of files that the test wrote."""
         if self.user:
             subprocess.run(["chown", "-hR", f"{self.uid}:{self.uid}", path], check=True)
 
@@ -146,14 +151,14 @@ class Ctx:
         return subprocess.CompletedProcess(script, process.returncode, out, err)
 
     def ok(self, script, **options):
-        """The output of a script, every command of which must succeed."""
+        """Run a script in which every command must succeed, and return its standard output."""
         # `set -e` ignores the status of `! command`, but not that of `! command || false`.
         done = self.sh("set -e\n" + _NEGATED.sub(r"\g<0> || false ", script), **options)
         assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done.stdout
 
     def fails(self, status, script, **options):
-        """The error of a script that must end with this status."""
+        """Run a script that must exit with this status, and return its standard error."""
         done = self.sh(script, **options)
         assert done.returncode == status, f"{done.returncode}\n{done.stdout}\n{done.stderr}"
         return done.stderr
@@ -162,26 +167,26 @@ class Ctx:
         return json.loads(self.ok(script, **options))
 
     def folder(self):
-        """A new, empty workspace."""
+        """Create an empty workspace, and return its path."""
         path = self.home / unique("project")
         self.ok(f"mkdir {path}")
         return path
 
     def agent(self, *rights, model="debug/tool", source="coder"):
-        """A new agent's name: a copy of `source` that also has rights like "tool:x execute"."""
+        """Copy the agent `source`, add rights such as "tool:x execute", and return its name."""
         name = unique("agent")
         allow = "".join(f"\nctx policy allow {name} {right}" for right in rights)
         self.ok(f"ctx agent new {name} --from {source} --model {model}{allow}")
         return name
 
     def call(self, agent, tool, given, flags="", **options):
-        """The tool_result event of one call by a debug/tool agent."""
+        """Have a debug/tool agent make one call, and return the tool_result event."""
         script = f"$R/agent/{agent} --json {flags}"
         events = self.ok(script, input=calls((tool, given)), **options).splitlines()
         return next(event for event in map(json.loads, events) if event["type"] == "tool_result")
 
     def talk(self, name):
-        """`name` is an agent's, or a path below the root such as model/debug/echo."""
+        """Connect to an agent by name, or to a path below the root such as model/debug/echo."""
         path = name if "/" in name else f"agent/{name}"
         return Talk(os.readlink(self.root / f"{path}.sock"))
 
@@ -189,14 +194,14 @@ class Ctx:
         return self.own_home / "agent" / agent / "session" / name
 
     def pid(self, service):
-        """That of `supervisor`, `mount`, `_gateway` or an agent's runtime, as it published it."""
+        """Return the published pid of `supervisor`, `mount`, `_gateway` or an agent's runtime."""
         folder = (
             self.runtime if service in ("supervisor", "mount") else self.runtime / str(self.uid)
         )
         return json.loads((folder / f"{service}.json").read_text())["pid"]
 
     def close(self):
-        """Take it down, and fail if that leaves anything, or if a service logged a bug."""
+        """Stop the instance. Fail if a mount or process is left, or a traceback was logged."""
         self.ok("ctx down", cwd="/")
         assert str(self.base) not in self.ok("cat /proc/self/mountinfo", cwd="/")
         assert not processes(f"CTX_STATE={self.state}\0")

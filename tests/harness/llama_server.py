@@ -1,4 +1,4 @@
-"""A stand-in for llama-server, as a program. It answers with its pid and its arguments."""
+"""A mock llama-server program, which answers with its pid and its arguments."""
 
 import json
 import os

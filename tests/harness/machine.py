@@ -1,4 +1,4 @@
-"""A throwaway machine with real systemd, root, and the users alice and bob. It needs root."""
+"""Boot a throwaway machine with real systemd, root, and the users alice and bob. It needs root."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ _NEW_NETWORK = 0x40000000
 
 
 class Login(Ctx):
-    """A user's shell on the machine. `root` and the like are paths as they are seen there."""
+    """A user's shell on the machine. Its paths, such as `root`, are those inside the machine."""
 
     def __init__(self, pid, name, uid):
         become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--init-groups"]
@@ -38,7 +38,7 @@ class Machine:
         self.root, self.alice, self.bob = (Login(pid, *user) for user in users)
 
     def provider(self, **options):
-        """A provider on the machine's own loopback."""
+        """Run a mock provider on the machine's own loopback."""
 
         def inside():
             with open(f"/proc/{self.pid}/ns/net") as namespace:

@@ -1,4 +1,4 @@
-"""Programs of others, from npm."""
+"""Install the third-party programs that tests run, from npm."""
 
 import subprocess
 from functools import cache

@@ -1,4 +1,4 @@
-"""An MCP server that misbehaves on request. Run as a program, it takes a mood as its argument."""
+"""An MCP server that misbehaves on request. Its argument selects how."""
 
 import json
 import os
@@ -49,7 +49,7 @@ def _call(name, given):
 
 
 def answer(message, tools):
-    """None where there is none. The list comes in pages of four."""
+    """Return the result of a request, or None if it has none. Tools are listed four to a page."""
     params, reply = message.get("params") or {}, None
     if message["method"] == "initialize":
         facts = {"capabilities": {"tools": {}}, "serverInfo": {"name": "odd", "version": "1"}}

@@ -1,4 +1,4 @@
-"""A strict Chat Completions server on loopback. It refuses what OpenAI would refuse."""
+"""A mock Chat Completions server on loopback, which rejects what OpenAI would reject."""
 
 import json
 import re
@@ -17,14 +17,14 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 @dataclass
 class Say:
-    """A reply. `calls` holds (function, arguments) pairs; text arguments go as they are."""
+    """A reply. `calls` holds (function, arguments) pairs; string arguments are sent unchanged."""
 
     text: str = ""
     calls: list = field(default_factory=list)
     finish: str = ""
     usage: tuple | None = (11, 7)
     hold: threading.Event | None = None
-    """Send the text, and the rest only once this is set."""
+    """The server sends the text, and waits for this event before it sends the rest."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ def error(status, message):
 
 
 def check_request(body):
-    """Raises AssertionError with the vendor's reason."""
+    """Raise AssertionError, with the vendor's reason, if the request is invalid."""
     assert not set(body) - _FIELDS, f"unknown fields {set(body) - _FIELDS}"
     assert body["stream"] is True and body["messages"], "no messages"
     assert not {"max_tokens", "max_completion_tokens"} <= set(body), "two output limits"
@@ -74,7 +74,7 @@ def _event(delta=None, finish=None, **others):
 
 
 def _stream(say):
-    """The start of the reply, and its end."""
+    """Return the start of the streamed reply, and its end."""
     start = [_event({"role": "assistant", "content": ""})]
     start += [_event({"content": word}) for word in re.findall(r"\s*\S+|\s+", say.text)]
     end = []
@@ -150,7 +150,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Provider(ThreadingHTTPServer):
-    """It gives the replies of `script` in turn, and then whatever `respond(request)` returns."""
+    """A server that gives the replies in `script` in turn, and then `respond(request)`."""
 
     request_queue_size = 256
 
@@ -170,7 +170,7 @@ class Provider(ThreadingHTTPServer):
         assert not self.refused
 
     def handle_error(self, request, client_address):
-        pass  # A client that goes away is part of many tests.
+        pass  # Many tests disconnect a client on purpose.
 
     def add_to(self, ctx):
         """Add it as a provider. Sets `name`, and `model` to PROVIDER/NAME of its first model."""

@@ -1,4 +1,4 @@
-"""A command on a real PTY, with its screen read by pyte."""
+"""Run a command on a real PTY, and read its screen with pyte."""
 
 import fcntl
 import os
@@ -65,7 +65,7 @@ class Terminal:
         self.until(lambda: self.text.count(text) >= count)
 
     def wait(self):
-        """The exit status, with all output read."""
+        """Read all remaining output, and return the exit status."""
         self.until(lambda: self.process.poll() is not None)
         while self._read(0):
             pass

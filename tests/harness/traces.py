@@ -1,4 +1,4 @@
-"""Seeded sequences of keys for a cache of a given capacity."""
+"""Generate seeded sequences of keys for a cache of a given capacity."""
 
 import itertools
 import random
@@ -14,7 +14,7 @@ def zipf(capacity, length):
 
 
 def scan(capacity, length):
-    """Zipf, broken by sweeps of keys that never come again."""
+    """Return a Zipf trace, interrupted by scans of keys that are never used again."""
     once = itertools.count()
     steady = enumerate(zipf(capacity, length))
     return [
@@ -27,7 +27,7 @@ def loop(capacity, length):
 
 
 def shifting(capacity, length):
-    """A working set that fits, and is replaced whole after about 14 uses of each key."""
+    """Return a trace whose working set fits, and is replaced after about 14 uses of each key."""
     size, pick = capacity * 3 // 4, random.Random(1).randrange
     return [f"{at // (14 * size)}.{pick(size)}" for at in range(length)]
 

@@ -1,4 +1,4 @@
-"""A user without root, in a mount namespace where FUSE and this checkout are open to it."""
+"""Provide a user without root, in a mount namespace where it can use FUSE and this checkout."""
 
 import os
 import shlex
@@ -22,13 +22,13 @@ class User:
 
 
 def as_uid(uid, groups=()):
-    """A command prefix that really changes identity."""
+    """Return a command prefix that changes to this identity."""
     extra = f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", extra]
 
 
 def _opened_up(scratch):
-    """Commands that put a passable tmpfs over each private folder above our code."""
+    """Return commands that mount a traversable tmpfs over each private folder above our code."""
     needed = sorted({Path(cortexfs.__path__[0]).parent, Path(sys.prefix), Path(sys.base_prefix)})
     closed = {
         next((up for up in reversed(path.parents) if not up.stat().st_mode & stat.S_IXOTH), None)
@@ -45,7 +45,7 @@ def _opened_up(scratch):
 
 @contextmanager
 def unprivileged():
-    """Yields None if we are such a user already. The host is left as it was."""
+    """Yield a user without root, or None if we already are one. The host is not changed."""
     if os.getuid() != 0:
         yield None
         return

@@ -1,4 +1,4 @@
-"""A strict server on loopback for any dialect, which can also misbehave as real ones do."""
+"""A strict mock server on loopback for every API format. It can misbehave as real ones do."""
 
 import json
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _PAGE = 2
 
 @dataclass
 class Cut:
-    """These bytes of a stream, and then the connection drops."""
+    """A reply that sends these bytes of a stream, and then drops the connection."""
 
     body: bytes
 
@@ -44,10 +44,10 @@ class _VendorHandler(_Handler):
         ids, more = models[start : start + _PAGE], start + _PAGE < len(models)
         facts = self.server.facts
         if name == "gemini":
-            page = {"models": [{"name": f"models/{one}"} | facts.get(one, {}) for one in ids]}
+            page = {"models": [{"name": f"models/{name}"} | facts.get(name, {}) for name in ids]}
             page |= {"nextPageToken": ids[-1]} if more else {}
         else:
-            page = {"data": [{"id": one} | facts.get(one, {}) for one in ids], "has_more": more}
+            page = {"data": [{"id": name} | facts.get(name, {}) for name in ids], "has_more": more}
         return Raw(200, json.dumps(page).encode())
 
     def do_GET(self):
@@ -80,7 +80,7 @@ class _VendorHandler(_Handler):
 
 
 class Vendor(Provider):
-    """`facts` adds fields to a model's entry in the list, which comes two to a page."""
+    """A mock provider. It lists two models to a page, and `facts` adds fields to their entries."""
 
     def __init__(self, driver="openai-chat", key="", models=("m",)):
         super().__init__(key, models)

@@ -1,7 +1,7 @@
-"""Has the product make the state directory that test_state.py opens.
+"""Use the product to create the state directory that test_state.py opens.
 
 Run it once for each new format, as root: PYTHONPATH=tests python tests/release/make_state.py
-An archive that has been released is never made again.
+An archive that has been released must never be created again.
 """
 
 import subprocess

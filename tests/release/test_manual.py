@@ -18,7 +18,7 @@ def examples(page):
     return re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-# The examples of tools.md build on its files, and tests/tsh runs them.
+# The examples of tools.md build on its files, and tests/tools runs them.
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if examples(p) and p.stem != "tools"], ids=lambda p: p.name
 )
@@ -37,6 +37,15 @@ def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_every_anchor_in_a_link_is_a_heading():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+            text = (page.parent / (target or page.name)).read_text()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in anchors, f"{page.name}: {target}#{anchor}"
 
 
 def _words(text):

@@ -78,8 +78,9 @@ def _describe(span: RunSpan) -> str:
 
 
 def _is_running(agent: AgentDefinition, span: RunSpan) -> bool:
-    runs = session_args.published(agent).get("runs", ())
-    return span.after is None and any(run["session"] == span.session for run in runs)
+    status = session_args.status_of(agent)
+    runs = status.runs if status else []
+    return span.after is None and any(run.session == span.session for run in runs)
 
 
 def _row(change: Change) -> dict[str, object]:

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     rows, columns = viewer.size()
     attach = Attach(directory=os.getcwd(), rows=rows, columns=columns)
     session_args.set_session(attach, args, args.session or "")
-    if not session_args.published(agent):
+    if not session_args.status_of(agent):
         raise no_terminal(agent.name, attach, [])
     if not (os.isatty(0) and os.isatty(1)):
         raise invalid("attach needs a terminal", f"to only read: ctx agent watch {agent.name}")

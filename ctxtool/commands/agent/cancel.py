@@ -23,8 +23,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     agent, sessions = session_args.agent_sessions(args)
-    state = session_args.published(agent)
-    busy = [run["session"] for run in state.get("runs", ())]
+    status = session_args.status_of(agent)
+    busy = [run.session for run in status.runs] if status else []
     name = args.session or ""
     if not name and not args.id:
         # Pick the newest session that is running in this workspace, never another project's.

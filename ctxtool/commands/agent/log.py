@@ -9,8 +9,8 @@ import os
 import select
 
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.host import linux
 from cortexfs.host.console import say
+from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.instance import require
 from ctxtool.common.output import add_json
 
@@ -30,12 +30,14 @@ def _show(lines: list[str], as_json: bool) -> None:
 
 def run(args: argparse.Namespace) -> None:
     agent = AgentDefinition.existing(require(), args.agent)
-    changes = linux.watch(agent.folder) if args.follow else None
+    watch = FolderWatch() if args.follow else None
+    if watch:
+        watch.add(agent.folder)
     with open(f"{agent.folder}/log", errors="replace") as file:
         _show(file.readlines()[-args.n :], args.json)
-        while changes is not None:
-            select.select([changes], [], [])
-            os.read(changes, 65536)
+        while watch:
+            select.select([watch], [], [])
+            watch.drain()
             if os.fstat(file.fileno()).st_size < file.tell():
                 file.seek(0)  # The log has dropped its older half.
             _show(file.readlines(), args.json)

@@ -19,7 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     agent, stopped = AgentDefinition.existing(require(), args.agent), []
-    if session_args.published(agent):
+    if session_args.status_of(agent):
         request = session_args.set_session(StopTerminal(), args, args.session or "")
         with SocketClient(agent.socket) as client:
             stopped = client.ask(request)["sessions"]

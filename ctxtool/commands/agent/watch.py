@@ -11,7 +11,7 @@ import os
 from cortexfs.abi.names import check_name, socket_key
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
-from cortexfs.service import status_files
+from cortexfs.service import runtime_status
 from cortexfs.service.instance import require
 from cortexfs.terminal.frames import STOPPED, Watch
 from cortexfs.terminal.viewer import DETACHED, Viewer
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     with viewer.borrowed():
         while True:
             viewer.note(f"waiting for {agent.name} " + (f"in session {name}" if name else "here"))
-            while (pid := status_files.read(folder, key).get("pid")) in (None, ended_pid):
+            while not (status := runtime_status.read(folder, key)) or status.pid == ended_pid:
                 if not viewer.pause(_POLL_SECONDS):
                     return
                 if not os.path.exists(agent.socket):
@@ -45,4 +45,4 @@ def run(args: argparse.Namespace) -> None:
                 client.send(watch)
                 if viewer.follow(client) in (DETACHED, STOPPED):
                     return
-            ended_pid = pid
+            ended_pid = status.pid
