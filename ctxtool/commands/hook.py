@@ -21,8 +21,9 @@ from ctxtool.common.memory_args import directory
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("harness", choices=CODING_AGENTS, metavar="CODING_AGENT", help="who calls")
-    parser.add_argument("event", choices=("start", "tool"), help="a session start or a tool call")
+    add = parser.add_argument
+    add("harness", choices=CODING_AGENTS, metavar="CODING_AGENT", help="the calling program")
+    add("event", choices=("start", "tool"), help="a session's start or a tool call")
 
 
 def _event_directory(event: dict[str, Any]) -> str:

@@ -22,6 +22,6 @@ def run(args: argparse.Namespace) -> None:
         if os.getuid() != 0:
             raise CtxError("EPERM", "only root can serve other users", "leave out --shared")
         if instance.health() == "ready":
-            raise CtxError("EEXIST", "it is up for root alone", "first run: ctx down")
+            raise CtxError("EEXIST", "CortexFS is already up, for root only", "first run: ctx down")
         instance = instance._replace(shared=True, separate=False)
     say(f"CortexFS is {'' if bring_up(instance) else 'already '}up at {instance.root}")

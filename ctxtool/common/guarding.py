@@ -82,7 +82,7 @@ def guard_paths(words: list[str], *, auto: bool) -> None:
     paths = [rules.absolute(word) for word in words]
     for word, path in zip(words, paths, strict=True):
         if not os.path.lexists(path):
-            remedy = "check the name; one that was guarded comes back with: ctx guard restore"
+            remedy = "check the name, or restore a file that was guarded with: ctx guard restore"
             raise CtxError("ENOENT", f"there is no file {word}", remedy)
     if auto:
         root = rules.project_at(here)

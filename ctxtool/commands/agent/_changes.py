@@ -188,5 +188,5 @@ def undo_run(args: argparse.Namespace) -> None:
         warn(f"left as it is now: {one_line(change.name)}")
     _warn_uncovered(plan.uncovered)
     done = "would undo" if args.dry_run else "undid"
-    again = "; undo again to return to it" if plan.steps and not args.dry_run else ""
+    again = "; undo again to restore its changes" if plan.steps and not args.dry_run else ""
     say(f"{done} {_describe(span)}{again}")

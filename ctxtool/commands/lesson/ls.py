@@ -12,7 +12,11 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--status", choices=(*lessons.STATUSES, "superseded"), help="filter by it")
+    parser.add_argument(
+        "--status",
+        choices=(*lessons.STATUSES, "superseded"),
+        help="list only lessons with this status",
+    )
     memory_args.add_all_projects(parser)
     memory_args.add_space(parser)
     add_json(parser)

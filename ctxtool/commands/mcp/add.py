@@ -93,7 +93,7 @@ def _remedies(server: ServerDefinition, failure: str) -> list[str]:
     if server.command and os.path.basename(server.command[0]) in ("docker", "podman"):
         return ["a sandbox cannot run a container; start that yourself with HTTP, and use --url"]
     if _MISSING_CODE.search(failure) and not server.cwd:
-        return ["it does not see the rest of its code; name that folder: --cwd DIR"]
+        return ["the server does not see the rest of its code; name that folder: --cwd DIR"]
     if server.fetches and _DOWNLOAD_FAILED.search(failure):
         return ["your own settings of npm and uv are not read; name a proxy or registry: --env"]
     return []
@@ -141,7 +141,7 @@ def run(args: argparse.Namespace) -> int:
         raise CtxError("ENOENT", cause, f"it has: {', '.join(listed)}")
     server_flags = (args.key, args.env, args.header, args.mount, args.workspace, args.cwd)
     if not args.name and any(server_flags):
-        raise invalid("those flags are for one server", "give its NAME beside --from")
+        raise invalid("those flags are for one server", "give its NAME as well as --from")
     reports, status = [], 0
     for name in [args.name] if args.name else listed:
         try:

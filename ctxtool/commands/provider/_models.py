@@ -114,5 +114,7 @@ def from_ids(ids: list[str]) -> list[ListedModel]:
     """Return list entries for the model ids that the user gave."""
     for model_id in ids:
         if not can_store(model_id):
-            raise CtxError("EINVAL", f"{model_id[:80]!r} is no model id", "give it as one line")
+            raise CtxError(
+                "EINVAL", f"{model_id[:80]!r} is not a valid model id", "give it as one line"
+            )
     return [ListedModel(model_id) for model_id in dict.fromkeys(ids)]

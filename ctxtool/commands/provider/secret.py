@@ -41,7 +41,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.rest:
         raise invalid(
-            "there are arguments left over, and a key is never one: other users can see those",
+            "there are arguments left over; never give a key as one, as other users can see it",
             "pipe the key in, or type it at the prompt; see: ctx provider secret --help",
         )
     instance = require()
