@@ -30,7 +30,7 @@ def branch(condition: z3.BoolRef) -> bool:
 
 
 def truth(call: Callable[[], Any]) -> z3.BoolRef:
-    """The condition under which `call` returns something true."""
+    """Return the condition under which `call` returns something true."""
     pending: list[list[bool]] = [[]]
     ways = []
     while pending:
@@ -57,7 +57,7 @@ def prove(claim: z3.BoolRef) -> None:
 
 
 def term(value: Any) -> z3.ExprRef:
-    """A string, Right or Rule, symbolic or not, for the solver."""
+    """Convert a string, Right or Rule, symbolic or not, to a term of the solver."""
     if isinstance(value, tuple):
         return (RIGHT.right if len(value) == 3 else RULE.rule)(*map(term, value))
     return z3.StringVal(value) if isinstance(value, str) else value.term
@@ -108,7 +108,7 @@ def _language(nodes: Any) -> z3.ReRef:
         elif kind is regex.RANGE:
             parts.append(z3.Range(*map(chr, value)))
         elif kind is regex.IN:
-            parts.append(z3.Union([_language([one]) for one in value]))
+            parts.append(z3.Union([_language([node]) for node in value]))
         elif kind is regex.MAX_REPEAT and value[1] is not regex.MAXREPEAT:
             parts.append(z3.Loop(_language(value[2]), value[0], value[1]))
         else:

@@ -1,37 +1,83 @@
-"""Agent.refusal, which decides every act, and policy.excess, which admits a child."""
+"""`Permissions.refusal`, which decides calls of tools and models, and `policy.excess`."""
+
+from itertools import islice
 
 import pytest
 import z3
 from symbolic import RIGHT, RULE, Disproved, Set, Text, prove, term, truth
 
 from cortexfs.abi import policy
-from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.controls import AgentFile, ModelFile, ToolFile
 from cortexfs.abi.policy import Right, Rule
 from cortexfs.agents import definition as shipped
+from cortexfs.client.model_catalog import ModelObject
+from cortexfs.tools.catalog import ToolObject
 
 ACT = Right(Text("kind"), Text("name"), Text("permission"))
 SUBJECT, RULES = Text("subject"), Set.any("rules", RULE)
+TARGET_RULES = Set.any("target_rules", RULE)
 
 
 class Agent(shipped.AgentDefinition):
-    """The shipped class, with symbols in place of its files."""
+    """The shipped class with symbols in place of its files. Its `lineage` is the shipped one."""
 
-    def __init__(self, subject, rules, *ancestors):
-        vars(self).update(family="agent", path="/a", _own=(subject, rules), _ancestors=ancestors)
+    def __init__(self, subject, rules, parent=None):
+        files = {AgentFile.label: subject, AgentFile.policy: rules, AgentFile.parent: parent}
+        vars(self).update(family="agent", path="/a", instance=None, _files=files)
 
     def read(self, control):
-        return self._own[(AgentFile.label, AgentFile.policy).index(control)]
+        return self._files[control]
 
-    def lineage(self):
-        return iter((self, *self._ancestors))
+    @classmethod
+    def named(cls, instance, name):
+        return name  # The `parent` file above holds the parent itself.
 
-    def may(self):
-        return truth(lambda: self.refusal(ACT) is None)
+    def may(self, target=None):
+        return truth(lambda: self.refusal(ACT, target) is None)
+
+
+class Tool(ToolObject):
+    def read(self, control):
+        assert control is ToolFile.policy
+        return TARGET_RULES
+
+
+class Model(ModelObject):
+    ref = Text("ref")
+
+    def read(self, control):
+        assert control is ModelFile.policy
+        return TARGET_RULES
+
+
+TOOL, MODEL = Tool("tool", "/t"), Model("model", "/m", "m")
+
+
+@pytest.fixture(autouse=True)
+def every_rule_of_a_target_is_for_agents(monkeypatch):
+    """The claims hold for any set of rules, and so for whatever this filter leaves."""
+    monkeypatch.setattr(shipped, "_rules_for_agents", lambda rules: rules)
+
+
+def lists(rules, *rights):
+    return z3.Or([z3.IsMember(term(Rule(SUBJECT, right)), rules.term) for right in rights])
+
+
+def target_agrees(*rights):
+    return z3.Or(TARGET_RULES.term == z3.EmptySet(RULE), lists(TARGET_RULES, *rights))
 
 
 def denies_by_default():
-    listed = z3.IsMember(term(Rule(SUBJECT, ACT)), RULES.term)
-    prove(Agent(SUBJECT, RULES).may() == listed)
+    prove(Agent(SUBJECT, RULES).may() == lists(RULES, ACT))
+
+
+def a_tool_needs_the_agents_rule_and_its_own_if_it_has_any():
+    prove(Agent(SUBJECT, RULES).may(TOOL) == z3.And(lists(RULES, ACT), target_agrees(ACT)))
+
+
+def a_model_needs_the_same_by_its_alias_or_its_real_name():
+    names = ACT, ACT._replace(name=MODEL.ref)
+    prove(Agent(SUBJECT, RULES).may(MODEL) == z3.And(lists(RULES, *names), target_agrees(*names)))
 
 
 def one_subjects_rule_grants_nothing_to_another():
@@ -52,10 +98,14 @@ def an_accepted_child_has_a_subset_of_its_parents_rights():
 
 
 def a_child_may_later_do_nothing_that_an_ancestor_may_not():
-    for depth in range(1, shipped.MAX_DEPTH + 1):
-        ancestors = [Agent(Text(f"s{n}"), Set.any(f"r{n}", RULE)) for n in range(depth)]
-        child = Agent(SUBJECT, RULES, *ancestors)
-        prove(z3.Implies(child.may(), z3.And([ancestor.may() for ancestor in ancestors])))
+    ancestors = []
+    for depth in range(shipped.MAX_DEPTH):
+        ancestors.append(Agent(Text(f"s{depth}"), Set.any(f"r{depth}", RULE), *ancestors[-1:]))
+        child = Agent(SUBJECT, RULES, ancestors[-1])
+        # Each ancestor alone, so that the claim does not depend on the `lineage` that it is about.
+        alone = [Agent(a.subject, a.read(AgentFile.policy)) for a in ancestors]
+        for target in (None, TOOL):
+            prove(z3.Implies(child.may(target), z3.And([agent.may() for agent in alone])))
 
 
 def _open_when_empty(rules, subject, right):
@@ -66,7 +116,15 @@ def _with_a_wildcard(rules, subject, right):
     return Rule(subject, right) in rules or Rule("any_t", right) in rules
 
 
+def _without_grandparents(agent, lineage=shipped.AgentDefinition.lineage):
+    return islice(lineage(agent), 2)
+
+
+_IGNORING_THE_TARGET = (shipped, "_rules_for_agents", lambda rules: frozenset())
+
 BROKEN = {
+    a_tool_needs_the_agents_rule_and_its_own_if_it_has_any: _IGNORING_THE_TARGET,
+    a_model_needs_the_same_by_its_alias_or_its_real_name: _IGNORING_THE_TARGET,
     denies_by_default: (shipped, "allows", _open_when_empty),
     one_subjects_rule_grants_nothing_to_another: (shipped, "allows", _with_a_wildcard),
     removing_rules_never_grants: (shipped, "allows", _open_when_empty),
@@ -74,7 +132,7 @@ BROKEN = {
         *(policy, "excess", lambda child, parent: sorted(parent - child)),
     ),
     a_child_may_later_do_nothing_that_an_ancestor_may_not: (
-        *(Agent, "lineage", lambda self: iter((self, *self._ancestors[:1]))),
+        *(shipped.AgentDefinition, "lineage", _without_grandparents),
     ),
 }
 

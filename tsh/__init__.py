@@ -1,1 +1,1 @@
-"""Internal: the tool shell."""
+"""tsh, the tool shell."""

@@ -1,4 +1,4 @@
-"""One call from a command line: a person's own, or one that the runtime judges for an agent."""
+"""Running one tool from a command line: directly for the user, or through an agent's runtime."""
 
 import os
 import select
@@ -11,16 +11,16 @@ from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, exit_status
 from cortexfs.abi.events import Done, Error, Start, ToolResult
 from cortexfs.abi.limits import FRAME_BYTES, read_within
-from cortexfs.host.console import run_command, say, warn
+from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools.arguments import describe, parse_input
-from cortexfs.tools.catalog import TSH, ToolObject
+from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.protocol import CHANNEL, SHELLS, Result, SandboxToolRequest
 
 _FLAGS = ("--help", "-h", "--json", "-n", "-v")
 
 
-def _piped() -> str:
+def _read_stdin() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     if sys.stderr.isatty() and not select.select([0], [], [], 2)[0]:
@@ -29,7 +29,7 @@ def _piped() -> str:
 
 
 def _split(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
-    """Our flags, and the input. Those within a command line are the command's."""
+    """Separate our flags from the input. Flags inside a shell command belong to that command."""
     flags: set[str] = set()
     words: list[str] = []
     for index, word in enumerate(arguments):
@@ -43,24 +43,24 @@ def _split(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:
 
 
 def _words_or_stdin(flags: set[str], words: list[str]) -> list[str]:
-    piped = "" if words or "-n" in flags else _piped()
+    piped = "" if words or "-n" in flags else _read_stdin()
     return [frames.dumps(frames.parse_object(piped, "the input"))] if piped.strip() else words
 
 
-def ask_runtime(ask: SandboxToolRequest) -> Result:
-    """Leaving, as on Ctrl-C, cancels the call."""
+def ask_runtime(request: SandboxToolRequest) -> Result:
+    """Send a call from the sandbox to the runtime. Exiting, as on Ctrl-C, cancels it."""
     from cortexfs.client.socket import SocketClient
 
     with SocketClient(CHANNEL) as client:
-        client.send(ask)
+        client.send(request)
         if (answer := client.frame()) is None:
             raise CtxError("ECONNRESET", "the sandbox is ending")
         return frames.convert(answer, Result, "the runtime's answer")
 
 
 @contextmanager
-def _stdout_aside() -> Iterator[None]:
-    """Standard output is the result alone, so what a tool prints goes to standard error."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Send what a tool prints to standard error, so that standard output is only the result."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -89,11 +89,12 @@ def _call(tool: ToolObject, words: list[str]) -> Result:
 
     load.cache_clear()  # In the REPL, the tool may have been edited since its last call.
     sys.dont_write_bytecode |= not tool.shipped
-    with _stdout_aside():
+    with _stdout_to_stderr():
         return invoke(invocation)
 
 
 def report(name: str, result: Result, *, as_json: bool = False) -> int:
+    """Print a result, and return the exit status."""
     if as_json:
         run, failed = os.urandom(8).hex(), bool(result.error)
         events = [Start(run=run), ToolResult(run, name, result.content, failed, run=run)]
@@ -109,7 +110,7 @@ def report(name: str, result: Result, *, as_json: bool = False) -> int:
 
 
 def execute(tool: ToolObject, arguments: list[str]) -> int:
-    """Outside an agent: with the caller's rights, in the caller's directory."""
+    """Run a tool outside an agent: with the caller's rights, in the caller's directory."""
     flags, words = _split(tool.name, arguments)
     if flags & {"--help", "-h"}:
         say(describe(tool))
@@ -125,19 +126,9 @@ def execute(tool: ToolObject, arguments: list[str]) -> int:
 
 
 def execute_inside(name: str, arguments: list[str]) -> int:
-    """In a sandbox: as the agent's own call."""
+    """Run a tool from inside a sandbox, as the agent's own call."""
     flags, words = _split(name, arguments)
     if flags & {"--help", "-h"}:
         return report(name, ask_runtime(SandboxToolRequest("help", {"name": name})))
-    ask = SandboxToolRequest(name, {}, os.getcwd(), _words_or_stdin(flags, words))
-    return report(name, ask_runtime(ask), as_json="--json" in flags)
-
-
-def main(path: str) -> None:
-    """`path` is the tool's, below the root."""
-    tool = ToolObject("tool", f"{os.environ['CTX_ROOT']}/{path}")
-    if tool.name == TSH.name:
-        from tsh.main import main as shell
-
-        shell()
-    run_command(lambda: execute(tool, sys.argv[1:]))
+    request = SandboxToolRequest(name, {}, os.getcwd(), _words_or_stdin(flags, words))
+    return report(name, ask_runtime(request), as_json="--json" in flags)

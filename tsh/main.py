@@ -1,20 +1,19 @@
 """tsh: find, inspect and run tools."""
 
+import os
 import sys
-
-import msgspec
 
 from cortexfs import __version__
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.host.console import run_command, say, warn
-from cortexfs.service import status_files
+from cortexfs.service import runtime_status
 from cortexfs.service.instance import require
 from cortexfs.tools import builtins, catalog
 from cortexfs.tools.arguments import is_json
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.loaded import LoadedTools, LoadedToolsState, default_config
-from cortexfs.tools.protocol import Result, SandboxToolRequest, WorkerInfo, in_sandbox
+from cortexfs.tools.protocol import Result, SandboxToolRequest, in_sandbox
 from tsh import direct
 
 USAGE = f"""\
@@ -36,32 +35,31 @@ def find(name: str) -> ToolObject:
     raise CtxError("ENOENT", f"there is no tool {name!r} on CTX_PATH", "list them with: tsh tools")
 
 
-def _own_builtin(name: str, words: list[str], choices: LoadedToolsState) -> Result:
-    """Outside an agent, the resident workers are those of all this user's agents."""
+def _own_builtin(name: str, words: list[str], state: LoadedToolsState) -> Result:
+    """Run a built-in outside an agent. The resident workers are those of all the user's agents."""
     instance = require()
-    states = status_files.read_all(instance.live()).values()
-    workers = [worker for state in states for worker in state.get("resident", ())]
+    statuses = runtime_status.read_all(instance.live()).values()
     own = builtins.Builtins(
-        lambda: catalog.all_tools(folders()),
-        find,
-        lambda tool: tool.path,
-        LoadedTools(choices, (), default_config(instance)),
-        msgspec.convert(workers, list[WorkerInfo]),
-        lambda tool: None,
+        tools=lambda: catalog.all_tools(folders()),
+        find=find,
+        path_of=lambda tool: tool.path,
+        loaded=LoadedTools(state, (), default_config(instance)),
+        workers=[worker for status in statuses for worker in status.resident],
+        evict=lambda tool: None,
     )
     return Result(own.run(name, builtins.parse_words(name, words)))
 
 
 def _unwrapped(text: str) -> list[str]:
-    """A call in the form in which a model makes it."""
+    """Turn a call in the form that a model uses into a command line."""
     call = frames.parse_object(text, "the call")
     if not isinstance(call.get("tool"), str):
         raise invalid('tsh takes {"tool": NAME, "input": {...}}')
     return [call["tool"], frames.dumps(call.get("input") or {})]
 
 
-def run(words: list[str], choices: LoadedToolsState | None = None) -> int:
-    """`choices` are a REPL's, which outside an agent is the only place where they last."""
+def run(words: list[str], state: LoadedToolsState | None = None) -> int:
+    """Run one command. Outside an agent, only the REPL has a `state` that outlasts the command."""
     match words:
         case []:
             from tsh import repl
@@ -72,16 +70,16 @@ def run(words: list[str], choices: LoadedToolsState | None = None) -> int:
         case ["--version"]:
             say(f"tsh {__version__}")
         case [text] if is_json(text):
-            return run(_unwrapped(text), choices)
+            return run(_unwrapped(text), state)
         case ["tsh", *rest]:
-            return run(rest or ["help"], choices)
+            return run(rest or ["help"], state)
         case [name, "--help" | "-h"] if name in builtins.BUILTINS:
             say(USAGE)
         case [name, *rest] if name in builtins.BUILTINS and in_sandbox():
             return direct.report(name, direct.ask_runtime(SandboxToolRequest(name, {}, words=rest)))
         case [name, *rest] if name in builtins.BUILTINS:
-            result = _own_builtin(name, rest, choices or LoadedToolsState())
-            if choices is None and name in ("pin", "unpin", "unload"):
+            result = _own_builtin(name, rest, state or LoadedToolsState())
+            if state is None and name in ("pin", "unpin", "unload"):
                 warn(
                     f"outside an agent, {name} does not last; an agent's own pins are in NAME.d/pin"
                 )
@@ -95,3 +93,11 @@ def run(words: list[str], choices: LoadedToolsState | None = None) -> int:
 
 def main() -> None:
     run_command(lambda: run(sys.argv[1:]))
+
+
+def tool_main(path: str) -> None:
+    """Run an executed tool file. `path` is the tool's path below the root."""
+    tool = ToolObject("tool", f"{os.environ['CTX_ROOT']}/{path}")
+    if tool.name == catalog.TSH.name:
+        main()
+    run_command(lambda: direct.execute(tool, sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""tsh's prompt: on a person's own terminal, on an agent's, or over a script on standard input."""
+"""tsh's prompt: on the user's own terminal, on an agent's, or over a script on standard input."""
 
 import glob
 import os
@@ -23,14 +23,14 @@ from cortexfs.tools.protocol import AT_TERMINAL, SHELLS, Result, SandboxToolRequ
 from tsh.direct import ask_runtime
 
 _HISTORY_LINES = 1000
-# A person ends their own command.
+# The timeout of a typed command, which the user can interrupt.
 _A_YEAR = 365 * 86400
 
 Runner = Callable[[list[str], LoadedToolsState], int]
 
 
 def split(line: str) -> list[str]:
-    """A line's words. JSON needs no quotes, and neither does a shell's command line."""
+    """Split a line into words. JSON needs no quotes, and neither does a shell's command line."""
     name, rest = [*line.split(None, 1), "", ""][:2]
     if is_json(line):
         return [line]
@@ -45,7 +45,7 @@ def split(line: str) -> list[str]:
 
 
 def completions(before: str, word: str, folders: list[str], shell_cwd: str = "") -> list[str]:
-    """What may stand for `word`, which follows the text `before`."""
+    """Return the completions of `word`, which follows the text `before`."""
     words = before.split()
     paths = glob.glob(f"{glob.escape(word)}*", root_dir=shell_cwd or None)
     found = [
@@ -53,8 +53,8 @@ def completions(before: str, word: str, folders: list[str], shell_cwd: str = "")
     ]
     found = [re.sub(r"([^\w./+-])(?!$)", r"\\\1", path) for path in found if path.isprintable()]
     if shell_cwd:
-        places = os.get_exec_path() if word and not words and "/" not in word else []
-        programs = (glob.glob(f"{glob.escape(word)}*", root_dir=place) for place in places)
+        folders = os.get_exec_path() if word and not words and "/" not in word else []
+        programs = (glob.glob(f"{glob.escape(word)}*", root_dir=folder) for folder in folders)
         return sorted({*found, *(f"{name} " for names in programs for name in names)})
     names = [f"{tool.name} " for tool in catalog.all_tools(folders)]
     if not words:
@@ -67,25 +67,27 @@ def completions(before: str, word: str, folders: list[str], shell_cwd: str = "")
     return sorted(name for name in names if name.startswith(word))
 
 
-def _unfinished(cmd: str) -> bool:
+def _is_incomplete(cmd: str) -> bool:
     check = subprocess.run(["bash", "-n"], input=cmd.encode(), capture_output=True)
     return cmd.endswith("\\") or bool(re.search(rb"end.of.file|unexpected EOF", check.stderr))
 
 
 class Repl:
+    """One session at tsh's prompt, or one script."""
+
     def __init__(self, runner: Runner, folders: Callable[[], list[str]]) -> None:
         self._runner = runner
         self._folders = folders
-        self._choices = LoadedToolsState()
+        self._state = LoadedToolsState()
         self._at_terminal = in_sandbox() and bool(os.environ.get(AT_TERMINAL))
         self._shell_cwd = ""
-        """Set while every line goes to the lasting shell."""
-        self._remember: Callable[[], None] = lambda: None
+        """Set while every line goes to the persistent shell."""
+        self._save_history: Callable[[], None] = lambda: None
         self.status = 0
-        self.over = False
+        self.done = False
 
     def _ask(self, name: str, words: list[str]) -> Result:
-        """The terminal shows the result, as it does the agent's."""
+        """Send a typed call to the runtime, which shows the result on the terminal itself."""
         if name in SHELLS and len(words) == 1 and not is_json(words[0]):
             words = [f"timeout={_A_YEAR}", *words]
         return ask_runtime(SandboxToolRequest(name, {}, os.getcwd(), words, typed=True))
@@ -96,36 +98,36 @@ class Repl:
         elif self._at_terminal:
             say("this is the agent's terminal: Ctrl-] detaches, and `ctx agent stop` ends it")
         else:
-            self.over = True
+            self.done = True
 
     def _perform(self, line: str) -> int:
         if line in ("exit", "quit"):
             self._leave()
             return self.status
         if self._shell_cwd:
-            while _unfinished(line):
+            while _is_incomplete(line):
                 line += "\n" + input("> ")
             self._shell_cwd = self._ask("bash", [f"cmd={line}"]).cwd or self._shell_cwd
             return 0
         match words := split(line):
             case []:
                 return self.status
-            case ["cd", *place] if len(place) < 2:
-                os.chdir(os.path.expanduser(place[0] if place else "~"))
+            case ["cd", *folder] if len(folder) < 2:
+                os.chdir(os.path.expanduser(folder[0] if folder else "~"))
             case ["bash"] if self._at_terminal:
                 self._shell_cwd = self._ask("bash", ["cmd=:"]).cwd
             case ["help"] if self._at_terminal:
                 self._ask("help", [])
-                say(f"  {'bash':<22}type into the agent's lasting shell, until `exit`")
+                say(f"  {'bash':<22}type into the agent's persistent shell, until `exit`")
             case [name, "--help" | "-h"] if self._at_terminal:
                 self._ask("help", [name])
             case [name, *rest] if self._at_terminal and not is_json(name):
-                if self._ask(name, rest).error == "ENOENT" and _program(name):
+                if self._ask(name, rest).error == "ENOENT" and _is_program(name):
                     say(f"to run a program: bash {one_line(line)}")
             case [name, *rest]:
                 # What follows on standard input is the next command, and not this one's input.
                 bare = not rest and name not in BUILTINS and not is_json(name)
-                return self._runner([*words, "-n"] if bare else words, self._choices)
+                return self._runner([*words, "-n"] if bare else words, self._state)
         return 0
 
     def perform(self, line: str) -> None:
@@ -138,7 +140,7 @@ class Repl:
             warn(str(failure := explain(error)))
             self.status = failure.status
 
-    def _edit_lines(self) -> None:
+    def _set_up_readline(self) -> None:
         import readline
 
         found: list[str] = []
@@ -149,7 +151,7 @@ class Repl:
                 found[:] = completions(before, word, self._folders(), self._shell_cwd)
             return found[index] if index < len(found) else None
 
-        def remember() -> None:
+        def save_history() -> None:
             with suppress(OSError):
                 os.makedirs(os.path.dirname(history), 0o700, exist_ok=True)
                 readline.write_history_file(history)
@@ -162,18 +164,18 @@ class Repl:
         readline.set_history_length(_HISTORY_LINES)
         with suppress(OSError):
             readline.read_history_file(history)
-        self._remember = remember
+        self._save_history = save_history
 
     def converse(self) -> None:
         with suppress(ImportError):
-            self._edit_lines()
+            self._set_up_readline()
         if self._at_terminal:
             signal.signal(signal.SIGQUIT, signal.SIG_IGN)
             say("tsh: `help` lists the commands, `tools` the tools, and `bash` enters the shell")
-        while not self.over:
+        while not self.done:
             try:
                 line = input(f"bash:{one_line(self._shell_cwd)}$ " if self._shell_cwd else "tsh> ")
-                self._remember()
+                self._save_history()
                 self.perform(line)
             except KeyboardInterrupt:
                 say("")
@@ -183,12 +185,12 @@ class Repl:
                 self._leave()
 
 
-def _program(name: str) -> bool:
-    return any(os.path.isfile(f"{place}/{name}") for place in os.get_exec_path())
+def _is_program(name: str) -> bool:
+    return any(os.path.isfile(f"{folder}/{name}") for folder in os.get_exec_path())
 
 
 def run(runner: Runner, folders: Callable[[], list[str]]) -> int:
-    """A script stops at its first failure, and ends with that status."""
+    """Run the prompt, or a script. A script stops at its first failure, with that status."""
     repl = Repl(runner, folders)
     folders()  # Fail now if there is no instance.
     if sys.stdin and sys.stdin.isatty():
@@ -196,6 +198,6 @@ def run(runner: Runner, folders: Callable[[], list[str]]) -> int:
         return 0
     for line in input_lines():
         repl.perform(line)
-        if repl.over or repl.status:
+        if repl.done or repl.status:
             break
     return repl.status

@@ -1,1 +1,1 @@
-"""Internal: the agent runtime: sessions, the loop and the socket server."""
+"""The agent runtime: the process that holds one agent's conversations with one user."""

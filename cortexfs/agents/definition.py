@@ -1,14 +1,15 @@
-"""An agent as its control files define it now. Nothing is kept, so an edit holds at once."""
+"""An agent as its control files define it, and what its policy allows."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import narrows
 from cortexfs.abi.names import check_name
-from cortexfs.abi.policy import Right, Rule, allows, is_person, refusal, rights_of
+from cortexfs.abi.policy import Policy, Right, Rule, allows, is_person, refusal, rights_of
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
@@ -22,6 +23,11 @@ MAX_DEPTH = 4
 
 @dataclass(frozen=True)
 class AgentDefinition(Object):
+    """The control files of one agent, as a client of the mount reads them.
+
+    It keeps no state, so anyone may hold one for any time, and an edit applies to the next read.
+    """
+
     instance: Instance
 
     @classmethod
@@ -38,88 +44,56 @@ class AgentDefinition(Object):
 
     @property
     def subject(self) -> str:
+        """The name that the rules of its policy use for it."""
         return self.read(AgentFile.label) or f"{self.name}_t"
 
     @property
     def live(self) -> str:
-        """The folder in which its runtime for this caller publishes its state."""
+        """The folder in which its runtime for this caller publishes its status."""
         return self.instance.live(self.read(AgentFile.uid))
 
     def lineage(self) -> Iterator["AgentDefinition"]:
-        """This agent and its ancestors. It has a right only while all of them have it."""
+        """Yield this agent and then its ancestors."""
         agent = self
         for _ in range(MAX_DEPTH + 1):
             yield agent
             if not (parent := agent.read(AgentFile.parent)):
                 return
-            agent = AgentDefinition.named(self.instance, parent)
+            agent = self.named(self.instance, parent)
         raise invalid(f"{self.name} has more than {MAX_DEPTH} ancestors, or is its own")
 
-    def rights(self) -> frozenset[Right]:
-        own = (rights_of(one.read(AgentFile.policy), one.subject) for one in self.lineage())
-        return frozenset.intersection(*own)
+    def permissions(self) -> "Permissions":
+        """Read the policies of this agent and its ancestors as they are now."""
+        layers = (PolicyLayer(a, a.subject, a.read(AgentFile.policy)) for a in self.lineage())
+        return Permissions(self, tuple(layers))
 
     def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
-        """Why the act is denied, if it is. `target` is the tool or model that it uses."""
-        # A model is named by an alias or by what that leads to, and a rule for either will do.
-        names = (
-            [right, right._replace(name=target.ref)] if isinstance(target, ModelObject) else [right]
-        )
-        for one in self.lineage():
-            if not any(allows(one.read(AgentFile.policy), one.subject, name) for name in names):
-                layer = "agent" if one is self else "parent agent"
-                file = one.quoted(AgentFile.policy)
-                return refusal(self.name, Rule(one.subject, right), layer, file)
-        control = ModelFile.policy if isinstance(target, ModelObject) else ToolFile.policy
-        # A model's rules for people are the gateway's to enforce.
-        policy = frozenset(r for r in target.read(control) if not is_person(r)) if target else None
-        if target and policy and not any(allows(policy, self.subject, name) for name in names):
-            rule = Rule(self.subject, names[-1])
-            return refusal(self.name, rule, target.family, target.quoted(control))
-        return None
-
-    def require(self, right: Right, target: Object | None = None) -> None:
-        if error := self.refusal(right, target):
-            self.log(f"refused: {error.cause}; {error.remedy}")
-            raise error
+        return self.permissions().refusal(right, target)
 
     def model(self, ref: str) -> ModelObject:
-        """The model that `ref` means now, if this agent may use it."""
+        """Return the model that `ref` names now, or raise if this agent may not use it."""
         model = model_catalog.resolve(self.instance, ref)
-        self.require(Right("model", ref, "use"), model)
+        self.permissions().require(Right("model", ref, "use"), model)
         return model
 
     def tool_path(self) -> list[str]:
         return tool_catalog.expand(self.instance, self.read(AgentFile.path))
 
     def tools(self) -> list[ToolObject]:
-        """Those that it may run."""
-        path = self.tool_path()
-        granted = sorted(right for right in self.rights() if right.kind == "tool")
+        """Return the tools that this agent may run."""
+        path, permissions = self.tool_path(), self.permissions()
+        granted = sorted(right for right in permissions.rights() if right.kind == "tool")
         found = ((right, tool_catalog.find(path, right.name)) for right in granted)
-        return [tool for right, tool in found if tool and not self.refusal(right, tool)]
-
-    def needs_approval(self, tool: str) -> bool:
-        return any(tool in one.read(AgentFile.approval) for one in self.lineage())
+        return [tool for right, tool in found if tool and not permissions.refusal(right, tool)]
 
     def limits(self) -> dict[str, float]:
         return RUN_LIMITS | self.read(AgentFile.limits)
 
     def sandbox_policy(self) -> SandboxPolicy:
-        _, *ancestors = self.lineage()
-        mounts = tuple(
-            mount
-            for mount in self.read(AgentFile.mount)
-            if all(any(narrows(mount, m) for m in a.read(AgentFile.mount)) for a in ancestors)
-        )
-        seen = frozenset(r for r in self.rights() if r.kind in ("mount", "network", "shared"))
-        hide = tuple(line for one in self.lineage() for line in one.read(AgentFile.hide))
-        env, root = self.read(AgentFile.env), self.read(AgentFile.root)
-        tools = tuple(folder for one in self.lineage() for folder in one.tool_path())
-        return SandboxPolicy(self.name, seen, mounts, hide, env, root, tools)
+        return self.permissions().sandbox_policy()
 
     def check_identity(self) -> None:
-        """An agent that names an identity never runs under another."""
+        """Raise if the agent names a uid or gid other than the one this process runs as."""
         for control, own in ((AgentFile.uid, os.getuid()), (AgentFile.gid, os.getgid())):
             if self.read(control) not in (None, own):
                 raise CtxError(
@@ -128,3 +102,77 @@ class AgentDefinition(Object):
                     f" and this instance runs it as {own}",
                     f"empty {self.quoted(control)}, or use an instance that root shares",
                 )
+
+
+class PolicyLayer(NamedTuple):
+    """The policy of one agent in a lineage."""
+
+    agent: AgentDefinition
+    subject: str
+    rules: Policy
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What an agent may do at one moment. It has a right only if every ancestor has it too.
+
+    Whoever makes a decision reads one of these first, so that the decision does not mix files
+    from before and after an edit. Read a new one after any long wait.
+    """
+
+    agent: AgentDefinition
+    layers: tuple[PolicyLayer, ...]
+
+    def rights(self) -> frozenset[Right]:
+        return frozenset.intersection(*(rights_of(p.rules, p.subject) for p in self.layers))
+
+    def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
+        """Return why `right` is denied, or None. `target` is the tool or model that it uses."""
+        # A rule may name a model by its alias or by the model that the alias leads to.
+        names, control = [right], ToolFile.policy
+        if isinstance(target, ModelObject):
+            names, control = [right, right._replace(name=target.ref)], ModelFile.policy
+        for agent, subject, rules in self.layers:
+            if not any(allows(rules, subject, name) for name in names):
+                layer = "agent" if agent is self.agent else "parent agent"
+                file = agent.quoted(AgentFile.policy)
+                return refusal(self.agent.name, Rule(subject, right), layer, file)
+        if target is None:
+            return None
+        subject, rules = self.layers[0].subject, _rules_for_agents(target.read(control))
+        if rules and not any(allows(rules, subject, name) for name in names):
+            rule = Rule(subject, names[-1])
+            return refusal(self.agent.name, rule, target.family, target.quoted(control))
+        return None
+
+    def require(self, right: Right, target: Object | None = None) -> None:
+        """Log and raise the refusal, if there is one."""
+        if error := self.refusal(right, target):
+            self.agent.log(f"refused: {error.cause}; {error.remedy}")
+            raise error
+
+    def needs_approval(self, tool: str) -> bool:
+        return any(tool in layer.agent.read(AgentFile.approval) for layer in self.layers)
+
+    def sandbox_policy(self) -> SandboxPolicy:
+        """Return the part of these permissions that the sandbox enforces."""
+        agent, *ancestors = lineage = [layer.agent for layer in self.layers]
+        mounts = tuple(
+            mount
+            for mount in agent.read(AgentFile.mount)
+            if all(any(narrows(mount, m) for m in a.read(AgentFile.mount)) for a in ancestors)
+        )
+        return SandboxPolicy(
+            agent.name,
+            frozenset(r for r in self.rights() if r.kind in ("mount", "network", "shared")),
+            mounts=mounts,
+            hide=tuple(line for a in lineage for line in a.read(AgentFile.hide)),
+            env=agent.read(AgentFile.env),
+            root=agent.read(AgentFile.root),
+            tools=tuple(folder for a in lineage for folder in a.tool_path()),
+        )
+
+
+def _rules_for_agents(rules: Policy) -> Policy:
+    """Drop a model's rules for users and groups, which the gateway enforces."""
+    return frozenset(rule for rule in rules if not is_person(rule))

@@ -23,10 +23,10 @@ def _denied(cause: str, remedy: str = "") -> CtxError:
     return CtxError("EACCES", cause, remedy)
 
 
-def place(instance: Instance, path: str, caller: Identity) -> RunAs:
-    """Whom the runtime runs as for this caller."""
-    # A model's conversation runs as its caller, whose own rights then decide all. So root never
-    # looks below home/, where the links are the users'.
+def _run_as(instance: Instance, path: str, caller: Identity) -> RunAs:
+    """Return the identity that the runtime runs as for this caller, or raise to refuse them."""
+    # A model's conversation runs as its caller, whose own rights then decide. So root
+    # never looks below home/, where users can make links.
     if not path.startswith("agent/") or os.getuid() != 0:
         return RunAs(caller)
     agent = Object("agent", f"{instance.root}/{path}")
@@ -54,18 +54,21 @@ def place(instance: Instance, path: str, caller: Identity) -> RunAs:
 
 
 async def _dispatch(key: str, instance: Instance) -> None:
-    def place_now(caller: Identity) -> RunAs:
+    def choose_identity(caller: Identity) -> RunAs:
         if not (path := sockets.wanted(instance).get(key)):
             raise CtxError("ENOENT", "that agent or model has been removed")
-        return place(instance, path, caller)
+        return _run_as(instance, path, caller)
 
     idle_timer = IdleTimer(lambda: 0)
-    door = Dispatcher(
-        instance, idle_timer, child_starter(instance, "cortexfs.agents.main", [key]), place_now
+    dispatcher = Dispatcher(
+        instance,
+        idle_timer,
+        child_starter(instance, "cortexfs.agents.main", [key]),
+        choose_identity,
     )
     async with trio.open_nursery() as nursery:
         with idle_timer.scope:
-            await door.answer(passed_sockets()[0], nursery)
+            await dispatcher.answer(passed_sockets()[0], nursery)
 
 
 def main() -> None:

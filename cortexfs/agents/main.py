@@ -1,4 +1,7 @@
-"""What a connection to an object's socket starts. Its argument is the socket's key."""
+"""The process that a connection to an object's socket starts: a runtime, or the guard.
+
+Its argument is the socket's key.
+"""
 
 import sys
 

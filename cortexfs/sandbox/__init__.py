@@ -1,1 +1,5 @@
-"""Internal: an agent's view, planned as data and run by bwrap."""
+"""The bubblewrap sandbox.
+
+`build_spec` turns a policy into a `SandboxSpec`, `plan` turns that into bwrap's arguments,
+`launch` starts bwrap, and `process` talks to what runs inside.
+"""

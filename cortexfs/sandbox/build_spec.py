@@ -1,4 +1,7 @@
-"""An agent's terms and its session's setting, looked up on the host, as a view."""
+"""Building a `SandboxSpec` from a policy and a session, by looking at the host.
+
+A new rule about what a sandbox shows goes here.
+"""
 
 import os
 import subprocess
@@ -35,16 +38,16 @@ def _fits_at_own_path(path: str) -> bool:
     return not covers and not inside
 
 
-def _workspace_binds(sandbox_policy: SandboxPolicy, setting: SessionEnvironment) -> Iterator[Bind]:
-    access = sandbox_policy.access("mount", "workspace")
-    if access and setting.workspace:
-        yield Bind(setting.workspace, WORKSPACE, access == "write")
-        if _fits_at_own_path(setting.workspace):
-            yield Bind(setting.workspace, setting.workspace, access == "write")
+def _workspace_binds(policy: SandboxPolicy, environment: SessionEnvironment) -> Iterator[Bind]:
+    access = policy.access("mount", "workspace")
+    if access and environment.workspace:
+        yield Bind(environment.workspace, WORKSPACE, access == "write")
+        if _fits_at_own_path(environment.workspace):
+            yield Bind(environment.workspace, environment.workspace, access == "write")
 
 
 def _source(instance: Instance, path: str, what: str) -> str:
-    """The real path of a source. Only a link in / is followed, such as a /home that was moved."""
+    """Return a source's real path. Only a link in / is followed, such as a /home that was moved."""
     real = os.path.realpath(path)
     workspace.check_source(instance, real, what)
     top, slash, rest = path[1:].partition("/")
@@ -57,25 +60,25 @@ def _source(instance: Instance, path: str, what: str) -> str:
     return real
 
 
-def _mount_binds(instance: Instance, sandbox_policy: SandboxPolicy) -> Iterator[Bind]:
-    for mount in sandbox_policy.mounts:
+def _mount_binds(instance: Instance, policy: SandboxPolicy) -> Iterator[Bind]:
+    for mount in policy.mounts:
         source = _source(instance, mount.source, "the mount source")
         if not os.access(source, os.R_OK):
             code: ErrorCode = "EACCES" if os.path.exists(source) else "ENOENT"
             raise CtxError(
                 code,
                 f"the mount source {mount.source} is missing, or this user cannot read it",
-                f"correct {instance.root}/agent/{sandbox_policy.agent}.d/mount",
+                f"correct {instance.root}/agent/{policy.agent}.d/mount",
             )
         yield Bind(source, mount.target, mount.writable, "noexec" in mount.options)
 
 
 def check_cwd(
-    instance: Instance, sandbox_policy: SandboxPolicy, setting: SessionEnvironment, cwd: str
+    instance: Instance, policy: SandboxPolicy, environment: SessionEnvironment, cwd: str
 ) -> None:
-    """Refuse a starting directory that is not in the view, and say what is."""
+    """Refuse a starting directory that the sandbox does not show, and say what it shows."""
     steps: list[Step] = [Tmpfs(HOME), Tmpfs("/tmp"), Tmpfs("/ctx"), Bind("/usr", "/usr")]
-    steps += [*_workspace_binds(sandbox_policy, setting), *_mount_binds(instance, sandbox_policy)]
+    steps += [*_workspace_binds(policy, environment), *_mount_binds(instance, policy)]
     usable = cwd.startswith("/") and cwd.isprintable()
     cover = covering(steps, os.path.normpath(cwd)) if usable else None
     if isinstance(cover, Bind):
@@ -84,101 +87,104 @@ def check_cwd(
         usable = cover.target != "/tmp" or os.path.normpath(cwd) == "/tmp"
     if cover is None or not usable:
         raise invalid(
-            f"the directory {cwd!r} is not in the view of {sandbox_policy.agent}",
+            f"the directory {cwd!r} is not in the view of {policy.agent}",
             f"it sees: {', '.join(sorted(step.target for step in steps))}",
         )
 
 
-def _git_identity(setting: SessionEnvironment) -> Iterator[tuple[str, str]]:
-    environment = {"PATH": SYSTEM_PATH, "HOME": setting.environment.get("HOME", user_home())}
+def _git_identity(environment: SessionEnvironment) -> Iterator[tuple[str, str]]:
+    variables = {"PATH": SYSTEM_PATH, "HOME": environment.variables.get("HOME", user_home())}
     for key in ("user.name", "user.email"):
         with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "-C", setting.workspace, "config", "--get", key]
-            value = subprocess.check_output(command, env=environment, timeout=5)
+            command = ["git", "-C", environment.workspace, "config", "--get", key]
+            value = subprocess.check_output(command, env=variables, timeout=5)
             for role in ("AUTHOR", "COMMITTER"):
                 yield f"GIT_{role}_{key[5:].upper()}", value.decode(errors="replace").strip()
 
 
 def _add_workspace(
-    view: SandboxSpec,
+    spec: SandboxSpec,
     instance: Instance,
-    sandbox_policy: SandboxPolicy,
-    setting: SessionEnvironment,
+    policy: SandboxPolicy,
+    environment: SessionEnvironment,
 ) -> None:
-    binds = list(_workspace_binds(sandbox_policy, setting))
+    binds = list(_workspace_binds(policy, environment))
     if not binds:
         return
-    workspace.named(instance, setting.workspace)
-    workspace.check_unmoved(setting.workspace)
-    view.steps += binds
-    writable = binds[0].writable and sandbox_policy.access("mount", "git") == "write"
+    workspace.named(instance, environment.workspace)
+    workspace.check_unmoved(environment.workspace)
+    spec.steps += binds
+    writable = binds[0].writable and policy.access("mount", "git") == "write"
     skipped = [*workspace.instance_folders(instance), *workspace.KERNEL_FOLDERS]
-    for folder in workspace.git_folders(setting.workspace):
-        if not within(folder, setting.workspace) and _fits_at_own_path(folder):
-            view.steps.append(Bind(folder, folder, writable))
+    for folder in workspace.git_folders(environment.workspace):
+        if not within(folder, environment.workspace) and _fits_at_own_path(folder):
+            spec.steps.append(Bind(folder, folder, writable))
             if ".git" not in folder.split("/"):  # It may hold other working trees.
-                view.guards += workspace.hidden(
-                    folder, sandbox_policy.hide, [*skipped, setting.workspace]
+                spec.protections += workspace.hidden(
+                    folder, policy.hide, [*skipped, environment.workspace]
                 )
         if not writable:
-            view.guards.append(Protection(folder, "readonly"))
+            spec.protections.append(Protection(folder, "readonly"))
     if writable:
-        view.environment.update(_git_identity(setting))
+        spec.environment.update(_git_identity(environment))
     else:
-        view.environment["GIT_OPTIONAL_LOCKS"] = "0"
-    view.guards += workspace.hidden(setting.workspace, sandbox_policy.hide, skipped)
-    if setting.workspace == "/":
-        view.guards += [Protection(folder, "hide-folder") for folder in workspace.KERNEL_FOLDERS]
+        spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
+    spec.protections += workspace.hidden(environment.workspace, policy.hide, skipped)
+    if environment.workspace == "/":
+        spec.protections += [
+            Protection(folder, "hide-folder") for folder in workspace.KERNEL_FOLDERS
+        ]
 
 
-def _add_own_files(view: SandboxSpec, sandbox_policy: SandboxPolicy, box: str) -> None:
-    """`box` is this sandbox's folder on the host, where we put what we generate for it."""
-    view.blank_file = f"{box}/blank"
-    files = {} if sandbox_policy.root else system.etc_files(sandbox_policy.network)
+def _add_own_files(spec: SandboxSpec, policy: SandboxPolicy, own_folder: str) -> None:
+    """Generate the sandbox's /etc files in `own_folder`, and bind them, /ctx and the channel."""
+    spec.blank_file = f"{own_folder}/blank"
+    files = {} if policy.root else system.etc_files(policy.network)
     for name, text in (files | {"blank": _BLANK}).items():
-        with open(f"{box}/{name}", "w") as file:
+        with open(f"{own_folder}/{name}", "w") as file:
             file.write(text)
-    view.steps += [Bind(f"{box}/{name}", f"/etc/{name}", own=True) for name in files]
-    view.steps += [Bind(f"{box}/ctx", "/ctx", own=True), Bind(f"{box}/channel", CHANNEL, own=True)]
+    spec.steps += [Bind(f"{own_folder}/{name}", f"/etc/{name}", own=True) for name in files]
+    spec.steps += [
+        Bind(f"{own_folder}/ctx", "/ctx", own=True),
+        Bind(f"{own_folder}/channel", CHANNEL, own=True),
+    ]
 
 
 def _add_spaces(
-    view: SandboxSpec, instance: Instance, sandbox_policy: SandboxPolicy, box: str
+    spec: SandboxSpec, instance: Instance, policy: SandboxPolicy, own_folder: str
 ) -> None:
-    for space in sandbox_policy.spaces:
+    for space in policy.spaces:
         data = f"{instance.root}/shared/{space}/data"
         # A member of the space could have made it a link to anywhere.
         if os.path.isdir(data) and os.path.realpath(data) == data and os.access(data, os.R_OK):
-            os.makedirs(f"{box}/ctx/shared/{space}/data")
-            writable = sandbox_policy.access("shared", space) == "write"
-            view.steps.append(Bind(data, f"/ctx/shared/{space}/data", writable, own=True))
+            os.makedirs(f"{own_folder}/ctx/shared/{space}/data")
+            writable = policy.access("shared", space) == "write"
+            spec.steps.append(Bind(data, f"/ctx/shared/{space}/data", writable, own=True))
 
 
-def _tool_folders(instance: Instance, sandbox_policy: SandboxPolicy) -> Iterator[str]:
-    """Those that the mount does not keep from agents, with the targets of links to a tool's."""
-    for folder in dict.fromkeys(sandbox_policy.tools):
+def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
+    """Yield the tool folders outside the mount, and those that a tool's `.d` link leads to."""
+    for folder in dict.fromkeys(policy.tools):
         if folder not in instance.tool_folders():
             yield folder
         with suppress(OSError):
-            links = [one.path for one in os.scandir(folder) if one.is_symlink()]
+            links = [entry.path for entry in os.scandir(folder) if entry.is_symlink()]
             yield from (workspace.one_hop(link) for link in links if link.endswith(".d"))
 
 
-def _guard_tools(view: SandboxSpec, instance: Instance, sandbox_policy: SandboxPolicy) -> None:
-    """Whoever writes a tool's folder chooses what the runtime reads and starts on the host."""
-    writable = [step.source for step in view.steps if isinstance(step, Bind) and step.writable]
-    for folder in _tool_folders(instance, sandbox_policy):
+def _protect_tools(spec: SandboxSpec, instance: Instance, policy: SandboxPolicy) -> None:
+    """Make tool folders read-only: they decide what the runtime reads and starts on the host."""
+    writable = [step.source for step in spec.steps if isinstance(step, Bind) and step.writable]
+    for folder in _tool_folders(instance, policy):
         way = [os.path.realpath(step) for step in (PurePath(folder), *PurePath(folder).parents)]
         in_reach = any(within(step, source) for step in way for source in writable)
         if in_reach and not os.path.isdir(_source(instance, folder, "the folder of tools")):
-            cause = (
-                f"the folder of tools {folder} is missing, and {sandbox_policy.agent} could make it"
-            )
+            cause = f"the folder of tools {folder} is missing, and {policy.agent} could make it"
             raise CtxError("ENOENT", cause, "make it, or remove the `path` line or link to it")
-        view.guards.append(Protection(way[0], "readonly"))
+        spec.protections.append(Protection(way[0], "readonly"))
 
 
-def _environment(setting: SessionEnvironment, path: list[str]) -> dict[str, str]:
+def _environment(environment: SessionEnvironment, path: list[str]) -> dict[str, str]:
     variables = {
         "PATH": ":".join(dict.fromkeys(["/ctx/bin", *path, *SYSTEM_PATH.split(":")])),
         "HOME": HOME,
@@ -189,38 +195,38 @@ def _environment(setting: SessionEnvironment, path: list[str]) -> dict[str, str]
         "CTX_ROOT": "/ctx",
         "CTX_PATH": "/ctx/tool",
     }
-    zone = setting.environment.get("TZ")
+    zone = environment.variables.get("TZ")
     return variables | {"TZ": zone} if zone else variables
 
 
 def build_spec(
-    instance: Instance, sandbox_policy: SandboxPolicy, setting: SessionEnvironment, box: str
+    instance: Instance, policy: SandboxPolicy, environment: SessionEnvironment, own_folder: str
 ) -> SandboxSpec:
-    view = SandboxSpec(network=sandbox_policy.network)
-    root = sandbox_policy.root and _source(instance, sandbox_policy.root, "the root")
+    spec = SandboxSpec(network=policy.network)
+    root = policy.root and _source(instance, policy.root, "the root")
     own = system.own_code(has_host_usr=not root)
-    view.steps += [*system.system_steps(root, sandbox_policy.network), *own.steps, Tmpfs("/tmp")]
-    view.guards += own.guards
+    spec.steps += [*system.system_steps(root, policy.network), *own.steps, Tmpfs("/tmp")]
+    spec.protections += own.protections
     ours = filter(os.path.lexists, workspace.instance_folders(instance))
-    view.guards += [Protection(folder, "hide-folder") for folder in ours]
-    _add_own_files(view, sandbox_policy, box)
-    if setting.persistent_home:
-        home = f"{instance.private()}/home/{sandbox_policy.agent}"
+    spec.protections += [Protection(folder, "hide-folder") for folder in ours]
+    _add_own_files(spec, policy, own_folder)
+    if environment.persistent_home:
+        home = f"{instance.private()}/home/{policy.agent}"
         os.makedirs(home, 0o700, exist_ok=True)
-        view.steps.append(Bind(home, HOME, writable=True, own=True))
+        spec.steps.append(Bind(home, HOME, writable=True, own=True))
     else:
-        view.steps.append(Tmpfs(HOME))
-    _add_workspace(view, instance, sandbox_policy, setting)
-    _add_spaces(view, instance, sandbox_policy, box)
+        spec.steps.append(Tmpfs(HOME))
+    _add_workspace(spec, instance, policy, environment)
+    _add_spaces(spec, instance, policy, own_folder)
     path: list[str] = []
-    if sandbox_policy.access("mount", "toolchain"):
-        seen = setting.workspace if sandbox_policy.access("mount", "workspace") else ""
-        found = toolchains.find(setting.environment, seen, user_home(), not sandbox_policy.network)
-        view.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
-        view.guards += found.guards
-        view.environment |= found.variables
+    if policy.access("mount", "toolchain"):
+        seen = environment.workspace if policy.access("mount", "workspace") else ""
+        found = toolchains.find(environment.variables, seen, user_home(), not policy.network)
+        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
+        spec.protections += found.protections
+        spec.environment |= found.variables
         path = found.path
-    view.steps += _mount_binds(instance, sandbox_policy)
-    _guard_tools(view, instance, sandbox_policy)
-    view.environment |= _environment(setting, path) | dict(sandbox_policy.env)
-    return view
+    spec.steps += _mount_binds(instance, policy)
+    _protect_tools(spec, instance, policy)
+    spec.environment |= _environment(environment, path) | dict(policy.env)
+    return spec

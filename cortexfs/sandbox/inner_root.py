@@ -23,13 +23,14 @@ _SHOWN = (ToolFile.description, ToolFile.schema, ToolFile.cap)
 
 
 def tool_files(tool: ToolObject) -> dict[str, str]:
+    """Return the files that show a tool in the sandbox. Its executable calls `tsh`."""
     files = {f"tool/{tool.name}.d/{control.name}": tool.text(control) for control in _SHOWN}
     header = f"#!/bin/sh\n# cortexfs.object=tool\n# cortexfs.name={tool.name}\n"
     name = "" if tool.name == "tsh" else tool.name
     return files | {f"tool/{tool.name}": f'{header}exec /ctx/bin/tsh {name} "$@"\n'}
 
 
-def _code_place(tool: str) -> str:
+def _code_folder(tool: str) -> str:
     return f"/tool/{tool}.d/code"
 
 
@@ -44,7 +45,7 @@ def _files_below(folder: str, skipped: set[str]) -> Iterator[str]:
 
 
 def _source(path: str, tool: ToolObject) -> str:
-    """A link is its owner's, but may lead to where an agent has left another."""
+    """Resolve a tool's file. Its owner's link is trusted, but a second one may be an agent's."""
     real = os.path.realpath(path)
     if real == one_hop(path) or within(real, os.path.realpath(tool.folder)) or within(real, "/usr"):
         return real
@@ -67,19 +68,21 @@ def _copy(source: str, copy: str) -> None:
 
 
 def _code_files(tool: ToolObject) -> dict[str, tuple[str, os.stat_result]]:
-    """All that a user's tool brings, by its name in the tool's folder."""
+    """Return the files of a user's tool, by their names in the tool's folder."""
     skipped = {*tool.controls, "status", "log", "__pycache__"}
     paths = {name: f"{tool.folder}/{name}" for name in _files_below(tool.folder, skipped)}
     paths[os.path.basename(tool.code)] = tool.code
     found = {}
     for name, path in paths.items():
         with suppress(FileNotFoundError):
-            if stat.S_ISREG((facts := os.stat(path)).st_mode):
-                found[name] = path, facts
+            if stat.S_ISREG((info := os.stat(path)).st_mode):
+                found[name] = path, info
     return found
 
 
 class InnerRoot:
+    """The host folder that one sandbox sees as /ctx. The `Sandbox` owns it."""
+
     def __init__(self, folder: str, python: list[str], path: list[str]) -> None:
         self._folder = folder
         self._written: dict[str, str] = {}
@@ -93,7 +96,7 @@ class InnerRoot:
         """Make the directory hold these files, by their paths below /ctx, and no others."""
         files = files | self._fixed
         for name in [name for name in self._code if f"tool/{name}" not in files]:
-            shutil.rmtree(self._folder + _code_place(name), ignore_errors=True)
+            shutil.rmtree(self._folder + _code_folder(name), ignore_errors=True)
             del self._code[name]
         for name in self._written.keys() - files.keys():
             os.unlink(f"{self._folder}/{name}")
@@ -112,21 +115,22 @@ class InnerRoot:
                 )
         self._written = files
 
-    def supply(self, tool: ToolObject, invocation: Invocation) -> None:
-        """Copy a user's tool in, if it has changed, and aim the invocation at the copy."""
-        files, place = _code_files(tool), _code_place(tool.name)
+    def copy_tool(self, tool: ToolObject, invocation: Invocation) -> Invocation:
+        """Copy a user's tool in, if it has changed, and point the invocation at the copy."""
+        files, code_folder = _code_files(tool), _code_folder(tool.name)
         marks = [(name, s.st_mtime_ns, s.st_ctime_ns, s.st_size) for name, (_, s) in files.items()]
         version = fnv1a(repr((tool.code, sorted(marks))))
         if self._code.get(tool.name) != version:
-            if sum(facts.st_size for _, facts in files.values()) > TOOL_CODE_BYTES:
+            if sum(info.st_size for _, info in files.values()) > TOOL_CODE_BYTES:
                 raise too_large(f"the folder of {tool.name}", TOOL_CODE_BYTES)
             self._code[tool.name] = ""
-            shutil.rmtree(self._folder + place, ignore_errors=True)
-            for name, (path, facts) in files.items():
-                copy = f"{self._folder}{place}/{name}"
+            shutil.rmtree(self._folder + code_folder, ignore_errors=True)
+            for name, (path, info) in files.items():
+                copy = f"{self._folder}{code_folder}/{name}"
                 os.makedirs(os.path.dirname(copy), exist_ok=True)
                 _copy(_source(path, tool), copy)
-                os.chmod(copy, facts.st_mode & 0o555 | 0o400)
+                os.chmod(copy, info.st_mode & 0o555 | 0o400)
             self._code[tool.name] = version
-        invocation.code = f"/ctx{place}/{os.path.basename(tool.code)}"
+        invocation.code = f"/ctx{code_folder}/{os.path.basename(tool.code)}"
         invocation.version = version
+        return invocation

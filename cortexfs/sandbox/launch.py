@@ -1,4 +1,4 @@
-"""Starting bwrap on a view."""
+"""Starting bwrap on a `SandboxSpec`."""
 
 import os
 import shutil
@@ -30,6 +30,7 @@ def _binds_descriptors(bwrap: str) -> bool:
 
 
 def start_failure(stderr: str) -> CtxError:
+    """Explain why bwrap failed, from what it printed."""
     remedy = "look for the cause: ctx doctor"
     if any(sign in stderr for sign in _APPARMOR_SIGNS):
         remedy = (
@@ -40,26 +41,28 @@ def start_failure(stderr: str) -> CtxError:
     return CtxError("ENXIO", f"the sandbox did not start: {reason}", remedy)
 
 
-def _moved(path: str) -> CtxError:
+def _symlink_error(path: str) -> CtxError:
     return CtxError("ELOOP", f"the sandbox did not start: {path} leads through a symlink")
 
 
 def _check_targets(steps: list[Step]) -> None:
-    """bwrap follows links as it makes mount points, and an agent may have planted one."""
+    """Refuse a mount point behind a link. bwrap would follow it, and an agent may have made it."""
     writable: list[Step] = []
     for step in steps:
         cover = plan.covering(writable, step.target)
         if isinstance(cover, Bind) and cover.writable:
             path = cover.host_path(step.target)
             if os.path.realpath(path) != path:
-                raise _moved(path)
+                raise _symlink_error(path)
         if isinstance(step, Bind) and step.writable:
             writable.append(step)
 
 
-def launch(view: SandboxSpec, command: list[str], box: str, stdin: int) -> subprocess.Popen[bytes]:
-    """Call this from a thread that lasts: --die-with-parent follows the spawning thread."""
-    bwrap, steps = _bwrap(), plan.lay_out(view)
+def launch(
+    spec: SandboxSpec, command: list[str], own_folder: str, stdin: int
+) -> subprocess.Popen[bytes]:
+    """Start bwrap. Call this from a long-lived thread, since --die-with-parent follows that."""
+    bwrap, steps = _bwrap(), plan.lay_out(spec)
     _check_targets(steps)
     marked: list[str] = []
     passed: list[int] = []
@@ -74,9 +77,9 @@ def launch(view: SandboxSpec, command: list[str], box: str, stdin: int) -> subpr
             closing.callback(os.close, fd)
             # Another sandbox on the same workspace may have swapped a folder since we looked.
             if os.readlink(f"/proc/self/fd/{fd}") != step.source:
-                raise _moved(step.source)
+                raise _symlink_error(step.source)
             if step.noexec:
-                copy = f"{box}/noexec-{len(marked)}"
+                copy = f"{own_folder}/noexec-{len(marked)}"
                 os.mkdir(copy) if os.path.isdir(step.source) else os.mknod(copy)
                 marked.extend((step.source, copy))
                 return [flag, copy, step.target]
@@ -93,8 +96,8 @@ def launch(view: SandboxSpec, command: list[str], box: str, stdin: int) -> subpr
 
         rules = seccomp.program()
         words = ["--seccomp", in_memory(rules)] if rules else ["--disable-userns"]
-        words += plan.arguments(view, steps, bind)
-        # Through a file, since the sandbox can read bwrap's command line in /proc/1.
+        words += plan.arguments(spec, steps, bind)
+        # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         before = [sys.executable, "-IS", noexec.__file__, *marked, "--"] if marked else []
         return subprocess.Popen(

@@ -1,6 +1,6 @@
 """Runs before bwrap when a mount line says noexec, for which bwrap has no option.
 
-In namespaces of its own it marks copies of the sources, then becomes bwrap, which keeps the mark.
+In new namespaces, it binds each source with the noexec flag, and then executes bwrap.
 Usage: noexec.py SOURCE COPY [SOURCE COPY]... -- BWRAP ARGUMENT...
 """
 

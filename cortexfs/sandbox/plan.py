@@ -1,4 +1,4 @@
-"""A view as bwrap's arguments. Pure: it looks at no file."""
+"""Turning a `SandboxSpec` into bwrap's arguments. Nothing here looks at a file."""
 
 import os
 from collections import defaultdict
@@ -16,40 +16,44 @@ def _depth(path: str) -> int:
     return path.rstrip("/").count("/")
 
 
-def covering(steps: list[Step], place: str) -> Step | None:
-    """The step that decides what is seen at `place`: the deepest, and of those the last."""
-    over = [step for step in steps if within(place, step.target)]
+def covering(steps: list[Step], target: str) -> Step | None:
+    """Return the step that decides what is seen at `target`: the deepest, and of those the last."""
+    over = [step for step in steps if within(target, step.target)]
     return max(reversed(over), key=lambda step: _depth(step.target), default=None)
 
 
-def _guarded(guard: Protection, cover: Bind, place: str, blank_file: str) -> Iterator[Step]:
-    if guard.how == "hide-folder":
-        yield Tmpfs(place, writable=False)
-    elif guard.how == "hide-file":
-        yield Bind(blank_file, place, own=True)
+def _protecting_steps(
+    protection: Protection, cover: Bind, target: str, blank_file: str
+) -> Iterator[Step]:
+    if protection.how == "hide-folder":
+        yield Tmpfs(target, writable=False)
+    elif protection.how == "hide-file":
+        yield Bind(blank_file, target, own=True)
     elif cover.writable:
-        yield cover._replace(source=guard.path, target=place, writable=False)
+        yield cover._replace(source=protection.path, target=target, writable=False)
 
 
-def _between(cover: Bind, place: str) -> Iterator[str]:
-    while _depth(place := place.rpartition("/")[0]) > _depth(cover.target):
-        yield place
+def _between(cover: Bind, target: str) -> Iterator[str]:
+    while _depth(target := target.rpartition("/")[0]) > _depth(cover.target):
+        yield target
 
 
-def _pinned(step: Step, places: list[str]) -> list[Step]:
-    """Keep the folders above a guard from being renamed, which would free it for the next sandbox.
+def _pinned(step: Step, targets: list[str]) -> list[Step]:
+    """Keep the folders above a protected path from being renamed, which would unprotect it later.
 
     A mount point cannot be renamed, through any bind. So the mounts go on a first copy of the
     bind, which the second covers, and files still move and link across those folders.
     """
-    pins = [Tmpfs(place) for place in sorted(places, key=_depth, reverse=True)]
+    pins = [Tmpfs(target) for target in sorted(targets, key=_depth, reverse=True)]
     return [step, *pins, step] if pins else [step]
 
 
-def _admitted(step: Step, guards: list[Protection]) -> Step | None:
-    """A bind of something inside a guarded folder must not go round the guard."""
+def _admitted(step: Step, protections: list[Protection]) -> Step | None:
+    """Drop or restrict a bind of something inside a protected folder."""
     if isinstance(step, Bind) and not step.own:
-        around = {guard.how for guard in guards if within(step.source, guard.path)}
+        around = {
+            protection.how for protection in protections if within(step.source, protection.path)
+        }
         if around - {"readonly"}:
             return None
         if around:
@@ -57,11 +61,11 @@ def _admitted(step: Step, guards: list[Protection]) -> Step | None:
     return step
 
 
-def lay_out(view: SandboxSpec) -> list[Step]:
-    """The view's steps with its guards applied, outermost first."""
+def lay_out(spec: SandboxSpec) -> list[Step]:
+    """Return the steps of `spec` with its protections applied, outermost first."""
     steps: list[Step] = []
-    for wanted in dict.fromkeys(view.steps):
-        step = _admitted(wanted, view.guards)
+    for wanted in dict.fromkeys(spec.steps):
+        step = _admitted(wanted, spec.protections)
         # What an outer bind shows already needs no step, and a link could not be made there.
         cover = covering(steps, wanted.target)
         shown = isinstance(cover, Bind) and cover.source == cover.target
@@ -71,12 +75,14 @@ def lay_out(view: SandboxSpec) -> list[Step]:
     binds = [step for step in steps if isinstance(step, Bind) and not step.own]
     pins: dict[Step, list[str]] = defaultdict(list)
     pinned: set[str] = set()
-    for guard in sorted(set(view.guards), key=lambda guard: (_depth(guard.path), guard)):
-        for place in filter(None, (bind.place_of(guard.path) for bind in binds)):
-            cover = covering(steps, place)
-            if isinstance(cover, Bind) and cover.place_of(guard.path) == place:
-                steps += _guarded(guard, cover, place, view.blank_file)
-                for above in _between(cover, place) if cover.writable else ():
+    for protection in sorted(
+        set(spec.protections), key=lambda protection: (_depth(protection.path), protection)
+    ):
+        for target in filter(None, (bind.target_of(protection.path) for bind in binds)):
+            cover = covering(steps, target)
+            if isinstance(cover, Bind) and cover.target_of(protection.path) == target:
+                steps += _protecting_steps(protection, cover, target, spec.blank_file)
+                for above in _between(cover, target) if cover.writable else ():
                     if cover.host_path(above) not in pinned:
                         pinned.add(cover.host_path(above))
                         pins[cover].append(above)
@@ -86,13 +92,13 @@ def lay_out(view: SandboxSpec) -> list[Step]:
                 "hide their folder instead, or exempt it with a line that starts with !",
             )
     steps.sort(key=lambda step: _depth(step.target))
-    return [one for step in steps for one in _pinned(step, pins[step])]
+    return [pinned for step in steps for pinned in _pinned(step, pins[step])]
 
 
-def arguments(view: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
-    """`bind` gives the arguments for one bind, which depend on bwrap's version."""
+def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
+    """Return bwrap's arguments. `bind` gives those of one bind, which depend on its version."""
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
-    words += ["--share-net"] if view.network else []
+    words += ["--share-net"] if spec.network else []
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for step in steps:
@@ -103,11 +109,11 @@ def arguments(view: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[
                 words += ["--symlink", step.text, step.target]
             case Tmpfs():
                 words += ["--tmpfs", step.target]
-    sealed = [step.target for step in steps if isinstance(step, Tmpfs) and not step.writable]
+    readonly = [step.target for step in steps if isinstance(step, Tmpfs) and not step.writable]
     if os.getuid() == 0:
-        sealed.append("/proc")  # Root needs no capability to write the host's settings there.
-    for target in (*sealed, "/"):
+        readonly.append("/proc")  # Root needs no capability to write the host's settings there.
+    for target in (*readonly, "/"):
         words += ["--remount-ro", target]
-    for name, value in view.environment.items():
+    for name, value in spec.environment.items():
         words += ["--setenv", name, value]
     return [*words, "--chdir", "/"]

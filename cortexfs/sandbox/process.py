@@ -1,4 +1,4 @@
-"""A running sandbox, from the outside."""
+"""A running sandbox, as the process that started it sees it."""
 
 import glob
 import itertools
@@ -50,36 +50,41 @@ from cortexfs.tools.workers.pool import python_command
 _START_SECONDS = 60
 _ABORT_SECONDS = 0.7
 _FLUSH_SECONDS = 2
-_MAX_ASKERS = 16
+_MAX_CHANNEL_CLIENTS = 16
 
-Answer = Callable[[SandboxToolRequest], Awaitable[Result]]
+RequestHandler = Callable[[SandboxToolRequest], Awaitable[Result]]
 
 _decode = msgspec.json.Decoder(FromCtxterm).decode
 
 
-def _boxes(instance: Instance, agent: str) -> str:
-    """Not in the runtime directory, which is often mounted noexec."""
+def _sandbox_folders(instance: Instance, agent: str) -> str:
+    """Return where an agent's sandboxes keep their files. The runtime directory may be noexec."""
     return f"{instance.private()}/box/{socket_key(f'agent/{agent}')}"
 
 
 def remove_leftovers(instance: Instance, agent: str) -> None:
     """Remove what a killed runtime of this agent left of its sandboxes."""
-    shutil.rmtree(_boxes(instance, agent), ignore_errors=True)
+    shutil.rmtree(_sandbox_folders(instance, agent), ignore_errors=True)
 
 
 def remove_abandoned(instance: Instance, agent: str) -> None:
-    """The same where several commands share the name, and any of them may have been killed."""
-    for box in glob.glob(f"{glob.escape(_boxes(instance, agent))}/*"):
+    """Remove the folders of dead sandboxes, where other commands may have live ones."""
+    for own_folder in glob.glob(f"{glob.escape(_sandbox_folders(instance, agent))}/*"):
         with suppress(OSError):
-            if time.time() - os.stat(box).st_mtime > _START_SECONDS:
+            if time.time() - os.stat(own_folder).st_mtime > _START_SECONDS:
                 try:
-                    sockets.connect(f"{box}/channel", patience=0).close()
+                    sockets.connect(f"{own_folder}/channel", patience=0).close()
                 except CtxError:
-                    shutil.rmtree(box)
+                    shutil.rmtree(own_folder)
 
 
 class Sandbox:
-    """Whatever comes out of it was written by the agent, and is checked as such."""
+    """One bwrap process, and the two connections to it. It is started once and never reused.
+
+    The task that calls `run` owns it. Calls go in over the first process's standard input, and
+    programs inside make calls over the channel socket. Whatever comes out may have been written
+    by the agent, and is checked as such.
+    """
 
     program = "cortexfs.terminal.main"
     """The module that is its first process."""
@@ -87,16 +92,16 @@ class Sandbox:
     def __init__(
         self,
         instance: Instance,
-        sandbox_policy: SandboxPolicy,
-        setting: SessionEnvironment,
-        answer: Answer,
+        policy: SandboxPolicy,
+        environment: SessionEnvironment,
+        serve_request: RequestHandler,
     ) -> None:
         self.instance = instance
-        self.sandbox_policy = sandbox_policy
-        self.setting = setting
+        self.policy = policy
+        self.environment = environment
         self.ended = trio.Event()
         self.on_news: Callable[[Printed | WorkerList], None] = lambda frame: None
-        self._answer = answer
+        self._serve_request = serve_request
         # One task sends them all, since a send that is cancelled would leave half a frame.
         self._outbox, self._unsent = trio.open_memory_channel[ToCtxterm](math.inf)
         self._scope = trio.CancelScope()
@@ -105,40 +110,42 @@ class Sandbox:
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
 
-    def survey(self, box: str) -> SandboxSpec:
-        """Called in a thread. `box` is the sandbox's folder on the host."""
-        return build_spec(self.instance, self.sandbox_policy, self.setting, box)
+    def build_spec(self, own_folder: str) -> SandboxSpec:
+        """Describe the sandbox, in a thread. `own_folder` holds the files generated for it."""
+        return build_spec(self.instance, self.policy, self.environment, own_folder)
 
     async def run(
         self, files: dict[str, str], task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
         """Start the sandbox with `files` in its /ctx, and own it until it ends."""
-        boxes = _boxes(self.instance, self.sandbox_policy.agent)
-        os.makedirs(boxes, 0o700, exist_ok=True)
-        box = tempfile.mkdtemp(dir=boxes)
+        parent = _sandbox_folders(self.instance, self.policy.agent)
+        os.makedirs(parent, 0o700, exist_ok=True)
+        own_folder = tempfile.mkdtemp(dir=parent)
         try:
-            own = system.own_code(has_host_usr=not self.sandbox_policy.root)
-            self.root = InnerRoot(f"{box}/ctx", own.python, own.path)
+            own = system.own_code(has_host_usr=not self.policy.root)
+            self.root = InnerRoot(f"{own_folder}/ctx", own.python, own.path)
             self.root.update(files)
-            view = await trio.to_thread.run_sync(self.survey, box, abandon_on_cancel=True)
+            spec = await trio.to_thread.run_sync(
+                self.build_spec, own_folder, abandon_on_cancel=True
+            )
             command = python_command(own.python, own.path, self.program)
             ours, theirs = socket.socketpair()
-            with sockets.listen(f"{box}/channel") as channel, ours:
+            with sockets.listen(f"{own_folder}/channel") as channel, ours:
                 with theirs:
-                    process = launch.launch(view, command, box, theirs.fileno())
+                    process = launch.launch(spec, command, own_folder, theirs.fileno())
                 self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
                 try:
-                    await self._attend(process, channel, task_status)
+                    await self._exchange_frames(process, channel, task_status)
                 finally:
-                    await _end(process)
+                    await _kill(process)
                     await self._stream.aclose()
         finally:
-            shutil.rmtree(box, ignore_errors=True)
+            shutil.rmtree(own_folder, ignore_errors=True)
             for waiter in self._waiting.values():
                 waiter.close()
             self.ended.set()
 
-    async def _attend(
+    async def _exchange_frames(
         self,
         process: subprocess.Popen[bytes],
         channel: socket.socket,
@@ -154,6 +161,7 @@ class Sandbox:
                 if ready:
                     nursery.start_soon(self._serve_channel, channel)
                     nursery.start_soon(self._send_frames)
+                    log.debug("the sandbox of %s started, pid %d", self.policy.agent, process.pid)
                     started.started()
                     while frame := await self._next_frame():
                         if isinstance(frame, Printed | WorkerList):
@@ -165,7 +173,7 @@ class Sandbox:
         if not ready:
             raise launch.start_failure(self._stderr.decode(errors="replace"))
         if self._stderr:
-            log.warning("a sandbox of %s said: %r", self.sandbox_policy.agent, self._stderr)
+            log.warning("a sandbox of %s said: %r", self.policy.agent, self._stderr)
 
     async def _send_frames(self) -> None:
         with suppress(*DISCONNECTED):
@@ -187,20 +195,20 @@ class Sandbox:
             self._stderr = (self._stderr + data)[-4096:]
 
     async def _serve_channel(self, channel: socket.socket) -> None:
-        room = trio.Semaphore(_MAX_ASKERS)
+        slots = trio.Semaphore(_MAX_CHANNEL_CLIENTS)
 
         async def serve(connected: trio.socket.SocketType) -> None:
             with connected, suppress(*DISCONNECTED):
-                await self._serve_asker(JsonLineStream(trio.SocketStream(connected)))
-            room.release()
+                await self._serve_client(JsonLineStream(trio.SocketStream(connected)))
+            slots.release()
 
         with trio.socket.from_stdlib_socket(channel.dup()) as listener:
             async with trio.open_nursery() as nursery:
                 while True:
-                    await room.acquire()
+                    await slots.acquire()
                     nursery.start_soon(serve, (await listener.accept())[0])
 
-    async def _serve_asker(self, stream: JsonLineStream) -> None:
+    async def _serve_client(self, stream: JsonLineStream) -> None:
         async def cancel_if_left() -> None:
             await stream.peek()
             nursery.cancel_scope.cancel()
@@ -208,16 +216,16 @@ class Sandbox:
         result = Result("cancelled", "ECANCELED")
         try:
             value = frames.parse_object(await stream.line() or b"", "the call")
-            ask = frames.convert(value, SandboxToolRequest, "the call")
+            request = frames.convert(value, SandboxToolRequest, "the call")
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(cancel_if_left)
-                result = await self._answer(ask)
+                result = await self._serve_request(request)
                 nursery.cancel_scope.cancel()
         except Exception as error:
             result = Result.of(report(error))
         await stream.send(result)
 
-    def tell(self, frame: ToCtxterm) -> None:
+    def send(self, frame: ToCtxterm) -> None:
         if not self.stopping:
             self._outbox.send_nowait(frame)
 
@@ -233,16 +241,16 @@ class Sandbox:
         return bool(self._waiting)
 
     async def flush(self) -> None:
-        """Return once `on_news` has heard of all that happened so far."""
+        """Return once every report of what has happened so far has been delivered."""
         number, results = self._expect()
-        self.tell(Flush(number))
+        self.send(Flush(number))
         with trio.move_on_after(_FLUSH_SECONDS):
             await anext(results, None)
 
     async def call(self, invocation: Invocation, origin: Origin = "model") -> Result:
-        """If this is cancelled, all that the call started has ended when it returns."""
+        """Run a call. If this is cancelled, all that the call started has ended when it returns."""
         number, results = self._expect()
-        self.tell(Invoke(number, invocation, origin))
+        self.send(Invoke(number, invocation, origin))
         try:
             result = await anext(results, None)
         except trio.Cancelled:
@@ -259,7 +267,7 @@ class Sandbox:
         return result
 
     async def _abort(self, number: int, results: trio.MemoryReceiveChannel[Result]) -> bool:
-        self.tell(Abort(number))
+        self.send(Abort(number))
         with trio.move_on_after(0 if self.stopping else _ABORT_SECONDS, shield=True):
             return await anext(results, None) is not None
         return False
@@ -277,8 +285,8 @@ class Sandbox:
         await self.ended.wait()
 
 
-async def _end(process: subprocess.Popen[bytes]) -> None:
-    """Return only when no process of the sandbox is left."""
+async def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kill the sandbox, and return only when none of its processes is left."""
     # bwrap's child is the sandbox's init, whose exit waits for all the others.
     for pid in linux.descendants(process.pid)[:1]:
         with suppress(ProcessLookupError):

@@ -50,7 +50,7 @@ def _rules(cloning: tuple[int, ...], keyrings: tuple[int, ...]) -> Iterator[Inst
 
 
 def program() -> bytes | None:
-    """None on a processor whose numbers we lack."""
+    """Return the filter, or None on a processor whose system call numbers we lack."""
     if os.uname().machine not in _MACHINES:
         return None
     instructions = [_do(_LOAD, _ARCHITECTURE_AT)]

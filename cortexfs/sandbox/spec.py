@@ -1,4 +1,4 @@
-"""What an agent sees, as data."""
+"""What a sandbox shows, as data."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -11,14 +11,14 @@ HOME = "/home/agent"
 
 
 def on_host(path: str, workspace: str) -> str:
-    """A path below /workspace as the host has it. The host's own may lie below /workspace too."""
+    """Map a path below /workspace to the host. The host's workspace may be below /workspace too."""
     is_alias = workspace and within(path, WORKSPACE) and not within(path, workspace)
     return workspace + path.removeprefix(WORKSPACE) if is_alias else path
 
 
 @dataclass(frozen=True)
 class SandboxPolicy:
-    """All that an agent's control files and policy say about its sandbox."""
+    """Everything that an agent's control files and policy say about its sandbox."""
 
     agent: str
     rights: frozenset[Right]
@@ -43,6 +43,7 @@ class SandboxPolicy:
         return sorted({right.name for right in self.rights if right.kind == "shared"})
 
     def narrower_than(self, earlier: "SandboxPolicy") -> bool:
+        """Whether a sandbox that was started under `earlier` has something that this lacks."""
         return not (
             self.rights >= earlier.rights
             and set(self.mounts) >= set(earlier.mounts)
@@ -53,34 +54,38 @@ class SandboxPolicy:
 
 @dataclass(frozen=True)
 class SessionEnvironment:
-    """All that a session says about its sandbox. None of it grants anything."""
+    """Everything that a session says about its sandbox. None of it grants anything."""
 
     workspace: str = ""
-    environment: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
     """The caller's variables that tell where its toolchains are."""
     persistent_home: bool = True
 
 
 class Bind(NamedTuple):
+    """A host file or folder that is mounted at `target`."""
+
     source: str
     """A real path on the host."""
     target: str
     writable: bool = False
     noexec: bool = False
     own: bool = False
-    """Made by us for this sandbox, so it may lie in the instance's own directories."""
+    """Whether we made it for this sandbox, so that it may be in the instance's own folders."""
 
-    def place_of(self, path: str) -> str | None:
-        """Where a host path appears through this bind."""
+    def target_of(self, path: str) -> str | None:
+        """Return where a host path appears through this bind, if it does."""
         if not within(path, self.source):
             return None
         return self.target + path.removeprefix(self.source.rstrip("/")).rstrip("/")
 
-    def host_path(self, place: str) -> str:
-        return (self.source.rstrip("/") + place.removeprefix(self.target)) or "/"
+    def host_path(self, target: str) -> str:
+        return (self.source.rstrip("/") + target.removeprefix(self.target)) or "/"
 
 
 class Symlink(NamedTuple):
+    """A link at `target` whose content is `text`."""
+
     text: str
     target: str
 
@@ -104,8 +109,10 @@ class Protection(NamedTuple):
 
 @dataclass
 class SandboxSpec:
+    """The mounts, protections and variables of one sandbox. It is built for one start."""
+
     steps: list[Step] = field(default_factory=list)
-    guards: list[Protection] = field(default_factory=list)
+    protections: list[Protection] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     network: bool = False
     blank_file: str = "/dev/null"

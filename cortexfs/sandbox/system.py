@@ -1,4 +1,4 @@
-"""The part of a view that is the same for every agent: the system's programs, and our own."""
+"""The part of a sandbox that is the same for every agent: the system's programs, and our own."""
 
 import glob
 import os
@@ -38,7 +38,7 @@ OFFLINE = re.compile(
 
 
 def etc_files(network: bool) -> dict[str, str]:
-    """What we write into /etc ourselves, since the host's would tell of its other users."""
+    """Return the files that we generate for /etc, since the host's would reveal its other users."""
     uid, gid = os.getuid(), os.getgid()
     files = {
         "passwd": f"agent:x:{uid}:{gid}:agent:{HOME}:/bin/bash\n"
@@ -49,7 +49,7 @@ def etc_files(network: bool) -> dict[str, str]:
     return files if network else files | {"hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
 
 
-def _as_it_is(path: str, target: str) -> Iterator[Step]:
+def _bind_or_link(path: str, target: str) -> Iterator[Step]:
     if os.path.islink(path):
         yield Symlink(os.readlink(path), target)
     elif os.path.exists(path):
@@ -57,49 +57,51 @@ def _as_it_is(path: str, target: str) -> Iterator[Step]:
 
 
 def system_steps(root: str, network: bool) -> Iterator[Step]:
-    """`root` is a root filesystem, or empty for the host's /usr."""
+    """Yield the system's mounts. `root` is a root filesystem, or empty for the host's /usr."""
     if root:
         if not os.path.isdir(root):
             raise invalid(f"the agent's root {root} is not a directory", "correct its `root` file")
         for name in sorted(set(os.listdir(root)).difference(_PROVIDED)):
-            yield from _as_it_is(f"{root.rstrip('/')}/{name}", f"/{name}")
+            yield from _bind_or_link(f"{root.rstrip('/')}/{name}", f"/{name}")
         resolver = f"{root.rstrip('/')}/etc/resolv.conf"
         if network and os.path.isfile(resolver) and not os.path.islink(resolver):
             yield Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf")
         return
     for name in _TOP:
-        yield from _as_it_is(f"/{name}", f"/{name}")
+        yield from _bind_or_link(f"/{name}", f"/{name}")
     for pattern in _ETC + (_ETC_ONLINE if network else ()):
         for path in filter(os.path.exists, sorted(glob.glob(f"/etc/{pattern}"))):
             yield Bind(os.path.realpath(path), path)
 
 
 class OwnCode(NamedTuple):
+    """How a sandbox sees and starts our interpreter and packages."""
+
     steps: list[Step]
-    guards: list[Protection]
+    protections: list[Protection]
     python: list[str]
     """The command that starts our interpreter in the sandbox."""
     path: list[str]
 
 
 def _relocated(python: str, prefix: str) -> tuple[list[Step], list[str]]:
-    """Our interpreter under a folder of our own, started through its loader.
+    """Show our interpreter under a folder of our own, and start it through its loader.
 
-    So it needs nothing of the sandbox's root, and shows nothing of what lies around it.
+    That way it needs nothing from the sandbox's root, and reveals nothing that is near it.
     """
     with open("/proc/self/maps") as maps:
         mapped = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
     loader = next(path for path in sorted(mapped) if os.path.basename(path).startswith("ld-"))
     wanted = [python, sysconfig.get_path("stdlib"), os.path.dirname(loader)]
     wanted += glob.glob(f"{glob.escape(prefix)}/lib/*.so*") if prefix != "/usr" else []
-    steps = [step for path in wanted for step in _as_it_is(path, _HOST + path)]
+    steps = [step for path in wanted for step in _bind_or_link(path, _HOST + path)]
     libraries = f"{_HOST}{prefix}/lib:{_HOST}{os.path.dirname(loader)}"
     return steps, [_HOST + loader, "--library-path", libraries, _HOST + python]
 
 
 @cache
 def own_code(has_host_usr: bool) -> OwnCode:
-    """Our interpreter and packages, wherever they are installed."""
+    """Find our interpreter and packages, wherever they are installed."""
     python, prefix = os.path.realpath(sys.executable), os.path.realpath(sys.base_prefix)
     steps: list[Step] = []
     command = [python]
@@ -116,5 +118,5 @@ def own_code(has_host_usr: bool) -> OwnCode:
     # The host runs this code, so it stays read-only where a workspace holds it.
     data = (f"{cortexfs.__path__[0]}/{name}" for name in ("profiles", "units"))
     ours = (*places.values(), sys.prefix, prefix, *data)
-    guards = [Protection(os.path.realpath(folder), "readonly") for folder in ours]
-    return OwnCode(steps, guards, command, path)
+    protections = [Protection(os.path.realpath(folder), "readonly") for folder in ours]
+    return OwnCode(steps, protections, command, path)

@@ -1,7 +1,7 @@
 """The caller's active toolchains, found from its PATH.
 
 Only the parts that hold programs and libraries are shown, never a whole home of a tool, since
-credentials lie beside them (~/.cargo/credentials.toml, a Node's etc/npmrc, a venv's pip.conf).
+credentials are beside them (~/.cargo/credentials.toml, a Node's etc/npmrc, a venv's pip.conf).
 """
 
 import glob
@@ -24,16 +24,18 @@ SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib")
 
 
 def _plain(path: str) -> str:
-    """normpath keeps two leading slashes, and //bin would then not count as the system's."""
+    """Normalise a path. normpath keeps two leading slashes, so //bin would not count as /bin."""
     return os.path.normpath(re.sub("^/+", "/", path))
 
 
 @dataclass
 class Toolchains:
+    """The mounts, PATH entries and variables that make the caller's toolchains work."""
+
     workspace: str
     home: str
     steps: list[Step] = field(default_factory=list)
-    guards: list[Protection] = field(default_factory=list)
+    protections: list[Protection] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
 
@@ -45,9 +47,9 @@ class Toolchains:
         return not covered and not self._in_workspace(path)
 
     def show(self, folder: str, parts: tuple[str, ...] | list[str], real: str = "") -> None:
-        """A part that is a link stays a link, so it can lead to nothing that is not shown.
+        """Bind parts of a folder. A link stays a link, so it leads only to what is shown anyway.
 
-        `real` is where `folder` led when it was judged. An agent may have swapped a link since.
+        `real` is where `folder` led when it was checked. An agent may have swapped a link since.
         """
         real = real or os.path.realpath(folder)
         for place in filter(self._needs_showing, dict.fromkeys((real, _plain(folder)))):
@@ -96,9 +98,9 @@ class Toolchains:
         if not self._in_workspace(real):
             self.show(folder, _PARTS, real)
         elif active and real != self.workspace:
-            self.guards.append(Protection(real, "readonly"))
+            self.protections.append(Protection(real, "readonly"))
             if os.path.isfile(f"{real}/pip.conf") and not os.path.islink(f"{real}/pip.conf"):
-                self.guards.append(Protection(f"{real}/pip.conf", "hide-file"))
+                self.protections.append(Protection(f"{real}/pip.conf", "hide-file"))
         self.program(f"{folder}/bin/python", _PYTHON)
         if base := re.search(r"^home *= *(/.*)", small_text(f"{real}/pyvenv.cfg"), re.MULTILINE):
             self.installation(os.path.dirname(base[1].strip()), _PYTHON)
@@ -112,7 +114,7 @@ class Toolchains:
             self.variables["CARGO_HOME"] = cargo
 
     def folder(self, folder: str, environment: dict[str, str], offline: bool) -> bool:
-        """Show what an entry of PATH belongs to. False if it is no toolchain's."""
+        """Show what an entry of PATH belongs to. Returns False if it is no toolchain."""
         above = os.path.dirname(folder)
         if os.path.isfile(f"{above}/pyvenv.cfg"):
             self.venv(above, active=True)
@@ -139,7 +141,7 @@ class Toolchains:
 
 
 def find(environment: dict[str, str], workspace: str, home: str, offline: bool) -> Toolchains:
-    """Offline, the caller's package caches are shown too; online, the agent fills its own."""
+    """Find the toolchains. Offline, the caller's package caches are shown too."""
     found = Toolchains(workspace, os.path.realpath(environment.get("HOME") or home))
     folders = environment.get("PATH", "").split(":")
     if active := environment.get("VIRTUAL_ENV"):

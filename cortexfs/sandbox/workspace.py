@@ -1,6 +1,6 @@
 """A workspace on the host: which folder it is, its git directories, and its hidden files.
 
-An agent can write here, so nothing found here may widen the view of its next sandbox.
+An agent can write here, so nothing found here may widen what its next sandbox shows.
 """
 
 import fnmatch
@@ -22,8 +22,8 @@ _UNSEARCHED = (".git", "node_modules", "site-packages")
 
 
 def instance_folders(instance: Instance) -> list[str]:
-    """The root, state and runtime directories, of this instance and of any other."""
-    folders = {path for one in (instance, *running()) for path in one[:3]}
+    """Return the root, state and runtime directories, of this instance and of any other."""
+    folders = {path for other in (instance, *running()) for path in other[:3]}
     return sorted(map(str, folders | set(mounted())))
 
 
@@ -32,13 +32,13 @@ def check_source(instance: Instance, path: str, what: str) -> None:
         if within(path, folder):
             raise CtxError(
                 "EACCES",
-                f"{what} {path} lies in {folder}, which CortexFS never shows to an agent",
+                f"{what} {path} is in {folder}, which CortexFS never shows to an agent",
                 "use a folder outside it; a shared space is granted with a shared: rule",
             )
 
 
 def named(instance: Instance, path: str) -> str:
-    """The real path of a folder that was named as a workspace."""
+    """Check a folder that was named as a workspace, and return its real path."""
     real = os.path.realpath(path) if path.isprintable() and path.startswith("/") else ""
     if not real.isprintable() or not os.path.isdir(real):
         raise invalid(
@@ -51,7 +51,7 @@ def named(instance: Instance, path: str) -> str:
 
 
 def check_unmoved(workspace: str) -> None:
-    """An agent that works in a wider workspace can put a link on the way to this one."""
+    """Refuse a workspace that now leads through a link, which another agent could have made."""
     if (real := os.path.realpath(workspace)) != workspace:
         raise invalid(
             f"the workspace {workspace} has become a link to {real!r}",
@@ -60,7 +60,7 @@ def check_unmoved(workspace: str) -> None:
 
 
 def one_hop(path: str) -> str:
-    """`path` in its real folder, or what it names if it is a link. No second link is followed."""
+    """Resolve the folder of `path`, and `path` itself if it is a link, but no second link."""
     above, name = os.path.split(path)
     folder = os.path.realpath(above)
     named = os.readlink(path) if os.path.islink(path) else name
@@ -68,7 +68,7 @@ def one_hop(path: str) -> str:
 
 
 def around(instance: Instance, directory: str, home: str = "") -> str:
-    """The workspace of a caller that stands in `directory`: its git root, else itself."""
+    """Return the workspace for a caller in `directory`: its git root, or else the directory."""
     homes = {os.path.realpath(path) for path in (home, user_home()) if path}
 
     def too_wide(folder: str) -> bool:
@@ -91,7 +91,7 @@ def around(instance: Instance, directory: str, home: str = "") -> str:
 
 
 def small_text(path: str) -> str:
-    """The start of a file that may be anything, a pipe included; empty if unreadable."""
+    """Read the start of a file that may be anything, even a pipe. Returns "" if that fails."""
     with suppress(OSError, ValueError):
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -102,7 +102,7 @@ def small_text(path: str) -> str:
 
 
 def git_folders(workspace: str) -> list[str]:
-    """The real paths that make up the workspace's `.git`.
+    """Return the real paths that make up the workspace's `.git`.
 
     One outside the workspace counts only if it points back.
     """
@@ -121,7 +121,7 @@ def git_folders(workspace: str) -> list[str]:
         return [entry]
     common = os.path.dirname(os.path.dirname(folder))
     is_worktree = os.path.basename(os.path.dirname(folder)) == "worktrees"
-    # `folder` may be forged, if it was a workspace once. What lies around it is not.
+    # `folder` may be forged, if it was a workspace once. What is around it is not.
     is_worktree &= os.path.isfile(f"{common}/HEAD") and os.path.isdir(f"{common}/objects")
     # For a forged folder inside the workspace, `common` could be the workspace's parent.
     escapes = within(folder, workspace) and not within(common, workspace)
@@ -135,7 +135,7 @@ def git_folders(workspace: str) -> list[str]:
 
 @lru_cache(16)
 def hides(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """A test of a path within the workspace. A folder's ends in a slash."""
+    """Return a test of whether a relative path is hidden. A folder's path ends in a slash."""
     import pathspec  # Slow to import, and a run with no tool call may never need it.
 
     try:
@@ -145,7 +145,7 @@ def hides(patterns: tuple[str, ...]) -> Callable[[str], bool]:
 
 
 def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Iterator[Protection]:
-    """Guards for all that `patterns` match, searching no folder in `skipped`."""
+    """Yield a protection for everything that `patterns` match, outside the `skipped` folders."""
     wanted = [pattern.rstrip("/") for pattern in patterns if not pattern.startswith("!")]
     if not wanted:
         return

@@ -1,1 +1,1 @@
-"""Internal: ctxterm, the first process of a sandbox, and what passes between it and its viewers."""
+"""An agent's terminal: ctxterm, the first process of a sandbox, and the viewers outside it."""

@@ -12,12 +12,16 @@ Extent = Annotated[int, Meta(ge=1, le=9999)]
 
 
 class TerminalOp(SessionOp, kw_only=True):
+    """A request about the terminal of one session."""
+
     session: str = ""
     directory: str = ""
-    """Where the caller stands on the host. It chooses the session if none is named."""
+    """The caller's directory on the host. It chooses the session if none is named."""
 
 
 class StartTerminal(TerminalOp, tag="start"):
+    """Start a session's sandbox, and keep it running until `stop`."""
+
     workspace: str = ""
     mounts: tuple[tuple[str, str, str], ...] = ()
     env: dict[str, str] = field(default_factory=dict)
@@ -28,7 +32,7 @@ class HostTools(StartTerminal, tag="host"):
 
 
 class CallTool(Op, tag="call"):
-    """Judged and shown as a model's call."""
+    """A tool call on a hosted terminal. It is checked and shown as a model's call is."""
 
     id: int
     tool: str
@@ -36,46 +40,60 @@ class CallTool(Op, tag="call"):
 
 
 class AbortCall(Op, tag="abort"):
+    """Cancel the `call` with this id."""
+
     id: int
 
 
 class StopTerminal(TerminalOp, tag="stop"):
-    """With no session, every terminal of the agent."""
+    """Stop a session's terminal or, with no session, every terminal of the agent."""
 
 
 class Watch(TerminalOp, tag="watch"):
-    pass
+    """Follow a terminal without typing into it."""
 
 
 class Attach(TerminalOp, tag="attach"):
+    """Follow a terminal, and take `input` and `resize` for it."""
+
     rows: Extent = 24
     columns: Extent = 80
 
 
 class Input(Op, tag="input"):
+    """Keys from an attached viewer."""
+
     text: str
 
 
 class Resize(Op, tag="resize"):
+    """The new size of an attached viewer's terminal."""
+
     rows: Extent
     columns: Extent
 
 
 class TerminalReply(Struct, tag_field="type", tag=str.lower):
-    pass
+    """An answer of the runtime. Its tag is public, and is the class's name unless one is given."""
 
 
 class Started(TerminalReply):
+    """The answer to `start` and `host`."""
+
     session: str
     workspace: str
 
 
 class Returned(TerminalReply):
+    """The answer to `call`."""
+
     id: int
     result: Result
 
 
 class Stopped(TerminalReply):
+    """The answer to `stop`."""
+
     sessions: list[str]
 
 
@@ -87,10 +105,14 @@ class Viewing(TerminalReply):
 
 
 class TerminalOutput(TerminalReply, tag="output"):
+    """A piece of the terminal's output."""
+
     text: str
 
 
 class Closed(TerminalReply):
+    """There is no more to show. The reason is STOPPED or ASLEEP."""
+
     reason: str
 
 

@@ -22,7 +22,7 @@ _LOCAL_MODES = 3
 
 
 class OutputReader:
-    """We keep the writing end open as well, so it never reaches an end."""
+    """Passes a descriptor's output to a sink. We hold the writing end too, so there is no EOF."""
 
     def __init__(self, fd: int, sink: Callable[[str], None]) -> None:
         self.fd = fd
@@ -44,7 +44,7 @@ class OutputReader:
             self.drain()
 
 
-def _take_terminal() -> None:
+def _become_session_leader() -> None:
     fcntl.ioctl(1, termios.TIOCSCTTY, 0)
     linux.adopt_orphans()
     # A service may be started with signals ignored, and a shell could never undo that.
@@ -53,6 +53,8 @@ def _take_terminal() -> None:
 
 
 class Pty(OutputReader):
+    """A pseudo-terminal that outlasts the programs that run on it."""
+
     def __init__(self, sink: Callable[[str], None]) -> None:
         master, self._slave = os.openpty()
         super().__init__(master, sink)
@@ -65,7 +67,7 @@ class Pty(OutputReader):
     def spawn(
         self, command: list[str], cwd: str, variables: dict[str, str], stdin: int | None = None
     ) -> subprocess.Popen[bytes]:
-        """It leads a session with this as its terminal, and keeps all its descendants below it."""
+        """Start a session leader on this terminal. It keeps all of its descendants below it."""
         termios.tcsetattr(self._slave, termios.TCSANOW, self._modes)
         return subprocess.Popen(
             command,
@@ -75,25 +77,25 @@ class Pty(OutputReader):
             stdout=self._slave,
             stderr=self._slave,
             start_new_session=True,
-            preexec_fn=_take_terminal,
+            preexec_fn=_become_session_leader,
         )
 
     def resize(self, rows: int, columns: int) -> None:
         fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def signal(self, number: signal.Signals) -> None:
-        """Send it to the job in the foreground."""
+        """Send a signal to the foreground job."""
         with suppress(OSError):
             if (group := os.tcgetpgrp(self.fd)) > 0:
                 os.killpg(group, number)
 
     def type(self, text: str) -> None:
         if INTERRUPT in text:
-            self._keys.clear()  # It must not wait behind a paste that nothing reads.
+            self._keys.clear()  # Ctrl-C must not wait behind a paste that nothing reads.
         self._keys += text.encode()[: max(0, 4 * MIB - len(self._keys))]
         self._typed.set()
 
-    def reclaim(self) -> str:
+    def reset(self) -> str:
         """Undo what a program did to the terminal, and return the keys that it left unread."""
         raw = termios.tcgetattr(self._slave)
         raw[_LOCAL_MODES] &= ~termios.ICANON
@@ -122,8 +124,8 @@ class Pty(OutputReader):
             await super().run()
 
 
-async def exit_of(process: subprocess.Popen[bytes]) -> int:
-    """Its status, as a shell would give it."""
+async def wait_for_exit(process: subprocess.Popen[bytes]) -> int:
+    """Wait for a process, and return its status as a shell would give it."""
     if process.poll() is None:
         handle = os.pidfd_open(process.pid)
         try:

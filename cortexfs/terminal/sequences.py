@@ -1,8 +1,8 @@
-"""Control sequences in a stream of output: which may reach a person's terminal.
+"""Control sequences in a stream of output: which of them may reach the user's terminal.
 
-It is a list of what is allowed: what draws on the screen, and the modes of keys and mouse. So no
-title, clipboard, link, palette, window or printer is reached. Nor is any query, whose answer the
-terminal would type into whatever reads it next.
+The filter is an allowlist: sequences that draw on the screen, and the modes of keys and mouse.
+Those for the title, clipboard, links, palette, window and printer are dropped. So are queries,
+whose answer the terminal would type into whatever reads it next.
 """
 
 import re
@@ -16,7 +16,7 @@ _SEQUENCE = re.compile(
     )? | [\x00-\x06\x10-\x1a\x1c-\x1f\x7f-\x9f]""",
     re.VERBOSE,
 )
-_LONGEST = 256
+_MAX_LENGTH = 256
 _DRAWING = {*"@ABCDEFGHIKLMPSTXZ`abdefgmrsu", " q"}
 _SHORT = {*"78DEHM", "(B", "(0", ")B", ")0"}
 _SCREENS = ("47", "1047", "1049")
@@ -27,7 +27,7 @@ _INPUT_MODES = {"1", "1000", "1002", "1003", "1004", "1006", "2004"}
 
 
 class SequenceFilter:
-    """Sequences may be split between the pieces that it is fed."""
+    """Filters one stream, in pieces that may split a sequence, and tracks the modes it sets."""
 
     def __init__(self, *, input_modes: bool = True) -> None:
         self._allowed = {*_SCREENS, *_MODES} - (set() if input_modes else _INPUT_MODES)
@@ -37,15 +37,15 @@ class SequenceFilter:
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
-        return _SEQUENCE.sub(self._judge, text)
+        return _SEQUENCE.sub(self._replace, text)
 
-    def _judge(self, match: re.Match[str]) -> str:
+    def _replace(self, match: re.Match[str]) -> str:
         if match["unfinished"] is not None:
             # Only its start and its end decide how it goes on.
             whole = match[0]
-            self._held = whole if len(whole) <= _LONGEST else whole[:_LONGEST] + whole[-1]
+            self._held = whole if len(whole) <= _MAX_LENGTH else whole[:_MAX_LENGTH] + whole[-1]
             return ""
-        return self._passed(match) if len(match[0]) <= _LONGEST else ""
+        return self._allowed_form(match) if len(match[0]) <= _MAX_LENGTH else ""
 
     def _note(self, setting: str, sequence: str, undo: str) -> str:
         if sequence == undo:
@@ -63,7 +63,7 @@ class SequenceFilter:
         undo = f"\x1b[?{number}{'h' if number in _ON_BY_DEFAULT else 'l'}"
         return self._note(setting, f"\x1b[?{number}{final}", undo)
 
-    def _passed(self, match: re.Match[str]) -> str:
+    def _allowed_form(self, match: re.Match[str]) -> str:
         whole, short = match[0], match["short"]
         parameters, final = match["parameters"], match["final"]
         if short in ("=", ">"):
@@ -87,21 +87,21 @@ class SequenceFilter:
         elif final == "r":
             undo = "\x1b7\x1b[r\x1b8"
             self._note("region", whole if parameters else undo, undo)
-        # Erasing with 3 would take the person's own scrollback.
+        # Erasing with 3 would clear the user's own scrollback.
         return whole if final in _DRAWING or (final == "J" and parameters in "012") else ""
 
     def state(self) -> str:
-        """What puts a terminal in the modes that this stream has reached."""
+        """Return the sequences that put a terminal in the modes that this stream has set."""
         return "".join(sequence for sequence, _ in self._changes.values())
 
     def undo(self) -> str:
-        """What puts a terminal that was given this stream back as it was."""
+        """Return the sequences that reset those modes, and forget them."""
         changes, self._changes, self._held = self._changes, {}, ""
         return "".join(undo for _, undo in reversed(changes.values()))
 
 
 class SequenceStripper(SequenceFilter):
-    """Leaves the text alone, for a model or a file."""
+    """Removes every sequence and keeps only the text, for a model or a file."""
 
-    def _passed(self, match: re.Match[str]) -> str:
+    def _allowed_form(self, match: re.Match[str]) -> str:
         return ""

@@ -1,8 +1,8 @@
-"""The lasting shell behind the `bash` tool.
+"""The persistent shell behind the `bash` tool.
 
 It is an interactive bash, for job control and to outlive Ctrl-C. But it reads its commands from a
-socket and reports there, so nothing that is typed or printed can be taken for either. Only while a
-command runs do its three streams lead to the PTY; its prompts go nowhere.
+socket and reports there, so nothing that is typed or printed can be mistaken for either. Its three
+streams lead to the PTY only while a command runs, and its prompts are discarded.
 """
 
 import itertools
@@ -13,16 +13,18 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Annotated, Any
 
+import msgspec
 import trio
 
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.host import linux
-from cortexfs.terminal.pty import Pty, exit_of
+from cortexfs.terminal.pty import Pty, wait_for_exit
 from cortexfs.terminal.sequences import SequenceStripper
 from cortexfs.tools import process
 from cortexfs.tools.output import BoundedOutput
-from cortexfs.tools.protocol import Origin, Result
+from cortexfs.tools.protocol import Invocation, Result
 
 # Nobody may be there to leave a pager.
 _VARIABLES = {"PAGER": "cat", "GIT_PAGER": "cat", "HISTFILE": "/dev/null"}
@@ -34,17 +36,17 @@ __ctx_status() { return "$1"; }; trap 'builtin kill -INT $$' USR2
 _GRACE_SECONDS = 0.1
 _RECOVERY_SECONDS = 0.35
 _OVERWRITTEN = re.compile(r"^.*\r(?=[^\r\n])|\r", re.MULTILINE)
-_ANEW = "the shell has ended, and the next call starts a new one without its variables"
+_ENDED = "the shell has ended, and the next call starts a new one without its variables"
 
 
-def _quoted(text: str) -> bytes:
-    """On one line, whatever it holds."""
+def _quote(text: str) -> bytes:
+    """Quote any text as one line of bash."""
     escaped = re.sub(rb"[^ -~]|['\\]", lambda match: b"\\x%02x" % match[0][0], text.encode())
     return b"$'" + escaped + b"'"
 
 
 class _Bash:
-    """One process."""
+    """One bash process, and the socket that drives it."""
 
     def __init__(self, pty: Pty, cwd: str) -> None:
         program = shutil.which("bash", path="/usr/bin:/bin:/usr/local/bin")
@@ -61,7 +63,7 @@ class _Bash:
         self._socket = trio.socket.from_stdlib_socket(ours)
         self._numbers = itertools.count()
         self._status = 0
-        self._heard = b""
+        self._received = b""
 
     def alive(self) -> bool:
         return self.process.poll() is None
@@ -75,21 +77,23 @@ class _Bash:
         with suppress(OSError, trio.ClosedResourceError):
             while line:
                 line = line[await self._socket.send(line) :]
-            while not (found := re.search(rb"(?:^|\0)%d (\d+) ([^\0]*)\0" % number, self._heard)):
+            while not (
+                found := re.search(rb"(?:^|\0)%d (\d+) ([^\0]*)\0" % number, self._received)
+            ):
                 if not (data := await self._socket.recv(4096)):
                     break
-                self._heard += data
+                self._received += data
             else:
-                self._status, self._heard = int(found[1]), b""
+                self._status, self._received = int(found[1]), b""
                 self.cwd = found[2].decode(errors="replace") or self.cwd
                 return
         await trio.sleep_forever()
 
-    async def _play(self, line: bytes) -> int:
-        """The line's status, or the shell's own if it ends."""
+    async def _run_line(self, line: bytes) -> int:
+        """Return the line's status, or the shell's own if it exits."""
 
         async def notice_exit() -> None:
-            self._status = await exit_of(self.process)
+            self._status = await wait_for_exit(self.process)
             nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
@@ -99,11 +103,11 @@ class _Bash:
         return self._status
 
     async def run(self, cmd: str) -> int:
-        """If this is cancelled, all that the command started has ended when it returns."""
+        """Run a command. If this is cancelled, all that it started has ended when this returns."""
         earlier = linux.descendants(self.process.pid)
-        line = b"__ctx_status %d; \\builtin eval -- %s" % (self._status, _quoted(cmd))
+        line = b"__ctx_status %d; \\builtin eval -- %s" % (self._status, _quote(cmd))
         try:
-            return await self._play(line + b" <>/dev/tty >&0 2>&0")
+            return await self._run_line(line + b" <>/dev/tty >&0 2>&0")
         except BaseException:  # A nursery wraps its Cancelled in a group.
             with trio.move_on_after(_GRACE_SECONDS + _RECOVERY_SECONDS, shield=True) as recovery:
                 await self._interrupt(earlier)
@@ -114,13 +118,13 @@ class _Bash:
     async def _interrupt(self, earlier: list[int]) -> None:
         self.process.send_signal(signal.SIGUSR2)
         self._pty.signal(signal.SIGINT)
-        # A moment to drop a lock file. Then the shell is held, so that it starts nothing more.
+        # Allow a moment to remove a lock file. Then stop the shell, so it starts nothing more.
         await trio.sleep(_GRACE_SECONDS)
         self.process.send_signal(signal.SIGSTOP)
         if self.alive():
             linux.kill_descendants(self.process.pid, spare=earlier)
         self.process.send_signal(signal.SIGCONT)
-        await self._play(b"__ctx_status 130")
+        await self._run_line(b"__ctx_status 130")
 
     def end(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
@@ -131,14 +135,32 @@ class _Bash:
         self._socket.close()
 
 
+class _BashInput(msgspec.Struct, forbid_unknown_fields=True):
+    """The input of the `bash` tool. It must match the signature in `tools.core.shell`."""
+
+    cmd: str | int | float
+    timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+def _check_input(given: dict[str, Any]) -> tuple[str, float]:
+    try:
+        checked = msgspec.convert(given, _BashInput, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"bad input for bash: {error}", "it takes: cmd, timeout") from None
+    process.check_command(cmd := str(checked.cmd))
+    return cmd, checked.timeout or 120
+
+
 class Shell:
+    """The persistent shell of a sandbox. It starts bash at the first call, and again if it ends."""
+
     def __init__(self, show: Callable[[str], None], unread: Callable[[str], None]) -> None:
         """`unread` gets the keys that were typed during a command and that it did not read."""
         self.pty = Pty(self._printed)
         self._show = show
         self._unread = unread
         self._bash: _Bash | None = None
-        self._turn = trio.StrictFIFOLock()
+        self._lock = trio.StrictFIFOLock()
         self._output: BoundedOutput | None = None
         self._stripper = SequenceStripper()
         self._carried = ""
@@ -154,18 +176,22 @@ class Shell:
             self._carried = "\r" * text.endswith("\r")
             self._output.add(text.removesuffix("\r").replace("\r\n", "\n").encode())
 
-    async def run(self, cmd: str, timeout: float, cwd: str, origin: Origin) -> Result:
-        if origin == "program" and self._turn.locked():
-            raise CtxError("EBUSY", "the lasting shell is running a command", "use shell.exec")
+    async def run(self, invocation: Invocation) -> Result:
+        """Run one call of `bash`, after any that is in progress."""
+        cmd, timeout = _check_input(invocation.input)
+        if invocation.origin == "program" and self._lock.locked():
+            raise CtxError("EBUSY", "the persistent shell is running a command", "use shell.exec")
         with trio.move_on_after(timeout) as waiting:
-            await self._turn.acquire()
+            await self._lock.acquire()
         if waiting.cancelled_caught:
-            cause = f"the lasting shell ran someone else's command for all of {timeout:g} seconds"
+            cause = (
+                f"the persistent shell ran someone else's command for all of {timeout:g} seconds"
+            )
             raise CtxError("EBUSY", cause, "try again, or use shell.exec")
         try:
-            return await self._run(cmd, timeout, cwd)
+            return await self._run(cmd, timeout, invocation.cwd)
         finally:
-            self._turn.release()
+            self._lock.release()
 
     async def _run(self, cmd: str, timeout: float, cwd: str) -> Result:
         if self._bash and not self._bash.alive():
@@ -182,10 +208,10 @@ class Shell:
         finally:
             self.pty.drain()
             self._output = None
-            self._unread(self.pty.reclaim())
+            self._unread(self.pty.reset())
             text = output.finish()
         result = process.result(_OVERWRITTEN.sub("", text), status, timeout)
         if not bash.alive():
-            result = Result.ended(result.content, _ANEW, result.error)
+            result = Result.ended(result.content, _ENDED, result.error)
         result.cwd = bash.cwd
         return result

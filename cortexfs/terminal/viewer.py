@@ -1,4 +1,4 @@
-"""A person's own terminal while it shows an agent's. However we leave, it is put back."""
+"""Showing an agent's terminal on the user's own, which is restored however the command ends."""
 
 import codecs
 import os
@@ -31,11 +31,13 @@ def size() -> tuple[int, int]:
     return 24, 80
 
 
-def _leave(number: int, frame: FrameType | None) -> None:
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
     sys.exit(128 + number)
 
 
 class Viewer:
+    """The client side of `ctx agent watch` and `attach`. It lives for one command."""
+
     def __init__(self, agent: str, *, typing: bool, as_json: bool = False) -> None:
         self._agent = agent
         self._typing = typing
@@ -51,12 +53,13 @@ class Viewer:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
+        """Take over the user's terminal, and restore it afterwards."""
         with ExitStack() as restore:
             self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
             signal.signal(signal.SIGWINCH, lambda number, frame: None)
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-                signal.signal(number, _leave)
+                signal.signal(number, _exit_on_signal)
             if self._keys:
                 modes = termios.tcgetattr(0)
                 restore.callback(self._restore, modes)
@@ -66,7 +69,7 @@ class Viewer:
                     quiet = termios.tcgetattr(0)
                     quiet[-1][termios.VSUSP] = b"\0"
                     termios.tcsetattr(0, termios.TCSANOW, quiet)
-            restore.callback(self._tidy)
+            restore.callback(self._reset_modes)
             yield
 
     def _restore(self, modes: list[int | list[bytes | int]]) -> None:
@@ -81,18 +84,18 @@ class Viewer:
             except BlockingIOError:
                 select.select([], [1], [])
 
-    def _tidy(self) -> None:
+    def _reset_modes(self) -> None:
         with suppress(OSError):
             self._write(self._filter.undo() + "\r\n" * (not self._at_margin))
         self._at_margin = True
 
     def note(self, text: str) -> None:
-        self._tidy()
+        self._reset_modes()
         if self._on_terminal and not self._as_json:
             self._write(f"\x1b[2m[{text}]\x1b[m\r\n")
 
     def _read_keys(self, client: SocketClient | None) -> bool:
-        """False once the person has left."""
+        """Forward what was typed. Returns False once the user has left."""
         try:
             data = os.read(0, 1 << 16)
         except OSError:
@@ -103,12 +106,12 @@ class Viewer:
         return bool(data) and not detach and (self._typing or data != b"q")
 
     def pause(self, seconds: float) -> bool:
-        """False if the person left meanwhile."""
+        """Wait. Returns False if the user left meanwhile."""
         ready = select.select([0] if self._keys else [], [], [], seconds)[0]
         return not ready or self._read_keys(None)
 
     def follow(self, client: SocketClient) -> str:
-        """Why it ended: DETACHED, LOST, or the runtime's reason."""
+        """Show the terminal, and return why that ended: DETACHED, LOST, or the runtime's reason."""
         sources = [client.socket.fileno(), self._signals, *([0] if self._keys else [])]
         while True:
             ready = select.select(sources, [], [], 0 if client.has_frame() else None)[0]

@@ -1,1 +1,1 @@
-"""Internal: the tool catalogue, the workers and the core tools."""
+"""Tools: finding them, the `@tool` decorator, the call protocol, and the shipped ones."""

@@ -1,4 +1,4 @@
-"""A tool's input as people type it, and its usage as they read it."""
+"""Turning a command line into a tool's input, and its schema into a usage text."""
 
 import shlex
 from typing import Any
@@ -30,13 +30,13 @@ def describe(tool: ToolObject) -> str:
 
 
 def is_json(text: str) -> bool:
-    """`{ a; b; }` is a command, and `[a-z]` a pattern."""
+    """Whether the text starts like a JSON object. `{ a; b; }` does not: it is a shell command."""
     text = text.strip()
     return text.startswith("{") and text[1:].lstrip()[:1] in ('"', "}", "")
 
 
 def _value(field: dict[str, Any], text: str) -> Any:
-    """What is not JSON stays text, for the schema's check to name."""
+    """Parse one value. What is not JSON stays text, so that the schema's check can report it."""
     kind = field.get("type")
     if kind == "string" or (isinstance(kind, list) and "string" in kind):
         return text
@@ -47,7 +47,7 @@ def _value(field: dict[str, Any], text: str) -> Any:
 
 
 def parse_input(tool: ToolObject, words: list[str]) -> dict[str, Any]:
-    """One JSON object, or values in the order of the schema's fields, or FIELD=VALUE."""
+    """Parse one JSON object, or values in the order of the schema's fields, or FIELD=VALUE."""
     braced = len(words) == 1 and tool.name not in SHELLS and words[0].lstrip().startswith("{")
     if braced or (len(words) == 1 and is_json(words[0])):
         return frames.parse_object(words[0], "the input")
@@ -65,7 +65,7 @@ def parse_input(tool: ToolObject, words: list[str]) -> dict[str, Any]:
     for name in [name for name in fields if name not in given]:
         if plain and fields[name].get("type") == "array" and not plain[0].startswith("["):
             items = fields[name].get("items")
-            given[name] = [_value(items if isinstance(items, dict) else {}, one) for one in plain]
+            given[name] = [_value(items if isinstance(items, dict) else {}, word) for word in plain]
             plain = []
         elif plain:
             given[name] = _value(fields[name], plain.pop(0))

@@ -1,4 +1,4 @@
-"""The tool shell's own commands, the same for a model and a person. They run no tool's code."""
+"""The tool shell's own commands, the same for a model and the user. They run no tool's code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from cortexfs.abi import frames
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.abi.text import one_line
 from cortexfs.tools.arguments import describe, is_json
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.loaded import LoadedTools
-from cortexfs.tools.protocol import WorkerInfo
 
 BUILTINS = {
     "tools": ("[-l] [--json]", "list the tools"),
@@ -55,19 +55,21 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _facts(tool: ToolObject) -> dict[str, Any]:
+def _describe_briefly(tool: ToolObject) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.read(ToolFile.description)}
 
 
 @dataclass
 class Builtins:
+    """Runs one built-in command, on what its caller supplies: a session, or the user's `tsh`."""
+
     tools: Callable[[], list[ToolObject]]
     find: Callable[[str], ToolObject]
-    """Raises for one that is missing or denied."""
-    place: Callable[[ToolObject], str]
-    """Its path, as the asker sees it."""
+    """Raises for a tool that is missing or denied."""
+    path_of: Callable[[ToolObject], str]
+    """Returns a tool's path as the caller sees it."""
     loaded: LoadedTools
-    residents: list[WorkerInfo]
+    workers: list[WorkerStatus]
     evict: Callable[[str], None]
 
     def run(self, builtin: str, given: dict[str, Any]) -> str:
@@ -80,8 +82,8 @@ class Builtins:
             return HELP
         if not isinstance(name, str):
             raise _usage(builtin)
-        # A tool that has since been removed or denied must still be easy to let go of.
-        held = name in (*self.loaded.pinned, *self.loaded.choices.loaded)
+        # A tool that has since been removed or denied must still be easy to unload.
+        held = name in (*self.loaded.pinned, *self.loaded.state.loaded)
         if builtin == "unpin":
             self.loaded.unpin(name := name if held else self.find(name).name)
             return f"{name} is not pinned"
@@ -91,10 +93,10 @@ class Builtins:
             return f"{name} is not loaded"
         tool = self.find(name)
         if builtin in ("which", "help"):
-            return self.place(tool) if builtin == "which" else describe(tool)
-        facts = _facts(tool) | {"schema": tool.read(ToolFile.schema)}
+            return self.path_of(tool) if builtin == "which" else describe(tool)
+        fields = _describe_briefly(tool) | {"schema": tool.read(ToolFile.schema)}
         left = (self.loaded.pin if builtin == "pin" else self.loaded.load)(tool.name)
-        return frames.dumps(facts | {"unloaded": left} if left else facts)
+        return frames.dumps(fields | {"unloaded": left} if left else fields)
 
     def _tools(self, given: dict[str, Any]) -> str:
         if not (given.get("json") or given.get("long")):
@@ -102,10 +104,10 @@ class Builtins:
         rows: list[dict[str, Any]] = []
         for tool in self.tools():
             try:
-                facts = _facts(tool) | {"cap": tool.read(ToolFile.cap)}
+                fields = _describe_briefly(tool) | {"cap": tool.read(ToolFile.cap)}
             except (CtxError, OSError) as error:
-                facts = {"name": tool.name, "description": f"unreadable: {error}", "cap": ()}
-            rows.append(facts | {"path": self.place(tool)})
+                fields = {"name": tool.name, "description": f"unreadable: {error}", "cap": ()}
+            rows.append(fields | {"path": self.path_of(tool)})
         if given.get("json"):
             return frames.dumps(rows)
         return _table(
@@ -113,10 +115,10 @@ class Builtins:
         )
 
     def _loads(self, given: dict[str, Any]) -> str:
-        pinned, loaded = self.loaded.pinned, self.loaded.choices.loaded
+        pinned, loaded = self.loaded.pinned, self.loaded.state.loaded
         rows: list[dict[str, Any]] = []
-        for name in dict.fromkeys([*pinned, *loaded, *(one.tool for one in self.residents)]):
-            sizes = [one.bytes for one in self.residents if one.tool == name]
+        for name in dict.fromkeys([*pinned, *loaded, *(worker.tool for worker in self.workers)]):
+            sizes = [worker.bytes for worker in self.workers if worker.tool == name]
             state = "pinned" if name in pinned else "loaded" if name in loaded else "cached"
             rows.append({"name": name, "state": state, "workers": len(sizes), "bytes": sum(sizes)})
         if given.get("json"):

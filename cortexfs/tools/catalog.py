@@ -27,6 +27,8 @@ TSH = Function(
 
 @dataclass(frozen=True)
 class ToolObject(Object):
+    """The control files of one tool, as a client of the mount reads them. It keeps no state."""
+
     def has(self, cap: str) -> bool:
         return cap in self.read(ToolFile.cap)
 
@@ -35,6 +37,7 @@ class ToolObject(Object):
 
     @property
     def kind(self) -> str:
+        """The first word of its `entry` file, which selects its executor."""
         entry = self.read(ToolFile.entry)
         return entry[0] if entry else "exec"
 
@@ -44,7 +47,7 @@ class ToolObject(Object):
 
     @property
     def code(self) -> str:
-        """A module's name for a shipped tool; else the file to run, or its server's definition."""
+        """A shipped tool's module name, an MCP server's definition, or the file to run."""
         entry = self.read(ToolFile.entry)
         if entry is None:
             return self.path
@@ -62,13 +65,13 @@ class ToolObject(Object):
 
 
 def expand(instance: Instance, folders: Iterable[str]) -> list[str]:
-    """The folders of an agent's `path` file, for the calling user."""
+    """Expand the variables in the folders of an agent's `path` file, for the calling user."""
     root, home = instance.root, instance.home()
-    return [it.replace("$CTX_ROOT", root, 1).replace("$CTX_HOME", home, 1) for it in folders]
+    return [path.replace("$CTX_ROOT", root, 1).replace("$CTX_HOME", home, 1) for path in folders]
 
 
 def search_path(instance: Instance) -> list[str]:
-    """CTX_PATH, which is where a person's commands look. PATH is never searched."""
+    """Return the folders in which the user's commands look: CTX_PATH, and never PATH."""
     named = [folder for folder in os.environ.get("CTX_PATH", "").split(":") if folder]
     return named or [*instance.tool_folders()]
 
@@ -79,7 +82,7 @@ def find(folders: Iterable[str], name: str) -> ToolObject | None:
 
 
 def all_tools(folders: Iterable[str]) -> list[ToolObject]:
-    """By name. Of two with one name, the earlier folder's hides the other."""
+    """Return all tools, sorted by name. A tool hides those of its name in later folders."""
     found: dict[str, ToolObject] = {}
     for folder in folders:
         for name in names_in(folder):

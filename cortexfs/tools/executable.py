@@ -11,8 +11,8 @@ from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result, in_sandbox
 
 
-def checked(tool: str, schema: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Models write null for what they mean to leave out."""
+def check_input(tool: str, schema: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Return the input if it fits the schema. A null, as models write it, counts as left out."""
     check = schemas.validator(schema)
     if check.is_valid(given):
         return given
@@ -31,7 +31,7 @@ def checked(tool: str, schema: dict[str, Any], given: dict[str, Any]) -> dict[st
 def _check_program(tool: str, path: str) -> None:
     try:
         with open(path, "rb") as file:
-            # The file that the mount makes for a folder only leads back here.
+            # The file that the mount makes for a folder would only lead back here.
             usable = b"\n# cortexfs.object=tool\n" not in file.read(1024)
     except FileNotFoundError:
         usable = False
@@ -44,10 +44,10 @@ def _check_program(tool: str, path: str) -> None:
 
 def run(invocation: Invocation) -> Result:
     tool, seconds = invocation.tool, invocation.timeout or 86400
-    given = checked(tool, invocation.schema or {}, invocation.input)
+    given = check_input(tool, invocation.schema or {}, invocation.input)
     _check_program(tool, invocation.code)
     whole: list[bytes] = []
-    # Only a model's result is cut; a person may pipe theirs on.
+    # Only a model's result is cut, since the user may pipe theirs on.
     output = BoundedOutput() if in_sandbox() else BoundedOutput(spill=False, echo=whole.append)
     errors = BoundedOutput(spill=False, echo=process.echo if in_sandbox() else None)
     with open(os.memfd_create("input"), "w+b") as stdin:

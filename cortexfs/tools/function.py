@@ -18,11 +18,11 @@ R = TypeVar("R")
 
 
 class ToolError(Exception):
-    """Raise this to fail a call. The model, or the person, gets the message alone."""
+    """Raise this to fail a call. The model or the user gets only the message."""
 
 
 class _LeanSchema(GenerateJsonSchema):
-    """Every word of a schema is paid for in each request, so leave out what tells nothing."""
+    """Generates a schema without titles and empty defaults, which cost tokens in each request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -31,7 +31,7 @@ class _LeanSchema(GenerateJsonSchema):
         result = super().default_schema(schema)
         if "default" in result and result["default"] in (None, "", False):
             del result["default"]
-            others = [one for one in result.get("anyOf", ()) if one != {"type": "null"}]
+            others = [kind for kind in result.get("anyOf", ()) if kind != {"type": "null"}]
             if len(others) == 1:
                 del result["anyOf"]
                 result |= others[0]
@@ -53,7 +53,7 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        """Those that the model fills in. A positional-only one is for whoever hosts the tool."""
+        """The parameters that the model fills in. A positional-only one takes a `ToolContext`."""
         parameters = inspect.signature(self.function).parameters.values()
         return [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
 
@@ -82,7 +82,7 @@ class Tool(Generic[P, R]):
         }
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The checked keyword arguments. Models write null for what they mean to leave out."""
+        """Return the checked keyword arguments. A null, as models write it, counts as left out."""
         optional = {p.name for p in self._parameters if p.default is not p.empty}
         given = {k: v for k, v in given.items() if v is not None or k not in optional}
         try:
@@ -113,7 +113,7 @@ def tool(
 ) -> Any:
     """Make a function a tool. Its docstring and type hints give the description and schema.
 
-    `direct` lets a person run it outside an agent. `readonly` says that it changes nothing.
+    `direct` lets the user run it outside an agent. `readonly` says that it changes nothing.
     """
     cap = [word for word, on in (("direct", direct), ("readonly", readonly)) if on]
 
@@ -134,7 +134,7 @@ def as_text(value: Any) -> str:
 
 
 def as_error(error: Exception) -> CtxError:
-    """A tool's exception as a failed call. Whatever its cause, the work failed."""
+    """Turn a tool's exception into a failed call. It never counts as a bug in CortexFS."""
     if isinstance(error, CtxError):
         return error
     if isinstance(error, OSError) and error.strerror:

@@ -1,7 +1,7 @@
-"""What a tool that carries authority may ask of whoever hosts it.
+"""The context that a hosted tool gets from the process that runs it.
 
-Such a tool runs outside the sandbox: in the runtime for an agent, or in a person's own command.
-It gets one of these as its positional-only first parameter.
+A hosted tool runs outside the sandbox: in the runtime for an agent, or in the user's own command.
+It takes a `ToolContext` as its first, positional-only parameter, and checks its rights with it.
 """
 
 import importlib
@@ -13,16 +13,20 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.policy import Right
 from cortexfs.service.instance import Instance
+from cortexfs.tools.loaded import default_config, save_config
 from cortexfs.tools.protocol import Invocation, Result
 
 
 class ToolContext:
-    """A person's, which policy does not bound. The runtime overrides it for an agent."""
+    """The context of the user's own call, which no policy limits. It is made for one call.
+
+    The runtime uses a subclass for an agent's call.
+    """
 
     def __init__(self, instance: Instance, workspace: str, agent: str = "", session: str = ""):
         self.instance = instance
         self.workspace = workspace
-        """On the host; empty if there is none."""
+        """Its path on the host, or "" if there is none."""
         self.agent = agent
         self.session = session
 
@@ -32,11 +36,17 @@ class ToolContext:
     def require(self, right: Right) -> None:
         """Raise the explained refusal unless the right is held."""
 
-    def job_setting(self) -> dict[str, Any]:
-        """Where a job that is added now will run, and with which toolchains."""
+    def job_fields(self) -> dict[str, Any]:
+        """Return where a job that is added now will run, and with which toolchains."""
         from cortexfs.inbox import jobs
 
         return jobs.here()
+
+    async def configure_tools(self, changes: dict[str, int]) -> dict[str, int]:
+        """Change the tool shell's settings, and return all of them."""
+        if changes:
+            save_config(self.instance, changes)
+        return default_config(self.instance)
 
     def skill(self, name: str, file: str) -> str:
         raise _agents_only()

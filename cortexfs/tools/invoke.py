@@ -1,4 +1,4 @@
-"""Running one call in this process: a worker in a sandbox, or a person's own command."""
+"""Running one call in this process: a worker in a sandbox, or the user's own command."""
 
 import importlib
 import inspect
@@ -23,7 +23,7 @@ _MODULE = "cortexfs_tool"
 
 @cache
 def load(path: str) -> dict[str, Tool[..., Any]]:
-    """The tools of a user's file. It is run from its source, so no stale bytecode can stand in."""
+    """Return the tools of a user's file. It runs from source, so stale bytecode is never used."""
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = path
     with open(path, "rb") as file:
@@ -42,7 +42,7 @@ def load(path: str) -> dict[str, Tool[..., Any]]:
     return tools_in(module)
 
 
-def _function(invocation: Invocation) -> Tool[..., Any]:
+def _find_function(invocation: Invocation) -> Tool[..., Any]:
     name, code = invocation.tool, invocation.code
     try:
         if invocation.kind == "core":
@@ -58,24 +58,25 @@ def _function(invocation: Invocation) -> Tool[..., Any]:
 
 @cache
 def _event_loop() -> "asyncio.AbstractEventLoop":
-    """One for all calls, since a client that a module keeps is bound to its loop."""
+    """Return the one loop for all calls, since a client that a module keeps is bound to it."""
     import asyncio
 
     return asyncio.new_event_loop()
 
 
-def _finished(value: Coroutine[Any, Any, Any] | Any) -> Any:
+def _awaited(value: Coroutine[Any, Any, Any] | Any) -> Any:
     return _event_loop().run_until_complete(value) if inspect.iscoroutine(value) else value
 
 
 def invoke(invocation: Invocation) -> Result:
+    """Run a function or an executable. Any failure becomes the result."""
     try:
         os.chdir(invocation.cwd)
         if invocation.kind == "exec":
             return executable.run(invocation)
         ORIGIN.set(invocation.origin)
-        tool = _function(invocation)
-        value = _finished(tool(**tool.arguments(invocation.input)))
+        tool = _find_function(invocation)
+        value = _awaited(tool(**tool.arguments(invocation.input)))
         return value if isinstance(value, Result) else Result(as_text(value))
     except SystemExit as error:
         return Result(f"{invocation.tool} called exit({error.code!r})", "ENOEXEC")

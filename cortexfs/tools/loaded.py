@@ -1,7 +1,7 @@
 """The tools that a session has loaded and pinned, and its settings. None of it grants anything."""
 
+import os
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
@@ -11,14 +11,14 @@ from cortexfs.service.instance import Instance
 from cortexfs.tools.catalog import ToolObject
 
 
-def config_files(instance: Instance) -> tuple[ToolObject, ToolObject]:
-    """The instance's, and the user's own, which overrides it key by key."""
+def _config_files(instance: Instance) -> tuple[ToolObject, ToolObject]:
+    """Return the instance's `tsh`, and the user's own, whose settings override it key by key."""
     shared, own = (ToolObject("tool", f"{folder}/tsh") for folder in instance.tool_folders())
     return shared, own
 
 
 def default_config(instance: Instance) -> dict[str, int]:
-    shared, own = config_files(instance)
+    shared, own = _config_files(instance)
     config = TSH_CONFIG | shared.read(TshFile.config)
     return config | own.read(TshFile.config) if own.exists() else config
 
@@ -27,77 +27,85 @@ def config_text(config: dict[str, int]) -> str:
     return "\n".join(f"{key}={value}" for key, value in config.items())
 
 
+def check_config(changes: dict[str, int]) -> None:
+    for key, value in changes.items():
+        try:
+            TshFile.config.parse(f"{key}={value}")
+        except CtxError as error:
+            reason = error.cause.rpartition("): ")[2]
+            raise invalid(f"bad input for tsh.config: {key}: {reason}") from None
+
+
+def save_config(instance: Instance, changes: dict[str, int]) -> None:
+    """Write settings to the instance's file if the user may, and otherwise to the user's own."""
+    shared, own = _config_files(instance)
+    tsh = shared if os.access(shared.folder, os.W_OK) and not own.exists() else own
+    lines = tsh.text(TshFile.config).splitlines() if tsh.exists() else []
+    unchanged = [line for line in lines if line.partition("=")[0].strip() not in changes]
+    os.makedirs(tsh.folder, exist_ok=True)
+    tsh.write(TshFile.config, "\n".join([*unchanged, config_text(changes)]))
+
+
 class LoadedToolsState(Struct, omit_defaults=True):
     """`context/tools.json`: how a session differs from its agent's files."""
 
     loaded: list[str] = []
-    """Those that are not pinned, the least recently used first."""
+    """The loaded tools that are not pinned, with the least recently used first."""
     pins: dict[str, bool] = {}
     config: dict[str, int] = {}
 
 
 class LoadedTools:
+    """The rules for loading and pinning, over a state that the caller keeps and saves."""
+
     def __init__(
-        self, choices: LoadedToolsState, pins: Sequence[str], config: dict[str, int]
+        self, state: LoadedToolsState, pins: Sequence[str], config: dict[str, int]
     ) -> None:
-        """`pins` and `config` hold where `choices` says nothing."""
-        self.choices = choices
+        """`pins` and `config` apply where `state` says nothing."""
+        self.state = state
         self._pins = pins
         self._config = config
         self._trim()
 
     @property
     def config(self) -> dict[str, int]:
-        return self._config | self.choices.config
+        return self._config | self.state.config
 
     @property
     def pinned(self) -> list[str]:
-        pins = dict.fromkeys(self._pins, True) | self.choices.pins
+        pins = dict.fromkeys(self._pins, True) | self.state.pins
         return [name for name, pinned in pins.items() if pinned]
 
     def _trim(self) -> list[str]:
         pinned = self.pinned
-        loaded = [name for name in self.choices.loaded if name not in pinned]
+        loaded = [name for name in self.state.loaded if name not in pinned]
         excess = max(0, len(loaded) + len(pinned) - self.config["max_loaded_tools"])
-        self.choices.loaded = loaded[excess:]
+        self.state.loaded = loaded[excess:]
         return loaded[:excess]
 
     def load(self, name: str) -> list[str]:
-        """Returns the tools that were unloaded for it: itself, if pins take all the room."""
-        self.choices.loaded = [*(one for one in self.choices.loaded if one != name), name]
+        """Load a tool, and return those unloaded for it. If pins fill the room, that is itself."""
+        self.state.loaded = [*(tool for tool in self.state.loaded if tool != name), name]
         return self._trim()
 
     def unload(self, name: str) -> None:
         if name in self.pinned:
             raise CtxError("EBUSY", f"{name} is pinned", f"first: unpin {name}")
-        self.choices.loaded = [one for one in self.choices.loaded if one != name]
+        self.state.loaded = [tool for tool in self.state.loaded if tool != name]
 
     def pin(self, name: str) -> list[str]:
-        most = self.config["max_loaded_tools"]
-        if name not in self.pinned and len(self.pinned) >= most:
-            cause = f"{len(self.pinned)} tools are pinned, and max_loaded_tools is {most}"
+        limit = self.config["max_loaded_tools"]
+        if name not in self.pinned and len(self.pinned) >= limit:
+            cause = f"{len(self.pinned)} tools are pinned, and max_loaded_tools is {limit}"
             raise CtxError("ENOSPC", cause, "unpin one, or raise it with tsh.config")
-        self.choices.pins[name] = True
+        self.state.pins[name] = True
         return self._trim()
 
     def unpin(self, name: str) -> None:
         if name in self.pinned:
-            self.choices.pins[name] = False
+            self.state.pins[name] = False
             self.load(name)
 
-    def configure(self, given: dict[str, Any]) -> None:
-        changes = {}
-        for key, value in given.items():
-            if key not in TSH_CONFIG:
-                fields = ", ".join(TSH_CONFIG)
-                raise invalid(
-                    f"bad input for tsh.config: no key {key[:40]!r}", f"it takes: {fields}"
-                )
-            try:
-                if value is not None:
-                    changes[key] = TshFile.config.parse(f"{key}={value}")[key]
-            except CtxError as error:
-                reason = error.cause.rpartition("): ")[2]
-                raise invalid(f"bad input for tsh.config: {key}: {reason}") from None
-        self.choices.config |= changes
+    def configure(self, changes: dict[str, int]) -> None:
+        self.state.config |= changes
         self._trim()

@@ -1,4 +1,4 @@
-"""The memory that an authority reaches: its project, `common`, and the spaces it is granted."""
+"""The memory that a hosted tool may use: its project, `common`, and the granted spaces."""
 
 import os
 
@@ -10,7 +10,7 @@ from cortexfs.tools.hosted_context import ToolContext
 
 
 def granted_spaces(context: ToolContext) -> list[str]:
-    """A person has no policy to name any, and asks for a space by its name."""
+    """Return the spaces that an agent may read. The user has none, and names a space to use it."""
     top = f"{context.instance.root}/shared"
     names = filter(is_name, files.names(top) if context.agent else ())
     granted = (name for name in names if context.allows(Right("shared", name, "read")))
@@ -18,7 +18,7 @@ def granted_spaces(context: ToolContext) -> list[str]:
 
 
 def scope_of(context: ToolContext, space: str = "", permission: str = "read") -> MemoryScope:
-    """A view for writing holds its one store alone."""
+    """Return the caller's memory scope. A scope for writing holds only the one store."""
     if space:
         context.require(Right("shared", check_name(space, "space"), permission))
     return MemoryScope(

@@ -9,8 +9,8 @@ from typing import BinaryIO
 from cortexfs.abi.limits import KEPT_RESULT_BYTES, MIB, RESULT_BYTES
 
 # Leaves room for the note on the cut, and for a line that the tool adds after its output.
-_ROOM = RESULT_BYTES - 1024
-_HALF = _ROOM // 2
+_MAX_BYTES = RESULT_BYTES - 1024
+_HALF = _MAX_BYTES // 2
 # The sandbox's /tmp is memory, so only the latest outputs stay.
 _KEPT_FILES = 8
 
@@ -26,13 +26,13 @@ def _spill_file() -> BinaryIO:
 
 
 def _text(data: bytes, *, keep_end: bool = False) -> str:
-    """At most as many bytes as `data`, though U+FFFD is longer than the byte that it replaces."""
+    """Decode half of a result. It is cut again, as U+FFFD is longer than the byte it replaces."""
     encoded = data.decode(errors="replace").encode()
     return (encoded[-_HALF:] if keep_end else encoded[:_HALF]).decode(errors="ignore")
 
 
 class BoundedOutput:
-    """Keeps the head and the tail in memory, and the first 16 MiB in a file."""
+    """Collects one call's output: its head and tail in memory, and its first 16 MiB in a file."""
 
     def __init__(
         self, *, spill: bool = True, echo: Callable[[bytes], object] | None = None
@@ -47,13 +47,13 @@ class BoundedOutput:
     def add(self, data: bytes) -> None:
         if self._echo:
             self._echo(data)
-        if self._size + len(data) > _ROOM:
-            self._keep(data)
-        self._head += data[: _ROOM - len(self._head)]
+        if self._size + len(data) > _MAX_BYTES:
+            self._spill(data)
+        self._head += data[: _MAX_BYTES - len(self._head)]
         self._tail = (self._tail + data[-_HALF:])[-_HALF:]
         self._size += len(data)
 
-    def _keep(self, data: bytes) -> None:
+    def _spill(self, data: bytes) -> None:
         with suppress(OSError):
             if self._may_spill:
                 self._may_spill = False
@@ -63,10 +63,11 @@ class BoundedOutput:
                 self._file.write(data[: KEPT_RESULT_BYTES - self._size])
 
     def finish(self) -> str:
-        if self._size <= _ROOM:
-            if len((whole := self._head.decode(errors="replace")).encode()) <= _ROOM:
+        """Return the output, with a note in place of what was cut."""
+        if self._size <= _MAX_BYTES:
+            if len((whole := self._head.decode(errors="replace")).encode()) <= _MAX_BYTES:
                 return whole
-            self._keep(b"")
+            self._spill(b"")
         head, tail = _text(bytes(self._head)), _text(self._tail, keep_end=True)
         cut = max(0, self._size - len(head.encode()) - len(tail.encode()))
         where = ""
@@ -79,7 +80,7 @@ class BoundedOutput:
 
 
 def bounded(text: str, *, spill: bool = True) -> str:
-    """Text as it may be given to a model."""
+    """Return the text cut to the size that a model may be given."""
     data = text.encode("utf-8", "backslashreplace")
     if len(data) <= RESULT_BYTES:
         return data.decode()

@@ -1,4 +1,4 @@
-"""Running a program for a tool: bounded in time and output, with no process left to hang on."""
+"""Running a tool's program with limits on time and output, without waiting for its children."""
 
 import os
 import selectors
@@ -15,13 +15,15 @@ from cortexfs.host import linux
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Result
 
+# The kernel's limit on one argument.
+_MAX_COMMAND_BYTES = 128 * 1024 - 1
 _CHUNK = 1 << 16
-# After the exit a pipe can hold this much; whatever follows is a background child's.
+# A pipe can hold this much at the exit. Whatever follows comes from a background child.
 _DRAIN_CHUNKS = 17
 
 
 def _discard(pipe: IO[bytes]) -> None:
-    """Go on reading, so that a server started in the background does not die of SIGPIPE."""
+    """Keep reading, so that a server started in the background does not die of SIGPIPE."""
     with pipe:
         os.set_blocking(pipe.fileno(), True)
         while os.read(pipe.fileno(), _CHUNK):
@@ -44,7 +46,7 @@ def _drain(pipe: IO[bytes], output: BoundedOutput) -> None:
 def _follow(
     process: subprocess.Popen[bytes], pipes: dict[IO[bytes], BoundedOutput], until: float
 ) -> bool:
-    """Read until the process exits, and not until its pipes close. False if time ran out."""
+    """Read until the process exits, not until its pipes close. Returns False if time ran out."""
     exited = os.pidfd_open(process.pid)
     try:
         with selectors.DefaultSelector() as selector:
@@ -71,7 +73,7 @@ def run(
     errors: BoundedOutput | None = None,
     stdin: IO[bytes] | None = None,
 ) -> int | None:
-    """The exit status, or None if the program and all that it started were killed for time."""
+    """Return the exit status. On a timeout, kill all that the program started and return None."""
     linux.adopt_orphans()
     earlier = linux.descendants(os.getpid())
     process = subprocess.Popen(
@@ -95,8 +97,14 @@ def run(
     return (status if status >= 0 else 128 - status) if in_time else None
 
 
+def check_command(cmd: str) -> None:
+    """Refuse a command line that cannot be passed to a shell as one argument."""
+    if len(cmd.encode()) > _MAX_COMMAND_BYTES or "\0" in cmd:
+        raise CtxError("EIO", "cmd is over 128 KiB or holds a NUL; write it to a file and run that")
+
+
 def echo(data: bytes) -> None:
-    """A worker's stdout leads to the terminal."""
+    """Show output on the agent's terminal, to which a worker's stdout leads."""
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 

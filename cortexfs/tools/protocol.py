@@ -9,10 +9,11 @@ from msgspec import Struct
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.messages import Image
+from cortexfs.abi.runtime_status import WorkerStatus
 
 # An input may reach the public limit, and grow when it is escaped as JSON.
 CHANNEL_FRAME_BYTES = 4 * FRAME_BYTES
-# In a sandbox: the socket on which its programs reach the runtime, and where our code lies.
+# In a sandbox: the socket on which its programs reach the runtime, and the folder of our code.
 CHANNEL = "/run/cortexfs/channel"
 LIBRARY = "/run/cortexfs/lib"
 # The variable by which tsh knows that it is the prompt of the terminal.
@@ -22,26 +23,28 @@ AT_TERMINAL = "CTX_TERMINAL"
 # The tools whose input is a command line, and whose output reaches the terminal as it comes.
 SHELLS = ("bash", "shell.exec")
 
-# Who makes a call: the model, a person at the terminal's prompt, or a program in the sandbox.
+# Who makes a call: the model, the user at the terminal's prompt, or a program in the sandbox.
 # It shapes what the terminal shows and who waits for whom, never rights.
-Origin = Literal["model", "person", "program"]
-# Of the call that this process is running.
-ORIGIN = ContextVar[Origin]("origin", default="person")
+Origin = Literal["model", "user", "program"]
+# The origin of the call that this process is running.
+ORIGIN = ContextVar[Origin]("origin", default="user")
 
 
 class Invocation(Struct, omit_defaults=True):
+    """Everything that a worker needs to run one call."""
+
     tool: str
     kind: str
     code: str
-    """The module's name for a core tool; else the file's path as the worker sees it."""
+    """A core tool's module name, or the path of the file as the worker sees it."""
     input: dict[str, Any]
     cwd: str
     schema: dict[str, Any] | None = None
     """Given for an executable, which has no type hints to check its input by."""
     timeout: float | None = None
     version: str = ""
-    """It changes with the tool's code."""
-    origin: Origin = "person"
+    """A hash that changes with the tool's code."""
+    origin: Origin = "user"
 
 
 class LargeFileRead(Struct):
@@ -49,16 +52,18 @@ class LargeFileRead(Struct):
 
     path: str
     withheld: int = 0
-    """The tokens of the text that an outline stands in for; 0 if the text itself was given."""
+    """The tokens of the text that an outline replaced; 0 if the text itself was given."""
 
 
 class Result(Struct, omit_defaults=True):
+    """What a call returns, whether it succeeded or failed."""
+
     content: str
     error: str = ""
     """The errno name, if the call failed."""
     images: list[Image] = []
     cwd: str = ""
-    """Where the lasting shell stands after the call."""
+    """The directory of the persistent shell after the call."""
     reading: LargeFileRead | None = None
     structured: Any = None
     """An MCP server's structured content. The text holds it too."""
@@ -69,31 +74,28 @@ class Result(Struct, omit_defaults=True):
 
     @classmethod
     def ended(cls, output: str, ending: str, error: str = "EIO") -> "Result":
-        """What a program printed, and then how it ended."""
+        """Return what a program printed, followed by how it ended."""
         return cls(f"{output.removesuffix(chr(10))}\n[{ending}]".lstrip("\n"), error)
 
 
-class WorkerInfo(Struct):
-    tool: str
-    bytes: int
-    apart: bool = False
-    """It is an MCP server, which runs in another sandbox. `tool` was called last."""
-
-
 class Frame(Struct, tag_field="op", tag=str.lower):
-    pass
+    """A message between the runtime and a sandbox's first process. Both ends are private."""
 
 
 class Invoke(Frame):
+    """Run a call. `Finished` with the same id answers it."""
+
     id: int
     invocation: Invocation
     origin: Origin = "model"
 
     def __post_init__(self) -> None:
-        self.invocation.origin = self.origin  # A worker is sent the invocation alone.
+        self.invocation.origin = self.origin  # A worker is sent only the invocation.
 
 
 class Abort(Frame):
+    """Cancel a call, and end all that it started."""
+
     id: int
 
 
@@ -103,18 +105,14 @@ class Flush(Frame):
     id: int
 
 
-class Tune(Frame):
-    capacity: int
-    window_percent: int
-    pinned: list[str]
-
-
 class Evict(Frame):
+    """Stop the resident worker of a tool."""
+
     tool: str
 
 
 class OpenTerminal(Frame):
-    """A person may come: run tsh on the terminal, and give the terminal this size."""
+    """Run tsh on the terminal for a user who may attach, and give the terminal this size."""
 
     cwd: str
     rows: int
@@ -122,34 +120,42 @@ class OpenTerminal(Frame):
 
 
 class Keystrokes(Frame):
+    """What an attached user has typed."""
+
     text: str
 
 
 class Ready(Frame):
-    pass
+    """The sandbox has started."""
 
 
 class Finished(Frame):
+    """The result of an `Invoke` or a `Flush`."""
+
     id: int
     result: Result
 
 
 class Printed(Frame):
+    """Output for the terminal."""
+
     text: str
     source: Literal["shell", "worker", "tsh"] = "shell"
-    """A worker's comes through a pipe, so its lines end in a bare newline."""
+    """A worker's output comes through a pipe, so its lines end in a bare newline."""
 
 
 class WorkerList(Frame):
-    workers: list[WorkerInfo]
+    """The resident workers, sent whenever they change."""
+
+    workers: list[WorkerStatus]
 
 
-ToCtxterm = Invoke | Abort | Flush | Tune | Evict | OpenTerminal | Keystrokes
+ToCtxterm = Invoke | Abort | Flush | Evict | OpenTerminal | Keystrokes
 FromCtxterm = Ready | Finished | Printed | WorkerList
 
 
 class SandboxToolRequest(Frame):
-    """From a program in the sandbox, over the channel. It is judged as the agent's own call."""
+    """A call from a program in the sandbox, over the channel. Policy treats it as the agent's."""
 
     tool: str
     input: dict[str, Any]
@@ -161,5 +167,5 @@ class SandboxToolRequest(Frame):
 
 
 def in_sandbox() -> bool:
-    """Whether a call here is an agent's, and not a person's own. It shapes output, never rights."""
+    """Whether a call here is an agent's, and not the user's own. It only shapes output."""
     return os.path.exists(CHANNEL)

@@ -1,4 +1,4 @@
-"""What a run may still spend."""
+"""The limits of a run, and what it has spent."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,8 @@ _MAX_REPEATS = 4
 
 
 class Budget:
+    """The steps, seconds, tokens and cost that one run has used, against their limits."""
+
     def __init__(
         self,
         limits: Callable[[], dict[str, float]],
@@ -22,7 +24,7 @@ class Budget:
         file: str,
         limits_cost: Callable[[], bool],
     ) -> None:
-        """`limits` is read anew at each check. `asked` is the sender's, and can only lower it."""
+        """`limits` is read again at each check. The sender's `asked` can only lower a limit."""
         self._limits = limits
         self._asked = asked
         self._file = file
@@ -47,7 +49,7 @@ class Budget:
         return CtxError("EDQUOT", f"the run reached its limit {key}={self.limit(key):.12g}", remedy)
 
     def check(self, model: ModelObject) -> None:
-        """Called before each call of a model."""
+        """Raise if a limit is used up. The loop calls this before each call of a model."""
         for key in KEYS:
             if self.left(key) <= 0:
                 raise self.exceeded(key)
@@ -58,7 +60,7 @@ class Budget:
             )
 
     def spend(self, usage: Usage, estimate: int = 0) -> None:
-        """Where the provider gave no count, `estimate` stands in, so that the limit still bites."""
+        """Count one model call. `estimate` is used where the provider gave no input count."""
         self.spent["steps"] += 1
         self.spent["tokens"] += (usage.input_tokens or estimate) + (usage.output_tokens or 0)
         self.spent["cost"] += usage.cost or 0

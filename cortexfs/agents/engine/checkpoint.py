@@ -1,4 +1,4 @@
-"""The checkpoints around one run."""
+"""The checkpoints of a workspace before and after one run, which undo compares."""
 
 from collections.abc import Callable
 
@@ -15,46 +15,50 @@ from cortexfs.service.instance import Instance
 
 
 def never_scanned(instance: Instance) -> list[str]:
+    """Return the folders that no checkpoint enters."""
     return [*instance_folders(instance), *KERNEL_FOLDERS]
 
 
 class RunCheckpoint:
-    """The first is taken only when a tool is about to write, so a run that reads pays nothing."""
+    """The two checkpoints of one run. `AgentSteps` owns it until the run ends.
 
-    def __init__(self, instance: Instance, workspace: str, who: tuple[str, str, str]) -> None:
-        """`who` is the run's id, agent and session."""
+    The first is taken only when a tool is about to write, so a run that only reads pays nothing.
+    """
+
+    def __init__(self, instance: Instance, workspace: str, owner: tuple[str, str, str]) -> None:
+        """`owner` is the run's id, agent and session."""
         self._instance = instance
         self._workspace = workspace
-        self._who = who
-        self._turn = trio.Lock()
+        self._who = owner
+        self._lock = trio.Lock()
         self._tried = False
         self._opened: tuple[int, bytes, bytes] | None = None
 
     def _open(self) -> None:
-        with database.opened(self._instance, self._workspace) as kept:
+        with database.opened(self._instance, self._workspace) as db:
             skipped = never_scanned(self._instance)
-            root, rules = scan(kept, None, skipped, trio.from_thread.check_cancelled)
-            opened = kept.begin(self._who, rules, root), rules, root
+            root, rules = scan(db, None, skipped, trio.from_thread.check_cancelled)
+            opened = db.begin(self._who, rules, root), rules, root
         self._opened = opened
 
     def _close(self, number: int, rules: bytes, before: bytes) -> list[str]:
-        """Returns the files that the run destroyed, and that undo cannot bring back."""
-        with database.opened(self._instance, self._workspace) as kept:
-            after, _ = scan(kept, rules, never_scanned(self._instance))
-            # Ignored files change in every build; only their loss is news.
+        """Take the closing checkpoint. Return the files that undo cannot bring back."""
+        with database.opened(self._instance, self._workspace) as db:
+            after, _ = scan(db, rules, never_scanned(self._instance))
+            # Ignored files change in every build; only their loss is worth a notice.
             lost = [
                 change.name
-                for change in between(kept, before, after)
+                for change in between(db, before, after)
                 if change.old
                 and change.uncovered
                 and (not change.new or change.old.kind == "large")
             ]
-            kept.finish(number, after)
-            kept.prune()
+            db.finish(number, after)
+            db.prune()
         return lost
 
     async def open(self, emit: Callable[[Event], None]) -> None:
-        async with self._turn:
+        async with self._lock:
             if not self._tried:
                 try:
                     await trio.to_thread.run_sync(self._open)

@@ -1,12 +1,12 @@
-"""What the runtime takes from memory for an agent.
+"""What the runtime adds from memory: a brief, unread messages, and lessons about files.
 
-Memory's modules are imported when there is something to recall, so that a wake does not pay.
+Memory's modules are imported only when there is something to add, so that a wake stays fast.
 """
 
 import os
 import posixpath
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,132 +16,123 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import is_name
 from cortexfs.abi.policy import Right
 from cortexfs.host import files
-from cortexfs.tools.protocol import Result
+from cortexfs.tools.hosted_context import ToolContext
 
 if TYPE_CHECKING:
-    from cortexfs.agents.engine.delegation import AgentToolContext
     from cortexfs.memory.scope import MemoryScope
 
+# The brief takes at most one part in this many of the model's window.
 _WINDOW_SHARE = 16
 _READING = (Right("tool", "memory.search", "execute"), Right("tool", "memory.read", "execute"))
-_TOUCHES = {"fs.read": "read", "fs.write": "edit", "fs.replace": "edit"}
+_FILE_ACCESS = {"fs.read": "read", "fs.write": "edit", "fs.replace": "edit"}
 
 
-def _space_of(context: "AgentToolContext") -> str:
-    """That of a shared session, whose members must be shown nothing of this user's own."""
-    folder = context.conversation.session.files.folder
-    below = folder.removeprefix(f"{context.instance.root}/shared/")
-    return below.partition("/")[0] if below != folder else ""
-
-
-def _view(context: "AgentToolContext") -> "MemoryScope | None":
-    from cortexfs.tools.memory_access import scope_of
-
-    space = _space_of(context)
-    barred = space and not context.allows(Right("shared", space, "read"))
-    return None if barred or not any(map(context.allows, _READING)) else scope_of(context, space)
-
-
-def _settle_project(context: "AgentToolContext") -> None:
+def _claim_project(context: ToolContext) -> None:
     """Bind the workspace to its project, before the agent can give it another project's remote."""
     from cortexfs.memory.scope import MemoryScope
 
-    view = MemoryScope(context.instance, context.workspace)
-    if view.place and view.projects.rows():
-        view.projects.claim(view.place, context.workspace)
+    scope = MemoryScope(context.instance, context.workspace)
+    if scope.place and scope.projects.rows():
+        scope.projects.claim(scope.place, context.workspace)
 
 
 class MemoryHooks:
-    """One for each conversation."""
+    """The memory of one conversation. Its `AgentSteps` owns it."""
 
-    def __init__(self) -> None:
+    def __init__(self, space: str, is_stored: bool, log: Callable[[str], None]) -> None:
+        """`space` is that of a shared session, which must not receive the user's own memory."""
+        self._space = space
+        self._is_stored = is_stored
+        self._log = log
         self._listings: dict[str, tuple[int, list[str]]] = {}
         self._shown: set[tuple[str, str]] = set()
-        self._settled = False
+        self._claimed = False
 
-    async def opening(self, context: "AgentToolContext", task: str, window: int) -> str:
-        """The prefix's `memory` part, made at a session's start, a reload and a compaction."""
+    def _scope(self, context: ToolContext) -> "MemoryScope | None":
+        """Return the memory that the agent may read, or None if there is none."""
+        from cortexfs.tools.memory_access import scope_of
+
+        barred = self._space and not context.allows(Right("shared", self._space, "read"))
+        if barred or not any(map(context.allows, _READING)):
+            return None
+        scope = scope_of(context, self._space)
+        return None if scope.is_empty() else scope
+
+    async def initial_brief(self, context: ToolContext, task: str, window: int) -> str:
+        """Return the prefix's `memory` part, at a session's start, a reload or a compaction."""
         self._shown.clear()
         try:
-            if not (view := _view(context)) or view.is_empty():
+            if not (scope := self._scope(context)):
                 return ""
             from cortexfs.memory.pack import BRIEF_TOKENS, pack
 
             budget = min(BRIEF_TOKENS, window // _WINDOW_SHARE)
-            made = await trio.to_thread.run_sync(lambda: pack(view, task, budget, brief=True))
+            brief = await trio.to_thread.run_sync(lambda: pack(scope, task, budget, brief=True))
         except (CtxError, OSError) as error:
-            context.definition.log(f"starting without memory: {error}")
+            self._log(f"starting without memory: {error}")
             return ""
-        return made.text.rstrip() if made.records else ""
+        return brief.text.rstrip() if brief.records else ""
 
-    def _names(self, folder: str, make: bool = False) -> list[str]:
-        """A folder's entries, for one cached stat while it is unchanged."""
+    def _names(self, folder: str, create: bool = False) -> list[str]:
+        """List a folder. While it is unchanged, that costs one cached stat."""
         try:
             stamp = os.stat(folder).st_mtime_ns
         except FileNotFoundError:
-            # The kernel remembers no absence, so each look would be a trip to the mount.
-            with files.opened(folder) if make else nullcontext():
+            # The kernel does not cache a missing entry, so each look would be a trip to the mount.
+            with files.opened(folder) if create else nullcontext():
                 return []
         known = self._listings.get(folder)
         if not known or known[0] != stamp:
             settled = stamp < time.time_ns() - files.TICK_NS
-            known = self._listings[folder] = stamp * settled, files.names(folder)
+            known = self._listings[folder] = stamp if settled else 0, files.names(folder)
         return known[1]
 
-    def deliver(self, context: "AgentToolContext", add: Callable[[str], None]) -> None:
-        """Called before each model call. `add` stores a text in the history, in the user's role."""
-        instance, own = context.instance, _space_of(context)
-        spaces = [own] if own else filter(is_name, self._names(f"{instance.root}/shared"))
-        granted = (name for name in spaces if context.allows(Right("shared", name, "read")))
-        bases = [instance.home()] * (not own) + [f"{instance.root}/shared/{s}" for s in granted]
-        lasting = context.conversation.sessions is not None  # A temp session leaves no file.
-        for store in (f"{base}/memory" for base in bases):
+    def deliver_messages(self, context: ToolContext, add: Callable[[str], None]) -> None:
+        """Pass each unread message to `add`. The loop calls this before each model call."""
+        shared = f"{context.instance.root}/shared"
+        spaces = [self._space] if self._space else filter(is_name, self._names(shared))
+        homes = [] if self._space else [context.instance.home()]
+        homes += [f"{shared}/{s}" for s in spaces if context.allows(Right("shared", s, "read"))]
+        for store in (f"{home}/memory" for home in homes):
             with suppress(CtxError, PermissionError, NotADirectoryError):
-                if self._names(f"{store}/message/{context.agent}/new", lasting):
-                    self._hand_over(store, context.agent, add)
+                # A temp session leaves no file, so it does not create the mailbox.
+                if self._names(f"{store}/message/{context.agent}/new", create=self._is_stored):
+                    _receive(store, context.agent, add)
 
-    @staticmethod
-    def _hand_over(store: str, agent: str, add: Callable[[str], None]) -> None:
-        from cortexfs.inbox import messages
-
-        for message in messages.receive(store, [agent]):
-            try:
-                add(message.as_text())
-            except OSError:
-                messages.put_back(message)
-                raise
-
-    async def around_call(
-        self,
-        context: "AgentToolContext",
-        tool: str,
-        given: dict[str, Any] | str,
-        cwd: str,
-        proceed: Callable[[], Awaitable[Result]],
-    ) -> Result:
-        """A file's lessons come with its first read, which precedes an edit, and its first edit."""
-        if not self._settled:
+    async def before_call(
+        self, context: ToolContext, tool: str, given: dict[str, Any] | str, cwd: str
+    ) -> list[str]:
+        """Return the lessons about a file, at its first read and again at its first edit."""
+        if not self._claimed:
             with suppress(CtxError, OSError):
-                _settle_project(context)
-                self._settled = True
-        touch = _TOUCHES.get(tool.replace("_", ".", 1))
+                _claim_project(context)
+                self._claimed = True
         path = given.get("path") if isinstance(given, dict) else None
-        said = []
-        if touch and isinstance(path, str):
+        if tool in _FILE_ACCESS and isinstance(path, str):
             with suppress(CtxError, OSError):
-                said = await self._lessons(context, touch, posixpath.join(cwd, path))
-        result = await proceed()
-        result.content = "\n".join([*said, result.content])
-        return result
+                path = posixpath.normpath(posixpath.join(cwd, path))
+                return await self._lessons(context, _FILE_ACCESS[tool], path)
+        return []
 
-    async def _lessons(self, context: "AgentToolContext", touch: str, path: str) -> list[str]:
-        if not (view := _view(context)) or view.is_empty():
+    async def _lessons(self, context: ToolContext, access: str, path: str) -> list[str]:
+        if not (scope := self._scope(context)):
             return []
         from cortexfs.memory import lessons
 
-        path, said = posixpath.normpath(path), []
-        for record, claim in await trio.to_thread.run_sync(lessons.about_file, view, path):
-            if (key := (touch, f"{record.id} {path}")) not in self._shown:
+        texts = []
+        for record, claim in await trio.to_thread.run_sync(lessons.about_file, scope, path):
+            if (key := (access, f"{record.id} {path}")) not in self._shown:
                 self._shown.add(key)
-                said.append(f"[a lesson about {posixpath.basename(path)}: {claim[:2000]}]")
-        return said
+                texts.append(f"[a lesson about {posixpath.basename(path)}: {claim[:2000]}]")
+        return texts
+
+
+def _receive(store: str, agent: str, add: Callable[[str], None]) -> None:
+    from cortexfs.inbox import messages
+
+    for message in messages.receive(store, [agent]):
+        try:
+            add(message.as_text())
+        except OSError:
+            messages.put_back(message)
+            raise

@@ -1,42 +1,61 @@
-"""What outlines save a session, for `ctx usage`. Where it is in doubt, it claims the less."""
+"""The accounting behind the SAVED column of `ctx usage`: how many tokens outlines save.
+
+`fs.read` reports the size of the text that an outline replaced. This module decides what that
+earns, subtracts what the model fetches from the same file later, and writes the usage record.
+Where it is in doubt, it claims the smaller saving.
+"""
 
 import os
 import re
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from cortexfs.abi.tokens import estimate
+from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.sessions.session import Session
+from cortexfs.client.objects import now
+from cortexfs.models.usage_log import OutlineRecord, UsageLog
 from cortexfs.tools.protocol import SHELLS, LargeFileRead
 
 _PRINTER = re.compile(r"\b(cat|tac|head|tail|sed|awk|nl|less|more|bat|e?grep|rg|show|fs\.read)\b")
 _WORD = re.compile(r"[\w.+@-]+")
+_SEARCHES = ("fs.outline", "fs.search")
 
 
-def _may_print(tool: str, given: dict[str, Any], paths: list[str]) -> bool:
-    """Whether the call fetches some of those files by other means than fs.read."""
-    if tool in SHELLS and _PRINTER.search(command := str(given.get("cmd"))):
-        asked = command
-    elif tool in ("fs.outline", "fs.search"):
-        asked = str(given.get("path"))
-    else:
+class SentResult(NamedTuple):
+    """A tool call, with its result as the model got it."""
+
+    tool: str
+    input: dict[str, Any]
+    read: LargeFileRead | None
+    text: str
+    max_tokens: int
+    """The size to which any result is cut, as the whole file would have been."""
+
+
+def _may_print(sent: SentResult, paths: list[str]) -> bool:
+    """Whether the call fetches one of those files by other means than fs.read."""
+    target = str(sent.input.get("cmd" if sent.tool in SHELLS else "path"))
+    if sent.tool in SHELLS and not _PRINTER.search(target):
         return False
-    words = set(_WORD.findall(asked))
+    words = set(_WORD.findall(target))
     return any(words.issuperset(_WORD.findall(os.path.basename(path))) for path in paths)
 
 
-def account(
-    session: Session, tool: str, given: dict[str, Any], reading: LargeFileRead | None, text: str
-) -> tuple[int, int, int]:
-    """The tokens that a call withheld, gave as an outline, and fetched after one.
+def _count(session: Session, sent: SentResult) -> tuple[int, int, int]:
+    """Return the tokens that a call withheld, gave as an outline, and fetched after an outline."""
+    read, outlined = sent.read, session.load("outlined", list[str]) or []
+    # A file earns a saving once in a session, so asking for it again shows as a cost.
+    if read and read.withheld and read.path not in outlined:
+        session.save("outlined", [*outlined, read.path])
+        return min(read.withheld, sent.max_tokens), estimate(sent.text), 0
+    fetches = read.path in outlined if read else _may_print(sent, outlined)
+    return 0, 0, estimate(sent.text) if fetches else 0
 
-    `text` is the result as the model got it. A file earns once in a session, so that asking for
-    it again and again shows as a cost.
-    """
-    if not (reading or tool in (*SHELLS, "fs.outline", "fs.search")):
-        return 0, 0, 0
-    outlined: list[str] = session.load("outlined", list[str]) or []
-    if reading and reading.withheld and reading.path not in outlined:
-        session.save("outlined", [*outlined, reading.path])
-        return reading.withheld, estimate(text), 0
-    fetches = reading.path in outlined if reading else _may_print(tool, given, outlined)
-    return 0, 0, estimate(text) if fetches else 0
+
+def record(target: ChatTarget, session: Session, model: str, sent: SentResult) -> None:
+    """Add what a call saved or cost to the usage log, if it involves an outline."""
+    if sent.read or sent.tool in (*SHELLS, *_SEARCHES):
+        with suppress(OSError):  # A full disk must not fail a read for the sake of a statistic.
+            if any(counts := _count(session, sent)):
+                UsageLog(target.instance).add(OutlineRecord(now(), model, target.name, *counts))

@@ -1,86 +1,118 @@
-"""One agent's conversations with one user, and what it publishes of them."""
+"""All conversations of one agent with one user, and the status that is published for them."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
+import msgspec
 import trio
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send, SessionOp
+from cortexfs.abi.runtime_status import RunStatus, RuntimeStatus
 from cortexfs.agents.engine.conversation import Conversation
 from cortexfs.agents.engine.run import Run
+from cortexfs.agents.engine.steps import AgentSteps, ChatSteps
 from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
-from cortexfs.host import linux
+from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.activation import IdleTimer
 from cortexfs.service.status_files import StatusFile
 
-# A burst of one-off runs must not leave a sandbox each until they idle out.
+# A burst of one-off runs must not leave a sandbox for each of them until they idle out.
 _MAX_IDLE_SANDBOXES = 8
 _PUBLISH_SECONDS = 0.2
-# A truncation is committed just after the close that inotify reports.
+# The mount commits a truncation just after the close that inotify reports.
 _SETTLE_SECONDS = 0.05
 
-Key = tuple[str, str, str]
 
+class SessionKey(NamedTuple):
+    """What identifies a session within a runtime."""
 
-def _key(op: SessionOp) -> Key:
-    check_name(op.session, "session")
-    if (op.scope == "shared") != bool(op.space):
-        raise invalid('the scope "shared" needs a space, and no other scope takes one')
-    return op.scope, op.space, op.session
+    scope: str
+    space: str
+    name: str
+
+    @classmethod
+    def of(cls, op: SessionOp) -> "SessionKey":
+        check_name(op.session, "session")
+        if (op.scope == "shared") != bool(op.space):
+            raise invalid('the scope "shared" needs a space, and no other scope takes one')
+        return cls(op.scope, op.space, op.session)
 
 
 class Runtime:
-    def __init__(self, target: ChatTarget, publisher: StatusFile, nursery: trio.Nursery) -> None:
+    """The state of a runtime process: its conversations, idle timer and status file.
+
+    `server.service` makes one when a connection wakes the agent. It lives until the process has
+    been idle for the agent's `idle` limit.
+    """
+
+    def __init__(self, target: ChatTarget, status_file: StatusFile, nursery: trio.Nursery) -> None:
         self.target = target
         self.nursery = nursery
         self.idle_timer = IdleTimer(target.idle_seconds)
-        self.conversations: dict[Key, Conversation] = {}
-        """The one that was used last stands last."""
-        self._publisher = publisher
+        self.conversations: dict[SessionKey, Conversation] = {}
+        """In order of use, with the most recent last."""
+        self._status_file = status_file
         self._idling: dict[Conversation, trio.CancelScope] = {}
         self._changed = trio.Event()
         self._tokens = 0
-        self._edits: int | None = None
+        self._edits: FolderWatch | None = None
         self._renew_watch()
         nursery.start_soon(self._publish_changes)
-        nursery.start_soon(self._watch_controls)
+        nursery.start_soon(self._enforce_edits)
         self.changed(at_once=True)
 
+    def _open(self, key: SessionKey) -> Conversation:
+        target, steps = self.target, ChatSteps()
+        directory = SessionDirectory.of(target.instance, target.name, key.space)
+        is_temp = key.scope == "temp"
+        session = Session(key.name, MemoryFiles()) if is_temp else directory.session(key.name)
+        if target.agent:
+            changed = partial(self.changed, at_once=True)
+            steps = AgentSteps(target.agent, session, key.space, self.nursery, changed)
+        return Conversation(target, session, directory, steps, self.changed)
+
     def conversation(self, op: SessionOp, permission: str = "write") -> Conversation:
-        """`permission` is what the agent's policy must allow on a shared session's space."""
-        key, target = _key(op), self.target
-        if op.space and target.agent:
-            target.agent.require(Right("shared", check_name(op.space, "space"), permission))
-        if key not in self.conversations:
-            sessions = SessionDirectory.of(target.instance, target.name, op.space)
-            if op.scope == "temp":
-                conversation = Conversation(self, Session(op.session, MemoryFiles()), None)
-            else:
-                conversation = Conversation(self, sessions.session(op.session), sessions)
-            self.conversations[key] = conversation
-        conversation = self.conversations[key] = self.conversations.pop(key)
+        """Return the conversation that `op` names, and restart its idle time.
+
+        For a shared session, the agent's policy must allow `permission` on the space.
+        """
+        key = SessionKey.of(op)
+        if op.space and (agent := self.target.agent):
+            agent.permissions().require(Right("shared", check_name(op.space, "space"), permission))
+        conversation = self.conversations.pop(key, None) or self._open(key)
+        self.conversations[key] = conversation
         if scope := self._idling.pop(conversation, None):
             scope.cancel()
         self._idling[conversation] = scope = trio.CancelScope()
-        self.nursery.start_soon(self._retire, key, conversation, scope)
+        self.nursery.start_soon(self._close_when_idle, key, conversation, scope)
         return conversation
 
+    def sandboxes(self) -> Iterator[tuple[SessionKey, Conversation, SessionSandbox]]:
+        """Yield each conversation that has a sandbox, with its key and that sandbox."""
+        for key, conversation in self.conversations.items():
+            if sandbox := conversation.steps.sandbox:
+                yield key, conversation, sandbox
+
     def submit(self, send: Send) -> Run:
-        """Queue a run, or find the live one with that id. It outlives whoever sent it."""
+        """Queue a run, or return the live one with that id. A run outlives whoever sent it."""
         conversation = self.conversation(send)
         self._renew_watch()
         run_id = str(send.id) or os.urandom(8).hex()
         if run_id not in conversation.runs:
+            # Tasks begin in no fixed order, so each waits for those that were sent before it.
+            earlier = list(conversation.runs.values())
             run = conversation.runs[run_id] = Run(run_id, send)
             self.idle_timer.retain()
-            # Tasks begin in no fixed order, so each waits for the one that was sent before it.
-            earlier = list(conversation.runs.values())[:-1]
             self.nursery.start_soon(self._perform, conversation, run, earlier)
             self.changed(at_once=True)
         return conversation.runs[run_id]
@@ -92,66 +124,65 @@ class Runtime:
             self._tokens += run.tokens
             self.changed()
             self.idle_timer.release()
-        resting = [
-            one.tools.bench
-            for one in self.conversations.values()
-            if one.tools and one.tools.bench.running and not self._in_use(one)
+        idle = [
+            sandbox
+            for _, other, sandbox in self.sandboxes()
+            if sandbox.running and not sandbox.held and not other.runs
         ]
-        for bench in resting[:-_MAX_IDLE_SANDBOXES]:
-            await bench.stop()
+        for sandbox in idle[:-_MAX_IDLE_SANDBOXES]:
+            await sandbox.stop()
 
-    def _in_use(self, conversation: Conversation) -> bool:
-        return bool(conversation.runs or (conversation.tools and conversation.tools.bench.held))
-
-    async def _retire(self, key: Key, conversation: Conversation, scope: trio.CancelScope) -> None:
+    async def _close_when_idle(
+        self, key: SessionKey, conversation: Conversation, scope: trio.CancelScope
+    ) -> None:
         """Forget a conversation, and end its sandbox, once it has been idle for long enough."""
+        sandbox = conversation.steps.sandbox
         with scope:
             while True:
                 for run in list(conversation.runs.values()):
                     await run.finished.wait()
-                if conversation.tools:
-                    await conversation.tools.bench.released()
+                if sandbox:
+                    await sandbox.wait_released()
                 await trio.sleep(max(self.target.idle_seconds(), _PUBLISH_SECONDS))
-                if not self._in_use(conversation):
+                if not conversation.runs and not (sandbox and sandbox.held):
                     break
         if scope.cancel_called:
             return
         del self._idling[conversation]
-        # A temp session is nowhere else, so it stays for as long as we are awake.
-        if conversation.sessions:
+        # A temp session exists only here, so it stays for as long as this process does.
+        if conversation.session.is_stored:
             del self.conversations[key]
-        if conversation.tools:
-            await conversation.tools.bench.stop()
+        if sandbox:
+            await sandbox.stop()
         self.changed()
 
     async def discard(self, op: SessionOp) -> None:
         """Forget a temp session that nobody can name again."""
-        conversation = self.conversations.pop(_key(op))
+        conversation = self.conversations.pop(SessionKey.of(op))
         if scope := self._idling.pop(conversation, None):
             scope.cancel()
-        if conversation.tools:
-            await conversation.tools.bench.stop()
+        if sandbox := conversation.steps.sandbox:
+            await sandbox.stop()
 
     def changed(self, *, at_once: bool = False) -> None:
-        """Publish our state: at once where a client may look right after, else soon."""
+        """Publish the status: `at_once` where a client may look right away, and otherwise soon."""
         if not at_once:
             self._changed.set()
             return
         runs = [
-            {"session": key[2], "model": run.model, "tool": run.tool, "tokens": run.tokens}
+            RunStatus(key.name, run.model, run.tool, run.tokens)
             for key, conversation in self.conversations.items()
             for run in conversation.runs.values()
         ]
-        status = "busy" if runs else "idle"
-        benches = (one.tools.bench for one in self.conversations.values() if one.tools)
-        resident = [worker for bench in benches for worker in bench.resident]
-        self._publisher.publish(
+        status = RuntimeStatus(
+            pid=os.getpid(),
             object=self.target.path,
-            status=status,
+            status="busy" if runs else "idle",
             runs=runs,
-            resident=resident,
+            resident=[worker for *_, sandbox in self.sandboxes() for worker in sandbox.resident],
             tokens=self._tokens,
         )
+        self._status_file.publish(**msgspec.to_builtins(status))
 
     async def _publish_changes(self) -> None:
         while True:
@@ -161,18 +192,16 @@ class Runtime:
             await trio.sleep(_PUBLISH_SECONDS)
 
     def _renew_watch(self) -> None:
-        """A restart of the mount ends a watch, and the agent's ancestors may have changed."""
+        """Watch the agent's folders again: a mount's restart ends a watch, and parents change."""
         if self.target.agent:
             with suppress(CtxError, OSError):
-                self._edits = linux.watch() if self._edits is None else self._edits
-                linux.watch_also(self._edits, *(one.folder for one in self.target.agent.lineage()))
+                self._edits = self._edits or FolderWatch()
+                self._edits.add(*(agent.folder for agent in self.target.agent.lineage()))
 
-    async def _watch_controls(self) -> None:
-        """Narrow at once what runs in the background. Each call checks for itself as well."""
-        while self._edits is not None:
-            await trio.lowlevel.wait_readable(self._edits)
+    async def _enforce_edits(self) -> None:
+        """Apply a narrower policy at once to what runs in the background. Calls check it anyway."""
+        while self._edits:
+            await self._edits.changed()
             await trio.sleep(_SETTLE_SECONDS)
-            os.read(self._edits, 1 << 20)
-            for conversation in self.conversations.values():
-                if conversation.tools:
-                    conversation.tools.bench.enforce()
+            for *_, sandbox in self.sandboxes():
+                sandbox.enforce_policy()

@@ -1,4 +1,4 @@
-"""Who a session talks to: an agent, or a bare model."""
+"""What a session talks to: an agent, or a bare model."""
 
 from contextlib import suppress
 
@@ -12,8 +12,10 @@ from cortexfs.service.instance import Instance
 
 
 class ChatTarget:
+    """The agent or model that a socket belongs to. It keeps no state, and reads their files."""
+
     def __init__(self, instance: Instance, path: str) -> None:
-        """`path` is the object's, below the root."""
+        """`path` is the object's path below the root, such as `agent/coder`."""
         self.instance = instance
         self.path = path
         kind, _, name = path.partition("/")
@@ -21,7 +23,7 @@ class ChatTarget:
         self.name = name if self.agent else ""
 
     def model(self, ref: str = "") -> ModelObject:
-        """The model of that name, or the partner's own, if the partner may use it."""
+        """Return the model of that name, or the target's own. Raises if policy refuses it."""
         if self.agent:
             return self.agent.model(ref or self.agent.read(AgentFile.model))
         if ref:
@@ -31,7 +33,7 @@ class ChatTarget:
         raise CtxError("ENOENT", f"{self.path} is gone", "list the models: ctx provider ls")
 
     def chain(self, model: ModelObject) -> list[str]:
-        """The paths of a model and of those of its fallbacks that the partner may use."""
+        """Return the paths of a model and of those of its fallbacks that the target may use."""
         chain = [model.below_root]
         for ref in model.read(ModelFile.fallback):
             with suppress(CtxError):

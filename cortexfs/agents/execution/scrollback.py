@@ -14,30 +14,31 @@ from cortexfs.abi.text import escape, one_line
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 from cortexfs.tools.protocol import SHELLS, Origin, Printed, Result
 
-_SCROLLBACK = 512 * KIB
+_MAX_CHARACTERS = 512 * KIB
 _PIECE = 4 * KIB
-_LONGEST_PROMPT = 16 * KIB
+_MAX_PROMPT = 16 * KIB
 _HEADING_LINES = 20
 _BOLD, _DIM, _RED, _PLAIN = "\x1b[1;36m", "\x1b[2m", "\x1b[31m", "\x1b[m"
 _ENDINGS = re.compile(r"(?:^\[(?:exit status|timed out|interrupted|the s|shell\.).*\]\n?)+\Z", re.M)
 
 
 class Broadcast:
-    """Take `next` before looking, and wait on it after, to miss nothing."""
+    """Wakes all waiters. To miss nothing, take `next` before you look, and wait on it after."""
 
     def __init__(self) -> None:
         self.next = trio.Event()
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         self.next.set()
         self.next = trio.Event()
 
 
-# Rung for all of this runtime's terminals, as one who watches a workspace moves between them.
+# One for all terminals of this process, since a viewer of a workspace moves between sessions.
 TERMINAL_CHANGED = Broadcast()
 
 
 def _heading(name: str, given: dict[str, Any] | str) -> str:
+    """Return a call's input in the short form that follows the tool's name."""
     if isinstance(given, str):
         return one_line(given)
     if name in SHELLS and isinstance(cmd := given.get("cmd"), str):
@@ -50,21 +51,25 @@ def _heading(name: str, given: dict[str, Any] | str) -> str:
 
 
 class Scrollback:
-    """Writing never waits. tsh's prompt steps aside for a call, and comes back after it."""
+    """The recent output of one session's terminal. Its `SessionSandbox` owns it.
+
+    It merges tsh's prompt, the tools' output and our own headings into one stream. The prompt is
+    erased during a call and drawn again after it. Writing never waits for a viewer.
+    """
 
     def __init__(self) -> None:
         self._pieces: deque[str] = deque()
         self._start = self._end = 0
         self._tools, self._tsh = SequenceFilter(), SequenceFilter()
-        self._forgotten = SequenceFilter()
+        self._dropped = SequenceFilter()
         self._calls = 0
         self._prompt = ""
-        """What tsh has written of its last line."""
+        """The part of its last line that tsh has written."""
         self._prompt_shown = False
         self._at_margin = True
 
     def read(self, position: int) -> tuple[str, int]:
-        """What follows `position`, and the position after it. One who fell behind skips ahead."""
+        """Return the text after `position`, and the new position. A slow viewer skips ahead."""
         wanted, size = self._end - max(position, self._start), 0
         pieces = []
         for piece in reversed(self._pieces):
@@ -74,7 +79,7 @@ class Scrollback:
             size += len(piece)
         text = "".join(reversed(pieces))[size - wanted :]
         if position < self._start:
-            text = f"{_DIM}[…]{_PLAIN}\r\n{self._forgotten.state()}{text}"
+            text = f"{_DIM}[…]{_PLAIN}\r\n{self._dropped.state()}{text}"
         return text, self._end
 
     def _write(self, text: str) -> None:
@@ -85,14 +90,14 @@ class Scrollback:
         else:
             self._pieces.append(text)
         self._end += len(text)
-        while self._end - self._start - len(self._pieces[0]) >= _SCROLLBACK:
+        while self._end - self._start - len(self._pieces[0]) >= _MAX_CHARACTERS:
             self._start += len(self._pieces[0])
-            self._forgotten.feed(self._pieces.popleft())
+            self._dropped.feed(self._pieces.popleft())
         if visible := SequenceStripper().feed(text[-256:]):
             self._at_margin = visible.rstrip("\r").endswith("\n") or (
                 self._at_margin and not visible.strip("\r")
             )
-        TERMINAL_CHANGED.ring()
+        TERMINAL_CHANGED.notify()
 
     def _hide_prompt(self) -> None:
         if self._prompt_shown and self._prompt:
@@ -115,7 +120,7 @@ class Scrollback:
             text = self._tsh.feed(frame.text)
             self._show_prompt()
             self._write(text)
-            self._prompt = (self._prompt + text).rpartition("\n")[2][-_LONGEST_PROMPT:]
+            self._prompt = (self._prompt + text).rpartition("\n")[2][-_MAX_PROMPT:]
         else:
             self._hide_prompt()
             text = self._tools.feed(frame.text)
@@ -129,7 +134,7 @@ class Scrollback:
             self._show_prompt()
 
     def ended(self, why: str) -> None:
-        """The sandbox is gone, and its programs cannot tidy up."""
+        """Note that the sandbox has ended, and reset the modes that its programs left on."""
         self._hide_prompt()
         self._write(self._tools.undo() + self._tsh.undo())
         self._prompt = ""
@@ -137,15 +142,15 @@ class Scrollback:
 
     @contextmanager
     def call(self, name: str, given: dict[str, Any] | str, origin: Origin) -> Iterator[None]:
-        """A person's own call needs no heading: the line that they typed stands above it."""
-        if origin != "person":
+        """Frame a call's output. The user's own call needs no heading, as it was just typed."""
+        if origin != "user":
             mark = "▸" if origin == "model" else "  ▹"
             self._line(f"{_BOLD}{mark} {one_line(name, 80)}{_PLAIN} {_heading(name, given)}")
         self._calls += 1
         try:
             yield
         except BaseException:
-            self._tidy()
+            self._reset_modes()
             self._line("[cancelled]", _RED)
             raise
         finally:
@@ -153,13 +158,13 @@ class Scrollback:
             if not self._calls:
                 self._show_prompt()
 
-    def _tidy(self) -> None:
+    def _reset_modes(self) -> None:
         """Undo the modes that a program left on, unless another call may still be using them."""
         if self._calls == 1:
             self._write(self._tools.undo())
 
     def result(self, name: str, result: Result) -> None:
-        self._tidy()
+        self._reset_modes()
         text = result.content
         if name in SHELLS:
             # Its output was shown as it came.

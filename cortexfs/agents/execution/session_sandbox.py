@@ -1,4 +1,4 @@
-"""A session's sandbox: started at its first tool call, and again whenever its terms change."""
+"""A session's sandbox: started at the first tool call, and restarted when its policy changes."""
 
 import dataclasses
 import os
@@ -10,40 +10,43 @@ import trio
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import Mount, narrows, within
-from cortexfs.agents.definition import AgentDefinition
+from cortexfs.abi.runtime_status import WorkerStatus
+from cortexfs.agents.definition import AgentDefinition, Permissions
 from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED, Broadcast, Scrollback
+from cortexfs.agents.execution.worker_cache import WorkerCache
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.mcp.client.session_servers import SessionServers
 from cortexfs.sandbox import inner_root
-from cortexfs.sandbox.process import Answer, Sandbox
+from cortexfs.sandbox.process import RequestHandler, Sandbox
 from cortexfs.sandbox.spec import HOME, SandboxPolicy, SessionEnvironment
-from cortexfs.tools.protocol import Keystrokes, OpenTerminal, Printed, WorkerInfo, WorkerList
+from cortexfs.tools.protocol import Evict, Keystrokes, OpenTerminal, Printed, WorkerList
 
 _READABLE = (AgentFile.policy, AgentFile.model, AgentFile.system, AgentFile.limits)
 _CHECK_SECONDS = 0.5
 
 
-def _granted_files(agent: AgentDefinition) -> dict[str, str]:
-    """What the sandbox's /ctx holds: copies, so that nothing there leads back out."""
+def _granted_files(permissions: Permissions) -> dict[str, str]:
+    """Return the files of the sandbox's /ctx. They are copies, so none leads back to the mount."""
+    agent = permissions.agent
     files = {f"agent/{agent.name}.d/policy": agent.text(AgentFile.policy)}
     for tool in agent.tools():
         files |= inner_root.tool_files(tool)
-    for kind, name, permission in agent.rights():
+    for kind, name, permission in permissions.rights():
         if (kind, permission) == ("agent", "read"):
             other = AgentDefinition.named(agent.instance, name)
             if other.exists():
                 files |= {f"agent/{name}.d/{c.name}": other.text(c) for c in _READABLE}
         elif (kind, permission) == ("session", "read") and name != "index":
             session = SessionDirectory.of(agent.instance, agent.name).session(name)
-            place = os.path.relpath(session.files.folder, agent.instance.root)
+            folder = os.path.relpath(session.files.folder, agent.instance.root)
             for file in ("latest.md", "messages.jsonl") if session.exists() else ():
-                files[f"{place}/{file}"] = session.files.read(file).decode(errors="replace")
+                files[f"{folder}/{file}"] = session.files.read(file).decode(errors="replace")
     return files
 
 
-def narrowed(asked: Mount, given: Sequence[Mount]) -> Mount | None:
-    """`asked` with the options of the line that it selects or narrows, if there is one."""
-    for line in given:
+def select_mount(asked: Mount, granted: Sequence[Mount]) -> Mount | None:
+    """Return `asked` with the options of the granted line that it equals or narrows, if any."""
+    for line in granted:
         mount = asked._replace(options=line.options)
         # The agent may have planted a link below a source that it can write.
         inside = within(os.path.realpath(asked.source), os.path.realpath(line.source))
@@ -53,190 +56,207 @@ def narrowed(asked: Mount, given: Sequence[Mount]) -> Mount | None:
 
 
 class SessionSandbox:
+    """The sandbox of one session, across the processes that start and end for it.
+
+    The session's `AgentSteps` owns it, and it lives as long as the conversation. It keeps what
+    outlasts a restart: the scrollback, the terminal's size, and who holds the sandbox open.
+    """
+
     def __init__(
         self,
         agent: AgentDefinition,
         nursery: trio.Nursery,
-        answer: Answer,
+        serve_request: RequestHandler,
         changed: Callable[[], None],
     ) -> None:
-        """`changed` is called when `resident` has."""
-        self.setting = SessionEnvironment()
+        """`changed` is called whenever `resident` changes."""
+        self.environment = SessionEnvironment()
         self.cwd = HOME
         self.mounts: Sequence[Mount] = ()
         """If there are any, the sandbox gets these in place of the mount file's lines."""
-        self.sandbox: Sandbox | None = None
-        self.screen = Scrollback()
-        self.placed = 0.0
-        """When a run, or `start`, last came to this session."""
+        self.scrollback = Scrollback()
+        self.last_used = 0.0
+        """When a run or a `start` request last came to this session; 0 if none has."""
         self.stops = 0
-        """How often a person has stopped it."""
-        self.resident: list[dict[str, object]] = []
-        """Its resident workers, each with `tool` and `bytes`, as the runtime publishes them."""
-        self.servers = SessionServers(nursery, self._warned, self._count)
-        self._workers: list[WorkerInfo] = []
+        """How often the user has stopped it."""
+        self.resident: list[WorkerStatus] = []
+        self.servers = SessionServers(nursery, self._warn, self._count_workers)
+        self.workers = WorkerCache(self._stop_worker)
+        self._process: Sandbox | None = None
+        self._reported: list[WorkerStatus] = []
         self._agent = agent
         self._nursery = nursery
-        self._answer = answer
+        self._serve_request = serve_request
         self._changed = changed
-        self._turn = trio.Lock()
-        self._mount_born = 0
-        self._shown: object = None
+        self._lock = trio.Lock()
+        self._mount_started = 0
+        self._rights_shown: object = None
         self._size: tuple[int, int] | None = None
         self._holders: dict[object, Callable[[], None]] = {}
-        self._keeper = trio.CancelScope()
-        self._let_go = Broadcast()
+        self._keep_alive = trio.CancelScope()
+        self._released = Broadcast()
 
     @property
     def held(self) -> bool:
-        """A person has started this sandbox or is attached to it, so it outlasts `idle`."""
+        """Whether the user has started it or is attached to it, so that it outlasts `idle`."""
         return bool(self._holders)
 
-    def holds(self, who: object) -> bool:
-        return who in self._holders
+    def is_held_by(self, holder: object) -> bool:
+        return holder in self._holders
 
-    def hold(self, who: object, on_release: Callable[[], None] = lambda: None) -> None:
+    def hold(self, holder: object, on_release: Callable[[], None] = lambda: None) -> None:
         if not self._holders:
-            self._keeper = trio.CancelScope()
-            self._nursery.start_soon(self._keep, self._keeper)
-        self._holders[who] = on_release
+            self._keep_alive = trio.CancelScope()
+            self._nursery.start_soon(self._keep_running, self._keep_alive)
+        self._holders[holder] = on_release
 
-    def release(self, who: object) -> None:
-        self._holders.pop(who, lambda: None)()
+    def release(self, holder: object) -> None:
+        self._holders.pop(holder, lambda: None)()
         if not self._holders:
-            self._keeper.cancel()
-            self._let_go.ring()
+            self._keep_alive.cancel()
+            self._released.notify()
 
-    async def released(self) -> None:
-        """Return once it is not held."""
+    async def wait_released(self) -> None:
         while self.held:
-            await self._let_go.next.wait()
+            await self._released.next.wait()
 
-    async def _keep(self, scope: trio.CancelScope) -> None:
-        """Bring a held sandbox back whenever it ends, or has been left behind by an edit."""
-        trouble = ""
+    async def _keep_running(self, scope: trio.CancelScope) -> None:
+        """Restart a held sandbox whenever it ends, or no longer matches the agent's files."""
+        last_problem = ""
         with scope:
             while True:
                 await trio.sleep(_CHECK_SECONDS)
                 try:
-                    if not self._agent.exists() and self._born():
-                        self._nursery.start_soon(self.dismiss)
+                    if not self._agent.exists() and self._mount_start_time():
+                        self._nursery.start_soon(self.close_terminal)
                         return
-                    await self.ready(restart=not (self.sandbox and self.sandbox.busy))
-                    trouble = ""
+                    await self.ready(restart=not (self._process and self._process.busy))
+                    last_problem = ""
                 except (CtxError, OSError) as error:
-                    if (cause := explain(error).cause) != trouble:
-                        self.screen.note(f"the terminal is waiting: {cause}")
-                    trouble = cause
+                    if (cause := explain(error).cause) != last_problem:
+                        self.scrollback.note(f"the terminal is waiting: {cause}")
+                    last_problem = cause
 
     @property
     def running(self) -> bool:
-        return self.sandbox is not None and not self.sandbox.stopping
+        return self._process is not None and not self._process.stopping
 
-    def refresh_files(self) -> None:
-        """A run has come: have its first call generate the sandbox's /ctx anew."""
-        self._shown = None
-        self.placed = time.monotonic()
-        TERMINAL_CHANGED.ring()
+    def mark_used(self) -> None:
+        """Note that a run has come. Its first call generates the sandbox's /ctx again."""
+        self._rights_shown = None
+        self.last_used = time.monotonic()
+        TERMINAL_CHANGED.notify()
 
-    def _sandbox_policy(self) -> SandboxPolicy:
-        sandbox_policy = self._agent.sandbox_policy()
+    def _policy(self, permissions: Permissions) -> SandboxPolicy:
+        policy = permissions.sandbox_policy()
         if not self.mounts:
-            return sandbox_policy
-        mounts = (narrowed(mount, sandbox_policy.mounts) for mount in self.mounts)
-        return dataclasses.replace(sandbox_policy, mounts=tuple(filter(None, mounts)))
+            return policy
+        mounts = (select_mount(mount, policy.mounts) for mount in self.mounts)
+        return dataclasses.replace(policy, mounts=tuple(filter(None, mounts)))
 
-    def _born(self) -> int:
-        """A bind from the mount goes dead when the mount restarts."""
+    def _mount_start_time(self) -> int:
+        """Return when the mount started. A bind from it goes dead when it restarts."""
         return os.stat(f"{self._agent.instance.root}/status").st_mtime_ns
 
     async def ready(self, *, restart: bool = True) -> Sandbox:
-        """A sandbox that matches the agent's files as they are now.
+        """Return a running sandbox that matches the agent's files as they are now.
 
-        Without `restart`, one that runs will do if it has no more than they grant.
+        Without `restart`, one that is already running is kept unless it has more than they grant.
         """
-        async with self._turn:
-            agent = self._agent
-            sandbox_policy, rights, born = self._sandbox_policy(), agent.rights(), self._born()
-            if (sandbox := self.sandbox) and self.running:
-                fits = (sandbox.sandbox_policy, sandbox.setting) == (sandbox_policy, self.setting)
-                fits &= born == self._mount_born
-                if fits or not (restart or sandbox_policy.narrower_than(sandbox.sandbox_policy)):
-                    if self._shown != rights:
-                        sandbox.root.update(_granted_files(agent))
-                        self._shown = rights
-                    return sandbox
-                what = "agent's files changed" if born == self._mount_born else "mount restarted"
-                sandbox.request_stop(f"the sandbox was ended, as the {what}")
-            if sandbox:
-                await sandbox.stop()
-            sandbox = Sandbox(agent.instance, sandbox_policy, self.setting, self._answer)
-            sandbox.on_news = self._heard
-            await self._nursery.start(self._own, sandbox, _granted_files(agent))
-            self.sandbox, self._mount_born, self._shown = sandbox, born, rights
+        async with self._lock:
+            permissions, mount_started = self._agent.permissions(), self._mount_start_time()
+            policy, rights = self._policy(permissions), permissions.rights()
+            if (process := self._process) and self.running:
+                same_mount = mount_started == self._mount_started
+                fits = (process.policy, process.environment) == (policy, self.environment)
+                if (fits and same_mount) or not (restart or policy.narrower_than(process.policy)):
+                    if self._rights_shown != rights:
+                        process.root.update(_granted_files(permissions))
+                        self._rights_shown = rights
+                    return process
+                what = "agent's files changed" if same_mount else "mount restarted"
+                process.request_stop(f"the sandbox was ended, as the {what}")
+            if process:
+                await process.stop()
+            process = Sandbox(self._agent.instance, policy, self.environment, self._serve_request)
+            process.on_news = self._on_report
+            await self._nursery.start(self._supervise, process, _granted_files(permissions))
+            self._process, self._mount_started, self._rights_shown = process, mount_started, rights
+            self.workers = WorkerCache(self._stop_worker)
             if self._size:
-                sandbox.tell(OpenTerminal(self.cwd, *self._size))
-            return sandbox
+                process.send(OpenTerminal(self.cwd, *self._size))
+            return process
 
-    async def _own(
-        self, sandbox: Sandbox, files: dict[str, str], task_status: trio.TaskStatus[None]
+    async def _supervise(
+        self, process: Sandbox, files: dict[str, str], task_status: trio.TaskStatus[None]
     ) -> None:
-        await sandbox.run(files, task_status)
-        self.screen.ended(sandbox.why)
-        self._heard(WorkerList([]))
-        await self.servers.stop(sandbox.why)
+        await process.run(files, task_status)
+        self.scrollback.ended(process.why)
+        self._on_report(WorkerList([]))
+        await self.servers.stop(process.why)
 
-    def _heard(self, frame: Printed | WorkerList) -> None:
+    def _on_report(self, frame: Printed | WorkerList) -> None:
         if isinstance(frame, Printed):
-            self.screen.printed(frame)
+            self.scrollback.printed(frame)
         else:
-            self._workers = frame.workers
-            self._count()
+            self._reported = frame.workers
+            self._count_workers()
 
-    def _count(self) -> None:
-        if (workers := self.servers.seated(self._workers)) or self.resident:
-            self.resident = [{"tool": one.tool[:64], "bytes": one.bytes} for one in workers]
+    def _count_workers(self) -> None:
+        if (workers := self._reported + self.servers.workers()) or self.resident:
+            self.resident = [WorkerStatus(worker.tool[:64], worker.bytes) for worker in workers]
             self._changed()
 
-    def _warned(self, text: str) -> None:
-        self.screen.note(text)
+    def _stop_worker(self, key: str) -> None:
+        self.servers.evict(key)
+        if self._process:
+            self._process.send(Evict(key))
+
+    def _warn(self, text: str) -> None:
+        self.scrollback.note(text)
         self._agent.log(text)
 
-    def open(self, size: tuple[int, int] | None = None) -> None:
-        """Have a prompt on the terminal, of this size in rows and columns."""
+    async def flush(self) -> None:
+        """Wait until the scrollback and `resident` show all that has happened so far."""
+        if self._process:
+            await self._process.flush()
+
+    def open_terminal(self, size: tuple[int, int] | None = None) -> None:
+        """Show a prompt on the terminal, and give it this size in rows and columns."""
         self._size = size or self._size or (24, 80)
-        if self.sandbox:
-            self.sandbox.tell(OpenTerminal(self.cwd, *self._size))
+        if self._process:
+            self._process.send(OpenTerminal(self.cwd, *self._size))
 
     def type(self, text: str, size: tuple[int, int]) -> None:
-        """The terminal takes the size of whoever typed last."""
+        """Type into the terminal, which takes the size of whoever typed last."""
         if size != self._size:
-            self.open(size)
-        if self.sandbox:
-            self.sandbox.tell(Keystrokes(text))
+            self.open_terminal(size)
+        if self._process:
+            self._process.send(Keystrokes(text))
 
-    def enforce(self) -> None:
-        """End a sandbox that has more than its agent now grants, with what runs in it."""
-        if self.sandbox:
+    def enforce_policy(self) -> None:
+        """End the sandbox, and all that runs in it, if it has more than the agent now grants."""
+        if self._process:
             try:
-                has_more = self._sandbox_policy().narrower_than(self.sandbox.sandbox_policy)
+                policy = self._policy(self._agent.permissions())
+                has_more = policy.narrower_than(self._process.policy)
             except (CtxError, OSError):
                 has_more = True
             if has_more:
-                self.sandbox.request_stop("the sandbox was ended, as the agent's rights changed")
+                self._process.request_stop("the sandbox was ended, as the agent's rights changed")
 
     async def stop(self, why: str = "") -> None:
-        async with self._turn:
-            if self.sandbox:
-                await self.sandbox.stop(why)
+        async with self._lock:
+            if self._process:
+                await self._process.stop(why)
                 await self.servers.stop(why)
-                self.sandbox = None
+                self._process = None
 
-    async def dismiss(self) -> None:
-        """Stop it for good, and send away all who are attached."""
-        for who in list(self._holders):
-            self.release(who)
+    async def close_terminal(self) -> None:
+        """Stop the sandbox for good, and disconnect everyone who is attached."""
+        for holder in list(self._holders):
+            self.release(holder)
         self.mounts, self._size = (), None
         await self.stop("the terminal was stopped")
         self.stops += 1
-        TERMINAL_CHANGED.ring()
+        TERMINAL_CHANGED.notify()

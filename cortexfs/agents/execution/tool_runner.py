@@ -1,45 +1,43 @@
-"""The one way from a call to a tool: find it, check policy, ask a person, run it."""
+"""The one path from an agent's call to a result: find the tool, check it, run it, log it."""
 
-from collections.abc import Callable
+import time
+from contextlib import suppress
 from typing import Any, Protocol
-
-import msgspec
-import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.messages import Call
-from cortexfs.abi.policy import NETWORK, Right
+from cortexfs.abi.policy import Right
 from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.execution import checks, executors
+from cortexfs.agents.execution.executors import PendingCall
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.session import Session
-from cortexfs.sandbox.system import OFFLINE
-from cortexfs.service.activation import report
+from cortexfs.service.activation import log, report
 from cortexfs.tools import arguments, builtins, catalog
 from cortexfs.tools.catalog import TSH, ToolObject
-from cortexfs.tools.hosted_context import ToolContext, invoke_hosted
-from cortexfs.tools.loaded import LoadedTools, LoadedToolsState, config_text, default_config
+from cortexfs.tools.hosted_context import ToolContext
+from cortexfs.tools.loaded import LoadedTools, LoadedToolsState, default_config
 from cortexfs.tools.output import bounded
-from cortexfs.tools.protocol import Evict, Origin, Result, SandboxToolRequest, Tune, WorkerInfo
+from cortexfs.tools.protocol import Origin, Result, SandboxToolRequest
 
 
 class ToolRunnerHooks(Protocol):
-    """Whoever a call is made for: a run, or the session itself between runs."""
+    """What a `ToolRunner` needs from the conversation that it works for."""
 
-    session: Session
-
-    def tool_context(self) -> ToolContext: ...
+    def tool_context(self) -> ToolContext:
+        """Return the context for a tool that runs in this process."""
 
     async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
-        """Raise unless a person agrees."""
+        """Raise unless the user agrees to the call."""
 
     async def before_change(self) -> None:
-        """Awaited before a tool that may write."""
+        """Prepare for a tool that may write."""
 
 
 def unwrap(call: Call) -> tuple[str, dict[str, Any] | str]:
-    """The tool that a call means, and its input. Input that is no object stays text."""
+    """Return the tool that a call means, and its input. Input that is not an object stays text."""
     arguments = call.arguments
     if call.name != TSH.name or isinstance(arguments, str) or "tool" not in arguments:
         return call.name, arguments
@@ -54,52 +52,55 @@ def unwrap(call: Call) -> tuple[str, dict[str, Any] | str]:
 
 
 class ToolRunner:
+    """Runs the tool calls of one session, whether a model, the user or a program makes them.
+
+    The session's `AgentSteps` owns it, and it lives as long as the conversation.
+    """
+
     def __init__(
         self,
         agent: AgentDefinition,
-        nursery: trio.Nursery,
-        attendant: ToolRunnerHooks,
-        changed: Callable[[], None],
+        session: Session,
+        sandbox: SessionSandbox,
+        hooks: ToolRunnerHooks,
     ) -> None:
-        self.agent = agent
-        self.attendant = attendant
-        self.bench = SessionSandbox(agent, nursery, self._answer, changed)
-        self._choices: LoadedToolsState | None = None
+        self._agent = agent
+        self._session = session
+        self._sandbox = sandbox
+        self._state: LoadedToolsState | None = None
+        execute = executors.by_kind(sandbox, self.loaded, hooks.tool_context)
+        execute = checks.with_checkpoint(hooks.before_change, execute)
+        execute = checks.with_approval(hooks.approve, execute)
+        self._execute = checks.with_policy(execute)
 
-    @property
-    def cwd(self) -> str:
-        return self.bench.cwd
+    def loaded(self) -> LoadedTools:
+        """Return the tools that this session has loaded and pinned."""
+        # A session that was removed and started again must not inherit the old one's state.
+        if self._state is None or not self._session.files.size("context/tools.json"):
+            self._state = self._session.load("tools", LoadedToolsState) or LoadedToolsState()
+        pins = self._agent.read(AgentFile.pin)
+        return LoadedTools(self._state, pins, default_config(self._agent.instance))
 
-    @cwd.setter
-    def cwd(self, cwd: str) -> None:
-        self.bench.cwd = cwd
-
-    def _loaded(self) -> LoadedTools:
-        # A session that was removed, and is begun again, must not inherit from its namesake.
-        session = self.attendant.session
-        if self._choices is None or not session.files.size("context/tools.json"):
-            self._choices = session.load("tools", LoadedToolsState) or LoadedToolsState()
-        pins = self.agent.read(AgentFile.pin)
-        return LoadedTools(self._choices, pins, default_config(self.agent.instance))
-
-    def pinned(self) -> list[str]:
-        """The tools to declare as functions of their own."""
-        return self._loaded().pinned
+    def resolve_name(self, name: str) -> str:
+        """Turn `fs_read` into `fs.read`. Declared tools lose their dots, and models copy that."""
+        if (dotted := name.replace("_", ".", 1)) != name:
+            with suppress(CtxError, OSError):  # The call itself will report the problem.
+                path = self._agent.tool_path()
+                if not catalog.find(path, name) and catalog.find(path, dotted):
+                    return dotted
+        return name
 
     def _find(self, name: str) -> ToolObject:
-        path = self.agent.tool_path()
-        # Declared functions lose their dots, and models copy that spelling.
-        tool = catalog.find(path, name) or catalog.find(path, name.replace("_", ".", 1))
         if name == TSH.name:
             raise invalid('tsh takes {"tool": NAME, "input": {...}}')
-        if tool is None:
-            known = ", ".join(tool.name for tool in self.agent.tools()) or "none"
-            raise CtxError("ENOENT", f"there is no tool {name[:80]!r}", f"the tools are: {known}")
-        return tool
+        if tool := catalog.find(self._agent.tool_path(), name):
+            return tool
+        known = ", ".join(tool.name for tool in self._agent.tools()) or "none"
+        raise CtxError("ENOENT", f"there is no tool {name[:80]!r}", f"the tools are: {known}")
 
-    def _allowed(self, name: str) -> ToolObject:
-        tool = self._find(name)
-        self.agent.require(Right("tool", tool.name, "execute"), tool)
+    def _find_allowed(self, name: str) -> ToolObject:
+        tool = self._find(self.resolve_name(name))
+        self._agent.permissions().require(Right("tool", tool.name, "execute"), tool)
         return tool
 
     async def call(
@@ -110,8 +111,9 @@ class ToolRunner:
         cwd: str = "",
         origin: Origin = "model",
     ) -> Result:
-        """A failure of any kind is a result, for the model to read."""
-        with self.bench.screen.call(name, given, origin):
+        """Run a call whose name has been through `resolve_name`. Any failure becomes a result."""
+        scrollback, began = self._sandbox.scrollback, time.monotonic()
+        with scrollback.call(name, given, origin):
             try:
                 if isinstance(given, str):
                     frames.parse_object(given, f"the input of {name}")
@@ -119,90 +121,62 @@ class ToolRunner:
                 if name in builtins.BUILTINS:
                     result = await self._builtin(name, given)
                 else:
-                    result = await self._call(name, given, call_id, cwd or self.cwd, origin)
+                    tool, cwd = self._find(name), cwd or self._sandbox.cwd
+                    if self._state and name in self._state.loaded:
+                        self.loaded().load(name)  # It is now the most recently used.
+                    call = PendingCall(tool, given, call_id, cwd, origin, self._agent.permissions())
+                    result = await self._execute(call)
             except Exception as error:
                 result = Result.of(report(error))
             if origin != "program":
-                self.bench.screen.result(name.replace("shell_", "shell."), result)
-        if result.error != "EACCES":
-            outcome = f"failed ({result.error})" if result.error else "ok"
-            self.agent.log(f"call {outcome}: {name} {frames.dumps(given)[:300]}")
-        return result
-
-    async def _call(
-        self, name: str, given: dict[str, Any], call_id: str, cwd: str, origin: Origin
-    ) -> Result:
-        tool = self._allowed(name)
-        if self.agent.needs_approval(tool.name):
-            await self.attendant.approve(tool.name, given, call_id)
-            tool = self._allowed(name)  # The wait may have been long.
-        if self._choices and tool.name in self._choices.loaded:
-            self._loaded().load(tool.name)
-        if (tool.kind, tool.name) == ("runtime", "tsh.config"):
-            loaded = self._loaded()
-            loaded.configure(given)
-            await self._commit(loaded)
-            return Result(config_text(loaded.config))
-        if not tool.has("readonly"):
-            await self.attendant.before_change()
-        invocation = tool.invocation(given, cwd)
-        if tool.kind == "runtime":
-            result = await invoke_hosted(self.attendant.tool_context(), invocation)
-            result.content = bounded(result.content, spill=False)
-            return result
-        # A restart would end the very program that is asking.
-        sandbox = await self.bench.ready(restart=origin == "model")
-        if not tool.shipped:
-            sandbox.tell(_tune(self._loaded()))
-        if tool.kind == "mcp":
-            return await self.bench.servers.call(sandbox, invocation, origin)
-        if not tool.shipped:
-            sandbox.root.supply(tool, invocation)
-        result = await sandbox.call(invocation, origin)
-        looks_offline = result.error and OFFLINE.search(result.content[-8000:])
-        if looks_offline and (refusal := self.agent.refusal(NETWORK)):
-            result.content += f"\n[the sandbox has no network; {refusal.remedy}]"
+                scrollback.result(name, result)
+        outcome = f"failed ({result.error})" if result.error else "ok"
+        log.debug("tool call %.80r: %s in %.3f s", name, outcome, time.monotonic() - began)
+        if result.error != "EACCES":  # A refusal has logged itself.
+            self._agent.log(f"call {outcome}: {name} {frames.dumps(given)[:300]}")
         return result
 
     async def _builtin(self, name: str, given: dict[str, Any]) -> Result:
-        sandbox = self.bench.sandbox
-        if sandbox and name == "loads":
-            await sandbox.flush()
-        loaded = self._loaded()
+        if name == "loads":
+            await self._sandbox.flush()
+        loaded = self.loaded()
         text = builtins.Builtins(
-            self.agent.tools,
-            self._allowed,
-            lambda tool: f"/ctx/tool/{tool.name}",
-            loaded,
-            msgspec.convert(self.bench.resident, list[WorkerInfo]),
-            lambda tool: sandbox.tell(Evict(tool)) if sandbox else None,
+            tools=self._agent.tools,
+            find=self._find_allowed,
+            path_of=lambda tool: f"/ctx/tool/{tool.name}",
+            loaded=loaded,
+            workers=self._sandbox.resident,
+            evict=self._sandbox.workers.evict,
         ).run(name, given)
         if name in ("load", "unload", "pin", "unpin"):
-            await self._commit(loaded)
+            await self._save(loaded)
         return Result(bounded(text, spill=False))
 
-    async def _commit(self, loaded: LoadedTools) -> None:
-        self.attendant.session.save("tools", loaded.choices)
-        if sandbox := self.bench.sandbox:
-            sandbox.tell(_tune(loaded))
-            await sandbox.flush()
+    async def configure(self, changes: dict[str, int]) -> dict[str, int]:
+        """Change the tool shell's settings for this session, and return all of them."""
+        loaded = self.loaded()
+        loaded.configure(changes)
+        await self._save(loaded)
+        return loaded.config
 
-    async def _answer(self, ask: SandboxToolRequest) -> Result:
-        if ask.typed and self.bench.sandbox:
-            await self.bench.sandbox.flush()  # The typed line must be on the screen first.
-        origin: Origin = "person" if ask.typed else "program"
+    async def _save(self, loaded: LoadedTools) -> None:
+        self._session.save("tools", loaded.state)
+        self._sandbox.workers.configure(loaded)
+        await self._sandbox.flush()
+
+    async def serve_request(self, request: SandboxToolRequest) -> Result:
+        """Run a call that `tsh` made inside the sandbox, as one of the agent's own."""
+        if request.typed:
+            await self._sandbox.flush()  # The typed line must reach the screen first.
+        name, given = self.resolve_name(request.tool), request.input
         try:
-            if ask.words and ask.tool in builtins.BUILTINS:
-                ask.input = builtins.parse_words(ask.tool, ask.words)
-            elif ask.words:
-                ask.input = arguments.parse_input(self._allowed(ask.tool), ask.words)
+            if request.words and name in builtins.BUILTINS:
+                given = builtins.parse_words(name, request.words)
+            elif request.words:
+                given = arguments.parse_input(self._find_allowed(name), request.words)
         except CtxError as error:
-            if ask.typed:
-                self.bench.screen.result("", Result.of(error))
+            if request.typed:
+                self._sandbox.scrollback.result("", Result.of(error))
             return Result.of(error)
-        return await self.call(ask.tool, ask.input, cwd=ask.cwd, origin=origin)
-
-
-def _tune(loaded: LoadedTools) -> Tune:
-    config = loaded.config
-    return Tune(config["cache_capacity"], config["window_percent"], loaded.pinned)
+        origin: Origin = "user" if request.typed else "program"
+        return await self.call(name, given, cwd=request.cwd, origin=origin)

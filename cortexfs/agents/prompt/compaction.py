@@ -1,4 +1,4 @@
-"""Making room in the window: older turns become a summary. messages.jsonl is left as it is."""
+"""Compaction: older turns become a summary, to fit the window. messages.jsonl is not changed."""
 
 from collections.abc import Awaitable, Callable
 
@@ -10,7 +10,7 @@ from cortexfs.agents.sessions.session import MESSAGES
 
 # Shares of the window: compact at FULL, keep a tail of KEPT, and write at most SUMMARY.
 FULL, KEPT, SUMMARY = 0.8, 0.25, 0.1
-# Where a model's window is not known, this bounds a session's cost all the same.
+# Where a model's window is not known, this still bounds the cost of a session.
 ASSUMED_WINDOW = 200_000
 
 INSTRUCTION = (
@@ -23,7 +23,7 @@ Summarise = Callable[[str, int], Awaitable[str]]
 
 
 def clip(text: str, budget: int, note: str = "cut") -> str:
-    """The head and tail of `text`, within about `budget` tokens."""
+    """Return the head and tail of `text`, within about `budget` tokens."""
     if len(text) <= budget or (needed := tokens.estimate(text)) <= budget:
         return text
     half = max(1, len(text) * budget // needed // 2)
@@ -31,7 +31,7 @@ def clip(text: str, budget: int, note: str = "cut") -> str:
 
 
 def _tail_start(entries: list[HistoryEntry], room: float) -> int:
-    """Where the kept messages begin: never at a result, which would lose its call."""
+    """Return where the kept messages begin. That is never a result, which would lose its call."""
     start = len(entries)
     for index in range(len(entries) - 1, 0, -1):
         if (room := room - entries[index].tokens) < 0:
@@ -47,8 +47,8 @@ def _line(message: Message, width: int) -> str:
     return f"{role}: {one_line(f'{message.content} {calls}', width)}"
 
 
-def _mechanical(earlier: str, messages: list[Message], budget: int) -> str:
-    """With no model: the start of each message, with more of what the user said."""
+def _summary_without_model(earlier: str, messages: list[Message], budget: int) -> str:
+    """Return the start of each message, and more of what the user said."""
     said = [_line(message, 400) for message in messages if message.role == "user"]
     done = [_line(message, 100) for message in messages[-400:] if message.role != "user"]
     parts = (earlier, "\n".join(said), "\n".join(done))
@@ -56,7 +56,10 @@ def _mechanical(earlier: str, messages: list[Message], budget: int) -> str:
 
 
 async def compact(context: Context, window: int, summarise: Summarise, kept: float = KEPT) -> bool:
-    """False if there is nothing to summarise. `summarise` returns no text if it fails."""
+    """Summarise all but the tail. Returns False if there is nothing to summarise.
+
+    `summarise` returns "" if it fails, and then a plain cut is used.
+    """
     start = _tail_start(context.entries, window * kept / context.undercount)
     if context.entries and start == len(context.entries):
         start -= context.entries[-1].message.role == "user"
@@ -74,5 +77,7 @@ async def compact(context: Context, window: int, summarise: Summarise, kept: flo
     text = clip((await summarise(transcript.strip(), budget)).strip(), budget)
     kept_entries = context.entries[start:]
     offset = kept_entries[0].offset if kept_entries else context.session.files.size(MESSAGES)
-    context.cut(Summary(offset, text or _mechanical(earlier.text, older, budget), task))
+    context.replace_with_summary(
+        Summary(offset, text or _summary_without_model(earlier.text, older, budget), task)
+    )
     return True

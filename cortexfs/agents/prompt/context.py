@@ -1,8 +1,9 @@
-"""The context of a session. One function builds both the next request and the pack that shows it.
+"""The context of a session: what its next request to the model will hold.
 
-A request is a prefix (system prompt and declared tools) and the history since the last
+A request is a prefix (the system prompt and the declared tools) and the history since the last
 compaction. The prefix is frozen until a compaction or a reload, since providers' prompt caches
-and reasoning signatures depend on it.
+and reasoning signatures depend on it. The request is built from its preview, so `ctx agent pack`
+shows exactly what is sent.
 """
 
 from collections.abc import Iterator
@@ -19,18 +20,22 @@ INTERRUPTED = "interrupted: the outcome of this call is unknown, and it was not 
 
 
 class Prefix(Struct):
+    """`context/prefix.json`: the named parts of the system prompt, and the declared tools."""
+
     parts: dict[str, str]
     tools: list[Function] = []
     since: int = 0
-    """The history's size when it was made. Reasoning state from before is bound to another."""
+    """The history's size when this was made. Earlier reasoning state belongs to another prefix."""
 
 
 class Summary(Struct):
+    """`context/summary.json`: what replaces the history before the last compaction."""
+
     offset: int
     """Where in messages.jsonl the history that is still sent begins."""
     text: str
     task: str
-    """The user's latest message, whole, if it lies before that offset."""
+    """The user's latest message, whole, if it comes before that offset."""
 
     def message(self) -> Message:
         task = (
@@ -40,12 +45,16 @@ class Summary(Struct):
 
 
 class HistoryEntry(Struct):
+    """A message, with its offset in messages.jsonl and its estimated size."""
+
     offset: int
     message: Message
     tokens: int
 
 
 class RequestPart(Struct):
+    """One part of the system prompt, one declared tool or one message."""
+
     kind: str
     name: str
     tokens: int
@@ -53,15 +62,23 @@ class RequestPart(Struct):
 
 
 class RequestPreview(Struct):
+    """`context/pack.json`: the next request, part by part."""
+
     model: str
     window: int | None
     tokens: int
     tokenizer: str
     parts: list[RequestPart]
 
+    def request(self) -> Request:
+        def contents(kind: str) -> list[Any]:
+            return [part.content for part in self.parts if part.kind == kind]
+
+        return Request(contents("message"), "\n\n".join(contents("system")), contents("tool"))
+
 
 def is_task(message: Message) -> bool:
-    """What we add in the user's role, such as a failed check, has a name."""
+    """Whether the user wrote it. What we add in that role, such as a failed check, has a name."""
     return message.role == "user" and not message.name
 
 
@@ -70,7 +87,7 @@ def interrupted(call: Call) -> Message:
 
 
 def _paired(entries: list[HistoryEntry]) -> Iterator[HistoryEntry]:
-    """The history as providers demand it: each call followed by its result, and no other result.
+    """Yield the history as providers require: each call is followed by exactly its result.
 
     Only a damaged record or a crash can leave it otherwise.
     """
@@ -89,13 +106,18 @@ def _paired(entries: list[HistoryEntry]) -> Iterator[HistoryEntry]:
 
 
 class Context:
+    """The prefix and recent history of a session, in memory. Its `Conversation` owns it.
+
+    It is a cache of the session's files, which `refresh` brings up to date at each turn.
+    """
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.prefix: Prefix | None = None
         self.summary: Summary | None = None
         self.entries: list[HistoryEntry] = []
         self.undercount = 1.0
-        """How far the provider's last count exceeded our estimate."""
+        """The factor by which the provider's last count exceeded our estimate."""
         self._size = -1
 
     def refresh(self) -> int:
@@ -122,19 +144,22 @@ class Context:
         self.session.save("prefix", prefix)
         self.prefix = prefix
 
-    def cut(self, summary: Summary) -> None:
+    def replace_with_summary(self, summary: Summary) -> None:
         self.session.save("summary", summary)
         self.summary = summary
         self.entries = [entry for entry in self.entries if entry.offset >= summary.offset]
 
+    def last_message(self) -> Message | None:
+        return self.entries[-1].message if self.entries else None
+
     def task(self) -> str:
-        """The user's latest message."""
-        said = (entry.message for entry in reversed(self.entries))
+        """Return the user's latest message."""
+        messages = (entry.message for entry in reversed(self.entries))
         earlier = self.summary.task if self.summary else ""
-        return next((message.content for message in said if is_task(message)), earlier)
+        return next((message.content for message in messages if is_task(message)), earlier)
 
     def open_calls(self) -> list[Call]:
-        """The calls of the last reply that have no result."""
+        """Return the calls of the last reply that have no result."""
         answered = []
         for entry in reversed(self.entries):
             if entry.message.role != "tool":
@@ -142,7 +167,7 @@ class Context:
             answered.append(entry.message.tool_call_id)
         return []
 
-    def parts(self) -> list[RequestPart]:
+    def _parts(self) -> list[RequestPart]:
         prefix = self.prefix or Prefix({})
         parts = [
             RequestPart("system", name, tokens.estimate(t), t) for name, t in prefix.parts.items()
@@ -157,18 +182,11 @@ class Context:
             parts.append(RequestPart("message", message.role, entry.tokens, message))
         return parts
 
-    def pack(self, model: str, window: int | None) -> RequestPreview:
-        parts = self.parts()
+    def preview(self, model: str = "", window: int | None = None) -> RequestPreview:
+        parts = self._parts()
         return RequestPreview(
             model, window, sum(part.tokens for part in parts), tokens.TOKENIZER, parts
         )
-
-
-def request_of(pack: RequestPreview) -> Request:
-    def contents(kind: str) -> list[Any]:
-        return [part.content for part in pack.parts if part.kind == kind]
-
-    return Request(contents("message"), "\n\n".join(contents("system")), contents("tool"))
 
 
 def body_of(part: RequestPart) -> str:
@@ -180,10 +198,10 @@ def body_of(part: RequestPart) -> str:
     return "\n".join(filter(None, (body["content"], *calls, *images)))
 
 
-def as_markdown(pack: RequestPreview) -> str:
-    window = f" of {pack.window}" if pack.window else ""
-    head = f"# The next request\n\nTo {pack.model}: about {pack.tokens}{window} tokens.\n"
+def as_markdown(preview: RequestPreview) -> str:
+    window = f" of {preview.window}" if preview.window else ""
+    head = f"# The next request\n\nTo {preview.model}: about {preview.tokens}{window} tokens.\n"
     return head + "".join(
         f"\n## {part.kind}: {part.name} ({part.tokens} tokens)\n\n{body_of(part)}\n"
-        for part in pack.parts
+        for part in preview.parts
     )

@@ -23,7 +23,7 @@ OFFERED_TOKENS = 2000
 
 @dataclass(frozen=True)
 class ConfinedFolder:
-    """A folder that is read on an agent's behalf. No link leads out of it."""
+    """A folder that is read for an agent, without its hidden files and without leaving it."""
 
     root: str
     hide: tuple[str, ...] = ()
@@ -33,16 +33,16 @@ class ConfinedFolder:
         with suppress(OSError, ValueError):
             handle = os.open(f"{self.root}/{relative}", os.O_PATH)
             try:
-                # Judge the file that was really opened, so that swapping a link wins nothing.
+                # Check the file that was really opened, so that swapping a link gains nothing.
                 real = os.readlink(f"/proc/self/fd/{handle}")
-                if self._shows(real) and stat.S_ISREG(os.fstat(handle).st_mode):
+                if self._is_visible(real) and stat.S_ISREG(os.fstat(handle).st_mode):
                     with open(f"/proc/self/fd/{handle}", "rb") as file:
                         return re.sub("\r\n?", "\n", text.decode(file.read(MIB)))
             finally:
                 os.close(handle)
         return None
 
-    def _shows(self, real: str) -> bool:
+    def _is_visible(self, real: str) -> bool:
         if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
             return False
         return not (self.hide and workspaces.hides(self.hide)(os.path.relpath(real, self.root)))
@@ -50,14 +50,17 @@ class ConfinedFolder:
 
 @dataclass(frozen=True)
 class Skill:
+    """One folder with a SKILL.md."""
+
     name: str
     description: str
     triggers: tuple[str, ...]
     body: str
-    area: ConfinedFolder
+    source_folder: ConfinedFolder
     folder: str
 
     def matches(self, task: str) -> int:
+        """Return how many of the skill's triggers occur in the task."""
         words = " ".join(task[:20_000].casefold().split())
         phrases = (" ".join(trigger.casefold().split()) for trigger in self.triggers)
         # Only a Latin letter or digit extends a word: other scripts write no spaces.
@@ -65,34 +68,36 @@ class Skill:
         return sum(re.search(pattern, words) is not None for pattern in patterns)
 
 
-def _skill(area: ConfinedFolder, folder: str) -> Skill | None:
-    source = area.read(f"{folder}/SKILL.md")
+def _load_skill(source_folder: ConfinedFolder, folder: str) -> Skill | None:
+    source = source_folder.read(f"{folder}/SKILL.md")
     if source is None:
         return None
-    facts, body = frontmatter.split(source)
-    triggers = facts.get("triggers") or []
+    fields, body = frontmatter.split(source)
+    triggers = fields.get("triggers") or []
     triggers = triggers if isinstance(triggers, list) else str(triggers).split(",")
     return Skill(
-        text.one_line(str(facts.get("name") or os.path.basename(folder)), 64),
-        text.one_line(str(facts.get("description") or body.strip().partition("\n")[0]), 1024),
+        text.one_line(str(fields.get("name") or os.path.basename(folder)), 64),
+        text.one_line(str(fields.get("description") or body.strip().partition("\n")[0]), 1024),
         tuple(map(str, triggers)),
         body.strip(),
-        area,
+        source_folder,
         folder,
     )
 
 
 class WorkspaceInstructions:
-    def __init__(self, instance: Instance, sandbox_policy: SandboxPolicy, workspace: str) -> None:
-        self._places = [(ConfinedFolder(f"{instance.home()}/skill"), ".")]
+    """Reads AGENTS.md and skills, as far as the agent could see them. It is made for one use."""
+
+    def __init__(self, instance: Instance, policy: SandboxPolicy, workspace: str) -> None:
+        self._sources = [(ConfinedFolder(f"{instance.home()}/skill"), ".")]
         self._workspace = None
-        if workspace and sandbox_policy.access("mount", "workspace"):
+        if workspace and policy.access("mount", "workspace"):
             masked = (*workspaces.instance_folders(instance), *workspaces.KERNEL_FOLDERS)
-            self._workspace = ConfinedFolder(workspace, sandbox_policy.hide, masked)
-            self._places.append((self._workspace, ".agents/skills"))
+            self._workspace = ConfinedFolder(workspace, policy.hide, masked)
+            self._sources.append((self._workspace, ".agents/skills"))
 
     def instructions(self) -> tuple[str, str] | None:
-        """The file's name, and its part of the prompt."""
+        """Return the name of the workspace's instruction file, and its part of the prompt."""
         for name in ("AGENTS.md", "CLAUDE.md"):
             if self._workspace and (content := (self._workspace.read(name) or "").strip()):
                 content = clip(content, INSTRUCTION_TOKENS, f"cut; read {name} for them")
@@ -100,12 +105,12 @@ class WorkspaceInstructions:
         return None
 
     def skills(self) -> dict[str, Skill]:
-        """A workspace's skill hides the user's of the same name."""
+        """Return the skills by name. A workspace's skill hides the user's of the same name."""
         found = {}
-        for area, folder in self._places:
+        for source_folder, folder in self._sources:
             with suppress(OSError):
-                for entry in sorted(os.listdir(f"{area.root}/{folder}"))[:500]:
-                    if skill := _skill(area, f"{folder}/{entry}"):
+                for entry in sorted(os.listdir(f"{source_folder.root}/{folder}"))[:500]:
+                    if skill := _load_skill(source_folder, f"{folder}/{entry}"):
                         found[skill.name] = skill
         return found
 
@@ -114,7 +119,7 @@ class WorkspaceInstructions:
         return lines and f"Skills (skill.read gives one by name):\n{clip(lines, LISTED_TOKENS)}"
 
     def offers(self, task: str, window: int) -> dict[str, str]:
-        """The skills that the task triggers, each whole, or only named if it would not fit."""
+        """Return the skills that the task triggers. One that would not fit is only named."""
         scored = [(skill.matches(task), skill) for skill in self.skills().values()]
         ranked = sorted((pair for pair in scored if pair[0]), key=lambda pair: -pair[0])
         offers, room = {}, min(OFFERED_TOKENS, window // 8)
@@ -131,7 +136,9 @@ class WorkspaceInstructions:
             known = ", ".join(skills) or "none"
             raise CtxError("ENOENT", f"there is no skill {name}", f"the skills are: {known}")
         skill = skills[name]
-        content = skill.body if file == "SKILL.md" else skill.area.read(f"{skill.folder}/{file}")
+        content = (
+            skill.body if file == "SKILL.md" else skill.source_folder.read(f"{skill.folder}/{file}")
+        )
         if content is None:
             raise CtxError("ENOENT", f"the skill {name} has no readable file {file}")
         return content

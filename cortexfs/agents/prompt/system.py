@@ -1,4 +1,4 @@
-"""An agent's system prompt and declared tools, as its files say now."""
+"""Building an agent's system prompt and declared tools from its files."""
 
 import time
 
@@ -17,7 +17,7 @@ def _signature(tool: ToolObject) -> str:
     return f"{tool.name}({', '.join(map(str, required)) if isinstance(required, list) else ''})"
 
 
-def _whereabouts(agent: AgentDefinition, workspace: str, cwd: str) -> str:
+def _describe_workspace(agent: AgentDefinition, workspace: str, cwd: str) -> str:
     access = agent.sandbox_policy().access("mount", "workspace") if workspace else ""
     if not access:
         return f"You have no workspace. You start in {cwd}."
@@ -25,22 +25,23 @@ def _whereabouts(agent: AgentDefinition, workspace: str, cwd: str) -> str:
     return f"Your {how}workspace is {WORKSPACE}." + (f" You start in {cwd}." * (cwd != WORKSPACE))
 
 
-def build(agent: AgentDefinition, workspace: str, cwd: str, pinned: list[str]) -> Prefix:
+def build_prefix(agent: AgentDefinition, workspace: str, cwd: str, pinned: list[str]) -> Prefix:
+    """Declare the pinned tools and `tsh`. The prompt names the other tools, to save tokens."""
     tools = {tool.name: tool for tool in agent.tools() if tool.name != TSH.name}
     declared: list[Function] = [tools[name].function() for name in pinned if name in tools]
     others = ", ".join(_signature(tool) for name, tool in tools.items() if name not in pinned)
     values = {
         "system": agent.read(AgentFile.system),
         "agent": agent.name,
-        "workspace": _whereabouts(agent, workspace, cwd),
+        "workspace": _describe_workspace(agent, workspace, cwd),
         "cwd": cwd,
         "date": time.strftime("%Y-%m-%d"),
         "tools": f"Tools that tsh runs: {others}." if others else "",
     }
     parts = {"prompt": template.render(agent.read(AgentFile.template), values)}
-    guidance = WorkspaceInstructions(agent.instance, agent.sandbox_policy(), workspace)
-    if instructions := guidance.instructions():
+    workspace_files = WorkspaceInstructions(agent.instance, agent.sandbox_policy(), workspace)
+    if instructions := workspace_files.instructions():
         parts[instructions[0]] = instructions[1]
     if "skill.read" in tools:
-        parts["skills"] = guidance.listing()
+        parts["skills"] = workspace_files.listing()
     return Prefix({name: text for name, text in parts.items() if text}, [*declared, TSH])

@@ -1,4 +1,4 @@
-"""What executing an agent file does, and a model file with -s."""
+"""The command line of an agent file, and of a model file with -s, as the runtime serves it."""
 
 import argparse
 import math
@@ -49,7 +49,7 @@ def _session_name(
     if options.session is not None:
         return str(options.session)
     if options.latest:
-        # A person means their own last session; a script means the one that it just made.
+        # A user means their own last session, and a script means the one that it just made.
         own = sessions.default_in(directory) if attended else None
         if name := own or next(sessions.around(directory), None):
             return name
@@ -64,7 +64,7 @@ def aimed(
     env: dict[str, str],
     attended: bool,
 ) -> Send:
-    """The send, still without its input, that these flags mean for a caller in `directory`."""
+    """Return the send, still without its input, that these flags mean in `directory`."""
     if options.temp and options.space:
         raise invalid("a session is either temp or shared", "drop --temp or --space")
     sessions = SessionDirectory.of(agent.instance, agent.name, options.space)
@@ -78,17 +78,17 @@ def aimed(
         check=options.check,
         unattended=not (attended or options.send or options.session is not None),
     )
-    # A shared session's own record of its workspace is not trusted, so aim as for a new one.
+    # A shared session's own record of its workspace is not trusted, so treat it as a new one.
     session = Session(name, MemoryFiles()) if send.scope != "private" else sessions.session(name)
     workspace.fill_workspace(agent, session, send, directory, options.workspace)
     return send
 
 
 async def _agent_send(
-    agent: AgentDefinition, caller: RelayClient, options: argparse.Namespace
+    agent: AgentDefinition, client: RelayClient, options: argparse.Namespace
 ) -> Send | None:
-    piped = await caller.piped(options)
-    if (value := await caller.as_request(options.words, piped)) is not None:
+    piped = await client.piped(options)
+    if (value := await client.as_request(options.words, piped)) is not None:
         messages = prompt.read_request(value).messages
         many = len(messages) > 1
         task = "\n\n".join(f"{m.role}: {m.content}" if many else m.content for m in messages)
@@ -96,16 +96,16 @@ async def _agent_send(
         task = join_prompt(options.words, piped)
     if not task.strip() or (options.skip_empty and not piped.strip()):
         return None
-    send = aimed(agent, options, caller.directory, caller.environment, bool(caller.terminals))
+    send = aimed(agent, options, client.directory, client.environment, bool(client.terminals))
     send.input = task
-    caller.transcript.answer_only = 1 not in caller.terminals
+    client.transcript.answer_only = 1 not in client.terminals
     return send
 
 
 async def _model_send(
-    runtime: Runtime, caller: RelayClient, options: argparse.Namespace
+    runtime: Runtime, client: RelayClient, options: argparse.Namespace
 ) -> Send | None:
-    request = await prompt.gather(caller, options, runtime.target.model())
+    request = await prompt.gather(client, options, runtime.target.model())
     if request is None:
         return None
     if len(request.messages) > 1:
@@ -121,35 +121,36 @@ async def _model_send(
     )
 
 
-async def execute(runtime: Runtime, caller: RelayClient) -> None:
+async def execute(runtime: Runtime, client: RelayClient) -> None:
+    """Serve one execution of the file: submit the task, and relay the run's events."""
     agent = runtime.target.agent
     parser = PARSER if agent else prompt.PARSER
-    parser.prog = caller.program
-    options = caller.parse(parser)
+    parser.prog = client.program
+    options = client.parse(parser)
     if agent:
-        send = await _agent_send(agent, caller, options)
+        send = await _agent_send(agent, client, options)
     else:
-        send = await _model_send(runtime, caller, options)
+        send = await _model_send(runtime, client, options)
     if send is None:
         if options.skip_empty:
             return
-        if 0 not in caller.terminals or options.no_stdin:
+        if 0 not in client.terminals or options.no_stdin:
             raise no_input()
-        await caller.open_repl()
+        await client.open_repl()
         return
     run = runtime.submit(send)
-    caller.run = run.id
-    if caller.terminals:
-        run.add_approver(caller)
+    client.run = run.id
+    if client.terminals:
+        run.add_approver(client)
 
     async def ask(request: ApprovalRequest) -> None:
-        run.answer(request.id, decision_from(await caller.ask(approval_question(request))))
+        run.answer(request.id, decision_from(await client.ask(approval_question(request))))
 
     async def show(events: Sequence[Event]) -> None:
-        await caller.show(*events)
+        await client.show(*events)
         for event in events:
             if isinstance(event, Start) and agent and not (options.json or options.temp):
-                await caller.show(Notice(f"session {event.session}"))
+                await client.show(Notice(f"session {event.session}"))
             elif isinstance(event, ApprovalRequest):
                 nursery.start_soon(ask, event)
 

@@ -29,6 +29,7 @@ from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
 
 def _id_in(line: bytes) -> str:
+    """Return the id in a frame that could not be served, so that its error can name it."""
     with suppress(CtxError):
         found = frames.parse_object(line, "the frame").get("id")
         if isinstance(found, str | int):
@@ -37,6 +38,8 @@ def _id_in(line: bytes) -> str:
 
 
 class Connection:
+    """Answers the requests of one client of the socket, for as long as that client is connected."""
+
     def __init__(self, runtime: Runtime, stream: JsonLineStream, nursery: trio.Nursery) -> None:
         self.runtime = runtime
         self.stream = stream
@@ -46,7 +49,7 @@ class Connection:
         self._reading = True
 
     async def serve(self) -> None:
-        """Read requests to the end. What they started goes on being sent, as `socat` needs."""
+        """Read requests until the client stops sending. Answers continue, as `socat` needs."""
         try:
             while True:
                 line = b""
@@ -66,8 +69,8 @@ class Connection:
             for run in self._attached:
                 run.scope.cancel()
 
-    def later(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Do something that waits, without holding up this connection's next request."""
+    def _in_background(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Do slow work without holding up this connection's next request."""
 
         async def answered() -> None:
             try:
@@ -107,20 +110,20 @@ class Connection:
             raise invalid("the input is empty")
         await self._start(send)
 
-    def _stored(self, op: requests.SessionOp, permission: str = "write") -> Conversation:
+    def _existing(self, op: requests.SessionOp, permission: str = "write") -> Conversation:
         conversation = self.runtime.conversation(op, permission)
         if not conversation.session.exists() and not conversation.runs:
             raise CtxError("ENOENT", f"there is no session {op.session}", "start it with send")
         return conversation
 
     async def resume(self, resume: Resume) -> None:
-        conversation = self._stored(resume, "read")
+        conversation = self._existing(resume, "read")
 
         async def replay() -> None:
             if not conversation.runs and conversation.session.get("state") == "active":
                 async with conversation.turn():
                     pass  # This closes a run that a crash cut off.
-            # No await lies between these two, so no event is missed or sent twice.
+            # There is no await between these two steps, so no event is missed or sent twice.
             live = next(iter(conversation.runs.values()), None)
             stored = conversation.session.events(max(0, resume.after))
             if live:
@@ -130,7 +133,7 @@ class Connection:
             if live:
                 await self._follow(live, sum(0 < e.seq <= resume.after for e in live.events))
 
-        self.later(replay)
+        self._in_background(replay)
 
     def _live_runs(self, run_id: str, session: str = "") -> list[Run]:
         found = [
@@ -165,26 +168,29 @@ class Connection:
         await self.stream.send(Pong())
 
     async def compact(self, op: Compact) -> None:
-        self._stored(op)
+        self._existing(op)
         await self._start(Send(input="", session=op.session, scope=op.scope, space=op.space))
 
-    async def pack(self, op: PackRequest | Reload | Open) -> None:
-        """Each of these is answered with the session's pack."""
-        conversation = self.runtime.conversation(op) if isinstance(op, Open) else self._stored(op)
+    async def preview(self, op: PackRequest | Reload | Open) -> None:
+        """Answer any of these three requests with the session's request preview."""
+        conversation = self.runtime.conversation(op) if isinstance(op, Open) else self._existing(op)
 
         async def answer() -> None:
-            if conversation.loop and isinstance(op, PackRequest):
-                pack = conversation.pack()
+            if conversation.steps.active and isinstance(op, PackRequest):
+                preview = conversation.save_preview()
             else:
                 async with conversation.turn():
                     if isinstance(op, Open):
                         await conversation.open(op)
                     elif isinstance(op, Reload) or conversation.context.prefix is None:
                         await conversation.reload(op.model if isinstance(op, Reload) else None)
-                    pack = conversation.pack()
-            await self.stream.send({"type": "pack", "pack": pack})
+                    preview = conversation.save_preview()
+            await self.stream.send({"type": "pack", "pack": preview})
 
-        self.later(answer)
+        self._in_background(answer)
+
+    async def terminal(self, op: requests.Op) -> None:
+        await terminal_requests.HANDLERS[type(op)](self.runtime, self.stream, op)
 
 
 _OPS: dict[type[requests.Op], Callable[[Connection, Any], Awaitable[None]]] = {
@@ -193,11 +199,11 @@ _OPS: dict[type[requests.Op], Callable[[Connection, Any], Awaitable[None]]] = {
     Cancel: Connection.cancel,
     Approve: Connection.approve,
     Ping: Connection.ping,
-    PackRequest: Connection.pack,
+    PackRequest: Connection.preview,
     Compact: Connection.compact,
-    Reload: Connection.pack,
-    Open: Connection.pack,
-    **terminal_requests.OPS,
+    Reload: Connection.preview,
+    Open: Connection.preview,
+    **dict.fromkeys(terminal_requests.HANDLERS, Connection.terminal),
 }
 _SHAPES = {str(shape.__struct_config__.tag): shape for shape in _OPS}
 

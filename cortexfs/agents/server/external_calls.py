@@ -1,6 +1,7 @@
-"""Another program's model, calling an agent's tools: under its policy, and on its terminal."""
+"""Tool calls from another program's model, run under an agent's policy and on its terminal.
 
-from functools import partial
+`ctx mcp serve --agent` is the client.
+"""
 
 import trio
 
@@ -15,27 +16,25 @@ from cortexfs.terminal.frames import AbortCall, CallTool, Returned, Started
 _SHAPES: dict[str, type[Op]] = {"call": CallTool, "abort": AbortCall, "ping": Ping}
 
 
-async def serve(stream: JsonLineStream, conversation: Conversation, bench: SessionSandbox) -> None:
-    """Until the guest leaves or a person stops the terminal. Either cancels its calls."""
-    tools, session = conversation.tools, conversation.session
+async def serve(
+    stream: JsonLineStream, conversation: Conversation, sandbox: SessionSandbox
+) -> None:
+    """Serve calls until the client leaves or the user stops the terminal. Either cancels them."""
+    session = conversation.session
     calls: dict[int, trio.CancelScope] = {}
     turn = trio.StrictFIFOLock()
 
     async def answer(call: CallTool, scope: trio.CancelScope) -> None:
-        assert tools
-        proceed, result = partial(tools.call, call.tool, call.input), None
+        result = None
         with scope:
-            # One at a time, as a model's are: the terminal has one shell.
+            # Calls run one at a time, as a model's do, since the terminal has one shell.
             async with turn:
-                context, recall = conversation.tool_context(), conversation.recall
-                result = await recall.around_call(
-                    context, call.tool, call.input, tools.cwd, proceed
-                )
+                _, result = await conversation.steps.call_tool(call.tool, call.input)
         calls.pop(call.id, None)
         if result:
             await stream.send(Returned(call.id, result))
 
-    async def take(line: bytes) -> None:
+    async def handle(line: bytes) -> None:
         request = parse_request(line, _SHAPES)
         if isinstance(request, CallTool):
             calls[request.id] = trio.CancelScope()
@@ -47,21 +46,21 @@ async def serve(stream: JsonLineStream, conversation: Conversation, bench: Sessi
 
     try:
         async with trio.open_nursery() as nursery:
-            bench.hold(stream, nursery.cancel_scope.cancel)
+            sandbox.hold(stream, nursery.cancel_scope.cancel)
             await stream.send(Started(session.name, session.get("workspace")))
             while True:
                 try:
                     if not (line := await stream.line()):
                         break
-                    await take(line)
+                    await handle(line)
                 except CtxError as error:
                     await stream.send(Error.of(error))
             nursery.cancel_scope.cancel()
     except* DISCONNECTED:
         pass
     finally:
-        bench.release(stream)
+        sandbox.release(stream)
         await stream.aclose()
-    # Else what the guest left running would go on, unwatched, until the agent sleeps.
-    if not bench.held and not conversation.runs:
-        await bench.stop("the MCP client left")
+    # Otherwise what the client left running would go on, unwatched, until the agent sleeps.
+    if not sandbox.held and not conversation.runs:
+        await sandbox.stop("the MCP client left")

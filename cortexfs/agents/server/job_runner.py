@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A job that kills its runtime must not do so for ever.
 _MAX_RUNS = 3
-_CARRY_ON = "A restart interrupted you. Finish the task, and repeat nothing that is already done."
+_CONTINUE = "A restart interrupted you. Finish the task, and repeat nothing that is already done."
 _CUT_OFF = ("ECONNRESET", "ENOTCONN", "ECONNABORTED")
 
 
@@ -35,14 +35,16 @@ def _outcome(events: list[Event]) -> tuple[str, str]:
 
 
 class JobRunner:
+    """Turns the agent's job files into runs. It lives as long as the runtime."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._instance, self._agent = runtime.target.instance, runtime.target.name
         self._busy = False
         self._current: tuple[Job, Run] | None = None
 
-    def look(self) -> None:
-        """Take up what has been added, and stop what has been cancelled."""
+    def poll(self) -> None:
+        """Start the jobs that have been added, and stop one that has been cancelled."""
         if self._current and not os.path.exists(self._current[0].file):
             self._current[1].scope.cancel()
         folder = f"{self._instance.home()}/memory/job/{self._agent}"
@@ -70,7 +72,11 @@ class JobRunner:
             self._runtime.idle_timer.release()
 
     async def _perform(self, job: "Job") -> tuple[str, str]:
-        """The task is sent once, since its id would only replay it. A restart continues it."""
+        """Run a job, and return its final state and result.
+
+        The task is sent once, since its id would only replay it. After a restart, a new run
+        tells the model to continue.
+        """
         from cortexfs.inbox.jobs import depth_of
 
         fields, task = job.read()
@@ -81,7 +87,7 @@ class JobRunner:
         for attempt in range(_MAX_RUNS):
             send = Send(
                 id=f"{job.id}.{attempt}",
-                input=_CARRY_ON if attempt else task,
+                input=_CONTINUE if attempt else task,
                 session=job.session,
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
                 unattended=True,

@@ -1,4 +1,4 @@
-"""The runtime's process, for the agent or model whose socket woke it."""
+"""The main function of the runtime, for the agent or model whose socket woke it."""
 
 import functools
 
@@ -21,23 +21,24 @@ from cortexfs.service.status_files import StatusFile
 
 
 async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> None:
+    """Serve an executed file or a client of the socket. The first byte tells them apart."""
     if await stream.peek() == relay.HELLO:
         await serve_relay(stream, functools.partial(command.execute, runtime))
     else:
         await serve_connection(runtime, stream)
-    jobs.look()
+    jobs.poll()
 
 
 async def main(key: str) -> None:
     instance = locate()
     if not (path := sockets.wanted(instance).get(key)):
         raise CtxError("ENOENT", f"no agent or model has the socket {key}")
-    target, publisher = ChatTarget(instance, path), StatusFile(instance.live(), key)
+    target, status_file = ChatTarget(instance, path), StatusFile(instance.live(), key)
     if target.agent:
         remove_leftovers(instance, target.name)
     async with trio.open_nursery() as nursery:
-        runtime = Runtime(target, publisher, nursery)
+        runtime = Runtime(target, status_file, nursery)
         jobs = JobRunner(runtime)
-        jobs.look()
+        jobs.poll()
         await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
         nursery.cancel_scope.cancel()

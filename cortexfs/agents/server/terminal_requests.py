@@ -1,19 +1,21 @@
 """The socket's requests about a session's terminal."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import Mount, parse_mount
 from cortexfs.abi.requests import Op, Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.execution.session_sandbox import narrowed
+from cortexfs.agents.engine.runtime import Runtime
+from cortexfs.agents.execution.session_sandbox import select_mount
 from cortexfs.agents.server import external_calls, viewers
 from cortexfs.agents.sessions import workspace
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.terminal.frames import (
     Attach,
     HostTools,
@@ -26,14 +28,12 @@ from cortexfs.terminal.frames import (
     Watch,
 )
 
-if TYPE_CHECKING:
-    from cortexfs.agents.server.connection import Connection
-
+# The holder that keeps a sandbox running from `start` until `stop`.
 _STARTED = "started"
 
 
-def _selected(agent: AgentDefinition, fields: tuple[str, str, str]) -> Mount:
-    if mount := narrowed(parse_mount("\t".join(fields)), agent.sandbox_policy().mounts):
+def _granted_mount(agent: AgentDefinition, fields: tuple[str, str, str]) -> Mount:
+    if mount := select_mount(parse_mount("\t".join(fields)), agent.sandbox_policy().mounts):
         return mount
     raise CtxError(
         "EACCES",
@@ -42,11 +42,11 @@ def _selected(agent: AgentDefinition, fields: tuple[str, str, str]) -> Mount:
     )
 
 
-def _aimed(agent: AgentDefinition, op: StartTerminal) -> Send:
-    """A send with no input, which places the session as the agent's file would."""
+def _send_for(agent: AgentDefinition, op: StartTerminal) -> Send:
+    """Return a send with no input, which sets the session up as the agent's file would."""
     sessions = SessionDirectory.of(agent.instance, agent.name, op.space)
-    place = op.workspace or op.directory
-    name = op.session or (sessions.to_send(place) if place else "default")
+    folder = op.workspace or op.directory
+    name = op.session or (sessions.to_send(folder) if folder else "default")
     if not op.session and op.workspace and sessions.session(name).exists():
         # The default session of a folder above the one named is another workspace's.
         same = sessions.session(name).get("workspace") == op.workspace
@@ -55,75 +55,75 @@ def _aimed(agent: AgentDefinition, op: StartTerminal) -> Send:
         name = "default" if not sessions.session("default").get("workspace") else name
     send = Send(input="", session=name, scope=op.scope, space=op.space, env=op.env)
     session = sessions.session(name) if op.scope == "private" else Session(name, MemoryFiles())
-    if place:
-        workspace.fill_workspace(agent, session, send, op.directory or place, op.workspace)
+    if folder:
+        workspace.fill_workspace(agent, session, send, op.directory or folder, op.workspace)
     return send
 
 
-async def _placed(connection: "Connection", op: StartTerminal) -> viewers.Found:
-    agent = viewers.agent_of(connection.runtime)
-    send = _aimed(agent, op)
+async def _open_session(runtime: Runtime, op: StartTerminal) -> viewers.SessionTerminal:
+    agent = viewers.agent_of(runtime)
+    send = _send_for(agent, op)
     send.unattended = isinstance(op, HostTools)
-    conversation = connection.runtime.conversation(send)
-    assert conversation.tools
-    bench = conversation.tools.bench
-    if conversation.runs and bench.placed:
-        # The run has placed it; this only checks.
+    conversation = runtime.conversation(send)
+    sandbox = conversation.steps.sandbox
+    assert sandbox
+    if conversation.runs and sandbox.last_used:
+        # The run has set the session up, so only check that the request agrees with it.
         workspace.resolve_workspace(agent, conversation.session, send)
     else:
         async with conversation.turn():
             await conversation.open(send)
-    return conversation, bench
+    return viewers.SessionTerminal(conversation, sandbox)
 
 
-async def _host(connection: "Connection", op: HostTools) -> None:
+async def _host(runtime: Runtime, stream: JsonLineStream, op: HostTools) -> None:
     if op.mounts:
         raise invalid("host takes no mounts", "select them with start, on the same session")
-    await external_calls.serve(connection.stream, *await _placed(connection, op))
+    await external_calls.serve(stream, *await _open_session(runtime, op))
 
 
-async def _start(connection: "Connection", op: StartTerminal) -> None:
-    runtime, agent = connection.runtime, viewers.agent_of(connection.runtime)
-    mounts = [_selected(agent, fields) for fields in op.mounts]
-    conversation, bench = await _placed(connection, op)
+async def _start(runtime: Runtime, stream: JsonLineStream, op: StartTerminal) -> None:
+    agent = viewers.agent_of(runtime)
+    mounts = [_granted_mount(agent, fields) for fields in op.mounts]
+    conversation, sandbox = await _open_session(runtime, op)
     session = conversation.session
-    earlier, fresh = bench.mounts, not bench.holds(_STARTED)
-    bench.mounts = mounts or earlier
+    earlier, fresh = sandbox.mounts, not sandbox.is_held_by(_STARTED)
+    sandbox.mounts = mounts or earlier
     if fresh:
         runtime.idle_timer.retain()
-        bench.hold(_STARTED, runtime.idle_timer.release)
+        sandbox.hold(_STARTED, runtime.idle_timer.release)
     try:
-        await bench.ready()
+        await sandbox.ready()
     except BaseException:
-        bench.mounts = earlier
+        sandbox.mounts = earlier
         if fresh:
-            bench.release(_STARTED)
+            sandbox.release(_STARTED)
         raise
-    bench.open()
-    await connection.stream.send(Started(session.name, session.get("workspace")))
+    sandbox.open_terminal()
+    await stream.send(Started(session.name, session.get("workspace")))
 
 
-async def _stop(connection: "Connection", op: StopTerminal) -> None:
-    """Its runs are cancelled too, as their next call would bring the sandbox back."""
-    viewers.agent_of(connection.runtime)
+async def _stop(runtime: Runtime, stream: JsonLineStream, op: StopTerminal) -> None:
+    """Stop terminals. Their runs are cancelled too, as the next call would restart the sandbox."""
+    viewers.agent_of(runtime)
     op.directory, stopped = "", []
-    for conversation, bench in viewers.matching(connection.runtime, op):
-        if viewers.is_live(conversation, bench):
-            stopped.append(conversation.session.name)
-            runs = list(conversation.runs.values())
+    for terminal in viewers.matching(runtime, op):
+        if terminal.is_live:
+            stopped.append(terminal.conversation.session.name)
+            runs = list(terminal.conversation.runs.values())
             for run in runs:
                 run.scope.cancel()
             for run in runs:
                 await run.finished.wait()
-            await bench.dismiss()
-    await connection.stream.send(Stopped(stopped))
+            await terminal.sandbox.close_terminal()
+    await stream.send(Stopped(stopped))
 
 
-async def _not_attached(connection: "Connection", op: Input | Resize) -> None:
+async def _not_attached(runtime: Runtime, stream: JsonLineStream, op: Input | Resize) -> None:
     raise invalid("this connection is not attached to a terminal", "send attach first")
 
 
-OPS: dict[type[Op], Callable[[Any, Any], Awaitable[None]]] = {
+HANDLERS: dict[type[Op], Callable[[Runtime, JsonLineStream, Any], Awaitable[None]]] = {
     StartTerminal: _start,
     HostTools: _host,
     StopTerminal: _stop,

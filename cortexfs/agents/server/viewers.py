@@ -1,8 +1,8 @@
-"""Those who watch a terminal or are attached to it. Each has a connection to itself."""
+"""Serving the clients that watch a terminal or are attached to it. Each has its own connection."""
 
 import select
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import trio
@@ -22,14 +22,20 @@ from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.terminal import frames
 from cortexfs.terminal.frames import Attach, Closed, Input, Resize, TerminalOutput, Viewing, Watch
 
-if TYPE_CHECKING:
-    from cortexfs.agents.server.connection import Connection
-
 _SHAPES: dict[str, type[Op]] = {"input": Input, "resize": Resize, "ping": Ping}
-_FRAME = 64 * KIB
-_LOOK_SECONDS = 0.2
+_MAX_FRAME = 64 * KIB
+_POLL_SECONDS = 0.2
 
-Found = tuple[Conversation, SessionSandbox]
+
+class SessionTerminal(NamedTuple):
+    """A conversation with an agent, and the sandbox whose terminal it shows."""
+
+    conversation: Conversation
+    sandbox: SessionSandbox
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.conversation.runs) or self.sandbox.held or self.sandbox.running
 
 
 def agent_of(runtime: Runtime) -> AgentDefinition:
@@ -38,33 +44,29 @@ def agent_of(runtime: Runtime) -> AgentDefinition:
     return runtime.target.agent
 
 
-def is_live(conversation: Conversation, bench: SessionSandbox) -> bool:
-    return bool(conversation.runs) or bench.held or bench.running
-
-
-def matching(runtime: Runtime, op: frames.TerminalOp) -> list[Found]:
-    """The newest stands last. Looking does not count as using them."""
+def matching(runtime: Runtime, op: frames.TerminalOp) -> list[SessionTerminal]:
+    """Return the terminals that `op` could mean, newest last. This does not count as using them."""
     found = []
-    for (_, space, name), conversation in runtime.conversations.items():
-        if conversation.tools and (bench := conversation.tools.bench).placed:
-            workspace = bench.setting.workspace
-            near = not (op.directory and workspace) or within(op.directory, workspace)
-            if (name, space) == (op.session, op.space) if op.session else near:
-                found.append((conversation, bench))
-    return sorted(found, key=lambda one: one[1].placed)
+    for key, conversation, sandbox in runtime.sandboxes():
+        workspace = sandbox.environment.workspace
+        near = not (op.directory and workspace) or within(op.directory, workspace)
+        named = (key.name, key.space) == (op.session, op.space)
+        if sandbox.last_used and (named if op.session else near):
+            found.append(SessionTerminal(conversation, sandbox))
+    return sorted(found, key=lambda terminal: terminal.sandbox.last_used)
 
 
-async def _send_news(stream: JsonLineStream, bench: SessionSandbox, position: int) -> int:
-    text, position = bench.screen.read(position)
+async def _send_output(stream: JsonLineStream, sandbox: SessionSandbox, position: int) -> int:
+    text, position = sandbox.scrollback.read(position)
     if text:
         await stream.send_all(
-            TerminalOutput(text[at : at + _FRAME]) for at in range(0, len(text), _FRAME)
+            TerminalOutput(text[at : at + _MAX_FRAME]) for at in range(0, len(text), _MAX_FRAME)
         )
     return position
 
 
 def _hung_up(stream: JsonLineStream) -> bool:
-    """Unlike the end of its requests, which is all that `socat` means by closing."""
+    """Whether the peer has closed the socket fully. A half-close, as by `socat`, does not count."""
     assert isinstance(stream.transport, trio.SocketStream)
     poll = select.poll()
     poll.register(stream.transport.socket, select.POLLHUP)
@@ -92,19 +94,19 @@ async def _serve(
             except CtxError as error:
                 await stream.send(Error.of(error))
         while not _hung_up(stream):
-            await trio.sleep(_LOOK_SECONDS)
+            await trio.sleep(_POLL_SECONDS)
         nursery.cancel_scope.cancel()
 
-    async def bound() -> None:
-        """One who does not read must not keep us here."""
+    async def end_when_over() -> None:
+        """End soon after the terminal does, even if the viewer has stopped reading."""
         while not over():
-            await trio.sleep(_LOOK_SECONDS)
+            await trio.sleep(_POLL_SECONDS)
         nursery.cancel_scope.relative_deadline = 1
 
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(listen)
-            nursery.start_soon(bound)
+            nursery.start_soon(end_when_over)
             await show()
             nursery.cancel_scope.cancel()
     except* DISCONNECTED:
@@ -112,8 +114,8 @@ async def _serve(
     await stream.aclose()
 
 
-async def watch(connection: "Connection", op: Watch) -> None:
-    runtime, stream = connection.runtime, connection.stream
+async def watch(runtime: Runtime, stream: JsonLineStream, op: Watch) -> None:
+    """Show a session's terminal or, with no session named, always the latest one's."""
     agent_of(runtime)
     if op.session:
         check_name(op.session, "session")
@@ -129,22 +131,26 @@ async def watch(connection: "Connection", op: Watch) -> None:
         shown: SessionSandbox | None = None
         stops = 0
         while True:
-            news, leaving = TERMINAL_CHANGED.next, asleep()
+            changed, leaving = TERMINAL_CHANGED.next, asleep()
             if shown:
-                positions[shown] = await _send_news(stream, shown, positions.get(shown, 0))
+                positions[shown] = await _send_output(stream, shown, positions.get(shown, 0))
                 if op.session and shown.stops != stops:
                     return await stream.send(Closed(frames.STOPPED))
-            for conversation, bench in matching(runtime, op)[-1:]:
-                if not shown or bench.placed > shown.placed:
-                    shown, stops = bench, bench.stops
-                    await stream.send(Viewing(conversation.session.name, bench.setting.workspace))
-                    positions[bench] = await _send_news(stream, bench, positions.get(bench, 0))
+            for conversation, sandbox in matching(runtime, op)[-1:]:
+                if not shown or sandbox.last_used > shown.last_used:
+                    shown, stops = sandbox, sandbox.stops
+                    await stream.send(
+                        Viewing(conversation.session.name, sandbox.environment.workspace)
+                    )
+                    positions[sandbox] = await _send_output(
+                        stream, sandbox, positions.get(sandbox, 0)
+                    )
             if leaving:
                 return await stream.send(Closed(frames.ASLEEP))
-            with trio.move_on_after(_LOOK_SECONDS):
-                await news.wait()
+            with trio.move_on_after(_POLL_SECONDS):
+                await changed.wait()
 
-    # A connection keeps the runtime awake. This one gives that up.
+    # A connection normally keeps the runtime awake, but a watcher must not.
     runtime.idle_timer.release()
     try:
         await _serve(stream, show, refuse, asleep)
@@ -152,40 +158,42 @@ async def watch(connection: "Connection", op: Watch) -> None:
         runtime.idle_timer.retain()
 
 
-async def attach(connection: "Connection", op: Attach) -> None:
-    runtime, stream = connection.runtime, connection.stream
+async def attach(runtime: Runtime, stream: JsonLineStream, op: Attach) -> None:
+    """Show a running terminal and pass the viewer's keys to it."""
     agent = agent_of(runtime)
-    live = [one for one in matching(runtime, op) if is_live(*one)]
+    live = [found for found in matching(runtime, op) if found.is_live]
     if not live:
-        others = [one for one in matching(runtime, Attach()) if is_live(*one)]
-        live = [one for one in others if one[1].held and not op.session]
+        others = [found for found in matching(runtime, Attach()) if found.is_live]
+        live = [found for found in others if found.sandbox.held and not op.session]
         if len(live) != 1:
-            raise frames.no_terminal(agent.name, op, [one[0].session.name for one in others])
-    # One that is at work, or was started, comes before one that is only waiting to idle out.
-    conversation, bench = sorted(live, key=lambda one: bool(one[0].runs) or one[1].held)[-1]
-    size, stops = (op.rows, op.columns), bench.stops
+            names = [found.conversation.session.name for found in others]
+            raise frames.no_terminal(agent.name, op, names)
+    # Prefer a terminal that is at work or was started to one that is only waiting to idle out.
+    live.sort(key=lambda found: bool(found.conversation.runs) or found.sandbox.held)
+    conversation, sandbox = live[-1]
+    size, stops = (op.rows, op.columns), sandbox.stops
 
     def take(request: Input | Resize) -> None:
         nonlocal size
         if isinstance(request, Resize):
-            bench.open(size := (request.rows, request.columns))
+            sandbox.open_terminal(size := (request.rows, request.columns))
         else:
-            bench.type(request.text, size)
+            sandbox.type(request.text, size)
 
     async def show() -> None:
         position = 0
-        await stream.send(Viewing(conversation.session.name, bench.setting.workspace))
+        await stream.send(Viewing(conversation.session.name, sandbox.environment.workspace))
         while True:
-            news, leaving = TERMINAL_CHANGED.next, bench.stops != stops
-            position = await _send_news(stream, bench, position)
+            changed, leaving = TERMINAL_CHANGED.next, sandbox.stops != stops
+            position = await _send_output(stream, sandbox, position)
             if leaving:
                 return await stream.send(Closed(frames.STOPPED))
-            await news.wait()
+            await changed.wait()
 
-    bench.hold(connection)
+    sandbox.hold(stream)
     try:
-        await bench.ready(restart=False)
-        bench.open(size)
-        await _serve(stream, show, take, lambda: bench.stops != stops)
+        await sandbox.ready(restart=False)
+        sandbox.open_terminal(size)
+        await _serve(stream, show, take, lambda: sandbox.stops != stops)
     finally:
-        bench.release(connection)
+        sandbox.release(stream)

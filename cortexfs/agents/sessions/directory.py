@@ -23,7 +23,7 @@ def fresh_name() -> str:
 
 
 class _SpaceFiles(DiskFiles):
-    """Any member of a space can put a link in place of a folder, at any moment."""
+    """The files of a shared session. Any member can replace a folder by a link at any moment."""
 
     def _open(self, name: str, flags: int) -> int:
         folder, name = os.path.split(f"{self.folder}/{name}")
@@ -40,15 +40,21 @@ class _SpaceFiles(DiskFiles):
 
 
 class SessionDirectory:
+    """The folder of one agent's sessions, for one user or one shared space. It keeps no state.
+
+    Its `index/` folder holds the order of use (`list`), and the default session overall
+    (`current`) and for each workspace (`by-cwd/`).
+    """
+
     def __init__(self, folder: str, files: type[DiskFiles] = DiskFiles) -> None:
         self.folder = folder
         self._files = files
 
     @classmethod
     def of(cls, instance: Instance, agent: str, space: str = "") -> "SessionDirectory":
-        """With no agent, that of the conversations with bare models.
+        """Return an agent's directory or, with no agent, that of the chats with bare models.
 
-        Those are kept apart from any one model, so that one goes on when `main` is changed.
+        Those chats belong to no single model, so that they continue when `main` is changed.
         """
         own = Object("agent", f"{instance.root}/agent/{agent}")
         base = instance.home(own.read(AgentFile.uid) if agent else None)
@@ -77,7 +83,7 @@ class SessionDirectory:
         return [word for word in text.split() if is_name(word) and word != "index"]
 
     def names(self) -> list[str]:
-        """Newest first. The index gives only the order: the folders are the truth."""
+        """Return the sessions, newest first. The folders say which exist, the index their order."""
         try:
             present = {name for name in os.listdir(self.folder) if is_name(name)} - {"index"}
         except FileNotFoundError:
@@ -95,7 +101,6 @@ class SessionDirectory:
             if default:
                 index.put("current", line)
             if default and workspace:
-                os.makedirs(f"{index.folder}/by-cwd", exist_ok=True)
                 index.put(f"by-cwd/{cwd_key(workspace)}", line)
 
     async def remove(self, name: str) -> None:
@@ -110,14 +115,14 @@ class SessionDirectory:
                     os.unlink(f"{index.folder}/{pointer}")
 
     def around(self, directory: str) -> Iterator[str]:
-        """The sessions whose workspace holds `directory`, newest first."""
+        """Yield the sessions whose workspace holds `directory`, newest first."""
         for name in self.names():
             workspace = self.session(name).get("workspace")
             if workspace and within(directory, workspace):
                 yield name
 
     def default_in(self, directory: str) -> str | None:
-        """The latest of those that a person started or named."""
+        """Return the latest session in `directory` that the user started or named."""
         path = PurePosixPath(directory)
         keys = (cwd_key(str(folder)) for folder in (path, *path.parents))
         pointed = {name for key in keys for name in self._indexed(f"by-cwd/{key}")}
@@ -126,11 +131,12 @@ class SessionDirectory:
         return next((name for name in self.around(directory) if name in pointed), None)
 
     def to_send(self, directory: str) -> str:
-        """Never a session of another project."""
+        """Return the session that `ctx send` uses. It is never one of another project."""
         unused = "default" if not self.session("default").exists() else fresh_name()
         return self.default_in(directory) or unused
 
     def to_read(self, directory: str) -> Session:
+        """Return the session that a command reads: the default here, else any here, else any."""
         names = self.names()
         current = [name for name in self._indexed("current") if name in names]
         name = self.default_in(directory) or next(self.around(directory), None)

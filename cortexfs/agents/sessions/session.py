@@ -1,8 +1,7 @@
 """A session as it is stored. Its two journals are only ever appended to."""
 
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,6 +11,8 @@ from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message
 from cortexfs.agents.sessions.storage import Files
 from cortexfs.client.objects import now
+
+T = TypeVar("T")
 
 MESSAGES = "messages.jsonl"
 EVENTS = "events.jsonl"
@@ -39,44 +40,50 @@ def _events_in(data: bytes) -> Iterator[Event]:
 
 
 class Session:
+    """The files of one session: its messages, its events and a few small values.
+
+    Anyone may make one to read. Only a `Conversation`, during its turn, writes the journals.
+    """
+
     def __init__(self, name: str, files: Files) -> None:
         self.name = name
         self.files = files
         self._seq = 0
 
+    @property
+    def is_stored(self) -> bool:
+        """False for a temp session, which is only in memory."""
+        return bool(self.files.folder)
+
     def exists(self) -> bool:
         return bool(self.files.size("state") or self.files.size(MESSAGES))
 
     def get(self, name: str) -> str:
-        """A file of one line: `state`, `cwd` or `workspace`."""
+        """Read a file of one line: `state`, `cwd` or `workspace`."""
         return self.files.read(name).decode(errors="replace").removesuffix("\n")
 
     def set(self, name: str, value: str) -> None:
         self.files.put(name, f"{value}\n".encode() if value else b"")
 
-    def load(self, name: str, shape: type[Any]) -> Any:
-        """A JSON file of `context/`, or None if it is missing or damaged."""
+    def load(self, name: str, shape: type[T]) -> T | None:
+        """Read a JSON file of `context/`, or return None if it is missing or damaged."""
         try:
             return msgspec.json.decode(self.files.read(f"context/{name}.json"), type=shape)
         except _DAMAGE:
             return None
 
     def save(self, name: str, value: Any) -> None:
-        if self.files.folder:
-            os.makedirs(f"{self.files.folder}/context", exist_ok=True)
         self.files.put(f"context/{name}.json", frames.line(value))
 
-    def details(self) -> SessionSettings:
-        details: SessionSettings = self.load("session", SessionSettings) or SessionSettings()
-        return details
+    def settings(self) -> SessionSettings:
+        return self.load("session", SessionSettings) or SessionSettings()
 
     def pending_notices(self) -> list[str]:
-        """What happened between runs, which the model hears before the next message."""
-        pending_notices: list[str] = self.load("asides", list[str]) or []
-        return pending_notices
+        """Return what happened between runs, which the model is told before the next message."""
+        return self.load("asides", list[str]) or []
 
     def messages(self, offset: int = 0) -> tuple[list[tuple[int, Message]], int]:
-        """The messages from `offset` on, each with its own offset, and the number of damaged."""
+        """Return the messages from `offset` on with their offsets, and how many are damaged."""
         found, damaged = [], 0
         for line in self.files.read(MESSAGES, offset).split(b"\n"):
             try:
@@ -87,14 +94,14 @@ class Session:
         return found, damaged
 
     def add_message(self, message: Message) -> int:
-        """Returns its offset."""
+        """Append a message, and return its offset."""
         message.time = message.time or now()
         line = frames.line(message)
         self.files.append(MESSAGES, line)
         return self.files.size(MESSAGES) - len(line)
 
     def events(self, after: int = 0) -> list[Event]:
-        """The stored events past a seq. The cost follows their number, not the journal's size."""
+        """Return the events past a seq. The cost follows their number, not the journal's size."""
         size, window = self.files.size(EVENTS), 16 * KIB
         while True:
             window = window * 4 if after else size
@@ -120,12 +127,13 @@ class Session:
         return [event for event in _events_in(span) if event.run == run]
 
     def unfinished_run(self) -> str:
-        """Take up the numbering, and return the run that a crash cut off, if there is one."""
+        """Resume the numbering, and return the run that a crash cut off, if there is one."""
         last = self.last_event()
         self._seq = last.seq if last else 0
         return last.run if last and not isinstance(last, Done) else ""
 
     def add_events(self, run: str, events: Sequence[Event]) -> None:
+        """Number the events and append them."""
         moment = now()
         for seq, event in enumerate(events, self._seq + 1):
             event.run, event.seq, event.time = run, seq, moment

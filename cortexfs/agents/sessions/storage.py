@@ -7,10 +7,16 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from cortexfs.abi.limits import KIB
 from cortexfs.host import files
+
+_BLOCK = 4 * KIB
+_PATCH_OVER = 64 * KIB
 
 
 class MemoryFiles:
+    """The files of a temp session, with the same methods as `DiskFiles`."""
+
     folder = ""
 
     def __init__(self) -> None:
@@ -25,6 +31,8 @@ class MemoryFiles:
     def put(self, name: str, data: bytes) -> None:
         self._files[name] = bytearray(data)
 
+    patch = put
+
     def append(self, name: str, data: bytes) -> None:
         self._files.setdefault(name, bytearray()).extend(data)
 
@@ -37,6 +45,8 @@ class MemoryFiles:
 
 
 class DiskFiles:
+    """The files of a stored session, written through the mount."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._journals: dict[str, int] = {}
@@ -57,17 +67,36 @@ class DiskFiles:
             return b""
 
     def _open(self, name: str, flags: int) -> int:
-        """Another member of a shared space could have put a link or a pipe here."""
+        """Open a file. Another member of a shared space could have put a link or a pipe here."""
         return os.open(f"{self.folder}/{name}", flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
 
     def put(self, name: str, data: bytes) -> None:
-        """Replace a file whole."""
+        """Replace a file atomically, unless it is unchanged."""
         if self.size(name) == len(data) and data and self.read(name) == data:
             return
+        if "/" in name:
+            with suppress(FileExistsError):
+                os.mkdir(f"{self.folder}/{os.path.dirname(name)}")
         files.replace(f"{self.folder}/{name}", data, durable=False)
 
+    def patch(self, name: str, data: bytes) -> None:
+        """Update a derived file, writing only the blocks that differ if it is large.
+
+        That is not atomic, so use it only for a file that each run makes again.
+        """
+        if self.size(name) > _PATCH_OVER:
+            with suppress(OSError), open(self._open(name, os.O_RDWR), "r+b") as file:
+                old = file.read()
+                for offset in range(0, len(data), _BLOCK):
+                    if (block := data[offset : offset + _BLOCK]) != old[offset : offset + _BLOCK]:
+                        file.seek(offset)
+                        file.write(block)
+                file.truncate(len(data))
+                return
+        self.put(name, data)
+
     def append(self, name: str, data: bytes) -> None:
-        """Add whole records, under the lock. On a full disk, none of them stays."""
+        """Append whole records, under the lock. If the disk fills, none of them stays."""
         if name not in self._journals:
             self._journals[name] = fd = self._open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
             # A torn record must not swallow the next one.
@@ -91,13 +120,13 @@ class DiskFiles:
             os.close(fd)
 
     async def sync(self) -> None:
-        """Make all that was appended last through a loss of power."""
+        """Make everything that was appended survive a loss of power."""
         pending, self._unsynced = self._unsynced, set()
         await trio.to_thread.run_sync(lambda: list(map(os.fsync, pending)))
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Be the folder's one writer, across processes and users. A crash releases the lock."""
+        """Become the folder's only writer, across processes and users. A crash unlocks it."""
         os.makedirs(self.folder, exist_ok=True)
         fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

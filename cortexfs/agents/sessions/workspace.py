@@ -1,4 +1,4 @@
-"""Where a send puts its session: the workspace on the host, and the directory in the sandbox."""
+"""Where a session works: the workspace on the host, and the directory in the sandbox."""
 
 import os
 
@@ -15,6 +15,7 @@ from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment
 
 
 def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
+    """Return those of the caller's variables that say where its toolchains are."""
     wanted = ((name, environment.get(name, "")) for name in relay.ENVIRONMENT)
     return {name: value for name, value in wanted if value and value.isprintable()}
 
@@ -22,7 +23,7 @@ def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
 def fill_workspace(
     agent: AgentDefinition, session: Session, send: Send, directory: str, named: str = ""
 ) -> None:
-    """Fill in `send` for a caller that stands in `directory` and may have named a workspace."""
+    """Set the workspace and cwd of `send`, for a caller in `directory` who may have named one."""
     has_workspace = agent.sandbox_policy().access("mount", "workspace")
     if named:
         send.workspace = workspaces.named(agent.instance, os.path.join(directory, named))
@@ -37,9 +38,9 @@ def fill_workspace(
 def resolve_workspace(
     agent: AgentDefinition, session: Session, send: Send
 ) -> tuple[SessionEnvironment, str]:
-    """The session's setting and directory after `send`. Nothing is stored yet."""
+    """Return the session's environment and directory after `send`. This stores nothing."""
     agent.check_identity()
-    sandbox_policy, workspace = agent.sandbox_policy(), session.get("workspace")
+    policy, workspace = agent.sandbox_policy(), session.get("workspace")
     if send.workspace:
         asked = workspaces.named(agent.instance, send.workspace)
         if session.exists() and asked != workspace:
@@ -57,11 +58,11 @@ def resolve_workspace(
     elif workspace:
         # Its memory, instructions and checkpoints are read before any sandbox starts.
         workspaces.check_unmoved(workspace)
-    environment = toolchain_variables(send.env)
-    if not environment and send.scope != "shared":
-        environment = session.details().environment
-    setting = SessionEnvironment(workspace, environment, persistent_home=send.scope != "temp")
-    has_workspace = workspace and sandbox_policy.access("mount", "workspace")
+    variables = toolchain_variables(send.env)
+    if not variables and send.scope != "shared":
+        variables = session.settings().environment
+    environment = SessionEnvironment(workspace, variables, persistent_home=send.scope != "temp")
+    has_workspace = workspace and policy.access("mount", "workspace")
     start = agent.read(AgentFile.cwd) or (WORKSPACE if has_workspace else HOME)
     stored = session.get("cwd")
     if within(stored, WORKSPACE) and not (
@@ -69,5 +70,5 @@ def resolve_workspace(
     ):
         stored = ""
     cwd = send.cwd or stored or start
-    check_cwd(agent.instance, sandbox_policy, setting, cwd)
-    return setting, os.path.normpath(cwd)
+    check_cwd(agent.instance, policy, environment, cwd)
+    return environment, os.path.normpath(cwd)

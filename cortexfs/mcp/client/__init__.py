@@ -1,1 +1,1 @@
-"""MCP servers as tools. Only `bridge` and what it imports load the SDK, which is slow to."""
+"""Calling MCP servers as tools. The MCP SDK is slow to import, so only `bridge` loads it."""

@@ -11,12 +11,13 @@ import trio
 from mcp import Client
 
 from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.host import linux
 from cortexfs.mcp.client import definition
-from cortexfs.mcp.client.connection import ServerConnection, plain
+from cortexfs.mcp.client.connection import ServerConnection, as_json
 from cortexfs.mcp.client.results import as_result
 from cortexfs.tools import executable, protocol
-from cortexfs.tools.protocol import Finished, Invocation, Printed, Result, WorkerInfo
+from cortexfs.tools.protocol import Finished, Invocation, Printed, Result
 from cortexfs.tools.workers.runtime_link import RuntimeLink, serve
 
 _MAX_TOOLS = 1000
@@ -27,7 +28,7 @@ async def _all_tools(client: Client) -> list[dict[str, Any]]:
     cursor = None
     for _ in range(_MAX_TOOLS):
         page = await client.list_tools(cursor=cursor)
-        tools += map(plain, page.tools)
+        tools += map(as_json, page.tools)
         if len(tools) > _MAX_TOOLS:
             break
         if not (cursor := page.next_cursor):
@@ -36,20 +37,22 @@ async def _all_tools(client: Client) -> list[dict[str, Any]]:
 
 
 class Bridge:
-    def __init__(self, outbox: RuntimeLink, nursery: trio.Nursery) -> None:
+    """Turns the runtime's calls into requests to one server. It lives as long as the sandbox."""
+
+    def __init__(self, link: RuntimeLink, nursery: trio.Nursery) -> None:
         keys: dict[str, str] = {}
         with suppress(FileNotFoundError), open(definition.KEYS, "rb") as file:
             keys = json.load(file)
         self._server = definition.load(definition.DEFINITION)
-        self._put = outbox.put
+        self._put = link.put
         self._nursery = nursery
-        self._link = ServerConnection(self._server, keys, nursery, self._warn)
+        self._connection = ServerConnection(self._server, keys, nursery, self._warn)
         self._calls: dict[int, trio.CancelScope] = {}
 
     def _warn(self, text: str) -> None:
         self._put(Printed(text, "worker"))
 
-    def take(self, frame: protocol.ToCtxterm) -> None:
+    def handle(self, frame: protocol.ToCtxterm) -> None:
         if isinstance(frame, protocol.Invoke):
             self._calls[frame.id] = trio.CancelScope()
             self._nursery.start_soon(self._run, frame)
@@ -57,15 +60,17 @@ class Bridge:
             self._calls[frame.id].cancel()
 
     async def _perform(self, invocation: Invocation) -> Result:
-        """An invocation that names no tool asks for the list of them."""
-        link, seconds = self._link, invocation.timeout or self._server.timeout
+        """Call a tool, or list the server's tools if the invocation names none."""
+        connection, seconds = self._connection, invocation.timeout or self._server.timeout
         os.chdir(invocation.cwd)  # A server that has yet to start will start here.
         if not invocation.tool:
-            return Result("", structured=link.redact(await link.request(_all_tools, seconds)))
-        given = executable.checked(invocation.tool, invocation.schema or {}, invocation.input)
+            return Result(
+                "", structured=connection.redact(await connection.request(_all_tools, seconds))
+            )
+        given = executable.check_input(invocation.tool, invocation.schema or {}, invocation.input)
         name = invocation.tool.partition(".")[2]
-        answer = await link.request(lambda client: client.call_tool(name, given), seconds)
-        return as_result(link.redact(plain(answer)))
+        answer = await connection.request(lambda client: client.call_tool(name, given), seconds)
+        return as_result(connection.redact(as_json(answer)))
 
     async def _run(self, run: protocol.Invoke) -> None:
         result = Result("cancelled", "ECANCELED")
@@ -74,19 +79,19 @@ class Bridge:
                 result = await self._perform(run.invocation)
         except Exception as error:
             failure = explain(error)
-            result = Result.of(CtxError(failure.code, self._link.redact(str(failure))))
+            result = Result.of(CtxError(failure.code, self._connection.redact(str(failure))))
         del self._calls[run.id]
         size = linux.tree_bytes(os.getpid())
-        self._put(protocol.WorkerList([WorkerInfo(self._server.name, size)]))
+        self._put(protocol.WorkerList([WorkerStatus(run.invocation.tool, size)]))
         self._put(Finished(run.id, result))
 
 
 def main() -> None:
     linux.keep_memory_private()
     linux.adopt_orphans()
-    link = socket.socket(fileno=os.dup(0))
+    runtime = socket.socket(fileno=os.dup(0))
     # Our stderr leads to the instance's log, and the SDK would quote the server there.
     logging.disable()
     for fd in (0, 2):
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
-    trio.run(serve, link, lambda outbox, nursery: Bridge(outbox, nursery).take)
+    trio.run(serve, runtime, lambda link, nursery: Bridge(link, nursery).handle)

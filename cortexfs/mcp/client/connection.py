@@ -23,19 +23,20 @@ _LAST_LINES = 12
 _NOTICE_SECONDS = 0.2
 
 
-def _first(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the most telling exception of a group: a lost connection, if there is one."""
     while isinstance(error, BaseExceptionGroup):
         error = (error.subgroup(ConnectionLost) or error).exceptions[0]
     return error
 
 
 def _message(error: MCPError) -> str:
-    """The SDK quotes what it cannot parse in pieces, in which a key would go unnoticed."""
+    """Return the message without what the SDK quotes: a key cut in pieces would not be redacted."""
     return error.error.message.partition(" [type=")[0]
 
 
 def _reason(error: BaseException) -> str:
-    error = _first(error)
+    error = _root_cause(error)
     if isinstance(error, ConnectionLost):
         return str(error)
     if isinstance(error, pydantic.ValidationError):
@@ -47,6 +48,8 @@ def _reason(error: BaseException) -> str:
 
 
 class _ClientSession:
+    """One attempt to connect, and the requests that are open on it."""
+
     def __init__(self) -> None:
         self.client: Client | None = None
         self.scope = trio.CancelScope()
@@ -57,6 +60,8 @@ class _ClientSession:
 
 
 class ServerConnection:
+    """The connection to one MCP server, made again when it is lost. The `Bridge` owns it."""
+
     def __init__(
         self,
         server: ServerDefinition,
@@ -64,7 +69,7 @@ class ServerConnection:
         nursery: trio.Nursery,
         warn: Callable[[str], None],
     ) -> None:
-        def filled(text: str) -> str:
+        def with_keys(text: str) -> str:
             return REFERENCE.sub(lambda match: keys.get(match[1], match[0]), text)
 
         self.redact = Redactor(keys)
@@ -73,29 +78,31 @@ class ServerConnection:
         self._warn = warn
         self._warned = False
         self._connection: _ClientSession | None = None
-        self._way: StdioTransport | HttpTransport
+        self._transport: StdioTransport | HttpTransport
         if server.url:
-            headers = {name: filled(value) for name, value in server.headers.items()}
-            self._way = HttpTransport(filled(server.url), headers)
+            headers = {name: with_keys(value) for name, value in server.headers.items()}
+            self._transport = HttpTransport(with_keys(server.url), headers)
         else:
-            env = {name: filled(value) for name, value in server.env.items()}
+            env = {name: with_keys(value) for name, value in server.env.items()}
             inherited = {name: value for name, value in os.environ.items() if name != "PWD"}
-            self._way = StdioTransport(server.command, inherited | keys | env, self._noise)
+            self._transport = StdioTransport(
+                server.command, inherited | keys | env, self._warn_of_noise
+            )
 
-    def _noise(self, line: str) -> None:
+    def _warn_of_noise(self, line: str) -> None:
         if not self._warned:
             self._warned = True
             shown = one_line(self.redact(line), 80)
             self._warn(f"{self._server.name} prints what is not MCP, which is ignored: {shown}")
 
     def _failure(self, why: str, code: ErrorCode = "EIO") -> CtxError:
-        lines = [one_line(line) for line in self.redact(self._way.said).splitlines()]
+        lines = [one_line(line) for line in self.redact(self._transport.diagnostics).splitlines()]
         cause = f"the MCP server {self._server.name} {one_line(self.redact(why), 2000)}"
         return CtxError(code, cause, "\n".join(list(filter(None, lines))[-_LAST_LINES:]))
 
-    async def _hold(self, connection: _ClientSession, mode: str) -> None:
+    async def _connect(self, connection: _ClientSession, mode: str) -> None:
         async with Client(
-            self._way.connect(),
+            self._transport.connect(),
             mode=mode,
             client_info=types.Implementation(name="cortexfs", version=__version__),
             cache=None,
@@ -104,17 +111,17 @@ class ServerConnection:
             connection.settled.set()
             await trio.sleep_forever()
 
-    async def _keep(self, connection: _ClientSession) -> None:
+    async def _maintain(self, connection: _ClientSession) -> None:
         try:
             with connection.scope:
                 try:
                     # Many older servers hang or exit on the newer protocol's first request.
-                    await self._hold(connection, "legacy")
+                    await self._connect(connection, "legacy")
                 except Exception as error:
-                    refusal = _first(error)
+                    refusal = _root_cause(error)
                     if connection.client or type(refusal) is not MCPError:
                         raise
-                    await self._hold(connection, "auto")
+                    await self._connect(connection, "auto")
         except Exception as error:
             connection.why = _reason(error)
         connection.client = None
@@ -132,7 +139,7 @@ class ServerConnection:
             await self._connection.ended.wait()
         if not self._connection or self._connection.ended.is_set():
             self._connection = _ClientSession()
-            self._nursery.start_soon(self._keep, self._connection)
+            self._nursery.start_soon(self._maintain, self._connection)
         connection = self._connection
         with trio.move_on_after(seconds):
             await connection.settled.wait()
@@ -145,7 +152,7 @@ class ServerConnection:
     async def request(
         self, ask: Callable[[Client], Awaitable[T]], seconds: float, *, again: bool = True
     ) -> T:
-        """If this is cancelled, the SDK tells the server."""
+        """Make one request. If this is cancelled, the SDK tells the server."""
         connection, client = await self._connected(max(seconds, self._server.timeout))
         with trio.move_on_after(seconds) as scope:
             connection.requests.add(scope)
@@ -160,9 +167,9 @@ class ServerConnection:
                 await self._drop(connection)
                 raise self._failure(connection.why or _reason(error)) from None
             except MCPError as error:
-                said = self._way.said if self._server.url else ""
+                details = self._transport.diagnostics if self._server.url else ""
                 cause = f"{self._server.name}: {_message(error)}"
-                raise CtxError("EIO", self.redact(cause), said) from None
+                raise CtxError("EIO", self.redact(cause), details) from None
             except (ValueError, RuntimeError) as error:
                 raise self._failure(_reason(error)) from None
             finally:
@@ -176,5 +183,5 @@ class ServerConnection:
         raise self._failure(f"did not answer in {seconds:g} seconds", "ETIMEDOUT")
 
 
-def plain(result: pydantic.BaseModel) -> dict[str, Any]:
+def as_json(result: pydantic.BaseModel) -> dict[str, Any]:
     return result.model_dump(mode="json", by_alias=True, exclude_unset=True)

@@ -1,4 +1,4 @@
-"""A server's definition: the file `.NAME.mcp` beside its tools. It names keys, and holds none."""
+"""A server's definition: the file `.NAME.mcp` beside its tools. It names keys but holds none."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from cortexfs.abi.layout import MCP_SUFFIX
 from cortexfs.abi.names import check_name
 from cortexfs.service.instance import Instance
 
-# In a server's sandbox.
+# Paths inside a server's sandbox.
 DEFINITION = "/run/cortexfs/mcp/server.json"
 KEYS = "/run/cortexfs/mcp/keys.json"
 CACHE = "/run/cortexfs/mcp/cache"
@@ -25,16 +25,18 @@ _FETCHERS = ("npx", "npm", "uvx", "uv")
 
 
 class ServerDefinition(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """How to start or reach one MCP server, and what its sandbox may see."""
+
     name: str
     command: list[str] = []
     url: str = ""
     env: dict[str, str] = {}
     headers: dict[str, str] = {}
-    """Here, in `env` and in `url`, ${NAME} stands for a key."""
+    """Here, in `env` and in `url`, ${NAME} is replaced by a key."""
     keys: list[str] = []
     network: bool = False
     workspace: bool = False
-    """Show it the agent's workspace although it is sealed."""
+    """Show it the agent's workspace although it is isolated."""
     mounts: dict[str, bool] = {}
     """Host paths that it sees, and whether it may write to each."""
     code: list[str] = []
@@ -47,7 +49,7 @@ class ServerDefinition(msgspec.Struct, omit_defaults=True, forbid_unknown_fields
 
     @property
     def sealed(self) -> bool:
-        """It has what an agent may lack, so the two share no file."""
+        """Whether it is isolated: it has a key or the network, so it shares no file with agents."""
         return bool(self.keys or self.network or self.url)
 
     @property
@@ -55,16 +57,16 @@ class ServerDefinition(msgspec.Struct, omit_defaults=True, forbid_unknown_fields
         return bool(self.command) and os.path.basename(self.command[0]) in _FETCHERS
 
     def private(self, instance: Instance) -> str:
-        """This user's folder of its keys, home and cache.
+        """Return this user's folder for the server's keys, home and cache.
 
-        Its name depends on the whole definition, so an edit cannot lead a key elsewhere.
+        The name is a hash of the definition, so an edit cannot send a key somewhere else.
         """
-        settled = msgspec.structs.replace(self, timeout=1)
-        digest = hashlib.sha256(msgspec.json.encode(settled, order="sorted")).hexdigest()
+        stable = msgspec.structs.replace(self, timeout=1)
+        digest = hashlib.sha256(msgspec.json.encode(stable, order="sorted")).hexdigest()
         return f"{instance.private()}/mcp/{self.name}/{digest[:32]}"
 
     def stamp(self, instance: Instance) -> int:
-        """It changes when the server is added again, refreshed or given a new key."""
+        """Return a number that changes when the server is added, refreshed or given a new key."""
         try:
             return os.stat(f"{self.private(instance)}/keys.json").st_mtime_ns
         except FileNotFoundError:

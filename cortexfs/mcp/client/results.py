@@ -1,4 +1,4 @@
-"""What a server answers, as a tool's result."""
+"""Turning a server's answer into a tool's result, with the server's keys removed."""
 
 import base64
 import binascii
@@ -19,12 +19,12 @@ from cortexfs.tools.protocol import Result
 _IMAGE_BYTES = 3.75 * MIB
 _MAX_IMAGES = 8
 # A shorter value is a setting, and would match ordinary text.
-_SHORTEST_KEY = 6
+_MIN_KEY_LENGTH = 6
 _CREDENTIALS = re.compile(r"\b(?:Bearer|Basic|Token) +(\S*[^\s\"',}])", re.IGNORECASE)
 
 
 class Redactor:
-    """Takes keys out of what a server says, as they stand or are quoted in JSON or a URL."""
+    """Removes keys from what a server says, whether they are plain or quoted for JSON or a URL."""
 
     def __init__(self, keys: dict[str, str]) -> None:
         forms = {
@@ -32,7 +32,7 @@ class Redactor:
             for name, value in keys.items()
             for secret in (value, *PASSWORD.findall(value), *_CREDENTIALS.findall(value))
             for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), unquote(secret))
-            if len(secret) >= _SHORTEST_KEY
+            if len(secret) >= _MIN_KEY_LENGTH
         }
         self._forms = sorted(forms.items(), key=lambda pair: -len(pair[0]))
 
@@ -41,17 +41,17 @@ class Redactor:
             for form, mark in self._forms:
                 value = value.replace(form, mark)
         elif isinstance(value, list):
-            return [self(one) for one in value]
+            return [self(item) for item in value]
         elif isinstance(value, dict):
-            return {self(key): self(one) for key, one in value.items()}
+            return {self(key): self(item) for key, item in value.items()}
         return value
 
 
 def strings_in(value: Any) -> Iterator[str]:
-    """Every value at the leaves, as text."""
+    """Yield every leaf of a JSON value, as text."""
     if isinstance(value, dict | list):
-        for one in value.values() if isinstance(value, dict) else value:
-            yield from strings_in(one)
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
     else:
         yield value if isinstance(value, str) else json.dumps(value, default=str)
 
@@ -83,7 +83,7 @@ def _text(block: dict[str, Any], images: list[Image]) -> str:
 
 
 def _repeats(text: str, structured: Any) -> bool:
-    """Most servers give the same twice, and a model should pay once."""
+    """Whether the text only repeats the structured content, as it does for most servers."""
     with suppress(ValueError, RecursionError):
         if json.loads(text) == structured:
             return True
@@ -107,4 +107,4 @@ def as_result(answer: dict[str, Any]) -> Result:
 
 
 def _values(structured: Any) -> list[Any]:
-    return [one for one in structured.values() if one] if isinstance(structured, dict) else []
+    return [item for item in structured.values() if item] if isinstance(structured, dict) else []

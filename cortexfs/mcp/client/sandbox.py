@@ -1,7 +1,8 @@
 """The sandbox of an MCP server.
 
-A plain server has its caller's view, and its own code. A sealed one, which has a key or the
-network, shares no file with the agent: what an agent can write could make it give the key away.
+A plain server sees what its caller sees, and its own code. A server with a key or the network is
+isolated: it shares no file with the agent, since a file that the agent can write could make the
+server give the key away.
 """
 
 import os
@@ -34,8 +35,8 @@ from cortexfs.sandbox.spec import (
 from cortexfs.service.instance import Instance, user_home
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
 
-# No agent can have this name.
-_PERSON = "_mcp"
+# The name for a sandbox that the user starts. No agent can have it.
+_USER = "_mcp"
 _HIDE = AgentFile.hide.parse(AgentFile.hide.default)
 _CACHES = {"npm_config_cache": "npm", "UV_CACHE_DIR": "uv", "UV_PYTHON_INSTALL_DIR": "python"}
 _OFFLINE = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
@@ -48,45 +49,48 @@ UNFETCHED = re.compile("ENOTCACHED|network was disabled|Network connectivity is 
 
 
 def user_policy(*permissions: str) -> SandboxPolicy:
-    """For a sandbox that no agent has: these rights on the workspace, and no other."""
-    rights = frozenset(Right("mount", "workspace", one) for one in permissions)
-    return SandboxPolicy(_PERSON, rights, hide=_HIDE)
+    """Return the policy of a sandbox without an agent: only these rights on the workspace."""
+    rights = frozenset(Right("mount", "workspace", word) for word in permissions)
+    return SandboxPolicy(_USER, rights, hide=_HIDE)
 
 
-async def no_tools(ask: SandboxToolRequest) -> Result:
+async def no_tools(request: SandboxToolRequest) -> Result:
     return Result("no tool can be called from this sandbox", "EACCES")
 
 
-def _check_beyond_reach(
-    server: ServerDefinition, sandbox_policy: SandboxPolicy, setting: SessionEnvironment
+def _check_code_is_safe(
+    server: ServerDefinition, policy: SandboxPolicy, environment: SessionEnvironment
 ) -> None:
-    writable = [os.path.realpath(mount.source) for mount in sandbox_policy.mounts if mount.writable]
-    if setting.workspace and sandbox_policy.access("mount", "workspace") == "write":
-        writable.append(setting.workspace)
-    for folder in writable if sandbox_policy.agent != _PERSON else ():
-        reached = [one for one in server.code if within(folder, one)]
-        reached += [one for one in (*server.code, *server.path) if within(one, folder)]
+    """Refuse an isolated server whose code the agent can change."""
+    writable = [os.path.realpath(mount.source) for mount in policy.mounts if mount.writable]
+    if environment.workspace and policy.access("mount", "workspace") == "write":
+        writable.append(environment.workspace)
+    for folder in writable if policy.agent != _USER else ():
+        reached = [path for path in server.code if within(folder, path)]
+        reached += [path for path in (*server.code, *server.path) if within(path, folder)]
         if reached:
             raise CtxError(
                 "EACCES",
                 f"the MCP server {server.name} has a key or the network,"
-                f" and {sandbox_policy.agent} can change its code in {reached[0]}",
+                f" and {policy.agent} can change its code in {reached[0]}",
                 f"install it outside {folder}, and add it again",
             )
 
 
 class ServerSandbox(Sandbox):
+    """The sandbox of one MCP server, whose first process is the bridge."""
+
     program = "cortexfs.mcp.client.bridge"
 
     def __init__(
         self,
         instance: Instance,
         server: ServerDefinition,
-        sandbox_policy: SandboxPolicy,
-        setting: SessionEnvironment,
+        policy: SandboxPolicy,
+        environment: SessionEnvironment,
         private: str = "",
     ) -> None:
-        """`terms` and `setting` are the caller's. `private` stands in for the server's folder."""
+        """`policy` and `environment` are the caller's. `private` replaces the server's folder."""
         self.server = server
         self._private, self._is_trial = private or server.private(instance), bool(private)
         if server.keys and not os.path.exists(f"{self._private}/keys.json"):
@@ -97,30 +101,29 @@ class ServerSandbox(Sandbox):
                 f"store it: ctx mcp secret {server.name}",
             )
         if server.sealed:
-            _check_beyond_reach(server, sandbox_policy, setting)
-            rights = {
-                r for r in sandbox_policy.rights if r.name == "workspace" and r.kind == "mount"
-            }
+            _check_code_is_safe(server, policy, environment)
+            rights = {r for r in policy.rights if r.name == "workspace" and r.kind == "mount"}
             rights = rights if server.workspace else set()
             rights |= {NETWORK} if server.network or server.url else set()
-            sandbox_policy = SandboxPolicy(
-                sandbox_policy.agent,
+            policy = SandboxPolicy(
+                policy.agent,
                 frozenset(rights),
-                hide=sandbox_policy.hide,
-                tools=sandbox_policy.tools,
+                hide=policy.hide,
+                tools=policy.tools,
             )
-            setting = SessionEnvironment(setting.workspace, persistent_home=False)
-        super().__init__(instance, sandbox_policy, setting, no_tools)
+            environment = SessionEnvironment(environment.workspace, persistent_home=False)
+        super().__init__(instance, policy, environment, no_tools)
+        self.why = f"the sandbox of the MCP server {server.name} ended"
 
-    def _own(self, name: str, target: str) -> Bind:
+    def _private_bind(self, name: str, target: str) -> Bind:
         os.makedirs(f"{self._private}/{name}", 0o700, exist_ok=True)
         return Bind(f"{self._private}/{name}", target, writable=True, own=True)
 
     def _cache(self) -> Bind:
-        """Each agent gets a copy of what was fetched, so none can plant code for another."""
+        """Bind the package cache. Each agent gets a copy, so none can plant code for another."""
         name, fetched = (
-            f"cache-of-{self.sandbox_policy.agent}",
-            self._own("cache", definition.CACHE),
+            f"cache-of-{self.policy.agent}",
+            self._private_bind("cache", definition.CACHE),
         )
         if self.server.sealed:
             return fetched
@@ -129,11 +132,11 @@ class ServerSandbox(Sandbox):
                 shutil.copytree(fetched.source, f"{spare}/copy", symlinks=True)
                 if not os.path.isdir(f"{self._private}/{name}"):
                     os.rename(f"{spare}/copy", f"{self._private}/{name}")
-        return self._own(name, definition.CACHE)
+        return self._private_bind(name, definition.CACHE)
 
-    def _add_code(self, view: SandboxSpec) -> None:
-        server, seen = self.server, self.sandbox_policy.access("mount", "workspace")
-        seen_folder = self.setting.workspace if seen else ""
+    def _add_code(self, spec: SandboxSpec) -> None:
+        server, seen = self.server, self.policy.access("mount", "workspace")
+        seen_folder = self.environment.workspace if seen else ""
         for path, writable in (dict.fromkeys(server.code, False) | server.mounts).items():
             if seen_folder and within(path, seen_folder):
                 continue  # There the agent's rights decide.
@@ -142,57 +145,57 @@ class ServerSandbox(Sandbox):
             if real != path or not os.access(path, os.R_OK):
                 cause = f"the MCP server {server.name} needs {path}, which has moved or gone"
                 raise CtxError("ENOENT", cause, "add the server again")
-            view.steps.append(Bind(path, path, writable))
+            spec.steps.append(Bind(path, path, writable))
             if path in server.code:
                 skipped = workspace.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
-                view.guards += () if is_packages else workspace.hidden(path, _HIDE, skipped)
+                spec.protections += () if is_packages else workspace.hidden(path, _HIDE, skipped)
         variables = {"PATH": ":".join(server.path)}
         found = toolchains.find(variables, "", user_home(), offline=False)
         for program in server.command[:1]:
             found.program(program)
-        view.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
-        view.guards += found.guards
-        view.environment |= found.variables
-        view.environment["PATH"] = ":".join([*found.path, view.environment["PATH"]])
+        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
+        spec.protections += found.protections
+        spec.environment |= found.variables
+        spec.environment["PATH"] = ":".join([*found.path, spec.environment["PATH"]])
 
-    def survey(self, box: str) -> SandboxSpec:
-        view, server = super().survey(box), self.server
-        with open(f"{box}/server.json", "wb") as file:
+    def build_spec(self, folder: str) -> SandboxSpec:
+        spec, server = super().build_spec(folder), self.server
+        with open(f"{folder}/server.json", "wb") as file:
             file.write(msgspec.json.encode(server))
-        view.steps.append(Bind(file.name, definition.DEFINITION, own=True))
+        spec.steps.append(Bind(file.name, definition.DEFINITION, own=True))
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
-            view.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
+            spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
         if server.sealed:
-            view.steps[view.steps.index(Tmpfs(HOME))] = self._own("home", HOME)
+            spec.steps[spec.steps.index(Tmpfs(HOME))] = self._private_bind("home", HOME)
         if server.network and (bundle := next(filter(os.path.isfile, _BUNDLES), None)):
-            view.environment |= dict.fromkeys(_TRUST, bundle)
+            spec.environment |= dict.fromkeys(_TRUST, bundle)
         if server.fetches:
-            view.steps.append(self._cache())
-            view.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}
-            view.environment |= {} if server.network else _OFFLINE
-        self._add_code(view)
-        return view
+            spec.steps.append(self._cache())
+            spec.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}
+            spec.environment |= {} if server.network else _OFFLINE
+        self._add_code(spec)
+        return spec
 
-    def _advice(self, failure: str) -> str:
+    def _hint(self, failure: str) -> str:
         name = self.server.name
         if UNFETCHED.search(failure) and not self._is_trial:
             return f"\n[its package has not been downloaded; do that: ctx mcp refresh {name}]"
-        if system.OFFLINE.search(failure) and not self.sandbox_policy.network:
+        if system.OFFLINE.search(failure) and not self.policy.network:
             return f"\n[{name} has no network; to give it that, add it with --network]"
         return ""
 
     async def ask(self, invocation: Invocation) -> Result:
-        """A plain server starts at the top of the workspace, and a sealed one at home."""
-        has_workspace = self.setting.workspace and self.sandbox_policy.access("mount", "workspace")
-        usual = WORKSPACE if has_workspace and not self.server.sealed else HOME
-        invocation.cwd = self.server.cwd or usual
+        """Run a call. A plain server starts in the workspace, and an isolated path in its home."""
+        has_workspace = self.environment.workspace and self.policy.access("mount", "workspace")
+        default = WORKSPACE if has_workspace and not self.server.sealed else HOME
+        invocation.cwd = self.server.cwd or default
         seconds = max(invocation.timeout or 0, self.server.timeout)
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
         with trio.move_on_after(2 * seconds + _SPARE_SECONDS):
             result = await self.call(invocation)
-            result.content += self._advice(result.content[-8000:]) if result.error else ""
+            result.content += self._hint(result.content[-8000:]) if result.error else ""
             return result
         self.request_stop()
         return Result(f"the MCP server {self.server.name} does not answer", "ETIMEDOUT")
@@ -200,7 +203,7 @@ class ServerSandbox(Sandbox):
 
 @asynccontextmanager
 async def running(sandbox: Sandbox) -> AsyncIterator[None]:
-    """For a command, which has no runtime to own its sandbox."""
+    """Keep a sandbox running for a command, which has no runtime to own it."""
     try:
         async with trio.open_nursery() as nursery:
             await nursery.start(sandbox.run, {})
@@ -215,7 +218,7 @@ async def running(sandbox: Sandbox) -> AsyncIterator[None]:
 
 
 def user_environment(instance: Instance, directory: str) -> SessionEnvironment:
-    """A directory that is too wide gives no workspace."""
+    """Return the environment for a command. A directory that is too wide gives no workspace."""
     try:
         return SessionEnvironment(workspace.around(instance, directory), persistent_home=False)
     except CtxError:
@@ -223,24 +226,24 @@ def user_environment(instance: Instance, directory: str) -> SessionEnvironment:
 
 
 async def call_as_user(instance: Instance, invocation: Invocation) -> Result:
-    """One call from a command line. The server sees the project, as an agent's would."""
-    sandbox_policy, setting = (
+    """Run one call from a command line. The server sees the project, as it would for an agent."""
+    policy, environment = (
         user_policy("read", "write"),
         user_environment(instance, invocation.cwd),
     )
-    sandbox = ServerSandbox(instance, definition.load(invocation.code), sandbox_policy, setting)
+    sandbox = ServerSandbox(instance, definition.load(invocation.code), policy, environment)
     async with running(sandbox):
         return await sandbox.ask(invocation)
 
 
 def with_network(server: ServerDefinition, project: str) -> ServerDefinition:
-    """As it runs to download its package: online, and with nothing to give away."""
+    """Return the server as it runs to download its package: online, with no key and no mount."""
     # The package around a script may be the whole project. The script names what it needs.
-    wide = [one for one in server.code if project and within(project, one)]
+    wide = [path for path in server.code if project and within(project, path)]
     files = (word for word in server.command if word == os.path.realpath(word))
     files = (file for file in files if os.path.isfile(file) and not workspace.hides(_HIDE)(file))
-    code = [file for file in files if any(within(file, one) for one in wide)]
-    code = [one for one in server.code if one not in wide] + code
+    code = [file for file in files if any(within(file, path) for path in wide)]
+    code = [path for path in server.code if path not in wide] + code
     cwd = "" if server.cwd in wide else server.cwd
     bare = {"keys": [], "mounts": {}, "workspace": False, "code": code, "cwd": cwd}
     return msgspec.structs.replace(server, network=True, **bare)

@@ -1,78 +1,84 @@
-"""A session's MCP servers. Each has a sandbox, for as long as it keeps its seat in the pool."""
+"""The MCP servers of one session. Each runs in its own sandbox until the worker cache evicts it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import trio
 
+from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.mcp.client import definition
 from cortexfs.mcp.client.sandbox import ServerSandbox
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.tools.protocol import Invocation, Origin, Printed, Result, WorkerInfo, WorkerList
+from cortexfs.tools.protocol import Invocation, Printed, Result, WorkerList
+
+
+def server_key(tool: str) -> str:
+    """Return the cache key that all tools of a server share. No tool can have this name."""
+    return f"{tool.partition('.')[0]}.*"
+
+
+@dataclass
+class _RunningServer:
+    sandbox: ServerSandbox
+    version: object
+    workers: list[WorkerStatus] = field(default_factory=list)
 
 
 class SessionServers:
+    """Starts a session's MCP servers on demand. Its `SessionSandbox` owns it."""
+
     def __init__(
         self, nursery: trio.Nursery, warn: Callable[[str], None], changed: Callable[[], None]
     ) -> None:
+        """`changed` is called whenever the result of `workers` changes."""
         self._nursery = nursery
         self._warn = warn
         self._changed = changed
-        self._running: dict[str, ServerSandbox] = {}
-        self._stamps: dict[str, object] = {}
-        self._bytes: dict[str, int] = {}
-        self._seats: set[str] = set()
-        self._turn = trio.Lock()
+        self._running: dict[str, _RunningServer] = {}
+        self._lock = trio.Lock()
 
-    async def _started(self, beside: Sandbox, path: str) -> ServerSandbox:
-        server = definition.load(path)
-        wanted = ServerSandbox(beside.instance, server, beside.sandbox_policy, beside.setting)
-        name, stamp = server.name, (beside, server, server.stamp(beside.instance))
+    async def _started(self, agent: Sandbox, invocation: Invocation) -> ServerSandbox:
+        server, key = definition.load(invocation.code), server_key(invocation.tool)
+        sandbox = ServerSandbox(agent.instance, server, agent.policy, agent.environment)
+        wanted = _RunningServer(sandbox, (agent, server, server.stamp(agent.instance)))
 
-        def heard(frame: Printed | WorkerList) -> None:
+        def on_report(frame: Printed | WorkerList) -> None:
             if isinstance(frame, Printed):
                 self._warn(frame.text)
             else:
-                self._bytes[name] = sum(worker.bytes for worker in frame.workers)
+                wanted.workers = frame.workers
                 self._changed()
 
-        async with self._turn:
-            if running := self._running.get(name):
-                if self._stamps[name] == stamp and not running.stopping:
-                    return running
-                await running.stop(f"the MCP server {name} was restarted")
-            wanted.on_news, wanted.why = heard, f"the sandbox of the MCP server {name} ended"
-            await self._nursery.start(wanted.run, {})
-            self._running[name], self._stamps[name] = wanted, stamp
-            return wanted
+        async with self._lock:
+            if running := self._running.get(key):
+                if running.version == wanted.version and not running.sandbox.stopping:
+                    return running.sandbox
+                await running.sandbox.stop(f"the MCP server {server.name} was restarted")
+            sandbox.on_news = on_report
+            await self._nursery.start(sandbox.run, {})
+            self._running[key] = wanted
+            return sandbox
 
-    async def call(self, beside: Sandbox, invocation: Invocation, origin: Origin) -> Result:
-        """`beside` is the agent's sandbox, whose pool ranks servers with all other workers."""
-        seat = Invocation(invocation.tool, invocation.kind, "", {}, invocation.cwd)
-        if (seated := await beside.call(seat, origin)).error:
-            return seated
-        try:
-            sandbox = await self._started(beside, invocation.code)
-            if beside.stopping:
-                sandbox.request_stop(beside.why)
-            return await sandbox.ask(invocation)
-        finally:
-            self._end_unseated()
+    async def call(self, agent: Sandbox, invocation: Invocation) -> Result:
+        """Run one call. `agent` is the agent's sandbox, whose policy bounds the server's."""
+        sandbox = await self._started(agent, invocation)
+        if agent.stopping:
+            sandbox.request_stop(agent.why)
+        return await sandbox.ask(invocation)
 
-    def _end_unseated(self) -> None:
-        """One that is in a call ends after it."""
-        for name, sandbox in self._running.items():
-            if name not in self._seats and not sandbox.busy:
-                sandbox.request_stop()
+    def evict(self, key: str) -> None:
+        """Stop a server, unless it is in a call. The cache evicts it again after that call."""
+        if (running := self._running.get(key)) and not running.sandbox.busy:
+            running.sandbox.request_stop()
+            self._changed()
 
-    def seated(self, workers: list[WorkerInfo]) -> list[WorkerInfo]:
-        """Take note of the pool's workers. Returns them with each server's memory filled in."""
-        names = [one.tool.partition(".")[0] if one.apart else "" for one in workers]
-        self._seats = set(names)
-        self._end_unseated()
-        sizes = (self._bytes.get(name, 0) for name in names)
-        return [WorkerInfo(w.tool, w.bytes + size) for w, size in zip(workers, sizes, strict=True)]
+    def workers(self) -> list[WorkerStatus]:
+        """Return the memory of each running server, under the tool that was called last."""
+        alive = (server for server in self._running.values() if not server.sandbox.stopping)
+        return [worker for server in alive for worker in server.workers]
 
     async def stop(self, why: str) -> None:
-        """They have the rights of the agent's sandbox, so they end with it."""
-        for sandbox in list(self._running.values()):
-            await sandbox.stop(why)
+        """Stop them all. They have the rights of the agent's sandbox, so they end with it."""
+        for running in list(self._running.values()):
+            await running.sandbox.stop(why)
+        self._changed()

@@ -1,7 +1,7 @@
-"""The two ways to a server. Each ends in a `Lost` that says why, if the server goes away.
+"""The stdio and HTTP transports. If the server goes away, they raise `ConnectionLost`.
 
-The SDK's own stdio transport holds a line of any length, and tells neither the exit status nor
-what the server printed.
+The SDK's own stdio transport is not used, since it buffers a line of any length, and reports
+neither the exit status nor what the server printed.
 """
 
 import json
@@ -34,7 +34,7 @@ _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
 
 
 class ConnectionLost(Exception):
-    """The message continues "the MCP server NAME"."""
+    """The server has gone. The message completes a sentence that starts "the MCP server NAME"."""
 
 
 def _message(line: bytes) -> types.JSONRPCMessage | None:
@@ -49,28 +49,30 @@ def _message(line: bytes) -> types.JSONRPCMessage | None:
 
 
 class StdioTransport:
+    """Runs a server as a child process, and tolerates output that is not MCP."""
+
     def __init__(self, command: list[str], env: dict[str, str], on_noise: Callable[[str], None]):
         self._command = command
         self._env = env
         self._on_noise = on_noise
-        self._said = b""
+        self._stderr = b""
 
     @property
-    def said(self) -> str:
+    def diagnostics(self) -> str:
         """The end of its stderr, from the start of a word, so that no key is cut in two."""
-        text = self._said.decode(errors="replace")
-        return text if len(self._said) < 32 * KIB else re.sub(r"^\S*", "", text)
+        text = self._stderr.decode(errors="replace")
+        return text if len(self._stderr) < 32 * KIB else re.sub(r"^\S*", "", text)
 
     async def _collect(self, stderr: trio.abc.ReceiveStream) -> None:
         async for data in stderr:
-            self._said = (self._said + data)[-32 * KIB :]
+            self._stderr = (self._stderr + data)[-32 * KIB :]
 
     async def _read(self, stream: JsonLineStream, deliver: Any) -> None:
         noisy = 0
         try:
             while line := await stream.line():
                 if not (message := _message(line)):
-                    # Noise with no newline stands in front of the next message.
+                    # Noise with no newline comes in front of the next message.
                     start = _MESSAGE_START.search(line, 1)
                     message = _message(line[start.start() :]) if start else None
                     noise = line[: start.start()] if start and message else line
@@ -97,13 +99,13 @@ class StdioTransport:
     @staticmethod
     async def _await_exit(process: trio.Process) -> None:
         status = await process.wait()
-        await trio.sleep(0.05)  # Its last words may still be in the pipes.
+        await trio.sleep(0.05)  # Its last output may still be in the pipes.
         how = f"exit status {status}" if status >= 0 else signal.strsignal(-status)
         raise ConnectionLost(f"ended ({how})")
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Streams]:
-        pipe, self._said = subprocess.PIPE, b""
+        pipe, self._stderr = subprocess.PIPE, b""
         try:
             process = await trio.lowlevel.open_process(
                 self._command, env=self._env, stdin=pipe, stdout=pipe, stderr=pipe
@@ -132,20 +134,24 @@ class StdioTransport:
 
 
 class HttpTransport:
+    """Reaches a server over streamable HTTP."""
+
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         self._url = url
         self._headers = headers
-        self.said = ""
+        self.diagnostics = ""
 
-    async def _note(self, response: httpx2.Response) -> None:
-        """The SDK's errors leave out the status."""
+    async def _record_status(self, response: httpx2.Response) -> None:
+        """Remember the HTTP status, which the SDK's errors leave out."""
         if response.request.method == "POST":
-            self.said = f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+            self.diagnostics = (
+                f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+            )
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Streams]:
         # A call's own timeout bounds the rest.
-        timeout, hooks = httpx2.Timeout(None, connect=30), {"response": [self._note]}
+        timeout, hooks = httpx2.Timeout(None, connect=30), {"response": [self._record_status]}
         async with (
             httpx2.AsyncClient(headers=self._headers, timeout=timeout, event_hooks=hooks) as http,
             streamable_http_client(self._url, http_client=http) as streams,

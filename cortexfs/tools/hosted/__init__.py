@@ -1,1 +1,1 @@
-"""Internal: the shipped tools that carry authority. Every module here is searched for them."""
+"""The shipped tools that run in the runtime. `bootstrap` searches every module here."""

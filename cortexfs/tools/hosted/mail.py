@@ -14,11 +14,11 @@ _ENOUGH_CHARACTERS = 12_000
 
 @tool(name="msg.send", direct=True)
 def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
-    """Leave a message for an agent's next turn, or for the person with to="user"."""
-    view = scope_of(context, space, "write")
-    if not messages.mailbox(view, to).startswith("@"):
+    """Leave a message for an agent's next turn, or for the user with to="user"."""
+    scope = scope_of(context, space, "write")
+    if not messages.mailbox(scope, to).startswith("@"):
         context.require(Right("agent", to, "write"))
-    return messages.send(view, to, text)
+    return messages.send(scope, to, text)
 
 
 @tool(name="msg.read", direct=True)
@@ -26,8 +26,8 @@ def read(context: ToolContext, /, space: str = "") -> str:
     """Read your unread messages."""
     boxes = messages.own_boxes(scope_of(context, space))
     texts: list[str] = []
-    for one in [space] if space else ["", *granted_spaces(context)]:
-        for message in messages.letters(store_of(context.instance, one), boxes):
+    for name in [space] if space else ["", *granted_spaces(context)]:
+        for message in messages.letters(store_of(context.instance, name), boxes):
             if texts and sum(map(len, texts)) + len(message.text) > _ENOUGH_CHARACTERS:
                 return "\n\n".join([*texts, "[there are more; read again]"])
             if messages.claim(message):
@@ -39,5 +39,5 @@ def read(context: ToolContext, /, space: str = "") -> str:
 def add_job(context: ToolContext, /, agent: str, task: str) -> str:
     """Queue a task for an agent on this workspace, and return the job's id without waiting."""
     context.require(Right("agent", check_name(agent, "agent"), "start"))
-    setting = context.job_setting()
-    return jobs.add(scope_of(context, "", "write"), agent, task, setting, context.session).id
+    fields = context.job_fields()
+    return jobs.add(scope_of(context, "", "write"), agent, task, fields, context.session).id

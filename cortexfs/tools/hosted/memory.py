@@ -18,13 +18,13 @@ from cortexfs.tools.memory_access import scope_of
 Items = str | list[str]
 
 
-def _listed(items: Items) -> list[str]:
+def _as_list(items: Items) -> list[str]:
     return [items] if isinstance(items, str) else items
 
 
 def _heading(record: Record) -> str:
-    facts = filter(None, (record.kind, record.time[:16], record.author, *record.marks))
-    return f"{record.id} ({', '.join(facts)})"
+    fields = filter(None, (record.kind, record.time[:16], record.author, *record.marks))
+    return f"{record.id} ({', '.join(fields)})"
 
 
 @tool(name="memory.search", direct=True, readonly=True)
@@ -78,8 +78,8 @@ def write_handoff(
     context: ToolContext, /, done: Items, next: Items, blocked: Items = "", space: str = ""
 ) -> str:
     """Tell whoever carries on where the work stands. It replaces the open handoff."""
-    view = scope_of(context, space, "write")
-    return handoffs.write(view, _listed(done), _listed(next), _listed(blocked))
+    scope = scope_of(context, space, "write")
+    return handoffs.write(scope, _as_list(done), _as_list(next), _as_list(blocked))
 
 
 @tool(name="handoff.read", direct=True, readonly=True)
@@ -95,9 +95,9 @@ def read_handoff(context: ToolContext, /, space: str = "") -> str:
 def propose_lesson(
     context: ToolContext, /, text: str, evidence: Items = "", common: bool = False, space: str = ""
 ) -> str:
-    """Propose a rule learned from a mistake. It takes effect only if a person accepts it."""
-    view = scope_of(context, space, "write")
-    identity, outcome = lessons.propose(view, text, _listed(evidence), common)
+    """Propose a rule learned from a mistake. It takes effect only if the user accepts it."""
+    scope = scope_of(context, space, "write")
+    identity, outcome = lessons.propose(scope, text, _as_list(evidence), common)
     if outcome == "rejected":
         return f"{identity} was rejected before, and returns only with new evidence"
     return f"{identity} {'is already accepted' if outcome == 'accepted' else 'awaits review'}"

@@ -1,4 +1,4 @@
-"""A worker: it takes calls on stdin, one at a time, and answers on the same socket."""
+"""The main function of a worker. It takes calls on stdin, and answers on the same socket."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""A sandbox's first process: its link to the runtime, and what it has yet to send."""
+"""The connection from a sandbox's first process to the runtime."""
 
 import socket
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _BURST_SECONDS = 0.1
 
 
 class RuntimeLink:
-    """Frames for the runtime, in order. Nothing waits on it: of a flood, only the end is kept."""
+    """The queue of frames for the runtime. `put` never waits: of a flood, only the end is kept."""
 
     def __init__(self) -> None:
         self._frames: list[FromCtxterm] = []
@@ -35,20 +35,20 @@ class RuntimeLink:
             await self._filled.wait()
             batch, self._frames, self._filled = self._frames, [], trio.Event()
             await stream.send_all(batch)
-            if (size := sum(len(one.text) for one in batch if isinstance(one, Printed))) > 4 * KIB:
+            if (size := sum(len(f.text) for f in batch if isinstance(f, Printed))) > 4 * KIB:
                 await trio.sleep(_BURST_SECONDS * min(1, size / _BURST))
 
 
 async def serve(
     link: socket.socket, start: Callable[[RuntimeLink, trio.Nursery], Callable[[ToCtxterm], None]]
 ) -> None:
-    """Until the runtime leaves. `start` returns what takes its frames."""
-    stream, outbox = JsonLineStream.of(link, CHANNEL_FRAME_BYTES), RuntimeLink()
+    """Exchange frames until the runtime leaves. `start` returns the handler of its frames."""
+    stream, queue = JsonLineStream.of(link, CHANNEL_FRAME_BYTES), RuntimeLink()
     decode = msgspec.json.Decoder(ToCtxterm).decode
     async with trio.open_nursery() as nursery:
-        take = start(outbox, nursery)
-        outbox.put(Ready())
-        nursery.start_soon(outbox.run, stream)
+        handle = start(queue, nursery)
+        queue.put(Ready())
+        nursery.start_soon(queue.run, stream)
         while line := await stream.line():
-            take(decode(line))
+            handle(decode(line))
         nursery.cancel_scope.cancel()

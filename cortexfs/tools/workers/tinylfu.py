@@ -1,11 +1,11 @@
-"""W-TinyLFU: which keys deserve to stay. It holds no values and does no I/O.
+"""W-TinyLFU, a policy for which keys stay in a cache. It holds no values and does no I/O.
 
 A new key enters a small LRU window. The key that it pushes out enters the main area only if the
 sketch has seen it more often than the key that would have to leave for it.
 
-No one window suits every load: a steady one wants it small, and a shifting one wants plain LRU.
-Keys cost nothing beside the workers that they stand for, so we also play every access on a few
-layouts with other windows, and give the real one the window that has lately hit most.
+No single window size suits every load: a steady load needs a small one, and a shifting load needs
+plain LRU. Keys are cheap next to the workers that they name, so we also replay every access on a
+few trial layouts with other sizes, and give the real layout the size that has recently hit most.
 """
 
 from hashlib import blake2b
@@ -51,7 +51,7 @@ class Sketch:
 
 
 class _Segment(LRUCache[str, None]):
-    """Its owner bounds it. cachetools shows the oldest key only by removing it."""
+    """An LRU list that its layout bounds. cachetools shows the oldest key only by removing it."""
 
     def __init__(self) -> None:
         super().__init__(float("inf"))
@@ -88,9 +88,9 @@ class _Layout:
             self._protected[key] = None
         else:
             self._window[key] = None
-        return self.settle()
+        return self.rebalance()
 
-    def settle(self) -> list[str]:
+    def rebalance(self) -> list[str]:
         """Bring every part within its bound. Returns the keys that had to leave."""
         left, main = [], self.capacity - self.window
         while len(self._protected) > int(main * _PROTECTED_SHARE):
@@ -102,7 +102,7 @@ class _Layout:
             elif not self._probation:
                 left.append(candidate)
             else:
-                # The loser leaves. A victim that wins goes to the back, so the next duel is fresh.
+                # The rarer key leaves. If the victim stays, the next candidate meets another.
                 victim = self._probation.take_oldest()
                 wins = self.sketch.count(candidate) > self.sketch.count(victim) + 1
                 self._probation[candidate if wins else victim] = None
@@ -113,7 +113,7 @@ class _Layout:
 
 
 class TinyLFU:
-    """`window_percent` is the window's size at the start, and its least."""
+    """A set of at most `capacity` keys. `window_percent` is the window's first and least size."""
 
     def __init__(self, capacity: int, window_percent: int = 1) -> None:
         self._real = _Layout(Sketch(capacity), capacity, window_percent)
@@ -131,20 +131,20 @@ class TinyLFU:
         return self._real.window
 
     def resize(self, capacity: int, window_percent: int) -> list[str]:
-        """Returns the keys that no longer fit."""
+        """Change the size, and return the keys that no longer fit."""
         real = self._real
         if self._trials and (real.capacity, self._trials[0].percent) == (capacity, window_percent):
             return []
         grows, real.capacity, real.percent = capacity > real.capacity, capacity, window_percent
-        left = real.settle()
+        left = real.rebalance()
         if grows:
             real.sketch = Sketch(capacity)
-        percents = [window_percent, *(one for one in _TRIAL_PERCENTS if one > window_percent)]
+        percents = [window_percent, *(p for p in _TRIAL_PERCENTS if p > window_percent)]
         self._trials = [_Layout(real.sketch, capacity, percent) for percent in percents]
         return left
 
     def access(self, key: str) -> list[str]:
-        """Note a use of `key`, which is held from now. Returns the keys that leave for it."""
+        """Count a use of `key` and admit it. Returns the keys that leave to make room."""
         real = self._real
         real.sketch.add(key)
         memory = _MEMORY * max(real.capacity, 8)

@@ -30,7 +30,7 @@ async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> N
     async with copy.files.locked():
         if copy.exists():
             raise CtxError("EEXIST", f"there already is a session {copy.name}")
-        copy.save("session", source.details())
+        copy.save("session", source.settings())
         for name in _COPIED:
             if data := source.files.read(name):
                 copy.files.put(name, data)

@@ -1,0 +1,197 @@
+"""The steps of a conversation that only an agent has: workspace, tools, memory and checkpoints.
+
+A chat with a bare model goes through the same conversation and loop, with `ChatSteps`, whose
+steps are empty. So neither of them has to ask which kind of session it serves.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from cortexfs.abi import frames
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import ApprovalRequest, Event, Notice
+from cortexfs.abi.messages import new_call_id
+from cortexfs.abi.policy import Right
+from cortexfs.abi.requests import Send
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.delegation import AgentToolContext
+from cortexfs.agents.engine.memory_hooks import MemoryHooks
+from cortexfs.agents.engine.run import ActiveRun
+from cortexfs.agents.execution.session_sandbox import SessionSandbox
+from cortexfs.agents.execution.tool_runner import ToolRunner
+from cortexfs.agents.prompt import system
+from cortexfs.agents.prompt.context import Prefix
+from cortexfs.agents.prompt.instructions import WorkspaceInstructions
+from cortexfs.agents.sessions.session import Session
+from cortexfs.agents.sessions.workspace import resolve_workspace
+from cortexfs.sandbox.spec import SessionEnvironment
+from cortexfs.tools.protocol import Invocation, Result
+
+if TYPE_CHECKING:
+    from cortexfs.agents.engine.checkpoint import RunCheckpoint
+
+_DENIALS = {
+    "nobody": "nobody is there to give it",
+    "timeout": "nobody gave it in time",
+    "deny": "the person said no",
+}
+
+
+class ChatSteps:
+    """The steps for a chat with a bare model. The conversation owns it, and shares its life."""
+
+    sandbox: SessionSandbox | None = None
+    active: ActiveRun | None = None
+    """The run in progress, which the conversation sets."""
+
+    def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
+        """Return the session's environment and directory after `send`, and start to use them."""
+        return SessionEnvironment(), ""
+
+    async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:
+        """Return the system prompt and the declared tools."""
+        return Prefix({})
+
+    def skills_for(self, task: str, window: int) -> dict[str, str]:
+        """Return the skills that the task triggers, by name."""
+        return {}
+
+    def deliver_messages(self, add: Callable[[str], None]) -> None:
+        """Pass the text of each unread message to `add`."""
+
+    async def call_tool(
+        self, name: str, given: dict[str, Any] | str, call_id: str = ""
+    ) -> tuple[str, Result]:
+        """Run a model's call. Returns the tool's real name, and the result."""
+        raise CtxError("EPROTO", f"the model called {name}, though it has no tools")
+
+    async def run_check(self, active: ActiveRun) -> Result | None:
+        """Run the command of `--check`, if the run has one. Returns its result if it fails."""
+        return None
+
+    async def finish_run(self) -> list[Event]:
+        """Return the notices that close the run."""
+        return []
+
+    def log(self, text: str) -> None:
+        """Add a line to the agent's log."""
+
+
+class AgentSteps(ChatSteps):
+    """The steps for an agent. It owns the session's sandbox, tool runner and memory hooks."""
+
+    sandbox: SessionSandbox
+
+    def __init__(
+        self,
+        agent: AgentDefinition,
+        session: Session,
+        space: str,
+        nursery: trio.Nursery,
+        changed: Callable[[], None],
+    ) -> None:
+        self._agent = agent
+        self._session = session
+        self.sandbox = SessionSandbox(
+            agent, nursery, lambda request: self._tools.serve_request(request), changed
+        )
+        self._tools: ToolRunner = ToolRunner(agent, session, self.sandbox, self)
+        self._memory = MemoryHooks(space, session.is_stored, agent.log)
+        self._approved: set[str] = set()
+        self._checkpoint: RunCheckpoint | None = None
+
+    def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
+        environment, cwd = resolve_workspace(self._agent, self._session, send)
+        # A changed PATH is not worth the loss of a running sandbox.
+        if not self.sandbox.running or not self._session.exists():
+            self.sandbox.environment = environment
+        self.sandbox.cwd = cwd
+        self.sandbox.mark_used()
+        return environment, cwd
+
+    async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:
+        workspace, cwd = self._session.get("workspace"), self._session.get("cwd")
+        prefix = system.build_prefix(self._agent, workspace, cwd, self._tools.loaded().pinned)
+        if brief := await self._memory.initial_brief(self.tool_context(), task, window()):
+            prefix.parts["memory"] = brief
+        return prefix
+
+    def skills_for(self, task: str, window: int) -> dict[str, str]:
+        permissions, workspace = self._agent.permissions(), self._session.get("workspace")
+        if permissions.refusal(Right("tool", "skill.read", "execute")):
+            return {}
+        policy = permissions.sandbox_policy()
+        return WorkspaceInstructions(self._agent.instance, policy, workspace).offers(task, window)
+
+    def deliver_messages(self, add: Callable[[str], None]) -> None:
+        self._memory.deliver_messages(self.tool_context(), add)
+
+    async def call_tool(
+        self, name: str, given: dict[str, Any] | str, call_id: str = ""
+    ) -> tuple[str, Result]:
+        name = self._tools.resolve_name(name)
+        lessons = await self._memory.before_call(self.tool_context(), name, given, self.sandbox.cwd)
+        result = await self._tools.call(name, given, call_id)
+        result.content = "\n".join([*lessons, result.content])
+        return name, result
+
+    async def run_check(self, active: ActiveRun) -> Result | None:
+        # The check is the caller's own command, so it needs no rule. The sandbox bounds it.
+        if not (command := active.run.send.check):
+            return None
+        active.emit(Notice(f"checking: {command}"))
+        await self.before_change()
+        given = {"cmd": command, "timeout": max(1, active.budget.left("seconds"))}
+        invocation = Invocation("shell.exec", "core", "shell", given, self.sandbox.cwd)
+        result = await (await self.sandbox.ready()).call(invocation)
+        active.emit(Notice("the check failed" if result.error else "the check passed"))
+        return result if result.error else None
+
+    async def finish_run(self) -> list[Event]:
+        checkpoint, self._checkpoint = self._checkpoint, None
+        return await checkpoint.close() if checkpoint else []
+
+    def log(self, text: str) -> None:
+        self._agent.log(text)
+
+    def tool_context(self) -> AgentToolContext:
+        return AgentToolContext(
+            self._agent,
+            self._session.name,
+            self.sandbox.environment,
+            active=self.active,
+            approve=self.approve,
+            configure=self._tools.configure,
+        )
+
+    async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
+        """Raise unless the user agrees to this call, or has allowed the tool for the session."""
+        if tool in self._approved:
+            return
+        decision = "nobody"
+        if active := self.active:
+            request = ApprovalRequest(call_id or new_call_id(), tool, given)
+            decision = await active.run.ask(request, active.emit)
+        if decision == "allow_session":
+            self._approved.add(tool)
+        elif decision != "allow_once":
+            cause = f"{tool} was denied: it needs a person's approval, and {_DENIALS[decision]}"
+            self.log(f"refused: {cause}: {frames.dumps(given)[:300]}")
+            raise CtxError("EACCES", cause)
+
+    async def before_change(self) -> None:
+        """Sync the history, so that a crash cannot repeat the call, and take a checkpoint."""
+        await self._session.files.sync()
+        agent, active, workspace = self._agent, self.active, self._session.get("workspace")
+        # A temp session leaves no file, so it has no checkpoint either.
+        if not (active and workspace and self._session.is_stored):
+            return
+        if agent.sandbox_policy().access("mount", "workspace") == "write":
+            # This import loads SQLite, which a run that only reads should not pay for.
+            from cortexfs.agents.engine.checkpoint import RunCheckpoint
+
+            owner = (active.run.id, agent.name, self._session.name)
+            self._checkpoint = self._checkpoint or RunCheckpoint(agent.instance, workspace, owner)
+            await self._checkpoint.open(active.emit)
