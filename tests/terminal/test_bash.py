@@ -97,3 +97,19 @@ def test_a_program_in_the_shell_calls_tools_under_policy(ctx, run):
     assert run("tsh agent.call x y").endswith("[exit status 13]")
     assert "use shell.exec" in run("tsh bash true")
     assert "bash" in [tool["name"] for tool in json.loads(run("tsh tools --json"))]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "bad input for bash: Object missing required field `cmd`"),
+        ({"cmd": "true", "timeout": 0}, "timeout"),
+        ({"cmd": "true", "shell": "zsh"}, "it takes: cmd, timeout"),
+        ({"cmd": "a\0b"}, "holds a NUL"),
+        ({"cmd": "echo 0$((5 + 2))", "timeout": "20"}, "07"),
+        ({"cmd": "echo 0$((5 + 2))", "timeout": None}, "07"),
+    ],
+)
+def test_its_input_is_checked_as_any_tools_is(ctx, agent, given, expected):
+    result = ctx.call(agent, "bash", given, "-s input")
+    assert expected in result["content"] and result["is_error"] == (expected != "07")
