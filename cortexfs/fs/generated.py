@@ -32,13 +32,8 @@ def _script(python: str, flags: str, metadata: dict[str, str], code: str) -> byt
     return os.fsencode(f"#!/bin/sh\n{comments}{launcher}\n{code}\n")
 
 
-def _python_script(
-    instance: Instance, metadata: dict[str, str], module: str, argument: str
-) -> bytes:
-    code = (
-        f"import os\nos.environ.update({instance.environment()!a})\n"
-        f"from {module} import main\nmain({argument})"
-    )
+def _python_script(instance: Instance, metadata: dict[str, str], module: str, call: str) -> bytes:
+    code = f"import os\nos.environ.update({instance.environment()!a})\nimport {module}\n{module}.{call}"
     return _script(sys.executable, "-I", metadata, code)
 
 
@@ -46,7 +41,7 @@ def program(instance: Instance, name: str) -> bytes:
     """Return the script of a program in bin/."""
     module, description = _PROGRAMS[name]
     metadata = {"object": "program", "name": name, "description": description}
-    return _python_script(instance, metadata, module, "")
+    return _python_script(instance, metadata, module, "main()")
 
 
 def _relay_script(
@@ -76,7 +71,7 @@ def executable(instance: Instance, info: PathInfo, controls: int) -> bytes:
     metadata = {"object": info.family, "name": info.name}
     if info.family == "tool":
         metadata["description"] = read_control(controls, ToolFile.description)
-        return _python_script(instance, metadata, "tsh.direct", ascii(info.object))
+        return _python_script(instance, metadata, "tsh.main", f"tool_main({info.object!a})")
     metadata["description"] = read_control(controls, AgentFile.system).partition("\n")[0]
     metadata["model"] = read_control(controls, AgentFile.model)
     return _relay_script(instance, info, metadata, instance.socket(info.object))

@@ -9,8 +9,6 @@ from contextlib import suppress
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
-# IN_CLOSE_WRITE, IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE and IN_DELETE.
-_CHANGES = 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 
 
 def _checked(result: int) -> int:
@@ -42,22 +40,6 @@ def adopt_orphans() -> None:
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
-
-
-def watch_also(fd: int, *folders: str) -> None:
-    for folder in folders:
-        _checked(_libc.inotify_add_watch(fd, os.fsencode(folder), _CHANGES))
-
-
-def watch(*folders: str) -> int:
-    """An inotify descriptor that is readable once an entry of any of `folders` has changed."""
-    fd = _checked(_libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
-    try:
-        watch_also(fd, *folders)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
 
 
 def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
