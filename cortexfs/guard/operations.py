@@ -105,12 +105,7 @@ def restore(db: GuardDatabase, file: GuardedFile, number: int | None) -> bool:
     if now != wanted:
         if now and now != good:
             problem, saved = damage(file.path, good, now), db.add_version(file.path, now)
-            db.log(
-                file.path,
-                "damaged" if problem else "edited",
-                db.add_version(file.path, now),
-                problem,
-            )
+            db.log(file.path, "damaged" if problem else "edited", saved, problem)
             db.commit()
         if not files.write(file.path, wanted, file.modes, before):
             raise CtxError("EAGAIN", f"{file.path} has just been changed", "look, and try again")
