@@ -33,7 +33,8 @@ def _script(python: str, flags: str, metadata: dict[str, str], code: str) -> byt
 
 
 def _python_script(instance: Instance, metadata: dict[str, str], module: str, call: str) -> bytes:
-    code = f"import os\nos.environ.update({instance.environment()!a})\nimport {module}\n{module}.{call}"
+    code = f"import os\nos.environ.update({instance.environment()!a})\n"
+    code += f"import {module}\n{module}.{call}"
     return _script(sys.executable, "-I", metadata, code)
 
 
