@@ -17,9 +17,7 @@ from ctxtool.parser import actions, build_parser, subcommands
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "words", nargs="*", metavar="WORD", help="the words so far; the last may be partial"
-    )
+    parser.add_argument("words", nargs="*", metavar="WORD", help="the last word may be partial")
 
 
 def _from_mount(action: argparse.Action, parser: argparse.ArgumentParser, word: str) -> list[str]:

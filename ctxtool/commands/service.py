@@ -48,9 +48,7 @@ def _offer_lingering(wanted: bool | None) -> None:
     except FileNotFoundError:
         lingers = False
     if not lingers:
-        say(
-            "CortexFS stops at your last logout. To keep it up for cron jobs: loginctl enable-linger"
-        )
+        say("CortexFS stops at your last logout. To keep it up for cron: loginctl enable-linger")
 
 
 def _install(args: argparse.Namespace) -> None:

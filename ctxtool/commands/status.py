@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from cortexfs.host.console import warn
-from cortexfs.service import runtime_status
+from cortexfs.service import status_files
 from cortexfs.service.instance import locate
 from ctxtool.common.output import add_json, show_fields
 
@@ -22,9 +22,10 @@ def run(args: argparse.Namespace) -> int:
     fields |= {"runtime": instance.runtime, "log": instance.log}
     if health == "ready":
         main = os.path.realpath(f"{instance.root}/model/main")
-        awake = runtime_status.read_all(instance.live()).values()
+        # The typed reader imports msgspec, which would make this command miss its speed target.
+        awake = status_files.read_all(instance.live()).values()
         fields["main"] = "/".join(main.split("/")[-2:])
-        fields["awake"] = [status.object for status in awake if status.object]
+        fields["awake"] = [status["object"] for status in awake if "object" in status]
     show_fields(args, fields)
     if health != "ready":
         warn("start it with: ctx up")

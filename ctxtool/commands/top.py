@@ -30,13 +30,7 @@ _ORDER = ("busy", "idle", "sleeping")
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--once", action="store_true", help="print once, as when piped")
-    add(
-        "--interval",
-        type=seconds,
-        default=1.0,
-        metavar="SECONDS",
-        help="the time between updates (default: 1)",
-    )
+    add("--interval", type=seconds, default=1.0, metavar="SECONDS", help="the update interval (1)")
     add_json(parser)
 
 

@@ -36,7 +36,7 @@ def reading(instance: Instance) -> Iterator[database.GuardDatabase]:
 def add_scope(parser: argparse.ArgumentParser) -> None:
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument(
-        "path", nargs="?", metavar="PATH", help="a file or folder (default: this project)"
+        "path", nargs="?", metavar="PATH", help="a file or folder (default: project)"
     )
     scope.add_argument("--all", action="store_true", help="cover every project")
 

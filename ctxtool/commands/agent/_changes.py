@@ -26,9 +26,7 @@ _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument(
-        "--run", dest="id", default="", help="the run (default: the last with changes)"
-    )
+    parser.add_argument("--run", dest="id", default="", help="default: the last run with changes")
     add_json(parser)
 
 

@@ -21,9 +21,7 @@ _COPIED = (
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument(
-        "new", nargs="?", metavar="NEW", help="the copy's name (default: generated)"
-    )
+    parser.add_argument("new", nargs="?", metavar="NEW", help="the copy's name")
 
 
 async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> None:

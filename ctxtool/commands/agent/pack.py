@@ -16,7 +16,7 @@ from ctxtool.common.session_output import show_pack
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
     parser.add_argument(
-        "--full", action="store_true", help="print every part in full, as in pack.md"
+        "--full", action="store_true", help="print each part in full, as in pack.md"
     )
     add_json(parser)
 

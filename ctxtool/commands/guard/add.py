@@ -12,9 +12,7 @@ from ctxtool.common import guarding
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="a file or folder to guard")
-    parser.add_argument(
-        "--auto", action="store_true", help="guard AGENTS.md, .mcp.json and the like"
-    )
+    parser.add_argument("--auto", action="store_true", help="guard AGENTS.md and similar files")
 
 
 def run(args: argparse.Namespace) -> None:

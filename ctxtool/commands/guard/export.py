@@ -13,9 +13,7 @@ from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", help="default: standard output"
-    )
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdout")
     add_json(parser)  # Every report accepts --json, although this one is always JSON.
 
 

@@ -10,9 +10,7 @@ from ctxtool.common import guarding
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", nargs="?", default="-", metavar="FILE", help="default: standard input"
-    )
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: stdin")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -16,13 +16,7 @@ from ctxtool.common.output import show_json
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("query", nargs="+", metavar="QUERY", help="the words to search for")
-    add(
-        "-k",
-        type=memory_args.positive,
-        default=5,
-        metavar="N",
-        help="the number of hits (default: 5)",
-    )
+    add("-k", type=memory_args.positive, default=5, metavar="N", help="show N hits (default: 5)")
     add("--history", action="store_true", help="include superseded records and sessions")
     _retrieval.add_options(parser)
 
