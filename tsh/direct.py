@@ -119,7 +119,7 @@ def execute(tool: ToolObject, arguments: list[str]) -> int:
         raise CtxError(
             "EACCES",
             f"{tool.name} runs only in an agent's sandbox: it lacks the `direct` cap",
-            f"to run it with your own rights: echo direct >> {tool.quoted(ToolFile.cap)}",
+            f"to run it with your own rights: echo direct >> {tool.quoted_path(ToolFile.cap)}",
         )
     result = _call(tool, _words_or_stdin(flags, words))
     return report(tool.name, result, as_json="--json" in flags)

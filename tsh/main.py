@@ -38,7 +38,7 @@ def find(name: str) -> ToolObject:
 def _own_builtin(name: str, words: list[str], state: LoadedToolsState) -> Result:
     """Run a built-in outside an agent. The resident workers are those of all the user's agents."""
     instance = require()
-    statuses = runtime_status.read_all(instance.live()).values()
+    statuses = runtime_status.read_all(instance.status_folder()).values()
     own = builtins.Builtins(
         tools=lambda: catalog.all_tools(folders()),
         find=find,

@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-Verdict = Callable[[str], bool | None]
+IgnoreMatcher = Callable[[str], bool | None]
 """Returns True if a path is ignored, False if it is re-included, and None if no rule matches."""
 
 
 @lru_cache(256)
-def rules_of(text: str) -> Verdict:
+def compile_rules(text: str) -> IgnoreMatcher:
     """Compile the text of a .gitignore file."""
     import pathspec  # It is slow to import.
 

@@ -105,6 +105,6 @@ class Request(Struct, omit_defaults=True):
         parts: list[Message | Function] = [*self.messages, *self.tools]
         return tokens.estimate(self.system) + sum(part.tokens() for part in parts)
 
-    def recurs(self) -> bool:
+    def is_worth_caching(self) -> bool:
         """Whether a later request is likely to have the same prefix, so that caching it pays."""
         return bool(self.system or self.tools or len(self.messages) > 1)

@@ -106,7 +106,7 @@ def allows(policy: Policy, subject: str, right: Right) -> bool:
     return Rule(subject, right) in policy
 
 
-def is_person(rule: Rule) -> bool:
+def is_user_rule(rule: Rule) -> bool:
     """Whether a rule of a model's policy is about a user or a group rather than an agent."""
     named = rule.subject.startswith(("user_", "uid_", "group_", "gid_"))
     return named and rule.right.kind == "model" and not rule.subject.endswith("_t")

@@ -76,7 +76,7 @@ def read_backup_log() -> BackupLog:
         return BackupLog()
 
 
-def user_of(name: str, project: str) -> str:
+def adapter_key(name: str, project: str) -> str:
     """Return the key that stands for a coding agent in a project in `Backup.users`."""
     return f"{name} {project}"
 
@@ -126,7 +126,7 @@ class Adaptation:
         unguarded: Callable[[str], AbstractContextManager[None]],
     ) -> None:
         """`unguarded` suspends the guard for a path while that path is being changed."""
-        self._user = user_of(name, project)
+        self._user = adapter_key(name, project)
         self._project = project
         self._dry_run = dry_run
         self._unguarded = unguarded

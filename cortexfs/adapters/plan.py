@@ -8,9 +8,9 @@ from importlib import resources
 from json import dumps
 from typing import NamedTuple
 
+from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.adapters.edits import BlockEdit, Edit, SettingEdit
 from cortexfs.adapters.settings_formats import format_of
-from cortexfs.adapters.table import CODING_AGENTS
 from cortexfs.host import files
 from cortexfs.service.instance import Instance, user_home
 
@@ -60,9 +60,11 @@ def _template(name: str) -> str:
 def _skill_links(instance: Instance, folder: str, project: str) -> dict[str, str]:
     """Return links to the user's skills, and to the project's if `folder` is not where they are."""
     own, shared = f"{instance.home()}/skill", f"{project}/.agents/skills"
-    links = {name: f"{own}/{name}" for name in files.names(own)}
+    links = {name: f"{own}/{name}" for name in files.visible_names(own)}
     if folder != ".agents/skills" and not folder.startswith("~/"):
-        names = (name for name in files.names(shared) if not os.path.islink(f"{shared}/{name}"))
+        names = (
+            name for name in files.visible_names(shared) if not os.path.islink(f"{shared}/{name}")
+        )
         links |= {n: os.path.relpath(f"{shared}/{n}", full_path(folder, project)) for n in names}
     base = full_path(folder, project)
     files_of = {name: os.path.join(base, target, "SKILL.md") for name, target in links.items()}

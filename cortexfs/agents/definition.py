@@ -9,7 +9,7 @@ from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import narrows
 from cortexfs.abi.names import check_name
-from cortexfs.abi.policy import Policy, Right, Rule, allows, is_person, refusal, rights_of
+from cortexfs.abi.policy import Policy, Right, Rule, allows, is_user_rule, refusal, rights_of
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
@@ -48,9 +48,9 @@ class AgentDefinition(Object):
         return self.read(AgentFile.label) or f"{self.name}_t"
 
     @property
-    def live(self) -> str:
+    def status_folder(self) -> str:
         """The folder in which its runtime for this caller publishes its status."""
-        return self.instance.live(self.read(AgentFile.uid))
+        return self.instance.status_folder(self.read(AgentFile.uid))
 
     def lineage(self) -> Iterator["AgentDefinition"]:
         """Yield this agent and then its ancestors."""
@@ -100,7 +100,7 @@ class AgentDefinition(Object):
                     "EPERM",
                     f"{self.name} names {control.name} {self.read(control)},"
                     f" and this instance runs it as {own}",
-                    f"empty {self.quoted(control)}, or use an instance that root shares",
+                    f"empty {self.quoted_path(control)}, or use an instance that root shares",
                 )
 
 
@@ -135,14 +135,14 @@ class Permissions:
         for agent, subject, rules in self.layers:
             if not any(allows(rules, subject, name) for name in names):
                 layer = "agent" if agent is self.agent else "parent agent"
-                file = agent.quoted(AgentFile.policy)
+                file = agent.quoted_path(AgentFile.policy)
                 return refusal(self.agent.name, Rule(subject, right), layer, file)
         if target is None:
             return None
         subject, rules = self.layers[0].subject, _rules_for_agents(target.read(control))
         if rules and not any(allows(rules, subject, name) for name in names):
             rule = Rule(subject, names[-1])
-            return refusal(self.agent.name, rule, target.family, target.quoted(control))
+            return refusal(self.agent.name, rule, target.family, target.quoted_path(control))
         return None
 
     def require(self, right: Right, target: Object | None = None) -> None:
@@ -175,4 +175,4 @@ class Permissions:
 
 def _rules_for_agents(rules: Policy) -> Policy:
     """Drop a model's rules for users and groups, which the gateway enforces."""
-    return frozenset(rule for rule in rules if not is_person(rule))
+    return frozenset(rule for rule in rules if not is_user_rule(rule))

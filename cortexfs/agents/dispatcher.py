@@ -31,7 +31,7 @@ def _run_as(instance: Instance, path: str, caller: Identity) -> RunAs:
         return RunAs(caller)
     agent = Object("agent", f"{instance.root}/{path}")
     folder = os.lstat(agent.folder)
-    if not caller.may(folder, _EXECUTE):
+    if not caller.has_permission(folder, _EXECUTE):
         raise _denied(f"you may not run {agent.name}", "its owner can allow that with chmod")
     uid, gid = agent.read(AgentFile.uid), agent.read(AgentFile.gid)
     groups = agent.read(AgentFile.groups)
@@ -40,7 +40,7 @@ def _run_as(instance: Instance, path: str, caller: Identity) -> RunAs:
     if uid not in (None, caller.uid):
         # Whoever calls it has that user's rights and sees its sessions. Those who may edit the
         # agent could do as much anyway.
-        if not caller.may(folder, _WRITE) or uid == 0:
+        if not caller.has_permission(folder, _WRITE) or uid == 0:
             raise _denied(
                 f"{agent.name} runs as uid {uid}, so only those who may edit it may call it",
                 f"make a copy that runs as you: ctx agent new NAME --from {agent.name}",
@@ -55,7 +55,7 @@ def _run_as(instance: Instance, path: str, caller: Identity) -> RunAs:
 
 async def _dispatch(key: str, instance: Instance) -> None:
     def choose_identity(caller: Identity) -> RunAs:
-        if not (path := sockets.wanted(instance).get(key)):
+        if not (path := sockets.read_wanted(instance).get(key)):
             raise CtxError("ENOENT", "that agent or model has been removed")
         return _run_as(instance, path, caller)
 
@@ -68,7 +68,7 @@ async def _dispatch(key: str, instance: Instance) -> None:
     )
     async with trio.open_nursery() as nursery:
         with idle_timer.scope:
-            await dispatcher.answer(passed_sockets()[0], nursery)
+            await dispatcher.serve(passed_sockets()[0], nursery)
 
 
 def main() -> None:

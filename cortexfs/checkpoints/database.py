@@ -19,7 +19,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
 from cortexfs.service.instance import Instance
 
-KEPT_RUNS, KEPT_DAYS = 50, 30
+MAX_RUNS, MAX_AGE_DAYS = 50, 30
 # Pruning walks every tree, so it waits until there are this many extra runs.
 _PRUNE_SLACK = 10
 
@@ -114,10 +114,10 @@ class CheckpointDatabase:
 
     def prune(self) -> None:
         """Delete old runs, and the objects that no remaining run refers to."""
-        spans, oldest = self.spans(), time.time() - KEPT_DAYS * 86400
-        kept = [span for at, span in enumerate(spans[:KEPT_RUNS]) if span.time > oldest or not at]
+        spans, oldest = self.spans(), time.time() - MAX_AGE_DAYS * 86400
+        kept = [span for at, span in enumerate(spans[:MAX_RUNS]) if span.time > oldest or not at]
         if len(kept) == len(spans) or (
-            len(kept) == KEPT_RUNS and len(spans) < KEPT_RUNS + _PRUNE_SLACK
+            len(kept) == MAX_RUNS and len(spans) < MAX_RUNS + _PRUNE_SLACK
         ):
             return
         self.db.execute("delete from runs where number < ?", (kept[-1].number,))
@@ -142,12 +142,12 @@ def path_of(instance: Instance, workspace: str) -> str:
 def _remove_unused_databases(folder: str) -> None:
     for entry in os.scandir(folder):
         with suppress(OSError):
-            if entry.stat().st_mtime < time.time() - 3 * KEPT_DAYS * 86400:
+            if entry.stat().st_mtime < time.time() - 3 * MAX_AGE_DAYS * 86400:
                 os.unlink(entry.path)
 
 
 @contextmanager
-def opened(instance: Instance, workspace: str) -> Iterator[CheckpointDatabase]:
+def open_database(instance: Instance, workspace: str) -> Iterator[CheckpointDatabase]:
     """Open the workspace's database for one transaction. Other processes wait for it to end."""
     path = path_of(instance, workspace)
     if not os.path.exists(path):

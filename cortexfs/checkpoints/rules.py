@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from cortexfs.abi.ignore import rules_of
+from cortexfs.abi.ignore import compile_rules
 from cortexfs.host import git
 
 
@@ -27,7 +27,7 @@ Layers = tuple[tuple[bytes, str], ...]
 def ignores(layers: Layers, path: bytes) -> bool:
     """Whether `path` is ignored. `layers` has each rule file's folder and text, outermost first."""
     for folder, text in reversed(layers):
-        ignored = rules_of(text)(os.fsdecode(path[len(folder) :]))
+        ignored = compile_rules(text)(os.fsdecode(path[len(folder) :]))
         if ignored is not None:
             return ignored
     return False
@@ -42,7 +42,7 @@ def _read_text(path: str) -> str:
 
 
 def _git(workspace: str, *words: str) -> bytes:
-    return git.ask(workspace, *words, seconds=30) or b""
+    return git.query(workspace, *words, seconds=30) or b""
 
 
 @lru_cache(16)

@@ -106,7 +106,7 @@ def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> No
         os.rename(new, name, src_dir_fd=fd, dst_dir_fd=fd)
 
 
-def carry_out(db: CheckpointDatabase, steps: list[Change]) -> None:
+def apply_steps(db: CheckpointDatabase, steps: list[Change]) -> None:
     """Apply the steps of a plan: remove entries, write entries, and then set folder modes."""
     for path, current, wanted in reversed(steps):
         if current and (not wanted or (current.kept and is_folder(current) != is_folder(wanted))):

@@ -83,7 +83,7 @@ def resolve(instance: Instance, ref: str) -> ModelObject:
     raise CtxError("ENOENT", f"there is no model {ref}", "list them with: ctx provider ls")
 
 
-def chain(instance: Instance, model: ModelObject) -> list[ModelObject]:
+def with_fallbacks(instance: Instance, model: ModelObject) -> list[ModelObject]:
     """Return a model, followed by those of its fallbacks that this user may execute."""
     found = [model]
     for ref in model.read(ModelFile.fallback):
@@ -126,7 +126,7 @@ def models_of(instance: Instance, provider: Object) -> list[ModelObject]:
     return [ModelObject("model", f"{provider.path}/{name}", f"{folder}/{name}") for name in names]
 
 
-def point(alias: str, model: ModelObject) -> None:
+def set_alias(alias: str, model: ModelObject) -> None:
     """Atomically make the symlink at the absolute path `alias` point to `model`."""
     folder = os.path.dirname(alias)
     temporary = f"{folder}/.{os.urandom(4).hex()}"

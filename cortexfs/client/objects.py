@@ -74,7 +74,7 @@ class Object:
     def file(self, control: Control[Any]) -> str:
         return f"{self.folder}/{control.name}"
 
-    def quoted(self, control: Control[Any]) -> str:
+    def quoted_path(self, control: Control[Any]) -> str:
         """Return a control file's path, quoted for a shell command that we suggest."""
         return shlex.quote(self.file(control))
 

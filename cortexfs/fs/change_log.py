@@ -105,6 +105,6 @@ class ChangeLog:
                     info = os.fstat(folder)
             except OSError:
                 return "/".join(names[:depth])
-            if not identity.may(info, 5):
+            if not identity.has_permission(info, 5):
                 return "/".join(names[:depth])
         return path

@@ -82,7 +82,7 @@ def report(instance: Instance, info: PathInfo, viewer: int | None) -> bytes:
     """Return the contents of a `status` or `pid` file, as the user `viewer` sees it."""
     if info.family != "agent":
         return b"ready\n"
-    runtime = runtime_status.read(instance.live(viewer), socket_key(info.object))
+    runtime = runtime_status.read(instance.status_folder(viewer), socket_key(info.object))
     if info.name == "pid":
         return b"%d\n" % runtime.pid if runtime and runtime.pid else b""
     if runtime is None:
@@ -94,7 +94,7 @@ def residency(instance: Instance, tool: str, uid: int) -> tuple[int, int]:
     """Return the count and bytes of a user's resident workers of a tool, or for tsh of all."""
     sizes = [
         worker.bytes
-        for runtime in runtime_status.read_all(instance.live(uid)).values()
+        for runtime in runtime_status.read_all(instance.status_folder(uid)).values()
         for worker in runtime.resident
         if tool in ("tsh", worker.tool)
     ]

@@ -194,7 +194,7 @@ class TreeMutations:
             return self._exchange(node, old, new, caller)
         if Kind.CONTROL in kinds:
             # This copies the content, but the kernel requires no read permission for a rename.
-            if entry_stat.st_nlink > 1 or not caller.identity().may(entry_stat, 4):
+            if entry_stat.st_nlink > 1 or not caller.identity().has_permission(entry_stat, 4):
                 raise fail(errno.EXDEV)
             await self._rename_control(node, old, new, info, caller)
         elif kinds.issubset(_ORDINARY) or (kinds == {Kind.CONTROLS} and old[0] is new[0]):

@@ -17,7 +17,6 @@ from cachetools import LRUCache
 from cortexfs.abi import layout
 from cortexfs.abi.layout import PLAIN, Kind, PathInfo
 from cortexfs.host.files import FOLDER
-from cortexfs.host.files import open_folder as open_folder
 from cortexfs.host.identity import Identity
 
 ROOT_INODE = 1

@@ -43,7 +43,7 @@ def open_tree(instance: Instance) -> int:
     _check_format(state)
     os.makedirs(state, 0o700, exist_ok=True)
     try:
-        status_files.hold(f"{state}/lock", wait=False)
+        status_files.acquire_lock(f"{state}/lock", wait=False)
     except BlockingIOError:
         raise invalid(
             f"another mount is using {state}", "stop it with `ctx down`, or set CTX_STATE"

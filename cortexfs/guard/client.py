@@ -13,12 +13,12 @@ _TIMEOUT_SECONDS = 60
 def _guards_anything(instance: Instance) -> bool:
     if not os.path.exists(database.path_of(instance)):
         return False
-    with database.opened(instance) as db:
+    with database.open_database(instance) as db:
         return bool(db.rules())
 
 
 def is_watching(instance: Instance) -> bool:
-    return bool(status_files.read(instance.live(), KEY).get("watching"))
+    return bool(status_files.read(instance.status_folder(), KEY).get("watching"))
 
 
 def wake(instance: Instance) -> None:
@@ -38,5 +38,7 @@ def catch_up(instance: Instance) -> None:
         except OSError:
             answer = b""
     if answer != b"ok\n":
-        cause = status_files.read(instance.live(), KEY).get("failure") or "it did not answer"
+        cause = (
+            status_files.read(instance.status_folder(), KEY).get("failure") or "it did not answer"
+        )
         raise CtxError("ECONNREFUSED", f"the guard is not watching: {cause}", f"see {instance.log}")

@@ -147,14 +147,14 @@ def path_of(instance: Instance) -> str:
 
 
 @contextmanager
-def opened(instance: Instance) -> Iterator[GuardDatabase]:
+def open_database(instance: Instance) -> Iterator[GuardDatabase]:
     """Open the database under an exclusive lock, which the watcher and the commands share.
 
     An exception rolls back everything that was not committed.
     """
     path = path_of(instance)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-    lock = status_files.hold(f"{path}.lock", wait=True)
+    lock = status_files.acquire_lock(f"{path}.lock", wait=True)
     try:
         with closing(sqlite3.connect(path)) as db, db:
             db.executescript(f"PRAGMA secure_delete = ON; BEGIN; {_SCHEMA} COMMIT;")

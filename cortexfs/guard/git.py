@@ -57,7 +57,7 @@ class Repository(NamedTuple):
         # A stash's third parent holds the untracked files, which git may be slow to remove.
         commits += [stash + b"^3" for _, stash in _reflog_entries(stashes, seen)]
         queries = b"".join(b"%s:%s\n" % (commit, os.fsencode(name)) for commit in commits)
-        answers = git.ask(self.top, "cat-file", "--batch-check=%(objecttype)", stdin=queries)
+        answers = git.query(self.top, "cat-file", "--batch-check=%(objecttype)", stdin=queries)
         return b"blob" in (answers or b"").split(b"\n")
 
     def action_on(
@@ -69,7 +69,7 @@ class Repository(NamedTuple):
         is the only trace that a popped stash leaves.
         """
         name = os.path.relpath(path, self.top)
-        listed = git.ask(self.top, "ls-files", "--stage", "-t", "-z", "--", name) or b""
+        listed = git.query(self.top, "ls-files", "--stage", "-t", "-z", "--", name) or b""
         if not (entry := listed.partition(b"\t")[0]):
             return "removed" if now is None and self._had_recently(name, since, seen) else ""
         tag, _, blob, stage = entry.decode().split()
@@ -82,7 +82,7 @@ class Repository(NamedTuple):
             return ""
         if is_known:
             return "written"
-        if (indexed := git.ask(self.top, "cat-file", "blob", blob)) is None:
+        if (indexed := git.query(self.top, "cat-file", "blob", blob)) is None:
             return ""
         return "written" if indexed.replace(b"\r", b"") == now.data.replace(b"\r", b"") else ""
 

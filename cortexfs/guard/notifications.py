@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cortexfs.abi.mounts import within
 from cortexfs.guard.database import BLOCKED, STOOD_DOWN, GuardDatabase, GuardedFile
 from cortexfs.guard.repair import REPEAT_SECONDS, Outcome
-from cortexfs.memory.records import moment, storable
+from cortexfs.memory.records import storable, timestamp
 from cortexfs.service.instance import Instance
 
 _AUTHOR = "guard"
@@ -44,9 +44,7 @@ class GuardMessage(NamedTuple):
         from cortexfs.inbox import messages
         from cortexfs.memory.scope import MemoryScope
 
-        messages.send(
-            MemoryScope(instance, "", agent=_AUTHOR), messages.PERSON, storable(self.text)
-        )
+        messages.send(MemoryScope(instance, "", agent=_AUTHOR), messages.USER, storable(self.text))
 
 
 Notification = ProposedLesson | GuardMessage
@@ -71,7 +69,7 @@ def _lessons(db: GuardDatabase, repaired: Iterable[GuardedFile]) -> Iterator[Pro
                 "project, and has had to be restored more than once. Edit it in place, and keep "
                 "it valid."
             )
-            evidence = [f"{moment(int(e.time * 1e9))} {name}: {e.detail}" for e in events]
+            evidence = [f"{timestamp(int(e.time * 1e9))} {name}: {e.detail}" for e in events]
             yield ProposedLesson(file.root, storable(claim), [*map(storable, evidence)])
 
 

@@ -26,7 +26,7 @@ def accept(
     db.save(file)
 
 
-def gaps(rule: str) -> dict[str, str]:
+def unguardable_paths(rule: str) -> dict[str, str]:
     """Return the paths under a rule that cannot be guarded, each with the reason."""
     members, found = rules.members(rule), {}
     if len(members) > rules.MAX_FILES:
@@ -46,7 +46,7 @@ def add(instance: Instance, db: GuardDatabase, rule: str, root: str) -> list[str
     if len(members) > rules.MAX_FILES:
         raise invalid(f"{rule} holds over {rules.MAX_FILES} files", "name the ones that matter")
     if is_folder(rule):  # One unreadable file must not leave the others unguarded.
-        left_out = gaps(rule)
+        left_out = unguardable_paths(rule)
         members = [path for path in members if path not in left_out]
     db.add_rule(rule, root)
     known, added = db.files(rule), [rule]
@@ -87,12 +87,12 @@ def remove(db: GuardDatabase, path: str, *, purge: bool) -> None:
             db.log(file.path, "removed", file.version, "its versions are kept")
 
 
-def chosen(db: GuardDatabase, path: str, *, one: bool) -> list[GuardedFile]:
-    """Return the files with versions at or below `path`. With `one`, refuse a folder."""
+def select_files(db: GuardDatabase, path: str, *, single_file: bool) -> list[GuardedFile]:
+    """Return the files with versions at or below `path`. `single_file` refuses a folder."""
     found = db.files(path)
     if not found:
         raise _not_guarded(path)
-    if one and path not in found:
+    if single_file and path not in found:
         raise invalid(f"{path} is a folder, and versions are those of a file", "name a file in it")
     return [found[path]] if path in found else list(found.values())
 

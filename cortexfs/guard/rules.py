@@ -9,7 +9,7 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import decode
 from cortexfs.host.files import is_folder
-from cortexfs.memory.projects import place_of
+from cortexfs.memory.projects import location_of
 from cortexfs.service.instance import Instance, user_home
 
 USUAL = (
@@ -45,7 +45,7 @@ def absolute(word: str) -> str:
 
 def project_at(directory: str) -> str:
     """Return the root of the project that holds a directory."""
-    return place_of(directory).root
+    return location_of(directory).root
 
 
 def root_of(path: str, directory: str) -> str:
@@ -103,19 +103,19 @@ def members(rule: str) -> list[str]:
     return found[: MAX_FILES + 1]
 
 
-def usual(root: str) -> list[str]:
+def well_known_paths(root: str) -> list[str]:
     """Return the well-known instruction and settings files that exist in a project."""
     paths = (f"{root}/{name}" for name in USUAL)
     return [absolute(path) for path in paths if os.path.lexists(path)]
 
 
-def exported(rules: Iterable[str], root: str) -> str:
+def export_rules(rules: Iterable[str], root: str) -> str:
     """Return a project's rules as JSON, with relative paths."""
     names = [os.path.relpath(rule, root) for rule in rules if within(rule, root)]
     return json.dumps({"version": 1, "guard": names}, indent=2) + "\n"
 
 
-def imported(data: bytes, root: str) -> list[str]:
+def import_rules(data: bytes, root: str) -> list[str]:
     """Parse exported rules, and return them as paths in the project at `root`."""
     remedy = "make one with: ctx guard export"
     try:

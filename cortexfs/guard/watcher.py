@@ -27,7 +27,7 @@ class Watcher:
     def __init__(self, instance: Instance, nursery: trio.Nursery) -> None:
         self._instance = instance
         self._nursery = nursery
-        self._status = StatusFile(instance.live(), KEY)
+        self._status = StatusFile(instance.status_folder(), KEY)
         self._repairer = Repairer(SettleTimes())
         self._watches = Watches()
         self._is_needed = False
@@ -50,7 +50,7 @@ class Watcher:
         self._is_needed = is_needed
 
     def _check(self, afresh: bool) -> None:
-        with database.opened(self._instance) as db:
+        with database.open_database(self._instance) as db:
             guarded = db.rules()
             self._set_needed(bool(guarded))
             try:  # Watch before the check, so that no change between the two is missed.

@@ -62,7 +62,7 @@ def read_text(path: str) -> str:
     return as_text(read(path) or b"")
 
 
-def names(folder: str) -> list[str]:
+def visible_names(folder: str) -> list[str]:
     """Return the sorted names in a folder, without hidden ones."""
     with if_readable():
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
@@ -137,7 +137,7 @@ def open_folder(
 
 
 @contextmanager
-def opened(folder: str) -> Iterator[int]:
+def open_or_create_folder(folder: str) -> Iterator[int]:
     """Open an absolute folder, following no link and creating the folders that are missing."""
     parts = [name for name in folder.split("/") if name]
     try:
@@ -230,14 +230,14 @@ def write(path: str, content: str | bytes, *, durable: bool = True) -> None:
     """Replace a file in a folder that others can write: make its folders, and follow no link."""
     data = content.encode("utf-8", "replace") if isinstance(content, str) else content
     folder, name = os.path.split(path)
-    with opened(folder) as folder_fd:
+    with open_or_create_folder(folder) as folder_fd:
         replace(name, data, durable=durable, dir_fd=folder_fd)
 
 
 def move(old: str, new: str) -> bool:
     """Rename a file. If several processes try at once, only one gets True."""
     (source, name), (target, new_name) = os.path.split(old), os.path.split(new)
-    with opened(source) as origin, opened(target) as destination:
+    with open_or_create_folder(source) as origin, open_or_create_folder(target) as destination:
         try:
             os.rename(name, new_name, src_dir_fd=origin, dst_dir_fd=destination)
         except FileNotFoundError:
@@ -248,7 +248,7 @@ def move(old: str, new: str) -> bool:
 @contextmanager
 def locked(folder: str) -> Iterator[None]:
     """Hold an exclusive lock on a folder, across processes, to read and then change its files."""
-    with opened(folder) as folder_fd:
+    with open_or_create_folder(folder) as folder_fd:
         fd = os.open(".", os.O_RDONLY, dir_fd=folder_fd)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)

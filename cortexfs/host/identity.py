@@ -40,7 +40,7 @@ class Identity(NamedTuple):
             return cls.of_user(uid)._replace(gid=gid)
         return cls(uid, gid, tuple(group for (group,) in struct.iter_unpack("I", data)))
 
-    def may(self, info: os.stat_result, bits: int) -> bool:
+    def has_permission(self, info: os.stat_result, bits: int) -> bool:
         """Whether a file's mode gives this identity all of `bits`: 4 read, 2 write, 1 execute."""
         in_group = info.st_gid in (self.gid, *self.groups)
         shift = 6 if info.st_uid == self.uid else 3 if in_group else 0

@@ -88,7 +88,7 @@ def _import_file(importer: Importer, path: str, area: str, project: str, inner: 
         importer.document(path, project, kind, body, fields, archived)
 
 
-def take(importer: Importer) -> None:
+def import_items(importer: Importer) -> None:
     """Import every supported file of the AFS folder."""
     importer.data(_MARKER)
     names = _projects(importer)

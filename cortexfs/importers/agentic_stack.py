@@ -117,7 +117,7 @@ def _import_episodes(importer: Importer, project: str) -> None:
         importer.document(item, project, "note", body, {"time": utc(day)}, archived=True)
 
 
-def take(importer: Importer) -> None:
+def import_items(importer: Importer) -> None:
     """Import the folder's preferences, lessons, episodes, documents and skills."""
     inside = os.path.basename(importer.folder) == ".agent"
     project = importer.project(os.path.dirname(importer.folder) if inside else os.getcwd())

@@ -12,7 +12,7 @@ from cortexfs.host import files
 from cortexfs.memory import records
 from cortexfs.memory.records import ARCHIVE, PREFERENCES, Fields
 from cortexfs.memory.scope import MemoryScope, scope_folder
-from cortexfs.memory.search.index import consult, refresh
+from cortexfs.memory.search.index import refresh, with_index
 from cortexfs.service.instance import Instance
 
 
@@ -69,7 +69,7 @@ class Importer:
     def run(self, import_items: Callable[["Importer"], None]) -> list[ImportOutcome]:
         """Call a format's import function, and return the report."""
         if not self._scope.is_empty():
-            for record in consult(self._scope, lambda index: index.records()):
+            for record in with_index(self._scope, lambda index: index.records()):
                 self._known.setdefault(record.project, []).append(record.id)
         import_items(self)
         for path in sorted(self._unread):
@@ -120,14 +120,14 @@ class Importer:
                 yield f"{path}:{number}", found
 
     def modified(self, path: str) -> str:
-        return records.moment(os.lstat(f"{self.folder}/{path}").st_mtime_ns)
+        return records.timestamp(os.lstat(f"{self.folder}/{path}").st_mtime_ns)
 
     def project(self, directory: str, aliases: Sequence[str] = ()) -> str:
         """Return the name of the project in `directory`, and record it with its aliases."""
         scope = MemoryScope(self.instance, directory)
-        for alias in ("", *aliases) if scope.place and not self._dry_run else ():
-            assert scope.place
-            scope.projects.claim(scope.place, alias)
+        for alias in ("", *aliases) if scope.location and not self._dry_run else ():
+            assert scope.location
+            scope.projects.claim(scope.location, alias)
         return scope.project
 
     def record(

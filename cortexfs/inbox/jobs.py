@@ -60,7 +60,7 @@ class Job(NamedTuple):
     def result(self) -> str:
         return files.read_text(f"{self.folder}/result/{self.id}.md").removesuffix("\n")
 
-    def facts(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         """Return the job as the object that `--json` prints."""
         fields, task = self.read()
         result = {"id": self.id, "agent": self.agent, "state": self.state, "session": self.session}
@@ -68,7 +68,7 @@ class Job(NamedTuple):
         result["directory"] = str(fields.get("workspace") or fields.get("directory") or "")
         return result | {"task": task, "result": None if self.state in PENDING else self.result()}
 
-    def become(self, state: str) -> "Job | None":
+    def move_to(self, state: str) -> "Job | None":
         """Move the job to `state`. Return None if another process changed its state first."""
         moved = self._replace(state=state)
         return moved if files.move(self.file, moved.file) else None
@@ -77,7 +77,7 @@ class Job(NamedTuple):
         """Store the result, move the job to a final state, and mark it as not yet seen."""
         files.write(f"{self.folder}/result/{self.id}.md", result.removesuffix("\n") + "\n")
         files.write(f"{self.folder}/unseen/{self.id}", "", durable=False)
-        if not self.become(state):
+        if not self.move_to(state):
             self.mark_seen()
 
     @property
@@ -89,12 +89,12 @@ class Job(NamedTuple):
             os.unlink(f"{self.folder}/unseen/{self.id}")
 
 
-def listed(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES) -> list[Job]:
+def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES) -> list[Job]:
     """Return the jobs of one agent, or of all agents, oldest first."""
     top, found = f"{store_of(instance)}/job", {}
-    for name in [agent] if agent else files.names(top):
+    for name in [agent] if agent else files.visible_names(top):
         for state in states:
-            for file in files.names(f"{top}/{name}/{state}"):
+            for file in files.visible_names(f"{top}/{name}/{state}"):
                 if file.endswith(".md") and is_name(f"job-{file[:-3]}"):
                     found[file[:-3]] = Job(f"{top}/{name}", file[:-3], state)
     return [found[job_id] for job_id in sorted(found)]
@@ -102,7 +102,7 @@ def listed(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES
 
 def find(instance: Instance, job_id: str) -> Job:
     top = f"{store_of(instance)}/job"
-    for agent in files.names(top) if is_name(job_id) else ():
+    for agent in files.visible_names(top) if is_name(job_id) else ():
         for state in STATES:
             if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
                 return job
@@ -116,7 +116,7 @@ def wake(instance: Instance, agent: str) -> None:
 
 
 def wake_all(instance: Instance) -> None:
-    for agent in {job.agent for job in listed(instance, states=PENDING)}:
+    for agent in {job.agent for job in list_jobs(instance, states=PENDING)}:
         with suppress(CtxError, OSError):  # `ctx job wait` reports the reason later.
             wake(instance, agent)
 
@@ -127,7 +127,7 @@ def depth_of(fields: records.Fields) -> int:
     return int(depth) if depth.isdecimal() else 0
 
 
-def here() -> records.Fields:
+def current_location() -> records.Fields:
     """Return the fields that make a job run as if the user had started it in this directory."""
     return {"directory": os.getcwd(), "env": relay.environment()}
 
@@ -148,7 +148,7 @@ def add(
     if depth > _MAX_DEPTH:
         raise CtxError("EDQUOT", f"jobs may add jobs only {_MAX_DEPTH} deep")
     job = Job(f"{store_of(scope.instance)}/job/{agent}", ordered_id(), "waiting")
-    fields = {"id": job.id, "kind": "job", "time": records.moment(), "author": scope.author}
+    fields = {"id": job.id, "kind": "job", "time": records.timestamp(), "author": scope.author}
     files.write(job.file, records.render(fields | location | {"depth": depth}, task))
     with suppress(CtxError, OSError):  # The job is stored, and runs at the next wake.
         wake(scope.instance, agent)
@@ -157,7 +157,7 @@ def add(
 
 def cancel(instance: Instance, job_id: str) -> Job:
     while (job := find(instance, job_id)).state in PENDING:
-        if job.become("cancelled") and job.state == "running":
+        if job.move_to("cancelled") and job.state == "running":
             with suppress(CtxError):
                 wake(instance, job.agent)
     return job

@@ -17,7 +17,7 @@ from cortexfs.host import files
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope, login
 
-PERSON = "user"
+USER = "user"
 # `ctx mcp serve` creates this folder in a mailbox to mark it as another coding agent's.
 CODING_AGENT_MARK = ".harness"
 
@@ -33,7 +33,7 @@ class InboxMessage(NamedTuple):
     text: str
     file: str
 
-    def facts(self) -> dict[str, str | bool]:
+    def as_json(self) -> dict[str, str | bool]:
         """Return the message as the object that `--json` prints."""
         header = {"id": self.id, "to": self.to, "from": self.sender, "time": self.time}
         return {**header, "unread": self.unread, "text": self.text}
@@ -52,8 +52,8 @@ def mailbox(scope: MemoryScope, to: str) -> str:
 
     The recipient is an agent, another coding agent, `user`, or in a shared space a member's login.
     """
-    if to in (PERSON, "me") or (to == login() and not scope.space):
-        return f"@{PERSON}"
+    if to in (USER, "me") or (to == login() and not scope.space):
+        return f"@{USER}"
     try:
         return existing_agent(scope.instance, to).name
     except CtxError as error:
@@ -63,13 +63,13 @@ def mailbox(scope: MemoryScope, to: str) -> str:
             return to
         if scope.space and any(user.pw_name == to for user in pwd.getpwall()):
             return f"@{to}"
-        remedy = f"name one from `ctx agent ps`, or `{PERSON}` for the user"
+        remedy = f"name one from `ctx agent ps`, or `{USER}` for the user"
         raise CtxError("ENOENT", error.cause, remedy) from None
 
 
-def own_boxes(scope: MemoryScope) -> list[str]:
+def own_mailboxes(scope: MemoryScope) -> list[str]:
     """Return the mailboxes that the caller reads: the agent's, or else the user's."""
-    return [scope.agent] if scope.agent else list(dict.fromkeys([f"@{PERSON}", f"@{login()}"]))
+    return [scope.agent] if scope.agent else list(dict.fromkeys([f"@{USER}", f"@{login()}"]))
 
 
 def send(scope: MemoryScope, to: str, text: str) -> str:
@@ -78,20 +78,25 @@ def send(scope: MemoryScope, to: str, text: str) -> str:
     if len(text.encode("utf-8", "replace")) > RESULT_BYTES:
         cause = f"a message holds at most {RESULT_BYTES // 1024} KiB"
         raise CtxError("EMSGSIZE", cause, "add it to memory, and send its id")
-    fields = {"id": message_id, "kind": "message", "time": records.moment(), "author": scope.author}
+    fields = {
+        "id": message_id,
+        "kind": "message",
+        "time": records.timestamp(),
+        "author": scope.author,
+    }
     file = f"{scope.store}/message/{mailbox(scope, to)}/new/{message_id}.md"
     files.write(file, records.render(fields | {"source": scope.source}, text))
     return message_id
 
 
-def letters(
+def list_messages(
     store: str, boxes: list[str] | None = None, *, read_too: bool = False
 ) -> list[InboxMessage]:
     """Return the messages in `boxes`, or in all mailboxes, oldest first."""
     found = []
-    for box in files.names(f"{store}/message") if boxes is None else boxes:
+    for box in files.visible_names(f"{store}/message") if boxes is None else boxes:
         for state in ("new", "read") if read_too else ("new",):
-            for name in files.names(folder := f"{store}/message/{box}/{state}"):
+            for name in files.visible_names(folder := f"{store}/message/{box}/{state}"):
                 fields, body = records.parse(files.read_text(file := f"{folder}/{name}"))
                 if body.strip():
                     message = InboxMessage(
@@ -124,4 +129,4 @@ def put_back(message: InboxMessage) -> None:
 
 def receive(store: str, boxes: list[str]) -> Iterator[InboxMessage]:
     """Yield the unread messages. Each is claimed only when the iterator reaches it."""
-    return filter(claim, letters(store, boxes))
+    return filter(claim, list_messages(store, boxes))

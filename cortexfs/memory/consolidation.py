@@ -7,7 +7,7 @@ from typing import Any
 from cortexfs.host import files
 from cortexfs.memory import notes, records, sessions
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import consult, refresh
+from cortexfs.memory.search.index import refresh, with_index
 from cortexfs.memory.search.passages import without_packs
 
 INSTRUCTION = (
@@ -55,7 +55,7 @@ def consolidate(
     """
     base = os.path.dirname(scope.store)
     with files.locked(f"{scope.instance.private()}/memory/consolidating"):
-        existing = consult(scope, lambda index: index.records("f.id GLOB 'session-*'"))
+        existing = with_index(scope, lambda index: index.records("f.id GLOB 'session-*'"))
         known = {note.id for note in existing}
         latest = {note.id[:18]: note.id for note in reversed(existing)}
         for path, status in sessions.journals(base):
@@ -70,7 +70,7 @@ def consolidate(
                 continue
             text = (summarise(text).strip() if summarise else "") or text
             own_scope = MemoryScope(scope.instance, sessions.line(folder, "workspace"), scope.space)
-            fields = {"id": note_id, "time": records.moment(status.st_mtime_ns)}
+            fields = {"id": note_id, "time": records.timestamp(status.st_mtime_ns)}
             fields |= {"source": f"session:{name}", "supersedes": latest.get(series, "")}
             body = f"# Session {name} ({state})\n\n{text}"
             notes.store(scope, own_scope.folder(private=True), "note", body, fields)

@@ -10,12 +10,12 @@ from cortexfs.host import files
 from cortexfs.memory import notes, records
 from cortexfs.memory.records import Record
 from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
-from cortexfs.memory.search.index import consult, refresh
+from cortexfs.memory.search.index import refresh, with_index
 
 
 def revisions(scope: MemoryScope) -> list[Record]:
     """Return all handoffs in the scope, newest first."""
-    return consult(scope, lambda index: index.records("f.kind = 'handoff'"))
+    return with_index(scope, lambda index: index.records("f.kind = 'handoff'"))
 
 
 def state_of(record: Record) -> str:
@@ -23,7 +23,7 @@ def state_of(record: Record) -> str:
 
 
 def _open_handoffs(scope: MemoryScope) -> list[Record]:
-    return consult(scope, lambda index: index.current("handoff", "open"))
+    return with_index(scope, lambda index: index.current("handoff", "open"))
 
 
 def current(scope: MemoryScope) -> Record | None:
@@ -72,7 +72,7 @@ def write(
     return new
 
 
-def named(scope: MemoryScope, ref: str) -> Record:
+def find(scope: MemoryScope, ref: str) -> Record:
     """Return the handoff that `ref` names, or the open handoff if `ref` is empty."""
     record = notes.find(scope, ref) if ref else current(scope)
     if record is None:
@@ -84,7 +84,7 @@ def named(scope: MemoryScope, ref: str) -> Record:
 
 def close(scope: MemoryScope, ref: str = "") -> Record:
     with files.locked(scope_folder(scope.store, COMMON)):
-        record = named(scope, ref)
+        record = find(scope, ref)
         if record.successor:
             raise invalid(f"{record.id} is superseded by {record.successor}", "close that one")
         notes.amend(record, {"status": "closed"})

@@ -7,17 +7,17 @@ from cortexfs.host import files
 from cortexfs.memory import lessons
 from cortexfs.memory.projects import IN_REPO
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import consult, refresh
+from cortexfs.memory.search.index import refresh, with_index
 
 
-def adopt(scope: MemoryScope) -> int:
+def move_to_repo(scope: MemoryScope) -> int:
     """Move the project's records, and return how many were moved.
 
     Preferences, the reviews of lessons and the notes made from sessions stay private.
     """
-    assert scope.place
-    home, repo = scope.folder(private=True), os.path.join(scope.place.root, IN_REPO)
-    indexed = consult(scope, lambda index: index.records())
+    assert scope.location
+    home, repo = scope.folder(private=True), os.path.join(scope.location.root, IN_REPO)
+    indexed = with_index(scope, lambda index: index.records())
     own = [record for record in indexed if record.home == home]
     private = ("lesson", "preferences")
     moving = [r for r in own if r.kind not in private and not r.id.startswith("session-")]

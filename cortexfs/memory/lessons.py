@@ -14,7 +14,7 @@ from cortexfs.host import files
 from cortexfs.memory import notes, records
 from cortexfs.memory.records import ARCHIVE, Fields, Record, line_of, list_of
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import Index, consult, refresh
+from cortexfs.memory.search.index import Index, refresh, with_index
 
 STATUSES = ("candidate", "accepted", "rejected")
 _ACTIONS = {"accepted": "accept", "rejected": "reject", "candidate": "reopen"}
@@ -22,15 +22,15 @@ _MAX_EVIDENCE = 200
 
 
 def _log_entry(scope: MemoryScope, action: str, reason: str) -> dict[str, str]:
-    return {"time": records.moment(), "action": action, "by": scope.author, "reason": reason}
+    return {"time": records.timestamp(), "action": action, "by": scope.author, "reason": reason}
 
 
-def listed(scope: MemoryScope) -> list[Record]:
+def list_lessons(scope: MemoryScope) -> list[Record]:
     """Return the lessons, newest first. A repository's lesson is omitted if the user has a copy."""
-    found = consult(scope, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
+    found = with_index(scope, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
     if any(record.origin == "repo" for record in found):
         where = "f.kind = 'lesson' AND t.origin = 'store'"
-        own = consult(scope, lambda index: index.records(where))
+        own = with_index(scope, lambda index: index.records(where))
         known = {(r.project, i) for r in own for i in (r.id, records.derived_id(r.read()[1]))}
         found = [r for r in found if r.origin == "store" or (r.project, r.id) not in known]
     return found
@@ -168,4 +168,4 @@ def about_file(scope: MemoryScope, path: str) -> list[tuple[Record, str]]:
                 found.append((lesson, claim))
         return found
 
-    return consult(scope, ask)
+    return with_index(scope, ask)

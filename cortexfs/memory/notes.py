@@ -7,14 +7,18 @@ from cortexfs.host import files
 from cortexfs.memory import records
 from cortexfs.memory.records import ARCHIVE, KINDS, Fields, Record
 from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
-from cortexfs.memory.search.index import Index, consult, refresh
+from cortexfs.memory.search.index import Index, refresh, with_index
 
 
 def _matching(index: Index, ref: str) -> list[Record]:
     ref = records.storable(ref)
     stem = ref.removesuffix(".md")
     found = index.records("(f.id IN (?, ?) OR f.name = ?)", ref, stem, os.path.basename(stem))
-    paths = (os.path.abspath(ref), f"{index.view.store}/{ref}", f"{index.view.instance.root}/{ref}")
+    paths = (
+        os.path.abspath(ref),
+        f"{index.memory_scope.store}/{ref}",
+        f"{index.memory_scope.instance.root}/{ref}",
+    )
     exact = [record for record in found if record.file in paths]
     exact = exact or [record for record in found if record.id in (ref, stem)]
     return exact or [record for record in found if "/" not in ref]
@@ -23,7 +27,7 @@ def _matching(index: Index, ref: str) -> list[Record]:
 def find(scope: MemoryScope, ref: str) -> Record:
     """Return the record with that id, file name or path."""
     with_sessions = ref.startswith("session:") and not scope.agent
-    found = consult(scope, lambda index: _matching(index, ref), with_sessions=with_sessions)
+    found = with_index(scope, lambda index: _matching(index, ref), with_sessions=with_sessions)
     if not found:
         raise CtxError("ENOENT", f"there is no record {ref[:200]}", "look for it by a search")
     # Records with the same id are copies: a reviewed lesson and its original, or one file in two
@@ -38,7 +42,12 @@ def find(scope: MemoryScope, ref: str) -> Record:
 
 def store(scope: MemoryScope, home: str, kind: str, body: str, fields: Fields | None = None) -> str:
     """Write a new record below `home`, and return its id."""
-    head = {"id": records.new_id(), "kind": kind, "time": records.moment(), "author": scope.author}
+    head = {
+        "id": records.new_id(),
+        "kind": kind,
+        "time": records.timestamp(),
+        "author": scope.author,
+    }
     head |= {"source": scope.source or "command"} | (fields or {})
     files.write(f"{home}/{kind}/{head['id']}.md", records.render(head, body))
     return head["id"]

@@ -14,7 +14,7 @@ from cortexfs.abi.text import plural
 from cortexfs.abi.tokens import estimate
 from cortexfs.memory.records import Record
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import BITS, Index, consult
+from cortexfs.memory.search.index import BITS, Index, with_index
 from cortexfs.memory.search.passages import PACK_CLOSING, PACK_OPENING
 from cortexfs.memory.search.query import CURRENT, Fuse, best_first
 from cortexfs.memory.search.ranking import Ranking, follow_names, rank
@@ -214,4 +214,4 @@ def pack(
         raise invalid("the query is empty", "give some words, or use: ctx memory brief")
     if scope.is_empty():
         return MemoryPack("", 0, [], "nothing")
-    return consult(scope, lambda index: _build(index, query, budget, brief, fuse))
+    return with_index(scope, lambda index: _build(index, query, budget, brief, fuse))

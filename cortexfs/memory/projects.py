@@ -76,7 +76,7 @@ def _repository(root: str) -> ProjectLocation:
     return ProjectLocation(root, _cell(directory), url and _cell(canonical_remote(url, root)))
 
 
-def place_of(directory: str) -> ProjectLocation:
+def location_of(directory: str) -> ProjectLocation:
     """Return the location of the project that contains `directory`.
 
     A repository that contains the whole home, such as one for dotfiles, does not count for the
@@ -110,7 +110,9 @@ class Projects:
         return [row for row in rows if is_name(row.name)]
 
     def names(self) -> list[str]:
-        return sorted({row.name for row in self.rows()} | set(files.names(f"{self.store}/project")))
+        return sorted(
+            {row.name for row in self.rows()} | set(files.visible_names(f"{self.store}/project"))
+        )
 
     def _save(self, rows: list[ProjectEntry]) -> None:
         lines = ("\t".join(row) + "\n" for row in rows)

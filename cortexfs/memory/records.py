@@ -61,7 +61,7 @@ class Record(NamedTuple):
         fields, body = parse(files.read_text(self.file))
         return fields, body.strip()
 
-    def facts(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         """Return the record's metadata as the object that `--json` prints."""
         names = ("id", "kind", "title", "time", "author", "project", "space", "status", "archived")
         metadata = {name: getattr(self, name) for name in names}
@@ -169,7 +169,7 @@ def derived_id(text: str) -> str:
     return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest.digest()[:10])
 
 
-def moment(nanoseconds: int | None = None) -> str:
+def timestamp(nanoseconds: int | None = None) -> str:
     """Return a UTC timestamp. It has microseconds, because records are sorted by it."""
     seconds, rest = divmod(time.time_ns() if nanoseconds is None else nanoseconds, 10**9)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{rest // 1000:06}Z"

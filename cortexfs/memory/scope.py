@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import check_name
 from cortexfs.host import files
-from cortexfs.memory.projects import ProjectLocation, Projects, place_of, repo_folder
+from cortexfs.memory.projects import ProjectLocation, Projects, location_of, repo_folder
 from cortexfs.service.instance import Instance
 
 COMMON = "common"
@@ -100,33 +100,33 @@ class MemoryScope:
         return f"agent:{self.agent}" if self.agent else login()
 
     @cached_property
-    def place(self) -> ProjectLocation | None:
-        return place_of(self.directory) if self.directory else None
+    def location(self) -> ProjectLocation | None:
+        return location_of(self.directory) if self.directory else None
 
     @property
     def project(self) -> str:
         return self._project_in(self.store)
 
     def _project_in(self, store: str) -> str:
-        return Projects(store).name_of(self.place) if self.place else COMMON
+        return Projects(store).name_of(self.location) if self.location else COMMON
 
     @property
     def repo(self) -> str:
         """The folder of records in the project's repository, or "" if it has none."""
-        return repo_folder(self.place.root) if self.place and not self.space else ""
+        return repo_folder(self.location.root) if self.location and not self.space else ""
 
     def folder(self, *, common: bool = False, private: bool = False) -> str:
         """Return the home for a new record.
 
         A `private` record is never stored in the repository.
         """
-        if common or not self.place:
+        if common or not self.location:
             return scope_folder(self.store, COMMON)
         # An agent can edit the git remote. Recording that would let it move to another project.
         known = self.agent and any(
-            r.directory == self.place.directory for r in self.projects.rows()
+            r.directory == self.location.directory for r in self.projects.rows()
         )
-        name = self.project if known else self.projects.claim(self.place)
+        name = self.project if known else self.projects.claim(self.location)
         in_repo = self.repo if self.may_write_repo and not private else ""
         return in_repo or scope_folder(self.store, name)
 
@@ -163,5 +163,5 @@ class MemoryScope:
     def is_empty(self) -> bool:
         """Return True only if there is certainly no record, which saves opening the index."""
         not_records = {"projects", "state.md", "message", "job"}
-        names = {name for store in self._stores.values() for name in files.names(store)}
+        names = {name for store in self._stores.values() for name in files.visible_names(store)}
         return not self.repo and names <= not_records

@@ -13,10 +13,12 @@ _MAX_JOURNAL_BYTES = 1 << 30
 
 def folders(base: str) -> Iterator[str]:
     """Yield the path of each session, relative to a user's home or a space."""
-    agents = (f"agent/{name}" for name in files.names(f"{base}/agent"))
+    agents = (f"agent/{name}" for name in files.visible_names(f"{base}/agent"))
     for sessions in (f"{owner}/session" for owner in (*agents, "chat")):
         yield from (
-            f"{sessions}/{name}" for name in files.names(f"{base}/{sessions}") if name != "index"
+            f"{sessions}/{name}"
+            for name in files.visible_names(f"{base}/{sessions}")
+            if name != "index"
         )
 
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.ignore import Verdict, rules_of
+from cortexfs.abi.ignore import IgnoreMatcher, compile_rules
 from cortexfs.abi.mounts import within
 from cortexfs.host import files
-from cortexfs.memory.projects import place_of
+from cortexfs.memory.projects import location_of
 from cortexfs.memory.scope import SOURCES, MemoryScope, scope_folder, sources_of
 
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
@@ -29,15 +29,15 @@ def holds_secret(path: str, text: str) -> bool:
 
 def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
     """Yield a source's files, except hidden ones, ignored ones and those in `excluded` folders."""
-    root = place_of(folder).root
-    known: dict[str, list[tuple[str, Verdict]]] = {}
+    root = location_of(folder).root
+    known: dict[str, list[tuple[str, IgnoreMatcher]]] = {}
 
-    def rules_in(directory: str) -> list[tuple[str, Verdict]]:
+    def rules_in(directory: str) -> list[tuple[str, IgnoreMatcher]]:
         """Return the ignore rules that apply in a directory, nearest first."""
         if directory not in known:
             names = (".gitignore", ".git/info/exclude") if directory == root else (".gitignore",)
             texts = (files.read_text(f"{directory}/{name}") for name in names)
-            own = [(directory, rules_of(text)) for text in texts if text]
+            own = [(directory, compile_rules(text)) for text in texts if text]
             inside = directory != root and within(directory, root)
             known[directory] = own + (rules_in(os.path.dirname(directory)) if inside else [])
         return known[directory]

@@ -10,7 +10,7 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Event, Said, Start
 from cortexfs.client import model_catalog
-from cortexfs.models import prompt
+from cortexfs.models import command_line
 from cortexfs.models.model_caller import ModelCaller
 from cortexfs.service.instance import Instance
 from cortexfs.service.relay_server import RelayClient, no_input
@@ -18,14 +18,14 @@ from cortexfs.service.relay_server import RelayClient, no_input
 
 async def execute(instance: Instance, model_caller: ModelCaller, client: RelayClient) -> None:
     """Answer one execution of a model file, or hand it to a session or the REPL."""
-    prompt.PARSER.prog = client.program
-    options = client.parse(prompt.PARSER)
+    command_line.PARSER.prog = client.program
+    options = client.parse(command_line.PARSER)
     model = model_catalog.model_at(instance, client.object)
     if model is None:
         raise CtxError("ENOENT", f"{client.object} is gone", "list the models: ctx provider ls")
     if options.session is not None:
         return await client.redirect(instance.socket(model.below_root))
-    request = await prompt.gather(client, options, model)
+    request = await command_line.build_request(client, options, model)
     if request is None:
         if options.skip_empty:
             return None
@@ -39,8 +39,10 @@ async def execute(instance: Instance, model_caller: ModelCaller, client: RelayCl
 
     await show([Start(model=model.ref)])
     with trio.move_on_after(options.timeout or math.inf):
-        reply = await model_caller.generate(model_catalog.chain(instance, model), request, show)
-        shortfall = reply.shortfall()
+        reply = await model_caller.generate(
+            model_catalog.with_fallbacks(instance, model), request, show
+        )
+        shortfall = reply.incomplete_error()
         await show([Said("assistant", reply.message.content), reply.usage])
         if shortfall:
             raise shortfall

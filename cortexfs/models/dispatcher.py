@@ -74,13 +74,13 @@ async def _dispatch(instance: Instance) -> None:
     async with trio.open_nursery() as children:
         with idle_timer.scope:
             async with trio.open_nursery() as dispatchers:
-                dispatchers.start_soon(users.answer, passed_sockets()[0], children)
+                dispatchers.start_soon(users.serve, passed_sockets()[0], children)
                 if instance.shared:
                     run_as = RunAs(_proxy_identity())
                     start = functools.partial(_run_proxy, instance)
                     proxy = Dispatcher(instance, idle_timer, start, lambda caller: run_as)
                     listener = sockets.listen(key_broker.proxy_socket(instance), 0o666)
-                    await proxy.answer(trio.socket.from_stdlib_socket(listener), children)
+                    await proxy.serve(trio.socket.from_stdlib_socket(listener), children)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.host import linux
 from cortexfs.models import client, command
-from cortexfs.models.local import LocalServers
+from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.model_caller import ModelCaller
 from cortexfs.models.protocol import (
     Embed,
@@ -100,7 +100,7 @@ class Gateway:
 async def _main() -> None:
     linux.keep_memory_private()
     instance = instance_from(sys.argv[1:])
-    status_files.StatusFile(instance.live(), "_gateway")
+    status_files.StatusFile(instance.status_folder(), "_gateway")
     idle_timer = IdleTimer(lambda: IDLE_SECONDS)
     async with trio.open_nursery() as nursery:
         await serve(

@@ -116,7 +116,7 @@ class ModelCaller:
         if "cost" in limits and cost is None:
             raise invalid(
                 f"{model.ref} has a daily limit on cost, but no price",
-                f"write input=N and output=N to {model.quoted(ModelFile.price)}",
+                f"write input=N and output=N to {model.quoted_path(ModelFile.price)}",
             )
         amounts = ("tokens", totals.tokens, tokens), ("cost", totals.cost, cost or 0)
         for key, used, more in amounts:
@@ -125,7 +125,7 @@ class ModelCaller:
                     "EDQUOT",
                     f"{model.ref} has a daily limit of {key}={limits[key]:.12g}; you have used"
                     f" {round(used, 6):.12g}, and this needs about {round(more, 6):.12g} more",
-                    f"wait until midnight, or raise it in {model.quoted(ModelFile.limits)}",
+                    f"wait until midnight, or raise it in {model.quoted_path(ModelFile.limits)}",
                 )
         return needed
 

@@ -82,7 +82,7 @@ class Reply(Event, tag="reply"):
     reason: str = ""
     """Details for any stop other than `end`, such as the provider's own name for it."""
 
-    def shortfall(self) -> CtxError | None:
+    def incomplete_error(self) -> CtxError | None:
         """Return the error that says why the answer is incomplete, or None if it is complete."""
         reason = one_line(self.reason)
         if self.stop == "length":

@@ -77,7 +77,7 @@ def is_stored(instance: Instance, provider: Object) -> bool | None:
         return None if isinstance(error, PermissionError) else False
 
 
-def is_roots(instance: Instance) -> bool:
+def belongs_to_root(instance: Instance) -> bool:
     """Return whether the instance's providers and keys belong to root and not to this user."""
     return instance.shared and os.getuid() != 0
 

@@ -25,10 +25,11 @@ from cortexfs.abi.text import one_line
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.models import failures, secrets
-from cortexfs.models.drivers import HTTP_DRIVERS, debug
+from cortexfs.models.drivers import debug
 from cortexfs.models.drivers.base import Driver, Json, ModelTarget, Payload
+from cortexfs.models.drivers.registry import HTTP_DRIVERS
 from cortexfs.models.failures import ProviderFailure
-from cortexfs.models.local import LocalServers, listed_locally
+from cortexfs.models.llama_server import LocalServers, list_entry
 from cortexfs.models.protocol import Embedding, Emit, ListedModel, Reply, ignore_progress
 from cortexfs.service.activation import log
 from cortexfs.service.instance import Instance
@@ -268,7 +269,7 @@ class Upstream:
         if name == "debug":
             return [ListedModel("echo"), ListedModel("tool")]
         if path := provider.read(ProviderFile.gguf):
-            return [listed_locally(path)]
+            return [list_entry(path)]
         models: dict[str, ListedModel] = {}
         cursors = [""]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import tree_sitter_go
 from tree_sitter import Node
 
+from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
     Declared,
@@ -16,7 +17,6 @@ from cortexfs.outlines.grammar import (
     header,
     text,
 )
-from cortexfs.outlines.source import Import
 
 _HOLDERS = {"source_file", "ERROR", "type_declaration", "const_declaration", "var_declaration"}
 _HOLDERS |= {"var_spec_list", "struct_type", "interface_type", "field_declaration_list"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from cortexfs.outlines.source import Import, Kind
+from cortexfs.outlines.definitions import Import, Kind
 
 SIGNATURE_CHARACTERS = 400
 VALUE_CHARACTERS = 80

@@ -8,6 +8,7 @@ import tree_sitter_javascript
 import tree_sitter_typescript
 from tree_sitter import Node
 
+from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
     Declared,
@@ -20,7 +21,6 @@ from cortexfs.outlines.grammar import (
     shortened,
     text,
 )
-from cortexfs.outlines.source import Import
 
 _LAMBDAS = {"arrow_function", "function_expression", "generator_function"}
 _FUNCTIONS = {"function_declaration", "generator_function_declaration", "function_signature"}

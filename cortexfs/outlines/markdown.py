@@ -4,8 +4,8 @@ import re
 
 from markdown_it import MarkdownIt
 
+from cortexfs.outlines.definitions import Definition
 from cortexfs.outlines.grammar import first_line
-from cortexfs.outlines.source import Definition
 
 _FRONT_MATTER = re.compile(r"\A---\n[\w-]+:.*?\n(---|\.\.\.)\n", re.DOTALL)
 

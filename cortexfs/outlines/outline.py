@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cortexfs.outlines.source import Definition, Source
+from cortexfs.outlines.definitions import Definition, Source
 
 _KEYWORDS = ("export const ", "export let ", "const ", "let ", "var ", "import ", "use ")
 _ERRORS_SHOWN = 5

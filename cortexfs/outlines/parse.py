@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from tree_sitter import Language, Node, Parser, Query, QueryCursor, Range
 
+from cortexfs.outlines.definitions import Definition, Import, Mention, Source
 from cortexfs.outlines.grammar import (
     Declared,
     Grammar,
@@ -21,7 +22,6 @@ from cortexfs.outlines.grammar import (
     is_comment,
     text,
 )
-from cortexfs.outlines.source import Definition, Import, Mention, Source
 
 _GRAMMARS = {"typescript": "javascript.TYPESCRIPT", "tsx": "javascript.TSX"}
 _GRAMMARS |= {"javascript": "javascript.JAVASCRIPT"}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import tree_sitter_python
 from tree_sitter import Node
 
+from cortexfs.outlines.definitions import Import, Kind
 from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
     Declared,
@@ -17,7 +18,6 @@ from cortexfs.outlines.grammar import (
     is_comment,
     text,
 )
-from cortexfs.outlines.source import Import, Kind
 
 _PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern")
 _HOLDERS = ("module", "block", "ERROR")

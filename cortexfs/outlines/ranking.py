@@ -9,8 +9,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from cortexfs.outlines.file import SourceFile, Symbol, is_test, last_word
-from cortexfs.outlines.source import Definition
+from cortexfs.outlines.definitions import Definition
+from cortexfs.outlines.source_file import SourceFile, Symbol, is_test, last_word
 
 _BARE = re.compile(r"(?<![\w.$])[^\W\d][\w$]*")
 _CALLED = re.compile(r"(?<![\w.$])(\w+)(?=[({]| ?\{)|[*\]](\w+)")

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from cortexfs.abi.limits import MIB
-from cortexfs.outlines.file import SourceFile, Symbol, is_test
+from cortexfs.outlines.definitions import Mention, is_named, plain_symbol
 from cortexfs.outlines.outline import span
-from cortexfs.outlines.source import Mention, is_named, plain_symbol
+from cortexfs.outlines.source_file import SourceFile, Symbol, is_test
 
 _MAX_ROWS = 80
 _MAX_DOUBTFUL_ROWS = 20

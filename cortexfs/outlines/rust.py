@@ -7,6 +7,7 @@ from functools import cache
 import tree_sitter_rust
 from tree_sitter import Language, Node, Parser, Range
 
+from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import (
     VALUE_CHARACTERS,
     Declared,
@@ -16,7 +17,6 @@ from cortexfs.outlines.grammar import (
     header,
     text,
 )
-from cortexfs.outlines.source import Import
 
 _TYPES = {"struct_item", "enum_item", "union_item", "trait_item", "mod_item"}
 _VALUES = {"const_item", "static_item", "field_declaration", "enum_variant"}

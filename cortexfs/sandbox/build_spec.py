@@ -111,7 +111,7 @@ def _add_workspace(
     binds = list(_workspace_binds(policy, environment))
     if not binds:
         return
-    workspace.named(instance, environment.workspace)
+    workspace.check_workspace(instance, environment.workspace)
     workspace.check_unmoved(environment.workspace)
     spec.steps += binds
     writable = binds[0].writable and policy.access("mount", "git") == "write"
@@ -120,7 +120,7 @@ def _add_workspace(
         if not within(folder, environment.workspace) and _fits_at_own_path(folder):
             spec.steps.append(Bind(folder, folder, writable))
             if ".git" not in folder.split("/"):  # It may hold other working trees.
-                spec.protections += workspace.hidden(
+                spec.protections += workspace.find_hidden(
                     folder, policy.hide, [*skipped, environment.workspace]
                 )
         if not writable:
@@ -129,7 +129,7 @@ def _add_workspace(
         spec.environment.update(_git_identity(environment))
     else:
         spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
-    spec.protections += workspace.hidden(environment.workspace, policy.hide, skipped)
+    spec.protections += workspace.find_hidden(environment.workspace, policy.hide, skipped)
     if environment.workspace == "/":
         spec.protections += [
             Protection(folder, "hide-folder") for folder in workspace.KERNEL_FOLDERS
@@ -169,7 +169,7 @@ def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
             yield folder
         with suppress(OSError):
             links = [entry.path for entry in os.scandir(folder) if entry.is_symlink()]
-            yield from (workspace.one_hop(link) for link in links if link.endswith(".d"))
+            yield from (workspace.resolve_once(link) for link in links if link.endswith(".d"))
 
 
 def _protect_tools(spec: SandboxSpec, instance: Instance, policy: SandboxPolicy) -> None:

@@ -13,7 +13,7 @@ from cortexfs.abi.limits import TOOL_CODE_BYTES, too_large
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import fnv1a
 from cortexfs.host.files import replace
-from cortexfs.sandbox.workspace import one_hop
+from cortexfs.sandbox.workspace import resolve_once
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.protocol import Invocation
 from cortexfs.tools.workers.pool import python_command
@@ -47,7 +47,11 @@ def _files_below(folder: str, skipped: set[str]) -> Iterator[str]:
 def _source(path: str, tool: ToolObject) -> str:
     """Resolve a tool's file. Its owner's link is trusted, but a second one may be an agent's."""
     real = os.path.realpath(path)
-    if real == one_hop(path) or within(real, os.path.realpath(tool.folder)) or within(real, "/usr"):
+    if (
+        real == resolve_once(path)
+        or within(real, os.path.realpath(tool.folder))
+        or within(real, "/usr")
+    ):
         return real
     raise CtxError(
         "EACCES",

@@ -73,7 +73,7 @@ def remove_abandoned(instance: Instance, agent: str) -> None:
         with suppress(OSError):
             if time.time() - os.stat(own_folder).st_mtime > _START_SECONDS:
                 try:
-                    sockets.connect(f"{own_folder}/channel", patience=0).close()
+                    sockets.connect(f"{own_folder}/channel", timeout=0).close()
                 except CtxError:
                     shutil.rmtree(own_folder)
 
@@ -100,12 +100,12 @@ class Sandbox:
         self.policy = policy
         self.environment = environment
         self.ended = trio.Event()
-        self.on_news: Callable[[Printed | WorkerList], None] = lambda frame: None
+        self.on_report: Callable[[Printed | WorkerList], None] = lambda frame: None
         self._serve_request = serve_request
         # One task sends them all, since a send that is cancelled would leave half a frame.
         self._outbox, self._unsent = trio.open_memory_channel[ToCtxterm](math.inf)
         self._scope = trio.CancelScope()
-        self.why = "the sandbox ended"
+        self.stop_reason = "the sandbox ended"
         self._numbers = itertools.count()
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
@@ -165,7 +165,7 @@ class Sandbox:
                     started.started()
                     while frame := await self._next_frame():
                         if isinstance(frame, Printed | WorkerList):
-                            self.on_news(frame)
+                            self.on_report(frame)
                         elif isinstance(frame, Finished) and frame.id in self._waiting:
                             self._waiting.pop(frame.id).send_nowait(frame.result)
                     nursery.cancel_scope.cancel()
@@ -262,7 +262,7 @@ class Sandbox:
                     await self.ended.wait()
             raise
         if result is None:
-            return Result(f"{self.why}; the call's outcome is unknown", "ECONNRESET")
+            return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
         result.content = bounded(result.content, spill=False)
         return result
 
@@ -273,7 +273,7 @@ class Sandbox:
         return False
 
     def request_stop(self, why: str = "") -> None:
-        self.why = why or self.why
+        self.stop_reason = why or self.stop_reason
         self._scope.cancel()
 
     @property

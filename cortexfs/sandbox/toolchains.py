@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox.spec import WORKSPACE, Bind, Protection, Step, Symlink
-from cortexfs.sandbox.workspace import small_text
+from cortexfs.sandbox.workspace import read_head
 
 # What shows that a folder is an installation. Without one of these it is never bound.
 _PYTHON = ("lib/python3*/os.py",)
@@ -102,7 +102,7 @@ class Toolchains:
             if os.path.isfile(f"{real}/pip.conf") and not os.path.islink(f"{real}/pip.conf"):
                 self.protections.append(Protection(f"{real}/pip.conf", "hide-file"))
         self.program(f"{folder}/bin/python", _PYTHON)
-        if base := re.search(r"^home *= *(/.*)", small_text(f"{real}/pyvenv.cfg"), re.MULTILINE):
+        if base := re.search(r"^home *= *(/.*)", read_head(f"{real}/pyvenv.cfg"), re.MULTILINE):
             self.installation(os.path.dirname(base[1].strip()), _PYTHON)
 
     def rustup(self, cargo: str, environment: dict[str, str], offline: bool) -> None:

@@ -37,7 +37,7 @@ def check_source(instance: Instance, path: str, what: str) -> None:
             )
 
 
-def named(instance: Instance, path: str) -> str:
+def check_workspace(instance: Instance, path: str) -> str:
     """Check a folder that was named as a workspace, and return its real path."""
     real = os.path.realpath(path) if path.isprintable() and path.startswith("/") else ""
     if not real.isprintable() or not os.path.isdir(real):
@@ -59,7 +59,7 @@ def check_unmoved(workspace: str) -> None:
         )
 
 
-def one_hop(path: str) -> str:
+def resolve_once(path: str) -> str:
     """Resolve the folder of `path`, and `path` itself if it is a link, but no second link."""
     above, name = os.path.split(path)
     folder = os.path.realpath(above)
@@ -67,7 +67,7 @@ def one_hop(path: str) -> str:
     return os.path.normpath(os.path.join(folder, named))
 
 
-def around(instance: Instance, directory: str, home: str = "") -> str:
+def workspace_for(instance: Instance, directory: str, home: str = "") -> str:
     """Return the workspace for a caller in `directory`: its git root, or else the directory."""
     homes = {os.path.realpath(path) for path in (home, user_home()) if path}
 
@@ -85,12 +85,12 @@ def around(instance: Instance, directory: str, home: str = "") -> str:
     folder = directory
     while not too_wide(folder):
         if os.path.lexists(f"{folder}/.git"):
-            return named(instance, folder)
+            return check_workspace(instance, folder)
         folder = os.path.dirname(folder)
-    return named(instance, directory)
+    return check_workspace(instance, directory)
 
 
-def small_text(path: str) -> str:
+def read_head(path: str) -> str:
     """Read the start of a file that may be anything, even a pipe. Returns "" if that fails."""
     with suppress(OSError, ValueError):
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -109,7 +109,7 @@ def git_folders(workspace: str) -> list[str]:
     entry = os.path.realpath(f"{workspace}/.git")
     if not within(entry, workspace) or not os.path.exists(entry):
         return []
-    pointer = re.match(r"gitdir: *(.+)", small_text(entry)) if os.path.isfile(entry) else None
+    pointer = re.match(r"gitdir: *(.+)", read_head(entry)) if os.path.isfile(entry) else None
     if not pointer:
         return [entry]
     folder = os.path.realpath(os.path.join(workspace, pointer[1].strip()))
@@ -125,16 +125,16 @@ def git_folders(workspace: str) -> list[str]:
     is_worktree &= os.path.isfile(f"{common}/HEAD") and os.path.isdir(f"{common}/objects")
     # For a forged folder inside the workspace, `common` could be the workspace's parent.
     escapes = within(folder, workspace) and not within(common, workspace)
-    if is_worktree and not escapes and leads(small_text(f"{folder}/gitdir")) == entry:
+    if is_worktree and not escapes and leads(read_head(f"{folder}/gitdir")) == entry:
         return [entry, common]
-    submodule = re.search(r"^\s*worktree *= *(.+)", small_text(f"{folder}/config"), re.MULTILINE)
+    submodule = re.search(r"^\s*worktree *= *(.+)", read_head(f"{folder}/config"), re.MULTILINE)
     if within(folder, workspace) or (submodule and leads(submodule[1]) == workspace):
         return [entry, folder]
     return [entry]
 
 
 @lru_cache(16)
-def hides(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+def hide_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Return a test of whether a relative path is hidden. A folder's path ends in a slash."""
     import pathspec  # Slow to import, and a run with no tool call may never need it.
 
@@ -144,7 +144,9 @@ def hides(patterns: tuple[str, ...]) -> Callable[[str], bool]:
         raise invalid(f"the agent's `hide` file is not usable: {error}") from None
 
 
-def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Iterator[Protection]:
+def find_hidden(
+    workspace: str, patterns: tuple[str, ...], skipped: list[str]
+) -> Iterator[Protection]:
     """Yield a protection for everything that `patterns` match, outside the `skipped` folders."""
     wanted = [pattern.rstrip("/") for pattern in patterns if not pattern.startswith("!")]
     if not wanted:
@@ -175,7 +177,7 @@ def hidden(workspace: str, patterns: tuple[str, ...], skipped: list[str]) -> Ite
                 is_venv = os.path.exists(f"{entry.path}/pyvenv.cfg") and entry.name == ".env"
                 relative = os.path.relpath(entry.path, workspace) + "/" * is_folder
                 dangles = entry.is_symlink() and not os.path.exists(real)
-                if hides(patterns)(relative) and not dangles and not is_venv:
+                if hide_matcher(patterns)(relative) and not dangles and not is_venv:
                     if within(real, workspace) and real != workspace:
                         yield Protection(real, "hide-folder" if is_folder else "hide-file")
                     continue

@@ -64,8 +64,8 @@ def child_starter(
     async def start(channel: socket.socket, identity: Identity) -> int:
         log.debug("waking %s as uid %d", " ".join([module, *arguments]), identity.uid)
         with suppress(FileExistsError):
-            os.mkdir(instance.live(identity.uid), 0o700)
-        os.chown(instance.live(identity.uid), identity.uid, -1, follow_symlinks=False)
+            os.mkdir(instance.status_folder(identity.uid), 0o700)
+        os.chown(instance.status_folder(identity.uid), identity.uid, -1, follow_symlinks=False)
         return await run_child(
             module, [*arguments, *instance.flags()], [channel, *others], identity
         )
@@ -93,7 +93,7 @@ class Dispatcher:
         self._choose_user = choose_user
         self._queues: dict[int, _UserQueue] = {}
 
-    async def answer(self, listener: Connected, nursery: trio.Nursery) -> None:
+    async def serve(self, listener: Connected, nursery: trio.Nursery) -> None:
         """Accept connections until cancelled. The children run in `nursery`."""
         while True:
             connected = await accept(listener)

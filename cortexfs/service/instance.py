@@ -59,7 +59,7 @@ class Instance(NamedTuple):
             os.path.isdir(self.home())  # The mount creates both at the first lookup of the home.
         return folder
 
-    def live(self, uid: int | None = None) -> str:
+    def status_folder(self, uid: int | None = None) -> str:
         """Return the folder in which a user's processes publish their status."""
         return f"{self.runtime}/{os.getuid() if uid is None else uid}"
 

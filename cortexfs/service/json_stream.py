@@ -49,7 +49,7 @@ class JsonLineStream:
             await self._fill()
         return bytes(self._buffer[:1])
 
-    async def exactly(self, count: int) -> bytes:
+    async def read_exactly(self, count: int) -> bytes:
         """Read `count` bytes. Raise BrokenResourceError if the stream ends first."""
         while len(self._buffer) < count:
             if not await self._fill():

@@ -55,11 +55,11 @@ def supervisor_pid(instance: Instance) -> int | None:
 
 
 @contextmanager
-def exclusively(instance: Instance) -> Iterator[None]:
+def lifecycle_lock(instance: Instance) -> Iterator[None]:
     """Hold the lock that keeps `ctx up` and `ctx down` from running at once."""
     instance.check()
     instance.make_runtime()
-    fd = status_files.hold(f"{instance.runtime}/turn", wait=True)
+    fd = status_files.acquire_lock(f"{instance.runtime}/turn", wait=True)
     try:
         yield
     finally:
@@ -93,7 +93,7 @@ def start(instance: Instance) -> bool:
     with (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify,
         open(instance.log, "ab") as log,
-        sockets.short(f"{instance.runtime}/notify") as address,
+        sockets.short_address(f"{instance.runtime}/notify") as address,
     ):
         with suppress(FileNotFoundError):
             os.unlink(address)
@@ -152,7 +152,7 @@ def stop(instance: Instance) -> bool:
         found = True
         _terminate(pid)
     # If the supervisor was killed, its children may still be exiting. Wait for them.
-    for folder in (instance.live(), instance.runtime):
+    for folder in (instance.status_folder(), instance.runtime):
         for state in status_files.read_all(folder).values():
             _terminate(state["pid"])
     while instance.root in mounted():

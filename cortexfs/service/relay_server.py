@@ -65,11 +65,11 @@ def seconds(value: str) -> float:
 
 
 async def _receive(stream: JsonLineStream) -> tuple[bytes, bytes]:
-    head = await stream.exactly(5)
+    head = await stream.read_exactly(5)
     size = int.from_bytes(head[1:], "big")
     if size > FRAME_BYTES + 2 * MIB:
         raise trio.BrokenResourceError
-    return head[:1], await stream.exactly(size)
+    return head[:1], await stream.read_exactly(size)
 
 
 class RelayClient:
@@ -123,7 +123,7 @@ class RelayClient:
             raise too_large(what, FRAME_BYTES)
         return data
 
-    async def file(self, path: str) -> bytes:
+    async def read_file(self, path: str) -> bytes:
         """Read a file that the command line names, with the caller's permissions."""
         return await self._request(relay.READ_FILE, path.encode(), path)
 
@@ -134,7 +134,7 @@ class RelayClient:
         except CtxError:
             return ""
 
-    async def piped(self, options: argparse.Namespace) -> str:
+    async def read_stdin(self, options: argparse.Namespace) -> str:
         """Return the text on the caller's standard input, or "" if there is none."""
         if options.no_stdin or not self._has_input:
             return ""

@@ -19,7 +19,7 @@ GUARD = "guard"
 
 
 @contextmanager
-def short(path: str) -> Iterator[str]:
+def short_address(path: str) -> Iterator[str]:
     """Yield another name for `path` that fits in the 107 bytes of a socket address."""
     folder, name = os.path.split(path)
     fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
@@ -33,20 +33,20 @@ def listen(path: str, mode: int = 0o600) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     with suppress(FileNotFoundError):
         os.unlink(path)
-    with short(path) as address:
+    with short_address(path) as address:
         listener.bind(address)
     os.chmod(path, mode)
     listener.listen(socket.SOMAXCONN)
     return listener
 
 
-def connect(path: str, patience: float = 5.0) -> socket.socket:
-    """Connect, retrying for `patience` seconds, since a new object's socket may not exist yet."""
-    deadline = time.monotonic() + patience
+def connect(path: str, timeout: float = 5.0) -> socket.socket:
+    """Connect, retrying for `timeout` seconds, since a new object's socket may not exist yet."""
+    deadline = time.monotonic() + timeout
     while True:
         client = socket.socket(socket.AF_UNIX)
         try:
-            with short(path) as address:
+            with short_address(path) as address:
                 client.connect(address)
         except (FileNotFoundError, ConnectionRefusedError):
             client.close()
@@ -70,7 +70,7 @@ def publish_wanted(instance: Instance, objects: list[str]) -> None:
         files.replace(f"{instance.runtime}/{CHANGED}", b"", durable=False, mode=0o644)
 
 
-def wanted(instance: Instance) -> dict[str, str]:
+def read_wanted(instance: Instance) -> dict[str, str]:
     """Return the published list: each socket's key, with its object's path below the root."""
     try:
         with open(f"{instance.runtime}/{WANTED}") as file:

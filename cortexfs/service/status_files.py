@@ -18,7 +18,7 @@ from cortexfs.host import files
 _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
-def hold(path: str, *, wait: bool) -> int:
+def acquire_lock(path: str, *, wait: bool) -> int:
     """Lock `path` until the returned descriptor is closed.
 
     Without `wait`, raise BlockingIOError if the lock is taken.
@@ -38,7 +38,7 @@ class StatusFile:
     def __init__(self, folder: str, key: str) -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
         self._path = f"{folder}/{key}.json"
-        self._lock = hold(f"{folder}/{key}.lock", wait=True)
+        self._lock = acquire_lock(f"{folder}/{key}.lock", wait=True)
         self._state: dict[str, Any] = {}
         self.publish(pid=os.getpid())
 

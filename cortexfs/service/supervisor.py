@@ -70,7 +70,7 @@ async def _hold_sockets(instance: Instance) -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(_activate, instance, instance.gateway, f"cortexfs.models.{gateway}", [])
         while True:
-            wanted = sockets.wanted(instance)
+            wanted = sockets.read_wanted(instance)
             for key in held.keys() - wanted.keys():
                 held.pop(key).cancel()
             for key in wanted.keys() - held.keys():

@@ -54,7 +54,7 @@ def _check_unit_path(path: str) -> str:
     return path
 
 
-def rendered(instance: Instance) -> dict[str, str]:
+def render_units(instance: Instance) -> dict[str, str]:
     """Return the text of each unit by name, with the paths of this instance and this Python."""
     paths = dict(zip(SYSTEM[:3], map(str, instance[:3]), strict=True))
     paths[_PACKAGED_PYTHON] = sys.executable
@@ -75,7 +75,7 @@ def hold_sockets(instance: Instance) -> None:
     # Remove the marker first, so that the path unit runs us again after any later change.
     with suppress(FileNotFoundError):
         os.unlink(f"{instance.runtime}/{sockets.CHANGED}")
-    wanted = sockets.wanted(instance).keys()
+    wanted = sockets.read_wanted(instance).keys()
     held = {name.removesuffix(".sock") for name in os.listdir(f"{instance.runtime}/agent")}
     if removed := held - wanted:
         units = [

@@ -40,7 +40,7 @@ class ToolContext:
         """Return where a job that is added now will run, and with which toolchains."""
         from cortexfs.inbox import jobs
 
-        return jobs.here()
+        return jobs.current_location()
 
     async def configure_tools(self, changes: dict[str, int]) -> dict[str, int]:
         """Change the tool shell's settings, and return all of them."""

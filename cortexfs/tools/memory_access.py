@@ -12,7 +12,7 @@ from cortexfs.tools.hosted_context import ToolContext
 def granted_spaces(context: ToolContext) -> list[str]:
     """Return the spaces that an agent may read. The user has none, and names a space to use it."""
     top = f"{context.instance.root}/shared"
-    names = filter(is_name, files.names(top) if context.agent else ())
+    names = filter(is_name, files.visible_names(top) if context.agent else ())
     granted = (name for name in names if context.allows(Right("shared", name, "read")))
     return [name for name in granted if os.access(f"{top}/{name}/memory", os.R_OK | os.X_OK)]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
-from cortexfs.abi.limits import KEPT_RESULT_BYTES, MIB, RESULT_BYTES
+from cortexfs.abi.limits import MIB, RESULT_BYTES, STORED_RESULT_BYTES
 
 # Leaves room for the note on the cut, and for a line that the tool adds after its output.
 _MAX_BYTES = RESULT_BYTES - 1024
@@ -59,8 +59,8 @@ class BoundedOutput:
                 self._may_spill = False
                 self._file = _spill_file()
                 self._file.write(self._head)
-            if self._file and self._size < KEPT_RESULT_BYTES:
-                self._file.write(data[: KEPT_RESULT_BYTES - self._size])
+            if self._file and self._size < STORED_RESULT_BYTES:
+                self._file.write(data[: STORED_RESULT_BYTES - self._size])
 
     def finish(self) -> str:
         """Return the output, with a note in place of what was cut."""
@@ -73,8 +73,8 @@ class BoundedOutput:
         where = ""
         if self._file:
             self._file.close()
-            part = f"first {KEPT_RESULT_BYTES // MIB} MiB are"
-            where = f"; the {part if self._size > KEPT_RESULT_BYTES else 'whole is'} in "
+            part = f"first {STORED_RESULT_BYTES // MIB} MiB are"
+            where = f"; the {part if self._size > STORED_RESULT_BYTES else 'whole is'} in "
             where += self._file.name
         return f"{head}\n[{cut} of {self._size} bytes cut here{where}]\n{tail}"
 

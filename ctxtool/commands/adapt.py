@@ -9,7 +9,7 @@ import argparse
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.adapters import apply, plan
-from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.host.console import say
 from cortexfs.service.instance import locate, require
 from ctxtool.common.adapting import adapt, project_of, report_edits
@@ -41,7 +41,7 @@ def _list(args: argparse.Namespace) -> None:
         {
             "harness": name,
             "found": plan.signs_of(name, project),
-            "adapted": backups.has(apply.user_of(name, project)),
+            "adapted": backups.has(apply.adapter_key(name, project)),
         }
         for name in CODING_AGENTS
     ]

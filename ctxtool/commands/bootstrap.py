@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
         changed = bootstrap(instance, restore=True)
     else:
         # Only the mount may write the state directory, so start it for the duration.
-        with lifecycle.exclusively(instance):
+        with lifecycle.lifecycle_lock(instance):
             lifecycle.start(instance)
             try:
                 changed = bootstrap(instance, restore=True)

@@ -41,7 +41,7 @@ def _repair(instance: Instance) -> None:
     for alias in ALIASES:
         link = f"{instance.root}/model/{alias}"
         if not os.path.exists(link) and not os.path.lexists(f"{instance.home()}/model/{alias}"):
-            model_catalog.point(link, model_catalog.resolve(instance, DEFAULT_MODEL))
+            model_catalog.set_alias(link, model_catalog.resolve(instance, DEFAULT_MODEL))
             warn(f"model/{alias} led nowhere, and now leads to {DEFAULT_MODEL}")
 
 

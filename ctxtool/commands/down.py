@@ -18,6 +18,6 @@ def run(args: argparse.Namespace) -> None:
         was_up = True
         units.systemctl(instance, "stop", units.MOUNT)
     else:
-        with lifecycle.exclusively(instance):
+        with lifecycle.lifecycle_lock(instance):
             was_up = lifecycle.stop(instance)
     say(f"CortexFS {'is now' if was_up else 'was already'} down at {instance.root}")

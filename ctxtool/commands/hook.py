@@ -14,7 +14,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.adapters import hooks
-from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.host.console import warn
 from cortexfs.service.instance import locate
 from ctxtool.common.memory_args import directory

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
         raise CtxError("ENOTDIR", f"{args.directory} is not a directory")
     module = importlib.import_module(f"cortexfs.importers.{args.format.replace('-', '_')}")
     importer = Importer(require(), args.format, module.locate(args.directory), args.dry_run)
-    report = importer.run(module.take)
+    report = importer.run(module.import_items)
     if args.json:
         show_json([line._asdict() for line in report])
         return

@@ -19,12 +19,12 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
-    for record in lessons.listed(scope):
+    for record in lessons.list_lessons(scope):
         if record.status == "candidate" and not record.successor:
             yield "lesson", record.id, record.project, record.read()[1], "ctx memory show"
-    for message in messages.letters(scope.store, messages.own_boxes(scope)):
+    for message in messages.list_messages(scope.store, messages.own_mailboxes(scope)):
         yield "message", message.id, message.sender, message.text, "ctx msg read"
-    for job in () if scope.space else jobs.listed(scope.instance):
+    for job in () if scope.space else jobs.list_jobs(scope.instance):
         if job.unseen:
             yield "job", job.id, job.agent, f"{job.state}: {job.read()[1]}", "ctx job show"
 

@@ -15,7 +15,7 @@ import cortexfs
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.text import plural
 from cortexfs.adapters import apply, plan
-from cortexfs.adapters.table import CODING_AGENTS
+from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.guard import rules
 from cortexfs.host import files
 from cortexfs.host.console import say, warn
@@ -89,7 +89,7 @@ class _Setup:
             importer = Importer(
                 self._instance, "agentic-stack", agentic_stack.locate(folder), False
             )
-            counts = Counter(line.outcome for line in importer.run(agentic_stack.take))
+            counts = Counter(line.outcome for line in importer.run(agentic_stack.import_items))
             say(f"imported {counts['imported']} from .agent/, and skipped {counts['skipped']}")
 
     def _skills(self) -> None:
@@ -106,7 +106,7 @@ class _Setup:
     def _adapters(self) -> None:
         backups = apply.read_backup_log()
         for name in [name for name in CODING_AGENTS if plan.signs_of(name, self._project)]:
-            is_new = not backups.has(apply.user_of(name, self._project))
+            is_new = not backups.has(apply.adapter_key(name, self._project))
             if is_new and self._agrees(f"Give {name} this memory and these skills?"):
                 self.status |= report_edits(adapt(self._instance, name, self._project))
                 say(f"adapted {name}; to undo it: ctx adapt {name} --remove")
@@ -114,7 +114,7 @@ class _Setup:
                     say(note)
 
     def _guard(self) -> None:
-        names = ", ".join(map(os.path.relpath, rules.usual(self._project)))
+        names = ", ".join(map(os.path.relpath, rules.well_known_paths(self._project)))
         if names and self._agrees(f"Guard {names} against deletion and damage?"):
             guarding.guard_paths([], auto=True)
 

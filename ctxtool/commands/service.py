@@ -53,10 +53,10 @@ def _offer_lingering(wanted: bool | None) -> None:
 
 def _install(args: argparse.Namespace) -> None:
     instance, folder = _target(args)
-    texts = units.rendered(instance)
+    texts = units.render_units(instance)
     units.systemctl(instance, "daemon-reload")  # Fail here, with nothing changed, if none runs.
     if lifecycle.supervisor_pid(instance):
-        with lifecycle.exclusively(instance):
+        with lifecycle.lifecycle_lock(instance):
             lifecycle.stop(instance)
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
@@ -71,7 +71,7 @@ def _install(args: argparse.Namespace) -> None:
 def _uninstall(args: argparse.Namespace) -> None:
     instance, folder = _target(args)
     units.systemctl(instance, "disable", "--now", units.MOUNT, check=False)
-    for name in units.rendered(instance):
+    for name in units.render_units(instance):
         (folder / name).unlink(missing_ok=True)
     units.systemctl(instance, "daemon-reload")
     say(f"removed the units; the state in {instance.state} is kept")

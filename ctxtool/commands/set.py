@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     full = inside(instance, args.path)
     info = path_info(instance, full)
     if info.kind is Kind.ALIAS:
-        model_catalog.point(
+        model_catalog.set_alias(
             full, model_catalog.resolve(instance, args.value.removeprefix("model/"))
         )
         return

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     if health == "ready":
         main = os.path.realpath(f"{instance.root}/model/main")
         # The typed reader imports msgspec, which would make this command miss its speed target.
-        awake = status_files.read_all(instance.live()).values()
+        awake = status_files.read_all(instance.status_folder()).values()
         fields["main"] = "/".join(main.split("/")[-2:])
         fields["awake"] = [status["object"] for status in awake if "object" in status]
     show_fields(args, fields)

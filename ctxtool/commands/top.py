@@ -35,7 +35,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
-    folder = instance.live(agent.read(AgentFile.uid))
+    folder = instance.status_folder(agent.read(AgentFile.uid))
     awake = runtime_status.read(folder, socket_key(f"agent/{agent.name}"))
     status = awake or RuntimeStatus(status="sleeping")
     return {

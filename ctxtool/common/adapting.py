@@ -19,7 +19,7 @@ from ctxtool.common.memory_args import directory
 def project_of(instance: Instance) -> str:
     """Return the root of the project around the current directory."""
     try:
-        return workspace.around(instance, directory())
+        return workspace.workspace_for(instance, directory())
     except CtxError as error:
         if error.code != "EACCES":
             raise
@@ -31,7 +31,7 @@ def _unguarded(instance: Instance, path: str) -> Iterator[None]:
     """Suspend the guard on a file, which would otherwise repair our removal as damage."""
     file, had_rule = None, False
     if os.path.exists(database.path_of(instance)):
-        with database.opened(instance) as db:
+        with database.open_database(instance) as db:
             file, had_rule = db.files(path).get(path), path in db.rules()
             if file and file.is_watched:
                 operations.remove(db, path, purge=False)
@@ -43,7 +43,7 @@ def _unguarded(instance: Instance, path: str) -> Iterator[None]:
         yield
     finally:
         if content := files.read(path):
-            with database.opened(instance) as db:
+            with database.open_database(instance) as db:
                 if had_rule:
                     db.add_rule(path, file.root)
                 operations.accept(db, file, content, "edited", "by ctx adapt")

@@ -17,7 +17,7 @@ from ctxtool.common.memory_args import directory
 @contextmanager
 def changing(instance: Instance) -> Iterator[database.GuardDatabase]:
     """Open the database for changes. On exit, wait until the watcher has seen them."""
-    with database.opened(instance) as db:
+    with database.open_database(instance) as db:
         yield db
     client.catch_up(instance)
 
@@ -29,7 +29,7 @@ def reading(instance: Instance) -> Iterator[database.GuardDatabase]:
         client.catch_up(instance)
     except CtxError as error:
         warn(str(error))
-    with database.opened(instance) as db:
+    with database.open_database(instance) as db:
         yield db
 
 
@@ -66,7 +66,7 @@ def report_added(added: list[str]) -> None:
     for rule in dict.fromkeys(added):
         ending = "/" if is_folder(rule) else "" if os.path.lexists(rule) else " once it exists"
         say(f"guarding {display_path(rule)}{ending}")
-        for cause in operations.gaps(rule).values():
+        for cause in operations.unguardable_paths(rule).values():
             warn(f"left out: {cause}")
 
 
@@ -86,8 +86,10 @@ def guard_paths(words: list[str], *, auto: bool) -> None:
             raise CtxError("ENOENT", f"there is no file {word}", remedy)
     if auto:
         root = rules.project_at(here)
-        for path in (p for folder in dict.fromkeys([root, here]) for p in rules.usual(folder)):
-            if cause := operations.gaps(path).get(path):
+        for path in (
+            p for folder in dict.fromkeys([root, here]) for p in rules.well_known_paths(folder)
+        ):
+            if cause := operations.unguardable_paths(path).get(path):
                 warn(f"left out: {cause}")
             else:
                 paths.append(path)

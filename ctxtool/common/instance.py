@@ -62,7 +62,7 @@ def bring_up(instance: Instance) -> bool:
     if instance.managed or units.runs_for_user(instance):
         units.systemctl(instance._replace(managed=True), "restart", units.MOUNT)
         return True
-    with lifecycle.exclusively(instance):
+    with lifecycle.lifecycle_lock(instance):
         if not lifecycle.start(instance):
             return False
         from cortexfs.bootstrap import bootstrap

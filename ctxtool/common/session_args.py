@@ -41,7 +41,7 @@ def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]
 
 def status_of(agent: AgentDefinition) -> RuntimeStatus | None:
     """Return the agent's status, or None if it sleeps. Connecting to ask would wake it."""
-    return runtime_status.read(agent.live, socket_key(f"agent/{agent.name}"))
+    return runtime_status.read(agent.status_folder, socket_key(f"agent/{agent.name}"))
 
 
 def set_session(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:

@@ -10,7 +10,7 @@ from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.server import command
 from cortexfs.agents.sessions.directory import fresh_name
 from cortexfs.client import model_catalog
-from cortexfs.models import prompt
+from cortexfs.models import command_line
 from cortexfs.service.instance import require
 from cortexfs.service.relay_server import HelpRequested
 from ctxtool.repl.chat import Chat
@@ -22,7 +22,7 @@ def open_repl(path: str, flags: list[str]) -> int:
     instance = require()
     kind, _, name = path.partition("/")
     try:
-        options = (command.PARSER if kind == "agent" else prompt.PARSER).parse(flags)
+        options = (command.PARSER if kind == "agent" else command_line.PARSER).parse(flags)
     except HelpRequested as usage:
         print(usage, end="")
         return 0
@@ -30,7 +30,7 @@ def open_repl(path: str, flags: list[str]) -> int:
         raise invalid("the REPL takes no prompt", "type it there, or pipe it in")
     if kind == "agent":
         agent = AgentDefinition.existing(instance, name)
-        send = command.aimed(agent, options, os.getcwd(), dict(os.environ), attended=True)
+        send = command.send_from_flags(agent, options, os.getcwd(), dict(os.environ), attended=True)
     else:
         path = (
             model_catalog.model_at(instance, path) or model_catalog.resolve(instance, name)

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from cortexfs.abi import jsonc
 from cortexfs.abi.errors import CtxError
 from cortexfs.adapters import apply, hooks, plan
+from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import Json, Toml, Yaml
-from cortexfs.adapters.table import CODING_AGENTS
 from cortexfs.service.instance import Instance
 
 THEIRS = {

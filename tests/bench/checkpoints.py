@@ -23,7 +23,7 @@ def measure():
         instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
 
         def checkpoint():
-            with database.opened(instance, str(ctx.work)) as kept:
+            with database.open_database(instance, str(ctx.work)) as kept:
                 scan(kept, None, ())
 
         status = command("git", "status", cwd=ctx.work, env=ctx.env)

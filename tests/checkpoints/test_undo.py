@@ -149,15 +149,15 @@ def test_a_run_that_a_crash_cut_off_can_be_undone_but_not_a_live_one(ctx):
 def test_old_runs_are_pruned_with_their_contents_and_a_same_size_edit_is_seen(tmp_path):
     instance, project = Instance(*(str(tmp_path / name) for name in "abc")), tmp_path / "work"
     project.mkdir()
-    with database.opened(instance, str(project)) as db:
-        for number in range(database.KEPT_RUNS + 10):
+    with database.open_database(instance, str(project)) as db:
+        for number in range(database.MAX_RUNS + 10):
             before, rules = scan(db, None, ())
             span = db.begin((str(number), "agent", "session"), rules, before)
             (project / "f").write_text(f"{number:04}")
             db.finish(span, scan(db, rules, ())[0])
             db.prune()
         spans = db.spans()
-        assert len(spans) == database.KEPT_RUNS
+        assert len(spans) == database.MAX_RUNS
         assert db.get(db.tree(spans[-1].before)[b"f"].hash) == b"0009"
         assert db.db.execute("select count(*) from objects").fetchone() == (2 * 51 + 1,)
 

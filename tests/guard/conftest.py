@@ -32,13 +32,13 @@ class Scene:
         subprocess.run(["bash", "-ec", script], cwd=self.root, env=environment, check=True)
 
     def add(self, path=None):
-        with database.opened(self.instance) as db:
+        with database.open_database(self.instance) as db:
             operations.add(self.instance, db, str(path or self.file), str(self.root))
 
     def check(self, script="", **options):
         if script:
             self.sh(script)
-        with database.opened(self.instance) as db:
+        with database.open_database(self.instance) as db:
             return self.repairer.check(db, **options)
 
     @property
@@ -47,16 +47,16 @@ class Scene:
 
     @property
     def state(self):
-        with database.opened(self.instance) as db:
+        with database.open_database(self.instance) as db:
             return db.files()[str(self.file)].state
 
     @property
     def actions(self):
-        with database.opened(self.instance) as db:
+        with database.open_database(self.instance) as db:
             return [event.action for event in db.events()]
 
     def version(self, number):
-        with database.opened(self.instance) as db:
+        with database.open_database(self.instance) as db:
             return db.content(str(self.file), number).data.decode()
 
 

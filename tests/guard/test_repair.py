@@ -186,7 +186,7 @@ def test_a_folder_gains_new_files_but_not_an_editors_temporary_files(scene):
 def test_a_folder_damaged_twice_is_one_lesson_and_one_message(scene):
     def told(script):
         outcome = scene.check(script)
-        with database.opened(scene.instance) as db:
+        with database.open_database(scene.instance) as db:
             return notifications.notifications(db, outcome)
 
     scene.sh("cp $F .agent/MORE.md")

@@ -188,7 +188,7 @@ def test_rules_travel_without_contents_or_absolute_paths(ctx):
 def test_a_bad_command_names_its_cause_and_guards_nothing(ctx, script, cause):
     done = ctx.sh(f"echo text > a; {script}", cwd=(folder := ctx.folder()))
     assert done.returncode and cause in done.stderr
-    with database.opened(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as db:
+    with database.open_database(Instance(*map(str, (ctx.root, ctx.state, ctx.runtime)))) as db:
         assert not any(rule.startswith(f"{folder}/") for rule in db.rules())
 
 

@@ -6,8 +6,8 @@ import msgspec
 
 from cortexfs.abi.events import Delta
 from cortexfs.abi.messages import Call, Function, Image, Message, Opaque, Request
-from cortexfs.models.drivers import HTTP_DRIVERS
 from cortexfs.models.drivers.base import ModelTarget
+from cortexfs.models.drivers.registry import HTTP_DRIVERS
 
 PICTURE = Image("image/png", b"\x89PNG\r\n\x1a\n")
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

@@ -32,7 +32,7 @@ def test_a_secret_in_a_list_becomes_a_key_and_a_setting_stays_one(monkeypatch):
     assert list(draft.server.env.values()) == [
         *("9", "a", "north", "b", "${API_KEY}", "${DB}", "${MY_TOKEN}")
     ]
-    assert draft.server.sealed and not draft.server.network
+    assert draft.server.isolated and not draft.server.network
     web = finished({"url": "http://127.0.0.1/mcp", "headers": {"X-Api-Key": "k", "X-Team": "t"}})
     assert web.server.headers == {"X-Api-Key": "${X_API_KEY}", "X-Team": "t"}
 
@@ -71,7 +71,7 @@ def test_a_setting_that_is_named_as_a_key_becomes_one():
 def test_ordinary_settings_and_arguments_do_not_isolate_a_server():
     env = {"USE_AUTH": True, "MODEL": "big-3-5-20241022", "AT": f"/tmp/{RANDOM}", "A": "${KEY:-}"}
     args = [f"git+https://127.0.0.1/a@{'1a' * 20}", "--max-tokens=9", "@key/server-of-some-tokens"]
-    assert not finished({"command": "true", "args": args, "env": env, "type": None}).server.sealed
+    assert not finished({"command": "true", "args": args, "env": env, "type": None}).server.isolated
 
 
 @pytest.mark.parametrize(

@@ -73,8 +73,8 @@ def test_the_reference_servers_of_a_list_work_for_an_agent_within_its_view(ctx, 
         cwd=project,
         session="reference",
     )
-    assert [one["is_error"] for one in done] == [False, True, *[False] * 5, True]
-    total, refused, weather, _, _, read, hidden, _ = (one["content"] for one in done)
+    assert [item["is_error"] for item in done] == [False, True, *[False] * 5, True]
+    total, refused, weather, _, _, read, hidden, _ = (item["content"] for item in done)
     assert "5" in total and "a: 'two' is not of type 'number'" in refused
     assert set(json.loads(weather)) == {"temperature", "conditions", "humidity"}
     assert read == (project / "made.txt").read_text() == "by a server" and "TOKEN" not in hidden
@@ -90,7 +90,7 @@ def test_each_unfit_tool_and_all_noise_cost_one_line_and_every_page_is_read(ctx,
     assert added.returncode == 0
     noise, *lines = added.stderr.splitlines()
     assert "starting up" in noise and "\x1b" not in added.stderr
-    assert len(lines) == len(odd_server.UNFIT) and all("left out odd." in one for one in lines)
+    assert len(lines) == len(odd_server.UNFIT) and all("left out odd." in item for item in lines)
     [row] = [row for row in ctx.json("ctx mcp ls --json") if row["name"] == "odd"]
     assert row["tools"] == sorted(f"odd.{name}" for name in odd_server.FIT)
 
@@ -106,9 +106,9 @@ def test_a_fault_costs_one_error_and_the_next_call_works(ctx, agent, added):
     ctx.ok("echo 0.2 > $R/home/$UID/tool/odd.hang.d/timeout")
     names = ("pid", "noise", "fail", "refuse", "pid", "crash", "pid", "hang", "pid", "huge", "pid")
     done = results(ctx, agent, *((f"odd.{name}", {}) for name in names))
-    assert [one["is_error"] for one in done] == [name not in ("pid", "noise") for name in names]
+    assert [item["is_error"] for item in done] == [name not in ("pid", "noise") for name in names]
     first, noisy, failed, refused, same, crash, second, hang, third, huge, fourth = (
-        one["content"] for one in done
+        item["content"] for item in done
     )
     assert first == noisy == same and len({first, second, third, fourth}) == 4
     assert (failed, refused) == ("it went wrong ?", "odd: not with no key")

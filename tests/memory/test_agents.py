@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from cortexfs.memory import handoffs, lessons, notes
-from cortexfs.memory.reflection import reflect
+from cortexfs.memory.repeated_failures import reflect
 from cortexfs.service import units
 from harness.instance import calls, wait_for
 from harness.provider import Say
@@ -236,7 +236,7 @@ def test_jobs_survive_a_restart_and_their_tasks_are_sent_once(project, provider,
 
 
 def test_the_timers_units_are_valid_and_their_commands_do_the_work(project, demo):
-    texts = units.rendered(project.instance)
+    texts = units.render_units(project.instance)
     for name in ("cortexfs-memory.service", "cortexfs-memory.timer"):
         (project.path / name).write_text(texts[name])
     project.ok(
@@ -246,4 +246,4 @@ def test_the_timers_units_are_valid_and_their_commands_do_the_work(project, demo
     lines = texts["cortexfs-memory.service"].splitlines()
     project.ctx.ok("\n".join(line.partition("=")[2] for line in lines if line.startswith("Exec")))
     assert "Asked" in project.found("yak")[0]
-    assert [lesson.status for lesson in lessons.listed(project.scope)] == ["candidate"]
+    assert [lesson.status for lesson in lessons.list_lessons(project.scope)] == ["candidate"]

@@ -4,7 +4,8 @@ import pytest
 
 from cortexfs.abi.layout import PLAIN
 from cortexfs.fs.change_log import ChangeLog
-from cortexfs.fs.nodes import Credentials, Nodes, open_folder
+from cortexfs.fs.nodes import Credentials, Nodes
+from cortexfs.host.files import open_folder
 
 
 def test_a_member_is_not_told_the_names_in_a_folder_that_it_cannot_list(tmp_path):

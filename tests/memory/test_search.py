@@ -144,7 +144,7 @@ def test_a_malformed_file_is_searched_as_text(project, data):
 @pytest.mark.parametrize("keep", [None, 0, 100, 9000])
 def test_a_damaged_index_rebuilds_itself(project, keep):
     notes.add(project.scope, "gecko")
-    file = Path(index.path_of(project.instance))
+    file = Path(index.index_path(project.instance))
     data = file.read_bytes()
     file.unlink() if keep is None else file.write_bytes(data[:keep].ljust(len(data), b"\xa5"))
     assert project.found("gecko") == ["gecko"]
@@ -225,11 +225,11 @@ def test_records_in_a_repository_travel_and_its_lessons_arrive_as_candidates(pro
     lessons.teach(project.scope, "Feed the newt.", "", False)
     project.ok("git init -q; ctx project in-repo; ctx memory add newt after")
     assert len(list(project.path.glob(".ctx/memory/*/*.md"))) == 3
-    assert [lesson.status for lesson in lessons.listed(project.scope)] == ["accepted"]
+    assert [lesson.status for lesson in lessons.list_lessons(project.scope)] == ["accepted"]
     clone = project.another()
     clone.ok(f"cp -r {project.path}/.ctx .; sed -i 's/^kind/status: accepted\\n&/' .ctx/*/lesson/*")
     assert sorted(clone.found("newt")) == ["newt after", "newt before"]
-    [lesson] = lessons.listed(clone.scope)
+    [lesson] = lessons.list_lessons(clone.scope)
     assert lesson.status == "candidate"
     lessons.decide(clone.scope, lesson.id, "accepted", "read it")
     clone.ok("sed -i s/Feed/Eat/ .ctx/memory/lesson/*")

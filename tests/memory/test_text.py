@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cortexfs.fs.change_log import MAX_PATHS, _Journal
-from cortexfs.memory import lessons, projects, records, reflection
+from cortexfs.memory import lessons, projects, records, repeated_failures
 from cortexfs.memory.search import passages, terms
 
 
@@ -131,7 +131,7 @@ def test_a_failure_is_known_by_its_cause_and_not_by_its_numbers():
         events = [
             {"type": "tool_result", "name": "shell.exec", "content": output, "is_error": True}
         ]
-        return reflection._signature(next(reflection.failures("s", iter(events))))
+        return repeated_failures._signature(next(repeated_failures.failures("s", iter(events))))
 
     one = signature("start\nError: port 80 is taken\nexit status 1")
     assert one == signature("Error: port 8080 is taken")

@@ -70,7 +70,7 @@ def test_a_stream_cut_at_any_byte_before_its_end_is_a_failure(driver):
 @pytest.mark.parametrize(("finish", "stop"), [("length", "length"), ("content_filter", "refusal")])
 def test_an_unfinished_answer_is_no_success(driver, finish, stop):
     reply, _ = decoded(driver, DIALECTS[driver].stream(Say("a", CALLS, finish)))
-    assert reply.stop == stop and reply.shortfall()
+    assert reply.stop == stop and reply.incomplete_error()
 
 
 @pytest.mark.parametrize(
@@ -83,12 +83,12 @@ def test_an_unfinished_answer_is_no_success(driver, finish, stop):
 )
 def test_calls_after_an_abnormal_stop_are_not_to_be_run(driver, reason):
     reply, _ = decoded(driver, DIALECTS[driver].stream(Say("", CALLS, reason)))
-    assert reason in reply.shortfall().cause
+    assert reason in reply.incomplete_error().cause
 
 
 def test_a_prompt_that_google_blocks_says_why():
     reply, _ = decoded("gemini", sse({"promptFeedback": {"blockReason": "OTHER"}}))
-    assert reply.stop == "refusal" and "OTHER" in reply.shortfall().cause
+    assert reply.stop == "refusal" and "OTHER" in reply.incomplete_error().cause
 
 
 def test_googles_own_call_ids_are_echoed():

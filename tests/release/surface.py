@@ -12,7 +12,7 @@ from cortexfs import bootstrap, sdk
 from cortexfs.abi import controls, events, layout, policy
 from cortexfs.agents.server import command, connection
 from cortexfs.fs import xattrs
-from cortexfs.models import prompt
+from cortexfs.models import command_line
 from ctxtool.parser import actions, build_parser, subcommands
 
 
@@ -52,7 +52,7 @@ def facts():
     )
     for name, parser in (
         ("ctx", build_parser([])),
-        ("MODEL", prompt.PARSER),
+        ("MODEL", command_line.PARSER),
         ("AGENT", command.PARSER),
     ):
         yield from _command(name, parser)

@@ -202,7 +202,7 @@ def test_the_manuals_examples_run(ctx, agent):
         (ctx.work / name).write_text(code)
     sessions = re.findall(r"```console\n(.*?)```", page, re.S)
     assert len(sessions) == 3
-    steps = (re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", one, re.M) for one in sessions)
+    steps = (re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:[^$].*\n)*)", item, re.M) for item in sessions)
     for script, expected in (step for session in steps for step in session):
         printed = ctx.ok(re.sub("^python", sys.executable, script.replace("/ctx/", "$R/")))
         assert not expected or printed == expected, script

@@ -56,7 +56,8 @@ class Budget:
         if self.limits_cost() and not {"input", "output"} <= model.read(ModelFile.price).keys():
             raise invalid(
                 f"there is a cost limit, and {model.ref} has no price to count it by",
-                f"write input= and output= to {model.quoted(ModelFile.price)}, or drop the limit",
+                f"write input= and output= to {model.quoted_path(ModelFile.price)},"
+                " or drop the limit",
             )
 
     def spend(self, usage: Usage, estimate: int = 0) -> None:

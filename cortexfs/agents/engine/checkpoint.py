@@ -35,7 +35,7 @@ class RunCheckpoint:
         self._opened: tuple[int, bytes, bytes] | None = None
 
     def _open(self) -> None:
-        with database.opened(self._instance, self._workspace) as db:
+        with database.open_database(self._instance, self._workspace) as db:
             skipped = never_scanned(self._instance)
             root, rules = scan(db, None, skipped, trio.from_thread.check_cancelled)
             opened = db.begin(self._who, rules, root), rules, root
@@ -43,7 +43,7 @@ class RunCheckpoint:
 
     def _close(self, number: int, rules: bytes, before: bytes) -> list[str]:
         """Take the closing checkpoint. Return the files that undo cannot bring back."""
-        with database.opened(self._instance, self._workspace) as db:
+        with database.open_database(self._instance, self._workspace) as db:
             after, _ = scan(db, rules, never_scanned(self._instance))
             # Ignored files change in every build; only their loss is worth a notice.
             lost = [

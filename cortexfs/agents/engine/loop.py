@@ -72,7 +72,7 @@ class Loop:
         while True:
             self._steps.deliver_messages(self._add_mail)
             reply = await self._next_reply()
-            if shortfall := reply.shortfall():
+            if shortfall := reply.incomplete_error():
                 raise shortfall
             for call in reply.message.tool_calls:
                 await self._call_tool(call)

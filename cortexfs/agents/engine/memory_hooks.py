@@ -32,8 +32,8 @@ def _claim_project(context: ToolContext) -> None:
     from cortexfs.memory.scope import MemoryScope
 
     scope = MemoryScope(context.instance, context.workspace)
-    if scope.place and scope.projects.rows():
-        scope.projects.claim(scope.place, context.workspace)
+    if scope.location and scope.projects.rows():
+        scope.projects.claim(scope.location, context.workspace)
 
 
 class MemoryHooks:
@@ -79,12 +79,12 @@ class MemoryHooks:
             stamp = os.stat(folder).st_mtime_ns
         except FileNotFoundError:
             # The kernel does not cache a missing entry, so each look would be a trip to the mount.
-            with files.opened(folder) if create else nullcontext():
+            with files.open_or_create_folder(folder) if create else nullcontext():
                 return []
         known = self._listings.get(folder)
         if not known or known[0] != stamp:
             settled = stamp < time.time_ns() - files.TICK_NS
-            known = self._listings[folder] = stamp if settled else 0, files.names(folder)
+            known = self._listings[folder] = stamp if settled else 0, files.visible_names(folder)
         return known[1]
 
     def deliver_messages(self, context: ToolContext, add: Callable[[str], None]) -> None:

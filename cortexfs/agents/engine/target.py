@@ -54,6 +54,6 @@ class ChatTarget:
         return Budget(
             self.limits,
             asked,
-            agent.quoted(AgentFile.limits) if agent else "an agent's limits",
+            agent.quoted_path(AgentFile.limits) if agent else "an agent's limits",
             lambda: "cost" in asked or bool(agent and "cost" in agent.read(AgentFile.limits)),
         )

@@ -179,7 +179,7 @@ class SessionSandbox:
             if process:
                 await process.stop()
             process = Sandbox(self._agent.instance, policy, self.environment, self._serve_request)
-            process.on_news = self._on_report
+            process.on_report = self._on_report
             await self._nursery.start(self._supervise, process, _granted_files(permissions))
             self._process, self._mount_started, self._rights_shown = process, mount_started, rights
             self.workers = WorkerCache(self._stop_worker)
@@ -191,9 +191,9 @@ class SessionSandbox:
         self, process: Sandbox, files: dict[str, str], task_status: trio.TaskStatus[None]
     ) -> None:
         await process.run(files, task_status)
-        self.scrollback.ended(process.why)
+        self.scrollback.ended(process.stop_reason)
         self._on_report(WorkerList([]))
-        await self.servers.stop(process.why)
+        await self.servers.stop(process.stop_reason)
 
     def _on_report(self, frame: Printed | WorkerList) -> None:
         if isinstance(frame, Printed):

@@ -45,7 +45,9 @@ class ConfinedFolder:
     def _is_visible(self, real: str) -> bool:
         if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
             return False
-        return not (self.hide and workspaces.hides(self.hide)(os.path.relpath(real, self.root)))
+        return not (
+            self.hide and workspaces.hide_matcher(self.hide)(os.path.relpath(real, self.root))
+        )
 
 
 @dataclass(frozen=True)

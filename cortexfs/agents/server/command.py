@@ -17,7 +17,7 @@ from cortexfs.agents.sessions import workspace
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
-from cortexfs.models import prompt
+from cortexfs.models import command_line
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input
 
 
@@ -51,13 +51,13 @@ def _session_name(
     if options.latest:
         # A user means their own last session, and a script means the one that it just made.
         own = sessions.default_in(directory) if attended else None
-        if name := own or next(sessions.around(directory), None):
+        if name := own or next(sessions.in_directory(directory), None):
             return name
         raise CtxError("ENOENT", "this directory has no session to continue", "leave out -c")
     return sessions.to_send(directory) if options.send and not options.temp else fresh_name()
 
 
-def aimed(
+def send_from_flags(
     agent: AgentDefinition,
     options: argparse.Namespace,
     directory: str,
@@ -87,16 +87,18 @@ def aimed(
 async def _agent_send(
     agent: AgentDefinition, client: RelayClient, options: argparse.Namespace
 ) -> Send | None:
-    piped = await client.piped(options)
+    piped = await client.read_stdin(options)
     if (value := await client.as_request(options.words, piped)) is not None:
-        messages = prompt.read_request(value).messages
+        messages = command_line.read_request(value).messages
         many = len(messages) > 1
         task = "\n\n".join(f"{m.role}: {m.content}" if many else m.content for m in messages)
     else:
         task = join_prompt(options.words, piped)
     if not task.strip() or (options.skip_empty and not piped.strip()):
         return None
-    send = aimed(agent, options, client.directory, client.environment, bool(client.terminals))
+    send = send_from_flags(
+        agent, options, client.directory, client.environment, bool(client.terminals)
+    )
     send.input = task
     client.transcript.answer_only = 1 not in client.terminals
     return send
@@ -105,7 +107,7 @@ async def _agent_send(
 async def _model_send(
     runtime: Runtime, client: RelayClient, options: argparse.Namespace
 ) -> Send | None:
-    request = await prompt.gather(client, options, runtime.target.model())
+    request = await command_line.build_request(client, options, runtime.target.model())
     if request is None:
         return None
     if len(request.messages) > 1:
@@ -124,7 +126,7 @@ async def _model_send(
 async def execute(runtime: Runtime, client: RelayClient) -> None:
     """Serve one execution of the file: submit the task, and relay the run's events."""
     agent = runtime.target.agent
-    parser = PARSER if agent else prompt.PARSER
+    parser = PARSER if agent else command_line.PARSER
     parser.prog = client.program
     options = client.parse(parser)
     if agent:

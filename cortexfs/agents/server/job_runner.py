@@ -58,9 +58,9 @@ class JobRunner:
 
         try:
             # Only this process runs this agent, so a job that is `running` now was cut off.
-            while pending := jobs.listed(self._instance, self._agent, jobs.PENDING):
+            while pending := jobs.list_jobs(self._instance, self._agent, jobs.PENDING):
                 job = min(pending, key=lambda job: job.state != "running")
-                if claimed := job if job.state == "running" else job.become("running"):
+                if claimed := job if job.state == "running" else job.move_to("running"):
                     claimed.finish(*await self._perform(claimed))
         except (CtxError, OSError) as error:
             if self._runtime.target.agent:

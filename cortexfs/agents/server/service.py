@@ -31,9 +31,9 @@ async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> 
 
 async def main(key: str) -> None:
     instance = locate()
-    if not (path := sockets.wanted(instance).get(key)):
+    if not (path := sockets.read_wanted(instance).get(key)):
         raise CtxError("ENOENT", f"no agent or model has the socket {key}")
-    target, status_file = ChatTarget(instance, path), StatusFile(instance.live(), key)
+    target, status_file = ChatTarget(instance, path), StatusFile(instance.status_folder(), key)
     if target.agent:
         remove_leftovers(instance, target.name)
     async with trio.open_nursery() as nursery:

@@ -38,7 +38,7 @@ def _granted_mount(agent: AgentDefinition, fields: tuple[str, str, str]) -> Moun
     raise CtxError(
         "EACCES",
         f"the mount {' '.join(fields)} neither selects nor narrows a line of {agent.name}'s",
-        f"to allow it, add that line to {agent.quoted(AgentFile.mount)}",
+        f"to allow it, add that line to {agent.quoted_path(AgentFile.mount)}",
     )
 
 

@@ -114,7 +114,7 @@ class SessionDirectory:
                 if self._indexed(pointer) == [name]:
                     os.unlink(f"{index.folder}/{pointer}")
 
-    def around(self, directory: str) -> Iterator[str]:
+    def in_directory(self, directory: str) -> Iterator[str]:
         """Yield the sessions whose workspace holds `directory`, newest first."""
         for name in self.names():
             workspace = self.session(name).get("workspace")
@@ -128,7 +128,7 @@ class SessionDirectory:
         pointed = {name for key in keys for name in self._indexed(f"by-cwd/{key}")}
         if not pointed:
             return None
-        return next((name for name in self.around(directory) if name in pointed), None)
+        return next((name for name in self.in_directory(directory) if name in pointed), None)
 
     def to_send(self, directory: str) -> str:
         """Return the session that `ctx send` uses. It is never one of another project."""
@@ -139,7 +139,7 @@ class SessionDirectory:
         """Return the session that a command reads: the default here, else any here, else any."""
         names = self.names()
         current = [name for name in self._indexed("current") if name in names]
-        name = self.default_in(directory) or next(self.around(directory), None)
+        name = self.default_in(directory) or next(self.in_directory(directory), None)
         if not (name := name or next(iter(current + names), None)):
             raise CtxError("ENOENT", "there is no session yet", "start one: ctx send AGENT TASK")
         return self.session(name)

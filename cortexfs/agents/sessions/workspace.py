@@ -26,9 +26,11 @@ def fill_workspace(
     """Set the workspace and cwd of `send`, for a caller in `directory` who may have named one."""
     has_workspace = agent.sandbox_policy().access("mount", "workspace")
     if named:
-        send.workspace = workspaces.named(agent.instance, os.path.join(directory, named))
+        send.workspace = workspaces.check_workspace(agent.instance, os.path.join(directory, named))
     elif has_workspace and not session.exists():
-        send.workspace = workspaces.around(agent.instance, directory, send.env.get("HOME", ""))
+        send.workspace = workspaces.workspace_for(
+            agent.instance, directory, send.env.get("HOME", "")
+        )
     workspace = send.workspace or session.get("workspace")
     if has_workspace and workspace and within(directory, workspace):
         here = os.path.normpath(f"{WORKSPACE}/{os.path.relpath(directory, workspace)}")
@@ -42,7 +44,7 @@ def resolve_workspace(
     agent.check_identity()
     policy, workspace = agent.sandbox_policy(), session.get("workspace")
     if send.workspace:
-        asked = workspaces.named(agent.instance, send.workspace)
+        asked = workspaces.check_workspace(agent.instance, send.workspace)
         if session.exists() and asked != workspace:
             raise invalid(
                 f"the session {session.name} belongs to {workspace or 'no workspace'}",

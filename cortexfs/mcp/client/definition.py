@@ -48,7 +48,7 @@ class ServerDefinition(msgspec.Struct, omit_defaults=True, forbid_unknown_fields
     timeout: float = 120
 
     @property
-    def sealed(self) -> bool:
+    def isolated(self) -> bool:
         """Whether it is isolated: it has a key or the network, so it shares no file with agents."""
         return bool(self.keys or self.network or self.url)
 

@@ -100,7 +100,7 @@ class ServerSandbox(Sandbox):
                 " as it is now defined",
                 f"store it: ctx mcp secret {server.name}",
             )
-        if server.sealed:
+        if server.isolated:
             _check_code_is_safe(server, policy, environment)
             rights = {r for r in policy.rights if r.name == "workspace" and r.kind == "mount"}
             rights = rights if server.workspace else set()
@@ -113,7 +113,7 @@ class ServerSandbox(Sandbox):
             )
             environment = SessionEnvironment(environment.workspace, persistent_home=False)
         super().__init__(instance, policy, environment, no_tools)
-        self.why = f"the sandbox of the MCP server {server.name} ended"
+        self.stop_reason = f"the sandbox of the MCP server {server.name} ended"
 
     def _private_bind(self, name: str, target: str) -> Bind:
         os.makedirs(f"{self._private}/{name}", 0o700, exist_ok=True)
@@ -125,7 +125,7 @@ class ServerSandbox(Sandbox):
             f"cache-of-{self.policy.agent}",
             self._private_bind("cache", definition.CACHE),
         )
-        if self.server.sealed:
+        if self.server.isolated:
             return fetched
         if not os.path.isdir(f"{self._private}/{name}"):
             with tempfile.TemporaryDirectory(dir=self._private) as spare:
@@ -149,7 +149,9 @@ class ServerSandbox(Sandbox):
             if path in server.code:
                 skipped = workspace.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
-                spec.protections += () if is_packages else workspace.hidden(path, _HIDE, skipped)
+                spec.protections += (
+                    () if is_packages else workspace.find_hidden(path, _HIDE, skipped)
+                )
         variables = {"PATH": ":".join(server.path)}
         found = toolchains.find(variables, "", user_home(), offline=False)
         for program in server.command[:1]:
@@ -167,7 +169,7 @@ class ServerSandbox(Sandbox):
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
             spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
-        if server.sealed:
+        if server.isolated:
             spec.steps[spec.steps.index(Tmpfs(HOME))] = self._private_bind("home", HOME)
         if server.network and (bundle := next(filter(os.path.isfile, _BUNDLES), None)):
             spec.environment |= dict.fromkeys(_TRUST, bundle)
@@ -189,7 +191,7 @@ class ServerSandbox(Sandbox):
     async def ask(self, invocation: Invocation) -> Result:
         """Run a call. A plain server starts in the workspace, and an isolated path in its home."""
         has_workspace = self.environment.workspace and self.policy.access("mount", "workspace")
-        default = WORKSPACE if has_workspace and not self.server.sealed else HOME
+        default = WORKSPACE if has_workspace and not self.server.isolated else HOME
         invocation.cwd = self.server.cwd or default
         seconds = max(invocation.timeout or 0, self.server.timeout)
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
@@ -220,7 +222,9 @@ async def running(sandbox: Sandbox) -> AsyncIterator[None]:
 def user_environment(instance: Instance, directory: str) -> SessionEnvironment:
     """Return the environment for a command. A directory that is too wide gives no workspace."""
     try:
-        return SessionEnvironment(workspace.around(instance, directory), persistent_home=False)
+        return SessionEnvironment(
+            workspace.workspace_for(instance, directory), persistent_home=False
+        )
     except CtxError:
         return SessionEnvironment(persistent_home=False)
 
@@ -241,7 +245,9 @@ def with_network(server: ServerDefinition, project: str) -> ServerDefinition:
     # The package around a script may be the whole project. The script names what it needs.
     wide = [path for path in server.code if project and within(project, path)]
     files = (word for word in server.command if word == os.path.realpath(word))
-    files = (file for file in files if os.path.isfile(file) and not workspace.hides(_HIDE)(file))
+    files = (
+        file for file in files if os.path.isfile(file) and not workspace.hide_matcher(_HIDE)(file)
+    )
     code = [file for file in files if any(within(file, path) for path in wide)]
     code = [path for path in server.code if path not in wide] + code
     cwd = "" if server.cwd in wide else server.cwd

@@ -54,7 +54,7 @@ class SessionServers:
                 if running.version == wanted.version and not running.sandbox.stopping:
                     return running.sandbox
                 await running.sandbox.stop(f"the MCP server {server.name} was restarted")
-            sandbox.on_news = on_report
+            sandbox.on_report = on_report
             await self._nursery.start(sandbox.run, {})
             self._running[key] = wanted
             return sandbox
@@ -63,7 +63,7 @@ class SessionServers:
         """Run one call. `agent` is the agent's sandbox, whose policy bounds the server's."""
         sandbox = await self._started(agent, invocation)
         if agent.stopping:
-            sandbox.request_stop(agent.why)
+            sandbox.request_stop(agent.stop_reason)
         return await sandbox.ask(invocation)
 
     def evict(self, key: str) -> None:

@@ -54,8 +54,7 @@ async def _request_tools(sandbox: ServerSandbox, seconds: float, warnings: list[
         if isinstance(frame, Printed):
             warnings.append(frame.text)
 
-    sandbox.on_news = collect_warning
-    sandbox.why = f"the sandbox of the MCP server {sandbox.server.name} ended"
+    sandbox.on_report = collect_warning
     async with running(sandbox):
         return await sandbox.ask(Invocation("", "mcp", "", {}, "", timeout=seconds))
 

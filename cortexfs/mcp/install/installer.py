@@ -112,7 +112,7 @@ class InstallLocation:
             for control, text in texts.items():
                 tool.write(control, text)
 
-    def stock(
+    def install(
         self, server: ServerDefinition, keys: dict[str, str], directory: str
     ) -> InstallReport:
         """Ask the server for its tools, and install them.
@@ -139,7 +139,7 @@ class InstallLocation:
             if not valid:
                 cause = f"the MCP server {self.name} offers no {'usable ' if listed else ''}tool"
                 raise CtxError("EIO", cause, "\n".join(report.warnings))
-            if server.sealed and os.path.isdir(f"{private}/home"):
+            if server.isolated and os.path.isdir(f"{private}/home"):
                 os.rename(f"{fresh}/home", f"{staging}/home")
                 os.rename(f"{private}/home", f"{fresh}/home")
             for old in {private, (earlier or server).private(self.instance)}:
@@ -169,7 +169,7 @@ class InstallLocation:
         os.unlink(self.file)
 
 
-def forget(instance: Instance, name: str) -> bool:
+def remove_private_files(instance: Instance, name: str) -> bool:
     """Remove this user's keys and files for a server. Return False if there were none."""
     _remove_stale_staging(mcp_folder := f"{instance.private()}/mcp")
     was_there = os.path.isdir(folder := f"{mcp_folder}/{definition.check_server_name(name)}")
@@ -196,7 +196,7 @@ def write_keys(private: str, keys: dict[str, str]) -> None:
     files.replace(f"{private}/keys.json", json.dumps(keys).encode(), durable=True, mode=0o600)
 
 
-def places(instance: Instance) -> list[InstallLocation]:
+def installed(instance: Instance) -> list[InstallLocation]:
     """Return the locations of all installed servers."""
     return [
         InstallLocation(instance, folder, entry[1:].removesuffix(MCP_SUFFIX))
@@ -207,15 +207,15 @@ def places(instance: Instance) -> list[InstallLocation]:
 
 
 def existing(instance: Instance, name: str) -> InstallLocation:
-    if location := next((other for other in places(instance) if other.name == name), None):
+    if location := next((other for other in installed(instance) if other.name == name), None):
         return location
     raise CtxError("ENOENT", f"there is no MCP server {name}", "list them with: ctx mcp ls")
 
 
-def place_for(instance: Instance, name: str, system: bool) -> InstallLocation:
+def location_for(instance: Instance, name: str, system: bool) -> InstallLocation:
     """Return where to install a server. Raise if another folder has a server of that name."""
     location = InstallLocation(instance, instance.tool_folders()[not system], name)
-    for other in places(instance):
+    for other in installed(instance):
         if other.name == name and other != location:
             remedy = f"choose another name, or first: ctx mcp rm {name}"
             raise CtxError("EEXIST", f"there is a server {name} in {other.folder}", remedy)

@@ -9,7 +9,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.mcp.client.definition import ServerDefinition
 from cortexfs.sandbox.spec import on_host
 from cortexfs.sandbox.toolchains import SYSTEM_FOLDERS
-from cortexfs.sandbox.workspace import small_text
+from cortexfs.sandbox.workspace import read_head
 from cortexfs.service.instance import user_home
 
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|jar|rb|pl|php|sh)$")
@@ -55,7 +55,7 @@ def _find_program(word: str) -> str:
 
 def _interpreter(program: str) -> list[str]:
     """Return the interpreter that the program's #! line names, as a list of at most one path."""
-    line = small_text(program).partition("\n")[0]
+    line = read_head(program).partition("\n")[0]
     words = [word for word in line[2:].split() if word[0] != "-"] if line[:2] == "#!" else []
     words = words[1:] if words and words[0].endswith("/env") else words
     return [_find_program(word) for word in words[:1] if shutil.which(word)]
@@ -75,7 +75,7 @@ def _start_folder(server: ServerDefinition, project: str) -> str:
     if within(os.path.realpath(user_home()), folder) or folder == "/tmp":
         raise invalid(f"{folder} is too wide to show to a server", "name the folder of its code")
     # A server that is not isolated starts at the top of its caller's workspace.
-    server.cwd = folder if server.sealed or folder != project else ""
+    server.cwd = folder if server.isolated or folder != project else ""
     return folder
 
 
@@ -90,7 +90,7 @@ def locate(server: ServerDefinition, project: str) -> None:
     program = _find_program(full(os.path.expanduser(program)) if "/" in program else program)
     scripts = {w: full(w) for w in words if _SCRIPT.search(w) and os.path.isfile(full(w))}
     paths = scripts = {word: os.path.realpath(file) for word, file in scripts.items()}
-    if not server.cwd and (server.sealed or folder != project):
+    if not server.cwd and (server.isolated or folder != project):
         relative = (word for word in words if _RELATIVE.match(word) and os.path.exists(word))
         paths = {word: os.path.realpath(word) for word in relative} | scripts
     server.command = [program, *(paths.get(word, word) for word in words)]
@@ -102,7 +102,7 @@ def locate(server: ServerDefinition, project: str) -> None:
     outside = (path for path in code if not any(within(path, top) for top in SYSTEM_FOLDERS))
     server.code = sorted({*map(_package_root, outside), *filter(None, [server.cwd])})
     # uv runs a project in the project's environment, whose interpreter may be anywhere.
-    has_venv = (server.cwd or not server.sealed) and os.path.isfile(f"{folder}/.venv/pyvenv.cfg")
+    has_venv = (server.cwd or not server.isolated) and os.path.isfile(f"{folder}/.venv/pyvenv.cfg")
     if has_venv and os.path.basename(program) == "uv":
         programs.append(f"{folder}/.venv/bin/python")
     server.path = list(dict.fromkeys(map(os.path.dirname, programs)))

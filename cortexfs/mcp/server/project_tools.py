@@ -63,7 +63,7 @@ class ProjectTools:
         self._sandbox: Sandbox | None = None
         self._lock = trio.Lock()
         mailbox = f"{scope_of(context).store}/message/{context.agent}"
-        with files.opened(f"{mailbox}/{messages.CODING_AGENT_MARK}"):
+        with files.open_or_create_folder(f"{mailbox}/{messages.CODING_AGENT_MARK}"):
             pass  # Creating the folder makes this name a valid recipient of messages.
         remove_abandoned(context.instance, user_policy().agent)
 

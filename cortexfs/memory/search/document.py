@@ -79,7 +79,7 @@ def _session(tree: IndexedFolder, path: str, modified: str) -> Document:
 
 def read(tree: IndexedFolder, path: str, modified_ns: int) -> Document:
     """Read and classify the file at `path` in `tree`."""
-    modified = records.moment(modified_ns)
+    modified = records.timestamp(modified_ns)
     if tree.origin == "session":
         return _session(tree, path, modified)
     home, project, parts = _locate(tree, storable(path))

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from cortexfs.abi.errors import CtxError
 from cortexfs.memory.records import storable
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import BITS, Index, consult, path_of
+from cortexfs.memory.search.index import BITS, Index, index_path, with_index
 from cortexfs.memory.search.query import CURRENT, Fuse
 from cortexfs.memory.search.ranking import NEARBY, Ranking
 
@@ -93,9 +93,9 @@ def prepare(
     The provider is called here, while the index is not locked.
     """
     condition = "1" if history else CURRENT
-    texts = consult(scope, lambda index: _passages(index, condition), with_sessions=history)
+    texts = with_index(scope, lambda index: _passages(index, condition), with_sessions=history)
     query_vector = _unit_vector(embed([storable(query)[:_MAX_CHARACTERS]])[0])
-    path = f"{os.path.dirname(path_of(scope.instance))}/vectors.db"
+    path = f"{os.path.dirname(index_path(scope.instance))}/vectors.db"
     try:
         known = _similarities(path, model, embed, query_vector, texts.values())
     except sqlite3.OperationalError as error:

@@ -27,7 +27,7 @@ import xattr
 from cortexfs.abi.errors import CtxError
 from cortexfs.host import files
 from cortexfs.memory import sessions, state_file
-from cortexfs.memory.projects import place_of
+from cortexfs.memory.projects import location_of
 from cortexfs.memory.records import Record, storable
 from cortexfs.memory.scope import IndexedFolder, MemoryScope
 from cortexfs.memory.search import document, passages, terms
@@ -118,7 +118,7 @@ class Index:
 
     def __init__(self, db: sqlite3.Connection, scope: MemoryScope) -> None:
         self.db = db
-        self.view = scope
+        self.memory_scope = scope
         self.scope_keys = ""
         """The keys of the `scope` rows that the caller may read, as a list for SQL."""
         self._bodies: dict[int, Body] = {}
@@ -165,7 +165,7 @@ class Index:
 
     def update(self, with_sessions: bool) -> None:
         """Bring the index up to date, and rewrite state.md in each store that has changed."""
-        trees, scope = self.view.trees(), self.view
+        trees, scope = self.memory_scope.trees(), self.memory_scope
         if with_sessions:
             base = os.path.dirname(scope.store)
             trees.append(IndexedFolder("session", base, scope.store, space=scope.space))
@@ -198,12 +198,12 @@ class Index:
         }
 
     def _in_project(self, tree: IndexedFolder, workspace: str) -> bool:
-        if tree.origin != "session" or not workspace or self.view.everywhere:
+        if tree.origin != "session" or not workspace or self.memory_scope.everywhere:
             return True
-        location, scope = place_of(workspace), self.view
+        location, scope = location_of(workspace), self.memory_scope
         known = any(row.name == scope.project for row in scope.projects.rows())
         same_name = known and scope.projects.name_of(location) == scope.project
-        return location == scope.place or same_name
+        return location == scope.location or same_name
 
     def _sync_tree(self, tree: IndexedFolder) -> int:
         """Index what has changed in a tree, and return the tree's key."""
@@ -224,7 +224,7 @@ class Index:
         elif tree.origin == "source":
             from cortexfs.memory import sources
 
-            excluded = tuple(self.view.instance.environment().values())
+            excluded = tuple(self.memory_scope.instance.environment().values())
             self._sync_files(key, tree, "", sources.documents(tree.folder, excluded))
         elif tree.origin == "session":
             self._sync_files(key, tree, "", sessions.journals(tree.folder))
@@ -308,7 +308,7 @@ class Index:
                 self._remove(key)
 
 
-def path_of(instance: Instance) -> str:
+def index_path(instance: Instance) -> str:
     return f"{instance.private()}/memory/index.db"
 
 
@@ -325,18 +325,18 @@ def _open(path: str) -> sqlite3.Connection:
     return db
 
 
-def consult(
+def with_index(
     scope: MemoryScope,
     ask: Callable[[Index], T],
     *,
     with_sessions: bool = False,
-    anew: bool = False,
+    rebuild: bool = False,
 ) -> T:
     """Update the index, and return the result of calling `ask` on it.
 
     If the index turns out to be damaged, it is rebuilt and `ask` is called again.
     """
-    path = path_of(scope.instance)
+    path = index_path(scope.instance)
     os.stat(scope.instance.home())  # The mount creates a user's folders at the first access.
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
 
@@ -353,7 +353,7 @@ def consult(
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Damage that SQLite does not detect appears as a missing row or a value of the wrong type.
         with suppress(sqlite3.DatabaseError, LookupError, TypeError, ValueError):
-            return attempt(anew)
+            return attempt(rebuild)
         try:
             return attempt(True)
         except sqlite3.DatabaseError as error:
@@ -364,4 +364,4 @@ def consult(
 def refresh(scope: MemoryScope) -> None:
     """Update the index and state.md after a write. Errors are ignored, since the write is done."""
     with suppress(CtxError, OSError):
-        consult(scope, lambda index: None)
+        with_index(scope, lambda index: None)

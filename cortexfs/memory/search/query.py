@@ -7,7 +7,7 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import plural
 from cortexfs.memory.records import Record
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search.index import BITS, Body, Index, consult
+from cortexfs.memory.search.index import BITS, Body, Index, with_index
 from cortexfs.memory.search.ranking import Ranking, rank
 
 REVIEWED = "(f.kind != 'lesson' OR f.status = 'accepted')"
@@ -29,10 +29,10 @@ class Hit(NamedTuple):
     text: str
     score: float
 
-    def facts(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         """Return the hit as the object that `--json` prints."""
         found = {"lines": [self.first, self.last], "whole": self.whole, "text": self.text}
-        return self.record.facts() | found | {"score": round(self.score, 4)}
+        return self.record.as_json() | found | {"score": round(self.score, 4)}
 
 
 class SearchResults(NamedTuple):
@@ -103,7 +103,7 @@ def search(
         ranking = rank(index, query, condition, 100 + 20 * count)
         return _hits(index, fuse(index, condition, ranking) if fuse else ranking, count)
 
-    return consult(scope, ask, with_sessions=history and not scope.agent)
+    return with_index(scope, ask, with_sessions=history and not scope.agent)
 
 
 def as_text(results: SearchResults, *, paths: bool) -> str:

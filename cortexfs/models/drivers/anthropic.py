@@ -99,7 +99,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             for tool in tools
         ]
     # Writing to the cache costs extra, so do it only if the prefix will be sent again.
-    if target.settings.get("cache") != "off" and request.recurs():
+    if target.settings.get("cache") != "off" and request.is_worth_caching():
         body["cache_control"] = {"type": "ephemeral"}
     output: Json = {}
     if (effort := options.get("effort")) == "none":

@@ -101,7 +101,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
         schema = {"name": "answer", "schema": request.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     # Of the models behind a router, only Anthropic's need to be asked to cache.
-    if settings.get("cache") == "on" and "claude" in target.id and request.recurs():
+    if settings.get("cache") == "on" and "claude" in target.id and request.is_worth_caching():
         body["cache_control"] = {"type": "ephemeral"}
     return Payload("/chat/completions", body)
 

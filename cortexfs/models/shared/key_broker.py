@@ -13,7 +13,7 @@ from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Event
 from cortexfs.abi.names import ALIASES, is_name
-from cortexfs.abi.policy import Right, Rule, allows, is_person, refusal
+from cortexfs.abi.policy import Right, Rule, allows, is_user_rule, refusal
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.host.identity import Identity
@@ -54,7 +54,7 @@ def _check_mode(caller: Identity, folder: str, bits: int, what: str) -> None:
     found = os.lstat(folder)
     if found.st_uid != 0 or os.path.islink(folder):
         raise CtxError("EACCES", f"{folder} is not a folder owned by root", "chown it back to root")
-    if not caller.may(found, bits):
+    if not caller.has_permission(found, bits):
         raise CtxError("EACCES", f"its mode bits do not let you use {what}", "ask root for access")
 
 
@@ -64,13 +64,13 @@ def _check_policy(model: ModelObject, request: KeyRequest) -> None:
     Rules for users apply to every call. A policy with rules only for agents forbids direct calls.
     """
     policy, subjects = model.read(ModelFile.policy), request.caller.subjects()
-    user_rules = frozenset(filter(is_person, policy))
+    user_rules = frozenset(filter(is_user_rule, policy))
     if request.caller.uid == 0 or not policy or (request.agent and not user_rules):
         return
     right = Right("model", model.ref, "use")
     if not any(allows(user_rules, subject, right) for subject in subjects):
         rule = Rule(subjects[0], right)
-        raise refusal(subjects[0], rule, "model", model.quoted(ModelFile.policy))
+        raise refusal(subjects[0], rule, "model", model.quoted_path(ModelFile.policy))
 
 
 def _control_texts(owner: Object) -> dict[str, str]:

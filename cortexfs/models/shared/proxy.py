@@ -20,7 +20,7 @@ from cortexfs.client.objects import Object
 from cortexfs.host import linux
 from cortexfs.host.identity import Identity
 from cortexfs.models import secrets
-from cortexfs.models.local import LocalServers
+from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.protocol import Embed, GatewayRequest, Generate, ListModels, ModelList
 from cortexfs.models.request_server import IDLE_SECONDS, answer_request
 from cortexfs.models.shared.key_broker import KeyGrant, KeyRequest

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.abi.limits import MIB
-from cortexfs.outlines.file import SourceFile, is_test
-from cortexfs.outlines.source import LANGUAGES, language_of
+from cortexfs.outlines.definitions import LANGUAGES, language_of
+from cortexfs.outlines.source_file import SourceFile, is_test
 from cortexfs.tools import process
-from cortexfs.tools.core._textfile import format_of, open_regular, real_path, shown
+from cortexfs.tools.core._textfile import escape_name, format_of, open_regular, real_path
 from cortexfs.tools.function import ToolError
 
 # A syntax tree can take a hundred times the memory of its text.
@@ -22,7 +22,7 @@ _SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
 def load(path: str, name: str = "") -> SourceFile:
     """Read a source file, or raise if it has no outline. `name` is the name to show for it."""
-    name = shown(name or path)
+    name = escape_name(name or path)
     with open_regular(path) as file:
         data = file.read(FILE_BYTES + 1)
     if (text_format := format_of(data)) is None:
@@ -50,7 +50,9 @@ def listing(folder: str) -> list[str]:
             command, cwd=folder, input=b"", capture_output=True, timeout=_LIST_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise ToolError(f"{shown(folder)} is too large to list; name a smaller path") from None
+        raise ToolError(
+            f"{escape_name(folder)} is too large to list; name a smaller path"
+        ) from None
     return sorted(os.fsdecode(result.stdout).split("\0")[:-1])
 
 
@@ -72,4 +74,4 @@ def tree(
                 files.append(load(full_path, "" if prefix else name))
                 max_bytes, skipped = max_bytes - size, skipped - 1
     note = f"{skipped} source files not parsed (too large or unreadable)" if skipped else ""
-    return list(map(shown, names)), sorted(files, key=lambda file: file.path), note
+    return list(map(escape_name, names)), sorted(files, key=lambda file: file.path), note

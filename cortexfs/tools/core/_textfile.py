@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from cortexfs.abi.limits import KEPT_RESULT_BYTES, KIB, MIB, RESULT_BYTES
+from cortexfs.abi.limits import KIB, MIB, RESULT_BYTES, STORED_RESULT_BYTES
 from cortexfs.abi.text import BOM, detect_encoding
 from cortexfs.host import files
 from cortexfs.tools.function import ToolError
@@ -26,7 +26,7 @@ _RANGE = re.compile(r"\s*(\d{0,12})\s*(?:([-:,–]|\.\.)\s*(\d{0,12}))?\s*")
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f\udc80-\udcff]")
 
 
-def shown(name: str) -> str:
+def escape_name(name: str) -> str:
     """Return a file name as one line of valid text. `real_path` converts it back."""
     return _UNSHOWABLE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", name)
 
@@ -54,9 +54,9 @@ def line_span(lines: str) -> tuple[int, int]:
     raise ToolError(f'lines must look like "10-40", "10-" or "10", not {lines[:40]!r}')
 
 
-def result_room() -> int:
+def max_result_bytes() -> int:
     """Return the bytes that a result may take, leaving space for notes at its end."""
-    return (RESULT_BYTES if in_sandbox() else KEPT_RESULT_BYTES) - 256
+    return (RESULT_BYTES if in_sandbox() else STORED_RESULT_BYTES) - 256
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def open_regular(path: str) -> Iterator[BinaryIO]:
     if not stat.S_ISREG(mode):
         os.close(fd)
         what = "a directory; use fs.list" if stat.S_ISDIR(mode) else "not a regular file"
-        raise ToolError(f"{shown(path)} is {what}")
+        raise ToolError(f"{escape_name(path)} is {what}")
     with open(fd, "rb") as file:
         yield file
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from cortexfs.abi.limits import MIB, RESULT_BYTES
-from cortexfs.tools.core._textfile import line_span, real_path, result_room
+from cortexfs.tools.core._textfile import line_span, max_result_bytes, real_path
 from cortexfs.tools.function import ToolError, tool
 
 _MIN_BUDGET = 50
@@ -19,8 +19,8 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
     """Outline a source or Markdown file: imports, signatures and line ranges. docs adds first doc
     lines. used_by, a file, keeps only what that file imports.
     """
+    from cortexfs.outlines.imported_definitions import imported
     from cortexfs.outlines.outline import render
-    from cortexfs.outlines.used_by import imported
     from cortexfs.tools.core._source_files import load
 
     first, last = line_span(lines)
@@ -41,16 +41,16 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
         ]
         notes.append(f"lines {lines.strip()}")
     if not notes:
-        return render(source, result_room(), docs=docs)
+        return render(source, max_result_bytes(), docs=docs)
     note = f"only {' in '.join(notes)}: {len(definitions)} of {len(source.definitions)} definitions"
     source = replace(source, definitions=definitions, imports=[])
-    return render(source, result_room(), docs=docs, note=note)
+    return render(source, max_result_bytes(), docs=docs, note=note)
 
 
 @tool(name="fs.map", direct=True, readonly=True)
 def map_tree(path: str = ".", budget: int = 2000) -> str:
     """Map a directory: its files and most used symbols, with their lines, within budget tokens."""
-    from cortexfs.outlines.overview import overview
+    from cortexfs.outlines.project_map import overview
     from cortexfs.tools.core._source_files import tree
 
     if budget < _MIN_BUDGET:
@@ -64,8 +64,8 @@ def refs(symbol: str, depth: int = 1, path: str = ".") -> str:
     """Find the definitions, callers and callees of a symbol, such as Class.method, in the files
     under path. It matches by name. depth follows calls further.
     """
+    from cortexfs.outlines.definitions import plain_symbol
     from cortexfs.outlines.references import references
-    from cortexfs.outlines.source import plain_symbol
     from cortexfs.tools.core._source_files import tree
 
     if not plain_symbol(symbol).rpartition(".")[2]:

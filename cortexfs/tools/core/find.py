@@ -8,7 +8,13 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from cortexfs.tools import process
-from cortexfs.tools.core._textfile import DETECT_BYTES, format_of, open_regular, real_path, shown
+from cortexfs.tools.core._textfile import (
+    DETECT_BYTES,
+    escape_name,
+    format_of,
+    open_regular,
+    real_path,
+)
 from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import ORIGIN
@@ -17,10 +23,10 @@ _SEARCH_SECONDS = 60
 
 
 def _format_entry(entry: os.DirEntry[str]) -> str:
-    name = shown(entry.name)
+    name = escape_name(entry.name)
     with suppress(OSError):
         if entry.is_symlink():
-            return f"{name} -> {shown(os.readlink(entry.path))}"
+            return f"{name} -> {escape_name(os.readlink(entry.path))}"
         if entry.is_dir():
             return f"{name}/"
     return name

@@ -12,12 +12,12 @@ from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     SAMPLE_BYTES,
     TextFormat,
+    escape_name,
     format_of,
     line_span,
+    max_result_bytes,
     open_regular,
     real_path,
-    result_room,
-    shown,
 )
 from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.protocol import ORIGIN, LargeFileRead, Result
@@ -84,8 +84,8 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> 
             f"the nearest are {', '.join(nearest)}" if nearest else "fs.outline lists what it does"
         )
         broken = ", as far as its syntax errors let it be parsed" if source.errors else ""
-        raise ToolError(f"{shown(path)} defines no {symbol[:80]!r}{broken}; {remedy}")
-    parts, max_bytes = [], result_room()
+        raise ToolError(f"{escape_name(path)} defines no {symbol[:80]!r}{broken}; {remedy}")
+    parts, max_bytes = [], max_result_bytes()
     for index, definition in enumerate(found):
         if max_bytes < KIB:
             parts.append(f"[{len(found) - index} more did not fit; fs.outline gives their lines]")
@@ -103,7 +103,7 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> 
 
 def _outline(path: str, text: str, size: int) -> str:
     """Return the outline to give a model instead of `text`, or "" if it is empty or longer."""
-    from cortexfs.outlines.source import language_of
+    from cortexfs.outlines.definitions import language_of
 
     if language_of(path, text) in ("", "markdown"):
         return ""
@@ -113,7 +113,7 @@ def _outline(path: str, text: str, size: int) -> str:
     with suppress(ToolError, RecursionError):
         source = load(path).source
         note = 'an outline, not the text: fs.read with symbol "Class.method", lines "10-40",'
-        outline = render(source, result_room(), note=f"{note} or raw: true for all")
+        outline = render(source, max_result_bytes(), note=f"{note} or raw: true for all")
         if source.definitions and len(outline) < size:
             return outline
     return ""
@@ -129,16 +129,18 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
     with open_regular(path) as file:
         text_format, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
         if text_format is None:
-            raise ToolError(f"{shown(path)} is binary ({size} bytes); inspect it with a program")
+            raise ToolError(
+                f"{escape_name(path)} is binary ({size} bytes); inspect it with a program"
+            )
         if symbol:
             text = _symbol(file, text_format, path, symbol)
         else:
-            text = _lines(file, text_format, first, last, result_room())
+            text = _lines(file, text_format, first, last, max_result_bytes())
     if ORIGIN.get() != "model":
         return text  # A user or a program may pipe it, so nothing is added.
     if size <= OUTLINE_OVER_BYTES:
         return text + text_format.note
-    name = shown(os.path.realpath(path))
+    name = escape_name(os.path.realpath(path))
     if not (lines or symbol or raw) and (outline := _outline(path, text, size)):
         return Result(outline + text_format.note, reading=LargeFileRead(name, estimate(text)))
     return Result(text + text_format.note, reading=LargeFileRead(name))

@@ -8,11 +8,11 @@ from cortexfs.abi.text import BOM
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     TextFormat,
+    escape_name,
     format_of,
     open_regular,
     real_path,
     save,
-    shown,
 )
 from cortexfs.tools.function import ToolError, tool
 
@@ -40,7 +40,7 @@ def write(path: str, content: str) -> str:
         content.removeprefix(BOM) if text_format.bom else content
     )
     save(target, data)
-    return f"wrote {len(data)} bytes to {shown(path)}{text_format.note}"
+    return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}"
 
 
 def _line_of(text: str, offset: int) -> int:
@@ -51,7 +51,7 @@ def _not_found(text: str, old: str, path: str, note: str) -> ToolError:
     loose = re.search(r"\s+".join(map(re.escape, old.split()[:200])), text) if old.strip() else None
     hint = f"line {_line_of(text, loose.start())} differs only in spacing" if loose else ""
     hint = hint or "read the file and copy it exactly"
-    return ToolError(f"old is not in {shown(path)}; {hint}{note}")
+    return ToolError(f"old is not in {escape_name(path)}; {hint}{note}")
 
 
 @tool(name="fs.replace")
@@ -62,11 +62,11 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
     target = real_path(path)
     with open_regular(target) as file:
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
-            raise ToolError(f"{shown(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
+            raise ToolError(f"{escape_name(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
         data = file.read()
     text_format = format_of(data)
     if text_format is None:
-        raise ToolError(f"{shown(path)} is binary; change it with a program")
+        raise ToolError(f"{escape_name(path)} is binary; change it with a program")
     text = text_format.decode(data)
     # A newline in `old` matches any line ending, but never half of a CRLF.
     ending = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
@@ -77,8 +77,8 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
     if not all and (second := pattern.search(text, starts[0] + 1)):
         lines = f"{_line_of(text, starts[0])} and {_line_of(text, second.start())}"
         raise ToolError(
-            f"old occurs {max(2, len(starts))} times in {shown(path)}, first on lines {lines};"
-            " give more of its surroundings, or set all"
+            f"old occurs {max(2, len(starts))} times in {escape_name(path)},"
+            f" first on lines {lines}; give more of its surroundings, or set all"
         )
 
     def replacement(match: re.Match[str]) -> str:
@@ -97,4 +97,4 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         position, offset = match.end(), start + len(text_format.encode(match[0]))
     save(target, bytes(edited) + data[offset:])
     line = _line_of(text, starts[0])
-    return f"replaced {len(starts)} in {shown(path)}, from line {line}{text_format.note}"
+    return f"replaced {len(starts)} in {escape_name(path)}, from line {line}{text_format.note}"

@@ -24,10 +24,10 @@ def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
 @tool(name="msg.read", direct=True)
 def read(context: ToolContext, /, space: str = "") -> str:
     """Read your unread messages."""
-    boxes = messages.own_boxes(scope_of(context, space))
+    boxes = messages.own_mailboxes(scope_of(context, space))
     texts: list[str] = []
     for name in [space] if space else ["", *granted_spaces(context)]:
-        for message in messages.letters(store_of(context.instance, name), boxes):
+        for message in messages.list_messages(store_of(context.instance, name), boxes):
             if texts and sum(map(len, texts)) + len(message.text) > _ENOUGH_CHARACTERS:
                 return "\n\n".join([*texts, "[there are more; read again]"])
             if messages.claim(message):

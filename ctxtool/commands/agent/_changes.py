@@ -57,7 +57,7 @@ def _selected_run(
     if not workspace or not os.path.exists(database.path_of(agent.instance, workspace)):
         yield None
         return
-    with database.opened(agent.instance, workspace) as checkpoints:
+    with database.open_database(agent.instance, workspace) as checkpoints:
         own = (span for span in checkpoints.spans() if span.agent == agent.name)
         found = (s for s in own if args.session in (None, s.session) and args.id in ("", s.id))
         span = next(found, None)
@@ -173,7 +173,7 @@ def undo_run(args: argparse.Namespace) -> None:
             # Commit the current files before replacing any, so that this undo can be undone.
             checkpoints.db.commit()
             checkpoints.db.execute("begin immediate")
-            undo.carry_out(checkpoints, plan.steps)
+            undo.apply_steps(checkpoints, plan.steps)
             checkpoints.finish(number, scan(checkpoints, span.rules, skipped)[0])
             _tell_the_model(args, span, plan.steps)
     if args.json:

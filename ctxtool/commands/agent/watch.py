@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     watch = session_args.set_session(Watch(directory=os.getcwd()), args, name)
     viewer, ended_pid = Viewer(agent.name, typing=False, as_json=args.json), None
     # Look these up once, so that the wait survives a restart of the mount.
-    folder, key = agent.live, socket_key(f"agent/{agent.name}")
+    folder, key = agent.status_folder, socket_key(f"agent/{agent.name}")
     with viewer.borrowed():
         while True:
             viewer.note(f"waiting for {agent.name} " + (f"in session {name}" if name else "here"))

@@ -19,7 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with guarding.reading(require()) as db:
-        text = rules.exported(db.rules(), guarding.project_root(db))
+        text = rules.export_rules(db.rules(), guarding.project_root(db))
     if args.file == "-":
         sys.stdout.write(text)
     else:

@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> None:
         data = read_within(file.read, MIB, "the file of rules")
     with guarding.changing(instance) as db:
         root = guarding.project_root(db)
-        for path in rules.imported(data, root):
+        for path in rules.import_rules(data, root):
             added += operations.add(instance, db, path, root)
     guarding.report_added(added)

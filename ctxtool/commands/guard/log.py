@@ -5,7 +5,7 @@ The oldest event comes first.
 
 import argparse
 
-from cortexfs.memory.records import moment
+from cortexfs.memory.records import timestamp
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
 from ctxtool.common.memory_args import positive
@@ -21,7 +21,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with guarding.reading(require()) as db:
         events = db.events(guarding.selected_path(args, db))[-(args.last or 0) :]
-    rows = [event._asdict() | {"time": moment(int(event.time * 1e9))} for event in events]
+    rows = [event._asdict() | {"time": timestamp(int(event.time * 1e9))} for event in events]
     if not args.json:
         rows = [
             r | {"time": f"{r['time'][:19]}Z", "path": guarding.display_path(r["path"])}

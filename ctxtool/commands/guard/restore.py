@@ -31,12 +31,16 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     if args.print:
         with guarding.reading(instance) as db:
-            (file,) = operations.chosen(db, guarding.guarded_path(db, args.path), one=True)
+            (file,) = operations.select_files(
+                db, guarding.guarded_path(db, args.path), single_file=True
+            )
             data = db.content(file.path, args.version or file.version).data
         _print(data)
         return
     with guarding.changing(instance) as db:
-        files = operations.chosen(db, guarding.guarded_path(db, args.path), one=bool(args.version))
+        files = operations.select_files(
+            db, guarding.guarded_path(db, args.path), single_file=bool(args.version)
+        )
         results = [(file, operations.restore(db, file, args.version)) for file in files]
     for file, changed in results:
         verb = "restored to" if changed else "already is"

@@ -15,5 +15,5 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     found = handoffs.revisions(memory_args.scope_of(args))
-    rows = [record.facts() | {"status": handoffs.state_of(record)} for record in found]
+    rows = [record.as_json() | {"status": handoffs.state_of(record)} for record in found]
     memory_args.show_rows(args, rows, "id", "status", "project", "time", "author", "title")

@@ -15,10 +15,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    record = handoffs.named(memory_args.scope_of(args, everywhere=bool(args.id)), args.id)
+    record = handoffs.find(memory_args.scope_of(args, everywhere=bool(args.id)), args.id)
     text, state = record.read()[1], handoffs.state_of(record)
     if args.json:
-        show_json(record.facts() | {"status": state, "text": text} | handoffs.sections(text))
+        show_json(record.as_json() | {"status": state, "text": text} | handoffs.sections(text))
     else:
         fields = ", ".join(filter(None, (state, record.time[:16], record.author)))
         say(f"# Handoff {record.id} ({fields})\n\n{text}")

@@ -19,7 +19,11 @@ def run(args: argparse.Namespace) -> None:
     from cortexfs.agents.sessions.session import Session
     from cortexfs.agents.sessions.storage import MemoryFiles
 
-    scope, task, context = memory_args.scope_of(args), memory_args.text_of(args.text), jobs.here()
+    scope, task, context = (
+        memory_args.scope_of(args),
+        memory_args.text_of(args.text),
+        jobs.current_location(),
+    )
     # Check the workspace now, while the user is still here to see an error.
     send = Send(input=task, env=context["env"])
     agent = AgentDefinition.existing(scope.instance, args.agent)

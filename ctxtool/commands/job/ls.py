@@ -17,6 +17,6 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     agent = args.agent and check_name(args.agent, "agent")
-    found = jobs.listed(require(), agent, (args.state,) if args.state else jobs.STATES)
-    rows = [job.facts() for job in found]
+    found = jobs.list_jobs(require(), agent, (args.state,) if args.state else jobs.STATES)
+    rows = [job.as_json() for job in found]
     memory_args.show_rows(args, rows, "id", "agent", "state", "time", "task")

@@ -18,7 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     job = jobs.find(require(), args.id)
-    fields = job.facts()
+    fields = job.as_json()
     result = None if args.json else fields.pop("result")
     show_fields(args, fields)
     if result:

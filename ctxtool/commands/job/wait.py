@@ -20,7 +20,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     job = jobs.wait(require(), args.id, args.timeout)
     if args.json:
-        show_json(job.facts())
+        show_json(job.as_json())
     elif job.state == "done":
         say(job.result())
     if job.state != "done":

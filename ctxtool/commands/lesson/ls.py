@@ -24,10 +24,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     rows = []
-    for record in lessons.listed(memory_args.scope_of(args)):
+    for record in lessons.list_lessons(memory_args.scope_of(args)):
         status = "superseded" if record.successor else record.status
         if args.status in (None, status):
             fields, text = record.read()
             lists = {key: list_of(fields, key) for key in ("evidence", "history")}
-            rows.append(record.facts() | {"status": status, "text": text} | lists)
+            rows.append(record.as_json() | {"status": status, "text": text} | lists)
     memory_args.show_rows(args, rows, "id", "status", "project", "text")

@@ -5,7 +5,7 @@ It uses no model and no network. The lessons are candidates until you accept the
 
 import argparse
 
-from cortexfs.memory.reflection import reflect
+from cortexfs.memory.repeated_failures import reflect
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json
 

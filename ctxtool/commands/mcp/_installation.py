@@ -10,7 +10,7 @@ from cortexfs.abi.text import plural
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.host.console import say, warn
 from cortexfs.mcp.install.installer import InstallReport
-from cortexfs.mcp.install.settings import check_key
+from cortexfs.mcp.install.server_draft import check_key
 from ctxtool.common import keys
 from ctxtool.common.objects import allow
 from ctxtool.common.output import add_json, show_json

@@ -18,7 +18,7 @@ from cortexfs.host.console import warn
 from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition
 from cortexfs.mcp.client.sandbox import user_environment
 from cortexfs.mcp.install import config_import, installer
-from cortexfs.mcp.install.settings import ServerDraft, key_name
+from cortexfs.mcp.install.server_draft import ServerDraft, key_name
 from cortexfs.service.instance import Instance, require
 from ctxtool.commands.mcp import _installation
 from ctxtool.common.memory_args import directory
@@ -72,7 +72,7 @@ def _apply_flags(args: argparse.Namespace, server: ServerDefinition) -> None:
 def _hints(server: ServerDefinition, project: str) -> list[str]:
     """Return warnings about paths the server cannot see, and about its keys and network."""
     seen = [*server.mounts, *server.code, "/usr", "/etc/ssl", "/workspace"]
-    seen += [project] if project and (server.workspace or not server.sealed) else []
+    seen += [project] if project and (server.workspace or not server.isolated) else []
     words = [*server.command[1:], *server.env.values()]
     paths = [word for word in words if word.startswith("/") and os.path.exists(word)]
     unseen = [p for p in paths if not any(within(os.path.realpath(p), path) for path in seen)]
@@ -80,7 +80,7 @@ def _hints(server: ServerDefinition, project: str) -> list[str]:
     if server.keys and server.command and not server.network:
         hints.append(f"{server.name} has a key and no network; to give it that: --network")
     exposed = (path for path in (*server.code, *server.path) if within(path, project))
-    if server.sealed and project and (code := next(exposed, None)):
+    if server.isolated and project and (code := next(exposed, None)):
         hints.append(
             f"{server.name} has a key or the network, so an agent that can change {code} is"
             f" refused it; install it outside {project}"
@@ -105,13 +105,13 @@ def _add(
     server = draft.server
     _apply_flags(args, server)
     draft.finish(project := user_environment(instance, directory()).workspace)
-    location = installer.place_for(instance, server.name, args.system)
+    location = installer.location_for(instance, server.name, args.system)
     stored = {k: v for k, v in location.stored_keys(server).items() if not os.environ.get(k)}
     known = stored | draft.values
     keys = {name: known.get(name) or _installation.key_value(name) for name in server.keys}
     hints = draft.warnings + _hints(server, project)
     try:
-        report = location.stock(server, keys, directory())
+        report = location.install(server, keys, directory())
     except CtxError as error:
         hints += _remedies(server, str(error))
         raise CtxError(error.code, "\n".join([str(error), *hints])) from None

@@ -22,7 +22,7 @@ def _row(location: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
     except CtxError as error:
         return row | {"sealed": None, "network": None, "keys": [], "server": error.cause}
     return row | {
-        "sealed": server.sealed,
+        "sealed": server.isolated,
         "network": bool(server.network or server.url),
         "keys": server.keys,
         "server": server.url or shlex.join(server.command),
@@ -30,4 +30,4 @@ def _row(location: installer.InstallLocation, as_json: bool) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    show_table(args, [_row(location, args.json) for location in installer.places(require())])
+    show_table(args, [_row(location, args.json) for location in installer.installed(require())])

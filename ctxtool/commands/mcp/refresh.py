@@ -24,12 +24,12 @@ def run(args: argparse.Namespace) -> int:
     instance, reports, status = require(), [], 0
     agents = [AgentDefinition.existing(instance, name) for name in args.allow]
     named = [installer.existing(instance, name) for name in args.names]
-    for location in named or installer.places(instance):
+    for location in named or installer.installed(instance):
         try:
             server = location.server()
             stored = location.stored_keys(server)
             keys = {name: stored.get(name) or _installation.key_value(name) for name in server.keys}
-            reports.append(location.stock(server, keys, directory()))
+            reports.append(location.install(server, keys, directory()))
             _installation.allow_and_report(args, reports[-1], agents)
         except (CtxError, OSError) as error:
             warn(f"{location.name} stays as it was: {explain(error)}")

@@ -15,7 +15,7 @@ from cortexfs import relay
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.names import check_name, fnv1a
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.inbox.messages import PERSON
+from cortexfs.inbox.messages import USER
 from cortexfs.mcp.client.sandbox import user_environment
 from cortexfs.mcp.server.agent_tools import AgentTools
 from cortexfs.mcp.server.project_tools import ClientToolContext, ProjectTools
@@ -37,10 +37,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.session and not args.agent:
         raise invalid("--session is for --agent")
-    if check_name(args.name, "coding agent") in (PERSON, "me"):
+    if check_name(args.name, "coding agent") in (USER, "me"):
         raise invalid(f"{args.name} is reserved for the user", "choose another --name")
     keep_up(instance := locate())
-    named = args.workspace and workspaces.named(instance, os.path.abspath(args.workspace))
+    named = args.workspace and workspaces.check_workspace(instance, os.path.abspath(args.workspace))
     root = named or user_environment(instance, directory()).workspace
     from cortexfs.mcp.server.stdio import serve  # The SDK is slow to import.
 

@@ -62,7 +62,7 @@ def print_pack(args: argparse.Namespace, *, brief: bool) -> None:
         scope, query, args.budget, brief=brief, fuse=semantic_ranker(args, scope, query)
     )
     if args.json:
-        records = [record.facts() for record in memory_pack.records]
+        records = [record.as_json() for record in memory_pack.records]
         show_json(memory_pack._asdict() | {"budget": args.budget, "records": records})
     elif memory_pack.text:
         say(memory_pack.text, end="")

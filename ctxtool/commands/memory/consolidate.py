@@ -38,7 +38,7 @@ def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:
     def summarise(text: str) -> str:
         request = Request([Message("user", clip(text, window_of(model) // 2))], INSTRUCTION)
         reply = trio.run(client.generate, instance, Generate([model.below_root], request))
-        if shortfall := reply.shortfall():
+        if shortfall := reply.incomplete_error():
             raise shortfall
         return reply.message.content
 

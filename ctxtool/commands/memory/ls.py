@@ -6,7 +6,7 @@ The newest record comes first.
 import argparse
 
 from cortexfs.memory.records import KINDS
-from cortexfs.memory.search.index import consult
+from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json
 
@@ -21,9 +21,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    found = consult(memory_args.scope_of(args), lambda index: index.records())
+    found = with_index(memory_args.scope_of(args), lambda index: index.records())
     rows = [
-        record.facts() | {"marks": record.marks}
+        record.as_json() | {"marks": record.marks}
         for record in found
         if args.kind in (None, record.kind) and (args.history or not record.marks)
     ]

@@ -5,7 +5,7 @@ The index updates itself, so this is rarely needed.
 
 import argparse
 
-from cortexfs.memory.search.index import consult
+from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json, show_fields
 
@@ -17,4 +17,6 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args, everywhere=True)
-    show_fields(args, {"records": consult(scope, lambda index: len(index.records()), anew=True)})
+    show_fields(
+        args, {"records": with_index(scope, lambda index: len(index.records()), rebuild=True)}
+    )

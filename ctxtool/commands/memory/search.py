@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     fuse = _retrieval.semantic_ranker(args, scope, query)
     results = search(scope, query, args.k, history=args.history, fuse=fuse)
     if args.json:
-        show_json([hit.facts() for hit in results.hits])
+        show_json([hit.as_json() for hit in results.hits])
         if results.left_out:
             warn(f"left out: {results.left_out}")
     elif results.hits:

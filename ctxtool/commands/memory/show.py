@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     read_text = sessions.transcript if record.origin == "session" else files.read_text
     if args.json:
         fields, text = ({}, read_text(record.file)) if record.origin == "session" else record.read()
-        show_json(fields | record.facts() | {"text": text})
+        show_json(fields | record.as_json() | {"text": text})
         return
     say(read_text(record.file).removesuffix("\n"))
     if record.marks:

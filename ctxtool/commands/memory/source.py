@@ -9,7 +9,7 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import plural
 from cortexfs.host.console import say, warn
 from cortexfs.memory import sources
-from cortexfs.memory.search.index import Index, consult
+from cortexfs.memory.search.index import Index, with_index
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json, show_table
 
@@ -31,10 +31,10 @@ def run(args: argparse.Namespace) -> None:
         raise invalid(f"which directory? write: ctx memory source {args.action} DIR")
     elif args.action == "rm":
         sources.remove(scope, args.directory)
-        consult(scope, Index.drop_outside)
+        with_index(scope, Index.drop_outside)
     else:
         folder = sources.add(scope, args.directory, common=args.common)
-        records, skipped = consult(scope, lambda index: (index.records(), index.skipped()))
+        records, skipped = with_index(scope, lambda index: (index.records(), index.skipped()))
         count = sum(record.file.startswith(f"{folder}/") for record in records)
         say(f"{folder}: {plural(count, 'document')}")
         for path, reason in skipped:

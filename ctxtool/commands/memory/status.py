@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from cortexfs.memory.scope import scope_folder
-from cortexfs.memory.search.index import Index, consult, path_of
+from cortexfs.memory.search.index import Index, index_path, with_index
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json, show_fields
 
@@ -18,7 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _report(index: Index) -> dict[str, Any]:
-    scope, records = index.view, index.records()
+    scope, records = index.memory_scope, index.records()
     kinds = Counter(record.kind for record in records)
     return {
         "project": scope.project,
@@ -29,10 +29,10 @@ def _report(index: Index) -> dict[str, Any]:
         "archived": sum(record.archived for record in records),
         "sources": [tree.folder for tree in scope.trees() if tree.origin == "source"],
         "skipped": [f"{path} ({reason})" for path, reason in index.skipped()],
-        "index": path_of(scope.instance),
-        "index_bytes": os.path.getsize(path_of(scope.instance)),
+        "index": index_path(scope.instance),
+        "index_bytes": os.path.getsize(index_path(scope.instance)),
     }
 
 
 def run(args: argparse.Namespace) -> None:
-    show_fields(args, consult(memory_args.scope_of(args), _report))
+    show_fields(args, with_index(memory_args.scope_of(args), _report))

@@ -17,5 +17,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
     boxes = [messages.mailbox(scope, args.to)] if args.to else None
-    rows = [message.facts() for message in messages.letters(scope.store, boxes, read_too=args.all)]
+    rows = [
+        message.as_json()
+        for message in messages.list_messages(scope.store, boxes, read_too=args.all)
+    ]
     memory_args.show_rows(args, rows, "id", "to", "from", "time", "unread", "text")

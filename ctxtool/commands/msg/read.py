@@ -22,7 +22,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _named(scope: MemoryScope, which: str) -> list[messages.InboxMessage]:
-    for message in messages.letters(scope.store, read_too=True):
+    for message in messages.list_messages(scope.store, read_too=True):
         if message.id == which:
             if message.unread:
                 messages.claim(message)
@@ -40,10 +40,10 @@ def run(args: argparse.Namespace) -> None:
     found = (
         _named(scope, args.which)
         if args.which
-        else messages.receive(scope.store, messages.own_boxes(scope))
+        else messages.receive(scope.store, messages.own_mailboxes(scope))
     )
     if args.json:
-        show_json([message.facts() for message in found])
+        show_json([message.as_json() for message in found])
         return
     for number, message in enumerate(found):
         say(f"\n{message.as_text()}" if number else message.as_text())

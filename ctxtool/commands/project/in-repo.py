@@ -13,5 +13,5 @@ from ctxtool.common import memory_args
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
-    moved = in_repo.adopt(scope)
+    moved = in_repo.move_to_repo(scope)
     say(f"{scope.project} keeps its records in {scope.repo} ({plural(moved, 'record')} moved)")

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 
 from cortexfs.memory.projects import repo_folder
-from cortexfs.memory.search.index import consult
+from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
 from ctxtool.common.output import add_json, show_table
 
@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args, everywhere=True)
     if scope.repo:
         scope.folder()  # Register a fresh clone, which has records before any write.
-    counts = Counter(record.project for record in consult(scope, lambda index: index.records()))
+    counts = Counter(record.project for record in with_index(scope, lambda index: index.records()))
     rows, current, table = scope.projects.rows(), scope.project, []
     for name in scope.projects.names():
         own = [row for row in rows if row.name == name]

@@ -5,8 +5,8 @@ import os
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host.console import say
-from cortexfs.memory.projects import place_of
-from cortexfs.memory.search.index import Index, consult
+from cortexfs.memory.projects import location_of
+from cortexfs.memory.search.index import Index, with_index
 from ctxtool.common import memory_args
 
 
@@ -20,10 +20,10 @@ def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
     if not os.path.isdir(args.directory):
         raise CtxError("ENOTDIR", f"{args.directory} is not a directory", "move the files first")
-    name, location = args.name, place_of(args.directory)
+    name, location = args.name, location_of(args.directory)
     if name not in scope.projects.names():
         former = os.path.realpath(name)
         name = next((row.name for row in scope.projects.rows() if row.directory == former), name)
     scope.projects.move(name, location)
-    consult(scope, Index.drop_outside)
+    with_index(scope, Index.drop_outside)
     say(f"{name} is now at {location.root}")

@@ -3,7 +3,7 @@
 import argparse
 
 from cortexfs.host.console import say
-from cortexfs.memory.search.index import Index, consult
+from cortexfs.memory.search.index import Index, with_index
 from ctxtool.common import memory_args
 
 
@@ -15,8 +15,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
-    assert scope.place
-    old = args.old or scope.projects.claim(scope.place)
+    assert scope.location
+    old = args.old or scope.projects.claim(scope.location)
     scope.projects.rename(old, args.new)
-    consult(scope, Index.drop_outside)
+    with_index(scope, Index.drop_outside)
     say(f"{old} is now {args.new}")

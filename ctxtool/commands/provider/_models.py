@@ -68,7 +68,7 @@ def point(instance: Instance, alias: str, model: ModelObject) -> None:
     """Point an alias at a model. Use the user's own link if it exists or the model is private."""
     own = f"{instance.home()}/model/{alias}"
     private = os.path.lexists(own) or model.below_root.startswith("home/")
-    model_catalog.point(own if private else f"{instance.root}/model/{alias}", model)
+    model_catalog.set_alias(own if private else f"{instance.root}/model/{alias}", model)
     say(f"{instance.root}/model/{alias} now leads to {model.ref}")
 
 

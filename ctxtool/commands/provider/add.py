@@ -17,7 +17,7 @@ from cortexfs.abi.names import check_name
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
 from cortexfs.host.console import warn
-from cortexfs.models import local, secrets
+from cortexfs.models import llama_server, secrets
 from cortexfs.models.presets import PRESETS, Preset
 from cortexfs.models.protocol import ListedModel
 from cortexfs.service.instance import Instance, require
@@ -57,9 +57,9 @@ def _local(args: argparse.Namespace) -> tuple[dict[Control[Any], str], list[List
         raise invalid(f"{path!r} cannot be stored as one line", "rename the file, or link to it")
     if os.path.isdir(path):
         raise invalid(f"{path} is a folder", "name the .gguf file in it")
-    entry = local.listed_locally(path)
+    entry = llama_server.list_entry(path)
     entry.id = _models.from_ids(args.model)[0].id if args.model else entry.id
-    given = args.server or local.PROGRAM
+    given = args.server or llama_server.PROGRAM
     words = [given] if os.path.isfile(given) else ProviderFile.server.parse(given)
     if not words or not (program := shutil.which(words[0])):
         raise CtxError(
@@ -100,7 +100,7 @@ def _discover(instance: Instance, provider: Object) -> list[ListedModel]:
 
 def run(args: argparse.Namespace) -> None:
     instance = require()
-    folder = instance.home() if args.private or secrets.is_roots(instance) else instance.root
+    folder = instance.home() if args.private or secrets.belongs_to_root(instance) else instance.root
     provider = Object("provider", f"{folder}/model/{check_name(args.name, 'provider')}")
     taken = {other.name for other in model_catalog.providers(instance)}
     if os.path.lexists(provider.path) or args.name in taken:

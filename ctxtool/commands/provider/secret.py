@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     own = Object("provider", f"{instance.home()}/model/{check_name(args.name, 'provider')}")
     shared = Object("provider", f"{instance.root}/model/{args.name}")
     provider = own if args.private or own.exists() else shared
-    if provider is shared and secrets.is_roots(instance):
+    if provider is shared and secrets.belongs_to_root(instance):
         if os.path.lexists(shared.path):
             raise CtxError("EACCES", f"the key of {args.name} is root's", "add your own provider")
         provider = own

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import PurePath
 
-from cortexfs.outlines.file import ENTRY_FILES
+from cortexfs.outlines.definitions import Definition, Source, without_suffix
 from cortexfs.outlines.parse import imports, mentions
-from cortexfs.outlines.source import Definition, Source, without_suffix
+from cortexfs.outlines.source_file import ENTRY_FILES
 
 _ROOTS = ("@", "~", "#", "crate", "super", "")
 

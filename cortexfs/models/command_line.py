@@ -74,7 +74,7 @@ async def _attach(client: RelayClient, paths: list[str], message: Message) -> No
     """Add the files of `-a` to a message, as images or as text."""
     total = 0
     for path in paths:
-        data = await client.file(path)
+        data = await client.read_file(path)
         if (total := total + len(data)) > FRAME_BYTES:
             raise too_large("all that is attached", FRAME_BYTES)
         if kind := image_type(data):
@@ -94,7 +94,7 @@ def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> No
     if window is None:
         raise invalid(
             f"--fit needs the window of {model.ref}, which is not known",
-            f"set it: echo TOKENS > {model.quoted(ModelFile.window)}",
+            f"set it: echo TOKENS > {model.quoted_path(ModelFile.window)}",
         )
     options = model.read(ModelFile.default) | request.options
     budget = window - min(options.get("max_tokens", min(window // 8, 4096)), window // 2)
@@ -107,7 +107,7 @@ def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> No
         message.content = lead + body
 
 
-async def gather(
+async def build_request(
     client: RelayClient, options: argparse.Namespace, model: ModelObject
 ) -> Request | None:
     """Build the request from arguments, standard input and attachments.
@@ -115,7 +115,7 @@ async def gather(
     Return None if it is empty.
     """
     settings = dict(lines.setting(option, MODEL_OPTIONS) for option in options.options)
-    piped = await client.piped(options)
+    piped = await client.read_stdin(options)
     if options.skip_empty and not piped.strip():
         return None
     if (value := await client.as_request(options.words, piped)) is not None:
@@ -128,7 +128,7 @@ async def gather(
     request.options |= settings
     await _attach(client, options.files, request.messages[-1])
     if options.schema:
-        content = text.decode(await client.file(options.schema))
+        content = text.decode(await client.read_file(options.schema))
         request.schema = frames.parse_object(content, options.schema)
         schemas.validator(request.schema, options.schema)
     if options.fit:

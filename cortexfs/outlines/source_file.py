@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import PurePath
 
 from cortexfs.outlines import parse
-from cortexfs.outlines.source import Definition, Mention, Source, without_suffix
+from cortexfs.outlines.definitions import Definition, Mention, Source, without_suffix
 
 # Files with these names are imported under the name of their folder.
 ENTRY_FILES = ("__init__", "index", "mod", "lib")

@@ -32,7 +32,7 @@ _LARGEST_DEFAULT_WINDOW = 16384
 _SOCKET = "llama.sock"
 
 
-def listed_locally(path: str) -> ListedModel:
+def list_entry(path: str) -> ListedModel:
     """Return the list entry for a GGUF file, with its window limited to the default maximum."""
     window = min(gguf.context_length(path) or _LARGEST_DEFAULT_WINDOW, _LARGEST_DEFAULT_WINDOW)
     return ListedModel(os.path.basename(path).removesuffix(".gguf"), window)
@@ -76,7 +76,8 @@ class _LlamaServer:
             raise CtxError(
                 "ENXIO",
                 f"{provider.name} needs {self.command[0]}, which is not installed",
-                f"install llama.cpp, and write its path to {provider.quoted(ProviderFile.server)}",
+                "install llama.cpp, and write its path to"
+                f" {provider.quoted_path(ProviderFile.server)}",
             )
         gguf.context_length(provider.read(ProviderFile.gguf))
         with suppress(FileNotFoundError):
@@ -154,7 +155,10 @@ class _LlamaServer:
     async def run(self, idle_timer: IdleTimer) -> None:
         try:
             os.makedirs(self.folder, 0o700, exist_ok=True)
-            with idle_timer.awake(), sockets.short(f"{self.folder}/{_SOCKET}") as self.socket:
+            with (
+                idle_timer.awake(),
+                sockets.short_address(f"{self.folder}/{_SOCKET}") as self.socket,
+            ):
                 await self._serve()
         except (CtxError, OSError) as error:
             self.failure = explain(error)
@@ -177,7 +181,7 @@ class LocalServers:
         while True:
             command, server = _command(model), self._servers.get(model.path)
             if server is None or server.exited.is_set():
-                folder = f"{self._instance.live()}/local-{fnv1a(model.below_root)}"
+                folder = f"{self._instance.status_folder()}/local-{fnv1a(model.below_root)}"
                 server = self._servers[model.path] = _LlamaServer(model, command, folder)
                 self._nursery.start_soon(server.run, self._idle_timer)
             if not server.stopping and server.command == command:

@@ -108,7 +108,7 @@ def reflect(scope: MemoryScope) -> list[Finding]:
     for folder in sessions.folders(base):
         workspace = sessions.line(f"{base}/{folder}", "workspace")
         own = scopes.setdefault(workspace, MemoryScope(scope.instance, workspace, scope.space))
-        project = (own.place.remote or own.place.directory) if own.place else ""
+        project = (own.location.remote or own.location.directory) if own.location else ""
         events = sessions.entries(f"{base}/{folder}/events.jsonl")
         for failure in failures(sessions.label(folder), events):
             groups.setdefault((project, _signature(failure)), (own, []))[1].append(failure)
