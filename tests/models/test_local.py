@@ -94,5 +94,5 @@ def test_a_file_that_is_there_is_prepared_without_a_download(tmp_path):
     program, _, template, *_ = shlex.split(server)
     assert (path, program) == (str(tmp_path / "m.gguf"), "/bin/true")
     assert "<tool_call>" in Path(template).read_text()
-    assert "no file, folder or repository" in prepare("a/missing.gguf").stderr
+    assert "not a file, folder or repository" in prepare("a/missing.gguf").stderr
     assert "install llama.cpp" in prepare("m.gguf", CTX_LLAMA_SERVER="").stderr

@@ -53,8 +53,8 @@ def logs(data):
     session.unfinished_run(), session.events(1), session.events_of("r")
     context = Context(session)
     context.refresh()
-    assert context.parts()[-1].content.content == "last"
-    frames.line(Request([part.content for part in context.parts()]))
+    assert context.preview().parts[-1].content.content == "last"
+    frames.line(Request([part.content for part in context.preview().parts]))
 
 
 def front_matter(data):
