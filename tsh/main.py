@@ -80,9 +80,8 @@ def run(words: list[str], state: LoadedToolsState | None = None) -> int:
         case [name, *rest] if name in builtins.BUILTINS:
             result = _own_builtin(name, rest, state or LoadedToolsState())
             if state is None and name in ("pin", "unpin", "unload"):
-                warn(
-                    f"outside an agent, {name} does not last; an agent's own pins are in NAME.d/pin"
-                )
+                where = "an agent's own pins are in NAME.d/pin"
+                warn(f"outside an agent, {name} does not last; {where}")
             return direct.report(name, result)
         case [name, *rest]:
             if in_sandbox():

@@ -10,8 +10,7 @@ MCP_SUFFIX = ".mcp"
 ROOT_ENTRIES = ("status", "bin", "model", "agent", "tool", "home", "shared")
 PROGRAMS = ("ctx", "ctxterm", "tsh")
 HOME_FOLDERS = ("model", "tool", "agent", "memory", "skill")
-# The folder of a provider's control files. A model's name cannot start with a dot, so none
-# collides.
+# The folder of a provider's control files. No model collides, as a name cannot start with a dot.
 PROVIDER_FOLDER = ".d"
 
 _REPORTS = {"provider": (), "agent": ("status", "pid")}

@@ -37,7 +37,7 @@ class Backup(msgspec.Struct):
     after: str
     """The digest of what was written, or a link's target."""
     users: list[str] = []
-    """The pairs of coding agent and project that need it, as `user_of` formats them."""
+    """The pairs of coding agent and project that need it, as `adapter_key` formats them."""
 
 
 class BackupLog(msgspec.Struct):
@@ -69,15 +69,14 @@ def _log_folder() -> str:
 
 def read_backup_log() -> BackupLog:
     try:
-        return msgspec.json.decode(
-            Path(_log_folder(), "adapters.json").read_bytes(), type=BackupLog
-        )
+        data = Path(_log_folder(), "adapters.json").read_bytes()
+        return msgspec.json.decode(data, type=BackupLog)
     except (FileNotFoundError, msgspec.DecodeError):
         return BackupLog()
 
 
 def adapter_key(name: str, project: str) -> str:
-    """Return the key that stands for a coding agent in a project in `Backup.users`."""
+    """Return the key that identifies a coding agent in a project in `Backup.users`."""
     return f"{name} {project}"
 
 
@@ -172,8 +171,7 @@ class Adaptation:
             if isinstance(content, bytes):
                 self._write(path, content)
                 return
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+            files.remove_if_exists(path)
             if content:
                 os.symlink(content, path)
         with suppress(OSError):

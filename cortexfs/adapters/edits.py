@@ -5,6 +5,7 @@ Each edit maps text to text, and does no I/O.
 
 import copy
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,11 +100,9 @@ class SettingEdit:
 
     def _verified(self, text: str, expected: dict[str, Any]) -> str:
         """Return the edited text if it parses to exactly the expected data, and raise otherwise."""
-        try:
+        with suppress(CtxError):
             if self.format.load(text) == expected:
                 return text
-        except CtxError:
-            pass
         raise invalid(f"its {self.keys[0]} is written in a way that cannot be edited safely")
 
     def apply(self, text: str) -> str:

@@ -60,13 +60,12 @@ def _template(name: str) -> str:
 def _skill_links(instance: Instance, folder: str, project: str) -> dict[str, str]:
     """Return links to the user's skills, and to the project's if `folder` is not where they are."""
     own, shared = f"{instance.home()}/skill", f"{project}/.agents/skills"
+    base = full_path(folder, project)
     links = {name: f"{own}/{name}" for name in files.visible_names(own)}
     if folder != ".agents/skills" and not folder.startswith("~/"):
-        names = (
-            name for name in files.visible_names(shared) if not os.path.islink(f"{shared}/{name}")
-        )
-        links |= {n: os.path.relpath(f"{shared}/{n}", full_path(folder, project)) for n in names}
-    base = full_path(folder, project)
+        for name in files.visible_names(shared):
+            if not os.path.islink(skill := f"{shared}/{name}"):
+                links[name] = os.path.relpath(skill, base)
     files_of = {name: os.path.join(base, target, "SKILL.md") for name, target in links.items()}
     skills = (name for name, file in files_of.items() if os.path.isfile(os.path.normpath(file)))
     return {f"{folder}/{name}": links[name] for name in skills}

@@ -39,9 +39,7 @@ def is_folder(entry: TreeEntry | None) -> bool:
 
 
 def same(first: TreeEntry | None, second: TreeEntry | None) -> bool:
-    """Whether two entries are equal. Folders compare by mode, as their contents are separate
-    changes.
-    """
+    """Whether two entries are equal. Folders compare by mode; their contents are other changes."""
     if first and second and is_folder(first) and is_folder(second):
         return first.mode == second.mode
     return first == second
@@ -82,7 +80,7 @@ def _quoted(path: bytes) -> bytes:
 
 def patch(db: CheckpointDatabase, change: Change) -> bytes:
     """Return a change in git's patch format, or b"" for a folder or for unstored content."""
-    if any(entry and not entry.kept for entry in (change.old, change.new)):
+    if any(entry and not entry.is_stored for entry in (change.old, change.new)):
         return b""
     old, new = (None if is_folder(entry) else entry for entry in (change.old, change.new))
     if old and new and old.kind != new.kind:

@@ -44,8 +44,8 @@ class TreeEntry(NamedTuple):
     """The hash of the content or tree. If that is not stored, a stamp that shows a change."""
 
     @property
-    def kept(self) -> bool:
-        """Whether the content is stored, and can therefore be restored."""
+    def is_stored(self) -> bool:
+        """Whether the content is stored, so that it can be restored."""
         return self.kind in ("file", "link", "folder")
 
 
@@ -70,7 +70,7 @@ _decode_tree = msgspec.msgpack.Decoder(Tree).decode
 
 
 class CheckpointDatabase:
-    """The checkpoints of one workspace. It is valid only inside `opened`."""
+    """The checkpoints of one workspace. It is valid only inside `open_database`."""
 
     def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
         self.db = db
@@ -115,14 +115,13 @@ class CheckpointDatabase:
     def prune(self) -> None:
         """Delete old runs, and the objects that no remaining run refers to."""
         spans, oldest = self.spans(), time.time() - MAX_AGE_DAYS * 86400
-        kept = [span for at, span in enumerate(spans[:MAX_RUNS]) if span.time > oldest or not at]
-        if len(kept) == len(spans) or (
-            len(kept) == MAX_RUNS and len(spans) < MAX_RUNS + _PRUNE_SLACK
-        ):
+        recent = [span for at, span in enumerate(spans[:MAX_RUNS]) if span.time > oldest or not at]
+        few_extra = len(recent) == MAX_RUNS and len(spans) < MAX_RUNS + _PRUNE_SLACK
+        if len(recent) == len(spans) or few_extra:
             return
-        self.db.execute("delete from runs where number < ?", (kept[-1].number,))
-        live = {span.rules for span in kept}
-        trees = {root for span in kept for root in (span.before, span.after) if root}
+        self.db.execute("delete from runs where number < ?", (recent[-1].number,))
+        live = {span.rules for span in recent}
+        trees = {root for span in recent for root in (span.before, span.after) if root}
         seen: set[bytes] = set()
         while trees:
             seen.add(digest := trees.pop())
@@ -163,6 +162,5 @@ def open_database(instance: Instance, workspace: str) -> Iterator[CheckpointData
             db.commit()
     except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
         remedy = f"free some disk space; if the file is damaged, remove {path}"
-        raise CtxError(
-            "EIO", f"the workspace's checkpoints are unusable: {error}", remedy
-        ) from None
+        cause = f"the workspace's checkpoints are unusable: {error}"
+        raise CtxError("EIO", cause, remedy) from None

@@ -66,10 +66,7 @@ def outer_rules(workspace: str) -> Rules:
         version = object()  # A linked worktree's index is elsewhere, so ask git each time.
     named, tracked = _ask_git(workspace, version)
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    texts = (
-        _read_text(named or f"{config}/git/ignore"),
-        _read_text(f"{workspace}/.git/info/exclude"),
-    )
+    texts = map(_read_text, (named or f"{config}/git/ignore", f"{workspace}/.git/info/exclude"))
     lines = (line for text in texts for line in text.splitlines() if line.strip()[:1] not in "#")
     return Rules({}, "\n".join(lines), tracked)
 

@@ -23,6 +23,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
+from cortexfs.host.files import closing_fd
 
 MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
@@ -188,11 +189,8 @@ class _Scan:
             return _unstored_entry("ignored", info)
         if path.count(b"/") > _MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
             return _unstored_entry("unreadable", info)
-        inner = os.open(name, FOLDER, dir_fd=fd)
-        try:
+        with closing_fd(os.open(name, FOLDER, dir_fd=fd)) as inner:
             digest = self.folder(inner, path + name + b"/", layers)
-        finally:
-            os.close(inner)
         return TreeEntry("folder", stat.S_IMODE(info.st_mode), digest)
 
     def folder(self, fd: int, path: bytes, layers: Layers) -> bytes:
@@ -232,11 +230,8 @@ class _Scan:
         return record.hash
 
     def workspace(self) -> bytes:
-        fd = os.open(self.database.workspace, FOLDER)
-        try:
+        with closing_fd(os.open(self.database.workspace, FOLDER)) as fd:
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
-        finally:
-            os.close(fd)
 
 
 def scan(

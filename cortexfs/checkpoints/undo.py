@@ -47,7 +47,8 @@ def plan(db: CheckpointDatabase, changes: list[Change], now: bytes, force: bool)
         has_other_files = False
         if change.old and current and is_folder(current) and not is_folder(change.old):
             has_other_files = any(p not in undone for p in _paths(db, current.hash, change.path))
-        edited = not same(current, change.new) and not (force and (not current or current.kept))
+        forced = force and (not current or current.is_stored)
+        edited = not same(current, change.new) and not forced
         if lacks_parent or has_other_files or edited:
             result.conflicts.append(change)
         else:
@@ -109,7 +110,8 @@ def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> No
 def apply_steps(db: CheckpointDatabase, steps: list[Change]) -> None:
     """Apply the steps of a plan: remove entries, write entries, and then set folder modes."""
     for path, current, wanted in reversed(steps):
-        if current and (not wanted or (current.kept and is_folder(current) != is_folder(wanted))):
+        changes_type = is_folder(current) != is_folder(wanted)
+        if current and (not wanted or (current.is_stored and changes_type)):
             with _parent(db.workspace, path) as (fd, name):
                 _remove(fd, name, current)
     for path, _, wanted in steps:

@@ -127,10 +127,9 @@ class Agent:
                 yield event
                 if isinstance(event, ApprovalRequest):
                     approved = self._approve and self._approve(event)
+                    answer = Approve(event.run, event.id, "allow_once" if approved else "deny")
                     with suppress(CtxError):  # If the runtime has gone, the next read reports it.
-                        client.send(
-                            Approve(event.run, event.id, "allow_once" if approved else "deny")
-                        )
+                        client.send(answer)
 
     def ask(self, task: str, *, session: str = "") -> str:
         """Return the answer. Raise CtxError if the run fails."""

@@ -108,9 +108,7 @@ def providers(instance: Instance) -> list[Object]:
         for name in sorted(os.listdir(f"{instance.root}/{folder}"))
         if is_name(name)
     )
-    return [
-        entry for entry in found if os.path.isdir(entry.path) and not os.path.islink(entry.path)
-    ]
+    return [item for item in found if os.path.isdir(item.path) and not os.path.islink(item.path)]
 
 
 def find_provider(instance: Instance, name: str) -> Object:

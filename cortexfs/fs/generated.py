@@ -22,9 +22,8 @@ _PROGRAMS = {
 
 
 def _script(python: str, flags: str, metadata: dict[str, str], code: str) -> bytes:
-    comments = "".join(
-        f"# cortexfs.{key}={one_line(value, 400)}\n" for key, value in metadata.items()
-    )
+    lines = (f"# cortexfs.{key}={one_line(value, 400)}\n" for key, value in metadata.items())
+    comments = "".join(lines)
     if len(python) < _SHEBANG_BYTES and not any(char.isspace() for char in python):
         return os.fsencode(f"#!{python} {flags}\n{comments}{code}\n")
     # A shebang cannot hold this path. The next line is a command to sh and a string to Python.

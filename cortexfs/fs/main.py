@@ -22,11 +22,8 @@ def _prepare_mountpoint(instance: Instance) -> None:
         detach(instance)
     fusermount()
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        raise CtxError(
-            "ENXIO",
-            "/dev/fuse is missing, or this user may not open it",
-            "as root: modprobe fuse && chmod 666 /dev/fuse",
-        )
+        cause = "/dev/fuse is missing, or this user may not open it"
+        raise CtxError("ENXIO", cause, "as root: modprobe fuse && chmod 666 /dev/fuse")
     try:
         os.makedirs(instance.root, exist_ok=True)
         occupied = os.listdir(instance.root)
@@ -37,10 +34,8 @@ def _prepare_mountpoint(instance: Instance) -> None:
             "set CTX_ROOT to an empty directory of yours",
         ) from None
     if occupied:
-        raise invalid(
-            f"{instance.root} is not empty, and a mount would hide its files",
-            "set CTX_ROOT to an empty directory",
-        )
+        cause = f"{instance.root} is not empty, and a mount would hide its files"
+        raise invalid(cause, "set CTX_ROOT to an empty directory")
 
 
 async def _serve(instance: Instance) -> None:

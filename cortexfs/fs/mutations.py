@@ -227,9 +227,7 @@ class TreeMutations:
         self, node: Node, old: tuple[Node, str], new: tuple[Node, str], caller: Credentials
     ) -> None:
         other = self._tree.lookup(*new, caller)
-        if other.generated or {old[0].classify_child(old[1]), new[0].classify_child(new[1])} != {
-            PLAIN
-        }:
+        if other.generated or any(at.classify_child(name) != PLAIN for at, name in (old, new)):
             raise fail(errno.EINVAL)
         _classify_new(*old, self._nodes.at(*new).stat().st_mode)
         folders = self._nodes.folder(old[0]), self._nodes.folder(new[0])
@@ -294,7 +292,6 @@ class TreeMutations:
                 wanted.st_mtime_ns if fields.update_mtime else now.st_mtime_ns,
             )
             os.utime(backing.name, ns=times, dir_fd=backing.folder, follow_symlinks=backing.follow)
-        if node.info.kind is Kind.CONTROLS and (
-            executable := node.link[0].children.get((node.info.name, None))
-        ):
+        is_object = node.info.kind is Kind.CONTROLS
+        if is_object and (executable := node.link[0].children.get((node.info.name, None))):
             self._tree.invalidate(executable)

@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from cortexfs.abi import layout
 from cortexfs.abi.layout import PLAIN, Kind, PathInfo
-from cortexfs.host.files import FOLDER
+from cortexfs.host.files import FOLDER, closing_fd
 from cortexfs.host.identity import Identity
 
 ROOT_INODE = 1
@@ -103,11 +103,9 @@ class BackingPath(NamedTuple):
 
 
 def names_in(folder: int, name: str = ".") -> list[str]:
-    fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-    try:
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with closing_fd(os.open(name, flags, dir_fd=folder)) as fd:
         return os.listdir(fd)
-    finally:
-        os.close(fd)
 
 
 class _Descriptors(LRUCache[Node, int]):

@@ -28,6 +28,7 @@ from cortexfs.fs.handles import DiskHandle, Handle
 from cortexfs.fs.mutations import TreeMutations
 from cortexfs.fs.nodes import BackingPath, Credentials, Node, fail
 from cortexfs.fs.tree import Tree
+from cortexfs.host.files import closing_fd
 from cortexfs.service.activation import log
 from cortexfs.service.instance import Instance
 
@@ -115,9 +116,8 @@ class Operations(pyfuse3.Operations):
         self, parent: int, name: bytes, mode: int, ctx: RequestContext, target: bytes = b""
     ) -> EntryAttributes:
         location = self._note_change(parent, name)
-        return self._entry(
-            self._mutations.make(*location, mode, _caller(ctx), os.fsdecode(target)), ctx
-        )
+        node = self._mutations.make(*location, mode, _caller(ctx), os.fsdecode(target))
+        return self._entry(node, ctx)
 
     @_errors_as_errno
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
@@ -286,11 +286,10 @@ class Operations(pyfuse3.Operations):
 
     @_errors_as_errno
     async def fsyncdir(self, fh: int, datasync: bool) -> None:
-        fd = BackingPath(".", self._nodes.folder(self._listings[fh].node)).open(os.O_RDONLY)
-        try:
+        with closing_fd(
+            BackingPath(".", self._nodes.folder(self._listings[fh].node)).open(os.O_RDONLY)
+        ) as fd:
             await trio.to_thread.run_sync(os.fsync, fd)
-        finally:
-            os.close(fd)
 
     @_errors_as_errno
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
@@ -303,9 +302,8 @@ class Operations(pyfuse3.Operations):
     async def getxattr(self, inode: int, name: bytes, ctx: RequestContext) -> bytes:
         node, attribute = self._nodes[inode], os.fsdecode(name)
         if attribute.startswith(change_log.ATTRIBUTE):
-            return self._changes.read(
-                node, attribute.removeprefix(change_log.ATTRIBUTE), _caller(ctx)
-            )
+            cursor = attribute.removeprefix(change_log.ATTRIBUTE)
+            return self._changes.read(node, cursor, _caller(ctx))
         return os.fsencode(await xattrs.read(self._tree, node, attribute, _caller(ctx)))
 
     @_errors_as_errno

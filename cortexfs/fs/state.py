@@ -45,9 +45,8 @@ def open_tree(instance: Instance) -> int:
     try:
         status_files.acquire_lock(f"{state}/lock", wait=False)
     except BlockingIOError:
-        raise invalid(
-            f"another mount is using {state}", "stop it with `ctx down`, or set CTX_STATE"
-        ) from None
+        remedy = "stop it with `ctx down`, or set CTX_STATE"
+        raise invalid(f"another mount is using {state}", remedy) from None
     if not os.path.exists(f"{state}/format"):
         files.replace(f"{state}/format", b"%d\n" % FORMAT, durable=True, mode=0o644)
     if instance.shared and os.getuid() != 0:

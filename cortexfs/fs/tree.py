@@ -45,7 +45,7 @@ class Tree:
     """
 
     def __init__(self, instance: Instance, tree: int, invalidate: Callable[[Node], None]) -> None:
-        """`stale` tells the kernel to drop its attributes of a node."""
+        """`invalidate` tells the kernel to drop its attributes of a node."""
         self.instance = instance
         self.nodes = Nodes(tree)
         self.store = ControlStore(self.nodes, invalidate)
@@ -71,9 +71,8 @@ class Tree:
                 raise
             self._controls_of(parent, info)
             return self.nodes.obtain(parent, name, info, generated=True)
-        linked = stat.S_ISREG(disk_stat.st_mode) and (
-            disk_stat.st_nlink > 1 or self.nodes.find_hard_link(disk_stat.st_ino)
-        )
+        has_links = disk_stat.st_nlink > 1 or self.nodes.find_hard_link(disk_stat.st_ino)
+        linked = stat.S_ISREG(disk_stat.st_mode) and has_links
         info = classify_stored(info, disk_stat.st_mode)
         backing = disk_stat.st_ino if linked and info is PLAIN else None
         return self.nodes.obtain(parent, name, info, backing=backing)
@@ -195,6 +194,5 @@ class Tree:
                 return ControlEditHandle(self.store, node, flags, caller)
             return SnapshotHandle(self.store.read(*node.link))
         # The kernel supplies an append's offset, and calls fsync for O_SYNC.
-        return DiskHandle(
-            node, self.nodes.backing_path(node).open(flags & (os.O_ACCMODE | os.O_TRUNC))
-        )
+        fd = self.nodes.backing_path(node).open(flags & (os.O_ACCMODE | os.O_TRUNC))
+        return DiskHandle(node, fd)

@@ -38,7 +38,6 @@ def catch_up(instance: Instance) -> None:
         except OSError:
             answer = b""
     if answer != b"ok\n":
-        cause = (
-            status_files.read(instance.status_folder(), KEY).get("failure") or "it did not answer"
-        )
+        failure = status_files.read(instance.status_folder(), KEY).get("failure")
+        cause = failure or "it did not answer"
         raise CtxError("ECONNREFUSED", f"the guard is not watching: {cause}", f"see {instance.log}")

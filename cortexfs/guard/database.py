@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.guard.damage import Content
+from cortexfs.host.files import closing_fd
 from cortexfs.service import status_files
 from cortexfs.service.instance import Instance
 
@@ -69,7 +70,7 @@ class GuardEvent(NamedTuple):
 
 
 class GuardDatabase:
-    """The queries on the guard's database. It is valid only inside `opened`."""
+    """The queries on the guard's database. It is valid only inside `open_database`."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -156,11 +157,9 @@ def open_database(instance: Instance) -> Iterator[GuardDatabase]:
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     lock = status_files.acquire_lock(f"{path}.lock", wait=True)
     try:
-        with closing(sqlite3.connect(path)) as db, db:
+        with closing_fd(lock), closing(sqlite3.connect(path)) as db, db:
             db.executescript(f"PRAGMA secure_delete = ON; BEGIN; {_SCHEMA} COMMIT;")
             yield GuardDatabase(db)
     except sqlite3.DatabaseError as error:
         remedy = "free some disk space; or, if the file is damaged, move it away"
         raise CtxError("EIO", f"the guard cannot use {path}: {error}", remedy) from None
-    finally:
-        os.close(lock)

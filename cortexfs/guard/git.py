@@ -30,9 +30,8 @@ def _reflog_entries(log: str, since: float) -> list[tuple[bytes, bytes]]:
     with open(log, "rb") as file:
         file.seek(max(0, os.path.getsize(log) - (1 << 18)))
         lines = _LOG_LINE.findall(file.read())
-    return [(old, new) for old, new, when in lines if int(when) >= int(since)][
-        -_MAX_REFLOG_ENTRIES:
-    ]
+    recent = [(old, new) for old, new, when in lines if int(when) >= int(since)]
+    return recent[-_MAX_REFLOG_ENTRIES:]
 
 
 class Repository(NamedTuple):

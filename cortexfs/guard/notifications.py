@@ -87,9 +87,8 @@ def _messages(unprotected: list[GuardedFile]) -> Iterator[GuardMessage]:
                 f"The copies are kept; to bring them back: ctx guard restore {where}"
             )
         else:
-            yield GuardMessage(
-                f"The guard cannot protect {names}: {group[0].note}. See: ctx guard ls {where}"
-            )
+            cause = f"The guard cannot protect {names}: {group[0].note}."
+            yield GuardMessage(f"{cause} See: ctx guard ls {where}")
 
 
 def notifications(db: GuardDatabase, outcome: Outcome) -> list[Notification]:

@@ -23,8 +23,7 @@ from cortexfs.guard.operations import accept
 
 # A second deletion within this time of a repair is taken to be deliberate.
 REPEAT_SECONDS = 30
-# The longest wait for each sign of a bulk deletion, so that a busy folder cannot delay a repair for
-# ever.
+# The longest wait for each sign of a bulk deletion, or a busy folder could block repairs for ever.
 _RESTLESS_SECONDS, _SPREADING_SECONDS, _WALKED_SECONDS = 2, 20, 60
 _GIT_SECONDS = 5
 
@@ -109,8 +108,7 @@ class Repairer:
                 if file.version and self._set_state(db, file, BLOCKED, explain(error).cause):
                     self._outcome.unprotected.append(file)
             else:
-                # A repaired file is not settled, or the same damage again would look like no
-                # change.
+                # Settling a repaired file would make the same damage again look like no change.
                 if file not in self._outcome.repaired[-1:]:
                     self._settled[file.path] = self._key(file, stamp)
         return self._outcome
@@ -154,9 +152,8 @@ class Repairer:
         if file.root not in self._bursts:  # Decide once for each check, so that all files agree.
             self._bursts[file.root] = self._is_in_burst(file.root, waited)
         save = self._settle_times.save
-        if self._bursts[file.root] or (
-            waited < save and activity.has_fresh_sibling(file.path, save)
-        ):
+        in_burst = self._bursts[file.root]
+        if in_burst or (waited < save and activity.has_fresh_sibling(file.path, save)):
             raise _Wait
 
     def _is_in_burst(self, root: str, waited: float) -> bool:
@@ -189,11 +186,9 @@ class Repairer:
             raise _Wait
         index = files.stamp(f"{repository.folder}/index")
         # If the file was last seen before this process started, git may have acted at any time.
-        earliest = since - _GIT_SECONDS if file.seen >= self._started else 0
+        earliest = max(file.seen, since - _GIT_SECONDS if file.seen >= self._started else 0)
         is_known = bool(now and now.data.strip() and db.was_good(file.path, now))
-        action = repository.action_on(
-            file.path, now, max(file.seen, earliest), file.seen, is_known=is_known
-        )
+        action = repository.action_on(file.path, now, earliest, file.seen, is_known=is_known)
         if repository.is_busy() or files.stamp(f"{repository.folder}/index") != index:
             raise _Wait
         if action == "written" and now:

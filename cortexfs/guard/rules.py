@@ -25,7 +25,7 @@ USUAL = (
 )
 MAX_FILES = 1000
 
-_SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
+_SKIPPED = {".git", "node_modules", "__pycache__", ".venv"}
 # The temporary files of editors and sed, and names with a newline, which git cannot be asked about.
 _TEMPORARY = re.compile(
     r".*(~|\.sw[a-p]|\.tmp(\.[\w.]+)?|\.orig|\.kate-swp|___jb_\w+___)|\.?#.*|4913|sed\w{6}|.*\n.*",
@@ -82,12 +82,8 @@ def walk(rule: str) -> Iterator[tuple[str, list[str]]]:
     if is_folder(rule):
         for folder, subfolders, names in os.walk(rule):
             names += [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
-            subfolders[:] = [
-                name for name in subfolders if name not in _SKIPPED and name.isprintable()
-            ]
-            wanted = (
-                name for name in names if name not in _SKIPPED and not _TEMPORARY.fullmatch(name)
-            )
+            subfolders[:] = [sub for sub in subfolders if sub not in _SKIPPED and sub.isprintable()]
+            wanted = (name for name in set(names) - _SKIPPED if not _TEMPORARY.fullmatch(name))
             yield folder, [f"{folder}/{name}" for name in sorted(wanted)]
 
 

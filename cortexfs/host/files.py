@@ -3,12 +3,12 @@
 A function follows no symlink unless its docstring says otherwise.
 """
 
-import errno
 import fcntl
 import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from errno import EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, ENXIO
 from functools import partial
 
 from cortexfs.abi.errors import invalid
@@ -19,14 +19,22 @@ MAX_BYTES = 16 * MIB
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 # A file can change twice within one tick of the kernel's clock, and keep its timestamp.
 TICK_NS = 20_000_000
-_UNREADABLE = {
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.ELOOP,
-    errno.EACCES,
-    errno.ENXIO,
-    errno.ENAMETOOLONG,
-}
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_UNREADABLE = {ENOENT, ENOTDIR, ELOOP, EACCES, ENXIO, ENAMETOOLONG}
+
+
+@contextmanager
+def closing_fd(fd: int) -> Iterator[int]:
+    """Close a file descriptor at the end of the block."""
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def remove_if_exists(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 @contextmanager
@@ -41,14 +49,10 @@ def if_readable() -> Iterator[None]:
 
 def read(path: str, max_bytes: int = MAX_BYTES) -> bytes | None:
     """Return the start of a regular file, or None if it is unreadable or `path` has a link."""
-    with if_readable():
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
-            info, real = os.fstat(fd), os.readlink(f"/proc/self/fd/{fd}")
-            if stat.S_ISREG(info.st_mode) and real in (path, f"{path} (deleted)"):
-                return os.read(fd, min(info.st_size, max_bytes))
-        finally:
-            os.close(fd)
+    with if_readable(), closing_fd(os.open(path, _READ)) as fd:
+        info, real = os.fstat(fd), os.readlink(f"/proc/self/fd/{fd}")
+        if stat.S_ISREG(info.st_mode) and real in (path, f"{path} (deleted)"):
+            return os.read(fd, min(info.st_size, max_bytes))
     return None
 
 
@@ -141,9 +145,7 @@ def open_or_create_folder(folder: str) -> Iterator[int]:
     """Open an absolute folder, following no link and creating the folders that are missing."""
     parts = [name for name in folder.split("/") if name]
     try:
-        with open_folder(
-            None, *parts, create=lambda folder_fd, i: os.mkdir(parts[i], dir_fd=folder_fd)
-        ) as fd:
+        with open_folder(None, *parts, create=lambda at, i: os.mkdir(parts[i], dir_fd=at)) as fd:
             yield fd
     except NotADirectoryError as error:
         name = os.path.basename(error.filename)
@@ -218,12 +220,8 @@ def replace(
 
 def _sync_folder(folder: str, dir_fd: int | None) -> None:
     """Make a rename durable. The file is in place already, so a failure here is not reported."""
-    with suppress(OSError):
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY, dir_fd=dir_fd)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+    with suppress(OSError), closing_fd(os.open(folder, os.O_DIRECTORY, dir_fd=dir_fd)) as fd:
+        os.fsync(fd)
 
 
 def write(path: str, content: str | bytes, *, durable: bool = True) -> None:
@@ -250,8 +248,6 @@ def locked(folder: str) -> Iterator[None]:
     """Hold an exclusive lock on a folder, across processes, to read and then change its files."""
     with open_or_create_folder(folder) as folder_fd:
         fd = os.open(".", os.O_RDONLY, dir_fd=folder_fd)
-    try:
+    with closing_fd(fd):
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(fd)

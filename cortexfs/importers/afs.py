@@ -49,9 +49,8 @@ def _projects(importer: Importer) -> dict[str, str]:
             directory = os.path.expanduser(str(metadata.get("path", "")))
             aliases = (str(alias) for alias in list_of(metadata, "aliases"))
             if directory.startswith("/") and directory.isprintable():
-                names[project_id] = importer.project(
-                    directory, [a for a in aliases if a[:1] == "/"]
-                )
+                absolute = [alias for alias in aliases if alias.startswith("/")]
+                names[project_id] = importer.project(directory, absolute)
             else:
                 name = name_from(line_of(metadata, "name") or project_id, {"common"})
                 names[project_id] = name

@@ -96,8 +96,7 @@ class _Lessons:
         given = line_of(entry, "status")
         status = "accepted" if "/graduated/" in path and given != "provisional" else "candidate"
         status = "rejected" if "/rejected/" in path or given == "rejected" else status
-        # Use the id derived from the claim, so that a rejection holds if an agent proposes it
-        # again.
+        # With the id derived from the claim, a rejection holds if an agent proposes it again.
         self._add(path, entry | {"id": ""}, status, {"history": history})
 
 

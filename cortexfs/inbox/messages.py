@@ -78,14 +78,10 @@ def send(scope: MemoryScope, to: str, text: str) -> str:
     if len(text.encode("utf-8", "replace")) > RESULT_BYTES:
         cause = f"a message holds at most {RESULT_BYTES // 1024} KiB"
         raise CtxError("EMSGSIZE", cause, "add it to memory, and send its id")
-    fields = {
-        "id": message_id,
-        "kind": "message",
-        "time": records.timestamp(),
-        "author": scope.author,
-    }
+    fields = {"id": message_id, "kind": "message", "time": records.timestamp()}
+    fields |= {"author": scope.author, "source": scope.source}
     file = f"{scope.store}/message/{mailbox(scope, to)}/new/{message_id}.md"
-    files.write(file, records.render(fields | {"source": scope.source}, text))
+    files.write(file, records.render(fields, text))
     return message_id
 
 

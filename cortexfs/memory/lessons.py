@@ -104,8 +104,7 @@ def decide(
     with files.locked(f"{home}/lesson"):
         fields, body = record.read()
         if record.origin == "repo":
-            # The review covers this exact text, so copy it to where the repository cannot change
-            # it.
+            # The review covers this exact text, so copy it out of the repository's reach.
             if records.derived_id(body) != record.id:
                 raise invalid(f"{record.file} has just changed", "look at it again: ctx lesson ls")
             fields = {"id": record.id, "kind": "lesson", "time": record.time}

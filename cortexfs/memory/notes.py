@@ -14,11 +14,8 @@ def _matching(index: Index, ref: str) -> list[Record]:
     ref = records.storable(ref)
     stem = ref.removesuffix(".md")
     found = index.records("(f.id IN (?, ?) OR f.name = ?)", ref, stem, os.path.basename(stem))
-    paths = (
-        os.path.abspath(ref),
-        f"{index.memory_scope.store}/{ref}",
-        f"{index.memory_scope.instance.root}/{ref}",
-    )
+    scope = index.memory_scope
+    paths = os.path.abspath(ref), f"{scope.store}/{ref}", f"{scope.instance.root}/{ref}"
     exact = [record for record in found if record.file in paths]
     exact = exact or [record for record in found if record.id in (ref, stem)]
     return exact or [record for record in found if "/" not in ref]
@@ -30,8 +27,7 @@ def find(scope: MemoryScope, ref: str) -> Record:
     found = with_index(scope, lambda index: _matching(index, ref), with_sessions=with_sessions)
     if not found:
         raise CtxError("ENOENT", f"there is no record {ref[:200]}", "look for it by a search")
-    # Records with the same id are copies: a reviewed lesson and its original, or one file in two
-    # projects.
+    # Records with one id are copies: a reviewed lesson and its original, or a file in two projects.
     project = scope.project
     found.sort(key=lambda r: (r.project != project, r.origin != "store", r.archived))
     if len({record.id for record in found}) > 1:
@@ -42,13 +38,8 @@ def find(scope: MemoryScope, ref: str) -> Record:
 
 def store(scope: MemoryScope, home: str, kind: str, body: str, fields: Fields | None = None) -> str:
     """Write a new record below `home`, and return its id."""
-    head = {
-        "id": records.new_id(),
-        "kind": kind,
-        "time": records.timestamp(),
-        "author": scope.author,
-    }
-    head |= {"source": scope.source or "command"} | (fields or {})
+    head = {"id": records.new_id(), "kind": kind, "time": records.timestamp()}
+    head |= {"author": scope.author, "source": scope.source or "command"} | (fields or {})
     files.write(f"{home}/{kind}/{head['id']}.md", records.render(head, body))
     return head["id"]
 
@@ -73,9 +64,8 @@ def _replaceable(scope: MemoryScope, ref: str) -> Record:
     if old.kind in ("lesson", "preferences") and scope.agent:
         raise CtxError("EACCES", f"an agent may not replace {old.id}", "use lesson.propose")
     if old.kind not in KINDS or old.kind == "lesson":
-        remedy = (
-            "ctx lesson teach --supersedes ID TEXT" if old.kind == "lesson" else "edit its file"
-        )
+        teach = "ctx lesson teach --supersedes ID TEXT"
+        remedy = teach if old.kind == "lesson" else "edit its file"
         raise invalid(f"a note cannot supersede {old.id}, which is of kind {old.kind}", remedy)
     if old.space != scope.space:
         raise invalid(f"{old.id} belongs to the space {old.space}", "name that space")

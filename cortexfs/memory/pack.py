@@ -186,9 +186,8 @@ def _build(index: Index, query: str, budget: int, brief: bool, fuse: Fuse | None
     packer.take_hits(islice(best_first(index, ranking), budget))
     packer.take_from_start([*leading, *recent], packer.available)
     packer.widen()
-    packer.picks.sort(
-        key=lambda pick: leading.index(pick[0]) if pick[0] in leading else len(leading)
-    )
+    order = {record: position for position, record in enumerate(leading)}
+    packer.picks.sort(key=lambda pick: order.get(pick[0], len(leading)))
     # The estimate for the whole text can exceed the sum for its parts, so check it again.
     while True:
         left_out = _left_out(packer, [*leading, *recent], ranking)

@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r"[\w+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?/+(.*)|(?:[^/@]*@)?
 
 
 class ProjectLocation(NamedTuple):
-    """The facts about a directory that identify its project."""
+    """The properties of a directory that identify its project."""
 
     root: str
     """The root of the git repository, or else the directory itself."""
@@ -110,9 +110,8 @@ class Projects:
         return [row for row in rows if is_name(row.name)]
 
     def names(self) -> list[str]:
-        return sorted(
-            {row.name for row in self.rows()} | set(files.visible_names(f"{self.store}/project"))
-        )
+        folders = files.visible_names(f"{self.store}/project")
+        return sorted({*folders, *(row.name for row in self.rows())})
 
     def _save(self, rows: list[ProjectEntry]) -> None:
         lines = ("\t".join(row) + "\n" for row in rows)

@@ -63,9 +63,8 @@ def failures(session: str, events: Iterator[dict[str, Any]]) -> Iterator[FailedC
         elif event.get("type") == "tool_result":
             arguments, output = calls.pop(str(event.get("id")), None), str(event.get("content", ""))
             if event.get("is_error") is True and not output.startswith("interrupted:"):
-                time, run, seq, tool = (
-                    str(event.get(k, "")) for k in ("time", "run", "seq", "name")
-                )
+                keys = ("time", "run", "seq", "name")
+                time, run, seq, tool = (str(event.get(key, "")) for key in keys)
                 subject, cause = _subject(arguments), _cause(output)
                 yield FailedCall(time, session, run, seq, tool, subject=subject, cause=cause)
 

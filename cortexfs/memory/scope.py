@@ -123,9 +123,8 @@ class MemoryScope:
         if common or not self.location:
             return scope_folder(self.store, COMMON)
         # An agent can edit the git remote. Recording that would let it move to another project.
-        known = self.agent and any(
-            r.directory == self.location.directory for r in self.projects.rows()
-        )
+        directory = self.location.directory
+        known = self.agent and any(row.directory == directory for row in self.projects.rows())
         name = self.project if known else self.projects.claim(self.location)
         in_repo = self.repo if self.may_write_repo and not private else ""
         return in_repo or scope_folder(self.store, name)
@@ -139,19 +138,16 @@ class MemoryScope:
         if self.everywhere:
             rows = (row for row in self.projects.rows() if row.directory)
             repos = {repo_folder(row.directory): row.name for row in rows} | repos
-        yield from (
-            IndexedFolder("repo", folder, store, name) for folder, name in repos.items() if folder
-        )
+        for folder in filter(None, repos):
+            yield IndexedFolder("repo", folder, store, repos[folder])
         for name in self._projects_in(store):
             for folder in sources_of(scope_folder(store, name)):
                 yield IndexedFolder("source", folder, store, name)
 
     def trees(self) -> list[IndexedFolder]:
         """Return the folders that must be indexed for this scope."""
-        trees = [
-            IndexedFolder("store", store, store, space=space)
-            for space, store in self._stores.items()
-        ]
+        stores = self._stores.items()
+        trees = [IndexedFolder("store", store, store, space=space) for space, store in stores]
         # A space has no outside folders, or one member could have another's files indexed.
         return trees if self.space else [*trees, *self._outside_folders(self.store)]
 

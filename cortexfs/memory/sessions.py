@@ -15,11 +15,8 @@ def folders(base: str) -> Iterator[str]:
     """Yield the path of each session, relative to a user's home or a space."""
     agents = (f"agent/{name}" for name in files.visible_names(f"{base}/agent"))
     for sessions in (f"{owner}/session" for owner in (*agents, "chat")):
-        yield from (
-            f"{sessions}/{name}"
-            for name in files.visible_names(f"{base}/{sessions}")
-            if name != "index"
-        )
+        names = files.visible_names(f"{base}/{sessions}")
+        yield from (f"{sessions}/{name}" for name in names if name != "index")
 
 
 def journals(base: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -39,9 +39,8 @@ async def execute(instance: Instance, model_caller: ModelCaller, client: RelayCl
 
     await show([Start(model=model.ref)])
     with trio.move_on_after(options.timeout or math.inf):
-        reply = await model_caller.generate(
-            model_catalog.with_fallbacks(instance, model), request, show
-        )
+        models = model_catalog.with_fallbacks(instance, model)
+        reply = await model_caller.generate(models, request, show)
         shortfall = reply.incomplete_error()
         await show([Said("assistant", reply.message.content), reply.usage])
         if shortfall:

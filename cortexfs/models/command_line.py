@@ -28,7 +28,7 @@ def _parser() -> RelayParser:
     add("-a", dest="files", action="append", default=[], metavar="FILE", help="an image or text")
     add("--schema", metavar="FILE", help="answer in JSON that fits this JSON Schema")
     add("-s", "--session", help="continue, or start, the conversation of this name")
-    add("--fit", choices=("head", "tail"), help="keep this end of input that passes the window")
+    add("--fit", choices=("head", "tail"), help="keep this end of input that exceeds the window")
     return parser
 
 
@@ -64,9 +64,8 @@ def read_request(value: dict[str, Any]) -> Request:
     messages += [Message("user", given.task)] if given.task else []
     if not any(message.content.strip() for message in messages):
         raise invalid("the request holds no message", 'give {"task": "..."} or {"messages": [...]}')
-    options = dict(
-        lines.setting(f"{key}={value[key]}", MODEL_OPTIONS) for key in MODEL_OPTIONS if key in value
-    )
+    settings = (f"{key}={value[key]}" for key in MODEL_OPTIONS if key in value)
+    options = dict(lines.setting(setting, MODEL_OPTIONS) for setting in settings)
     return Request(messages, "\n\n".join(filter(None, system)), options=options)
 
 

@@ -68,9 +68,8 @@ async def _run_proxy(instance: Instance, connection: socket.socket, identity: Id
 async def _dispatch(instance: Instance) -> None:
     linux.keep_memory_private()
     idle_timer = IdleTimer(lambda: 0)
-    users = Dispatcher(
-        instance, idle_timer, child_starter(instance, "cortexfs.models.gateway", []), RunAs
-    )
+    start_gateway = child_starter(instance, "cortexfs.models.gateway", [])
+    users = Dispatcher(instance, idle_timer, start_gateway, RunAs)
     async with trio.open_nursery() as children:
         with idle_timer.scope:
             async with trio.open_nursery() as dispatchers:
@@ -84,9 +83,8 @@ async def _dispatch(instance: Instance) -> None:
 
 
 def main() -> None:
-    run_service(
-        "dispatcher of the gateway", functools.partial(_dispatch, instance_from(sys.argv[1:]))
-    )
+    instance = instance_from(sys.argv[1:])
+    run_service("dispatcher of the gateway", lambda: _dispatch(instance))
 
 
 if __name__ == "__main__":

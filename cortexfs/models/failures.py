@@ -63,9 +63,8 @@ class ProviderFailure(CtxError):
 
 
 def truncated_stream() -> ProviderFailure:
-    return ProviderFailure(
-        "ECONNRESET", "ended the stream before the answer", "try again", retry=True
-    )
+    cause = "ended the stream before the answer"
+    return ProviderFailure("ECONNRESET", cause, "try again", retry=True)
 
 
 def wrong_format(what: str) -> ProviderFailure:
@@ -133,30 +132,24 @@ def wait_hint(headers: Mapping[str, str], body: str) -> float | None:
 def _classify(status: int, cause: str, body: str, headers: Mapping[str, str]) -> ProviderFailure:
     # A rate limit error may also mention too many tokens, but a smaller context does not fix it.
     if status == 413 or (status not in (401, 403, 429) and _OVERFLOW.search(body)):
-        return ProviderFailure(
-            "E2BIG", cause, "send less, or set the model's `window` and use --fit"
-        )
+        remedy = "send less, or set the model's `window` and use --fit"
+        return ProviderFailure("E2BIG", cause, remedy)
     if status == 402 or _NO_CREDIT.search(body):
         return ProviderFailure("EDQUOT", cause, "check the credit of your account there")
+    code: ErrorCode
     if status in (401, 403) or _BAD_KEY.search(body):
-        failure = ProviderFailure(
-            "EACCES", cause, "store a good key: ctx provider secret set {provider}"
-        )
+        code, remedy = "EACCES", "store a good key: ctx provider secret set {provider}"
     elif status in (408, 409, 429) or status >= 500:
-        failure = ProviderFailure("EAGAIN", cause, "try again later", retry=True)
+        code, remedy = "EAGAIN", "try again later"
     elif _NO_MODEL.search(body):
-        failure = ProviderFailure(
-            "ENOENT", cause, "see what it offers: ctx provider refresh {provider}"
-        )
+        code, remedy = "ENOENT", "see what it offers: ctx provider refresh {provider}"
     elif status in (404, 405):
-        failure = ProviderFailure(
-            "ENOENT", cause, "check its URL, which often ends in /v1: ctx provider ls"
-        )
+        code, remedy = "ENOENT", "check its URL, which often ends in /v1: ctx provider ls"
     else:
-        failure = ProviderFailure("EIO", cause, "check the model's options, or try again")
+        code, remedy = "EIO", "check the model's options, or try again"
+    failure = ProviderFailure(code, cause, remedy, code == "EAGAIN", wait_hint(headers, body))
     if (told := headers.get("x-should-retry")) in ("true", "false"):
         failure.retry = told == "true"
-    failure.hint = wait_hint(headers, body)
     if failure.retry and failure.hint and failure.hint > LONGEST_WAIT:
         failure.retry, failure.remedy = False, f"it asks for a wait of {failure.hint:.0f} seconds"
     return failure

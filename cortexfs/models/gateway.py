@@ -103,9 +103,8 @@ async def _main() -> None:
     status_files.StatusFile(instance.status_folder(), "_gateway")
     idle_timer = IdleTimer(lambda: IDLE_SECONDS)
     async with trio.open_nursery() as nursery:
-        await serve(
-            Gateway(instance, LocalServers(instance, nursery, idle_timer)).handle, idle_timer
-        )
+        gateway = Gateway(instance, LocalServers(instance, nursery, idle_timer))
+        await serve(gateway.handle, idle_timer)
 
 
 if __name__ == "__main__":

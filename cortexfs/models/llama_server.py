@@ -16,6 +16,7 @@ from cortexfs.abi.names import fnv1a
 from cortexfs.abi.text import one_line
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.host import linux
+from cortexfs.host.files import remove_if_exists
 from cortexfs.models import gguf
 from cortexfs.models.protocol import Emit, ListedModel
 from cortexfs.service import sockets
@@ -80,11 +81,9 @@ class _LlamaServer:
                 f" {provider.quoted_path(ProviderFile.server)}",
             )
         gguf.context_length(provider.read(ProviderFile.gguf))
-        with suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/{_SOCKET}")
+        remove_if_exists(f"{self.folder}/{_SOCKET}")
         with open(f"{self.folder}/log", "wb") as log:
-            # trio's version forks in a thread, and the kernel would kill the child with that
-            # thread.
+            # trio's version forks in a thread, and the kernel would kill the child when that ends.
             return subprocess.Popen(
                 self.command,
                 cwd=self.folder,

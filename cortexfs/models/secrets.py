@@ -5,7 +5,6 @@ can edit a provider's URL, which takes only a write to the mount, cannot redirec
 """
 
 import os
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 import msgspec
@@ -91,8 +90,7 @@ def restore(instance: Instance, provider: Object, secret: Secret | None) -> None
 
 
 def remove(instance: Instance, provider: Object) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(_path(instance, provider))
+    files.remove_if_exists(_path(instance, provider))
 
 
 def key_for(secret: Secret | None, provider: Object, url: str) -> str:

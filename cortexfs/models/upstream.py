@@ -9,7 +9,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
@@ -85,9 +85,8 @@ def _redacted(error: CtxError, provider: str, key: str) -> ProviderFailure:
     remedy = error.remedy.replace("{provider}", provider)
     if error.code == "EACCES" and not key:
         remedy = f"it has no key; store one: ctx provider secret set {provider}"
-    return ProviderFailure(
-        error.code, one_line(f"{provider} {cause}", 400), remedy, error.retry, error.hint
-    )
+    cause = one_line(f"{provider} {cause}", 400)
+    return ProviderFailure(error.code, cause, remedy, error.retry, error.hint)
 
 
 async def _retrying(
@@ -273,10 +272,8 @@ class Upstream:
         models: dict[str, ListedModel] = {}
         cursors = [""]
 
-        async def page() -> tuple[list[ListedModel], str]:
-            return await self._list_page(provider, HTTP_DRIVERS[name], cursors[-1])
-
         while len(cursors) <= _MAX_PAGES:
+            page = partial(self._list_page, provider, HTTP_DRIVERS[name], cursors[-1])
             found, cursor = await _retrying(provider, provider.name, page, ignore_progress)
             models |= {model.id: model for model in found}
             if not cursor:
@@ -284,6 +281,5 @@ class Upstream:
             if cursor in cursors:
                 break
             cursors.append(cursor)
-        raise CtxError(
-            "EPROTO", f"the list of {provider.name} never ends", "name the models with --model ID"
-        )
+        cause = f"the list of {provider.name} never ends"
+        raise CtxError("EPROTO", cause, "name the models with --model ID")

@@ -15,6 +15,7 @@ import msgspec
 
 from cortexfs.abi import frames
 from cortexfs.abi.events import Status
+from cortexfs.host.files import closing_fd
 from cortexfs.service.instance import Instance
 
 _START = b'{"type"'
@@ -101,10 +102,8 @@ class UsageLog:
         except FileNotFoundError:
             os.makedirs(self.folder, 0o700, exist_ok=True)
             fd = os.open(self._path(today()), flags, 0o600)
-        try:
+        with closing_fd(fd):
             os.write(fd, frames.line(record))
-        finally:
-            os.close(fd)
 
     def days(self) -> list[str]:
         try:

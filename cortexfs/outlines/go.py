@@ -7,16 +7,8 @@ import tree_sitter_go
 from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
-from cortexfs.outlines.grammar import (
-    VALUE_CHARACTERS,
-    Declared,
-    Grammar,
-    descendants,
-    field_of,
-    field_text,
-    header,
-    text,
-)
+from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
+from cortexfs.outlines.nodes import descendants, field_of, field_text, header, text
 
 _HOLDERS = {"source_file", "ERROR", "type_declaration", "const_declaration", "var_declaration"}
 _HOLDERS |= {"var_spec_list", "struct_type", "interface_type", "field_declaration_list"}
@@ -41,9 +33,8 @@ def _visit(node: Node) -> Iterator[Declared | Node]:
     kind = node.type
     if kind in ("function_declaration", "method_declaration", "method_elem"):
         owner = _type_name(field_of(node, "receiver"))
-        yield Declared(
-            field_text(node), "function", header(node, field_of(node, "body")), node, owner=owner
-        )
+        signature = header(node, field_of(node, "body"))
+        yield Declared(field_text(node), "function", signature, node, owner=owner)
     elif kind in ("type_spec", "type_alias"):
         shape = field_of(node, "type")
         if shape and shape.type in ("struct_type", "interface_type"):

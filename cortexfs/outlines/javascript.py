@@ -9,18 +9,8 @@ import tree_sitter_typescript
 from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
-from cortexfs.outlines.grammar import (
-    VALUE_CHARACTERS,
-    Declared,
-    Grammar,
-    descendants,
-    field_of,
-    field_text,
-    header,
-    is_comment,
-    shortened,
-    text,
-)
+from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar, shortened
+from cortexfs.outlines.nodes import descendants, field_of, field_text, header, is_comment, text
 
 _LAMBDAS = {"arrow_function", "function_expression", "generator_function"}
 _FUNCTIONS = {"function_declaration", "generator_function_declaration", "function_signature"}
@@ -68,9 +58,8 @@ def _binding(name: str, start: Node, value: Node | None, whole: Node, prefix: st
     if inner and inner.type == "call_expression":
         for given in _arguments(inner):
             if given.type in _LAMBDAS:  # As in memo((props) => ...).
-                return Declared(
-                    name, "function", prefix + header(start, field_of(given, "body")), whole
-                )
+                signature = prefix + header(start, field_of(given, "body"))
+                return Declared(name, "function", signature, whole)
     signature = prefix + header(start, value, VALUE_CHARACTERS)
     holds = inner and inner.type in ("object", "call_expression", "new_expression")
     return Declared(name, "value", signature, whole, inner if holds else None)
@@ -169,9 +158,7 @@ def _property(node: Node) -> Iterator[Declared | Node]:
     """Yield an object's property if it is or contains a function or a class, and not mere data."""
     found = _binding(_name(node, "key"), node, field_of(node, "value"), node)
     kinds = (child.type for child in descendants(node))
-    if found.kind != "value" or (
-        found.members and any(kind in _LAMBDAS or kind in _FUNCTIONS for kind in kinds)
-    ):
+    if found.kind != "value" or (found.members and not (_LAMBDAS | _FUNCTIONS).isdisjoint(kinds)):
         yield found
 
 
@@ -184,15 +171,11 @@ def _visit(node: Node) -> Iterator[Declared | Node]:
     elif kind == "enum_body":
         for child in node.named_children:
             is_plain = child.type in ("property_identifier", "string")
-            yield (
-                Declared(text(child).strip("'\""), "value", text(child), child)
-                if is_plain
-                else child
-            )
+            word = text(child) if is_plain else ""
+            yield Declared(word.strip("'\""), "value", word, child) if is_plain else child
     elif kind == "object":
-        yield from (
-            child for child in node.named_children if child.type in ("pair", "method_definition")
-        )
+        members = ("pair", "method_definition")
+        yield from (child for child in node.named_children if child.type in members)
     elif kind == "pair":
         yield from _property(node)
     elif kind == "assignment_expression":
@@ -201,9 +184,7 @@ def _visit(node: Node) -> Iterator[Declared | Node]:
         yield from _called(node)
     elif kind in _LAMBDAS:  # In the body of a test case, show only the nested cases.
         statements = body.named_children if (body := field_of(node, "body")) else []
-        calls = (
-            child.named_child(0) for child in statements if child.type == "expression_statement"
-        )
+        calls = (line.named_child(0) for line in statements if line.type == "expression_statement")
         yield from filter(None, (_titled_callback(call) for call in calls if call))
     elif kind in _HOLDERS or kind in _WRAPPERS or kind.endswith(("_statement", "_clause")):
         yield from node.named_children
@@ -229,9 +210,8 @@ def _imports(node: Node) -> Iterator[Import]:
                     yield Import(module, "", text(target))
                     yield Import(module, "default")
                 for key in target.named_children:
-                    yield Import(
-                        module, field_text(key, "key") or field_text(key, "left") or text(key)
-                    )
+                    name = field_text(key, "key") or field_text(key, "left") or text(key)
+                    yield Import(module, name)
         return
     module = field_text(node, "source").strip("'\"")
     if any(child.type == "*" for child in node.children):

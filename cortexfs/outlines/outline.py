@@ -50,9 +50,8 @@ def _preface(source: Source, docs: bool) -> str:
     if errors := source.errors:
         near = ", ".join(map(str, errors[:_ERRORS_SHOWN]))
         near += ", …" if len(errors) > _ERRORS_SHOWN else ""
-        preface += (
-            f"[syntax errors (or unknown syntax) near line {near}: this is what could be parsed]\n"
-        )
+        problem = f"syntax errors (or unknown syntax) near line {near}"
+        preface += f"[{problem}: this is what could be parsed]\n"
     return preface
 
 

@@ -13,15 +13,8 @@ from itertools import pairwise
 from tree_sitter import Language, Node, Parser, Query, QueryCursor, Range
 
 from cortexfs.outlines.definitions import Definition, Import, Mention, Source
-from cortexfs.outlines.grammar import (
-    Declared,
-    Grammar,
-    descendants,
-    first_line,
-    header,
-    is_comment,
-    text,
-)
+from cortexfs.outlines.grammar import Declared, Grammar
+from cortexfs.outlines.nodes import descendants, first_line, header, is_comment, text
 
 _GRAMMARS = {"typescript": "javascript.TYPESCRIPT", "tsx": "javascript.TSX"}
 _GRAMMARS |= {"javascript": "javascript.JAVASCRIPT"}
@@ -173,10 +166,8 @@ def parse(content: str, language: str) -> Source:
         attempts.append([_root(language, data)])
     attempts.append(_parse_respelled(language, data, root, _top_level_ranges(language, data)))
     errors = _error_lines(root)
-    sources = (
-        _collect(grammar, roots, Source(language, lines, errors=errors)) for roots in attempts
-    )
-    return max(sources, key=lambda source: sum(d.kind != "value" for d in source.definitions))
+    found = (_collect(grammar, nodes, Source(language, lines, errors=errors)) for nodes in attempts)
+    return max(found, key=lambda source: sum(d.kind != "value" for d in source.definitions))
 
 
 def imports(content: str, language: str) -> list[Import]:
@@ -196,9 +187,8 @@ def _queries(language: str) -> tuple[Query, Query]:
 def mentions(content: str, language: str) -> list[Mention]:
     """Return every identifier in the code, in order. Comments and strings are excluded."""
     root = _root(language, data := _encoded(content))
-    calls, names = (
-        QueryCursor(query).captures(root).get("name", []) for query in _queries(language)
-    )
+    captures = (QueryCursor(query).captures(root) for query in _queries(language))
+    calls, names = (captured.get("name", []) for captured in captures)
     called = {node.start_byte for node in calls}
     found = []
     word, end = "", 0

@@ -7,17 +7,8 @@ import tree_sitter_python
 from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import, Kind
-from cortexfs.outlines.grammar import (
-    VALUE_CHARACTERS,
-    Declared,
-    Grammar,
-    field_of,
-    field_text,
-    first_line,
-    header,
-    is_comment,
-    text,
-)
+from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
+from cortexfs.outlines.nodes import field_of, field_text, first_line, header, is_comment, text
 
 _PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern")
 _HOLDERS = ("module", "block", "ERROR")
@@ -35,11 +26,8 @@ def _docstring(body: Node | None) -> str:
 
 def _definition(node: Node, whole: Node) -> Declared:
     body, is_class = field_of(node, "body"), node.type == "class_definition"
-    marks = [
-        header(child, limit=VALUE_CHARACTERS)
-        for child in whole.children
-        if child.type == "decorator"
-    ]
+    decorators = (child for child in whole.children if child.type == "decorator")
+    marks = [header(decorator, limit=VALUE_CHARACTERS) for decorator in decorators]
     signature = " ".join([*marks, header(node, body)])
     kind: Kind = "type" if is_class else "function"
     members = body if is_class else None

@@ -8,15 +8,8 @@ import tree_sitter_rust
 from tree_sitter import Language, Node, Parser, Range
 
 from cortexfs.outlines.definitions import Import
-from cortexfs.outlines.grammar import (
-    VALUE_CHARACTERS,
-    Declared,
-    Grammar,
-    field_of,
-    field_text,
-    header,
-    text,
-)
+from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
+from cortexfs.outlines.nodes import field_of, field_text, header, text
 
 _TYPES = {"struct_item", "enum_item", "union_item", "trait_item", "mod_item"}
 _VALUES = {"const_item", "static_item", "field_declaration", "enum_variant"}
@@ -43,9 +36,8 @@ def _macro_items(call: Node) -> Iterator[Declared | Node]:
     tokens = call.named_children[-1]
     data = tokens.text or b""
     if tokens.type != "token_tree" or not _ITEM.search(data):
-        yield Declared(
-            f"{field_text(call, 'macro')}!", "value", header(call, limit=VALUE_CHARACTERS), call
-        )
+        signature = header(call, limit=VALUE_CHARACTERS)
+        yield Declared(f"{field_text(call, 'macro')}!", "value", signature, call)
         return
     (row, column), start = tokens.start_point, tokens.start_byte
     inside = Range((row, column + 1), tokens.end_point, start + 1, tokens.end_byte - 1)
@@ -59,17 +51,15 @@ def _visit(node: Node) -> Iterator[Declared | Node]:
         yield Declared(field_text(node), "function", header(node, body), node)
     elif kind in _TYPES:
         is_tuple = body and body.type == "ordered_field_declaration_list"
-        yield Declared(
-            field_text(node), "type", header(node, None if is_tuple else body), node, body
-        )
+        signature = header(node, None if is_tuple else body)
+        yield Declared(field_text(node), "type", signature, node, body)
     elif kind == "impl_item":
         yield Declared(_type_name(field_of(node, "type")), "block", header(node, body), node, body)
     elif kind in ("type_item", "associated_type"):
         yield Declared(field_text(node), "type", header(node, limit=2 * VALUE_CHARACTERS), node)
     elif kind in _VALUES:
-        yield Declared(
-            field_text(node), "value", header(node, field_of(node, "value"), VALUE_CHARACTERS), node
-        )
+        signature = header(node, field_of(node, "value"), VALUE_CHARACTERS)
+        yield Declared(field_text(node), "value", signature, node)
     elif kind == "macro_definition":
         yield Declared(field_text(node), "function", f"macro_rules! {field_text(node)}", node)
     elif kind == "macro_invocation":

@@ -61,24 +61,19 @@ class SourceFile:
     def aliases(self) -> dict[str, str]:
         """Maps each name that an import binds to the last component of what it refers to."""
         imports = self.source.imported
-        return {
-            binding.alias or binding.name: binding.name or last_word(binding.module)
-            for binding in imports
-        }
+        return {item.alias or item.name: item.name or last_word(item.module) for item in imports}
 
     def has_word(self, word: str) -> bool:
         """Return whether the text contains `word` as a whole word. This needs no parse."""
         if word not in self._has_word:
-            self._has_word[word] = bool(
-                word and word in self.text and _whole_word(word).search(self.text)
-            )
+            found = word and word in self.text and _whole_word(word).search(self.text)
+            self._has_word[word] = bool(found)
         return self._has_word[word]
 
     def shares_scope(self, other: "SourceFile") -> bool:
         """Return whether the two files see each other's names without an import."""
-        return self is other or (
-            self.language == other.language == "go" and self.folder == other.folder
-        )
+        same_package = self.language == other.language == "go" and self.folder == other.folder
+        return self is other or same_package
 
 
 Symbol = tuple[SourceFile, Definition]

@@ -66,9 +66,8 @@ def child_starter(
         with suppress(FileExistsError):
             os.mkdir(instance.status_folder(identity.uid), 0o700)
         os.chown(instance.status_folder(identity.uid), identity.uid, -1, follow_symlinks=False)
-        return await run_child(
-            module, [*arguments, *instance.flags()], [channel, *others], identity
-        )
+        words = [*arguments, *instance.flags()]
+        return await run_child(module, words, [channel, *others], identity)
 
     return start
 

@@ -99,33 +99,24 @@ class Instance(NamedTuple):
         """Refuse nested directories, which would make the mount access itself."""
         for name, path in (("CTX_STATE", self.state), ("CTX_RUNTIME", self.runtime)):
             if within(path, self.root) or within(self.root, path):
-                raise invalid(
-                    f"{name} ({path}) and CTX_ROOT ({self.root}) lie one inside the other",
-                    "give each a directory of its own",
-                )
+                cause = f"{name} ({path}) and CTX_ROOT ({self.root}) lie one inside the other"
+                raise invalid(cause, "give each a directory of its own")
 
     def make_runtime(self) -> None:
         """Create the runtime directory, and refuse one that another user owns."""
         os.makedirs(self.runtime, 0o700, exist_ok=True)
         found = os.lstat(self.runtime)
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid():
-            raise CtxError(
-                "EACCES",
-                f"{self.runtime} is not a directory of yours",
-                "set CTX_RUNTIME to one that is",
-            )
+            cause = f"{self.runtime} is not a directory of yours"
+            raise CtxError("EACCES", cause, "set CTX_RUNTIME to one that is")
         os.chmod(self.runtime, 0o755 if self.shared else 0o700)
         os.makedirs(f"{self.runtime}/agent", exist_ok=True)
         os.chmod(f"{self.runtime}/agent", 0o755)
 
     def publish(self) -> None:
         """Write this instance to its runtime directory, where `running` finds it."""
-        files.replace(
-            f"{self.runtime}/instance",
-            json.dumps(self._asdict()).encode(),
-            durable=False,
-            mode=0o644,
-        )
+        data = json.dumps(self._asdict()).encode()
+        files.replace(f"{self.runtime}/instance", data, durable=False, mode=0o644)
 
     @property
     def source(self) -> str:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
+from cortexfs.host.files import closing_fd, remove_if_exists
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
@@ -59,11 +60,8 @@ def lifecycle_lock(instance: Instance) -> Iterator[None]:
     """Hold the lock that keeps `ctx up` and `ctx down` from running at once."""
     instance.check()
     instance.make_runtime()
-    fd = status_files.acquire_lock(f"{instance.runtime}/turn", wait=True)
-    try:
+    with closing_fd(status_files.acquire_lock(f"{instance.runtime}/turn", wait=True)):
         yield
-    finally:
-        os.close(fd)
 
 
 def _refuse_foreign_mount(instance: Instance) -> None:
@@ -78,7 +76,7 @@ def _refuse_foreign_mount(instance: Instance) -> None:
 def start(instance: Instance) -> bool:
     """Start the instance and wait until it is ready. Return False if it was already running.
 
-    The caller must hold `exclusively`.
+    The caller must hold `lifecycle_lock`.
     """
     _refuse_foreign_mount(instance)
     if supervisor_pid(instance) and instance.health() == "ready":
@@ -95,8 +93,7 @@ def start(instance: Instance) -> bool:
         open(instance.log, "ab") as log,
         sockets.short_address(f"{instance.runtime}/notify") as address,
     ):
-        with suppress(FileNotFoundError):
-            os.unlink(address)
+        remove_if_exists(address)
         notify.bind(address)
         environment = {key: value for key, value in os.environ.items() if key in _INHERITED}
         environment |= instance.environment()
@@ -130,21 +127,17 @@ def start(instance: Instance) -> bool:
 
 
 def _terminate(pid: int) -> None:
-    with suppress(ProcessLookupError):
-        pidfd = os.pidfd_open(pid)
-        try:
-            for signum in (signal.SIGTERM, signal.SIGKILL):
-                signal.pidfd_send_signal(pidfd, signum)
-                if select.select([pidfd], [], [], _TIMEOUT_SECONDS)[0]:
-                    break
-        finally:
-            os.close(pidfd)
+    with suppress(ProcessLookupError), closing_fd(os.pidfd_open(pid)) as pidfd:
+        for signum in (signal.SIGTERM, signal.SIGKILL):
+            signal.pidfd_send_signal(pidfd, signum)
+            if select.select([pidfd], [], [], _TIMEOUT_SECONDS)[0]:
+                break
 
 
 def stop(instance: Instance) -> bool:
     """Stop every process and unmount. Return False if nothing was running.
 
-    The caller must hold `exclusively`.
+    The caller must hold `lifecycle_lock`.
     """
     _refuse_foreign_mount(instance)
     found = instance.root in mounted()

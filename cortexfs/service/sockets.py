@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
@@ -22,17 +22,13 @@ GUARD = "guard"
 def short_address(path: str) -> Iterator[str]:
     """Yield another name for `path` that fits in the 107 bytes of a socket address."""
     folder, name = os.path.split(path)
-    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
-    try:
+    with files.closing_fd(os.open(folder, os.O_PATH | os.O_DIRECTORY)) as fd:
         yield f"/proc/self/fd/{fd}/{name}"
-    finally:
-        os.close(fd)
 
 
 def listen(path: str, mode: int = 0o600) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+    files.remove_if_exists(path)
     with short_address(path) as address:
         listener.bind(address)
     os.chmod(path, mode)
@@ -51,9 +47,8 @@ def connect(path: str, timeout: float = 5.0) -> socket.socket:
         except (FileNotFoundError, ConnectionRefusedError):
             client.close()
             if time.monotonic() >= deadline:
-                raise CtxError(
-                    "ECONNREFUSED", f"nothing listens on {path}", "look for the cause: ctx doctor"
-                ) from None
+                cause = f"nothing listens on {path}"
+                raise CtxError("ECONNREFUSED", cause, "look for the cause: ctx doctor") from None
             time.sleep(0.01)
         except OSError as error:
             client.close()

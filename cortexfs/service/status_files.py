@@ -10,6 +10,7 @@ import json
 import os
 import stat
 import struct
+from contextlib import AbstractContextManager
 from typing import Any
 
 from cortexfs.abi.limits import MIB
@@ -53,7 +54,7 @@ class StatusFile:
             self._state = state
 
 
-def _open_regular(path: str, folder: int) -> int:
+def _open_regular(path: str, folder: int) -> AbstractContextManager[int]:
     """Open a regular file that belongs to the folder's owner.
 
     Root reads users' folders, so this must not follow a symlink, block on a pipe or accept a hard
@@ -64,25 +65,21 @@ def _open_regular(path: str, folder: int) -> int:
     if not stat.S_ISREG(info.st_mode) or info.st_uid != os.fstat(folder).st_uid:
         os.close(fd)
         raise OSError(f"{path} is not the folder's own file")
-    return fd
+    return files.closing_fd(fd)
 
 
 def read(folder: str, key: str) -> dict[str, Any]:
     """Return what a process has published, or an empty dict if it is not running."""
-    opened = []
     try:
-        opened.append(os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
-        opened.append(_open_regular(f"{key}.lock", opened[0]))
-        holder = fcntl.fcntl(opened[1], fcntl.F_OFD_GETLK, _WHOLE_FILE)
-        if struct.unpack_from("h", holder)[0] == fcntl.F_UNLCK:
-            return {}
-        opened.append(_open_regular(f"{key}.json", opened[0]))
-        state = json.loads(os.read(opened[2], MIB))
+        with files.closing_fd(os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW)) as folder_fd:
+            with _open_regular(f"{key}.lock", folder_fd) as fd:
+                holder = fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _WHOLE_FILE)
+            if struct.unpack_from("h", holder)[0] == fcntl.F_UNLCK:
+                return {}
+            with _open_regular(f"{key}.json", folder_fd) as fd:
+                state = json.loads(os.read(fd, MIB))
     except (OSError, ValueError, RecursionError):
         return {}
-    finally:
-        for fd in opened:
-            os.close(fd)
     return state if isinstance(state, dict) else {}
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.host.files import remove_if_exists
 from cortexfs.host.inotify import FolderWatch
 from cortexfs.service import sockets, status_files
 from cortexfs.service.activation import log, run_service
@@ -48,8 +49,7 @@ async def _activate(instance: Instance, path: str, module: str, arguments: list[
                 if failures >= _MAX_FAILURES:
                     _reject_waiting(listener, instance)
         finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+            remove_if_exists(path)
 
 
 async def _hold_sockets(instance: Instance) -> None:

@@ -73,14 +73,12 @@ def render_units(instance: Instance) -> dict[str, str]:
 def hold_sockets(instance: Instance) -> None:
     """Start the socket unit of each object, and stop the units of removed objects."""
     # Remove the marker first, so that the path unit runs us again after any later change.
-    with suppress(FileNotFoundError):
-        os.unlink(f"{instance.runtime}/{sockets.CHANGED}")
+    Path(instance.runtime, sockets.CHANGED).unlink(missing_ok=True)
     wanted = sockets.read_wanted(instance).keys()
     held = {name.removesuffix(".sock") for name in os.listdir(f"{instance.runtime}/agent")}
     if removed := held - wanted:
-        units = [
-            f"cortexfs-agent@{key}.{kind}" for key in removed for kind in ("socket", "service")
-        ]
+        kinds = ("socket", "service")
+        units = [f"cortexfs-agent@{key}.{kind}" for key in removed for kind in kinds]
         systemctl(instance, "stop", "--no-block", *units, check=False)
     if wanted:
         systemctl(instance, "start", *(f"cortexfs-agent@{key}.socket" for key in wanted))

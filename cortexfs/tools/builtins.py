@@ -123,12 +123,8 @@ class Builtins:
             rows.append({"name": name, "state": state, "workers": len(sizes), "bytes": sum(sizes)})
         if given.get("json"):
             return frames.dumps(rows)
-        lines = [
-            [
-                one_line(row["name"]),
-                row["state"],
-                f"resident, {row['bytes'] / MIB:.1f} MiB" * bool(row["workers"]),
-            ]
-            for row in rows
-        ]
+        lines = []
+        for row in rows:
+            resident = f"resident, {row['bytes'] / MIB:.1f} MiB" if row["workers"] else ""
+            lines.append([one_line(row["name"]), row["state"], resident])
         return _table(lines) or "nothing is loaded"

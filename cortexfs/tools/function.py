@@ -75,11 +75,8 @@ class Tool(Generic[P, R]):
     @property
     def schema(self) -> dict[str, Any]:
         schema = self._model.model_json_schema(schema_generator=_LeanSchema)
-        return {"type": "object"} | {
-            key: value
-            for key, value in schema.items()
-            if key not in ("title", "additionalProperties")
-        }
+        omitted = ("title", "additionalProperties")
+        return {"type": "object"} | {key: schema[key] for key in schema if key not in omitted}
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         """Return the checked keyword arguments. A null, as models write it, counts as left out."""

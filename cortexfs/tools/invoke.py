@@ -31,13 +31,12 @@ def load(path: str) -> dict[str, Tool[..., Any]]:
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        lines = [
-            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == path
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == path]
         where = f"{path}, line {lines[-1]}," if lines else path
         cause = f"{where} cannot be imported: {type(error).__name__}: {error}"
-        missing = isinstance(error, ModuleNotFoundError)
-        remedy = "a tool imports from its own folder and from CortexFS's environment" * missing
+        hint = "a tool imports from its own folder and from CortexFS's environment"
+        remedy = hint if isinstance(error, ModuleNotFoundError) else ""
         raise CtxError("ENOEXEC", cause, remedy) from None
     return tools_in(module)
 

@@ -19,13 +19,8 @@ from ctxtool.common.output import add_json, show_json, show_table
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "harness",
-        nargs="?",
-        choices=CODING_AGENTS,
-        metavar="CODING_AGENT",
-        help=f"one of: {', '.join(CODING_AGENTS)}",
-    )
+    summary = f"one of: {', '.join(CODING_AGENTS)}"
+    add("name", nargs="?", choices=CODING_AGENTS, metavar="CODING_AGENT", help=summary)
     add("--dry-run", action="store_true", help="only show the changes")
     add("--remove", action="store_true", help="remove what was added")
     add_json(parser)
@@ -49,17 +44,17 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not args.harness:
+    if not args.name:
         if args.remove or args.dry_run:
             raise invalid("name the coding agent", f"one of: {', '.join(CODING_AGENTS)}")
         _list(args)
         return 0
     project = project_of(instance := require())
-    steps = adapt(instance, args.harness, project, remove=args.remove, dry_run=args.dry_run)
+    steps = adapt(instance, args.name, project, remove=args.remove, dry_run=args.dry_run)
     if args.json:
         show_json([{"path": s.path, "outcome": s.outcome, "reason": s.reason} for s in steps])
         return int(any(step.outcome == "skipped" for step in steps))
     status = report_edits(steps, dry_run=args.dry_run)
-    if (note := CODING_AGENTS[args.harness].note) and not (args.remove or args.dry_run):
+    if (note := CODING_AGENTS[args.name].note) and not (args.remove or args.dry_run):
         say(note)
     return status

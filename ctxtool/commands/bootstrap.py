@@ -8,7 +8,7 @@ import argparse
 from cortexfs.bootstrap import bootstrap
 from cortexfs.service import lifecycle
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import add_json, show_result
 
 define = add_json
 
@@ -25,7 +25,5 @@ def run(args: argparse.Namespace) -> None:
                 changed = bootstrap(instance, restore=True)
             finally:
                 lifecycle.stop(instance)
-    if args.json:
-        show_json(changed)
-    else:
-        print("\n".join(f"wrote {path}" for path in changed) or "nothing is missing")
+    text = "\n".join(f"wrote {path}" for path in changed) or "nothing is missing"
+    show_result(args, changed, text)

@@ -8,7 +8,7 @@ import xattr
 
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_fields, show_json
+from ctxtool.common.output import add_json, show_fields, show_json, show_result
 from ctxtool.common.paths import inside
 from ctxtool.doctor.file_checks import problems_at
 
@@ -18,11 +18,8 @@ _COUNTS = ("bytes", "token_estimate", "cache_bytes", "cache_entries")
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "action",
-        choices=("type", "info", "check"),
-        help="show the kind, show the extended attributes, or validate control files",
-    )
+    summary = "show the kind, show the extended attributes, or validate control files"
+    add("action", choices=("type", "info", "check"), help=summary)
     add("path", metavar="PATH", help="a path in the mount")
     add_json(parser)
 
@@ -45,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         show_fields(args, _attributes(full))
     elif args.action == "type":
         kind = _attributes(full)["kind"]
-        show_json({"kind": kind}) if args.json else say(kind)
+        show_result(args, {"kind": kind}, kind)
     else:
         problems = [str(problem) for problem in problems_at(instance, full)]
         if args.json:

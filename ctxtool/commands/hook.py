@@ -22,16 +22,15 @@ from ctxtool.common.memory_args import directory
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("harness", choices=CODING_AGENTS, metavar="CODING_AGENT", help="the calling program")
+    add("name", choices=CODING_AGENTS, metavar="CODING_AGENT", help="the calling program")
     add("event", choices=("start", "tool"), help="a session's start or a tool call")
 
 
 def _event_directory(event: dict[str, Any]) -> str:
     roots = event.get("workspace_roots")
     named = [event.get("cwd"), *(roots if isinstance(roots, list) else ())]
-    return next(
-        (path for path in named if isinstance(path, str) and os.path.isdir(path)), directory()
-    )
+    folders = (path for path in named if isinstance(path, str) and os.path.isdir(path))
+    return next(folders, directory())
 
 
 def _answer(args: argparse.Namespace, event: dict[str, Any]) -> dict[str, Any]:
@@ -47,10 +46,10 @@ def _answer(args: argparse.Namespace, event: dict[str, Any]) -> dict[str, Any]:
     keep_up(instance := locate())
     workspace = user_environment(instance, os.path.realpath(_event_directory(event))).workspace
     if args.event == "tool":
-        hooks.record(instance, args.harness, workspace, event)
+        hooks.record(instance, args.name, workspace, event)
         return {}
-    brief = ClientToolContext(instance, workspace, args.harness).brief()
-    return CODING_AGENTS[args.harness].reply(brief) if brief else {}
+    brief = ClientToolContext(instance, workspace, args.name).brief()
+    return CODING_AGENTS[args.name].reply(brief) if brief else {}
 
 
 def run(args: argparse.Namespace) -> None:

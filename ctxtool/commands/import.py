@@ -35,7 +35,6 @@ def run(args: argparse.Namespace) -> None:
         if line.outcome != "present":
             say(f"{line.outcome} {line.item}: {line.detail}")
     counts = Counter(line.outcome for line in report)
-    added = (
-        f"{counts['would import']} to import" if args.dry_run else f"{counts['imported']} imported"
-    )
+    outcome, label = ("would import", "to import") if args.dry_run else ("imported", "imported")
+    added = f"{counts[outcome]} {label}"
     say(f"{added}, {counts['present']} already there, {counts['skipped']} skipped")

@@ -8,14 +8,11 @@ from cortexfs.inbox import jobs, messages
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
 _COLUMNS = ("kind", "id", "from", "text", "command")
 
 
-def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_space(parser)
-    add_json(parser)
+define = memory_args.add_report_flags
 
 
 def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:

@@ -86,18 +86,16 @@ class _Setup:
         folder = f"{self._project}/.agent"
         has_content = any(os.path.isdir(f"{folder}/{name}") for name in ("memory", "skills"))
         if has_content and self._agrees("Import the memory and skills in .agent/?"):
-            importer = Importer(
-                self._instance, "agentic-stack", agentic_stack.locate(folder), False
-            )
+            source = agentic_stack.locate(folder)
+            importer = Importer(self._instance, "agentic-stack", source, dry_run=False)
             counts = Counter(line.outcome for line in importer.run(agentic_stack.import_items))
             say(f"imported {counts['imported']} from .agent/, and skipped {counts['skipped']}")
 
     def _skills(self) -> None:
         folder = f"{self._instance.home()}/skill"
         shipped = sorted(Path(cortexfs.__path__[0], "data/skills").glob("*/SKILL.md"))
-        new = {
-            f.parent.name: f for f in shipped if not os.path.lexists(f"{folder}/{f.parent.name}")
-        }
+        by_name = {file.parent.name: file for file in shipped}
+        new = {name: f for name, f in by_name.items() if not os.path.lexists(f"{folder}/{name}")}
         if new and self._agrees(f"Add the starter skills {', '.join(new)}?"):
             for name, file in new.items():
                 files.write(f"{folder}/{name}/SKILL.md", file.read_bytes())

@@ -123,9 +123,8 @@ def _write(tool: ToolObject, controls: Controls, code: bytes) -> None:
         tool.create({})
     try:
         kind, file = controls[ToolFile.entry].split()
-        files.replace(
-            f"{tool.folder}/{file}", code, durable=True, mode=0o755 if kind == "exec" else 0o644
-        )
+        mode = 0o755 if kind == "exec" else 0o644
+        files.replace(f"{tool.folder}/{file}", code, durable=True, mode=mode)
         for control, text in controls.items():
             tool.write(control, text)
     except BaseException:

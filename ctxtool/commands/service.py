@@ -24,11 +24,8 @@ def define(parser: argparse.ArgumentParser) -> None:
         help="only the units themselves run prepare and sockets",
     )
     parser.add_argument("--user", action="store_true", help="use your own instance, without root")
-    parser.add_argument(
-        "--linger",
-        action=argparse.BooleanOptionalAction,
-        help="keep it up while you are logged out, for cron jobs (default: ask)",
-    )
+    summary = "keep it up while you are logged out, for cron jobs (default: ask)"
+    parser.add_argument("--linger", action=argparse.BooleanOptionalAction, help=summary)
 
 
 def _target(args: argparse.Namespace) -> tuple[Instance, Path]:

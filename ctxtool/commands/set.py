@@ -26,9 +26,8 @@ def run(args: argparse.Namespace) -> None:
     full = inside(instance, args.path)
     info = path_info(instance, full)
     if info.kind is Kind.ALIAS:
-        model_catalog.set_alias(
-            full, model_catalog.resolve(instance, args.value.removeprefix("model/"))
-        )
+        model = model_catalog.resolve(instance, args.value.removeprefix("model/"))
+        model_catalog.set_alias(full, model)
         return
     if info.kind is not Kind.CONTROL:
         folder = path_info(instance, os.path.dirname(full))

@@ -24,12 +24,8 @@ _CHART_DAYS = 14
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--by",
-        choices=("day", "model", "agent"),
-        default="day",
-        help="group by this (default: day)",
-    )
+    summary = "group by this (default: day)"
+    add("--by", choices=("day", "model", "agent"), default="day", help=summary)
     add("--days", type=int, default=30, metavar="N", help="the last N days (default: 30; 0: all)")
     add_json(parser)
 

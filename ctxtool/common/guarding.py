@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
@@ -35,9 +36,8 @@ def reading(instance: Instance) -> Iterator[database.GuardDatabase]:
 
 def add_scope(parser: argparse.ArgumentParser) -> None:
     scope = parser.add_mutually_exclusive_group()
-    scope.add_argument(
-        "path", nargs="?", metavar="PATH", help="a file or folder (default: project)"
-    )
+    summary = "a file or folder (default: project)"
+    scope.add_argument("path", nargs="?", metavar="PATH", help=summary)
     scope.add_argument("--all", action="store_true", help="cover every project")
 
 
@@ -51,9 +51,9 @@ def project_root(db: database.GuardDatabase) -> str:
 
 def selected_path(args: argparse.Namespace, db: database.GuardDatabase) -> str:
     """Return the path that the arguments of `add_scope` select."""
-    return (
-        "/" if args.all else project_root(db) if args.path is None else guarded_path(db, args.path)
-    )
+    if args.all:
+        return "/"
+    return project_root(db) if args.path is None else guarded_path(db, args.path)
 
 
 def display_path(path: str) -> str:
@@ -86,9 +86,7 @@ def guard_paths(words: list[str], *, auto: bool) -> None:
             raise CtxError("ENOENT", f"there is no file {word}", remedy)
     if auto:
         root = rules.project_at(here)
-        for path in (
-            p for folder in dict.fromkeys([root, here]) for p in rules.well_known_paths(folder)
-        ):
+        for path in chain.from_iterable(map(rules.well_known_paths, dict.fromkeys([root, here]))):
             if cause := operations.unguardable_paths(path).get(path):
                 warn(f"left out: {cause}")
             else:

@@ -10,11 +10,19 @@ from cortexfs.abi.errors import invalid
 from cortexfs.host.files import MAX_BYTES, as_text
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.service.instance import require
-from ctxtool.common.output import show_table
+from ctxtool.common.output import add_json, show_table
 
 
 def add_space(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--space", default="", help="use this shared space's memory")
+
+
+def add_report_flags(parser: argparse.ArgumentParser, *, all_projects: bool = False) -> None:
+    """Add --space and --json, and with `all_projects` that flag too."""
+    if all_projects:
+        add_all_projects(parser)
+    add_space(parser)
+    add_json(parser)
 
 
 def add_all_projects(parser: argparse.ArgumentParser) -> None:

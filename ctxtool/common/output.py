@@ -25,6 +25,14 @@ def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def show_result(args: argparse.Namespace, value: Any, text: str) -> None:
+    """Print `value` as JSON with --json, and otherwise print `text` unless it is empty."""
+    if args.json:
+        show_json(value)
+    elif text:
+        say(text)
+
+
 def show_fields(args: argparse.Namespace, fields: Mapping[str, Any]) -> None:
     """Print one name and value on each line, or a JSON object."""
     if args.json:
@@ -45,7 +53,4 @@ def table_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def show_table(args: argparse.Namespace, rows: Sequence[Mapping[str, Any]]) -> None:
-    if args.json:
-        show_json(rows)
-    elif rows:
-        say("\n".join(table_lines(rows)))
+    show_result(args, rows, "" if args.json else "\n".join(table_lines(rows)))

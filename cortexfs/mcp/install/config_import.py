@@ -105,7 +105,8 @@ def draft_of(name: str, value: Any) -> ServerDraft:
     if not any(command):
         raise invalid("its entry has neither a command nor a url")
     if any(isinstance(word, str) and _PLACEHOLDER.search(word) for word in (*command, *entry.args)):
-        raise invalid("its command has a blank that we cannot fill in", "write the value there")
+        cause = "its command has a placeholder that only the coding agent fills in"
+        raise invalid(cause, "write the value there")
     server.command = list(map(expand, [*command, *entry.args]))
     server.env, server.cwd = settings(entry.environment | entry.env), expand(entry.cwd)
     if entry.env_file:

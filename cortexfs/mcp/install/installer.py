@@ -28,6 +28,7 @@ from cortexfs.mcp.client import definition
 from cortexfs.mcp.client.definition import ServerDefinition
 from cortexfs.mcp.client.sandbox import user_environment
 from cortexfs.mcp.install import discovery
+from cortexfs.mcp.install.discovery import DiscoveredTool
 from cortexfs.service.instance import Instance
 from cortexfs.tools.catalog import ToolObject
 
@@ -79,8 +80,8 @@ class InstallLocation:
 
     def _valid_tools(
         self, listed: list[dict[str, object]], report: InstallReport
-    ) -> list[discovery.DiscoveredTool]:
-        valid: dict[str, discovery.DiscoveredTool] = {}
+    ) -> list[DiscoveredTool]:
+        valid: dict[str, DiscoveredTool] = {}
         for entry in listed:
             try:
                 offered = discovery.check_tool(self.name, entry)
@@ -95,9 +96,7 @@ class InstallLocation:
                 report.warnings.append(f"left out {name}: {one_line(error.cause, 300)}")
         return list(valid.values())
 
-    def _write(
-        self, offered: discovery.DiscoveredTool, timeout: str, report: InstallReport
-    ) -> None:
+    def _write(self, offered: DiscoveredTool, timeout: str, report: InstallReport) -> None:
         tool = ToolObject("tool", f"{self.folder}/{offered.name}")
         texts: Texts = {ToolFile.description: offered.description, ToolFile.schema: offered.schema}
         report.tools.append(tool.name)

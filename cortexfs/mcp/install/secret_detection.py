@@ -41,9 +41,8 @@ def in_setting(name: str, value: str) -> bool:
         return True
     text = REFERENCE.sub("", value)
     is_random = _RANDOM.search(text) and not text.startswith(("/", "./", "~/"))
-    return bool(
-        is_random or _is_obvious(text) or any(by_name(*pair) for pair in _PAIR.findall(text))
-    )
+    has_secret_pair = any(by_name(*pair) for pair in _PAIR.findall(text))
+    return bool(is_random or _is_obvious(text) or has_secret_pair)
 
 
 def in_path(segment: str) -> bool:

@@ -71,10 +71,8 @@ def _session(tree: IndexedFolder, path: str, modified: str) -> Document:
     name = storable(f"session:{sessions.label(folder)}")
     text = storable(without_packs(sessions.transcript(f"{tree.folder}/{path}")))
     workspace = sessions.line(f"{tree.folder}/{folder}", "workspace")
-    title = _first_line(text)
-    return Document(
-        workspace, "", name, name, kind="session", title=title, time=modified, text=text
-    )
+    document = Document(workspace, "", name, name, kind="session", time=modified, text=text)
+    return document._replace(title=_first_line(text))
 
 
 def read(tree: IndexedFolder, path: str, modified_ns: int) -> Document:

@@ -11,9 +11,10 @@ import os
 import sqlite3
 from array import array
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.host.files import remove_if_exists
 from cortexfs.memory.records import storable
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.index import BITS, Index, index_path, with_index
@@ -101,8 +102,7 @@ def prepare(
     except sqlite3.OperationalError as error:
         raise CtxError("EIO", f"cannot use {path}: {error}", "it is safe to remove") from None
     except sqlite3.DatabaseError:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+        remove_if_exists(path)
         known = _similarities(path, model, embed, query_vector, texts.values())
 
     def fuse(index: Index, condition: str, ranking: Ranking) -> Ranking:

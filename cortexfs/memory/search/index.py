@@ -1,6 +1,6 @@
 """The SQLite full-text index of memory.
 
-The index is derived from the files, so it is safe to delete. Every use goes through `consult`,
+The index is derived from the files, so it is safe to delete. Every use goes through `with_index`,
 which takes a lock, brings the index up to date, and rebuilds it if it is damaged. For a store, the
 mount reports which paths have changed since a cursor. Repositories, sources and sessions are
 scanned, and compared by size and timestamps.
@@ -113,7 +113,7 @@ def _changes(store: str, cursor: str) -> tuple[str, set[str]]:
 class Index:
     """An open connection to the index, limited to one caller's scope.
 
-    `consult` creates it, and it is valid only during that call.
+    `with_index` creates it, and it is valid only during that call.
     """
 
     def __init__(self, db: sqlite3.Connection, scope: MemoryScope) -> None:
@@ -342,8 +342,7 @@ def with_index(
 
     def attempt(rebuild: bool) -> T:
         for name in (path, f"{path}-journal") if rebuild else ():
-            with suppress(FileNotFoundError):
-                os.unlink(name)
+            files.remove_if_exists(name)
         with closing(_open(path)) as db:
             index = Index(db, scope)
             index.update(with_sessions)

@@ -75,9 +75,8 @@ def _hits(index: Index, ranking: Ranking, count: int) -> SearchResults:
     for record, number, score in best_first(index, ranking):
         if len(hits) == count:
             break
-        if record.key << BITS | number in ranking.matches and number not in taken.get(
-            record.key, ()
-        ):
+        is_match = record.key << BITS | number in ranking.matches
+        if is_match and number not in taken.get(record.key, ()):
             text, spans = body = index.body(record.key)
             window = _window(body, number, taken.setdefault(record.key, set()))
             taken[record.key].update(window)

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from cortexfs.abi.events import Usage
-from cortexfs.abi.messages import Call, Message, Opaque, Request
+from cortexfs.abi.messages import Call, Image, Message, Opaque, Request
 from cortexfs.models.drivers import history, model_list
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, token_count
@@ -27,18 +27,12 @@ _STOPS: dict[str, Stop] = {
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 
 
+def _source(image: Image) -> Json:
+    return {"type": "base64", "media_type": image.media_type, "data": history.base64_of(image)}
+
+
 def _content(message: Message) -> list[Json]:
-    blocks: list[Json] = [
-        {
-            "type": "image",
-            "source": {
-                "type": "base64",
-                "media_type": image.media_type,
-                "data": history.base64_of(image),
-            },
-        }
-        for image in message.images
-    ]
+    blocks: list[Json] = [{"type": "image", "source": _source(image)} for image in message.images]
     text = {"type": "text", "text": message.content}
     return [*blocks, text] if message.content.strip() else blocks
 
@@ -199,8 +193,7 @@ class _AnthropicDecoder(ReplyBuilder):
         return calls, self._target.wrap_state(state) if needed else None
 
 
-def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
-    return _AnthropicDecoder(target, request)
+decoder = _AnthropicDecoder
 
 
 def list_request(settings: Json, cursor: str) -> Payload:

@@ -156,8 +156,7 @@ class _GeminiDecoder(ReplyBuilder):
         return calls, self._target.wrap_state(self._parts)
 
 
-def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
-    return _GeminiDecoder(target, request)
+decoder = _GeminiDecoder
 
 
 def list_request(settings: Json, cursor: str) -> Payload:

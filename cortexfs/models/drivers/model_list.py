@@ -46,9 +46,7 @@ def _chats(entry: Json, model_id: str) -> bool:
 def _price(pricing: Json) -> dict[str, float]:
     """Convert OpenRouter's prices, which are strings per token. A negative one means it varies."""
     try:
-        price = {
-            name: float(pricing[key]) * 1e6 for key, name in _PRICES.items() if pricing.get(key)
-        }
+        price = {ours: float(pricing[k]) * 1e6 for k, ours in _PRICES.items() if pricing.get(k)}
     except (TypeError, ValueError):
         return {}
     known = {"input", "output"} <= price.keys() and all(0 <= n < 1e9 for n in price.values())

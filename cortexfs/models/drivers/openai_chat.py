@@ -92,10 +92,8 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             }
             for tool in tools
         ]
-    renamed = {
-        "max_tokens": settings.get("token_field", "max_tokens"),
-        "effort": "reasoning_effort",
-    }
+    token_field = settings.get("token_field", "max_tokens")
+    renamed = {"max_tokens": token_field, "effort": "reasoning_effort"}
     body |= {renamed.get(key, key): value for key, value in request.options.items()}
     if request.schema is not None:
         schema = {"name": "answer", "schema": request.schema}
@@ -295,5 +293,4 @@ class _ChatDecoder(ReplyBuilder):
         return calls, self._target.wrap_state(state) if state else None
 
 
-def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
-    return _ChatDecoder(target, request)
+decoder = _ChatDecoder

@@ -226,5 +226,4 @@ def _without_id(item: Json) -> Json:
     return {"type": "message", "role": "assistant", "content": _text_of(item), **phase}
 
 
-def decoder(target: ModelTarget, request: Request) -> ReplyBuilder:
-    return _ResponsesDecoder(target, request)
+decoder = _ResponsesDecoder

@@ -50,9 +50,8 @@ def listing(folder: str) -> list[str]:
             command, cwd=folder, input=b"", capture_output=True, timeout=_LIST_SECONDS
         )
     except subprocess.TimeoutExpired:
-        raise ToolError(
-            f"{escape_name(folder)} is too large to list; name a smaller path"
-        ) from None
+        cause = f"{escape_name(folder)} is too large to list"
+        raise ToolError(f"{cause}; name a smaller path") from None
     return sorted(os.fsdecode(result.stdout).split("\0")[:-1])
 
 

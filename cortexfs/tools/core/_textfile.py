@@ -32,7 +32,7 @@ def escape_name(name: str) -> str:
 
 
 def real_path(path: str) -> str:
-    """Return the path that an argument means, undoing the escapes of `shown` and expanding ~."""
+    """Return the path that an argument means, undoing `escape_name` and expanding ~."""
     if not path or "\0" in path:
         raise ToolError("the path is empty or holds a NUL")
     if not os.path.lexists(path):

@@ -36,9 +36,7 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
         definitions = imported(source, *paths, importer.text, importer.language)
         notes.append(f"what {importer.path} imports")
     if lines:
-        definitions = [
-            found for found in definitions if found.first <= last and found.last >= first
-        ]
+        definitions = [item for item in definitions if item.first <= last and item.last >= first]
         notes.append(f"lines {lines.strip()}")
     if not notes:
         return render(source, max_result_bytes(), docs=docs)

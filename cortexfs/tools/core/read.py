@@ -57,7 +57,7 @@ def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, max_bytes: i
 
 
 def _lines(file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int) -> str:
-    """Return a range of lines, cut with a note if it takes more than `room` bytes."""
+    """Return a range of lines, cut with a note if it takes more than `max_bytes`."""
     file.seek(len(text_format.bom))
     text = io.TextIOWrapper(file, text_format.encoding, "replace", newline="")
     try:
@@ -80,9 +80,8 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> 
             for name in (definition.name, definition.symbol)
         }
         nearest = dict.fromkeys(known[name] for name in difflib.get_close_matches(symbol, known))
-        remedy = (
-            f"the nearest are {', '.join(nearest)}" if nearest else "fs.outline lists what it does"
-        )
+        listing = "fs.outline lists what it does"
+        remedy = f"the nearest are {', '.join(nearest)}" if nearest else listing
         broken = ", as far as its syntax errors let it be parsed" if source.errors else ""
         raise ToolError(f"{escape_name(path)} defines no {symbol[:80]!r}{broken}; {remedy}")
     parts, max_bytes = [], max_result_bytes()
@@ -91,9 +90,8 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> 
             parts.append(f"[{len(found) - index} more did not fit; fs.outline gives their lines]")
             break
         title = f"[{definition.symbol}, lines {definition.lead}-{definition.last}]\n"
-        text = _lines(
-            file, text_format, definition.lead, definition.last, max_bytes - len(title.encode())
-        )
+        available = max_bytes - len(title.encode())
+        text = _lines(file, text_format, definition.lead, definition.last, available)
         if len(found) > 1 or ORIGIN.get() == "model":
             text = title + text + ("" if text.endswith(("\n", "\r")) else "\n")
         parts.append(text)
@@ -129,9 +127,8 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
     with open_regular(path) as file:
         text_format, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
         if text_format is None:
-            raise ToolError(
-                f"{escape_name(path)} is binary ({size} bytes); inspect it with a program"
-            )
+            cause = f"{escape_name(path)} is binary ({size} bytes)"
+            raise ToolError(f"{cause}; inspect it with a program")
         if symbol:
             text = _symbol(file, text_format, path, symbol)
         else:

@@ -36,9 +36,8 @@ def write(path: str, content: str) -> str:
     text_format = _existing_format(target)
     if "\r" not in content:
         content = content.replace("\n", text_format.newline)
-    data = text_format.bom + text_format.encode(
-        content.removeprefix(BOM) if text_format.bom else content
-    )
+    content = content.removeprefix(BOM) if text_format.bom else content
+    data = text_format.bom + text_format.encode(content)
     save(target, data)
     return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}"
 

@@ -46,7 +46,7 @@ def read_memory(context: ToolContext, /, id: str, lines: str = "", space: str = 
     """Read a record by its id; all of it, or lines such as "10-40"."""
     record = notes.find(scope_of(context, space), id)
     if context.agent and record.kind == "lesson" and record.status != "accepted":
-        raise CtxError("EACCES", f"the lesson {record.id} has not been accepted by a person")
+        raise CtxError("EACCES", f"the lesson {record.id} has not been accepted by the user")
     whole = sessions.transcript if record.origin == "session" else files.read_text
     if lines:
         first, last = line_span(lines)
@@ -77,7 +77,7 @@ def add_memory(
 def write_handoff(
     context: ToolContext, /, done: Items, next: Items, blocked: Items = "", space: str = ""
 ) -> str:
-    """Tell whoever carries on where the work stands. It replaces the open handoff."""
+    """Record the state of the work for whoever continues it. It replaces the open handoff."""
     scope = scope_of(context, space, "write")
     return handoffs.write(scope, _as_list(done), _as_list(next), _as_list(blocked))
 

@@ -33,18 +33,14 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 def _workspace(agent: AgentDefinition, args: argparse.Namespace) -> str:
     """Return the named session's workspace, or else the nearest one above with checkpoints."""
     if args.session is not None:
-        if (
-            workspace := session_args.agent_sessions(args)[1]
-            .existing(args.session)
-            .get("workspace")
-        ):
+        session = session_args.agent_sessions(args)[1].existing(args.session)
+        if workspace := session.get("workspace"):
             check_unmoved(workspace)
         return workspace
     here = PurePosixPath(os.getcwd())
     folders = map(str, (here, *here.parents))
-    return next(
-        (path for path in folders if os.path.exists(database.path_of(agent.instance, path))), ""
-    )
+    known = (path for path in folders if os.path.exists(database.path_of(agent.instance, path)))
+    return next(known, "")
 
 
 @contextmanager
@@ -83,13 +79,8 @@ def _is_running(agent: AgentDefinition, span: RunSpan) -> bool:
 
 def _row(change: Change) -> dict[str, object]:
     entry = change.new or change.old
-    kind = entry.kind if entry else ""
-    return {
-        "path": change.name,
-        "change": change.how,
-        "kind": kind,
-        "covered": not change.uncovered,
-    }
+    row = {"path": change.name, "change": change.how, "kind": entry.kind if entry else ""}
+    return {**row, "covered": not change.uncovered}
 
 
 def _warn_uncovered(uncovered: list[Change]) -> None:
@@ -120,9 +111,8 @@ def show_diff(args: argparse.Namespace) -> None:
         after = span.after or scan(checkpoints, span.rules, never_scanned(agent.instance))[0]
         changes = list(between(checkpoints, span.before, after))
         # Print after closing the database: a pager may block, and runs need its lock.
-        patches = (
-            [] if args.json or args.stat else [patch(checkpoints, change) for change in changes]
-        )
+        wants_patch = not (args.json or args.stat)
+        patches = [patch(checkpoints, change) for change in changes if wants_patch]
     if args.json:
         show_json({"run": span.id, "session": span.session, "changes": list(map(_row, changes))})
         return
@@ -141,9 +131,8 @@ def _tell_the_model(args: argparse.Namespace, span: RunSpan, steps: list[Change]
     if steps and session.exists():
         what = "their last undo" if span.undoes else "the changes of one of your runs"
         names = one_line(", ".join(step.name for step in steps), 1000)
-        session.save(
-            "asides", [*session.pending_notices(), f"[The user undid {what}, in: {names}]"]
-        )
+        notice = f"[The user undid {what}, in: {names}]"
+        session.save("asides", [*session.pending_notices(), notice])
 
 
 def undo_run(args: argparse.Namespace) -> None:

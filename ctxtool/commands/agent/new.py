@@ -20,12 +20,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the new agent's name")
     parser.add_argument("--from", dest="source", metavar="AGENT", help="copy this agent's files")
     parser.add_argument("--model", help="its model: an alias or PROVIDER/NAME")
-    parser.add_argument(
-        "--tool",
-        action="append",
-        default=[],
-        help="allow and pin this tool, with the workspace access that it needs",
-    )
+    summary = "allow and pin this tool, with the workspace access that it needs"
+    parser.add_argument("--tool", action="append", default=[], help=summary)
 
 
 def _copied(source: AgentDefinition, subject: str) -> dict[Control[Any], str]:

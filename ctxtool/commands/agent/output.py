@@ -2,9 +2,8 @@
 
 import argparse
 
-from cortexfs.host.console import say
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +14,5 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     session = session_args.session_to_read(args)[1]
     answer = session.get("latest.md")
-    if args.json:
-        show_json({"session": session.name, "state": session.get("state"), "output": answer})
-    elif answer:
-        say(answer)
+    fields = {"session": session.name, "state": session.get("state"), "output": answer}
+    show_result(args, fields, answer)

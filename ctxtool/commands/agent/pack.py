@@ -15,9 +15,8 @@ from ctxtool.common.session_output import show_pack
 
 def define(parser: argparse.ArgumentParser) -> None:
     session_args.add_session(parser)
-    parser.add_argument(
-        "--full", action="store_true", help="print each part in full, as in pack.md"
-    )
+    summary = "print each part in full, as in pack.md"
+    parser.add_argument("--full", action="store_true", help=summary)
     add_json(parser)
 
 

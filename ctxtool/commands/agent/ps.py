@@ -17,11 +17,8 @@ def run(args: argparse.Namespace) -> None:
     for name in names_in(folder):
         agent = Object("agent", f"{folder}/{name}")
         with suppress(PermissionError, FileNotFoundError):
-            status, pid = (
-                Path(agent.folder, file).read_text().strip() for file in ("status", "pid")
-            )
-            model = agent.read(AgentFile.model)
-            rows.append(
-                {"name": name, "status": status, "pid": int(pid) if pid else None, "model": model}
-            )
+            status = Path(agent.folder, "status").read_text().strip()
+            pid = Path(agent.folder, "pid").read_text().strip()
+            row = {"name": name, "status": status, "pid": int(pid) if pid else None}
+            rows.append(row | {"model": agent.read(AgentFile.model)})
     show_table(args, rows)

@@ -61,9 +61,8 @@ def run(args: argparse.Namespace) -> int:
             to_remove = [sessions.existing(name).name for name in named or [args.session]]
         case ["prune"]:
             before = time.time() - args.days * 86400
-            to_remove = [
-                n for n in sessions.names()[args.keep :] if _last_used(sessions.session(n)) < before
-            ]
+            older = sessions.names()[args.keep :]
+            to_remove = [name for name in older if _last_used(sessions.session(name)) < before]
         case _:
             raise invalid("expected `rm SESSION...` or `prune`", "see: ctx agent sessions --help")
     status = 0

@@ -6,11 +6,10 @@ import os
 from cortexfs import relay
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
-from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from cortexfs.terminal.frames import StartTerminal
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +37,6 @@ def run(args: argparse.Namespace) -> None:
     with SocketClient(agent.socket) as client:
         answer = client.ask(session_args.set_session(start, args, args.session or ""))
     session, workspace = answer["session"], answer["workspace"]
-    if args.json:
-        show_json({"agent": agent.name, "session": session, "workspace": workspace})
-    else:
-        say(f"started {agent.name}, session {session}" + (f", on {workspace}" if workspace else ""))
-        say(f"join it with: ctx agent attach {agent.name} --session {session}")
+    text = f"started {agent.name}, session {session}" + (f", on {workspace}" if workspace else "")
+    text += f"\njoin it with: ctx agent attach {agent.name} --session {session}"
+    show_result(args, {"agent": agent.name, "session": session, "workspace": workspace}, text)

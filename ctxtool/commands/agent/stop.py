@@ -4,11 +4,10 @@ import argparse
 
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
-from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from cortexfs.terminal.frames import StopTerminal
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +22,5 @@ def run(args: argparse.Namespace) -> None:
         request = session_args.set_session(StopTerminal(), args, args.session or "")
         with SocketClient(agent.socket) as client:
             stopped = client.ask(request)["sessions"]
-    if args.json:
-        show_json({"agent": agent.name, "stopped": stopped})
-    else:
-        say(f"stopped {agent.name}: {', '.join(stopped)}" if stopped else "nothing is running")
+    text = f"stopped {agent.name}: {', '.join(stopped)}" if stopped else "nothing is running"
+    show_result(args, {"agent": agent.name, "stopped": stopped}, text)

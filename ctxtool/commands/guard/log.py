@@ -23,8 +23,6 @@ def run(args: argparse.Namespace) -> None:
         events = db.events(guarding.selected_path(args, db))[-(args.last or 0) :]
     rows = [event._asdict() | {"time": timestamp(int(event.time * 1e9))} for event in events]
     if not args.json:
-        rows = [
-            r | {"time": f"{r['time'][:19]}Z", "path": guarding.display_path(r["path"])}
-            for r in rows
-        ]
+        for row in rows:
+            row |= {"time": f"{row['time'][:19]}Z", "path": guarding.display_path(row["path"])}
     show_table(args, rows)

@@ -22,9 +22,8 @@ def _rows(db: GuardDatabase, scope: str) -> list[dict[str, Any]]:
     files = db.files(scope)
     rows = [(f.path, f.state, f.version, f.note) for f in files.values() if f.state != REMOVED]
     for rule in db.rules():
-        gaps = (
-            operations.unguardable_paths(rule) if within(rule, scope) or within(scope, rule) else {}
-        )
+        overlaps = within(rule, scope) or within(scope, rule)
+        gaps = operations.unguardable_paths(rule) if overlaps else {}
         unseen = [path for path in gaps if within(path, scope) and path not in files]
         rows += [(path, BLOCKED, 0, gaps[path]) for path in unseen]
         if within(rule, scope) and not gaps and not any(within(path, rule) for path in files):

@@ -31,16 +31,14 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     if args.print:
         with guarding.reading(instance) as db:
-            (file,) = operations.select_files(
-                db, guarding.guarded_path(db, args.path), single_file=True
-            )
+            path = guarding.guarded_path(db, args.path)
+            (file,) = operations.select_files(db, path, single_file=True)
             data = db.content(file.path, args.version or file.version).data
         _print(data)
         return
     with guarding.changing(instance) as db:
-        files = operations.select_files(
-            db, guarding.guarded_path(db, args.path), single_file=bool(args.version)
-        )
+        path = guarding.guarded_path(db, args.path)
+        files = operations.select_files(db, path, single_file=bool(args.version))
         results = [(file, operations.restore(db, file, args.version)) for file in files]
     for file, changed in results:
         verb = "restored to" if changed else "already is"

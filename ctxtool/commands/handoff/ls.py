@@ -4,13 +4,10 @@ import argparse
 
 from cortexfs.memory import handoffs
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_all_projects(parser)
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser, all_projects=True)
 
 
 def run(args: argparse.Namespace) -> None:

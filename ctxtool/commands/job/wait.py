@@ -24,8 +24,7 @@ def run(args: argparse.Namespace) -> int:
     elif job.state == "done":
         say(job.result())
     if job.state != "done":
-        warn(
-            f"the job failed: {job.result()}" if job.state == "failed" else "the job was cancelled"
-        )
+        failed = job.state == "failed"
+        warn(f"the job failed: {job.result()}" if failed else "the job was cancelled")
     job.mark_seen()
     return int(job.state != "done")

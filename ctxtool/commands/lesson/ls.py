@@ -8,18 +8,12 @@ import argparse
 from cortexfs.memory import lessons
 from cortexfs.memory.records import list_of
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--status",
-        choices=(*lessons.STATUSES, "superseded"),
-        help="list only lessons with this status",
-    )
-    memory_args.add_all_projects(parser)
-    memory_args.add_space(parser)
-    add_json(parser)
+    summary = "list only lessons with this status"
+    parser.add_argument("--status", choices=(*lessons.STATUSES, "superseded"), help=summary)
+    memory_args.add_report_flags(parser, all_projects=True)
 
 
 def run(args: argparse.Namespace) -> None:

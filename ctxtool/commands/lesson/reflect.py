@@ -7,12 +7,8 @@ import argparse
 
 from cortexfs.memory.repeated_failures import reflect
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
-
-def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_space(parser)
-    add_json(parser)
+define = memory_args.add_report_flags
 
 
 def run(args: argparse.Namespace) -> None:

@@ -18,6 +18,7 @@ from cortexfs.host.console import warn
 from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition
 from cortexfs.mcp.client.sandbox import user_environment
 from cortexfs.mcp.install import config_import, installer
+from cortexfs.mcp.install.installer import InstallReport
 from cortexfs.mcp.install.server_draft import ServerDraft, key_name
 from cortexfs.service.instance import Instance, require
 from ctxtool.commands.mcp import _installation
@@ -44,7 +45,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     many("--mount", "PATH[:rw]", "let the server also see this file or folder")
     add("--cwd", metavar="DIR", help="the folder of the server's code, where it starts")
     many("--env", "NAME=VALUE", "set an environment variable of the server")
-    many("--header", "'NAME: VALUE'", "a header of each request; ${VARIABLE} stands for a key")
+    many("--header", "'NAME: VALUE'", "a header of each request; a key replaces ${VARIABLE}")
     add("--timeout", metavar="SECONDS", help="the time limit of its start and of a call (120)")
     add("--system", action="store_true", help="install into tool/ for all users, not home/UID/tool")
     _installation.add_allow(parser)
@@ -99,9 +100,7 @@ def _remedies(server: ServerDefinition, failure: str) -> list[str]:
     return []
 
 
-def _add(
-    instance: Instance, args: argparse.Namespace, draft: ServerDraft
-) -> installer.InstallReport:
+def _add(instance: Instance, args: argparse.Namespace, draft: ServerDraft) -> InstallReport:
     server = draft.server
     _apply_flags(args, server)
     draft.finish(project := user_environment(instance, directory()).workspace)
@@ -129,9 +128,8 @@ def _add(
 
 
 def run(args: argparse.Namespace) -> int:
-    if [bool(args.after_dashes), bool(args.url), bool(args.list)].count(True) != 1 or not (
-        args.name or args.list
-    ):
+    sources = sum(map(bool, (args.after_dashes, args.url, args.list)))
+    if sources != 1 or not (args.name or args.list):
         raise invalid("give NAME -- COMMAND..., or NAME --url URL, or --from FILE")
     instance = require()
     agents = [AgentDefinition.existing(instance, name) for name in args.allow]

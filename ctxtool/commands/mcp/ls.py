@@ -9,9 +9,7 @@ from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
 from ctxtool.common.output import add_json, show_table
 
-
-def define(parser: argparse.ArgumentParser) -> None:
-    add_json(parser)
+define = add_json
 
 
 def _row(location: installer.InstallLocation, as_json: bool) -> dict[str, Any]:

@@ -18,9 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     instance = require()
     had_files = installer.remove_private_files(instance, args.name)
-    locations = (
-        location for location in installer.installed(instance) if location.name == args.name
-    )
+    locations = (found for found in installer.installed(instance) if found.name == args.name)
     # Only root can remove a --system server, so other users remove just their own keys.
     if had_files and not any(os.access(location.folder, os.W_OK) for location in locations):
         say(f"removed your keys and files for the MCP server {args.name}")

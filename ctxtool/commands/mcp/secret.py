@@ -22,8 +22,7 @@ def run(args: argparse.Namespace) -> None:
     server = installer.existing(instance, args.name).server()
     if not server.keys:
         raise invalid(f"{server.name} takes no key", "add it again with --key VARIABLE")
-    keys = {
-        name: _installation.key_value(name, may_read=len(server.keys) == 1) for name in server.keys
-    }
+    may_read = len(server.keys) == 1
+    keys = {name: _installation.key_value(name, may_read=may_read) for name in server.keys}
     installer.write_keys(server.private(instance), keys)
     say(f"stored {', '.join(keys)} for {server.url or ' '.join(server.command)}")

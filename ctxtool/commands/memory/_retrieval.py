@@ -7,7 +7,7 @@ from cortexfs.host.console import say, warn
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.query import Fuse
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import show_json
 
 _EMBEDDER = "embed"
 
@@ -16,9 +16,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     summary = "also rank by meaning; this sends the query and the searched records to a model"
     parser.add_argument("--semantic", action="store_true", help=summary)
     parser.add_argument("--model", help=f"the model for --semantic (default: {_EMBEDDER})")
-    memory_args.add_all_projects(parser)
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser, all_projects=True)
 
 
 def semantic_ranker(args: argparse.Namespace, scope: MemoryScope, query: str) -> Fuse | None:
@@ -58,9 +56,8 @@ def print_pack(args: argparse.Namespace, *, brief: bool) -> None:
     from cortexfs.memory.pack import pack
 
     query, scope = memory_args.text_of(args.query), memory_args.scope_of(args)
-    memory_pack = pack(
-        scope, query, args.budget, brief=brief, fuse=semantic_ranker(args, scope, query)
-    )
+    fuse = semantic_ranker(args, scope, query)
+    memory_pack = pack(scope, query, args.budget, brief=brief, fuse=fuse)
     if args.json:
         records = [record.as_json() for record in memory_pack.records]
         show_json(memory_pack._asdict() | {"budget": args.budget, "records": records})

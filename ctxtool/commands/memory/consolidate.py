@@ -9,18 +9,13 @@ from collections.abc import Callable
 from cortexfs.memory.consolidation import INSTRUCTION, consolidate
 from cortexfs.service.instance import Instance
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.output import show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--model",
-        nargs="?",
-        const="helper",
-        help="summarise each session with this model (helper if you name none)",
-    )
-    memory_args.add_space(parser)
-    add_json(parser)
+    summary = "summarise each session with this model (helper if you name none)"
+    parser.add_argument("--model", nargs="?", const="helper", help=summary)
+    memory_args.add_report_flags(parser)
 
 
 def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:

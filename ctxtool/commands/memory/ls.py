@@ -8,16 +8,13 @@ import argparse
 from cortexfs.memory.records import KINDS
 from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--kind", choices=(*KINDS, "document"), help="list only this kind")
     add("--history", action="store_true", help="include records that are not current")
-    memory_args.add_all_projects(parser)
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser, all_projects=True)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,13 +6,12 @@ from cortexfs.host import files
 from cortexfs.host.console import say, warn
 from cortexfs.memory import notes, sessions
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="the record's id, file name or path")
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:

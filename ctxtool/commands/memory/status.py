@@ -8,13 +8,11 @@ from typing import Any
 from cortexfs.memory.scope import scope_folder
 from cortexfs.memory.search.index import Index, index_path, with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_fields
+from ctxtool.common.output import show_fields
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_all_projects(parser)
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser, all_projects=True)
 
 
 def _report(index: Index) -> dict[str, Any]:

@@ -4,21 +4,17 @@ import argparse
 
 from cortexfs.inbox import messages
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("to", nargs="?", metavar="TO", help="list only this recipient's messages")
     parser.add_argument("-a", "--all", action="store_true", help="include messages that were read")
-    memory_args.add_space(parser)
-    add_json(parser)
+    memory_args.add_report_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
     boxes = [messages.mailbox(scope, args.to)] if args.to else None
-    rows = [
-        message.as_json()
-        for message in messages.list_messages(scope.store, boxes, read_too=args.all)
-    ]
+    found = messages.list_messages(scope.store, boxes, read_too=args.all)
+    rows = [message.as_json() for message in found]
     memory_args.show_rows(args, rows, "id", "to", "from", "time", "unread", "text")

@@ -7,18 +7,13 @@ from cortexfs.host.console import say
 from cortexfs.inbox import messages
 from cortexfs.memory.scope import MemoryScope
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "which",
-        nargs="?",
-        metavar="ID | TO",
-        help="a message or a recipient (default: your own unread messages)",
-    )
-    memory_args.add_space(parser)
-    add_json(parser)
+    summary = "a message or a recipient (default: your own unread messages)"
+    parser.add_argument("which", nargs="?", metavar="ID | TO", help=summary)
+    memory_args.add_report_flags(parser)
 
 
 def _named(scope: MemoryScope, which: str) -> list[messages.InboxMessage]:
@@ -37,11 +32,8 @@ def _named(scope: MemoryScope, which: str) -> list[messages.InboxMessage]:
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
-    found = (
-        _named(scope, args.which)
-        if args.which
-        else messages.receive(scope.store, messages.own_mailboxes(scope))
-    )
+    boxes = messages.own_mailboxes(scope)
+    found = _named(scope, args.which) if args.which else messages.receive(scope.store, boxes)
     if args.json:
         show_json([message.as_json() for message in found])
         return

@@ -6,12 +6,9 @@ from collections import Counter
 from cortexfs.memory.projects import repo_folder
 from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.output import show_table
 
-
-def define(parser: argparse.ArgumentParser) -> None:
-    memory_args.add_space(parser)
-    add_json(parser)
+define = memory_args.add_report_flags
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ import shlex
 import trio
 
 from cortexfs.abi.controls import ModelFile, ProviderFile
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import ALIASES, is_name, name_from
 from cortexfs.abi.text import one_line, plural
 from cortexfs.client import model_catalog
@@ -40,9 +40,8 @@ def _create(instance: Instance, provider: Object, listed: list[ListedModel]) -> 
     for entry in sorted(listed, key=lambda entry: (not is_name(entry.id), entry.id)):
         if entry.id not in known:
             taken.add(name := name_from(entry.id, taken))
-            model = known[entry.id] = ModelObject(
-                "model", f"{provider.path}/{name}", f"{folder}/{name}"
-            )
+            model = ModelObject("model", f"{provider.path}/{name}", f"{folder}/{name}")
+            known[entry.id] = model
             model.create(
                 {
                     ModelFile.id: entry.id,
@@ -114,7 +113,5 @@ def from_ids(ids: list[str]) -> list[ListedModel]:
     """Return list entries for the model ids that the user gave."""
     for model_id in ids:
         if not can_store(model_id):
-            raise CtxError(
-                "EINVAL", f"{model_id[:80]!r} is not a valid model id", "give it as one line"
-            )
+            raise invalid(f"{model_id[:80]!r} is not a valid model id", "give it as one line")
     return [ListedModel(model_id) for model_id in dict.fromkeys(ids)]

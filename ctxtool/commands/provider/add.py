@@ -30,17 +30,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("name", metavar="NAME", help="a preset, or a name of your choice")
     add("--preset", choices=PRESETS, help="use this preset under another name")
     add("--driver", choices=DRIVERS, help="the API format (default: the preset's, or openai-chat)")
-    add(
-        "--base-url", default="", metavar="URL", help="the server's address, such as http://HOST/v1"
-    )
+    summary = "the server's address, such as http://HOST/v1"
+    add("--base-url", default="", metavar="URL", help=summary)
     add("--model", action="append", default=[], metavar="ID", help="add only this model")
-    add(
-        "--key-from-env",
-        nargs="?",
-        const="",
-        metavar="VARIABLE",
-        help="store the key that this variable holds (default: the preset's variable)",
-    )
+    summary = "store the key that this variable holds (default: the preset's variable)"
+    add("--key-from-env", nargs="?", const="", metavar="VARIABLE", help=summary)
     add("--private", action="store_true", help="add it to your home, for you alone")
     add("--gguf", metavar="FILE", help="serve this file with llama.cpp, started on demand")
     add("--server", metavar="COMMAND", help="for --gguf: the llama-server command and its flags")
@@ -124,10 +118,8 @@ def run(args: argparse.Namespace) -> None:
             key = earlier.key
         else:
             key = keys.offer_to_store(args.name, preset, url)
-    files |= {
-        ProviderFile.driver: args.driver or preset.driver,
-        ProviderFile.options: preset.options,
-    }
+    files[ProviderFile.driver] = args.driver or preset.driver
+    files[ProviderFile.options] = preset.options
     keyless = preset.needs_key and not key and not args.base_url
     os.mkdir(provider.path, 0o755)
     try:

@@ -37,7 +37,6 @@ def run(args: argparse.Namespace) -> None:
         models = model_catalog.models_of(instance, model_catalog.find_provider(instance, args.name))
         rows = [{"model": m.ref, "id": m.id, "window": m.read(ModelFile.window)} for m in models]
     else:
-        rows = [
-            _row(instance, provider, args.json) for provider in model_catalog.providers(instance)
-        ]
+        providers = model_catalog.providers(instance)
+        rows = [_row(instance, provider, args.json) for provider in providers]
     show_table(args, rows)

@@ -12,13 +12,8 @@ from ctxtool.commands.provider import _models
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the provider's name")
-    parser.add_argument(
-        "--model",
-        action="append",
-        default=[],
-        metavar="ID",
-        help="add this model instead of asking the server",
-    )
+    summary = "add this model instead of asking the server"
+    parser.add_argument("--model", action="append", default=[], metavar="ID", help=summary)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -12,26 +12,20 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
-from cortexfs.host.console import say
 from cortexfs.models import secrets
 from cortexfs.models.presets import PRESETS, Preset
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 from ctxtool.common import keys
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.output import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", choices=("set", "status", "rm"), help="what to do with the key")
     add("name", metavar="NAME", help="the provider's name")
-    add(
-        "--from-env",
-        nargs="?",
-        const="",
-        metavar="VARIABLE",
-        help="read the key from this variable",
-    )
+    summary = "read the key from this variable"
+    add("--from-env", nargs="?", const="", metavar="VARIABLE", help=summary)
     add("--private", action="store_true", help="for a provider that you will add with --private")
     add_json(parser)
     # Accept stray arguments, or the parser's error would print a key that was given as one.
@@ -62,15 +56,10 @@ def run(args: argparse.Namespace) -> None:
         keys.store(instance, provider, key)
     secret = secrets.load(instance, provider)
     origin = secret.origin if secret else ""
-    if args.json:
-        show_json({"provider": provider.name, "set": bool(secret), "origin": origin or None})
-    else:
-        state = f"set for {origin}" if origin else "set" if secret else "not set"
-        say(f"the key of {provider.name} is {state}")
-    if (
-        args.action == "set"
-        and provider.exists()
-        and not model_catalog.models_of(instance, provider)
-    ):
+    state = f"set for {origin}" if origin else "set" if secret else "not set"
+    fields = {"provider": provider.name, "set": bool(secret), "origin": origin or None}
+    show_result(args, fields, f"the key of {provider.name} is {state}")
+    is_usable = args.action == "set" and provider.exists()
+    if is_usable and not model_catalog.models_of(instance, provider):
         with redirect_stdout(sys.stderr if args.json else sys.stdout):
             _models.refresh(instance, provider)
