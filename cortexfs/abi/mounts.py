@@ -29,6 +29,11 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def is_plain_path(path: str) -> bool:
+    """Whether a path can be stored as one line of UTF-8. Unusual spaces and joiners are fine."""
+    return not re.search("[\x00-\x1f\x7f\ud800-\udfff]", path)
+
+
 def parse_path(text: str) -> str:
     """Validate and normalize an absolute path."""
     if not text.startswith("/") or ".." in text.split("/"):

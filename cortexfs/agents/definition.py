@@ -13,6 +13,7 @@ from cortexfs.abi.policy import Policy, Right, Rule, allows, is_user_rule, refus
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
+from cortexfs.sandbox.limits import sandbox_limits
 from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog as tool_catalog
@@ -162,14 +163,21 @@ class Permissions:
             for mount in agent.read(AgentFile.mount)
             if all(any(narrows(mount, m) for m in a.read(AgentFile.mount)) for a in ancestors)
         )
+        root = agent.read(AgentFile.root)
+        if other := next((a for a in ancestors if root not in ("", a.read(AgentFile.root))), None):
+            cause = f"{agent.name} has the root {root}, which its ancestor {other.name} does not"
+            raise CtxError(
+                "EACCES", cause, f"copy that file to {other.quoted_path(AgentFile.root)}"
+            )
         return SandboxPolicy(
             agent.name,
             frozenset(r for r in self.rights() if r.kind in ("mount", "network", "shared")),
             mounts=mounts,
-            hide=tuple(line for a in lineage for line in a.read(AgentFile.hide)),
+            hide=tuple(dict.fromkeys(a.read(AgentFile.hide) for a in lineage)),
             env=agent.read(AgentFile.env),
-            root=agent.read(AgentFile.root),
+            root=root or next(filter(None, (a.read(AgentFile.root) for a in ancestors)), ""),
             tools=tuple(folder for a in lineage for folder in a.tool_path()),
+            limits=sandbox_limits([a.read(AgentFile.limits) for a in lineage]),
         )
 
 

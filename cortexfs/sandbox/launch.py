@@ -59,7 +59,7 @@ def _check_targets(steps: list[Step]) -> None:
 
 
 def launch(
-    spec: SandboxSpec, command: list[str], own_folder: str, stdin: int
+    spec: SandboxSpec, command: list[str], stdin: int, stdout: int
 ) -> subprocess.Popen[bytes]:
     """Start bwrap. Call this from a long-lived thread, since --die-with-parent follows that."""
     bwrap, steps = _bwrap(), plan.lay_out(spec)
@@ -79,7 +79,7 @@ def launch(
             if os.readlink(f"/proc/self/fd/{fd}") != step.source:
                 raise _symlink_error(step.source)
             if step.noexec:
-                copy = f"{own_folder}/noexec-{len(marked)}"
+                copy = f"{spec.folder}/noexec-{len(marked)}"
                 os.mkdir(copy) if os.path.isdir(step.source) else os.mknod(copy)
                 marked.extend((step.source, copy))
                 return [flag, copy, step.target]
@@ -105,7 +105,7 @@ def launch(
             env={},
             cwd="/",
             stdin=stdin,
-            stdout=subprocess.DEVNULL,
+            stdout=stdout,
             stderr=subprocess.PIPE,
             pass_fds=passed,
         )

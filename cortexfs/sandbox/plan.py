@@ -98,7 +98,7 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
 def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
     """Return bwrap's arguments. `bind` gives those of one bind, which depend on its version."""
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
-    words += ["--share-net"] if spec.network else []
+    words += ["--share-net"] if spec.policy.network else []
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for step in steps:
@@ -108,11 +108,11 @@ def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[
             case Symlink():
                 words += ["--symlink", step.text, step.target]
             case Tmpfs():
-                words += ["--tmpfs", step.target]
+                words += ["--size", str(step.size or spec.tmpfs_bytes), "--tmpfs", step.target]
     readonly = [step.target for step in steps if isinstance(step, Tmpfs) and not step.writable]
     if os.getuid() == 0:
         readonly.append("/proc")  # Root needs no capability to write the host's settings there.
-    for target in (*readonly, "/"):
+    for target in (*readonly, "/dev", "/"):
         words += ["--remount-ro", target]
     for name, value in spec.environment.items():
         words += ["--setenv", name, value]

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 import trio
@@ -21,8 +21,10 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
 from cortexfs.host import linux
 from cortexfs.sandbox import launch, system
-from cortexfs.sandbox.build_spec import build_spec
+from cortexfs.sandbox.build_spec import fill_spec
 from cortexfs.sandbox.inner_root import InnerRoot
+from cortexfs.sandbox.inner_sockets import InnerSockets
+from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import SandboxPolicy, SandboxSpec, SessionEnvironment
 from cortexfs.service import sockets
 from cortexfs.service.activation import log, report
@@ -101,6 +103,8 @@ class Sandbox:
         self.environment = environment
         self.ended = trio.Event()
         self.on_report: Callable[[Printed | WorkerList], None] = lambda frame: None
+        self.on_note: Callable[[Note], None] = lambda note: None
+        self.has_proxy = False
         self._serve_request = serve_request
         # One task sends them all, since a send that is cancelled would leave half a frame.
         self._outbox, self._unsent = trio.open_memory_channel[ToCtxterm](math.inf)
@@ -109,10 +113,11 @@ class Sandbox:
         self._numbers = itertools.count()
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
+        self._monitors: list[Monitor] = []
 
-    def build_spec(self, own_folder: str) -> SandboxSpec:
-        """Describe the sandbox, in a thread. `own_folder` holds the files generated for it."""
-        return build_spec(self.instance, self.policy, self.environment, own_folder)
+    def fill_spec(self, spec: SandboxSpec) -> None:
+        """Describe the sandbox. This is called in a thread."""
+        fill_spec(spec)
 
     async def run(
         self, files: dict[str, str], task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
@@ -120,19 +125,20 @@ class Sandbox:
         """Start the sandbox with `files` in its /ctx, and own it until it ends."""
         parent = _sandbox_folders(self.instance, self.policy.agent)
         os.makedirs(parent, 0o700, exist_ok=True)
-        own_folder = tempfile.mkdtemp(dir=parent)
+        folder = tempfile.mkdtemp(dir=parent)
+        spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
+        self._monitors = spec.monitors
         try:
             own = system.own_code(has_host_usr=not self.policy.root)
-            self.root = InnerRoot(f"{own_folder}/ctx", own.python, own.path)
+            self.root = InnerRoot(f"{folder}/ctx", own.python, own.path)
             self.root.update(files)
-            spec = await trio.to_thread.run_sync(
-                self.build_spec, own_folder, abandon_on_cancel=True
-            )
+            await trio.to_thread.run_sync(self.fill_spec, spec, abandon_on_cancel=True)
             command = python_command(own.python, own.path, self.program)
             ours, theirs = socket.socketpair()
-            with sockets.listen(f"{own_folder}/channel") as channel, ours:
-                with theirs:
-                    process = launch.launch(spec, command, own_folder, theirs.fileno())
+            self.sockets = InnerSockets()
+            with sockets.listen(f"{folder}/channel") as channel, ours, closing(self.sockets):
+                with theirs, self.sockets.inner_end as stdout:
+                    process = launch.launch(spec, command, theirs.fileno(), stdout.fileno())
                 self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
                 try:
                     await self._exchange_frames(process, channel, task_status)
@@ -140,7 +146,9 @@ class Sandbox:
                     await _kill(process)
                     await self._stream.aclose()
         finally:
-            shutil.rmtree(own_folder, ignore_errors=True)
+            for monitor in spec.monitors:
+                monitor.close()
+            shutil.rmtree(folder, ignore_errors=True)
             for waiter in self._waiting.values():
                 waiter.close()
             self.ended.set()
@@ -159,6 +167,8 @@ class Sandbox:
                 with trio.move_on_after(_START_SECONDS):
                     ready = isinstance(await self._next_frame(), Ready)
                 if ready:
+                    for monitor in self._monitors:
+                        await monitor.start(linux.descendants(process.pid)[0], nursery)
                     nursery.start_soon(self._serve_channel, channel)
                     nursery.start_soon(self._send_frames)
                     log.debug("the sandbox of %s started, pid %d", self.policy.agent, process.pid)
@@ -249,6 +259,12 @@ class Sandbox:
 
     async def call(self, invocation: Invocation, origin: Origin = "model") -> Result:
         """Run a call. If this is cancelled, all that the call started has ended when it returns."""
+        try:
+            for monitor in self._monitors:
+                await monitor.before_call()
+        except CtxError as error:
+            self.request_stop(f"the sandbox was ended: {error.cause}")
+            raise
         number, results = self._expect()
         self.send(Invoke(number, invocation, origin))
         try:
@@ -263,6 +279,9 @@ class Sandbox:
             raise
         if result is None:
             return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
+        for monitor in self._monitors:
+            for note in monitor.after_call(result):
+                self.on_note(note)
         result.content = bounded(result.content, spill=False)
         return result
 

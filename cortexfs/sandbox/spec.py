@@ -3,17 +3,39 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from cortexfs.abi.mounts import Mount, within
+from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
 from cortexfs.abi.policy import NETWORK, Right
+from cortexfs.sandbox.monitor import Monitor
+from cortexfs.service.instance import Instance
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
+# The runtime's filtering proxy, on the sandbox's loopback. Its port is above the ephemeral ones.
+PROXY_ADDRESS = ("127.0.0.1", 61080)
+
+# The `hide` patterns of an agent and of each ancestor. A file is hidden if any list hides it.
+HideLists = tuple[tuple[str, ...], ...]
 
 
 def on_host(path: str, workspace: str) -> str:
     """Map a path below /workspace to the host. The host's workspace may be below /workspace too."""
     is_alias = workspace and within(path, WORKSPACE) and not within(path, workspace)
     return workspace + path.removeprefix(WORKSPACE) if is_alias else path
+
+
+def fits_at_own_path(path: str) -> bool:
+    """Whether a host folder can appear at its own path without covering the sandbox's own."""
+    covers = any(within(own, path) for own in (*RESERVED_TARGETS, HOME, "/tmp", "/usr", "/etc"))
+    inside = any(within(path, own) for own in ("/ctx", "/run/cortexfs"))
+    return not covers and not inside and (path == WORKSPACE or not within(path, WORKSPACE))
+
+
+def working_path(path: str, workspace: str) -> str:
+    """Return the path at which to work in `path`: the host's own, wherever that is possible.
+
+    Programs write their directory into files, such as a venv's scripts, that the user runs later.
+    """
+    return on_host(path, workspace) if workspace and fits_at_own_path(workspace) else path
 
 
 @dataclass(frozen=True)
@@ -23,11 +45,13 @@ class SandboxPolicy:
     agent: str
     rights: frozenset[Right]
     mounts: tuple[Mount, ...] = ()
-    hide: tuple[str, ...] = ()
+    hide: HideLists = ()
     env: tuple[tuple[str, str], ...] = ()
     root: str = ""
     tools: tuple[str, ...] = ()
     """The folders of its tools, which the runtime trusts."""
+    limits: tuple[tuple[str, int], ...] = ()
+    """The values of `memory`, `processes` and `tmp`."""
 
     def access(self, kind: str, name: str) -> Literal["write", "read", ""]:
         if Right(kind, name, "write") in self.rights:
@@ -95,6 +119,8 @@ class Tmpfs(NamedTuple):
 
     target: str
     writable: bool = True
+    size: int = 0
+    """Its limit in bytes, or 0 for the spec's `tmpfs_bytes`."""
 
 
 Step = Bind | Symlink | Tmpfs
@@ -111,9 +137,28 @@ class Protection(NamedTuple):
 class SandboxSpec:
     """The mounts, protections and variables of one sandbox. It is built for one start."""
 
+    instance: Instance
+    policy: SandboxPolicy
+    session: SessionEnvironment
+    folder: str
+    """The host folder for the files that we generate for this sandbox. It is removed with it."""
+    has_proxy: bool = False
+    """Whether the runtime serves its proxy at PROXY_ADDRESS."""
     steps: list[Step] = field(default_factory=list)
     protections: list[Protection] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
-    network: bool = False
+    monitors: list[Monitor] = field(default_factory=list)
+    tmpfs_bytes: int = 1 << 30
     blank_file: str = "/dev/null"
     """The host file that is shown in place of a hidden one."""
+
+    @property
+    def workspace(self) -> str:
+        """The workspace's path on the host, or "" if the sandbox does not show one."""
+        return self.session.workspace if self.policy.access("mount", "workspace") else ""
+
+    def generate(self, name: str, text: str, target: str) -> None:
+        """Write a file into `folder`, and show it read-only at `target`."""
+        with open(f"{self.folder}/{name}", "w", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(text)
+        self.steps.append(Bind(file.name, target, own=True))

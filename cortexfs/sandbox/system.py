@@ -13,7 +13,7 @@ from typing import NamedTuple
 import cortexfs
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import HOME, Bind, Protection, Step, Symlink
+from cortexfs.sandbox.spec import HOME, Bind, Protection, SandboxSpec, Step, Symlink
 from cortexfs.tools.protocol import LIBRARY
 
 _TOP = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
@@ -120,3 +120,14 @@ def own_code(has_host_usr: bool) -> OwnCode:
     ours = (*places.values(), sys.prefix, prefix, *data)
     protections = [Protection(os.path.realpath(folder), "readonly") for folder in ours]
     return OwnCode(steps, protections, command, path)
+
+
+def add(spec: SandboxSpec, root: str) -> None:
+    """Show the system and our own code. `root` is a root filesystem, or "" for the host's."""
+    own = own_code(has_host_usr=not root)
+    spec.steps += [*system_steps(root, spec.policy.network), *own.steps]
+    spec.protections += own.protections
+    for name, text in ({} if root else etc_files(spec.policy.network)).items():
+        spec.generate(name, text, f"/etc/{name}")
+    if zone := spec.session.variables.get("TZ"):
+        spec.environment["TZ"] = zone

@@ -10,8 +10,9 @@ import re
 from dataclasses import dataclass, field
 
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import WORKSPACE, Bind, Protection, Step, Symlink
+from cortexfs.sandbox.spec import WORKSPACE, Bind, Protection, SandboxSpec, Step, Symlink
 from cortexfs.sandbox.workspace import read_head
+from cortexfs.service.instance import user_home
 
 # What shows that a folder is an installation. Without one of these it is never bound.
 _PYTHON = ("lib/python3*/os.py",)
@@ -162,3 +163,13 @@ def find(environment: dict[str, str], workspace: str, home: str, offline: bool) 
     if version := environment.get("PYENV_VERSION"):
         found.variables["PYENV_VERSION"] = version
     return found
+
+
+def add(spec: SandboxSpec) -> None:
+    """Show the caller's toolchains, if policy allows."""
+    if spec.policy.access("mount", "toolchain"):
+        found = find(spec.session.variables, spec.workspace, user_home(), not spec.policy.network)
+        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
+        spec.protections += found.protections
+        path = ["/ctx/bin", *found.path, *spec.environment["PATH"].split(":")]
+        spec.environment |= found.variables | {"PATH": ":".join(dict.fromkeys(path))}

@@ -12,8 +12,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import Protection
+from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.service.instance import Instance, mounted, running, user_home
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
@@ -39,11 +39,12 @@ def check_source(instance: Instance, path: str, what: str) -> None:
 
 def check_workspace(instance: Instance, path: str) -> str:
     """Check a folder that was named as a workspace, and return its real path."""
-    real = os.path.realpath(path) if path.isprintable() and path.startswith("/") else ""
-    if not real.isprintable() or not os.path.isdir(real):
-        raise invalid(
-            f"the workspace {path!r} is not a directory", "name one by an absolute, UTF-8 path"
-        )
+    real = os.path.realpath(path) if is_plain_path(path) else path
+    if not is_plain_path(real):
+        cause = f"the path of the workspace {real!r} holds a control character, or is not UTF-8"
+        raise invalid(cause, "rename the folder")
+    if not path.startswith("/") or not os.path.isdir(real):
+        raise invalid(f"the workspace {path!r} is not a directory", "name one by its absolute path")
     check_source(instance, real, "the workspace")
     if any(within(real, folder) for folder in ("/proc", "/sys")) or real == "/dev":
         raise invalid(f"{real} cannot be a workspace")
@@ -134,20 +135,20 @@ def git_folders(workspace: str) -> list[str]:
 
 
 @lru_cache(16)
-def hide_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+def hide_matcher(lists: HideLists) -> Callable[[str], bool]:
     """Return a test of whether a relative path is hidden. A folder's path ends in a slash."""
     import pathspec  # Slow to import, and a run with no tool call may never need it.
 
     try:
-        return pathspec.GitIgnoreSpec.from_lines(patterns).match_file
+        specs = [pathspec.GitIgnoreSpec.from_lines(patterns) for patterns in lists]
     except (ValueError, re.error) as error:
         raise invalid(f"the agent's `hide` file is not usable: {error}") from None
+    return lambda path: any(spec.match_file(path) for spec in specs)
 
 
-def find_hidden(
-    workspace: str, patterns: tuple[str, ...], skipped: list[str]
-) -> Iterator[Protection]:
-    """Yield a protection for everything that `patterns` match, outside the `skipped` folders."""
+def find_hidden(workspace: str, lists: HideLists, skipped: list[str]) -> Iterator[Protection]:
+    """Yield a protection for everything that `lists` hide, outside the `skipped` folders."""
+    patterns = (pattern for patterns in lists for pattern in patterns)
     wanted = [pattern.rstrip("/") for pattern in patterns if not pattern.startswith("!")]
     if not wanted:
         return
@@ -177,7 +178,7 @@ def find_hidden(
                 is_venv = os.path.exists(f"{entry.path}/pyvenv.cfg") and entry.name == ".env"
                 relative = os.path.relpath(entry.path, workspace) + "/" * is_folder
                 dangles = entry.is_symlink() and not os.path.exists(real)
-                if hide_matcher(patterns)(relative) and not dangles and not is_venv:
+                if hide_matcher(lists)(relative) and not dangles and not is_venv:
                     if within(real, workspace) and real != workspace:
                         yield Protection(real, "hide-folder" if is_folder else "hide-file")
                     continue

@@ -9,6 +9,8 @@ import signal
 import socket
 import stat
 import sys
+import threading
+from contextlib import suppress
 
 import trio
 
@@ -145,6 +147,17 @@ class Terminal:
         self._put(Finished(run.id, result or Result.ended(call.printed.finish(), ending, code)))
 
 
+def _supply_sockets(requests: socket.socket) -> None:
+    """Answer each request of `sandbox.inner_sockets` with a new TCP socket of that family."""
+    with suppress(OSError):
+        while family := requests.recv(1):
+            try:
+                with socket.socket(family[0]) as made:
+                    socket.send_fds(requests, [family], [made.fileno()])
+            except OSError:  # This kernel may lack IPv6.
+                requests.send(family)
+
+
 def main() -> None:
     if sys.argv[1:] or not stat.S_ISSOCK(os.fstat(0).st_mode):
         asked = sys.argv[1:] in (["--help"], ["-h"])
@@ -152,5 +165,8 @@ def main() -> None:
         sys.exit(0 if asked else 2)
     linux.keep_memory_private()
     connection = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    requests = socket.socket(fileno=os.dup(1))
+    threading.Thread(target=_supply_sockets, args=(requests,), daemon=True).start()
+    for fd in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
     trio.run(serve, connection, lambda link, nursery: Terminal(link, nursery).handle)

@@ -12,7 +12,7 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.sandbox import workspace as workspaces
-from cortexfs.sandbox.spec import SandboxPolicy
+from cortexfs.sandbox.spec import HideLists, SandboxPolicy
 from cortexfs.service.instance import Instance
 
 INSTRUCTION_TOKENS = 8000
@@ -26,7 +26,7 @@ class ConfinedFolder:
     """A folder that is read for an agent, without its hidden files and without leaving it."""
 
     root: str
-    hide: tuple[str, ...] = ()
+    hide: HideLists = ()
     masked: tuple[str, ...] = ()
 
     def read(self, relative: str) -> str | None:

@@ -8,7 +8,7 @@ from cortexfs.abi.messages import Function
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.prompt.context import Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.sandbox.spec import WORKSPACE
+from cortexfs.sandbox.spec import WORKSPACE, working_path
 from cortexfs.tools.catalog import TSH, ToolObject
 
 
@@ -22,7 +22,8 @@ def _describe_workspace(agent: AgentDefinition, workspace: str, cwd: str) -> str
     if not access:
         return f"You have no workspace. You start in {cwd}."
     how = "read-only " if access == "read" else ""
-    return f"Your {how}workspace is {WORKSPACE}." + (f" You start in {cwd}." * (cwd != WORKSPACE))
+    top = working_path(WORKSPACE, workspace)
+    return f"Your {how}workspace is {top}." + ("" if cwd == top else f" You start in {cwd}.")
 
 
 def build_prefix(agent: AgentDefinition, workspace: str, cwd: str, pinned: list[str]) -> Prefix:

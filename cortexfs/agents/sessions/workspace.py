@@ -11,7 +11,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.build_spec import check_cwd
-from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment
+from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path
 
 
 def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
@@ -65,12 +65,11 @@ def resolve_workspace(
         variables = session.settings().environment
     environment = SessionEnvironment(workspace, variables, persistent_home=send.scope != "temp")
     has_workspace = workspace and policy.access("mount", "workspace")
-    start = agent.read(AgentFile.cwd) or (WORKSPACE if has_workspace else HOME)
-    stored = session.get("cwd")
-    if within(stored, WORKSPACE) and not (
-        has_workspace and os.path.isdir(workspace + stored.removeprefix(WORKSPACE))
-    ):
-        stored = ""
-    cwd = send.cwd or stored or start
+    visible = workspace if has_workspace else ""
+    start = agent.read(AgentFile.cwd) or (WORKSPACE if visible else HOME)
+    stored = on_host(session.get("cwd"), workspace)
+    was_in_workspace = within(stored, workspace or WORKSPACE) and workspace != "/"
+    gone = was_in_workspace and not (visible and os.path.isdir(stored))
+    cwd = working_path(send.cwd or ("" if gone else session.get("cwd")) or start, visible)
     check_cwd(agent.instance, policy, environment, cwd)
     return environment, os.path.normpath(cwd)

@@ -31,13 +31,14 @@ from cortexfs.sandbox.spec import (
     SandboxSpec,
     SessionEnvironment,
     Tmpfs,
+    working_path,
 )
 from cortexfs.service.instance import Instance, user_home
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
 
 # The name for a sandbox that the user starts. No agent can have it.
 _USER = "_mcp"
-_HIDE = AgentFile.hide.parse(AgentFile.hide.default)
+_HIDE = (AgentFile.hide.parse(AgentFile.hide.default),)
 _CACHES = {"npm_config_cache": "npm", "UV_CACHE_DIR": "uv", "UV_PYTHON_INSTALL_DIR": "python"}
 _OFFLINE = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
 # uv, Node and certifi bring roots of their own, which lack those that the machine's owner added.
@@ -110,6 +111,7 @@ class ServerSandbox(Sandbox):
                 frozenset(rights),
                 hide=policy.hide,
                 tools=policy.tools,
+                limits=policy.limits,
             )
             environment = SessionEnvironment(environment.workspace, persistent_home=False)
         super().__init__(instance, policy, environment, no_tools)
@@ -161,11 +163,10 @@ class ServerSandbox(Sandbox):
         spec.environment |= found.variables
         spec.environment["PATH"] = ":".join([*found.path, spec.environment["PATH"]])
 
-    def build_spec(self, folder: str) -> SandboxSpec:
-        spec, server = super().build_spec(folder), self.server
-        with open(f"{folder}/server.json", "wb") as file:
-            file.write(msgspec.json.encode(server))
-        spec.steps.append(Bind(file.name, definition.DEFINITION, own=True))
+    def fill_spec(self, spec: SandboxSpec) -> None:
+        super().fill_spec(spec)
+        server = self.server
+        spec.generate("server.json", msgspec.json.encode(server).decode(), definition.DEFINITION)
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
             spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
@@ -178,7 +179,6 @@ class ServerSandbox(Sandbox):
             spec.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}
             spec.environment |= {} if server.network else _OFFLINE
         self._add_code(spec)
-        return spec
 
     def _hint(self, failure: str) -> str:
         name = self.server.name
@@ -192,7 +192,7 @@ class ServerSandbox(Sandbox):
         """Run a call. A plain server starts in the workspace, and an isolated path in its home."""
         has_workspace = self.environment.workspace and self.policy.access("mount", "workspace")
         default = WORKSPACE if has_workspace and not self.server.isolated else HOME
-        invocation.cwd = self.server.cwd or default
+        invocation.cwd = self.server.cwd or working_path(default, self.environment.workspace)
         seconds = max(invocation.timeout or 0, self.server.timeout)
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
         with trio.move_on_after(2 * seconds + _SPARE_SECONDS):

@@ -1,0 +1,34 @@
+"""The interface for parts of a sandbox that keep working after it has started."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import trio
+
+from cortexfs.abi.policy import Right
+from cortexfs.tools.protocol import Result
+
+
+class Note(NamedTuple):
+    """A remark that is appended to a tool's result, to explain what the sandbox did."""
+
+    text: str
+    refused: Right | None = None
+    """If it is about a refusal, the right that was missing. The runtime adds the rule for it."""
+
+
+class Monitor:
+    """Watches over one running sandbox. It is added to the spec, and the sandbox owns it."""
+
+    async def start(self, pid: int, nursery: trio.Nursery) -> None:
+        """Begin, before the first call. `pid` is the sandbox's init; `nursery` ends with it."""
+
+    async def before_call(self) -> None:
+        """Prepare for a call. Raising CtxError fails the call and ends the sandbox."""
+
+    def after_call(self, result: Result) -> Iterable[Note]:
+        """Return what the model should be told about a call that has ended."""
+        return ()
+
+    def close(self) -> None:
+        """Release what it holds. The sandbox's processes have ended, or never started."""
