@@ -25,7 +25,7 @@ GROUPS = {
         "send": "Send a task to an agent (short for `ctx agent send`).",
         "repl": "Talk to an agent or a model interactively.",
         "top": "Show a live view of the agents' activity, memory and refusals.",
-        "policy": "Check, add or remove one rule of an agent's policy.",
+        "policy": "Show, check or change what an agent may do.",
         "shared": "Create a space that users and agents can share.",
     },
     "Tools": {

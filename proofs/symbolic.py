@@ -2,7 +2,7 @@
 
 import re._constants as regex
 import re._parser
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import z3
@@ -75,7 +75,11 @@ class Text:
 
     def endswith(self, endings: str | tuple[str, ...]) -> bool:
         endings = (endings,) if isinstance(endings, str) else endings
-        return branch(z3.InRe(self.term, z3.Concat(_ANY, z3.Union([*map(z3.Re, endings)]))))
+        return branch(z3.Or([z3.SuffixOf(ending, self.term) for ending in endings]))
+
+    def removesuffix(self, ending: str) -> "Text":
+        shorter = z3.SubString(self.term, 0, z3.Length(self.term) - len(ending))
+        return Text(shorter) if self.endswith(ending) else self
 
 
 class Set:
@@ -94,10 +98,6 @@ class Set:
 
     def __sub__(self, other: "Set") -> "Set":
         return Set(z3.SetDifference(self.term, other.term))
-
-    def __iter__(self) -> Iterator[object]:
-        """One opaque member or none, so a function can learn only whether there is any."""
-        return iter([object()] if self else [])
 
 
 def _language(nodes: Any) -> z3.ReRef:

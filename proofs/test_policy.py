@@ -24,6 +24,7 @@ class Agent(shipped.AgentDefinition):
     def __init__(self, subject, rules, parent=None):
         files = {AgentFile.label: subject, AgentFile.policy: rules, AgentFile.parent: parent}
         vars(self).update(family="agent", path="/a", instance=None, _files=files)
+        vars(self).update(grants=shipped.SessionGrants())
 
     def read(self, control):
         return self._files[control]
@@ -63,16 +64,27 @@ def lists(rules, *rights):
     return z3.Or([z3.IsMember(term(Rule(SUBJECT, right)), rules.term) for right in rights])
 
 
+def includes(has, right):
+    """The condition under which `has` holds for `right` or, in the network, for a wider one."""
+    name = right.name.term
+    wider = [has(right._replace(name="default"))]
+    for port in (":80", ":443"):
+        host = Text(z3.SubString(name, 0, z3.Length(name) - len(port)))
+        wider.append(z3.And(z3.SuffixOf(port, name), has(right._replace(name=host))))
+    return z3.Or(has(right), z3.And(right.kind.term == "network", z3.Or(wider)))
+
+
 def target_agrees(*rights):
     return z3.Or(TARGET_RULES.term == z3.EmptySet(RULE), lists(TARGET_RULES, *rights))
 
 
 def denies_by_default():
-    prove(Agent(SUBJECT, RULES).may() == lists(RULES, ACT))
+    prove(Agent(SUBJECT, RULES).may() == includes(lambda right: lists(RULES, right), ACT))
 
 
 def a_tool_needs_the_agents_rule_and_its_own_if_it_has_any():
-    prove(Agent(SUBJECT, RULES).may(TOOL) == z3.And(lists(RULES, ACT), target_agrees(ACT)))
+    agreed = z3.And(lists(RULES, ACT), target_agrees(ACT))
+    prove(z3.Implies(ACT.kind.term == "tool", Agent(SUBJECT, RULES).may(TOOL) == agreed))
 
 
 def a_model_needs_the_same_by_its_alias_or_its_real_name():
@@ -91,10 +103,11 @@ def removing_rules_never_grants():
     prove(z3.Implies(Agent(SUBJECT, fewer).may(), Agent(SUBJECT, RULES).may()))
 
 
-def an_accepted_child_has_a_subset_of_its_parents_rights():
-    child, parent = Set.any("child", RIGHT), Set.any("parent", RIGHT)
-    accepted = truth(lambda: not policy.excess(child, parent))
-    prove(z3.Implies(accepted, z3.IsSubset(child.term, parent.term)))
+def an_accepted_child_has_only_rights_that_its_parents_include():
+    """`excess` looks at each of the child's rights alone, so one stands for all."""
+    parent = Set.any("parent", RIGHT)
+    accepted = truth(lambda: not policy.excess([ACT], parent))
+    prove(accepted == includes(lambda right: z3.IsMember(term(right), parent.term), ACT))
 
 
 def a_child_may_later_do_nothing_that_an_ancestor_may_not():
@@ -128,8 +141,8 @@ BROKEN = {
     denies_by_default: (shipped, "allows", _open_when_empty),
     one_subjects_rule_grants_nothing_to_another: (shipped, "allows", _with_a_wildcard),
     removing_rules_never_grants: (shipped, "allows", _open_when_empty),
-    an_accepted_child_has_a_subset_of_its_parents_rights: (
-        *(policy, "excess", lambda child, parent: sorted(parent - child)),
+    an_accepted_child_has_only_rights_that_its_parents_include: (
+        *(policy, "WEB_PORTS", (22, 80, 443)),
     ),
     a_child_may_later_do_nothing_that_an_ancestor_may_not: (
         *(shipped.AgentDefinition, "lineage", _without_grandparents),

@@ -1,9 +1,11 @@
-"""Parse and evaluate policy. A rule allows one exact right, and everything else is denied."""
+"""Parse and evaluate policy. A rule allows one right, and everything else is denied."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.hosts import WEB_PORTS, Destination, parse_destination
 from cortexfs.abi.lines import each_line
 from cortexfs.abi.names import check_name
 
@@ -16,7 +18,7 @@ PERMISSIONS = {
     "agent": ("create", "start", "stop", "read", "write"),
     "network": ("connect",),
 }
-_FIXED_NAMES = {"mount": ("workspace", "git", "toolchain"), "network": ("default",)}
+_FIXED_NAMES = {"mount": ("workspace", "git", "toolchain")}
 _SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
 
 
@@ -81,6 +83,8 @@ def parse_right(target: str, permission: str) -> Right:
         raise invalid(f"there is no {target[:80]}", f"use one of: {', '.join(_FIXED_NAMES[kind])}")
     if kind == "model":
         parse_model_name(name)
+    elif kind == "network":
+        name = str(parse_destination(name))
     else:
         check_name(name, kind)
     if permission not in PERMISSIONS[kind]:
@@ -89,6 +93,18 @@ def parse_right(target: str, permission: str) -> Right:
             f"it has: {', '.join(PERMISSIONS[kind])}",
         )
     return Right(kind, name, permission)
+
+
+def parse_right_line(line: str) -> Right:
+    """Parse `CLASS:NAME PERMISSION`, or a whole rule, whose subject is ignored."""
+    words = line.split()
+    if len(words) not in (2, 4):
+        raise invalid(f"{line[:80]!r} is not a right", 'write it like "tool:fs.read execute"')
+    return parse_right(*words[-2:])
+
+
+def network_right(destination: Destination) -> Right:
+    return NETWORK._replace(name=str(destination))
 
 
 def parse_rule(line: str) -> Rule:
@@ -100,6 +116,15 @@ def parse_rule(line: str) -> Rule:
 
 def parse_policy(text: str) -> Policy:
     return frozenset(each_line(text, parse_rule))
+
+
+def granting(right: Right) -> list[Right]:
+    """Return the rights of which any one allows `right`. Only network rights include others."""
+    if right.kind != "network":
+        return [right]
+    suffixes = (f":{port}" for port in WEB_PORTS)
+    hosts = [right.name.removesuffix(port) for port in suffixes if right.name.endswith(port)]
+    return [right._replace(name=name) for name in (right.name, *hosts, NETWORK.name)]
 
 
 def allows(policy: Policy, subject: str, right: Right) -> bool:
@@ -130,6 +155,6 @@ def refusal(agent: str, rule: Rule, layer: str, file: str) -> CtxError:
     )
 
 
-def excess(child: frozenset[Right], parent: frozenset[Right]) -> list[Right]:
+def excess(child: Iterable[Right], parent: frozenset[Right]) -> list[Right]:
     """Return the rights that a child has and its parent lacks. A valid child has none."""
-    return sorted(child - parent)
+    return [right for right in child if not any(wider in parent for wider in granting(right))]

@@ -9,7 +9,7 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.messages import Image
 
 Scope = Literal["private", "shared", "temp"]
-Decision = Literal["allow_once", "allow_session", "deny"]
+Decision = Literal["allow_once", "allow_session", "allow_always", "deny"]
 RunId = Annotated[str, Meta(max_length=256)] | int
 
 
@@ -38,6 +38,10 @@ class Send(SessionOp, tag="send", kw_only=True):
     """A command that must pass in the sandbox before the run counts as done."""
     limits: dict[str, float] = {}
     """Limits for this run. They can only lower the agent's own."""
+    allow: list[str] = []
+    """Rights for this run alone, each as `CLASS:NAME PERMISSION`."""
+    ask_network: bool = False
+    """Send an `approval_request` for a host that has no rule, instead of refusing it at once."""
     attached: bool = False
     """Cancel the run if this connection closes."""
     unattended: bool = False

@@ -38,18 +38,31 @@ def describe_usage(usage: Usage) -> str:
     return f"{inputs} tokens in{cached}, {outputs} out{cost}"
 
 
+def _is_about_network(request: ApprovalRequest) -> bool:
+    return request.name.startswith("network:")  # No tool's name has a colon.
+
+
 def approval_question(request: ApprovalRequest) -> str:
     """Return the prompt for an approval. It shows the whole input, as any part may matter."""
+    if _is_about_network(request):
+        name = request.arguments.get("resolved_from")
+        why = f" It is the address of {name}, and is not public." if name else ""
+        return escape(
+            f"The command wants to connect to {request.name.removeprefix('network:')}.{why}\n"
+            "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
+        )
     arguments = msgspec.json.format(frames.dumps(request.arguments), indent=2)
     return escape(f"Run {request.name} {arguments}\nAllow? [y]es, [a]lways in this session, [N]o: ")
 
 
-def decision_from(answer: str) -> Decision:
-    """Interpret the user's answer to `approval_question`. Anything unclear denies the call."""
+def decision_from(request: ApprovalRequest, answer: str) -> Decision:
+    """Interpret the user's answer to `approval_question`. Anything unclear denies the request."""
     word = answer.strip().lower()
     if word in ("a", "always"):
+        return "allow_always" if _is_about_network(request) else "allow_session"
+    if word in ("s", "session"):
         return "allow_session"
-    return "allow_once" if word in ("y", "yes") else "deny"
+    return "allow_once" if word in ("y", "yes", "o", "once") else "deny"
 
 
 class Transcript:

@@ -1,18 +1,30 @@
 """An agent as its control files define it, and what its policy allows."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import narrows
 from cortexfs.abi.names import check_name
-from cortexfs.abi.policy import Policy, Right, Rule, allows, is_user_rule, refusal, rights_of
+from cortexfs.abi.policy import (
+    NETWORK,
+    Policy,
+    Right,
+    Rule,
+    allows,
+    granting,
+    is_user_rule,
+    refusal,
+    rights_of,
+)
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
+from cortexfs.host import files
 from cortexfs.sandbox.limits import sandbox_limits
 from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.service.instance import Instance
@@ -20,16 +32,33 @@ from cortexfs.tools import catalog as tool_catalog
 from cortexfs.tools.catalog import ToolObject
 
 MAX_DEPTH = 4
+_MAX_REFUSED = 100
+
+
+@dataclass
+class SessionGrants:
+    """Rights that the user has granted beside the policy, and those that were found missing.
+
+    They add only to the agent's own policy, so its ancestors still limit it.
+    """
+
+    for_call: set[Right] = field(default_factory=set)
+    for_run: set[Right] = field(default_factory=set)
+    for_session: set[Right] = field(default_factory=set)
+    refused: dict[Right, None] = field(default_factory=dict)
+    """What was refused since the last run ended, in order."""
 
 
 @dataclass(frozen=True)
 class AgentDefinition(Object):
     """The control files of one agent, as a client of the mount reads them.
 
-    It keeps no state, so anyone may hold one for any time, and an edit applies to the next read.
+    It caches nothing, so anyone may hold one for any time, and an edit applies to the next read.
+    Each conversation has its own, whose `grants` are that session's.
     """
 
     instance: Instance
+    grants: SessionGrants = field(default_factory=SessionGrants, compare=False)
 
     @classmethod
     def named(cls, instance: Instance, name: str) -> "AgentDefinition":
@@ -63,13 +92,42 @@ class AgentDefinition(Object):
             agent = self.named(self.instance, parent)
         raise invalid(f"{self.name} has more than {MAX_DEPTH} ancestors, or is its own")
 
-    def permissions(self) -> "Permissions":
-        """Read the policies of this agent and its ancestors as they are now."""
-        layers = (PolicyLayer(a, a.subject, a.read(AgentFile.policy)) for a in self.lineage())
-        return Permissions(self, tuple(layers))
+    def permissions(self, also: Collection[Right] = ()) -> "Permissions":
+        """Read the policies of this agent and its ancestors. `also` counts as granted to it."""
+        own, *others = (PolicyLayer(a, a.subject, a.read(AgentFile.policy)) for a in self.lineage())
+        grants = self.grants
+        if added := [*also, *grants.for_call, *grants.for_run, *grants.for_session]:
+            own = own._replace(rules=own.rules | {Rule(own.subject, right) for right in added})
+        return Permissions(self, (own, *others))
 
     def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
         return self.permissions().refusal(right, target)
+
+    def record_refusal(self, right: Right, text: str) -> None:
+        """Log a refusal, and remember it for `ctx policy grant`."""
+        self.log(f"refused: {text}")
+        if len(self.grants.refused) < _MAX_REFUSED:
+            self.grants.refused[right] = None
+
+    def allow(self, right: Right) -> None:
+        """Add a rule to the policy file, unless it is there."""
+        with self._editing_policy():
+            if (rule := Rule(self.subject, right)) not in self.read(AgentFile.policy):
+                # The mount merges an append with those of other writers.
+                with open(self.file(AgentFile.policy), "a") as file:
+                    file.write(f"{rule}\n")
+
+    def revoke(self, right: Right) -> None:
+        """Remove a rule from the policy file, and keep its other lines as they are."""
+        with self._editing_policy():
+            rule, lines = Rule(self.subject, right), self.text(AgentFile.policy).split("\n")
+            remaining = [line for line in lines if rule not in AgentFile.policy.parse(line)]
+            if remaining != lines:
+                self.write(AgentFile.policy, "\n".join(remaining))
+
+    def _editing_policy(self) -> AbstractContextManager[None]:
+        """Take turns with this user's other edits. Any user could hold a lock in the mount."""
+        return files.locked(f"{self.instance.private()}/policy-lock")
 
     def model(self, ref: str) -> ModelObject:
         """Return the model that `ref` names now, or raise if this agent may not use it."""
@@ -130,7 +188,7 @@ class Permissions:
     def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
         """Return why `right` is denied, or None. `target` is the tool or model that it uses."""
         # A rule may name a model by its alias or by the model that the alias leads to.
-        names, control = [right], ToolFile.policy
+        names, control = granting(right), ToolFile.policy
         if isinstance(target, ModelObject):
             names, control = [right, right._replace(name=target.ref)], ModelFile.policy
         for agent, subject, rules in self.layers:
@@ -149,7 +207,7 @@ class Permissions:
     def require(self, right: Right, target: Object | None = None) -> None:
         """Log and raise the refusal, if there is one."""
         if error := self.refusal(right, target):
-            self.agent.log(f"refused: {error.cause}; {error.remedy}")
+            self.agent.record_refusal(right, f"{error.cause}; {error.remedy}")
             raise error
 
     def needs_approval(self, tool: str) -> bool:
@@ -171,7 +229,8 @@ class Permissions:
             )
         return SandboxPolicy(
             agent.name,
-            frozenset(r for r in self.rights() if r.kind in ("mount", "network", "shared")),
+            # The proxy checks the rules for single hosts, so they do not shape the sandbox.
+            frozenset(r for r in self.rights() if r.kind in ("mount", "shared") or r == NETWORK),
             mounts=mounts,
             hide=tuple(dict.fromkeys(a.read(AgentFile.hide) for a in lineage)),
             env=agent.read(AgentFile.env),

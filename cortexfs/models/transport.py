@@ -4,7 +4,6 @@ This uses HTTP/1.1, as the vendors' SDKs do. Over HTTP/2, httpx does not reset a
 drops, so the provider would keep generating, and billing, an answer that nobody reads.
 """
 
-import ipaddress
 import math
 import os
 import ssl
@@ -12,13 +11,14 @@ import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 import httpx
 import trio
 
 from cortexfs import __version__
 from cortexfs.abi.limits import KIB
+from cortexfs.host.proxies import proxy_for
 from cortexfs.models import failures
 from cortexfs.models.failures import ProviderFailure
 from cortexfs.models.secrets import origin_of
@@ -40,20 +40,6 @@ class HttpRequest(NamedTuple):
     """The provider's `options` file, which may set the timeouts."""
     socket: str = ""
     """A Unix socket to connect to, instead of the URL's host."""
-
-
-def proxy_for(url: str, proxies: dict[str, str]) -> str:
-    """Return the proxy for a URL, or "". As in curl, `no_proxy` may contain networks."""
-    parts = urlsplit(url)
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
-        return ""
-    for entry in proxies.get("no", "").split(","):
-        with suppress(ValueError):
-            network = ipaddress.ip_network(entry.strip(), strict=False)
-            if ipaddress.ip_address(parts.hostname or "") in network:
-                return ""
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _ssl_context() -> ssl.SSLContext:

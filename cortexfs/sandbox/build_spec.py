@@ -1,6 +1,6 @@
 """Building a `SandboxSpec` from a policy and a session, by looking at the host.
 
-A new rule about what a sandbox shows goes here.
+Each part of the sandbox has a module with an `add(spec)`, and `fill_spec` calls them in order.
 """
 
 import os

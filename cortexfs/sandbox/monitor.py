@@ -15,6 +15,8 @@ class Note(NamedTuple):
     text: str
     refused: Right | None = None
     """If it is about a refusal, the right that was missing. The runtime adds the rule for it."""
+    would_help: Right | None = None
+    """If it is only a guess, the right that it is about. It is dropped if the agent has that."""
 
 
 class Monitor:

@@ -52,6 +52,8 @@ from cortexfs.tools.workers.pool import python_command
 _START_SECONDS = 60
 _ABORT_SECONDS = 0.7
 _FLUSH_SECONDS = 2
+# What marks the command lines of our Python processes, and of the persistent shell.
+_OWN_COMMANDS = ("\0-IS\0-c\0import sys;", "\0--noediting\0-i\0")
 _MAX_CHANNEL_CLIENTS = 16
 
 RequestHandler = Callable[[SandboxToolRequest], Awaitable[Result]]
@@ -113,7 +115,9 @@ class Sandbox:
         self._numbers = itertools.count()
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
-        self._monitors: list[Monitor] = []
+        self.monitors: list[Monitor] = []
+        self.left_running: list[str] = []
+        """Once it has ended, the command lines that the agent had left running in it."""
 
     def fill_spec(self, spec: SandboxSpec) -> None:
         """Describe the sandbox. This is called in a thread."""
@@ -127,7 +131,7 @@ class Sandbox:
         os.makedirs(parent, 0o700, exist_ok=True)
         folder = tempfile.mkdtemp(dir=parent)
         spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
-        self._monitors = spec.monitors
+        spec.monitors = self.monitors
         try:
             own = system.own_code(has_host_usr=not self.policy.root)
             self.root = InnerRoot(f"{folder}/ctx", own.python, own.path)
@@ -143,6 +147,7 @@ class Sandbox:
                 try:
                     await self._exchange_frames(process, channel, task_status)
                 finally:
+                    self.left_running = _agents_commands(process.pid)
                     await _kill(process)
                     await self._stream.aclose()
         finally:
@@ -167,7 +172,7 @@ class Sandbox:
                 with trio.move_on_after(_START_SECONDS):
                     ready = isinstance(await self._next_frame(), Ready)
                 if ready:
-                    for monitor in self._monitors:
+                    for monitor in self.monitors:
                         await monitor.start(linux.descendants(process.pid)[0], nursery)
                     nursery.start_soon(self._serve_channel, channel)
                     nursery.start_soon(self._send_frames)
@@ -260,7 +265,7 @@ class Sandbox:
     async def call(self, invocation: Invocation, origin: Origin = "model") -> Result:
         """Run a call. If this is cancelled, all that the call started has ended when it returns."""
         try:
-            for monitor in self._monitors:
+            for monitor in self.monitors:
                 await monitor.before_call()
         except CtxError as error:
             self.request_stop(f"the sandbox was ended: {error.cause}")
@@ -279,7 +284,7 @@ class Sandbox:
             raise
         if result is None:
             return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
-        for monitor in self._monitors:
+        for monitor in self.monitors:
             for note in monitor.after_call(result):
                 self.on_note(note)
         result.content = bounded(result.content, spill=False)
@@ -302,6 +307,17 @@ class Sandbox:
     async def stop(self, why: str = "") -> None:
         self.request_stop(why)
         await self.ended.wait()
+
+
+def _agents_commands(pid: int) -> list[str]:
+    """Return the command lines of the processes below `pid` that are not our own."""
+    commands = []
+    for child in linux.descendants(pid)[1:]:
+        with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as file:
+            line = file.read(1024).decode(errors="replace")
+            if line and not any(mark in line for mark in _OWN_COMMANDS):
+                commands.append(line.replace("\0", " ").strip())
+    return commands
 
 
 async def _kill(process: subprocess.Popen[bytes]) -> None:

@@ -8,6 +8,7 @@ import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.limits import FRAME_BYTES, too_large
+from cortexfs.host.identity import Identity
 from cortexfs.service import sockets
 
 # What a stream raises once the other side, or another task of ours, has closed it.
@@ -42,6 +43,11 @@ class JsonLineStream:
             return False
         self._buffer += data
         return bool(data)
+
+    def peer(self) -> Identity:
+        """Return who is at the other end. The transport must be a Unix socket."""
+        assert isinstance(self.transport, trio.SocketStream)
+        return Identity.of_peer(self.transport.socket)
 
     async def peek(self) -> bytes:
         """Return the next byte without consuming it, or b"" at the end."""

@@ -31,6 +31,13 @@ class HostTools(StartTerminal, tag="host"):
     """Hold a terminal for as long as this connection lasts, and take `call` on it."""
 
 
+class Forward(StartTerminal, tag="forward", kw_only=True):
+    """Forward a port of the host's loopback into the sandbox, while this connection lasts."""
+
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    host_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+
+
 class CallTool(Op, tag="call"):
     """A tool call on a hosted terminal. It is checked and shown as a model's call is."""
 
@@ -82,6 +89,13 @@ class Started(TerminalReply):
 
     session: str
     workspace: str
+
+
+class Forwarding(TerminalReply):
+    """The answer to `forward`."""
+
+    session: str
+    url: str
 
 
 class Returned(TerminalReply):

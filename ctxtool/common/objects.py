@@ -1,11 +1,9 @@
-"""Find, execute and grant rights to the models, agents and tools that commands name."""
+"""Find and execute the models, agents and tools that commands name."""
 
 import os
 import signal
 from typing import NoReturn
 
-from cortexfs.abi.controls import AgentFile
-from cortexfs.abi.policy import Right, Rule
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
@@ -27,12 +25,3 @@ def execute(family: str, name: str, arguments: list[str]) -> NoReturn:
     path = find(family, name).path
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a child inherits that.
     os.execv(path, [path, *arguments])
-
-
-def allow(agent: AgentDefinition, right: Right) -> None:
-    """Add a rule to the agent's policy, unless it is already there."""
-    rule = Rule(agent.subject, right)
-    if rule not in agent.read(AgentFile.policy):
-        # Append, because the mount merges concurrent appends.
-        with open(agent.file(AgentFile.policy), "a") as file:
-            file.write(f"{rule}\n")

@@ -35,7 +35,7 @@ def ask_user(request: ApprovalRequest, client: SocketClient) -> Decision | None:
     if 0 not in select.select([0, client.socket.fileno()], [], [])[0]:
         print(file=sys.stderr)
         return None
-    return decision_from(os.read(0, 4096).decode(errors="replace"))
+    return decision_from(request, os.read(0, 4096).decode(errors="replace"))
 
 
 class Chat:
@@ -70,7 +70,11 @@ class Chat:
         return msgspec.convert(answer["pack"], RequestPreview)
 
     def say(self, text: str) -> None:
-        self.run(msgspec.structs.replace(self.send, input=text, attached=True))
+        self.run(
+            msgspec.structs.replace(
+                self.send, input=text, attached=True, ask_network=sys.stdin.isatty()
+            )
+        )
 
     def run(self, op: SessionOp) -> None:
         """Start a run and show its events until it ends. Ctrl-C cancels it."""

@@ -6,9 +6,9 @@ import pytest
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.messages import Message, Request
+from cortexfs.host.proxies import proxy_for
 from cortexfs.models import failures
 from cortexfs.models.drivers import model_list
-from cortexfs.models.transport import proxy_for
 from harness.dialects import DIALECTS, sse
 from harness.drivers import calls_of, decoded, encoded
 

@@ -101,7 +101,8 @@ class Conversation:
 
     async def open(self, send: Send) -> None:
         """Set the session up as `send` would, and make it exist without a run."""
-        await self._apply_settings(send)
+        with self.steps.granting(send):
+            await self._apply_settings(send)
         if not self.session.exists():
             self.session.set("state", "idle")
         await self._update_index(send)
@@ -143,7 +144,8 @@ class Conversation:
                     if run.send.id != "":  # An id that has run before is only replayed.
                         ending += self.session.events_of(run.id)
                     if not ending:
-                        await self._perform(run, ending)
+                        with self.steps.granting(run.send):
+                            await self._perform(run, ending)
         except Exception as error:
             ending = [Error.of(report(error), run.id), Done("error", run=run.id)]
         finally:

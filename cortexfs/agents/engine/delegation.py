@@ -10,7 +10,7 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid, received_code
 from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error, Said, Usage
 from cortexfs.abi.mounts import narrows, parse_mount
-from cortexfs.abi.policy import Right, Rule, excess, parse_right
+from cortexfs.abi.policy import Right, Rule, excess, parse_right_line
 from cortexfs.abi.requests import Approve, Decision, Send
 from cortexfs.agents.definition import MAX_DEPTH, AgentDefinition
 from cortexfs.agents.engine import budget
@@ -29,14 +29,6 @@ _INHERITED = (
     *(AgentFile.model, AgentFile.env, AgentFile.hide, AgentFile.limits, AgentFile.pin),
 )
 _decode = msgspec.json.Decoder(AnyEvent).decode
-
-
-def _parse_right_line(line: str) -> Right:
-    """Parse `CLASS:NAME PERMISSION`, or a whole rule, whose subject is ignored."""
-    words = line.split()
-    if len(words) not in (2, 4):
-        raise invalid(f"{line[:80]!r} is not a right", 'write it like "tool:fs.read execute"')
-    return parse_right(*words[-2:])
 
 
 class AgentToolContext(ToolContext):
@@ -84,9 +76,9 @@ class AgentToolContext(ToolContext):
             raise CtxError("EDQUOT", f"an agent has at most {MAX_DEPTH} ancestors")
         if child.exists():
             raise CtxError("EEXIST", f"there already is an agent {name}")
-        asked = set(map(_parse_right_line, rights))
+        asked = set(map(parse_right_line, rights))
         asked |= {right for right in self._permissions.rights() if right.kind == "model"}
-        beyond = [str(right) for right in excess(frozenset(asked), self._permissions.rights())]
+        beyond = [str(right) for right in excess(sorted(asked), self._permissions.rights())]
         given, own = list(map(parse_mount, mounts)), self._policy.mounts
         beyond += [mount.source for mount in given if not any(narrows(mount, m) for m in own)]
         if beyond:

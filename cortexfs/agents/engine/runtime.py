@@ -14,6 +14,7 @@ from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send, SessionOp
 from cortexfs.abi.runtime_status import RunStatus, RuntimeStatus
+from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.conversation import Conversation
 from cortexfs.agents.engine.run import Run
 from cortexfs.agents.engine.steps import AgentSteps, ChatSteps
@@ -22,6 +23,7 @@ from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.host.identity import Identity
 from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.activation import IdleTimer
 from cortexfs.service.status_files import StatusFile
@@ -72,7 +74,8 @@ class Runtime:
         self.changed(at_once=True)
 
     def _open(self, key: SessionKey) -> Conversation:
-        target, steps = self.target, ChatSteps()
+        # Each conversation has its own target, since the user can grant rights to one session.
+        target, steps = ChatTarget(self.target.instance, self.target.path), ChatSteps()
         directory = SessionDirectory.of(target.instance, target.name, key.space)
         is_temp = key.scope == "temp"
         session = Session(key.name, MemoryFiles()) if is_temp else directory.session(key.name)
@@ -93,6 +96,7 @@ class Runtime:
         self.conversations[key] = conversation
         if scope := self._idling.pop(conversation, None):
             scope.cancel()
+        self._renew_watch()
         self._idling[conversation] = scope = trio.CancelScope()
         self.nursery.start_soon(self._close_when_idle, key, conversation, scope)
         return conversation
@@ -103,10 +107,10 @@ class Runtime:
             if sandbox := conversation.steps.sandbox:
                 yield key, conversation, sandbox
 
-    def submit(self, send: Send) -> Run:
+    def submit(self, send: Send, caller: Identity) -> Run:
         """Queue a run, or return the live one with that id. A run outlives whoever sent it."""
+        grants.authorize(self.target.agent, send, caller)
         conversation = self.conversation(send)
-        self._renew_watch()
         run_id = str(send.id) or os.urandom(8).hex()
         if run_id not in conversation.runs:
             # Tasks begin in no fixed order, so each waits for those that were sent before it.
@@ -153,7 +157,7 @@ class Runtime:
         if conversation.session.is_stored:
             del self.conversations[key]
         if sandbox:
-            await sandbox.stop()
+            await sandbox.stop("the sandbox ended after being idle")
         self.changed()
 
     async def discard(self, op: SessionOp) -> None:

@@ -4,7 +4,9 @@ A chat with a bare model goes through the same conversation and loop, with `Chat
 steps are empty. So neither of them has to ask which kind of session it serves.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -16,6 +18,7 @@ from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.delegation import AgentToolContext
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
 from cortexfs.agents.engine.run import ActiveRun
@@ -26,6 +29,7 @@ from cortexfs.agents.prompt.context import Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.workspace import resolve_workspace
+from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.tools.protocol import Invocation, Result
 
@@ -45,6 +49,10 @@ class ChatSteps:
     sandbox: SessionSandbox | None = None
     active: ActiveRun | None = None
     """The run in progress, which the conversation sets."""
+
+    def granting(self, send: Send) -> AbstractContextManager[None]:
+        """Return a context in which the agent also has the rights of `send`."""
+        return nullcontext()
 
     def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
         """Return the session's environment and directory after `send`, and start to use them."""
@@ -95,19 +103,32 @@ class AgentSteps(ChatSteps):
         self._agent = agent
         self._session = session
         self.sandbox = SessionSandbox(
-            agent, nursery, lambda request: self._tools.serve_request(request), changed
+            agent,
+            nursery,
+            lambda request: self._tools.serve_request(request),
+            changed,
+            self._on_loss,
         )
         self._tools: ToolRunner = ToolRunner(agent, session, self.sandbox, self)
         self._memory = MemoryHooks(space, session.is_stored, agent.log)
         self._approved: set[str] = set()
         self._checkpoint: RunCheckpoint | None = None
 
+    @contextmanager
+    def granting(self, send: Send) -> Iterator[None]:
+        try:
+            with grants.for_run(self._agent, self._session, send):
+                yield
+        finally:
+            if send.allow:
+                self.sandbox.enforce_policy()
+
     def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
         environment, cwd = resolve_workspace(self._agent, self._session, send)
         # A changed PATH is not worth the loss of a running sandbox.
         if not self.sandbox.running or not self._session.exists():
             self.sandbox.environment = environment
-        self.sandbox.cwd = cwd
+        self.sandbox.cwd, self.sandbox.network.variables = cwd, environment.variables
         self.sandbox.mark_used()
         return environment, cwd
 
@@ -133,7 +154,8 @@ class AgentSteps(ChatSteps):
     ) -> tuple[str, Result]:
         name = self._tools.resolve_name(name)
         lessons = await self._memory.before_call(self.tool_context(), name, given, self.sandbox.cwd)
-        result = await self._tools.call(name, given, call_id)
+        with self._asking_for_hosts():
+            result = await self._tools.call(name, given, call_id)
         result.content = "\n".join([*lessons, result.content])
         return name, result
 
@@ -145,16 +167,46 @@ class AgentSteps(ChatSteps):
         await self.before_change()
         given = {"cmd": command, "timeout": max(1, active.budget.left("seconds"))}
         invocation = Invocation("shell.exec", "core", "shell", given, self.sandbox.cwd)
-        result = await (await self.sandbox.ready()).call(invocation)
+        with self._asking_for_hosts():
+            result = await (await self.sandbox.ready()).call(invocation)
+        self._tools.append_notes(result)
         active.emit(Notice("the check failed" if result.error else "the check passed"))
         return result if result.error else None
 
     async def finish_run(self) -> list[Event]:
         checkpoint, self._checkpoint = self._checkpoint, None
+        refused, self._agent.grants.refused = self._agent.grants.refused, {}
+        if refused or self._session.files.size("context/refused.json"):
+            with suppress(OSError):
+                self._session.save("refused", list(map(str, refused)))
         return await checkpoint.close() if checkpoint else []
 
     def log(self, text: str) -> None:
         self._agent.log(text)
+
+    def notify(self, text: str) -> None:
+        if self.active:
+            self.active.emit(Notice(text))
+
+    def _on_loss(self, text: str) -> None:
+        """Tell the model that its background processes are gone: now, or at its next turn."""
+        if self.active:
+            self.sandbox.notes.add(Note(text))
+        else:
+            with suppress(OSError):  # The session may have been removed.
+                self._session.save("asides", [*self._session.pending_notices(), f"[{text}]"])
+
+    @contextmanager
+    def _asking_for_hosts(self) -> Iterator[None]:
+        """During one call, let an attending user allow the hosts that have no rule."""
+        active = self.active
+        attended = active and active.run.send.ask_network
+        ask = partial(grants.ask, self._agent, self._session, active) if active else None
+        try:
+            with self.sandbox.network.asking(ask if attended else None):
+                yield
+        finally:
+            self._agent.grants.for_call.clear()
 
     def tool_context(self) -> AgentToolContext:
         return AgentToolContext(
@@ -174,7 +226,7 @@ class AgentSteps(ChatSteps):
         if active := self.active:
             request = ApprovalRequest(call_id or new_call_id(), tool, given)
             decision = await active.run.ask(request, active.emit)
-        if decision == "allow_session":
+        if decision in ("allow_session", "allow_always"):
             self._approved.add(tool)
         elif decision != "allow_once":
             cause = f"{tool} was denied: it needs a person's approval, and {_DENIALS[decision]}"

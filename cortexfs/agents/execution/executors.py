@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from cortexfs.abi.policy import NETWORK
 from cortexfs.agents.definition import Permissions
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.mcp.client.session_servers import server_key
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.system import OFFLINE
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.hosted_context import ToolContext, invoke_hosted
 from cortexfs.tools.loaded import LoadedTools
@@ -60,23 +58,15 @@ async def _started(sandbox: SessionSandbox, call: PendingCall) -> Sandbox:
     return await sandbox.ready(restart=call.origin == "model")
 
 
-async def _send(process: Sandbox, call: PendingCall, invocation: Invocation) -> Result:
-    result = await process.call(invocation, call.origin)
-    looks_offline = result.error and OFFLINE.search(result.content[-8000:])
-    if looks_offline and (refusal := call.permissions.refusal(NETWORK)):
-        result.content += f"\n[the sandbox has no network; {refusal.remedy}]"
-    return result
-
-
 async def _run_core(sandbox: SessionSandbox, call: PendingCall) -> Result:
     """Run a shipped tool in the sandbox, which has our code already."""
-    return await _send(await _started(sandbox, call), call, call.invocation())
+    return await (await _started(sandbox, call)).call(call.invocation(), call.origin)
 
 
 async def _run_program(sandbox: SessionSandbox, call: PendingCall) -> Result:
     """Copy a user's executable into the sandbox, and run it there."""
     process = await _started(sandbox, call)
-    return await _send(process, call, process.root.copy_tool(call.tool, call.invocation()))
+    return await process.call(process.root.copy_tool(call.tool, call.invocation()), call.origin)
 
 
 async def _run_python(
@@ -86,7 +76,7 @@ async def _run_python(
     process = await _started(sandbox, call)
     invocation = process.root.copy_tool(call.tool, call.invocation())
     with sandbox.workers.using(call.tool.name, loaded()):
-        return await _send(process, call, invocation)
+        return await process.call(invocation, call.origin)
 
 
 async def _run_mcp(

@@ -11,7 +11,11 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import Mount, narrows, within
 from cortexfs.abi.runtime_status import WorkerStatus
+from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition, Permissions
+from cortexfs.agents.execution.network_gate import NetworkGate
+from cortexfs.agents.execution.network_listeners import NetworkListeners
+from cortexfs.agents.execution.notes import PendingNotes
 from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED, Broadcast, Scrollback
 from cortexfs.agents.execution.worker_cache import WorkerCache
 from cortexfs.agents.sessions.directory import SessionDirectory
@@ -68,8 +72,16 @@ class SessionSandbox:
         nursery: trio.Nursery,
         serve_request: RequestHandler,
         changed: Callable[[], None],
+        on_loss: Callable[[str], None],
     ) -> None:
-        """`changed` is called whenever `resident` changes."""
+        """`changed` is called whenever `resident` changes.
+
+        `on_loss` gets a notice for the model when background processes end with the sandbox.
+        """
+        self.notes = PendingNotes(agent)
+        self.network = NetworkGate(agent, self.notes.add)
+        self._listeners: NetworkListeners | None = None
+        self._on_loss = on_loss
         self.environment = SessionEnvironment()
         self.cwd = HOME
         self.mounts: Sequence[Mount] = ()
@@ -173,24 +185,42 @@ class SessionSandbox:
                     if self._rights_shown != rights:
                         process.root.update(_granted_files(permissions))
                         self._rights_shown = rights
+                    await self._update_ports(permissions)
                     return process
                 what = "agent's files changed" if same_mount else "mount restarted"
                 process.request_stop(f"the sandbox was ended, as the {what}")
             if process:
                 await process.stop()
             process = Sandbox(self._agent.instance, policy, self.environment, self._serve_request)
-            process.on_report = self._on_report
+            process.on_report, process.on_note = self._on_report, self.notes.add
+            self._listeners = None if policy.network else NetworkListeners(process, self.network)
+            if self._listeners:
+                process.has_proxy = True
+                process.monitors.append(self._listeners)
             await self._nursery.start(self._supervise, process, _granted_files(permissions))
             self._process, self._mount_started, self._rights_shown = process, mount_started, rights
             self.workers = WorkerCache(self._stop_worker)
             if self._size:
                 process.send(OpenTerminal(self.cwd, *self._size))
+            await self._update_ports(permissions)
             return process
+
+    async def _update_ports(self, permissions: Permissions) -> None:
+        if self._listeners and self.running:
+            await self._listeners.update(permissions)
 
     async def _supervise(
         self, process: Sandbox, files: dict[str, str], task_status: trio.TaskStatus[None]
     ) -> None:
-        await process.run(files, task_status)
+        try:
+            await process.run(files, task_status)
+        finally:
+            if lost := [one_line(command, 80) for command in process.left_running]:
+                listed = "; ".join(lost[:5]) + ("; and more" if lost[5:] else "")
+                self._on_loss(
+                    f"{process.stop_reason}, which emptied /tmp and stopped what was running in"
+                    f" the background: {listed}"
+                )
         self.scrollback.ended(process.stop_reason)
         self._on_report(WorkerList([]))
         await self.servers.stop(process.stop_reason)
@@ -235,10 +265,12 @@ class SessionSandbox:
             self._process.send(Keystrokes(text))
 
     def enforce_policy(self) -> None:
-        """End the sandbox, and all that runs in it, if it has more than the agent now grants."""
+        """Close the connections, or end the whole sandbox, that policy no longer allows."""
+        self.network.close_revoked()
         if self._process:
             try:
-                policy = self._policy(self._agent.permissions())
+                policy = self._policy(permissions := self._agent.permissions())
+                self._nursery.start_soon(self._update_ports, permissions)
                 has_more = policy.narrower_than(self._process.policy)
             except (CtxError, OSError):
                 has_more = True

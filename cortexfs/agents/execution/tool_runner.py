@@ -35,6 +35,9 @@ class ToolRunnerHooks(Protocol):
     async def before_change(self) -> None:
         """Prepare for a tool that may write."""
 
+    def notify(self, text: str) -> None:
+        """Show a notice to whoever follows the run."""
+
 
 def unwrap(call: Call) -> tuple[str, dict[str, Any] | str]:
     """Return the tool that a call means, and its input. Input that is not an object stays text."""
@@ -67,6 +70,7 @@ class ToolRunner:
         self._agent = agent
         self._session = session
         self._sandbox = sandbox
+        self._notify = hooks.notify
         self._state: LoadedToolsState | None = None
         execute = executors.by_kind(sandbox, self.loaded, hooks.tool_context)
         execute = checks.with_checkpoint(hooks.before_change, execute)
@@ -130,11 +134,19 @@ class ToolRunner:
                 result = Result.of(report(error))
             if origin != "program":
                 scrollback.result(name, result)
+                self.append_notes(result)
         outcome = f"failed ({result.error})" if result.error else "ok"
         log.debug("tool call %.80r: %s in %.3f s", name, outcome, time.monotonic() - began)
         if result.error != "EACCES":  # A refusal has logged itself.
             self._agent.log(f"call {outcome}: {name} {frames.dumps(given)[:300]}")
         return result
+
+    def append_notes(self, result: Result) -> None:
+        """Add what the sandbox refused or stopped to a result, and show it to the user too."""
+        for note in self._sandbox.notes.take():
+            result.content = Result.ended(result.content, note).content
+            self._sandbox.scrollback.note(note)
+            self._notify(note)
 
     async def _builtin(self, name: str, given: dict[str, Any]) -> Result:
         if name == "loads":

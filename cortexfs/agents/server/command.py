@@ -17,8 +17,14 @@ from cortexfs.agents.sessions import workspace
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.host.identity import Identity
 from cortexfs.models import command_line
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input
+
+
+def add_allow(parser: argparse.ArgumentParser) -> None:
+    text = "grant a right for this run alone, such as 'network:example.org connect'"
+    parser.add_argument("--allow", action="append", default=[], metavar="RIGHT", help=text)
 
 
 def _parser() -> RelayParser:
@@ -35,6 +41,7 @@ def _parser() -> RelayParser:
     add("--space", default="", help="keep the session in this shared space")
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
     add("--check", default="", metavar="COMMAND", help="work until this passes in the sandbox")
+    add_allow(parser)
     add("--send", action="store_true", help=argparse.SUPPRESS)
     return parser
 
@@ -76,6 +83,7 @@ def send_from_flags(
         space=options.space,
         env=workspace.toolchain_variables(env),
         check=options.check,
+        allow=options.allow,
         unattended=not (attended or options.send or options.session is not None),
     )
     # A shared session's own record of its workspace is not trusted, so treat it as a new one.
@@ -99,7 +107,7 @@ async def _agent_send(
     send = send_from_flags(
         agent, options, client.directory, client.environment, bool(client.terminals)
     )
-    send.input = task
+    send.input, send.ask_network = task, bool(client.terminals)
     client.transcript.answer_only = 1 not in client.terminals
     return send
 
@@ -123,7 +131,7 @@ async def _model_send(
     )
 
 
-async def execute(runtime: Runtime, client: RelayClient) -> None:
+async def execute(runtime: Runtime, caller: Identity, client: RelayClient) -> None:
     """Serve one execution of the file: submit the task, and relay the run's events."""
     agent = runtime.target.agent
     parser = PARSER if agent else command_line.PARSER
@@ -140,13 +148,13 @@ async def execute(runtime: Runtime, client: RelayClient) -> None:
             raise no_input()
         await client.open_repl()
         return
-    run = runtime.submit(send)
+    run = runtime.submit(send, caller)
     client.run = run.id
     if client.terminals:
         run.add_approver(client)
 
     async def ask(request: ApprovalRequest) -> None:
-        run.answer(request.id, decision_from(await client.ask(approval_question(request))))
+        run.answer(request.id, decision_from(request, await client.ask(approval_question(request))))
 
     async def show(events: Sequence[Event]) -> None:
         await client.show(*events)

@@ -20,6 +20,7 @@ from cortexfs.abi.requests import (
     Resume,
     Send,
 )
+from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.conversation import Conversation
 from cortexfs.agents.engine.run import Run
 from cortexfs.agents.engine.runtime import Runtime
@@ -94,7 +95,7 @@ class Connection:
 
     async def _start(self, send: Send) -> None:
         try:
-            run = self.runtime.submit(send)
+            run = self.runtime.submit(send, self.stream.peer())
         except CtxError as error:
             await self.stream.send_all(
                 [Error.of(error, str(send.id)), Done("error", run=str(send.id))]
@@ -173,6 +174,8 @@ class Connection:
 
     async def preview(self, op: PackRequest | Reload | Open) -> None:
         """Answer any of these three requests with the session's request preview."""
+        if isinstance(op, Open):
+            grants.authorize(self.runtime.target.agent, op, self.stream.peer())
         conversation = self.runtime.conversation(op) if isinstance(op, Open) else self._existing(op)
 
         async def answer() -> None:

@@ -10,6 +10,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.run import Run
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.sessions.workspace import fill_workspace
+from cortexfs.host.identity import Identity
 from cortexfs.service.activation import report
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class JobRunner:
         if not task.strip():
             return "failed", "the job has no task"
         env, agent = fields.get("env"), AgentDefinition.named(self._instance, self._agent)
+        allow = fields.get("allow")
         directory, workspace = (str(fields.get(key) or "") for key in ("directory", "workspace"))
         for attempt in range(_MAX_RUNS):
             send = Send(
@@ -90,6 +92,7 @@ class JobRunner:
                 input=_CONTINUE if attempt else task,
                 session=job.session,
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
+                allow=list(map(str, allow)) if isinstance(allow, list) else [],
                 unattended=True,
                 depth=depth_of(fields),
             )
@@ -98,7 +101,7 @@ class JobRunner:
                 replayed = session.events_of(str(send.id))
                 if directory or workspace:
                     fill_workspace(agent, session, send, directory or workspace, workspace)
-                run = self._runtime.submit(send)
+                run = self._runtime.submit(send, Identity.of_user(os.getuid()))
             except CtxError as error:
                 return "failed", str(error)
             self._current = job, run

@@ -23,7 +23,7 @@ from cortexfs.service.status_files import StatusFile
 async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> None:
     """Serve an executed file or a client of the socket. The first byte tells them apart."""
     if await stream.peek() == relay.HELLO:
-        await serve_relay(stream, functools.partial(command.execute, runtime))
+        await serve_relay(stream, functools.partial(command.execute, runtime, stream.peer()))
     else:
         await serve_connection(runtime, stream)
     jobs.poll()

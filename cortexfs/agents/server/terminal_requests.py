@@ -10,7 +10,7 @@ from cortexfs.abi.requests import Op, Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.session_sandbox import select_mount
-from cortexfs.agents.server import external_calls, viewers
+from cortexfs.agents.server import external_calls, port_forwarding, viewers
 from cortexfs.agents.sessions import workspace
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
@@ -18,6 +18,7 @@ from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.terminal.frames import (
     Attach,
+    Forward,
     HostTools,
     Input,
     Resize,
@@ -82,6 +83,13 @@ async def _host(runtime: Runtime, stream: JsonLineStream, op: HostTools) -> None
     await external_calls.serve(stream, *await _open_session(runtime, op))
 
 
+async def _forward(runtime: Runtime, stream: JsonLineStream, op: Forward) -> None:
+    """With no session named, prefer the newest one here whose sandbox is up."""
+    live = [terminal for terminal in viewers.matching(runtime, op) if terminal.is_live]
+    terminal = live[-1] if live else await _open_session(runtime, op)
+    await port_forwarding.serve(stream, terminal, op)
+
+
 async def _start(runtime: Runtime, stream: JsonLineStream, op: StartTerminal) -> None:
     agent = viewers.agent_of(runtime)
     mounts = [_granted_mount(agent, fields) for fields in op.mounts]
@@ -126,6 +134,7 @@ async def _not_attached(runtime: Runtime, stream: JsonLineStream, op: Input | Re
 HANDLERS: dict[type[Op], Callable[[Runtime, JsonLineStream, Any], Awaitable[None]]] = {
     StartTerminal: _start,
     HostTools: _host,
+    Forward: _forward,
     StopTerminal: _stop,
     Watch: viewers.watch,
     Attach: viewers.attach,

@@ -6,6 +6,7 @@ from cortexfs import relay
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
+from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
@@ -24,7 +25,8 @@ def fill_workspace(
     agent: AgentDefinition, session: Session, send: Send, directory: str, named: str = ""
 ) -> None:
     """Set the workspace and cwd of `send`, for a caller in `directory` who may have named one."""
-    has_workspace = agent.sandbox_policy().access("mount", "workspace")
+    permissions = agent.permissions(also=list(map(parse_right_line, send.allow)))
+    has_workspace = permissions.sandbox_policy().access("mount", "workspace")
     if named:
         send.workspace = workspaces.check_workspace(agent.instance, os.path.join(directory, named))
     elif has_workspace and not session.exists():

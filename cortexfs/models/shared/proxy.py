@@ -18,7 +18,6 @@ from cortexfs.abi.events import Error, Event
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.host import linux
-from cortexfs.host.identity import Identity
 from cortexfs.models import secrets
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.protocol import Embed, GatewayRequest, Generate, ListModels, ModelList
@@ -82,8 +81,7 @@ class SharedProviderProxy(Upstream):
         return answer
 
     async def answer(self, message: GatewayRequest, stream: JsonLineStream) -> Event:
-        assert isinstance(stream.transport, trio.SocketStream)
-        caller, root = Identity.of_peer(stream.transport.socket), self._instance.root
+        caller, root = stream.peer(), self._instance.root
         if isinstance(message, ListModels):
             grant = await self._grant(KeyRequest(caller, message.provider))
             provider = _GrantedProvider("provider", f"{root}/model/{message.provider}", grant)

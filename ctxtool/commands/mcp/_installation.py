@@ -12,7 +12,6 @@ from cortexfs.host.console import say, warn
 from cortexfs.mcp.install.installer import InstallReport
 from cortexfs.mcp.install.server_draft import check_key
 from ctxtool.common import keys
-from ctxtool.common.objects import allow
 from ctxtool.common.output import add_json, show_json
 
 
@@ -40,7 +39,7 @@ def allow_and_report(
     """Allow the server's tools to the agents, and print what was installed."""
     for agent in agents:
         for tool in report.tools:
-            allow(agent, Right("tool", tool, "execute"))
+            agent.allow(Right("tool", tool, "execute"))
     for warning in report.warnings:
         warn(warning)
     if args.json:

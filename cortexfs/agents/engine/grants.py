@@ -1,0 +1,71 @@
+"""Rights that the user grants beside an agent's policy: with `--allow`, or when asked."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import ApprovalRequest, Notice
+from cortexfs.abi.messages import new_call_id
+from cortexfs.abi.policy import Right, parse_right_line
+from cortexfs.abi.requests import Send
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.run import ActiveRun
+from cortexfs.agents.sessions.session import Session
+from cortexfs.host.identity import Identity
+
+
+def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> None:
+    """Check what `send` wants to grant. Only a caller who may edit the policy may add to it."""
+    if not (send.allow or send.ask_network):
+        return
+    if agent is None:
+        if send.allow:
+            raise CtxError("EINVAL", "a model has no policy to add to", "leave out --allow")
+        return
+    may_edit = caller.has_permission(os.stat(agent.folder), os.W_OK)
+    send.ask_network &= may_edit
+    if send.allow and not may_edit:
+        cause = f"--allow is only for those who may edit the policy of {agent.name}"
+        raise CtxError("EACCES", cause, f"make your own: ctx agent new NAME --from {agent.name}")
+    rights = set(map(parse_right_line, send.allow))
+    for right in sorted(rights):
+        if refusal := agent.permissions(also=rights).refusal(right):
+            raise refusal
+
+
+@contextmanager
+def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[None]:
+    """Add the rights of `--allow` for one run, and those that the session has stored."""
+    # Others can write a shared session, and the user can write any of their own.
+    if send.scope == "private" and os.access(agent.folder, os.W_OK):
+        with suppress(CtxError):
+            stored = session.load("grants", list[str]) or []
+            agent.grants.for_session = set(map(parse_right_line, stored))
+    agent.grants.for_run = set(map(parse_right_line, send.allow))
+    try:
+        yield
+    finally:
+        agent.grants.for_run = set()
+
+
+async def ask(
+    agent: AgentDefinition, session: Session, active: ActiveRun, right: Right, shown: dict[str, Any]
+) -> None:
+    """Ask the user for a right, and grant it for as long as they say."""
+    request = ApprovalRequest(new_call_id(), f"{right.kind}:{right.name}", shown)
+    decision = await active.run.ask(request, active.emit)
+    if decision == "allow_once":
+        agent.grants.for_call.add(right)
+    elif decision == "allow_always":
+        try:
+            agent.allow(right)
+        except OSError as error:
+            active.emit(Notice(f"allowed for this session only; the policy: {error.strerror}"))
+            decision = "allow_session"
+    if decision == "allow_session":
+        agent.grants.for_session.add(right)
+        session.save("grants", sorted(map(str, agent.grants.for_session)))
+    if decision.startswith("allow"):
+        agent.log(f"the user granted {right}: {decision}")

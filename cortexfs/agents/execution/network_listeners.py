@@ -1,0 +1,109 @@
+"""What the runtime serves on a sandbox's loopback: the proxy, and the host's ports."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.hosts import Destination, parse_destination
+from cortexfs.abi.policy import NETWORK, network_right
+from cortexfs.agents.definition import Permissions
+from cortexfs.agents.execution.network_gate import NetworkGate
+from cortexfs.network import dial, http_proxy, tunnel
+from cortexfs.sandbox.monitor import Monitor, Note
+from cortexfs.sandbox.process import Sandbox
+from cortexfs.sandbox.spec import PROXY_ADDRESS
+from cortexfs.sandbox.system import OFFLINE
+from cortexfs.tools.protocol import Result
+
+_LOCAL_PORT = re.compile(
+    r"(?:localhost|127\.0\.0\.1)\W{1,4}(?:\([^)]{1,40}\), )?(?:port[ =]?)?(\d{4,5})\b",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Could(?:n't| not) connect", re.IGNORECASE)
+
+
+def _local_ports(permissions: Permissions) -> set[Destination]:
+    """Return the host's loopback ports that the agent may connect to."""
+    # Where the agent itself has the whole network, an ancestor's rules name the ports.
+    rights = {rule.right for layer in permissions.layers for rule in layer.rules}
+    names = (r.name for r in rights if r.kind == "network" and r != NETWORK)
+    ports = (port for port in map(parse_destination, names) if port.is_loopback and port.port)
+    return {port for port in ports if not permissions.refusal(network_right(port))}
+
+
+class NetworkListeners(Monitor):
+    """The listeners inside one sandbox that has no network of its own. They end with it."""
+
+    def __init__(self, sandbox: Sandbox, gate: NetworkGate) -> None:
+        self._sandbox = sandbox
+        self._gate = gate
+        self._ports: dict[Destination, trio.CancelScope] = {}
+        self._lock = trio.Lock()
+
+    async def _listen(self, address: tuple[str, int]) -> tunnel.Socket:
+        return await tunnel.listen(
+            await self._sandbox.sockets.new(dial.family_of(address[0])), address
+        )
+
+    async def start(self, pid: int, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        serve = partial(http_proxy.serve, self._gate.connect)
+        nursery.start_soon(tunnel.serve, await self._listen(PROXY_ADDRESS), serve)
+
+    async def update(self, permissions: Permissions) -> None:
+        """Listen on exactly those loopback ports that have a rule."""
+        wanted = _local_ports(permissions)
+        if wanted == self._ports.keys():
+            return
+        async with self._lock:
+            for port in self._ports.keys() - wanted:
+                self._ports.pop(port).cancel()
+            # Of two rules for one port, `localhost` reaches more.
+            for port in sorted(wanted - self._ports.keys(), key=lambda p: p.host != "localhost"):
+                await self._open(port)
+
+    async def _open(self, port: Destination) -> None:
+        self._ports[port] = scope = trio.CancelScope()
+        listeners, problems = [], []
+        for address in dial.LOOPBACK if port.host == "localhost" else [port.host]:
+            try:
+                listeners.append(await self._listen((address, port.port)))
+            except OSError as error:
+                problems.append(error.strerror or str(error))
+        if self._sandbox.stopping:
+            for listener in listeners:
+                listener.close()
+        elif listeners:
+            self._nursery.start_soon(self._serve_port, port, listeners, scope)
+        elif Destination("localhost", port.port) not in self._ports.keys() - {port}:
+            text = f"the host's {port} is reachable only through the proxy: {problems[0]}"
+            self._sandbox.on_note(Note(text))
+
+    async def _serve_port(
+        self, port: Destination, listeners: list[tunnel.Socket], scope: trio.CancelScope
+    ) -> None:
+        async def relay(client: tunnel.Socket) -> None:
+            with suppress(CtxError):  # The gate has reported it.
+                async with self._gate.connect(port) as route:
+                    await tunnel.join(client, route.socket)
+
+        with scope:
+            async with trio.open_nursery() as nursery:
+                for listener in listeners:
+                    nursery.start_soon(tunnel.serve, listener, relay)
+
+    def after_call(self, result: Result) -> Iterator[Note]:
+        """Explain the failures of programs that did not use the proxy, which we cannot see."""
+        output = result.content[-8000:]
+        if result.error and _REFUSED.search(output) and (match := _LOCAL_PORT.search(output)):
+            port = Destination("localhost", int(match[1]))
+            if port.port < 65536 and port.port != PROXY_ADDRESS[1]:
+                text = f"{port} is the sandbox's own, and not the host's"
+                yield Note(text, would_help=network_right(port))
+        elif result.error and OFFLINE.search(output):
+            text = "the sandbox reaches other hosts only through $https_proxy; for a direct network"
+            yield Note(text, would_help=NETWORK)

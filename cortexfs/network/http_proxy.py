@@ -1,0 +1,151 @@
+"""The HTTP proxy that a sandbox talks to. It decides nothing: its `Connector` applies policy.
+
+A CONNECT request becomes a tunnel. A plain request is forwarded with its `Host` taken from the
+URL that was checked, and the connection then closes. So each connection has one destination.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from typing import NamedTuple
+
+import h11
+import trio
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.hosts import Destination, parse_destination
+from cortexfs.abi.limits import KIB
+from cortexfs.abi.text import one_line
+from cortexfs.network import tunnel
+from cortexfs.network.tunnel import Socket, send_all
+
+_MAX_HEAD_BYTES = 64 * KIB
+_HEAD_SECONDS = 30
+_IDLE_SECONDS = 1800
+_URL = re.compile(r"http://(?:[^/?#@]*@)?([^/?#]*)([^#]*)(?:#.*)?", re.IGNORECASE)
+_HOP_HEADERS = {b"connection", b"keep-alive", b"upgrade"}
+_HOP_HEADERS |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
+
+
+class Route(NamedTuple):
+    """An open connection on the way to a destination."""
+
+    socket: Socket
+    proxy_headers: Sequence[tuple[str, str]] | None = None
+    """Set if it leads to the host's HTTP proxy, which takes a whole URL and these headers."""
+
+
+# Takes a destination, and whether the request is plain HTTP. It raises CtxError to refuse, and
+# cancels the body of its `async with` when the right is revoked.
+Connector = Callable[[Destination, bool], AbstractAsyncContextManager[Route]]
+
+
+async def _next_event(parser: h11.Connection, source: Socket) -> object:
+    while (event := parser.next_event()) is h11.NEED_DATA:
+        parser.receive_data(await source.recv(256 * KIB))
+    return event
+
+
+def _end_to_end(
+    headers: Sequence[tuple[bytes, bytes]], *dropped: bytes
+) -> list[tuple[bytes, bytes]]:
+    return [pair for pair in headers if pair[0].lower() not in {*_HOP_HEADERS, *dropped}]
+
+
+def _parse_target(request: h11.Request) -> tuple[Destination, str]:
+    """Return the request's destination, and for a plain request its path."""
+    target = request.target.decode("latin-1")
+    if request.method == b"CONNECT":
+        if not (destination := parse_destination(target)).port:
+            raise invalid("CONNECT needs HOST:PORT")
+        return destination, ""
+    if not (url := _URL.fullmatch(target)):
+        raise invalid("this is a proxy: send CONNECT, or a whole http:// URL")
+    destination = parse_destination(url[1])
+    return destination._replace(port=destination.port or 80), "/" + url[2].removeprefix("/")
+
+
+async def _refuse(client: Socket, status: int, reason: str) -> None:
+    """Answer with an error. Few clients show the body, so the status line says it too."""
+    line = one_line(reason, 400).encode("ascii", "replace")
+    head = b"HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nConnection: close\r\n" % (status, line)
+    await send_all(client, head + b"Content-Length: %d\r\n\r\n%s\n" % (len(line) + 1, line))
+    # Closing with unread data would reset the connection, and lose the answer.
+    client.shutdown(trio.socket.SHUT_WR)
+    with trio.move_on_after(1):
+        while await client.recv(64 * KIB):
+            pass
+
+
+async def _forward(
+    client: Socket, parser: h11.Connection, request: h11.Request, route: Route, url: tuple[str, str]
+) -> None:
+    """Forward one plain request. `url` is its host and its path."""
+    host, path = url
+    headers = [(b"Host", host.encode()), *_end_to_end(request.headers.raw_items(), b"host")]
+    if any(name == b"transfer-encoding" for name, _ in request.headers):
+        # With both, the next hop might take part of the body for a second request.
+        headers = _end_to_end(headers, b"content-length")
+    headers += [(name.encode(), value.encode()) for name, value in route.proxy_headers or ()]
+    target = path if route.proxy_headers is None else f"http://{host}{path}"
+    headers.append((b"Connection", b"close"))
+    server = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+    outgoing = h11.Request(method=request.method, target=target.encode("latin-1"), headers=headers)
+    await send_all(route.socket, server.send(outgoing))
+
+    def on_data() -> None:
+        nursery.cancel_scope.relative_deadline = _IDLE_SECONDS
+
+    async def send_body() -> None:
+        # A server may answer and close before it has read the body. Its answer still counts.
+        with suppress(OSError):
+            while isinstance(event := await _next_event(parser, client), h11.Data):
+                await send_all(route.socket, server.send(event))
+                on_data()
+            await send_all(route.socket, server.send(h11.EndOfMessage()))
+
+    async with trio.open_nursery() as nursery:
+        on_data()
+        nursery.start_soon(send_body)
+        while isinstance(
+            reply := await _next_event(server, route.socket),
+            h11.InformationalResponse | h11.Response,
+        ):
+            lines = [b"HTTP/1.1 %d %s" % (reply.status_code, reply.reason)]
+            lines += map(b": ".join, _end_to_end(reply.headers.raw_items()))
+            if isinstance(reply, h11.Response):
+                head = b"\r\n".join([*lines, b"Connection: close", b"", b""])
+                await send_all(client, head + server.trailing_data[0])
+                await tunnel.copy(route.socket, client, on_data)
+                break
+            await send_all(client, b"\r\n".join([*lines, b"", b""]))
+        nursery.cancel_scope.cancel()
+
+
+async def serve(connector: Connector, client: Socket) -> None:
+    """Serve one connection from the sandbox."""
+    parser, request = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES), None
+    async with AsyncExitStack() as stack:
+        try:
+            with trio.move_on_after(_HEAD_SECONDS):
+                request = await _next_event(parser, client)
+            if not isinstance(request, h11.Request):
+                return
+            destination, path = _parse_target(request)
+            route = await stack.enter_async_context(connector(destination, bool(path)))
+        except h11.RemoteProtocolError as error:
+            await _refuse(client, error.error_status_hint, str(error))
+            return
+        except CtxError as error:
+            await _refuse(client, {"EACCES": 403, "EINVAL": 400}.get(error.code, 502), str(error))
+            return
+        if path:
+            host = str(destination).removesuffix(":80")
+            try:
+                await _forward(client, parser, request, route, (host, path))
+            except* h11.ProtocolError:
+                pass  # One side broke off, or does not speak HTTP. Closing tells the other.
+        else:
+            await send_all(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+            await send_all(route.socket, parser.trailing_data[0])
+            await tunnel.join(client, route.socket, _IDLE_SECONDS)

@@ -1,0 +1,44 @@
+"""Open a port of a session's sandbox on this host, until you interrupt it.
+
+The first line is the URL on the host's loopback. Every user of this host can reach it. The
+sandbox stays awake meanwhile.
+"""
+
+import argparse
+import os
+
+from cortexfs import relay
+from cortexfs.abi.errors import CtxError
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.client.socket import SocketClient
+from cortexfs.host.console import say, warn
+from cortexfs.service.instance import require
+from cortexfs.terminal.frames import Forward
+from ctxtool.common import session_args
+
+
+def port(text: str) -> int:
+    if not 0 < int(text) < 65536:
+        raise ValueError(text)
+    return int(text)
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    session_args.add_session(parser)
+    add = parser.add_argument
+    add("port", type=port, metavar="PORT", help="the server's port inside the sandbox")
+    add("--host-port", type=port, default=0, metavar="N", help="default: any free port")
+
+
+def run(args: argparse.Namespace) -> None:
+    agent = AgentDefinition.existing(require(), args.agent)
+    forward = Forward(
+        port=args.port, host_port=args.host_port, directory=os.getcwd(), env=relay.environment()
+    )
+    with SocketClient(agent.socket) as client:
+        answer = client.ask(session_args.set_session(forward, args, args.session or ""))
+        say(answer["url"])
+        warn(f"forwarding to port {args.port} of the session {answer['session']}; Ctrl-C ends it")
+        if client.frame() is None:
+            raise CtxError("ECONNRESET", "the runtime stopped", "run this command again")
+        warn("the terminal was stopped")
