@@ -75,11 +75,15 @@ class Text:
 
     def endswith(self, endings: str | tuple[str, ...]) -> bool:
         endings = (endings,) if isinstance(endings, str) else endings
-        return branch(z3.Or([z3.SuffixOf(ending, self.term) for ending in endings]))
+        return branch(z3.InRe(self.term, z3.Concat(_ANY, z3.Union([*map(z3.Re, endings)]))))
 
-    def removesuffix(self, ending: str) -> "Text":
-        shorter = z3.SubString(self.term, 0, z3.Length(self.term) - len(ending))
-        return Text(shorter) if self.endswith(ending) else self
+    def rpartition(self, separator: str) -> tuple["Text", str, "Text"]:
+        """The parts are unknown functions of the text, so a proof holds however it is split."""
+        head, tail = (
+            Text(z3.Function(f"{side} {separator}", z3.StringSort(), z3.StringSort())(self.term))
+            for side in ("before", "after")
+        )
+        return head, separator, tail
 
 
 class Set:
@@ -95,9 +99,6 @@ class Set:
 
     def __bool__(self) -> bool:
         return branch(self.term != z3.EmptySet(self.term.domain()))
-
-    def __sub__(self, other: "Set") -> "Set":
-        return Set(z3.SetDifference(self.term, other.term))
 
 
 def _language(nodes: Any) -> z3.ReRef:

@@ -33,8 +33,8 @@ class Agent(shipped.AgentDefinition):
     def named(cls, instance, name):
         return name  # The `parent` file above holds the parent itself.
 
-    def may(self, target=None):
-        return truth(lambda: self.refusal(ACT, target) is None)
+    def may(self, target=None, act=ACT):
+        return truth(lambda: self.refusal(act, target) is None)
 
 
 class Tool(ToolObject):
@@ -66,11 +66,9 @@ def lists(rules, *rights):
 
 def includes(has, right):
     """The condition under which `has` holds for `right` or, in the network, for a wider one."""
-    name = right.name.term
-    wider = [has(right._replace(name="default"))]
-    for port in (":80", ":443"):
-        host = Text(z3.SubString(name, 0, z3.Length(name) - len(port)))
-        wider.append(z3.And(z3.SuffixOf(port, name), has(right._replace(name=host))))
+    host, _, port = right.name.rpartition(":")
+    is_web = z3.Or(port.term == "80", port.term == "443")
+    wider = [has(right._replace(name="default")), z3.And(is_web, has(right._replace(name=host)))]
     return z3.Or(has(right), z3.And(right.kind.term == "network", z3.Or(wider)))
 
 
@@ -99,7 +97,7 @@ def one_subjects_rule_grants_nothing_to_another():
 
 
 def removing_rules_never_grants():
-    fewer = RULES - Set.any("removed", RULE)
+    fewer = Set(z3.SetDifference(RULES.term, Set.any("removed", RULE).term))
     prove(z3.Implies(Agent(SUBJECT, fewer).may(), Agent(SUBJECT, RULES).may()))
 
 
@@ -117,8 +115,8 @@ def a_child_may_later_do_nothing_that_an_ancestor_may_not():
         child = Agent(SUBJECT, RULES, ancestors[-1])
         # Each ancestor alone, so that the claim does not depend on the `lineage` that it is about.
         alone = [Agent(a.subject, a.read(AgentFile.policy)) for a in ancestors]
-        for target in (None, TOOL):
-            prove(z3.Implies(child.may(target), z3.And([agent.may() for agent in alone])))
+        for target, act in ((None, ACT), (TOOL, ACT._replace(kind="tool"))):
+            prove(z3.Implies(child.may(target, act), z3.And([a.may(None, act) for a in alone])))
 
 
 def _open_when_empty(rules, subject, right):

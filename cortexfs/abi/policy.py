@@ -122,8 +122,8 @@ def granting(right: Right) -> list[Right]:
     """Return the rights of which any one allows `right`. Only network rights include others."""
     if right.kind != "network":
         return [right]
-    suffixes = (f":{port}" for port in WEB_PORTS)
-    hosts = [right.name.removesuffix(port) for port in suffixes if right.name.endswith(port)]
+    host, _, port = right.name.rpartition(":")
+    hosts = [host] if port in map(str, WEB_PORTS) else []
     return [right._replace(name=name) for name in (right.name, *hosts, NETWORK.name)]
 
 

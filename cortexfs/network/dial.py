@@ -5,6 +5,7 @@ import ipaddress
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
 import trio
@@ -19,6 +20,14 @@ _NEXT_ADDRESS_SECONDS = 0.25
 _MAX_REPLY_BYTES = 16384
 # These carry an IPv4 address in their last four bytes: NAT64, and the old compatible form.
 _WRAPPING = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
+
+
+class Route(NamedTuple):
+    """An open connection on the way to a destination."""
+
+    socket: Socket
+    proxy_headers: Sequence[tuple[str, str]] | None = None
+    """Set if it leads to the host's HTTP proxy, which takes a whole URL and these headers."""
 
 
 def family_of(address: str) -> socket.AddressFamily:

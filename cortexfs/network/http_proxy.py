@@ -7,7 +7,6 @@ URL that was checked, and the connection then closes. So each connection has one
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from typing import NamedTuple
 
 import h11
 import trio
@@ -17,6 +16,7 @@ from cortexfs.abi.hosts import Destination, parse_destination
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.text import one_line
 from cortexfs.network import tunnel
+from cortexfs.network.dial import Route
 from cortexfs.network.tunnel import Socket, send_all
 
 _MAX_HEAD_BYTES = 64 * KIB
@@ -25,14 +25,6 @@ _IDLE_SECONDS = 1800
 _URL = re.compile(r"http://(?:[^/?#@]*@)?([^/?#]*)([^#]*)(?:#.*)?", re.IGNORECASE)
 _HOP_HEADERS = {b"connection", b"keep-alive", b"upgrade"}
 _HOP_HEADERS |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
-
-
-class Route(NamedTuple):
-    """An open connection on the way to a destination."""
-
-    socket: Socket
-    proxy_headers: Sequence[tuple[str, str]] | None = None
-    """Set if it leads to the host's HTTP proxy, which takes a whole URL and these headers."""
 
 
 # Takes a destination, and whether the request is plain HTTP. It raises CtxError to refuse, and

@@ -147,6 +147,7 @@ class Sandbox:
                 try:
                     await self._exchange_frames(process, channel, task_status)
                 finally:
+                    self.request_stop()
                     self.left_running = _agents_commands(process.pid)
                     await _kill(process)
                     await self._stream.aclose()
@@ -172,8 +173,9 @@ class Sandbox:
                 with trio.move_on_after(_START_SECONDS):
                     ready = isinstance(await self._next_frame(), Ready)
                 if ready:
+                    init = linux.descendants(process.pid)[0]
                     for monitor in self.monitors:
-                        await monitor.start(linux.descendants(process.pid)[0], nursery)
+                        await monitor.start(init, nursery)
                     nursery.start_soon(self._serve_channel, channel)
                     nursery.start_soon(self._send_frames)
                     log.debug("the sandbox of %s started, pid %d", self.policy.agent, process.pid)

@@ -49,7 +49,7 @@ def test_the_prompt_comes_from_its_files_and_is_frozen_until_a_reload(ctx, provi
     ctx.ok(f"ctx agent repl {agent} -s s", input="/reload\nthree\n")
     prompts = [request["messages"][0]["content"] for request in provider.requests]
     assert prompts == [
-        f"{agent} in /workspace: {text}" for text in ("Old {{cwd}}.",) * 2 + ("New.",)
+        f"{agent} in {ctx.work}: {text}" for text in ("Old {{cwd}}.",) * 2 + ("New.",)
     ]
 
 

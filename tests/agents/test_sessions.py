@@ -124,3 +124,13 @@ def test_a_full_disk_is_an_error_that_loses_nothing_earlier():
             assert history(ctx, "coder") == ["one", "two"]
         finally:
             ctx.sh("ctx down; umount -l $CTX_STATE")
+
+
+def test_a_session_that_was_stored_at_the_alias_goes_on_at_the_host_path(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    ctx.ok(f"mkdir src; $R/agent/{agent} -s old hi", cwd=project)
+    (ctx.session(agent, "old") / "cwd").write_text("/workspace/src\n")
+    result = ctx.call(agent, "shell.exec", {"cmd": "pwd; ls /workspace"}, "-s old")
+    assert result["content"] == f"{project}/src\nsrc\n"
+    ctx.ok(f"$R/agent/{agent} -s old again")
+    assert ctx.ok(f"ctx agent history {agent} -s old").count(f"work in {project}, and not") == 1

@@ -83,7 +83,7 @@ async def test_with_an_agent_it_offers_that_agents_tools_sandbox_policy_and_term
     async with client(ctx, project, "--agent", agent, mode="legacy") as session:
         assert sorted(tool.name for tool in (await session.list_tools()).tools) == sorted(allowed)
         await said(session, "bash", cmd="kept=yes; echo made > made.txt")
-        assert (await said(session, "bash", cmd="echo $kept $PWD")).strip() == "yes /workspace"
+        assert (await said(session, "bash", cmd="echo $kept $PWD")).strip() == f"yes {project}"
         assert (project / "made.txt").read_text() == "made\n"
         await said(session, "shell_exec", True, cmd=f"ls {ctx.state}")
         assert (await session.call_tool("odd_leak")).structured_content["key"] == "no key"

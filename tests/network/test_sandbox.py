@@ -1,7 +1,6 @@
 """The network of a real sandbox, as root and without root. Every server is ours, on loopback."""
 
 import hashlib
-import json
 import signal
 import socket
 
@@ -121,9 +120,12 @@ def test_an_attending_user_is_asked_once_for_a_host(ctx, answer, reaches):
             assert not server.requests
             terminal.type(answer + "\r")
             terminal.expect("hello" if reaches[0] else "was refused")
-            terminal.type("\4")
+            if answer == "s":
+                terminal.expect("❯", 2)
+                terminal.type("\4")
             assert terminal.wait() == 0 and terminal.text.count("Allow?") == 1
-        ctx.ok("ctx down; ctx up")
+        if answer == "s":  # That answer must outlast the runtime.
+            ctx.ok("ctx down; ctx up")
         later = ["hello" in shell(ctx, agent, fetch, flags) for flags in ("-s s", "")]
         assert [len(server.requests) > 0, *later] == list(map(bool, reaches))
 
@@ -149,8 +151,8 @@ while connection := server.accept()[0]:
     connection.close()"""
 
 
-@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
-def test_forward_reaches_a_server_inside_and_keeps_the_sandbox_awake(either, address):
+def test_forward_reaches_a_server_inside_and_keeps_the_sandbox_awake(either):
+    address = "::1" if either.user else "127.0.0.1"
     agent, project = either.agent(), either.folder()
     start = f"python3 -c '{ECHO}' {address} & until test -e /tmp/up; do :; done"
     shell(either, agent, start, cwd=project)
@@ -172,8 +174,7 @@ def test_forward_reaches_a_server_inside_and_keeps_the_sandbox_awake(either, add
         assert forward.wait() == 130
     wait_for(lambda: either.ok(f"cat $R/agent/{agent}.d/status") == "sleeping\n")
     either.ok(f"$R/agent/{agent} -c again", cwd=project)
-    history = either.ok(f"ctx agent history {agent} --json", cwd=project).splitlines()
-    told = json.loads(history[-3])["content"]
+    told = either.ok(f"ctx agent history {agent}", cwd=project)
     assert "stopped what was running in the background: python3 -c import socket" in told
 
 

@@ -91,7 +91,7 @@ def test_ctrl_c_interrupts_the_agents_command(ctx, agent, attached, tool, ending
 
 
 def test_a_person_shares_the_shell_and_resizes_it(ctx, agent, attached):
-    enter(attached, "bash", "bash:/workspace$")
+    enter(attached, "bash", f"bash:{ctx.work}$")
     enter(attached, "for x in 1; do\rSHARED=ours; cd /tmp; done", "bash:/tmp$")
     assert call(ctx, agent, "bash", cmd="echo $SHARED; cd /workspace") == "ours\n"
     script = "trap 'stty size; exit' WINCH; echo wait\\$0; while sleep .05; do :; done"

@@ -30,7 +30,7 @@ from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.workspace import resolve_workspace
 from cortexfs.sandbox.monitor import Note
-from cortexfs.sandbox.spec import SessionEnvironment
+from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, working_path
 from cortexfs.tools.protocol import Invocation, Result
 
 if TYPE_CHECKING:
@@ -125,6 +125,10 @@ class AgentSteps(ChatSteps):
 
     def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
         environment, cwd = resolve_workspace(self._agent, self._session, send)
+        stored, top = self._session.get("cwd"), environment.workspace
+        if working_path(stored, top) != stored:
+            # A session from version 0.1 has a frozen prompt that names only the alias.
+            self._tell_model(f"work in {top}, and not through its alias {WORKSPACE}")
         # A changed PATH is not worth the loss of a running sandbox.
         if not self.sandbox.running or not self._session.exists():
             self.sandbox.environment = environment
@@ -193,8 +197,12 @@ class AgentSteps(ChatSteps):
         if self.active:
             self.sandbox.notes.add(Note(text))
         else:
-            with suppress(OSError):  # The session may have been removed.
-                self._session.save("asides", [*self._session.pending_notices(), f"[{text}]"])
+            self._tell_model(text)
+
+    def _tell_model(self, text: str) -> None:
+        """Leave a notice that the model gets before the next message."""
+        with suppress(OSError):  # The session may have been removed.
+            self._session.save("asides", [*self._session.pending_notices(), f"[{text}]"])
 
     @contextmanager
     def _asking_for_hosts(self) -> Iterator[None]:

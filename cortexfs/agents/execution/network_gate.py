@@ -12,7 +12,7 @@ from cortexfs.abi.hosts import WEB_PORTS, Destination
 from cortexfs.abi.policy import Right, network_right
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.network import dial
-from cortexfs.network.http_proxy import Route
+from cortexfs.network.dial import Route
 from cortexfs.sandbox.monitor import Note
 
 # Takes the missing right and what to show of it. If the user agrees, it grants the right.

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 import trio
 
@@ -12,7 +11,7 @@ from cortexfs.abi.hosts import Destination, parse_destination
 from cortexfs.abi.policy import NETWORK, network_right
 from cortexfs.agents.definition import Permissions
 from cortexfs.agents.execution.network_gate import NetworkGate
-from cortexfs.network import dial, http_proxy, tunnel
+from cortexfs.network import dial, tunnel
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import PROXY_ADDRESS
@@ -51,8 +50,12 @@ class NetworkListeners(Monitor):
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        serve = partial(http_proxy.serve, self._gate.connect)
-        nursery.start_soon(tunnel.serve, await self._listen(PROXY_ADDRESS), serve)
+        nursery.start_soon(tunnel.serve, await self._listen(PROXY_ADDRESS), self._serve_proxy)
+
+    async def _serve_proxy(self, client: tunnel.Socket) -> None:
+        from cortexfs.network import http_proxy  # h11 is slow to import, and most runs are offline.
+
+        await http_proxy.serve(self._gate.connect, client)
 
     async def update(self, permissions: Permissions) -> None:
         """Listen on exactly those loopback ports that have a rule."""
