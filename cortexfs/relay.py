@@ -11,6 +11,8 @@ import posix
 import select
 import sys
 
+from cortexfs.abi.variables import for_builds
+
 # This byte distinguishes a relay from a JSON client: no JSON text starts with it, in any encoding.
 HELLO = b"\xc0"
 STDOUT, STDERR, EXIT, DATA, FAILED = b"o", b"e", b"x", b"d", b"!"
@@ -21,18 +23,13 @@ NO_INPUT = b"n"
 _NULL_DEVICE = posix.makedev(1, 3)
 _FILE_FLAGS = (b"-a", b"--schema")
 LIMIT = 16 * 1024 * 1024
-# The only variables that a service is told. They locate toolchains, and never hold a key.
-ENVIRONMENT = (
-    *("PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION"),
-    *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOPATH", "HOME", "LANG", "TZ"),
-)
 
 
 def environment() -> dict[str, str]:
-    """Return the variables in ENVIRONMENT, for a client that does not use the relay."""
+    """Return those of this process's variables that a service may be told."""
     import os
 
-    return {name: os.environ[name] for name in ENVIRONMENT if name in os.environ}
+    return for_builds(dict(os.environ))
 
 
 def _write(fd: int, data: bytes) -> None:
@@ -54,6 +51,10 @@ def _exit_with(status: int, message: str = "") -> None:
 
 def _encoded(text: str) -> bytes:
     return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def _read_all(fd: int) -> bytes:
@@ -136,8 +137,9 @@ def _hello(path: str) -> bytes:
         directory = b""
     terminals = b"".join(b"%d" % fd for fd in (0, 1, 2) if posix.isatty(fd))
     terminals += NO_INPUT if posix.fstat(0).st_rdev == _NULL_DEVICE else b""
-    variables = [posix.environ.get(name.encode(), b"") for name in ENVIRONMENT]
-    return b"\0".join([path.encode(), directory, terminals, *variables, *map(_encoded, sys.argv)])
+    chosen = for_builds({_decoded(name): _decoded(text) for name, text in posix.environ.items()})
+    variables = _encoded("\n".join(map("=".join, chosen.items())))
+    return b"\0".join([path.encode(), directory, terminals, variables, *map(_encoded, sys.argv)])
 
 
 def _handle_frame(server: _socket.socket, kind: bytes, data: bytes, repl: list[str]) -> None:

@@ -51,6 +51,7 @@ has rg|ripgrep|ripgrep|ripgrep
 has getfattr|attr|attr|attr
 END
   [ "$1" != dev ] || cat packaging/test-packages
+  [ "$1" != toolchains ] || cat packaging/toolchain-packages
 }
 
 install_packages() {

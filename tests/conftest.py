@@ -7,7 +7,7 @@ from harness.provider import Provider
 from harness.users import unprivileged
 
 # Tests that download or build. Each kind runs only, and alone, with its flag.
-OPT_IN = ("real_model", "packages", "harnesses")
+OPT_IN = ("real_model", "packages", "harnesses", "toolchains")
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,6 @@
 """Starting bwrap on a `SandboxSpec`."""
 
+import marshal
 import os
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ from functools import cache
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
-from cortexfs.sandbox import noexec, plan, seccomp
+from cortexfs.sandbox import etc, plan, premount, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 from cortexfs.service.lifecycle import SYSTEM_PATH
 
@@ -64,11 +65,10 @@ def launch(
     """Start bwrap. Call this from a long-lived thread, since --die-with-parent follows that."""
     bwrap, steps = _bwrap(), plan.lay_out(spec)
     _check_targets(steps)
-    marked: list[str] = []
+    etc.make_mount_points(spec, steps)
+    noexec: list[tuple[str, str]] = []
+    bound: dict[int, str] = {}
     passed: list[int] = []
-    by_descriptor = _binds_descriptors(bwrap) and not any(
-        isinstance(step, Bind) and step.noexec for step in steps
-    )
     with ExitStack() as closing:
 
         def bind(step: Bind) -> list[str]:
@@ -79,13 +79,13 @@ def launch(
             if os.readlink(f"/proc/self/fd/{fd}") != step.source:
                 raise _symlink_error(step.source)
             if step.noexec:
-                copy = f"{spec.folder}/noexec-{len(marked)}"
+                copy = f"{spec.folder}/noexec-{len(noexec)}"
                 os.mkdir(copy) if os.path.isdir(step.source) else os.mknod(copy)
-                marked.extend((step.source, copy))
+                noexec.append((step.source, copy))
                 return [flag, copy, step.target]
-            if not by_descriptor:
+            if not _binds_descriptors(bwrap):
                 return [flag, step.source, step.target]
-            passed.append(fd)
+            bound[fd] = step.source
             return [f"{flag}-fd", str(fd), step.target]
 
         def in_memory(data: bytes) -> str:
@@ -99,7 +99,10 @@ def launch(
         words += plan.arguments(spec, steps, bind)
         # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
-        before = [sys.executable, "-IS", noexec.__file__, *marked, "--"] if marked else []
+        before = []
+        if spec.overlays or noexec:
+            work = ([*map(tuple, spec.overlays)], noexec, bound, spec.tmpfs_bytes)
+            before = [sys.executable, "-IS", premount.__file__, in_memory(marshal.dumps(work))]
         return subprocess.Popen(
             [*before, bwrap, "--args", listed, *command],
             env={},
@@ -107,5 +110,5 @@ def launch(
             stdin=stdin,
             stdout=stdout,
             stderr=subprocess.PIPE,
-            pass_fds=passed,
+            pass_fds=[*passed, *bound],
         )

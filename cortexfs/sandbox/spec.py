@@ -82,8 +82,10 @@ class SessionEnvironment:
 
     workspace: str = ""
     variables: dict[str, str] = field(default_factory=dict)
-    """The caller's variables that tell where its toolchains are."""
+    """The caller's variables that builds need, as `abi.variables` chooses them."""
     persistent_home: bool = True
+    directory: str = field(default="", compare=False)
+    """Where the session starts. A running sandbox is not restarted for another one."""
 
 
 class Bind(NamedTuple):
@@ -126,6 +128,17 @@ class Tmpfs(NamedTuple):
 Step = Bind | Symlink | Tmpfs
 
 
+class Overlay(NamedTuple):
+    """A host folder whose changes go to `store`, through whichever bind the sandbox makes them."""
+
+    path: str
+    store: str
+    """A private folder for the layers `upper` and `work`. Only one sandbox may use it at a time."""
+    disposable: bool = False
+    """Whether the changes may be lost. They are then not synced, and if `store` cannot hold them
+    they stay in memory. If no overlay works at all, the sandbox gets a folder of its own."""
+
+
 class Protection(NamedTuple):
     """A host path that is protected wherever a bind would show it."""
 
@@ -146,6 +159,7 @@ class SandboxSpec:
     """Whether the runtime serves its proxy at PROXY_ADDRESS."""
     steps: list[Step] = field(default_factory=list)
     protections: list[Protection] = field(default_factory=list)
+    overlays: list[Overlay] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     monitors: list[Monitor] = field(default_factory=list)
     tmpfs_bytes: int = 1 << 30

@@ -13,19 +13,11 @@ from typing import NamedTuple
 import cortexfs
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import HOME, Bind, Protection, SandboxSpec, Step, Symlink
+from cortexfs.sandbox import etc
+from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step, Symlink
 from cortexfs.tools.protocol import LIBRARY
 
 _TOP = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
-_ETC = (
-    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release"),
-    *("mime.types", "protocols", "services", "terminfo", "inputrc", "fonts", "java-*", "python3*"),
-    *("ssl/openssl.cnf", "crypto-policies"),
-)
-_ETC_ONLINE = (
-    *("resolv.conf", "hosts", "gai.conf", "ssl/certs", "ssl/cert.pem"),
-    *("ca-certificates/extracted", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust"),
-)
 _PROVIDED = ("proc", "dev", "sys", "tmp", "run", "home", "ctx", "workspace")
 _HOST = "/run/cortexfs/host"
 
@@ -35,18 +27,6 @@ OFFLINE = re.compile(
     r"|Name or service not known|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dns error|dial tcp|fetch failed",
     re.IGNORECASE,
 )
-
-
-def etc_files(network: bool) -> dict[str, str]:
-    """Return the files that we generate for /etc, since the host's would reveal its other users."""
-    uid, gid = os.getuid(), os.getgid()
-    files = {
-        "passwd": f"agent:x:{uid}:{gid}:agent:{HOME}:/bin/bash\n"
-        "nobody:x:65534:65534:nobody:/:/bin/false\n",
-        "group": f"agent:x:{gid}:\nnogroup:x:65534:\n",
-        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-    }
-    return files if network else files | {"hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n"}
 
 
 def _bind_or_link(path: str, target: str) -> Iterator[Step]:
@@ -69,9 +49,6 @@ def system_steps(root: str, network: bool) -> Iterator[Step]:
         return
     for name in _TOP:
         yield from _bind_or_link(f"/{name}", f"/{name}")
-    for pattern in _ETC + (_ETC_ONLINE if network else ()):
-        for path in filter(os.path.exists, sorted(glob.glob(f"/etc/{pattern}"))):
-            yield Bind(os.path.realpath(path), path)
 
 
 class OwnCode(NamedTuple):
@@ -127,7 +104,5 @@ def add(spec: SandboxSpec, root: str) -> None:
     own = own_code(has_host_usr=not root)
     spec.steps += [*system_steps(root, spec.policy.network), *own.steps]
     spec.protections += own.protections
-    for name, text in ({} if root else etc_files(spec.policy.network)).items():
-        spec.generate(name, text, f"/etc/{name}")
-    if zone := spec.session.variables.get("TZ"):
-        spec.environment["TZ"] = zone
+    if not root:
+        etc.add(spec)

@@ -1,175 +1,156 @@
-"""The caller's active toolchains, found from its PATH.
+"""The caller's toolchains, caches and settings, so that a build works as it does in their shell.
 
-Only the parts that hold programs and libraries are shown, never a whole home of a tool, since
-credentials are beside them (~/.cargo/credentials.toml, a Node's etc/npmrc, a venv's pip.conf).
+`installations` finds the programs, `caches` the package caches and `tool_settings` the settings
+files. They all add to one `HostView`, which decides what is safe to show. This module puts them
+together, and sets the variables.
 """
 
-import glob
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePath
 
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import WORKSPACE, Bind, Protection, SandboxSpec, Step, Symlink
-from cortexfs.sandbox.workspace import read_head
+from cortexfs.sandbox import caches, certificates, redaction, tool_settings
+from cortexfs.sandbox.host_view import HostView
+from cortexfs.sandbox.installations import Installations
+from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
+from cortexfs.sandbox.view_notes import ViewNotes
+from cortexfs.sandbox.workspace import instance_folders, read_head
 from cortexfs.service.instance import user_home
 
-# What shows that a folder is an installation. Without one of these it is never bound.
-_PYTHON = ("lib/python3*/os.py",)
-_MARKS = (*_PYTHON, "lib/node_modules", "include/node", "pkg/tool", "lib/rustlib")
-_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
-_GO_PARTS = ("pkg", "src", "go.env", "VERSION")
-_PYENV_PARTS = ("bin", "shims", "versions", "libexec", "pyenv.d", "plugins", "version")
-_PROGRAMS = re.compile(r"python[0-9.]*|pip3?|uvx?|node|np[mx]|corepack|pnpm|yarn|go|gofmt|rustc")
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib")
+_LOCALE = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ")
+_PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
+# These are the sandbox's own, or name a file or a way to the network that it has in another form.
+_NOT_PASSED = re.compile(
+    r"HOME|PATH|ENV|(XDG|GIT)_\w+|\w+_PROXY|GOENV|PIP_CONFIG_FILE|UV_CONFIG_FILE"
+    r"|NPM_CONFIG_(USERCONFIG|GLOBALCONFIG|CACHE)",
+    re.IGNORECASE,
+)
+# Tools write to these. Where they are read-only, the default in the agent's home serves better.
+_OUTPUT_FOLDERS = ("GOPATH", "CARGO_TARGET_DIR")
 
 
-def _plain(path: str) -> str:
-    """Normalise a path. normpath keeps two leading slashes, so //bin would not count as /bin."""
-    return os.path.normpath(re.sub("^/+", "/", path))
+def _nearest(spec: SandboxSpec, names: tuple[str, ...], mark: str) -> str:
+    """Return the folder of such a name that is nearest above the starting directory, or ""."""
+    start = on_host(spec.session.directory, spec.workspace)
+    start = start if within(start, spec.workspace) else spec.workspace
+    for folder in map(str, (PurePath(start), *PurePath(start).parents)) if spec.workspace else ():
+        for path in (os.path.join(folder, name) for name in names):
+            if within(folder, spec.workspace) and os.path.exists(f"{path}/{mark}"):
+                return path
+    return ""
 
 
-@dataclass
-class Toolchains:
-    """The mounts, PATH entries and variables that make the caller's toolchains work."""
+def _search_path(spec: SandboxSpec) -> list[str]:
+    """Return the caller's PATH with the project's own programs, and set VIRTUAL_ENV."""
+    variables = spec.session.variables
+    folders = [re.sub("^/+", "/", f) for f in variables.get("PATH", "").split(":") if f]
+    # A project's own venv counts even unactivated, as under cron or with uv.
+    if venv := variables.get("VIRTUAL_ENV") or _nearest(spec, (".venv", "venv"), "pyvenv.cfg"):
+        spec.environment["VIRTUAL_ENV"] = venv
+        folders = folders if f"{venv}/bin" in folders else [f"{venv}/bin", *folders]
+    folders += spec.environment["PATH"].split(":")[1:]
+    folders += filter(None, [_nearest(spec, ("node_modules/.bin",), ".")])
+    return list(dict.fromkeys(map(os.path.normpath, folders)))
 
-    workspace: str
-    home: str
-    steps: list[Step] = field(default_factory=list)
-    protections: list[Protection] = field(default_factory=list)
-    path: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
 
-    def _in_workspace(self, path: str) -> bool:
-        return bool(self.workspace) and within(path, self.workspace)
+def _venv_secrets(view: HostView, folders: list[str]) -> Iterator[str]:
+    """Yield the pip.conf of each writable venv, if it holds a credential."""
+    for folder in folders:
+        real = view.trace(f"{os.path.dirname(folder)}/pip.conf")[0]
+        if view.is_writable(real) and redaction.holds_credential(read_head(real)):
+            yield real
 
-    def _needs_showing(self, path: str) -> bool:
-        covered = any(within(path, folder) for folder in (*SYSTEM_FOLDERS, WORKSPACE))
-        return not covered and not self._in_workspace(path)
 
-    def show(self, folder: str, parts: tuple[str, ...] | list[str], real: str = "") -> None:
-        """Bind parts of a folder. A link stays a link, so it leads only to what is shown anyway.
+def _passed_variables(spec: SandboxSpec, view: HostView) -> Iterator[tuple[str, str]]:
+    """Yield the caller's variables, except those that name a place that the sandbox lacks."""
+    for name, value in spec.session.variables.items():
+        if _NOT_PASSED.fullmatch(name) or certificates.NAMES_CERTIFICATES.fullmatch(name):
+            continue
+        if value.startswith("/") and not re.search(r":|\s[/-]", value):
+            real = view.trace(value)[0]
+            is_shown = view.is_visible(real) and name not in _OUTPUT_FOLDERS
+            if not is_shown and not view.is_writable(real):
+                continue
+        yield name, value
 
-        `real` is where `folder` led when it was checked. An agent may have swapped a link since.
-        """
-        real = real or os.path.realpath(folder)
-        for place in filter(self._needs_showing, dict.fromkeys((real, _plain(folder)))):
-            for part in parts:
-                source = f"{real}/{part}"
-                if os.path.islink(source):
-                    self.steps.append(Symlink(os.readlink(source), f"{place}/{part}"))
-                elif os.path.exists(source) and os.path.realpath(source) == source:
-                    self.steps.append(Bind(source, f"{place}/{part}"))
 
-    def installation(self, prefix: str, kinds: tuple[str, ...]) -> bool:
-        real = os.path.realpath(prefix)
-        marks = [found for mark in kinds for found in glob.glob(mark, root_dir=real)]
-        if not marks or real == "/" or self._in_workspace(real):
-            return False
-        if within(self.home, real) or real == f"{self.home}/.local":
-            # Such a prefix holds the user's own files too.
-            self.show(prefix, [mark.removesuffix("/os.py") for mark in marks], real)
-            programs = os.path.realpath(f"{real}/bin")
-            self.show(f"{prefix}/bin", self._programs_in(programs), programs)
+def _link_in_folder(top: str, name: str, text: str) -> None:
+    """Make a link below a folder that an agent can write, without following any that it made."""
+    *parents, last = name.split("/")
+    fd = os.open(top, os.O_PATH)
+    try:
+        for parent in parents:
+            with suppress(FileExistsError):
+                os.mkdir(parent, dir_fd=fd)
+            above, fd = fd, os.open(parent, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd)
+            os.close(above)
+        os.symlink(text, last, dir_fd=fd)
+    finally:
+        os.close(fd)
+
+
+def _link_from_home(spec: SandboxSpec, view: HostView, files: dict[str, str]) -> None:
+    """Link the agent's home to what tools look for below $HOME. What the agent has there stays."""
+    links: dict[str, str] = {}
+    shown = {path: path for path in (*view.outermost(), *view.links) if within(path, view.home)}
+    for path, real in sorted((shown | files).items()):
+        name = path.removeprefix(f"{view.home}/")
+        is_covered = any(within(name, other) for other in links)
+        if name.startswith(".") and name != ".local/bin" and not is_covered:
+            links[name] = real
+    for name, text in links.items():
+        if spec.session.persistent_home:
+            with suppress(OSError):
+                _link_in_folder(f"{spec.instance.private()}/home/{spec.policy.agent}", name, text)
         else:
-            self.show(prefix, _PARTS + (_GO_PARTS if "pkg/tool" in marks else ()), real)
-        return True
-
-    def _programs_in(self, folder: str) -> list[str]:
-        try:
-            return sorted(filter(_PROGRAMS.fullmatch, os.listdir(folder)))
-        except OSError:
-            return []
-
-    def program(self, path: str, kinds: tuple[str, ...] = _MARKS) -> None:
-        """Show the installation behind each link on the way from `path` to the real program."""
-        for _ in range(16):
-            folder, name = os.path.split(path)
-            self.installation(os.path.dirname(folder), kinds)
-            real = os.path.realpath(folder)
-            if not os.path.islink(link := f"{real}/{name}"):
-                return
-            self.show(folder, [name], real)
-            path = os.path.normpath(os.path.join(folder, os.readlink(link)))
-
-    def venv(self, folder: str, *, active: bool) -> None:
-        real = os.path.realpath(folder)
-        if not os.path.isfile(f"{real}/pyvenv.cfg"):
-            return
-        if not self._in_workspace(real):
-            self.show(folder, _PARTS, real)
-        elif active and real != self.workspace:
-            self.protections.append(Protection(real, "readonly"))
-            if os.path.isfile(f"{real}/pip.conf") and not os.path.islink(f"{real}/pip.conf"):
-                self.protections.append(Protection(f"{real}/pip.conf", "hide-file"))
-        self.program(f"{folder}/bin/python", _PYTHON)
-        if base := re.search(r"^home *= *(/.*)", read_head(f"{real}/pyvenv.cfg"), re.MULTILINE):
-            self.installation(os.path.dirname(base[1].strip()), _PYTHON)
-
-    def rustup(self, cargo: str, environment: dict[str, str], offline: bool) -> None:
-        rustup = environment.get("RUSTUP_HOME", f"{self.home}/.rustup")
-        self.show(cargo, ("bin", "registry"))
-        self.show(rustup, ("toolchains", "settings.toml"))
-        self.variables["RUSTUP_HOME"] = rustup
-        if offline:
-            self.variables["CARGO_HOME"] = cargo
-
-    def folder(self, folder: str, environment: dict[str, str], offline: bool) -> bool:
-        """Show what an entry of PATH belongs to. Returns False if it is no toolchain."""
-        above = os.path.dirname(folder)
-        if os.path.isfile(f"{above}/pyvenv.cfg"):
-            self.venv(above, active=True)
-        elif self._in_workspace(folder):
-            pass
-        elif os.path.isfile(f"{above}/libexec/pyenv") or (
-            folder.endswith("/shims") and os.path.isdir(f"{above}/versions")
-        ):
-            self.show(above, _PYENV_PARTS)
-            self.variables["PYENV_ROOT"] = above
-        elif os.path.isfile(f"{folder}/rustup") and self._needs_showing(folder):
-            self.rustup(above, environment, offline)
-        else:
-            programs = self._programs_in(folder)
-            for name in programs:
-                self.program(f"{folder}/{name}")
-            self.show(folder, programs)
-            modules = environment.get("GOPATH", f"{self.home}/go").split(":")[0]
-            if "go" in programs and offline and os.path.isdir(f"{modules}/pkg/mod"):
-                self.show(modules, ["pkg/mod"])
-                self.variables["GOMODCACHE"] = f"{modules}/pkg/mod"
-            return bool(programs) or within(folder, "/usr")
-        return True
+            spec.steps.append(Symlink(text, f"{HOME}/{name}"))
 
 
-def find(environment: dict[str, str], workspace: str, home: str, offline: bool) -> Toolchains:
-    """Find the toolchains. Offline, the caller's package caches are shown too."""
-    found = Toolchains(workspace, os.path.realpath(environment.get("HOME") or home))
-    folders = environment.get("PATH", "").split(":")
-    if active := environment.get("VIRTUAL_ENV"):
-        folders.insert(0, f"{active}/bin")
-        found.variables["VIRTUAL_ENV"] = active
-    elif workspace:
-        # A project's own environment counts even unactivated, as under cron or with uv.
-        for venv in (f"{workspace}/.venv", f"{workspace}/venv"):
-            real_and_unlisted = os.path.realpath(venv) == venv and f"{venv}/bin" not in folders
-            if real_and_unlisted and os.path.isfile(f"{venv}/pyvenv.cfg"):
-                found.venv(venv, active=False)
-                found.path.append(f"{venv}/bin")
-                found.variables["VIRTUAL_ENV"] = venv
-                break
-    for folder in dict.fromkeys(_plain(f) for f in folders if f.startswith("/")):
-        if os.path.isdir(folder) and found.folder(folder, environment, offline):
-            found.path.append(folder)
-    if version := environment.get("PYENV_VERSION"):
-        found.variables["PYENV_VERSION"] = version
-    return found
+def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
+    """Show what `mount:toolchain read` grants, and return the caller's settings."""
+    found, folders = Installations(view), _search_path(spec)
+    for folder in folders:
+        if folder.startswith("/"):
+            found.add_path_entry(folder)
+    files = tool_settings.ToolSettings(view, spec.session.variables)
+    settings = files.as_variables()
+    for name, value in settings.items():
+        found.add_variable(name, value)
+    cache_variables, cache_folders = caches.find(view, settings)
+    spec.steps += view.steps()
+    caches.add(spec, cache_folders)
+    hidden = (*found.secret_scripts, *_venv_secrets(view, folders))
+    spec.protections += [Protection(path, "hide-file") for path in hidden]
+    # A ~/.rustup of the agent's own would take the place of the link to the user's.
+    if view.is_visible(view.trace(rustup := f"{view.home}/.rustup")[0]):
+        spec.environment["RUSTUP_HOME"] = rustup
+    # uv warns whenever it cannot link from its cache, which is always on another mount here.
+    spec.environment["UV_LINK_MODE"] = "copy"
+    spec.environment |= dict(_passed_variables(spec, view)) | cache_variables
+    spec.environment["PATH"] = ":".join(["/ctx/bin", *folders])
+    files.add(spec)
+    _link_from_home(spec, view, files.plain_files)
+    return settings
 
 
 def add(spec: SandboxSpec) -> None:
-    """Show the caller's toolchains, if policy allows."""
+    """Pass on the caller's locale, proxy and authorities, and its toolchains if policy allows."""
+    variables = spec.session.variables
+    writable = [spec.session.workspace, *instance_folders(spec.instance)]
+    writable += [os.path.realpath(mount.source) for mount in spec.policy.mounts if mount.writable]
+    view = HostView(variables.get("HOME") or user_home(), filter(None, writable))
     if spec.policy.access("mount", "toolchain"):
-        found = find(spec.session.variables, spec.workspace, user_home(), not spec.policy.network)
-        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
-        spec.protections += found.protections
-        path = ["/ctx/bin", *found.path, *spec.environment["PATH"].split(":")]
-        spec.environment |= found.variables | {"PATH": ":".join(dict.fromkeys(path))}
+        settings = _add_toolchains(spec, view)
+    else:
+        settings = variables
+        tool_settings.add_jvm_settings(spec, [], "")
+    is_direct = spec.policy.network and not spec.has_proxy
+    for name, value in variables.items():
+        if _LOCALE.fullmatch(name) or (is_direct and _PROXY.fullmatch(name)):
+            spec.environment[name] = value
+    if spec.policy.network or spec.has_proxy:
+        certificates.add(spec, view, settings)
+    spec.monitors.append(ViewNotes(spec, view))

@@ -80,18 +80,13 @@ class RelayClient:
 
     def __init__(self, stream: JsonLineStream, hello: bytes) -> None:
         fields = hello.split(b"\0")
-        count = len(relay.ENVIRONMENT)
-        values = map(os.fsdecode, fields[3 : 3 + count])
         self.object = fields[0].decode()
         self.directory = os.fsdecode(fields[1])
         self.terminals = {int(digit) for digit in fields[2].removesuffix(relay.NO_INPUT).decode()}
         self._has_input = not fields[2].endswith(relay.NO_INPUT) and 0 not in self.terminals
-        self.environment = {
-            name: value
-            for name, value in zip(relay.ENVIRONMENT, values, strict=True)
-            if value and value.isprintable()
-        }
-        words = (word.decode(errors="replace") for word in fields[3 + count :])
+        lines = os.fsdecode(fields[3]).splitlines()
+        self.environment = dict(line.split("=", 1) for line in lines)
+        words = (word.decode(errors="replace") for word in fields[4:])
         self.program, *self.arguments = words
         self.transcript = Transcript(1 in self.terminals, 2 in self.terminals)
         self.run = ""

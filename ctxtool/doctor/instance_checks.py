@@ -10,12 +10,12 @@ from pathlib import Path
 import trio
 
 import cortexfs
+from cortexfs import relay
 from cortexfs.abi.controls import ProviderFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send
-from cortexfs.agents.sessions.workspace import toolchain_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.client.socket import SocketClient
@@ -54,9 +54,7 @@ def _sandbox(instance: Instance) -> str:
         return Result("this sandbox has no tools", "EACCES")
 
     async def attempt() -> Result:
-        environment = SessionEnvironment(
-            "", toolchain_variables(dict(os.environ)), persistent_home=False
-        )
+        environment = SessionEnvironment("", relay.environment(), persistent_home=False)
         sandbox_policy = SandboxPolicy("_doctor", frozenset([Right("mount", "toolchain", "read")]))
         sandbox = Sandbox(instance, sandbox_policy, environment, refuse)
         async with trio.open_nursery() as nursery:

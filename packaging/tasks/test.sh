@@ -2,6 +2,7 @@
 # run the linters and all tests; --real-model runs the llama.cpp tests; other arguments go to pytest
 setup dev
 sh packaging/npm.sh reference >/dev/null
+case " $* " in *" --toolchains "*) install_packages toolchains ;; esac
 if [ $# -eq 0 ]; then
   "$BIN/ruff" check .
   "$BIN/ruff" format --check .

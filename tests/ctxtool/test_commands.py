@@ -1,7 +1,7 @@
 import pytest
 
 from cortexfs.abi.errors import explain
-from cortexfs.sandbox import toolchains
+from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.spec import Bind
 from cortexfs.service.instance import Instance
 from ctxtool.doctor.instance_checks import CHECKS
@@ -99,8 +99,7 @@ def test_a_misnamed_control_file_is_reported_and_a_backup_is_not(fresh):
 
 
 def test_doctor_starts_its_sandbox_with_the_callers_toolchains(ctx, monkeypatch):
-    broken = toolchains.Toolchains("", "", steps=[Bind("/no/such/toolchain", "/opt/x")])
-    monkeypatch.setattr(toolchains, "find", lambda *ignored: broken)
+    monkeypatch.setattr(HostView, "steps", lambda view: [Bind("/no/such/toolchain", "/opt/x")])
     with pytest.raises((OSError, ExceptionGroup)) as raised:
         CHECKS["sandbox"](Instance(str(ctx.root), str(ctx.state), str(ctx.runtime)))
     assert "/no/such/toolchain" in explain(raised.value).cause

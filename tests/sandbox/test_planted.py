@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from cortexfs.sandbox import toolchains
+from cortexfs.sandbox.host_view import HostView
+from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.spec import Bind
 from harness.instance import Ctx, calls, unique
 
@@ -78,8 +79,9 @@ def test_the_services_run_no_program_from_a_project_on_their_path():
 
 
 def _shown(workspace):
-    found = toolchains.find({}, str(workspace), str(workspace.parent / "home"), offline=True)
-    return [step.source for step in found.steps if isinstance(step, Bind)]
+    view = HostView(str(workspace.parent / "home"), [str(workspace)])
+    Installations(view).add_path_entry(f"{workspace}/.venv/bin")
+    return [step.source for step in view.steps() if isinstance(step, Bind)]
 
 
 def test_a_planted_venv_can_name_only_a_python(tmp_path):
@@ -89,7 +91,7 @@ def test_a_planted_venv_can_name_only_a_python(tmp_path):
     assert _shown(tmp_path / "work") == []
 
 
-@pytest.mark.parametrize("looks", range(1, 12))
+@pytest.mark.parametrize("looks", range(1, 16))
 def test_a_link_that_is_swapped_during_the_search_for_toolchains_wins_nothing(
     tmp_path, monkeypatch, looks
 ):
@@ -101,15 +103,15 @@ def test_a_link_that_is_swapped_during_the_search_for_toolchains_wins_nothing(
     (tmp_path / "python/bin/key").symlink_to("none")
     (work / ".venv/bin/python").symlink_to(link / "bin/key")
     link.symlink_to(tmp_path / "python")
-    realpath, left = os.path.realpath, iter(range(looks, -99, -1))
+    readlink, left = os.readlink, iter(range(looks, -99, -1))
 
     def swapping(path):
         if next(left) == 0:
             link.unlink()
             link.symlink_to(private)
-        return realpath(path)
+        return readlink(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os.path, "realpath", swapping)
+        patch.setattr(os, "readlink", swapping)
         shown = _shown(work)
     assert not [source for source in shown if source.startswith(str(private))]

@@ -1,11 +1,14 @@
 """A project's own tests must run in the sandbox."""
 
+import os
 import shutil
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
-from cortexfs.sandbox import toolchains
+from cortexfs.sandbox.host_view import HostView
+from cortexfs.sandbox.installations import Installations
 from harness import npm
 
 
@@ -45,11 +48,11 @@ def _python_project(ctx, venv_of):
 
 def test_pytest_runs_from_the_projects_editable_venv_starting_in_a_subfolder(either):
     project, env = _python_project(either, lambda project: project / ".venv")
-    cmd = "pwd; pytest -q; touch $VIRTUAL_ENV/x 2>&1; cat $VIRTUAL_ENV/pip.conf"
+    cmd = "pwd; pytest -q; touch $VIRTUAL_ENV/x; cat $VIRTUAL_ENV/pip.conf"
     output = _shell(either, cmd, cwd=project / "tests", env=env)
-    assert output.startswith("/workspace/tests\n")
+    assert output.startswith(f"{project}/tests\n")
     assert "1 passed" in output
-    assert "Read-only file system" in output
+    assert (project / ".venv/x").exists()
     assert "hunter2" not in output
 
 
@@ -60,9 +63,33 @@ def test_a_venv_outside_the_project_works_without_its_credentials(either):
     assert "pip.conf" not in output
 
 
-def test_the_projects_venv_is_found_without_being_activated(either):
-    project, _ = _python_project(either, lambda project: project / ".venv")
-    assert "1 passed" in _shell(either, "pytest -q", cwd=project / "tests")
+def test_the_nearest_venv_and_node_programs_are_found_without_being_activated(either):
+    project, _ = _python_project(either, lambda project: project / "api/.venv")
+    either.ok(
+        """mkdir -p .venv api/app node_modules/.bin; touch .venv/pyvenv.cfg
+        ln -s /bin/echo node_modules/.bin/say""",
+        cwd=project,
+    )
+    output = _shell(either, "pytest -q ../../tests; say hello", cwd=project / "api/app")
+    assert "1 passed" in output and output.endswith("hello\n")
+
+
+def test_pip_installs_into_the_activated_venv_and_it_works_on_the_host(ctx):
+    project, wheels = ctx.folder(), ctx.folder()
+    with zipfile.ZipFile(wheels / "dep-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("dep.py", "def main(): print('from dep')")
+        for name, text in {
+            "METADATA": "Metadata-Version: 2.1\nName: dep\nVersion: 1\n",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+            "entry_points.txt": "[console_scripts]\ndep = dep:main\n",
+            "RECORD": "",
+        }.items():
+            wheel.writestr(f"dep-1.dist-info/{name}", text)
+    ctx.ok(f"{Path(sys.executable).resolve()} -m venv .venv", cwd=project)
+    env = {"VIRTUAL_ENV": f"{project}/.venv", "PATH": f"{project}/.venv/bin:{ctx.env['PATH']}"}
+    env |= {"PIP_FIND_LINKS": str(wheels), "PIP_NO_INDEX": "1"}
+    _shell(ctx, "pip install dep", cwd=project, env=env)
+    assert ctx.ok("dep", env=env) == "from dep\n"
 
 
 def test_npm_test_runs_with_a_node_under_the_users_home(either):
@@ -91,20 +118,37 @@ def test_npm_test_runs_with_a_node_under_the_users_home(either):
 
 def test_the_systems_own_folders_need_no_mount_however_they_are_spelt():
     # Before 0.9, bwrap refuses to make a link that is there already.
-    found = toolchains.find({"PATH": "/bin:/sbin://usr/bin:/usr/bin/"}, "", "/nonexistent", False)
-    assert [step for step in found.steps if step.target.startswith(("//", "/bin", "/usr"))] == []
-    assert found.path.count("/usr/bin") == 1
+    found = Installations(view := HostView("/nonexistent"))
+    for folder in ("/bin", "/sbin", "//usr/bin", "/usr/bin/"):
+        found.add_path_entry(folder)
+    assert [step for step in view.steps() if step.target.startswith(("//", "/bin", "/usr"))] == []
 
 
-def test_cargo_gets_its_toolchain_and_not_its_credentials(either):
-    home = either.home
-    either.ok(f"""
-        mkdir -p {home}/.cargo/bin {home}/.rustup/toolchains/stable
-        echo token > {home}/.cargo/credentials.toml; echo 1.0 > {home}/.rustup/toolchains/stable/v
-        printf '#!/bin/sh\\ncat $RUSTUP_HOME/toolchains/stable/v\\n' > {home}/.cargo/bin/rustup
-        chmod +x {home}/.cargo/bin/rustup; ln -s rustup {home}/.cargo/bin/cargo""")
-    env = {"PATH": f"{home}/.cargo/bin:{either.env['PATH']}"}
-    assert _shell(either, f"cargo; ls {home}/.cargo", env=env) == "1.0\nbin\n"
+def test_make_and_cargo_build_from_the_users_cache_without_its_credentials(ctx):
+    project, library = ctx.folder(), ctx.folder()
+    programs = ctx.home / ".cargo/bin"
+    shutil.copytree(
+        Path(shutil.which("cargo")).parent,
+        programs,
+        symlinks=True,
+        ignore=lambda _, names: set(names) - {"rustup", "cargo", "rustc", "rustdoc"},
+    )
+    (ctx.home / ".rustup").symlink_to(os.environ.get("RUSTUP_HOME", Path.home() / ".rustup"))
+    env = {"PATH": f"{programs}:{ctx.env['PATH']}"}
+    ctx.ok(
+        f"""cd {library}; cargo init -q --lib --name dep; git add .
+        git -c user.name=A -c user.email=a@example.org commit -qm first
+        cd {project}; cargo init -q --name app
+        echo 'dep = {{ git = "file://{library}" }}' >> Cargo.toml
+        echo 'fn main() {{ println!("{{}} {{}}", dep::add(1, 2), env!("WORD")); }}' > src/main.rs
+        printf 'all:\\n\\t@cargo run -q --offline\\n' > Makefile
+        cargo fetch -q; rm -rf {library}; cd ~/.cargo
+        printf '[registry]\\ntoken = "hunter2"\\n' | tee credentials.toml > config.toml
+        printf '[env]\\nWORD = "set"\\n' >> config.toml""",
+        env=env,
+    )
+    cmd = f"make; ! grep -s hunter2 ~/.cargo/* {ctx.home}/.cargo/*"
+    assert _shell(ctx, cmd, cwd=project, env=env) == "3 set\n"
 
 
 def test_git_reads_a_worktree_and_commits_only_with_the_rule(either):

@@ -11,6 +11,7 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
 from cortexfs.abi.requests import Send
 from cortexfs.abi.transcript import approval_question, decision_from
+from cortexfs.abi.variables import for_builds
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.sessions import workspace
@@ -81,7 +82,7 @@ def send_from_flags(
         session=name,
         scope="temp" if options.temp else "shared" if options.space else "private",
         space=options.space,
-        env=workspace.toolchain_variables(env),
+        env=for_builds(env),
         check=options.check,
         allow=options.allow,
         unattended=not (attended or options.send or options.session is not None),

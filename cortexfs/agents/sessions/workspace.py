@@ -1,24 +1,19 @@
 """Where a session works: the workspace on the host, and the directory in the sandbox."""
 
+import dataclasses
 import os
 
-from cortexfs import relay
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
+from cortexfs.abi.variables import for_builds
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.build_spec import check_cwd
 from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path
-
-
-def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
-    """Return those of the caller's variables that say where its toolchains are."""
-    wanted = ((name, environment.get(name, "")) for name in relay.ENVIRONMENT)
-    return {name: value for name, value in wanted if value and value.isprintable()}
 
 
 def fill_workspace(
@@ -62,7 +57,7 @@ def resolve_workspace(
     elif workspace:
         # Its memory, instructions and checkpoints are read before any sandbox starts.
         workspaces.check_unmoved(workspace)
-    variables = toolchain_variables(send.env)
+    variables = for_builds(send.env)
     if not variables and send.scope != "shared":
         variables = session.settings().environment
     environment = SessionEnvironment(workspace, variables, persistent_home=send.scope != "temp")
@@ -74,4 +69,5 @@ def resolve_workspace(
     gone = was_in_workspace and not (visible and os.path.isdir(stored))
     cwd = working_path(send.cwd or ("" if gone else session.get("cwd")) or start, visible)
     check_cwd(agent.instance, policy, environment, cwd)
-    return environment, os.path.normpath(cwd)
+    cwd = os.path.normpath(cwd)
+    return dataclasses.replace(environment, directory=cwd), cwd

@@ -21,7 +21,9 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.mcp.client import definition
 from cortexfs.mcp.client.definition import ServerDefinition
-from cortexfs.sandbox import system, toolchains, workspace
+from cortexfs.sandbox import system, workspace
+from cortexfs.sandbox.host_view import HostView, entries
+from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import (
     HOME,
@@ -41,9 +43,8 @@ _USER = "_mcp"
 _HIDE = (AgentFile.hide.parse(AgentFile.hide.default),)
 _CACHES = {"npm_config_cache": "npm", "UV_CACHE_DIR": "uv", "UV_PYTHON_INSTALL_DIR": "python"}
 _OFFLINE = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
-# uv, Node and certifi bring roots of their own, which lack those that the machine's owner added.
-_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+# A server gets the installations of these, and not of every program that is beside its own.
+_INTERPRETER = re.compile(r"python[0-9.]*|uvx?|node|np[mx]|corepack|pnpm|yarn|go")
 _SPARE_SECONDS = 10
 
 UNFETCHED = re.compile("ENOTCACHED|network was disabled|Network connectivity is disabled")
@@ -154,14 +155,19 @@ class ServerSandbox(Sandbox):
                 spec.protections += (
                     () if is_packages else workspace.find_hidden(path, _HIDE, skipped)
                 )
-        variables = {"PATH": ":".join(server.path)}
-        found = toolchains.find(variables, "", user_home(), offline=False)
+        found = Installations(view := HostView(user_home()))
         for program in server.command[:1]:
-            found.program(program)
-        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
-        spec.protections += found.protections
-        spec.environment |= found.variables
-        spec.environment["PATH"] = ":".join([*found.path, spec.environment["PATH"]])
+            view.resolve(program)
+        for folder in server.path:
+            view.resolve(folder)
+            for entry in entries(folder):
+                if _INTERPRETER.fullmatch(entry.name):
+                    found.add_program(entry.path)
+            if os.path.isfile(f"{(venv := os.path.dirname(folder))}/pyvenv.cfg"):
+                view.show(view.resolve(venv))
+                found.add_python_of(venv)
+        spec.steps += view.steps()
+        spec.environment["PATH"] = ":".join([*server.path, spec.environment["PATH"]])
 
     def fill_spec(self, spec: SandboxSpec) -> None:
         super().fill_spec(spec)
@@ -172,8 +178,6 @@ class ServerSandbox(Sandbox):
             spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
         if server.isolated:
             spec.steps[spec.steps.index(Tmpfs(HOME))] = self._private_bind("home", HOME)
-        if server.network and (bundle := next(filter(os.path.isfile, _BUNDLES), None)):
-            spec.environment |= dict.fromkeys(_TRUST, bundle)
         if server.fetches:
             spec.steps.append(self._cache())
             spec.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}

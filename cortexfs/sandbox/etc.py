@@ -1,0 +1,130 @@
+"""The sandbox's /etc: a copy of what every user may read there, less credentials and user names.
+
+A copy takes one mount. It is also safer than masks over the real /etc, since a mask is lost when
+its file is replaced, as /etc/shadow is at each change of a password. A user's sandboxes share one
+copy, and each start brings it up to date.
+"""
+
+import fcntl
+import marshal
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from cortexfs import __version__
+from cortexfs.host.files import replace
+from cortexfs.sandbox import redaction
+from cortexfs.sandbox.plan import covering
+from cortexfs.sandbox.spec import HOME, Bind, SandboxSpec, Step
+
+# Accounts, the machine's identity and networks, and what services are started with.
+_LEFT_OUT = re.compile(
+    r"(passwd|group|g?shadow|sub[ug]id|sudoers|aliases|hosts|cron|environment|resolv)([-.~+].*)?"
+    r"|host\.conf|nsswitch\.conf|hostname|machine-id|crontab|(fs|crypt|m)tab|exports|gitconfig"
+    r"|ssh|security|systemd|default|sysconfig|NetworkManager|netplan|network|cloud|cortexfs|\..*"
+)
+_MAX_FILE_BYTES = 4 << 20
+_USER_HOME = re.compile(r"/home/[\w.-]+")
+
+# What tells whether an entry has changed: its mode, and for all but folders its inode and ctime.
+Stamp = tuple[int, int, int]
+
+
+def _public_entries(top: str, below: str = "") -> Iterator[tuple[str, Stamp]]:
+    """Yield what every user may read, each folder before its content."""
+    with suppress(OSError), os.scandir(f"{top}/{below}") as entries:
+        for entry in entries:
+            if not below and _LEFT_OUT.fullmatch(entry.name):
+                continue
+            info, name = entry.stat(follow_symlinks=False), below + entry.name
+            if stat.S_ISDIR(info.st_mode):
+                if info.st_mode & 0o005 == 0o005 and not redaction.is_credential_name(entry.name):
+                    yield name, (info.st_mode, 0, 0)
+                    yield from _public_entries(top, f"{name}/")
+            elif info.st_mode & stat.S_IROTH and info.st_size <= _MAX_FILE_BYTES:
+                yield name, (info.st_mode, info.st_ino, info.st_ctime_ns)
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        shutil.rmtree(path) if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink(path)
+
+
+def _copy(source: str, copy: str, mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        os.mkdir(copy)
+    elif stat.S_ISLNK(mode):
+        os.symlink(_USER_HOME.sub(HOME, os.readlink(source)), copy)
+    elif stat.S_ISREG(mode) and not redaction.is_credential_name(os.path.basename(source)):
+        data = Path(source).read_bytes()
+        if b"\0" not in data:
+            data = os.fsencode(_USER_HOME.sub(HOME, redaction.redact(os.fsdecode(data))))
+        Path(copy).write_bytes(data)
+        os.chmod(copy, mode & 0o755)
+
+
+def update_copy(source: str, folder: str) -> str:
+    """Bring the copy of `source` that is kept in `folder` up to date, and return its path."""
+    copy, wanted = f"{folder}/files", dict(_public_entries(source))
+    os.makedirs(copy, exist_ok=True)
+    with open(f"{folder}/lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        index = Path(f"{folder}/index-{__version__}")
+        copied = marshal.loads(index.read_bytes()) if index.exists() else {}
+        if copied != wanted:
+            for name in sorted(copied.keys() - wanted.keys(), reverse=True):
+                _remove(f"{copy}/{name}")
+            renewed: tuple[str, ...] = ()
+            for name, stamp in wanted.items():
+                if copied.get(name) != stamp or name.startswith(renewed):
+                    renewed += (f"{name}/",) if name in copied else ()
+                    _remove(f"{copy}/{name}")
+                    with suppress(FileNotFoundError, PermissionError):
+                        _copy(f"{source}/{name}", f"{copy}/{name}", stamp[0])
+            replace(str(index), marshal.dumps(wanted), durable=False)
+    return copy
+
+
+def _generated(network: bool) -> dict[str, str]:
+    uid, gid = os.getuid(), os.getgid()
+    hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
+    with suppress(OSError):
+        hosts += Path("/etc/hosts").read_text(errors="replace") if network else ""
+    return {
+        "passwd": f"agent:x:{uid}:{gid}:agent:{HOME}:/bin/bash\n"
+        "nobody:x:65534:65534:nobody:/:/bin/false\n",
+        "group": f"agent:x:{gid}:\nnogroup:x:65534:\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+        "hosts": hosts,
+        # Without this, only the first address of localhost is found.
+        "host.conf": "multi on\n",
+    }
+
+
+def _folder(spec: SandboxSpec) -> str:
+    return f"{spec.instance.private()}/etc"
+
+
+def add(spec: SandboxSpec) -> None:
+    spec.steps.append(Bind(update_copy("/etc", _folder(spec)), "/etc", own=True))
+    for name, text in _generated(spec.policy.network).items():
+        spec.generate(name, text, f"/etc/{name}")
+    if spec.policy.network and os.path.exists("/etc/resolv.conf"):
+        spec.steps.append(Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf"))
+
+
+def make_mount_points(spec: SandboxSpec, steps: list[Step]) -> None:
+    """Create what is mounted on in the copy, where bwrap cannot since it is read-only."""
+    for number, step in enumerate(steps):
+        cover = covering(steps[:number], step.target) if step.target.startswith("/etc/") else None
+        if isinstance(cover, Bind) and cover.source == f"{_folder(spec)}/files":
+            point = Path(cover.host_path(step.target))
+            # A link in the copy leads to the host's own files.
+            if not os.path.lexists(point) and point.resolve() == point:
+                is_file = isinstance(step, Bind) and not os.path.isdir(step.source)
+                (point.parent if is_file else point).mkdir(parents=True, exist_ok=True)
+                point.touch()

@@ -1,0 +1,226 @@
+"""The sandbox is the caller's machine, less the secrets: programs, caches, settings and /etc."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cortexfs.abi.variables import for_builds
+from cortexfs.sandbox import etc, redaction
+from harness.instance import calls, wait_for
+
+
+def _run(ctx, cmd, agent=None, flags="", **options):
+    return ctx.call(agent or ctx.agent(), "shell.exec", {"cmd": cmd}, flags, **options)["content"]
+
+
+def _write(ctx, files):
+    """Write files below the home. A text that starts with `-> ` is a link."""
+    for name, text in files.items():
+        (path := ctx.home / name).parent.mkdir(parents=True, exist_ok=True)
+        if text.startswith("-> "):
+            path.symlink_to(text[3:])
+        else:
+            path.write_text(text)
+            path.chmod(0o755 if text.startswith("#!") else 0o644)
+    ctx.give(ctx.home)
+
+
+def _path(ctx, *folders):
+    return {"PATH": ":".join([*(str(ctx.home / folder) for folder in folders), ctx.env["PATH"]])}
+
+
+def test_unknown_toolchains_run_and_nothing_around_them_is_seen(either):
+    home, own_data = either.home, '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/../data"\n'
+    _write(
+        either,
+        {
+            ".vm/shims/one": "#!/bin/sh\nexec ~/.vm/installs/1/one\n",
+            ".vm/installs/1/one": "#!/bin/sh\necho one\n",
+            ".vm/credentials": "PRIVATE",
+            ".vm/config.yml": "access_token: PRIVATE\n",
+            ".local/bin/two": "-> ../share/two/current/bin/two",
+            ".local/share/two/current": "-> 2.0",
+            ".local/share/two/2.0/bin/two": own_data,
+            ".local/share/two/2.0/data": "two\n",
+            ".local/share/other/notes": "PRIVATE",
+            "bin/three": '#!/bin/sh\nexec "$HOME/.three/bin/three"\n',
+            ".three/bin/three": own_data,
+            ".three/data": "three\n",
+            "bin/four": "#!/bin/sh\ncat $FOUR_ROOT/data\n",
+            "sdk four/data": "four\n",
+            "bin/five": f"#!{home}/shell/bin/sh\necho five\n",
+            "shell/bin/sh": "-> /bin/sh",
+            "bin/deploy": f"#!/bin/sh\nTOKEN=ghp_{'a' * 30} # PRIVATE\n",
+            "code/bin/six": "#!/bin/sh\necho six\n",
+            "code/other/.git/HEAD": "PRIVATE",
+            "notes/diary": "PRIVATE",
+        },
+    )
+    env = _path(either, ".vm/shims", ".local/bin", "bin", "code/bin", "")
+    env |= {"FOUR_ROOT": f"{home}/sdk four", "NOTES_DIR": f"{home}/notes"}
+    cmd = f"one; two; three; four; five; six; echo $NOTES_DIR; grep -Rs PRIVATE {home} ~; true"
+    for flags in ("", "--temp"):
+        output = _run(either, cmd, flags=flags, cwd=either.folder(), env=env)
+        assert output == "one\ntwo\nthree\nfour\nfive\nsix\n\n"
+
+
+def test_links_and_scripts_in_the_workspace_or_the_home_lead_nowhere(ctx):
+    project, agent, outside = ctx.folder(), ctx.agent(), ctx.folder()
+    _write(ctx, {"private/bin/x": "#!/bin/sh\n# PRIVATE\n", ".tools/a/bin/a": "#!/bin/sh\n"})
+    private = ctx.home / "private"
+    plant = f"""mkdir bin; ln -s {private}/bin/x bin; ln -s {private}/bin linked
+        echo '#!{private}/bin/x' > bin/y; chmod +x bin/y; ln -s {private} sdk; ln -s {private} cache
+        ln -s {outside} ~/.tools"""
+    _run(ctx, plant, agent, cwd=project)
+    env = _path(ctx, project / "bin", project / "linked", ".tools/a/bin")
+    env |= {"SDK_HOME": f"{project}/sdk", "UV_CACHE_DIR": f"{project}/cache"}
+    assert (
+        _run(ctx, f"grep -rs PRIVATE {private}; echo ran", agent, cwd=project, env=env) == "ran\n"
+    )
+    assert not list(outside.iterdir())
+
+
+def test_a_cache_can_be_read_and_written_and_the_users_does_not_change(either):
+    _write(either, {".cache/pip/old/a": "user\n", ".cache/pip/b": "user\n", ".npm/_logs/x": "x"})
+    agent, project, cache = either.agent(), either.folder(), either.home / ".cache/pip"
+    change = f"""cd $PIP_CACHE_DIR; cat old/a; rm -r old; echo agent > b
+        ls $npm_config_cache; touch $npm_config_cache/_cacache/new; cd {project}
+        touch started; until [ -e finish ]; do sleep 0.05; done"""
+    task = shlex.quote(calls(("shell.exec", {"cmd": change})))
+    with either.popen(f"$R/agent/{agent} {task}", cwd=project) as first:
+        try:
+            wait_for((project / "started").exists)
+            # A second sandbox of the agent must not mount the layer that is in use.
+            assert _run(either, "cat $PIP_CACHE_DIR/b", agent, cwd=project) == "user\n"
+        finally:
+            (project / "finish").touch()
+        assert first.communicate()[0].split() == ["user", "_cacache", "_npx"]
+    either.ok("ctx down; ctx up")
+    look = "cd $PIP_CACHE_DIR; cat b; ls; echo again > b"
+    assert _run(either, look, agent, cwd=project) == "agent\nb\n"
+    assert _run(either, look, agent, "--temp", cwd=project) == "user\nb\nold\n"
+    assert (cache / "b").read_text() == (cache / "old/a").read_text() == "user\n"
+    assert os.listdir(either.home / ".npm") == ["_logs"]
+
+
+def test_the_users_index_and_authority_hold_without_their_credentials(fresh):
+    make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=own -keyout - -out -"
+    both = subprocess.run(make.split(), capture_output=True, text=True, check=True).stdout
+    login = "https://me:hunter2@index.example"
+    _write(
+        fresh,
+        {
+            "own.pem": both,
+            ".config/pip/pip.conf": f"[global]\nindex-url = {login}/pip\ncert = ~/own.pem\n",
+            ".npmrc": f"registry={login}/npm\n@a:registry={login}/a\n@b:registry={login}/b\n"
+            "//index.example/:_authToken=hunter2\n; old token hunter2\n",
+            "work/.npmrc": "@b:registry=https://project.example/\n",
+            "work/package.json": "{}",
+            ".config/go/env": f"GOPROXY={login}/go,direct\n",
+            ".m2/settings.xml": "<settings><servers><server><password>hunter2</password></server>"
+            f"</servers><mirrors><mirror><url>{login}/m2</url></mirror></mirrors></settings>",
+        },
+    )
+    env = {"UV_INDEX_URL": f"{login}/uv", "NPM_TOKEN": "hunter2", "CFLAGS": "-O1"}
+    env |= {"https_proxy": "http://me:hunter2@127.0.0.1:9"}
+    cmd = """for key in registry @a:registry @b:registry; do npm config get $key; done
+        sed -n 's/^index-url = //p' /etc/pip.conf; cat ~/.config/go/env
+        echo $UV_INDEX_URL $CFLAGS $https_proxy; grep -rho 'https://index.*m2' /run/cortexfs/settings
+        env | grep hunter2; grep -Rs -e hunter2 -e 'PRIVATE KEY' /run/cortexfs/{settings,*.pem} ~
+        tail -n 3 $NODE_EXTRA_CA_CERTS"""
+    output = _run(fresh, cmd, fresh.agent("network:default connect"), env=env)
+    assert output.replace("https://index.example", "").split() == [
+        *("/npm", "/a", "https://project.example/", "/pip", "GOPROXY=/go,direct", "/uv", "-O1"),
+        *("http://127.0.0.1:9", "/m2", *" ".join(both.splitlines()[-3:]).split()),
+    ]
+    fresh.ok(f"! grep -rs hunter2 {fresh.state}/tree --include=session.json")
+
+
+def test_a_failure_names_what_would_allow_it_and_tells_nothing_about_the_host(ctx):
+    _write(ctx, {"data/there": "found\n", "kit/bin/kit": "#!/bin/sh\n"})
+    agent, env = ctx.agent(), _path(ctx, "kit/bin")
+    there, absent = (_run(ctx, f"cat {ctx.home}/data/{name}", agent) for name in ("there", "none"))
+    assert there == absent.replace("data/none", "data/there")
+    refused = _run(ctx, f"touch {ctx.home}/kit/new 2>&1 | tail", agent, env=env)
+    for output in (there, refused):
+        ctx.ok("echo " + output.partition(": echo ")[2].partition("]")[0])
+    cmd = f"cat {ctx.home}/data/there; touch {ctx.home}/kit/new; kit"
+    assert _run(ctx, cmd, agent, env=env) == "found\n"
+    assert "the user" not in _run(ctx, "cat $PWD/x /tmp/x /usr/x ~/x; typo", agent)
+    ctx.ok(f"ctx policy revoke {agent} mount:toolchain read")
+    output = _run(ctx, "echo [$CFLAGS] $TZ; typo", agent, env={"CFLAGS": "-O1", "TZ": "UTC"})
+    assert output.startswith("[] UTC\n") and "mount:toolchain read" in output
+
+
+def test_etc_is_the_hosts_without_its_users(either):
+    agent, extra = either.agent(), either.folder()
+    either.ok(f"touch {extra}/x; echo '{extra} /etc/extra/deep ro' > $R/agent/{agent}.d/mount")
+    cmd = """cat /etc/shells; cut -d: -f1 /etc/passwd; ls /etc/extra/deep
+        ls /etc | grep -e shadow -e subuid -e passwd-; getent ahosts localhost | grep -c STREAM"""
+    assert _run(either, cmd, agent) == Path("/etc/shells").read_text() + "agent\nnobody\nx\n2\n"
+
+
+def test_the_copy_of_etc_follows_changes_and_holds_no_credential(tmp_path):
+    def copied():
+        top = Path(etc.update_copy(str(source), str(tmp_path / "copy")))
+        return {str(p.relative_to(top)): p.read_text() for p in top.rglob("*") if p.is_file()}
+
+    (source := tmp_path / "etc").mkdir()
+    (source / "tool").mkdir()
+    files = {
+        "tool/a": "password = x\nb = /home/ann/c\n",
+        "key": "-----BEGIN PRIVATE KEY",
+        "own": "",
+    }
+    for name, text in files.items():
+        (source / name).write_text(text)
+    (source / "own").chmod(0o600)
+    assert copied() == {"tool/a": "password = \nb = /home/agent/c\n", "key": ""}
+    (source / "tool").chmod(0o750)
+    (source / "key").write_text("plain")
+    assert copied() == {"key": "plain"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "passed"),
+    [
+        ("ZIG_LIB_DIR", "/opt/zig", "/opt/zig"),
+        ("RUSTFLAGS", "-C opt-level=2", "-C opt-level=2"),
+        ("FEATURE_X", "1", "1"),
+        ("GOPROXY", "https://a:b@one.example|https://c@two.example,direct", None),
+        ("PIP_INDEX_URL", "https://me:p/w@d@i.example/s?token=x", "https://i.example/s"),
+        ("all_proxy", "me:pw@127.0.0.1:9", "127.0.0.1:9"),
+        ("PIP_INDEX_URL", "https://me:p,w@i.example/s", ""),
+        ("PIP_INDEX_URL", "https://i.example/a1b2c3d4e5f6g7h8/simple", ""),
+        ("MAVEN_OPTS", "-Xmx1g -Dhttp.proxyPassword=x", ""),
+        ("MY_ARGS", "--token x", ""),
+        ("CARGO_REGISTRY_TOKEN", "x", ""),
+        ("npm_config__auth", "x", ""),
+        ("UV_INDEX_OWN_PASSWORD", "1", ""),
+        ("DATABASE_URL", "postgres://db/x", ""),
+        ("SHLVL", "1", ""),
+    ],
+)
+def test_which_variables_a_service_is_told(name, value, passed):
+    expected = "https://one.example|https://two.example,direct" if passed is None else passed
+    assert for_builds({name: value}).get(name, "") == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'index = { url = "https://me:hunter2@i.example" }',
+        'token = """\nhunter2\n"""',
+        '{"auths": {"x": {"auth": "hunter2"}}}',
+        "<password>hunter2</password>",
+        "npmAuthToken: hunter2",
+        "export MY_API_KEY='hunter2'",
+        'Acquire::http::Proxy "http://me:a,hunter2@p.example";',
+    ],
+)
+def test_a_credential_is_found_and_removed(text):
+    assert redaction.holds_credential(text)
+    assert (left := redaction.redact(text)) and "hunter2" not in left
