@@ -30,16 +30,17 @@ _SESSION_STARTS = (
 )
 _SESSION_ENDS = ("_ID", "_PANE", "SHLVL")
 _MAX_VALUE = 16384
+_PUNCTUATION = dict.fromkeys(b"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", " ")
 
 
 def _words(text: str) -> list[str]:
-    return "".join(letter if letter.isalnum() else " " for letter in text).split()
+    return text.translate(_PUNCTUATION).split()
 
 
 def is_secret_name(name: str) -> bool:
     """Whether the name of a variable, option or setting suggests that it holds a credential."""
     name = name.upper()
-    return any(part in name for part in _SECRET_PARTS) or any(
+    return any(map(name.__contains__, _SECRET_PARTS)) or any(
         word in _SECRET_WORDS or word.endswith(_SECRET_ENDS) for word in _words(name)
     )
 
@@ -72,7 +73,7 @@ def _public_value(name: str, value: str) -> str:
         value = _public_urls(value)
     elif name.endswith("PROXY"):
         return value.rpartition("@")[2]
-    if value.startswith("/") and "=" not in value:
+    if value in _SWITCHES or (value.startswith("/") and "=" not in value):
         return value
     for word in value.split():
         is_option = word.startswith("-") or "=" in word

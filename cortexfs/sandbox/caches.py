@@ -8,7 +8,6 @@ import fcntl
 import itertools
 import os
 import shutil
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -43,7 +42,11 @@ _CACHES = (
 
 def _remove_tree(folder: str) -> None:
     """Remove a folder in which overlayfs, or Go, has left folders that we may not write."""
-    subprocess.run(["/bin/chmod", "-R", "u+rwX", folder], stderr=subprocess.DEVNULL)
+    pending = [folder]
+    while pending:
+        with suppress(OSError):
+            os.chmod(current := pending.pop(), 0o700)
+            pending += [e.path for e in entries(current) if e.is_dir(follow_symlinks=False)]
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -82,9 +85,7 @@ class CacheLayers(Monitor):
 
     def _clear_work_folders(self) -> None:
         for store in entries(self.folder):
-            with suppress(OSError):
-                os.chmod(f"{store.path}/work/work", 0o700)
-                shutil.rmtree(f"{store.path}/work")
+            _remove_tree(f"{store.path}/work")
 
     def close(self) -> None:
         self._clear_work_folders() if self._is_kept else _remove_tree(self.folder)

@@ -61,7 +61,8 @@ def _copy(source: str, copy: str, mode: int) -> None:
         os.symlink(_USER_HOME.sub(HOME, os.readlink(source)), copy)
     elif stat.S_ISREG(mode) and not redaction.is_credential_name(os.path.basename(source)):
         data = Path(source).read_bytes()
-        if b"\0" not in data:
+        only_certificates = data.startswith(b"-----BEGIN CERT") and b"PRIVATE KEY" not in data
+        if b"\0" not in data and not only_certificates:
             data = os.fsencode(_USER_HOME.sub(HOME, redaction.redact(os.fsdecode(data))))
         Path(copy).write_bytes(data)
         os.chmod(copy, mode & 0o755)

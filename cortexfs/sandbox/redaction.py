@@ -24,7 +24,7 @@ _SETTING = re.compile(
       |(?<!>)[^\s"'{{\[].*)""",
     re.IGNORECASE | re.VERBOSE,
 )
-_URL = re.compile(r"""\b[a-z][a-z0-9+]{1,15}://(?:[^\s"'<>,|]|[,|](?![\w+]+://)(?=\S*@))+""")
+_URL = re.compile(r"""://(?:[^\s"'<>,|]|[,|](?![\w+]+://)(?=\S*@))+""")
 _USER_IN_URL = re.compile(r"://(?!git@)[^\s/@$]+@")
 _FILE_NAME = re.compile(
     r"\.?(.*[._-])?(credentials?|secrets?|passwords?|tokens?|auth|history|netrc|pgpass)"
@@ -32,7 +32,12 @@ _FILE_NAME = re.compile(
     r"|id_(rsa|dsa|ecdsa|ed25519)|\.(ssh|gnupg|aws|azure|kube|docker|password-store)|keyrings",
     re.IGNORECASE,
 )
-_SETTINGS_FILE = re.compile(r"\.?[^.]+|.*\.(toml|json|ya?ml|ini|cfg|conf|properties|xml|env|pem)")
+_SETTINGS_FILE = re.compile(
+    r"\.?(\w*rc|env|conf|config|settings|key)"
+    r"|.*\.(toml|json|ya?ml|ini|cfg|conf|properties|xml|env|pem)"
+)
+# Searching for these first spares most files the slow patterns.
+_NAME_PARTS = ("token", "secret", "pass", "credential", "auth", "pwd", "psk", "key")
 _COMMENT = re.compile(r"^[ \t]*[#;].*|<!--[\s\S]*?-->", re.MULTILINE)
 
 
@@ -46,19 +51,24 @@ def without_comments(text: str) -> str:
 
 
 def _without_values(text: str) -> str:
+    lowered = text.lower()
+    if not any(part in lowered for part in _NAME_PARTS):
+        return text
     return _SETTING.sub(lambda found: found[1] + 2 * (found[2] or "")[:1], text)
 
 
 def redact(text: str) -> str:
     """Return settings without their credentials, or "" if they hold one that we cannot cut out."""
-    text = _without_values(_URL.sub(lambda url: public_url(url[0]), text))
+    text = _without_values(_URL.sub(lambda url: public_url(url[0]) or "://", text))
     return "" if holds_secret("", text) else text
 
 
 def holds_credential(text: str) -> bool:
     """Whether settings or a script have a credential written into them."""
     active = without_comments(text)
-    return bool(_USER_IN_URL.search(active) or _SETTING.search(active) or holds_secret("", text))
+    return bool(
+        _USER_IN_URL.search(active) or _without_values(active) != active or holds_secret("", text)
+    )
 
 
 def is_credential_file(entry: os.DirEntry[str]) -> bool:

@@ -5,7 +5,6 @@ outrank them.
 """
 
 import configparser
-import io
 import os
 import re
 from contextlib import suppress
@@ -20,10 +19,11 @@ _FOLDER = "/run/cortexfs/settings"
 _MAVEN_HOME = f"{_FOLDER}/maven"
 # These are shown at their own paths, and the agent's home links to them.
 _PLAIN_FILES = (
-    *("{config}/uv/uv.toml", "{config}/go/env", "{config}/mise/config.toml"),
+    *("{home}/.pip/pip.conf", "{config}/pip/pip.conf", "{config}/uv/uv.toml", "{config}/go/env"),
     *("{cargo}/config.toml", "{cargo}/config", "{gradle}/gradle.properties"),
-    *("{home}/.yarnrc", "{home}/.yarnrc.yml", "{home}/.tool-versions"),
+    *("{home}/.yarnrc", "{home}/.yarnrc.yml", "{home}/.tool-versions", "{config}/mise/config.toml"),
 )
+_FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "GOENV")
 # The sandbox has its own way to the network, and no key for a client certificate.
 _UNUSABLE = re.compile(
     r"^[ \t]*(systemProp\.\w+\.proxy\w+|(https?[-_]?)?proxy|client[-_]cert|(cert|key)file|key"
@@ -45,10 +45,14 @@ class ToolSettings:
             "cargo": variables.get("CARGO_HOME", f"{view.home}/.cargo"),
             "gradle": variables.get("GRADLE_USER_HOME", f"{view.home}/.gradle"),
         }
-        self._pip, self._npm, self._maven = self._read_pip(), self._read_npm(), self._read_maven()
-        paths = (path.format(**self._places) for path in _PLAIN_FILES)
-        self.plain_files = {path: real for path in paths if (real := view.resolve(path))}
-        """The real paths of the files that are shown where the caller has them."""
+        self._npm, self._maven = self._read_npm(), self._read_maven()
+        # The sandbox has no XDG_CONFIG_HOME, so its tools look in the usual place.
+        usual = self._places | {"config": f"{view.home}/.config"}
+        paths = {path.format(**usual): path.format(**self._places) for path in _PLAIN_FILES}
+        paths |= {variables[name]: variables[name] for name in _FILE_VARIABLES if name in variables}
+        reals = {place: view.resolve(path) for place, path in paths.items()}
+        self.plain_files = {place: real for place, real in reals.items() if os.path.isfile(real)}
+        """The real path of each copied file, by the place where its tool looks for it."""
 
     def _read(self, path: str) -> str:
         text = redaction.without_comments(read_head(self._view.resolve(path)))
@@ -65,7 +69,7 @@ class ToolSettings:
 
     def _read_npm(self) -> str:
         named = {name.lower(): value for name, value in self._variables.items()}
-        folders = (folder for folder in self._variables.get("PATH", "").split(":"))
+        folders = self._variables.get("PATH", "").split(":")
         node = next(
             (f"{folder}/node" for folder in folders if os.path.isfile(f"{folder}/node")), ""
         )
@@ -89,8 +93,8 @@ class ToolSettings:
     def as_variables(self) -> dict[str, str]:
         """Return every setting under its variable's name, to look up caches and certificates."""
         found = {}
-        for section in self._pip.sections():
-            for key, value in self._pip.items(section):
+        for section in self._read_pip().values():
+            for key, value in section.items():
                 found[f"PIP_{key.upper().replace('-', '_')}"] = value.strip()
         go = self._read(f"{self._places['config']}/go/env")
         cargo = self._read(f"{self._places['cargo']}/config.toml")
@@ -106,13 +110,9 @@ class ToolSettings:
         """Show the copies. The variables that name the caches must have been set."""
         for number, real in enumerate(dict.fromkeys(self.plain_files.values())):
             spec.generate(f"settings-{number}", self._read(real), real)
-        if self._pip.sections():
-            self._pip.write(text := io.StringIO())
-            spec.generate("pip.conf", text.getvalue(), f"{_FOLDER}/pip/pip.conf")
-            # pip reads /etc/pip.conf after that folder, so it must not hold the older values.
-            if not spec.policy.root and not os.path.islink("/etc/pip.conf"):
-                spec.generate("pip.conf", text.getvalue(), "/etc/pip.conf")
-            spec.environment["XDG_CONFIG_DIRS"] = f"{_FOLDER}:/etc/xdg"
+        for name in _FILE_VARIABLES:
+            if real := self.plain_files.get(self._variables.get(name, ""), ""):
+                spec.environment[name] = real
         if self._npm:
             spec.generate("npmrc", self._npm + "\n", f"{_FOLDER}/npmrc")
             spec.environment["npm_config_globalconfig"] = f"{_FOLDER}/npmrc"

@@ -24,7 +24,7 @@ _LOCALE = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ")
 _PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 # These are the sandbox's own, or name a file or a way to the network that it has in another form.
 _NOT_PASSED = re.compile(
-    r"HOME|PATH|ENV|(XDG|GIT)_\w+|\w+_PROXY|GOENV|PIP_CONFIG_FILE|UV_CONFIG_FILE"
+    r"HOME|PATH|ENV|(XDG|GIT)_\w+|\w+_PROXY"
     r"|NPM_CONFIG_(USERCONFIG|GLOBALCONFIG|CACHE)",
     re.IGNORECASE,
 )

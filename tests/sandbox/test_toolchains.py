@@ -49,7 +49,7 @@ def test_unknown_toolchains_run_and_nothing_around_them_is_seen(either):
             "bin/three": '#!/bin/sh\nexec "$HOME/.three/bin/three"\n',
             ".three/bin/three": own_data,
             ".three/data": "three\n",
-            "bin/four": "#!/bin/sh\ncat $FOUR_ROOT/data\n",
+            "bin/four": '#!/bin/sh\ncat "$FOUR_ROOT/data"\n',
             "sdk four/data": "four\n",
             "bin/five": f"#!{home}/shell/bin/sh\necho five\n",
             "shell/bin/sh": "-> /bin/sh",
@@ -127,8 +127,8 @@ def test_the_users_index_and_authority_hold_without_their_credentials(fresh):
     env = {"UV_INDEX_URL": f"{login}/uv", "NPM_TOKEN": "hunter2", "CFLAGS": "-O1"}
     env |= {"https_proxy": "http://me:hunter2@127.0.0.1:9"}
     cmd = """for key in registry @a:registry @b:registry; do npm config get $key; done
-        sed -n 's/^index-url = //p' /etc/pip.conf; cat ~/.config/go/env
-        echo $UV_INDEX_URL $CFLAGS $https_proxy; grep -rho 'https://index.*m2' /run/cortexfs/settings
+        sed -n 's/^index-url = //p' ~/.config/pip/pip.conf; cat ~/.config/go/env
+        echo $UV_INDEX_URL $CFLAGS $https_proxy; grep -rho 'https:.*/m2' /run/cortexfs/settings
         env | grep hunter2; grep -Rs -e hunter2 -e 'PRIVATE KEY' /run/cortexfs/{settings,*.pem} ~
         tail -n 3 $NODE_EXTRA_CA_CERTS"""
     output = _run(fresh, cmd, fresh.agent("network:default connect"), env=env)
