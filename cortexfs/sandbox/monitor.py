@@ -28,6 +28,12 @@ class Monitor:
     async def before_call(self) -> None:
         """Prepare for a call. Raising CtxError fails the call and ends the sandbox."""
 
+    def call_began(self) -> None:
+        """Note that a call is being sent. Calls may overlap."""
+
+    def call_ended(self) -> None:
+        """Note that a call which began is over, even if it was cancelled."""
+
     def after_call(self, result: Result) -> Iterable[Note]:
         """Return what the model should be told about a call that has ended."""
         return ()

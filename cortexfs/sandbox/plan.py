@@ -25,7 +25,9 @@ def covering(steps: list[Step], target: str) -> Step | None:
 def _protecting_steps(
     protection: Protection, cover: Bind, target: str, blank_file: str
 ) -> Iterator[Step]:
-    if protection.how == "hide-folder":
+    if protection.stand_in:
+        yield Bind(protection.stand_in, target, protection.writable and cover.writable, own=True)
+    elif protection.how == "hide-folder":
         yield Tmpfs(target, writable=False)
     elif protection.how == "hide-file":
         yield Bind(blank_file, target, own=True)

@@ -273,6 +273,8 @@ class Sandbox:
             self.request_stop(f"the sandbox was ended: {error.cause}")
             raise
         number, results = self._expect()
+        for monitor in self.monitors:
+            monitor.call_began()
         self.send(Invoke(number, invocation, origin))
         try:
             result = await anext(results, None)
@@ -284,6 +286,9 @@ class Sandbox:
                 with trio.CancelScope(shield=True):
                     await self.ended.wait()
             raise
+        finally:
+            for monitor in self.monitors:
+                monitor.call_ended()
         if result is None:
             return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
         for monitor in self.monitors:

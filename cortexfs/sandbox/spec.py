@@ -144,6 +144,10 @@ class Protection(NamedTuple):
 
     path: str
     how: Literal["readonly", "hide-folder", "hide-file"]
+    stand_in: str = ""
+    """The host file or folder that is shown for a hidden one, if not the plain blank."""
+    writable: bool = False
+    """Whether the stand-in can be written wherever the hidden file could."""
 
 
 @dataclass
