@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import INTERRUPTED, CtxError, explain, invalid
+from cortexfs.abi.mounts import is_plain_path
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import input_lines, say, warn
 from cortexfs.service.instance import user_state
@@ -51,7 +52,7 @@ def completions(before: str, word: str, folders: list[str], shell_cwd: str = "")
     found = [
         path + ("/" if os.path.isdir(os.path.join(shell_cwd, path)) else " ") for path in paths
     ]
-    found = [re.sub(r"([^\w./+-])(?!$)", r"\\\1", path) for path in found if path.isprintable()]
+    found = [re.sub(r"([^\w./+-])(?!$)", r"\\\1", path) for path in found if is_plain_path(path)]
     if shell_cwd:
         folders = os.get_exec_path() if word and not words and "/" not in word else []
         programs = (glob.glob(f"{glob.escape(word)}*", root_dir=folder) for folder in folders)

@@ -31,7 +31,7 @@ def within(path: str, folder: str) -> bool:
 
 def is_plain_path(path: str) -> bool:
     """Whether a path can be stored as one line of UTF-8. Unusual spaces and joiners are fine."""
-    return not re.search("[\x00-\x1f\x7f\ud800-\udfff]", path)
+    return not re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", path)
 
 
 def parse_path(text: str) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.text import decode
 from cortexfs.host.files import is_folder
 from cortexfs.memory.projects import location_of
@@ -83,7 +83,7 @@ def walk(rule: str) -> Iterator[tuple[str, list[str]]]:
         for folder, subfolders, names in os.walk(rule):
             names += [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
             subfolders[:] = [
-                name for name in subfolders if name not in _SKIPPED and name.isprintable()
+                name for name in subfolders if name not in _SKIPPED and is_plain_path(name)
             ]
             wanted = (
                 name for name in names if name not in _SKIPPED and not _TEMPORARY.fullmatch(name)

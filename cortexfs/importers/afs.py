@@ -6,6 +6,7 @@ import tomllib
 from typing import Any
 
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.mounts import is_plain_path
 from cortexfs.abi.names import is_name, name_from
 from cortexfs.host import files
 from cortexfs.importers.importer import Importer, utc
@@ -48,7 +49,7 @@ def _projects(importer: Importer) -> dict[str, str]:
             project_id = line_of(metadata, "project_id") or os.path.basename(path)[: -len(".toml")]
             directory = os.path.expanduser(str(metadata.get("path", "")))
             aliases = (str(alias) for alias in list_of(metadata, "aliases"))
-            if directory.startswith("/") and directory.isprintable():
+            if directory.startswith("/") and is_plain_path(directory):
                 names[project_id] = importer.project(
                     directory, [a for a in aliases if a[:1] == "/"]
                 )

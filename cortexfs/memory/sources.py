@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import IgnoreMatcher, compile_rules
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.host import files
 from cortexfs.memory.projects import location_of
 from cortexfs.memory.scope import SOURCES, MemoryScope, scope_folder, sources_of
@@ -62,7 +62,7 @@ def add(scope: MemoryScope, directory: str, *, common: bool) -> str:
     folder = os.path.realpath(directory)
     if not os.path.isdir(folder):
         raise CtxError("ENOTDIR", f"{directory} is not a directory", "name a folder of documents")
-    if not folder.isprintable() or folder == "/":
+    if not is_plain_path(folder) or folder == "/":
         raise invalid(f"{folder!r} cannot be a source", "name a folder of documents")
     if any(within(folder, own) for own in scope.instance.environment().values()):
         raise invalid(f"{folder} is CortexFS's own", "copy its documents into a memory folder")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from cortexfs.abi.controls import parse_url
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.mounts import is_plain_path
 from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition, check_server_name
 from cortexfs.mcp.install import programs, secret_detection
 
@@ -119,7 +120,7 @@ class ServerDraft:
             # Do not quote the name: a user who typed $NAME has passed the key itself.
             raise invalid("--key takes the name of a variable", "name it without $")
         texts = [server.url, *server.command, *server.env.values(), *server.headers.values()]
-        if not all(text.replace("\n", "").replace("\t", "").isprintable() for text in texts):
+        if not all(is_plain_path(text.replace("\n", "").replace("\t", "")) for text in texts):
             raise invalid("the server's settings hold a control character, or are not UTF-8")
         if server.url:
             self._check_url()
