@@ -43,13 +43,26 @@ MODEL_OPTIONS: dict[str, Callable[[str], Any]] = {
 }
 _HIDE = """\
 # Workspace files that the agent cannot read, in the syntax of .gitignore.
+*.env
 .env
 .env.*
 !.env.example
 !.env.sample
 !.env.template
+!example.env
+!sample.env
+!template.env
 .envrc
 .netrc
+.git-credentials
+.pgpass
+.vault-token
+.terraformrc
+credentials.tfrc.json
+**/.cargo/credentials
+**/.cargo/credentials.toml
+**/.gem/credentials
+**/.kube/config
 *.pem
 *.key
 *.p12
@@ -62,7 +75,26 @@ id_*_sk
 .ssh/
 .gnupg/
 .aws/
+# These are masked only if they hold a credential.
+.npmrc
+.yarnrc
+.yarnrc.yml
+bunfig.toml
+.pypirc
+pip.conf
+gradle.properties
+*.tfvars
+*.tfvars.json
+**/.bundle/config
+**/.docker/config.json
+**/.m2/settings.xml
 """
+# `ctx agent new` copies the default, so agents that an earlier version made start with these.
+_EARLIER_HIDE = (
+    *(".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", ".envrc", ".netrc"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk"),
+    *(".ssh/", ".gnupg/", ".aws/"),
+)
 
 
 @dataclass(frozen=True)
@@ -122,6 +154,13 @@ def _parse_pattern(line: str) -> str:
     if line == "!" or line.endswith("\\"):
         raise invalid("the pattern is unfinished")
     return line
+
+
+def _parse_hide(text: str) -> tuple[str, ...]:
+    """Parse a `hide` file. An earlier default at its start stands for today's."""
+    parse, count = many(_parse_pattern), len(_EARLIER_HIDE)
+    patterns = parse(text)
+    return parse(_HIDE) + patterns[count:] if patterns[:count] == _EARLIER_HIDE else patterns
 
 
 def _parse_schema(text: str) -> dict[str, Any]:
@@ -259,7 +298,7 @@ class AgentFile:
         form="text",
     )
     env = Control("env", many(_parse_variable), "`KEY=VALUE` variables of the sandbox.")
-    hide = Control("hide", many(_parse_pattern), "Workspace patterns that are masked.", _HIDE)
+    hide = Control("hide", _parse_hide, "Workspace patterns that are masked.", _HIDE)
     limits = Control(
         "limits",
         settings(

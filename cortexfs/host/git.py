@@ -11,9 +11,16 @@ _SAFE_OPTIONS = ("--literal-pathspecs", "--no-optional-locks", "-c", "core.fsmon
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1"}
 
 
-def query(top: str, *arguments: str, stdin: bytes = b"", seconds: float = 10) -> bytes | None:
+def query(
+    top: str,
+    *arguments: str,
+    stdin: bytes = b"",
+    seconds: float = 10,
+    variables: dict[str, str] | None = None,
+) -> bytes | None:
     """Run git and return its output. A failure gives None, to tell it from an empty file."""
     environment = {key: value for key, value in os.environ.items() if key[:4] != "GIT_"}
+    environment |= variables or {}
     command = ["git", "-C", top, *_SAFE_OPTIONS, *arguments]
     try:
         result = subprocess.run(

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from cortexfs.abi.errors import CtxError, ErrorCode, invalid
 from cortexfs.abi.mounts import is_plain_path, within
-from cortexfs.sandbox import limits, system, toolchains, workspace, workspace_mounts
+from cortexfs.sandbox import limits, prompts, system, toolchains, workspace, workspace_mounts
 from cortexfs.sandbox.plan import covering
 from cortexfs.sandbox.spec import (
     HOME,
@@ -154,4 +154,5 @@ def fill_spec(spec: SandboxSpec) -> None:
     spec.steps += mount_lines
     _protect_tools(spec, instance, policy)
     limits.add(spec)
+    prompts.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)

@@ -1,24 +1,18 @@
-"""A workspace on the host: which folder it is, its git directories, and its hidden files.
+"""A workspace on the host: which folder it is, and its git directories.
 
 An agent can write here, so nothing found here may widen what its next sandbox shows.
 """
 
-import fnmatch
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import is_plain_path, within
-from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.service.instance import Instance, mounted, running, user_home
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
-# These hold other people's files, among them test keys and CA bundles that must stay readable.
-_UNSEARCHED = (".git", "node_modules", "site-packages")
 
 
 def instance_folders(instance: Instance) -> list[str]:
@@ -91,15 +85,22 @@ def workspace_for(instance: Instance, directory: str, home: str = "") -> str:
     return check_workspace(instance, directory)
 
 
-def read_head(path: str) -> str:
+def read_head(path: str, size: int = 65536) -> str:
     """Read the start of a file that may be anything, even a pipe. Returns "" if that fails."""
     with suppress(OSError, ValueError):
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return os.fsdecode(os.read(fd, 65536)).replace("\0", "")
+            return os.fsdecode(os.read(fd, size)).replace("\0", "")
         finally:
             os.close(fd)
     return ""
+
+
+def git_directory(work_tree: str) -> str:
+    """Return the real path of a work tree's `.git`, or of the folder that such a file names."""
+    entry = os.path.realpath(f"{work_tree}/.git")
+    pointer = re.match(r"gitdir: *(.+)", read_head(entry)) if os.path.isfile(entry) else None
+    return os.path.realpath(os.path.join(work_tree, pointer[1].strip())) if pointer else entry
 
 
 def git_folders(workspace: str) -> list[str]:
@@ -110,15 +111,12 @@ def git_folders(workspace: str) -> list[str]:
     entry = os.path.realpath(f"{workspace}/.git")
     if not within(entry, workspace) or not os.path.exists(entry):
         return []
-    pointer = re.match(r"gitdir: *(.+)", read_head(entry)) if os.path.isfile(entry) else None
-    if not pointer:
-        return [entry]
-    folder = os.path.realpath(os.path.join(workspace, pointer[1].strip()))
+    folder = git_directory(workspace)
 
     def leads(text: str) -> str:
         return os.path.realpath(os.path.join(folder, text.strip()))
 
-    if not os.path.isdir(folder):
+    if folder == entry or not os.path.isdir(folder):
         return [entry]
     common = os.path.dirname(os.path.dirname(folder))
     is_worktree = os.path.basename(os.path.dirname(folder)) == "worktrees"
@@ -132,55 +130,3 @@ def git_folders(workspace: str) -> list[str]:
     if within(folder, workspace) or (submodule and leads(submodule[1]) == workspace):
         return [entry, folder]
     return [entry]
-
-
-@lru_cache(16)
-def hide_matcher(lists: HideLists) -> Callable[[str], bool]:
-    """Return a test of whether a relative path is hidden. A folder's path ends in a slash."""
-    import pathspec  # Slow to import, and a run with no tool call may never need it.
-
-    try:
-        specs = [pathspec.GitIgnoreSpec.from_lines(patterns) for patterns in lists]
-    except (ValueError, re.error) as error:
-        raise invalid(f"the agent's `hide` file is not usable: {error}") from None
-    return lambda path: any(spec.match_file(path) for spec in specs)
-
-
-def find_hidden(workspace: str, lists: HideLists, skipped: list[str]) -> Iterator[Protection]:
-    """Yield a protection for everything that `lists` hide, outside the `skipped` folders."""
-    patterns = (pattern for patterns in lists for pattern in patterns)
-    wanted = [pattern.rstrip("/") for pattern in patterns if not pattern.startswith("!")]
-    if not wanted:
-        return
-    names = (pattern.rpartition("/")[2] if "\\" not in pattern else "*" for pattern in wanted)
-    may_match = re.compile("|".join(fnmatch.translate(n.replace("[^", "[!")) for n in names)).match
-    pending = [workspace]
-    while pending:
-        try:
-            # The dot makes it fail for a folder that can be listed but not entered.
-            os.stat(f"{(folder := pending.pop())}/.")
-            entries = list(os.scandir(folder))
-        except PermissionError:
-            if folder == workspace:
-                cause = f"{folder} cannot be searched for the files to hide"
-                raise CtxError("EACCES", cause, f"chmod u+rx {shlex.quote(folder)}") from None
-            # An agent could have locked it, to open it again once its files are unmasked.
-            if os.access(folder, os.X_OK) or os.lstat(folder).st_uid == os.getuid():
-                yield Protection(folder, "hide-folder")
-            continue
-        except OSError:
-            continue
-        for entry in entries:
-            if entry.path in skipped:
-                continue
-            if may_match(entry.name):
-                real, is_folder = os.path.realpath(entry.path), os.path.isdir(entry.path)
-                is_venv = os.path.exists(f"{entry.path}/pyvenv.cfg") and entry.name == ".env"
-                relative = os.path.relpath(entry.path, workspace) + "/" * is_folder
-                dangles = entry.is_symlink() and not os.path.exists(real)
-                if hide_matcher(lists)(relative) and not dangles and not is_venv:
-                    if within(real, workspace) and real != workspace:
-                        yield Protection(real, "hide-folder" if is_folder else "hide-file")
-                    continue
-            if entry.is_dir(follow_symlinks=False) and entry.name not in _UNSEARCHED:
-                pending.append(entry.path)

@@ -1,11 +1,16 @@
 """The mounts of a workspace: the folder itself, its git directories, and the masks."""
 
-import subprocess
+import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox import workspace
+from cortexfs.sandbox.explanations import Explanations
+from cortexfs.sandbox.git_repositories import Repositories
+from cortexfs.sandbox.git_settings import GIT_FILES, REPOSITORIES, TRACE, GitSettings, config_text
+from cortexfs.sandbox.masks import STAND_INS, Masks
+from cortexfs.sandbox.protector import Protector
+from cortexfs.sandbox.search import Search
 from cortexfs.sandbox.spec import (
     WORKSPACE,
     Bind,
@@ -15,10 +20,6 @@ from cortexfs.sandbox.spec import (
     SessionEnvironment,
     fits_at_own_path,
 )
-from cortexfs.service.instance import user_home
-from cortexfs.service.lifecycle import SYSTEM_PATH
-
-_BLANK = "# This file is hidden from the agent by its `hide` list.\n"
 
 
 def binds(policy: SandboxPolicy, session: SessionEnvironment) -> Iterator[Bind]:
@@ -30,40 +31,62 @@ def binds(policy: SandboxPolicy, session: SessionEnvironment) -> Iterator[Bind]:
             yield Bind(session.workspace, session.workspace, access == "write")
 
 
-def _git_identity(session: SessionEnvironment) -> Iterator[tuple[str, str]]:
-    variables = {"PATH": SYSTEM_PATH, "HOME": session.variables.get("HOME", user_home())}
-    for key in ("user.name", "user.email"):
-        with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "-C", session.workspace, "config", "--get", key]
-            value = subprocess.check_output(command, env=variables, timeout=5)
-            for role in ("AUTHOR", "COMMITTER"):
-                yield f"GIT_{role}_{key[5:].upper()}", value.decode(errors="replace").strip()
+def _add_git_settings(spec: SandboxSpec, settings: GitSettings) -> None:
+    ours = [
+        ("trace2.normalTarget", f"{GIT_FILES}/{TRACE}"),
+        ("trace2.normalBrief", "true"),
+        ("include.path", f"{GIT_FILES}/{REPOSITORIES}"),
+    ]
+    config = settings.write("config", config_text([*settings.for_sandbox(), *ours]))
+    spec.steps.append(Bind(settings.folder, GIT_FILES, own=True))
+    spec.environment["GIT_CONFIG_SYSTEM"] = config
+    if not spec.policy.root:  # This one is for a git whose caller has cleared the variables.
+        spec.steps.append(Bind(f"{settings.folder}/config", "/etc/gitconfig", own=True))
+
+
+def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
+    """Show the workspace and its git directories, and return the folders to search."""
+    workspace.check_workspace(spec.instance, top := spec.workspace)
+    workspace.check_unmoved(top)
+    spec.steps += binds(spec.policy, spec.session)
+    roots = [top]
+    for folder in workspace.git_folders(top):
+        if not within(folder, top) and fits_at_own_path(folder):
+            spec.steps.append(Bind(folder, folder, git_is_writable))
+            if ".git" not in folder.split("/"):  # It may hold other working trees.
+                roots.append(folder)
+    if not git_is_writable:
+        spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
+    if top == "/":
+        spec.protections += [Protection(path, "hide-folder") for path in workspace.KERNEL_FOLDERS]
+    return roots
 
 
 def add(spec: SandboxSpec, mount_lines: list[Bind]) -> None:
-    """Show the workspace. `mount_lines` are the binds of the agent's `mount` file."""
-    spec.blank_file = f"{spec.folder}/blank"
-    with open(spec.blank_file, "w") as file:
-        file.write(_BLANK)
-    if not (top := spec.workspace):
+    """Show the workspace, and mask what is hidden there and below the binds of the `mount` file."""
+    policy, top = spec.policy, spec.workspace
+    git_is_writable = (
+        policy.access("mount", "workspace") == policy.access("mount", "git") == "write"
+    )
+    masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
+    spec.blank_file = masks.blank_file
+    spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
+    roots = _add_binds(spec, git_is_writable) if top else []
+    sources = {line.source for line in mount_lines if os.path.isdir(line.source)}
+    roots += [source for source in sorted(sources) if not (top and within(source, top))]
+    if not roots:
         return
-    workspace.check_workspace(spec.instance, top)
-    workspace.check_unmoved(top)
-    policy = spec.policy
-    spec.steps += binds(policy, spec.session)
-    writable = policy.access("mount", "workspace") == policy.access("mount", "git") == "write"
-    skipped = [*workspace.instance_folders(spec.instance), *workspace.KERNEL_FOLDERS]
-    for folder in workspace.git_folders(top):
-        if not within(folder, top) and fits_at_own_path(folder):
-            spec.steps.append(Bind(folder, folder, writable))
-            if ".git" not in folder.split("/"):  # It may hold other working trees.
-                spec.protections += workspace.find_hidden(folder, policy.hide, [*skipped, top])
-        if not writable:
-            spec.protections.append(Protection(folder, "readonly"))
-    if writable:
-        spec.environment.update(_git_identity(spec.session))
-    else:
-        spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
-    spec.protections += workspace.find_hidden(top, policy.hide, skipped)
-    if top == "/":
-        spec.protections += [Protection(path, "hide-folder") for path in workspace.KERNEL_FOLDERS]
+
+    steps = [*spec.steps, *mount_lines]
+    shown = [step for step in steps if isinstance(step, Bind) and not step.own]
+    settings = GitSettings(spec, [bind.source for bind in shown if bind.writable])
+    _add_git_settings(spec, settings)
+    repositories = Repositories(settings, masks, steps)
+    if top:  # The agent may run `git init` there.
+        repositories.add(top, is_read_only=False)
+    protector = Protector(spec, masks, repositories, "" if git_is_writable else top)
+    spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
+    skipped = [*workspace.instance_folders(spec.instance), *workspace.KERNEL_FOLDERS, top]
+    for root in roots:
+        spec.protections += protector.search(Search(root, policy.hide, skipped))
+    repositories.update()

@@ -26,8 +26,7 @@ from cortexfs.tools import process
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result
 
-# Nobody may be there to leave a pager.
-_VARIABLES = {"PAGER": "cat", "GIT_PAGER": "cat", "HISTFILE": "/dev/null"}
+_VARIABLES = {"HISTFILE": "/dev/null", "PS1": "", "PS2": ""}
 # A trap runs between two commands, so SIGUSR2 drops the rest of a line whose command was killed.
 _SETUP = b"""\
 exec >/dev/null 2>&1; set +H +o history; unset HISTFILE
@@ -55,8 +54,7 @@ class _Bash:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [program, "--norc", "--noprofile", "--noediting", "-i"]
-            variables = _VARIABLES | {"PS1": "", "PS2": ""}
-            self.process = pty.spawn(command, cwd, variables, theirs.fileno())
+            self.process = pty.spawn(command, cwd, _VARIABLES, theirs.fileno())
         ours.sendall(_SETUP)
         self.cwd = cwd
         self._pty = pty

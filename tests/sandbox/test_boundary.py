@@ -92,7 +92,7 @@ def test_git_is_read_only_as_a_whole_and_the_workspace_is_not_littered(either, a
     attempts = ["touch .git/hooks/pre-commit", "echo x >> .git/config", "echo . > .git/commondir"]
     attempts += ["mv .git old", "rm -rf .git/HEAD", f"touch {project}/.git/x", "ln .git/config c"]
     cmd = "; ".join(f"({attempt}) 2>/dev/null && echo DID {attempt}" for attempt in attempts)
-    assert shell(either, agent, f"{cmd}; git status --short", cwd=project) == "?? .env\n"
+    assert shell(either, agent, f"{cmd}; git status --short", cwd=project) == ""
     either.ok("find . | sort | diff - ../before", cwd=project)
 
 

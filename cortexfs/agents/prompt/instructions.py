@@ -12,6 +12,7 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.sandbox import workspace as workspaces
+from cortexfs.sandbox.search import hiding_line
 from cortexfs.sandbox.spec import HideLists, SandboxPolicy
 from cortexfs.service.instance import Instance
 
@@ -45,9 +46,7 @@ class ConfinedFolder:
     def _is_visible(self, real: str) -> bool:
         if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
             return False
-        return not (
-            self.hide and workspaces.hide_matcher(self.hide)(os.path.relpath(real, self.root))
-        )
+        return not hiding_line(self.hide, os.path.relpath(real, self.root))
 
 
 @dataclass(frozen=True)

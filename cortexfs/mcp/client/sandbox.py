@@ -21,7 +21,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.mcp.client import definition
 from cortexfs.mcp.client.definition import ServerDefinition
-from cortexfs.sandbox import system, workspace
+from cortexfs.sandbox import search, system, workspace
 from cortexfs.sandbox.host_view import HostView, entries
 from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.process import Sandbox
@@ -152,9 +152,7 @@ class ServerSandbox(Sandbox):
             if path in server.code:
                 skipped = workspace.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
-                spec.protections += (
-                    () if is_packages else workspace.find_hidden(path, _HIDE, skipped)
-                )
+                spec.protections += () if is_packages else search.find_hidden(path, _HIDE, skipped)
         found = Installations(view := HostView(user_home()))
         for program in server.command[:1]:
             view.resolve(program)
@@ -249,9 +247,7 @@ def with_network(server: ServerDefinition, project: str) -> ServerDefinition:
     # The package around a script may be the whole project. The script names what it needs.
     wide = [path for path in server.code if project and within(project, path)]
     files = (word for word in server.command if word == os.path.realpath(word))
-    files = (
-        file for file in files if os.path.isfile(file) and not workspace.hide_matcher(_HIDE)(file)
-    )
+    files = (file for file in files if os.path.isfile(file) and not search.hiding_line(_HIDE, file))
     code = [file for file in files if any(within(file, path) for path in wide)]
     code = [path for path in server.code if path not in wide] + code
     cwd = "" if server.cwd in wide else server.cwd

@@ -1,0 +1,27 @@
+"""The variables that keep an editor, a pager or a password prompt from holding a call."""
+
+import os
+
+from cortexfs.sandbox.spec import SandboxSpec
+
+_EDITOR, _ASKPASS = "/run/cortexfs/no-editor", "/run/cortexfs/no-askpass"
+# The editor succeeds, so that `git rebase --continue` and `git merge` keep their prepared message.
+_SCRIPTS = {
+    _EDITOR: 'echo "[no editor runs in this sandbox, so $* is used as it is]" >&2',
+    _ASKPASS: 'echo "[nobody can answer this prompt in the sandbox: $*]" >&2; exit 1',
+}
+_VARIABLES = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), _EDITOR),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("GIT_ASKPASS", "SSH_ASKPASS"), _ASKPASS),
+    "SSH_ASKPASS_REQUIRE": "force",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PIP_NO_INPUT": "1",
+}
+
+
+def add(spec: SandboxSpec) -> None:
+    for target, script in _SCRIPTS.items():
+        spec.generate(name := os.path.basename(target), f"#!/bin/sh\n{script}\n", target)
+        os.chmod(f"{spec.folder}/{name}", 0o755)
+    spec.environment |= _VARIABLES

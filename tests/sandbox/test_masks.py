@@ -1,0 +1,180 @@
+"""What `hide` masks, and that the masks hold while the host changes the files."""
+
+import errno
+import json
+import shutil
+
+import pytest
+
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import CtxError
+from cortexfs.host.inotify import INotify
+from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
+from cortexfs.sandbox import credentials, remount
+from cortexfs.sandbox.process import Sandbox
+from cortexfs.sandbox.spec import SessionEnvironment
+from cortexfs.service.instance import Instance
+from cortexfs.tools.protocol import Invocation
+from harness import odd_server
+from harness.instance import SLEEP, sleeping, unique, wait_for
+
+RELEASED_DEFAULT = """.env .env.* !.env.example !.env.sample !.env.template .envrc .netrc *.pem
+*.key *.p12 *.pfx id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk .ssh/ .gnupg/ .aws/
+""".replace(" ", "\n")
+
+
+def session(ctx, agent, project):
+    """Return a function that runs a command in one lasting sandbox."""
+    flags = f"-s {unique('session')}"
+    return lambda cmd: ctx.call(agent, "shell.exec", {"cmd": cmd}, flags, cwd=project)["content"]
+
+
+def test_masks_hold_when_the_host_saves_and_the_sandbox_lives_on(either):
+    project = either.folder()
+    either.ok("git init -q; mkdir a; echo PRIVATE | tee .env a/x.key; touch .npmrc", cwd=project)
+    run = session(either, either.agent(), project)
+    run("touch /tmp/same")
+    either.ok(
+        """sed -i s/P/PP/ .env; mv a/x.key old; cp old a/x.key; rm old
+        mkdir -p b/c .ssh; echo PRIVATE | tee b/c/prod.env .ssh/k; git init -q b/repo
+        printf 'fund=false\\n_authToken=PRIVATE\\n' >> .npmrc
+        git remote add origin https://me:PRIVATE@git.example/r""",
+        cwd=project,
+    )
+    cmd = """grep -r PRIVATE . /workspace; ls /tmp/same; cat .npmrc; echo > new; ln new b/c
+        for try in 'mv b/c d' 'mv b d' 'touch b/repo/.git/x' 'rm .env' 'chmod 777 .env'; do
+          $try 2>/dev/null && echo DID $try; done; true"""
+    assert run(cmd) == "/tmp/same\nfund=false\n"
+    either.ok("mv b moved; echo PRIVATE > moved/c/.env; sed -i s/P/PP/ .env", cwd=project)
+    assert run("grep -r PRIVATE . /workspace; ls /tmp/same") == "/tmp/same\n"
+
+
+def test_a_mask_returns_without_a_call(ctx):
+    project = ctx.folder()
+    ctx.ok("echo PRIVATE > .env", cwd=project)
+    agent = ctx.agent()
+    session(ctx, agent, project)(f"setsid {SLEEP} &")
+    (pid,) = wait_for(sleeping)
+    ctx.ok("sed -i s/P/PP/ .env", cwd=project)
+    wait_for(lambda: "hidden" in ctx.ok(f"cat /proc/{pid}/root/workspace/.env"))
+    ctx.ok(f"ctx policy revoke {agent} mount:workspace write")
+    wait_for(lambda: not sleeping())
+
+
+def bare_sandbox(ctx, project):
+    """Return a sandbox of this process, and a call that reads all of its workspace."""
+    instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
+    environment = SessionEnvironment(str(project), {"HOME": str(ctx.home)}, persistent_home=False)
+    sandbox = Sandbox(instance, user_policy("read"), environment, no_tools)
+    return sandbox, Invocation("shell.exec", "core", "shell", {"cmd": "grep -rh . ."}, str(project))
+
+
+async def test_without_inotify_the_search_is_repeated_before_each_call(ctx, monkeypatch):
+    def exhausted(*arguments):
+        raise OSError(errno.ENOSPC, "no watches are left")
+
+    monkeypatch.setattr(INotify, "add_watch", exhausted)
+    ctx.ok("echo PRIVATE > .env", cwd=(project := ctx.folder()))
+    sandbox, read_all = bare_sandbox(ctx, project)
+    async with running(sandbox):
+        ctx.ok("sed -i s/P/PP/ .env; mkdir a; cp .env a", cwd=project)
+        assert (await sandbox.call(read_all)).content.count("is hidden") == 2
+
+
+async def test_a_sandbox_ends_if_a_mask_cannot_be_mounted(ctx, monkeypatch):
+    monkeypatch.setattr(remount, "__file__", "/dev/null")
+    sandbox, read_all = bare_sandbox(ctx, project := ctx.folder())
+    async with running(sandbox):
+        ctx.ok("echo PRIVATE > .env", cwd=project)
+        with pytest.raises(CtxError, match="could not be protected"):
+            await sandbox.call(read_all)
+        await sandbox.ended.wait()
+
+
+def test_the_agents_own_file_is_usable_until_the_user_writes_to_it(ctx):
+    project = ctx.folder()
+    run = session(ctx, ctx.agent(), project)
+    assert run("mkdir t; echo mine | tee .env > t/key.pem; git init -q t; cat .env") == "mine\n"
+    assert run("sed -i s/m/M/ .env; cat .env t/key.pem; rm -r t") == "Mine\nmine\n"
+    ctx.ok("echo PRIVATE >> .env", cwd=project)
+    assert "is hidden" in run("cat .env")
+
+
+def test_a_failure_on_a_masked_file_names_the_line(ctx):
+    project, agent = ctx.folder(), ctx.agent()
+    ctx.ok("echo URL=x > prod.env; echo '. ./prod.env; test -n \"$URL\"' > check", cwd=project)
+    run = session(ctx, agent, project)
+    assert "hidden by" not in run("cat check prod.env; ls")
+    output = run("sh check")
+    assert "by the line `*.env`" in output and f"`!/prod.env` to {ctx.root}/agent/{agent}" in output
+    ctx.ok(f"echo '!/prod.env' >> $R/agent/{agent}.d/hide")
+    assert run("sh check") == ""
+
+
+def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
+    project, agent = ctx.folder(), ctx.agent()
+    secret = {
+        ".pypirc": "[pypi]\npassword = PRIVATE",
+        ".git-credentials": "https://me:PRIVATE@git.example",
+        ".cargo/credentials.toml": "PRIVATE",
+        "a/.docker/config.json": '{"auths": {"r": {"auth": "PRIVATE"}}}',
+        "prod.tfvars": "db_password = <<END\nPRIVATE\nEND",
+        ".yarnrc.yml": "nodeLinker: pnp\nnpmAuthToken: PRIVATE",
+        "pip.conf": "[global]\nindex-url = https://me:PRIVATE@index.example/simple",
+        ".npmrc": "save-exact=true\n//index.example/:_authToken=PRIVATE\n",
+    }
+    harmless = {"a/.npmrc": "fund=false\n", "dev.tfvars": 'size = "s"\n', "example.env": "A=\n"}
+    for name, text in (secret | harmless | {"kept.env": "exempt\n"}).items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    (ctx.root / f"agent/{agent}.d/hide").write_text(RELEASED_DEFAULT + "!kept.env\n")
+    cmd = "grep -r PRIVATE .; cat .npmrc pip.conf; echo; cat kept.env"
+    cmd += "".join(f"; cat {name}; touch {name}" for name in harmless)
+    assert session(ctx, agent, project)(cmd) == (
+        "save-exact=true\n[global]\nindex-url = https://index.example/simple\nexempt\n"
+        + "".join(harmless.values())
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["always-auth=true", "init-author-name=Ada", "//r/:_authToken=${TOKEN}", "auth-type=web"],
+)
+def test_a_setting_that_only_sounds_secret_is_kept(line):
+    assert credentials.settings_to_show(".npmrc", line) == line
+
+
+def test_a_default_that_the_user_has_shortened_is_not_filled_up_again():
+    shortened = AgentFile.hide.default.replace(".npmrc\n", "")
+    assert ".npmrc" not in AgentFile.hide.parse(shortened)
+
+
+def test_hides_apply_below_mount_lines(ctx):
+    agent, data = ctx.agent(), ctx.folder()
+    ctx.ok(f"echo PRIVATE > {data}/.env; echo {data} /data ro > $R/agent/{agent}.d/mount")
+    run = session(ctx, agent, ctx.folder())
+    assert "is hidden" in run("cat /data/.env")
+    ctx.ok(f"echo PRIVATE > {data}/new.key; echo seen > {data}/plain")
+    assert run("grep -rh -e PRIVATE -e seen /data") == "seen\n"
+
+
+def test_a_child_sees_no_more_than_its_parent(ctx):
+    parent, child, project = ctx.agent(), ctx.agent(), ctx.folder()
+    ctx.ok("echo PRIVATE | tee .env notes .env.example; echo seen > plain", cwd=project)
+    ctx.ok(f"""cd $R/agent/{child}.d; echo {parent} > parent
+        printf '!.env\\nnotes\\n.env.example\\n' > hide""")
+    assert session(ctx, child, project)("grep -rh -e PRIVATE -e seen .") == "seen\n"
+    ctx.ok(f"echo / > $R/agent/{child}.d/root")
+    assert f"its ancestor {parent} does not" in ctx.fails(13, f"$R/agent/{child} hi", cwd=project)
+
+
+@pytest.mark.parametrize("name", ["no\u00a0break", "\U0001f469\u200d\U0001f4bb [x]"])
+def test_a_project_may_have_any_name(ctx, name):
+    project = ctx.folder() / name
+    project.mkdir()
+    ctx.ok("git init -q; echo PRIVATE > .env; echo note > a.md", cwd=project)
+    assert session(ctx, ctx.agent(), project)("pwd; git status -s") == f"{project}\n?? a.md\n"
+    assert name in ctx.ok("ctx memory source add .; ctx memory source ls", cwd=project)
+    server = {"command": "python3", "args": [shutil.copy(odd_server.__file__, project)]}
+    (project / "list.json").write_text(json.dumps({"mcpServers": {unique("odd"): server}}))
+    ctx.ok("ctx mcp add --from list.json", cwd=project)
