@@ -85,7 +85,6 @@ pip.conf
 gradle.properties
 *.tfvars
 *.tfvars.json
-**/.bundle/config
 **/.docker/config.json
 **/.m2/settings.xml
 """

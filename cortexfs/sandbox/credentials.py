@@ -1,29 +1,22 @@
-"""Finding and removing the credentials in files that also hold settings which work needs."""
+"""What may be shown of a workspace's files that hold both settings and credentials."""
 
 import re
 
-_SECRET_NAME = (
-    r"(?:(?:token|passw|secret|credential)[\w-]*|auth|authident|pass"
-    r"|(?:api|access|private|account)[-_]?key)"
-)
-# A reference to a variable is no credential, and neither is a switch such as always-auth=true.
-_SETTING = re.compile(
-    rf"""(?:{_SECRET_NAME}|^key|:key|^BUNDLE_\w+__(?:COM|ORG|NET|IO|DEV))"""
-    r"""["']?(?:\s*[=:>]\s*|\s+(?="))["']?(?!\$\{|true\b|false\b)[^\s"']""",
-    re.IGNORECASE,
-)
+from cortexfs.sandbox import redaction
+
+# Only a setting's name counts, since a branch or a path may be called anything.
 _GIT_SETTING = re.compile(
-    rf"(?:^|\])[\s#;]*(?:extraheader|[\w-]*{_SECRET_NAME})\s*=|password=|authorization:",
+    r"(?:^|\])[\s#;]*[\w-]*(?:extraheader|token|passw\w*|pass|secret|(?:api|access)-?key)\s*="
+    r"|password=|authorization:",
     re.IGNORECASE,
 )
 _URL_LOGIN = re.compile(r"""(?<=://)[^\s/"':]*:[^\s/"']*@|(?<=[?&])\w*token=[^\s&"']+""")
 _URL_USER = re.compile(r"""(?:(?<=http://)|(?<=https://))[^\s/"':]+@""")
 _URL_TOKEN = re.compile(r"""https?://(?:gh[a-z]_|github_pat_|glpat-|[^\s/"':]{20})[^\s/"':]*@""")
 
-# In these, each setting is one line, so the other lines can be shown.
-_LINE_FILES = re.compile(
-    r"(?:.*/)?(?:\.npmrc|\.yarnrc(?:\.yml)?|\.?bunfig\.toml|pip\.conf|gradle\.properties"
-    r"|\.bundle/config)"
+# In these, a credential can be cut out, so that the other settings still work.
+_REDACTED_FILES = re.compile(
+    r"(?:.*/)?(?:\.npmrc|\.yarnrc(?:\.yml)?|\.?bunfig\.toml|pip\.conf|gradle\.properties)"
 )
 _OTHER_FILES = re.compile(
     r".*\.tfvars(?:\.json)?|(?:.*/)?(?:\.pypirc|\.docker/config\.json|\.m2/settings\.xml)"
@@ -42,7 +35,7 @@ def has_login(text: str) -> bool:
 
 def is_settings_file(path: str) -> bool:
     """Whether a hidden file is of a kind that is masked only while it holds a credential."""
-    return bool(_LINE_FILES.fullmatch(path) or _OTHER_FILES.fullmatch(path))
+    return bool(_REDACTED_FILES.fullmatch(path) or _OTHER_FILES.fullmatch(path))
 
 
 def is_git_credential(line: str) -> bool:
@@ -51,9 +44,10 @@ def is_git_credential(line: str) -> bool:
 
 def settings_to_show(path: str, text: str) -> str:
     """Return what may be shown of a settings file: `text` itself if it holds no credential."""
-    lines = text.splitlines(keepends=True)
-    kept = without_login("".join(line for line in lines if not _SETTING.search(line)))
-    return kept if kept == text or _LINE_FILES.fullmatch(path) else ""
+    # A credential that was commented out may still be valid.
+    if not redaction.holds_credential(re.sub(r"(?m)^[\s#;]+", "", text)):
+        return text
+    return redaction.redact(text) if _REDACTED_FILES.fullmatch(path) else ""
 
 
 def git_file_to_show(path: str, text: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.mounts import within
 from cortexfs.host import git
+from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox import credentials
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
 from cortexfs.sandbox.workspace import read_head
@@ -18,7 +19,7 @@ TRACE = "trace"
 
 Setting = tuple[str, str]
 
-_VARIABLES = ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_VARIABLES = ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 # These lead to a credential, a signing key, a proxy, or a program that waits or stays.
 _DROPPED = re.compile(
     r"(credential|gpg|sendemail|imap|include|includeif|trace2|pager|maintenance)\..*"
@@ -158,4 +159,6 @@ class GitSettings:
                 value = self._copy(key, value)
             elif key in _SHOWN and value.startswith("/"):
                 value = self._show(value)
-            yield credentials.without_login(key), credentials.without_login(value)
+            key, value = credentials.without_login(key), credentials.without_login(value)
+            if not holds_secret("", value):
+                yield key, value

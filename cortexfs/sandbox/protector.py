@@ -45,7 +45,7 @@ class Protector(Monitor):
         self._repositories = repositories
         self._searches: list[Search] = []
         # By watch descriptor: the folder, and the searches that go through it.
-        self._watched: dict[int, tuple[str, set[Search]]] = {}
+        self._watched: dict[int, tuple[str, tuple[Search, ...]]] = {}
         self._inotify: INotify | None = None
         self._is_watching = True
         self._protections: dict[str, Protection] = {}
@@ -73,8 +73,10 @@ class Protector(Monitor):
                 log.warning("inotify's limits are reached; searching before each call instead")
                 self._is_watching = False
             return
-        searches = self._watched.get(descriptor, ("", set()))[1]
-        self._watched[descriptor] = folder, searches | ({search} if search else set())
+        _, searches = self._watched.get(descriptor, ("", ()))
+        if search and search not in searches:
+            searches += (search,)
+        self._watched[descriptor] = folder, searches
 
     def _is_agents_own(self, path: str) -> bool:
         is_new = self._calls and path not in self._seen

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 # These hold other people's files, among them test keys and CA bundles that must stay readable.
-_UNSEARCHED = (".git", "node_modules", "site-packages")
+_UNSEARCHED = ("/.git", "/node_modules", "/site-packages")
 # The files of a git directory that can hold a remote's URL, and the folders that lead to them.
 _GIT_FILE = re.compile(r"(?:.*/)?(?:config|config\.worktree|FETCH_HEAD|logs/.+)")
 _GIT_FOLDER = re.compile(
@@ -64,15 +64,18 @@ class Search:
         self._skipped = set(skipped)
         wanted = (line.rstrip("/") for lines in lists for line in lines if line[0] != "!")
         names = (line.rpartition("/")[2] if "\\" not in line else "*" for line in wanted)
-        globs = (fnmatch.translate(name.replace("[^", "[!")) for name in (".git", *names))
-        self._names = re.compile("|".join(globs))
+        globs = {".git", *names}
+        # Most lines are a name or an ending, and these are much quicker to test than a pattern.
+        self._endings = tuple(g.lstrip("*") for g in globs if not re.search(r"[?\[]|.\*", g))
+        others = (g.replace("[^", "[!") for g in globs if g.lstrip("*") not in self._endings)
+        self._others = re.compile("|".join(map(fnmatch.translate, others)) or "$")
 
     def may_match(self, name: str) -> bool:
         """A quick test of an entry's name, which spares most entries the full one."""
-        return self._names.match(name) is not None
+        return name.endswith(self._endings) or self._others.match(name) is not None
 
     def enters(self, folder: str) -> bool:
-        return os.path.basename(folder) not in _UNSEARCHED and folder not in self._skipped
+        return not folder.endswith(_UNSEARCHED) and folder not in self._skipped
 
     def match(self, path: str) -> Match | None:
         if path in self._skipped or not os.path.exists(path):
@@ -99,7 +102,7 @@ class Search:
                     cause = f"{folder} cannot be searched for the files to hide"
                     raise CtxError("EACCES", cause, f"chmod u+rx {shlex.quote(folder)}") from None
                 # An agent could have locked it, to open it again once its files are unmasked.
-                if os.access(folder, os.X_OK) or (os.access(folder, os.F_OK) and _is_ours(folder)):
+                if os.access(folder, os.X_OK) or _is_ours(folder):
                     yield Match(folder, "folder")
                 continue
             except OSError:
@@ -130,7 +133,7 @@ class GitSearch(Search):
 
 
 def _is_ours(path: str) -> bool:
-    return os.lstat(path).st_uid == os.getuid()
+    return os.path.lexists(path) and os.lstat(path).st_uid == os.getuid()
 
 
 def find_hidden(root: str, lists: HideLists, skipped: list[str]) -> Iterator[Protection]:

@@ -44,7 +44,7 @@ def test_masks_hold_when_the_host_saves_and_the_sandbox_lives_on(either):
     cmd = """grep -r PRIVATE . /workspace; ls /tmp/same; cat .npmrc; echo > new; ln new b/c
         for try in 'mv b/c d' 'mv b d' 'touch b/repo/.git/x' 'rm .env' 'chmod 777 .env'; do
           $try 2>/dev/null && echo DID $try; done; true"""
-    assert run(cmd) == "/tmp/same\nfund=false\n"
+    assert run(cmd) == "/tmp/same\nfund=false\n_authToken=\n"
     either.ok("mv b moved; echo PRIVATE > moved/c/.env; sed -i s/P/PP/ .env", cwd=project)
     assert run("grep -r PRIVATE . /workspace; ls /tmp/same") == "/tmp/same\n"
 
@@ -114,6 +114,7 @@ def test_a_failure_on_a_masked_file_names_the_line(ctx):
 def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     project, agent = ctx.folder(), ctx.agent()
     secret = {
+        "b/.npmrc": "; //index.example/:_authToken=PRIVATE",
         ".pypirc": "[pypi]\npassword = PRIVATE",
         ".git-credentials": "https://me:PRIVATE@git.example",
         ".cargo/credentials.toml": "PRIVATE",
@@ -131,7 +132,8 @@ def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     cmd = "grep -r PRIVATE .; cat .npmrc pip.conf; echo; cat kept.env"
     cmd += "".join(f"; cat {name}; touch {name}" for name in harmless)
     assert session(ctx, agent, project)(cmd) == (
-        "save-exact=true\n[global]\nindex-url = https://index.example/simple\nexempt\n"
+        "save-exact=true\n//index.example/:_authToken=\n"
+        "[global]\nindex-url = https://index.example/simple\nexempt\n"
         + "".join(harmless.values())
     )
 
