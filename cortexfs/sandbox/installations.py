@@ -13,6 +13,7 @@ from cortexfs.sandbox.workspace import read_head
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _LIBRARY_FOLDERS = ("lib", "lib64", "libexec", "include")
+_VERSION_FOLDERS = ("versions", "toolchains", "installs")
 # A package in one of these needs its neighbours.
 _STORE = re.compile(r"/(nix|gnu)/store(?=/)|.*?/node_modules(?=/)")
 # The program that a script hands over to: its interpreter, or what a wrapper executes.
@@ -26,10 +27,10 @@ _SEARCH_PATH = re.compile(
 )
 # What a version manager keeps away from its programs, below the home.
 _DATA_OF = {
-    "rustup": (".rustup",),
-    "uv": (".local/share/uv/python",),
-    "mise": (".local/share/mise",),
-    "asdf": (".asdf",),
+    "rustup": ".rustup",
+    "uv": ".local/share/uv/python",
+    "mise": ".local/share/mise",
+    "asdf": ".asdf",
 }
 
 
@@ -61,6 +62,19 @@ class Installations:
             self.view.show_parts(prefix, _LIBRARY_FOLDERS)
         elif os.path.isfile(f"{prefix}/pyvenv.cfg"):
             self.add_python_of(prefix)
+        else:
+            self._add_linked_versions(prefix)
+
+    def _add_linked_versions(self, manager: str) -> None:
+        """Show the versions that a version manager links to, such as those on another disk."""
+        for name in _VERSION_FOLDERS:
+            if self.view.show(versions := self.view.resolve(f"{manager}/{name}")):
+                for entry in filter(os.DirEntry.is_symlink, entries(versions)):
+                    self.view.show(self.view.resolve(entry.path))
+
+    def _add_folder(self, real: str) -> None:
+        if self.view.show(real):
+            self._add_linked_versions(real)
 
     def add_program(self, path: str) -> None:
         """Show a program, its installation, and whatever it hands over to."""
@@ -102,8 +116,7 @@ class Installations:
         names = {entry.name for entry in listed}
         self.names |= set() if is_packaged else names
         for name in names.intersection(_DATA_OF):
-            for data in _DATA_OF[name]:
-                self.view.show(self.view.resolve(f"{self.view.home}/{data}"))
+            self._add_folder(self.view.resolve(f"{self.view.home}/{_DATA_OF[name]}"))
         # Any venv may have been in a workspace, so its programs are not followed.
         for entry in () if is_venv else listed:
             if entry.is_symlink():
@@ -152,4 +165,4 @@ class Installations:
         elif location := _LOCATION.fullmatch(name):
             real = self.view.resolve(value)
             if real and self._is_installation(real, (location[1] or "").lower()):
-                self.view.show(real)
+                self._add_folder(real)

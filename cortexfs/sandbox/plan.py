@@ -68,12 +68,18 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
     steps: list[Step] = []
     for wanted in dict.fromkeys(spec.steps):
         step = _admitted(wanted, spec.protections)
-        # What an outer bind shows already needs no step, and a link could not be made there.
+        # What an outer bind shows already needs no step.
         cover = covering(steps, wanted.target)
-        shown = isinstance(cover, Bind) and cover.source == cover.target
-        same = isinstance(step, Bind) and step.source == step.target and not step.writable
-        if step and not (shown and (same or isinstance(step, Symlink))):
+        shown = isinstance(cover, Bind) and cover == Bind(cover.target, cover.target)
+        if step and not (shown and step == Bind(step.target, step.target)):
             steps.append(step)
+    # A link cannot be made inside a bind, which shows the host's own.
+    mounts: list[Step] = [step for step in steps if not isinstance(step, Symlink)]
+    steps = [
+        step
+        for step in steps
+        if not (isinstance(step, Symlink) and isinstance(covering(mounts, step.target), Bind))
+    ]
     binds = [step for step in steps if isinstance(step, Bind) and not step.own]
     pins: dict[Step, list[str]] = defaultdict(list)
     pinned: set[str] = set()

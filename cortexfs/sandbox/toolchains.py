@@ -30,6 +30,8 @@ _NOT_PASSED = re.compile(
 )
 # Tools write to these. Where they are read-only, the default in the agent's home serves better.
 _OUTPUT_FOLDERS = ("GOPATH", "CARGO_TARGET_DIR")
+# A check for a newer version would ask the user for a host that the build does not need.
+_NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 
 
 def _nearest(spec: SandboxSpec, names: tuple[str, ...], mark: str) -> str:
@@ -125,7 +127,8 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     hidden = (*found.secret_scripts, *_venv_secrets(view, folders))
     spec.protections += [Protection(path, "hide-file") for path in hidden]
     # A ~/.rustup of the agent's own would take the place of the link to the user's.
-    if view.is_visible(view.trace(rustup := f"{view.home}/.rustup")[0]):
+    real = view.trace(rustup := f"{view.home}/.rustup")[0]
+    if view.is_visible(real) or (view.is_writable(real) and os.path.isdir(real)):
         spec.environment["RUSTUP_HOME"] = rustup
     # uv warns whenever it cannot link from its cache, which is always on another mount here.
     spec.environment["UV_LINK_MODE"] = "copy"
@@ -151,6 +154,7 @@ def add(spec: SandboxSpec) -> None:
     for name, value in variables.items():
         if _LOCALE.fullmatch(name) or (is_direct and _PROXY.fullmatch(name)):
             spec.environment[name] = value
+    spec.environment |= _NO_UPDATE_CHECKS if spec.has_proxy else {}
     if spec.policy.network or spec.has_proxy:
         certificates.add(spec, view, settings)
     spec.monitors.append(ViewNotes(spec, view))

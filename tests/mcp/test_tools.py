@@ -282,7 +282,11 @@ def test_a_sealed_server_starts_in_its_folder_and_trusts_the_machines_roots(ctx,
     assert ctx.sh(add, cwd=project).stderr == ""
     reads = (("own.read", {"path": path}) for path in ("a", ".env", "/proc/self/environ"))
     beside, hidden, environment = texts(ctx, agent, *reads, cwd=project, session="own")
-    assert beside == "beside\n" and "A=b" not in hidden and "SSL_CERT_FILE=/etc/" in environment
+    assert (
+        beside == "beside\n"
+        and "A=b" not in hidden
+        and "SSL_CERT_FILE=/run/cortexfs/" in environment
+    )
 
 
 def test_no_key_outlasts_rm_after_a_killed_add_or_a_lost_definition(ctx, odd):

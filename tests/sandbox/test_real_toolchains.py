@@ -1,10 +1,13 @@
 """Builds that work in the user's shell work in the sandbox, offline, from the user's caches.
 
-Each test first downloads its dependencies on the host, from the registries that this machine uses.
+Each test first downloads its dependencies on the host, from PyPI, npm or a server of its own.
 """
 
 import os
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -12,10 +15,8 @@ from cortexfs import relay
 
 pytestmark = [pytest.mark.toolchains, pytest.mark.timeout(900)]
 
-_POM = """<project><modelVersion>4.0.0</modelVersion>
-<groupId>a</groupId><artifactId>app</artifactId><version>1</version>
-<properties><maven.compiler.source>8</maven.compiler.source>
-<maven.compiler.target>8</maven.compiler.target></properties></project>"""
+_PARENT = "<groupId>a</groupId><artifactId>parent</artifactId><version>{}</version>"
+_POM = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
 
 
 @pytest.fixture
@@ -25,22 +26,33 @@ def build(ctx):
     env["PATH"] = f"{ctx.home}/.local/bin:{os.environ['PATH']}:{ctx.env['PATH']}"
     env.setdefault("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
 
-    def run(prepare, cmd, afterwards="true"):
+    def run(prepare, cmd, afterwards="true", rights=()):
         project = ctx.folder()
         ctx.ok(prepare, cwd=project, env=env, timeout=600)
-        result = ctx.call(ctx.agent(), "shell.exec", {"cmd": cmd}, cwd=project, env=env)
+        result = ctx.call(ctx.agent(*rights), "shell.exec", {"cmd": cmd}, cwd=project, env=env)
         assert not result["is_error"], result["content"]
         return result["content"] + ctx.ok(afterwards, cwd=project, env=env)
 
     return run
 
 
+@pytest.fixture
+def index(tmp_path):
+    """Serve `tmp_path`, and yield the address. No client bypasses its proxy for this one."""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.2", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield "{}:{}".format(*server.server_address)
+        server.shutdown()
+
+
 def test_uv_and_a_tool_that_it_installed(build):
     prepare = f"""{sys.executable} -m venv ~/uv; ~/uv/bin/pip install -q uv
         mkdir -p ~/.local/bin; cp ~/uv/bin/uv ~/.local/bin; export UV_NATIVE_TLS=1
-        uv tool install -q pyflakes; uv init -q --name app; uv add -q six; uv remove -q six"""
+        uv tool install -q pyflakes; uv init -q --name app; uv add -q six; uv remove -q six
+        touch main.py"""
     use = "uv run -q --offline python -c 'import six; print(six.PY3)'"
-    cmd = f"uv add -q --offline six && pyflakes . && {use}"
+    cmd = f"uv add -q --offline six && pyflakes main.py && {use}"
     assert build(prepare, cmd, afterwards=use) == "True\nTrue\n"
 
 
@@ -58,8 +70,18 @@ def test_npm(build):
     assert build(prepare, cmd) == "true\n"
 
 
-def test_cargo(build):
-    prepare = "cargo init -q --name app; cargo add -q itoa; cargo fetch -q; rm -r ~/.cargo/*/src"
+def test_cargo_with_a_mirror(build, index, tmp_path):
+    prepare = f"""(cd {tmp_path}; cargo new -q --lib --vcs none itoa; cd itoa; cargo package -q
+        cp target/package/*.crate ../crate; cd ..; mkdir -p it/oa
+        echo '{{"dl": "http://{index}/crate?{{crate}}"}}' > config.json
+        sum=$(sha256sum crate | cut -c-64)
+        echo '{{"name":"itoa","vers":"0.1.0","deps":[],"features":{{}},"cksum":"'$sum'"}}' \\
+          > it/oa/itoa)
+        mkdir -p ~/.cargo; cat > ~/.cargo/config.toml <<< '
+        source.crates-io.replace-with = "own"
+        source.own.registry = "sparse+http://{index}/"'
+        cargo init -q --name app; echo 'itoa = "0.1"' >> Cargo.toml
+        cargo fetch -q; rm -r ~/.cargo/registry/src"""
     assert build(prepare, "cargo run -q --offline") == "Hello, world!\n"
 
 
@@ -69,9 +91,17 @@ def test_go(build):
     assert build(prepare, "go run . && go vet && go env GOMODCACHE").startswith("3\n/")
 
 
-def test_maven(build):
-    prepare = f"""echo '{_POM}' > pom.xml; mkdir -p src/main/java
-        echo 'class A {{ public static void main(String[] a) {{ System.out.println(3); }} }}' \\
-          > src/main/java/A.java
-        mvn -q -B -Duser.home=$HOME -Dmaven.repo.local=$HOME/.m2/repository compile; rm -r target"""
-    assert build(prepare, "mvn -q -B -o compile > log && java -cp target/classes A") == "3\n"
+def test_maven_uses_the_cache_and_reaches_its_mirror_through_the_proxy(build, index, tmp_path):
+    for version in "12":
+        (folder := tmp_path / "a/parent" / version).mkdir(parents=True)
+        (folder / f"parent-{version}.pom").write_text(_POM.format(_PARENT.format(version)))
+    pom = _POM.format(f"<parent>{_PARENT.format(1)}</parent><artifactId>app</artifactId>")
+    mirror = f"<id>own</id><mirrorOf>*</mirrorOf><url>http://{index}</url>"
+    prepare = f"""echo '{pom}' > pom.xml; mkdir -p ~/.m2
+        echo '<settings><mirrors><mirror>{mirror}</mirror></mirrors></settings>' >~/.m2/settings.xml
+        echo 'class A {{ public static void main(String[] a){{ System.out.println(3); }}}}' >A.java
+        MAVEN_OPTS=-Duser.home=$HOME mvn -q -B validate"""
+    cmd = """set -e; mvn -B -o validate &>log; sed -i 's/>1</>2</' pom.xml; mvn -B validate &>log
+        javac A.java; java A"""
+    rights = [f"network:{index} connect"]
+    assert build(prepare, cmd, "ls ~/.m2/repository/a/parent", rights) == "3\n1\n"

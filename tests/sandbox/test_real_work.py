@@ -133,7 +133,10 @@ def test_make_and_cargo_build_from_the_users_cache_without_its_credentials(ctx):
         symlinks=True,
         ignore=lambda _, names: set(names) - {"rustup", "cargo", "rustc", "rustdoc"},
     )
-    (ctx.home / ".rustup").symlink_to(os.environ.get("RUSTUP_HOME", Path.home() / ".rustup"))
+    if (programs / "rustup").exists():
+        rustup = Path(os.environ.get("RUSTUP_HOME", Path.home() / ".rustup"))
+        ctx.ok(f"mkdir ~/.rustup; cp {rustup}/settings.toml ~/.rustup")
+        (ctx.home / ".rustup/toolchains").symlink_to(rustup / "toolchains")
     env = {"PATH": f"{programs}:{ctx.env['PATH']}"}
     ctx.ok(
         f"""cd {library}; cargo init -q --lib --name dep; git add .

@@ -155,6 +155,15 @@ def test_a_failure_names_what_would_allow_it_and_tells_nothing_about_the_host(ct
     assert output.startswith("[] UTC\n") and "mount:toolchain read" in output
 
 
+def test_a_read_only_line_holds_inside_the_workspace_and_above_a_toolchains_links(ctx):
+    _write(ctx, {"kits/now": "-> 1", "kits/1/bin/kit": "#!/bin/sh\necho kit\n"})
+    agent, project = ctx.agent(), ctx.folder()
+    ctx.ok(f"""mkdir {project}/in
+        for path in {project}/in ~/kits; do echo $path $path ro; done > $R/agent/{agent}.d/mount""")
+    output = _run(ctx, "kit; touch in/x", agent, cwd=project, env=_path(ctx, "kits/now/bin"))
+    assert output.startswith("kit\n") and "Read-only" in output
+
+
 def test_etc_is_the_hosts_without_its_users(either):
     agent, extra = either.agent(), either.folder()
     either.ok(f"touch {extra}/x; echo '{extra} /etc/extra/deep ro' > $R/agent/{agent}.d/mount")
