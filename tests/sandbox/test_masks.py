@@ -8,6 +8,7 @@ import pytest
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
+from cortexfs.guard import rules as guard_rules
 from cortexfs.host.inotify import INotify
 from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
 from cortexfs.sandbox import credentials, remount
@@ -17,6 +18,7 @@ from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation
 from harness import odd_server
 from harness.instance import SLEEP, sleeping, unique, wait_for
+from tsh.repl import completions
 
 RELEASED_DEFAULT = """.env .env.* !.env.example !.env.sample !.env.template .envrc .netrc *.pem
 *.key *.p12 *.pfx id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk .ssh/ .gnupg/ .aws/
@@ -133,8 +135,7 @@ def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     cmd += "".join(f"; cat {name}; touch {name}" for name in harmless)
     assert session(ctx, agent, project)(cmd) == (
         "save-exact=true\n//index.example/:_authToken=\n"
-        "[global]\nindex-url = https://index.example/simple\nexempt\n"
-        + "".join(harmless.values())
+        "[global]\nindex-url = https://index.example/simple\nexempt\n" + "".join(harmless.values())
     )
 
 
@@ -180,3 +181,5 @@ def test_a_project_may_have_any_name(ctx, name):
     server = {"command": "python3", "args": [shutil.copy(odd_server.__file__, project)]}
     (project / "list.json").write_text(json.dumps({"mcpServers": {unique("odd"): server}}))
     ctx.ok("ctx mcp add --from list.json", cwd=project)
+    assert completions("cat ", "", [], str(project.parent))[0].replace("\\", "") == f"{name}/"
+    assert str(project) in dict(guard_rules.walk(str(project.parent)))
