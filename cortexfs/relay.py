@@ -11,7 +11,7 @@ import posix
 import select
 import sys
 
-from cortexfs.abi.variables import for_builds
+from cortexfs.build_variables import for_builds
 
 # This byte distinguishes a relay from a JSON client: no JSON text starts with it, in any encoding.
 HELLO = b"\xc0"

@@ -7,7 +7,7 @@ write a credential, in INI, TOML, YAML, JSON, XML and shell syntax.
 import os
 import re
 
-from cortexfs.abi.variables import public_url
+from cortexfs.build_variables import public_url
 from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox.workspace import read_head
 

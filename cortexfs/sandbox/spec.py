@@ -82,7 +82,7 @@ class SessionEnvironment:
 
     workspace: str = ""
     variables: dict[str, str] = field(default_factory=dict)
-    """The caller's variables that builds need, as `abi.variables` chooses them."""
+    """The caller's variables that builds need, as `build_variables` chooses them."""
     persistent_home: bool = True
     directory: str = field(default="", compare=False)
     """Where the session starts. A running sandbox is not restarted for another one."""

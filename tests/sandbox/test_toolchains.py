@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cortexfs.abi.variables import for_builds
+from cortexfs.build_variables import for_builds
 from cortexfs.sandbox import etc, redaction
 from harness.instance import calls, wait_for
 

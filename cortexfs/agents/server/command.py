@@ -11,13 +11,13 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
 from cortexfs.abi.requests import Send
 from cortexfs.abi.transcript import approval_question, decision_from
-from cortexfs.abi.variables import for_builds
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.sessions import workspace
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.build_variables import for_builds
 from cortexfs.host.identity import Identity
 from cortexfs.models import command_line
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input

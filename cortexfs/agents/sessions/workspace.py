@@ -8,9 +8,9 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
-from cortexfs.abi.variables import for_builds
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
+from cortexfs.build_variables import for_builds
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.build_spec import check_cwd
 from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path

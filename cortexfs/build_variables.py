@@ -2,7 +2,7 @@
 
 They are stored with sessions and jobs. A variable passes only if its name or value is of a kind
 that builds use, and nothing about it suggests a credential. The relay imports this module at every
-start, so it imports nothing, not even `re`.
+start, so it is in no subpackage and imports nothing, not even `re`.
 """
 
 _SECRET_PARTS = (
