@@ -3,8 +3,10 @@
 import ctypes
 import os
 import signal
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -37,37 +39,75 @@ def adopt_orphans() -> None:
     _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
+def reap_orphans(own_child: int = 0) -> None:
+    """Collect the adopted processes that have ended, since a zombie counts as a process."""
+    with suppress(ChildProcessError):
+        while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if ended.si_pid == own_child:
+                return
+            os.waitpid(ended.si_pid, 0)
+
+
+def offer_to_oom_killer() -> None:
+    """When memory runs out, have the kernel kill this process or a child before its parent."""
+    # In root's sandbox, /proc is read-only.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 
 
-def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
-    """Return the live processes below `pid`, except those in `spare` and their descendants."""
-    children: dict[int, list[int]] = {}
-    for entry in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, ValueError), open(f"/proc/{entry}/stat", "rb") as file:
-            state, parent = file.read().rpartition(b")")[2].split()[:2]
-            if state != b"Z":
-                children.setdefault(int(parent), []).append(int(entry))
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    is_zombie: bool
+    threads: int
+    started: int
+    """When it started, on the clock of `ticks`."""
+
+
+def ticks() -> int:
+    """Return the time since boot, in the unit of /proc."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+
+
+def process_tree(pid: int, spare: Iterable[int] = ()) -> list[Process]:
+    """Return the processes below `pid`, except those in `spare` and their descendants."""
+    children: dict[int, list[Process]] = {}
     spared = set(spare)
-    found = [pid]
+    for entry in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        if entry in spared:
+            continue
+        with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as file:
+            stat = file.read().rpartition(b")")[2].split()
+            process = Process(entry, int(stat[1]), stat[0] == b"Z", int(stat[17]), int(stat[19]))
+            children.setdefault(process.parent, []).append(process)
+    found = children.pop(pid, [])
     for known in found:
-        found += [child for child in children.get(known, ()) if child not in spared]
-    return found[1:]
+        found += children.pop(known.pid, ())
+    return found
+
+
+def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
+    """Return the ids of the live processes in `process_tree`."""
+    return [process.pid for process in process_tree(pid, spare) if not process.is_zombie]
 
 
 def kill_descendants(pid: int, spare: Iterable[int] = ()) -> None:
     """Kill the descendants of `pid` until none is left, since they may fork meanwhile."""
     spared = set(spare)
     while victims := descendants(pid, spared):
-        spared.update(victim for victim in victims if not _kill(victim))
+        spared.update(victim for victim in victims if not send_signal(victim))
         os.sched_yield()
 
 
-def _kill(pid: int) -> bool:
+def send_signal(pid: int, signum: signal.Signals = signal.SIGKILL) -> bool:
+    """Signal a process, and return whether that was possible."""
     try:
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, signum)
     except OSError:
         return False
     return True

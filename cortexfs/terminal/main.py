@@ -121,7 +121,8 @@ class Terminal:
     async def _keep_tsh(self, cwd: str) -> None:
         command = python_command(own_python(), sys.path, "tsh.main")
         while True:
-            await wait_for_exit(self._prompt.spawn(command, cwd, {protocol.AT_TERMINAL: "1"}))
+            with suppress(BlockingIOError):  # The sandbox is at its limit of processes.
+                await wait_for_exit(self._prompt.spawn(command, cwd, {protocol.AT_TERMINAL: "1"}))
             await trio.sleep(_RESPAWN_SECONDS)
 
     async def _perform(self, invocation: Invocation) -> Result:

@@ -28,8 +28,10 @@ from cortexfs.tools.protocol import Invocation, Result
 
 _VARIABLES = {"HISTFILE": "/dev/null", "PS1": "", "PS2": ""}
 # A trap runs between two commands, so SIGUSR2 drops the rest of a line whose command was killed.
+# When memory runs out, the kernel must kill a command, and not ctxterm.
 _SETUP = b"""\
 exec >/dev/null 2>&1; set +H +o history; unset HISTFILE
+echo 1000 >/proc/self/oom_score_adj
 __ctx_status() { return "$1"; }; trap 'builtin kill -INT $$' USR2
 """
 _GRACE_SECONDS = 0.1

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO
 
 from cortexfs.abi.errors import CtxError
@@ -20,6 +21,7 @@ _MAX_COMMAND_BYTES = 128 * 1024 - 1
 _CHUNK = 1 << 16
 # A pipe can hold this much at the exit. Whatever follows comes from a background child.
 _DRAIN_CHUNKS = 17
+_REAP_SECONDS = 0.1
 
 
 def _discard(pipe: IO[bytes]) -> None:
@@ -40,7 +42,8 @@ def _drain(pipe: IO[bytes], output: BoundedOutput) -> None:
             output.add(data)
     except BlockingIOError:
         pass
-    threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
+    with suppress(RuntimeError):  # The sandbox is at its limit of processes.
+        threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
 
 
 def _follow(
@@ -54,13 +57,14 @@ def _follow(
             for pipe, output in pipes.items():
                 selector.register(pipe, selectors.EVENT_READ, output)
             while (left := until - time.monotonic()) > 0:
-                for key, _ in selector.select(left):
+                for key, _ in selector.select(min(left, _REAP_SECONDS)):
                     if key.fd == exited:
                         return True
                     if data := os.read(key.fd, _CHUNK):
                         key.data.add(data)
                     else:
                         selector.unregister(key.fileobj)
+                linux.reap_orphans(process.pid)
             return False
     finally:
         os.close(exited)
@@ -75,6 +79,7 @@ def run(
 ) -> int | None:
     """Return the exit status. On a timeout, kill all that the program started and return None."""
     linux.adopt_orphans()
+    linux.reap_orphans()
     earlier = linux.descendants(os.getpid())
     process = subprocess.Popen(
         command,

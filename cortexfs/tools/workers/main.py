@@ -14,14 +14,9 @@ from cortexfs.tools.output import bounded
 from cortexfs.tools.protocol import Invocation
 
 
-def _reap_orphans() -> None:
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-
-
 def main() -> None:
     linux.adopt_orphans()
+    linux.offer_to_oom_killer()
     # Move the socket aside, so that nothing a tool reads or prints can touch the frames.
     link = socket.socket(fileno=os.dup(sys.stdin.fileno()))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -33,4 +28,4 @@ def main() -> None:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         link.sendall(frames.line(result))
-        _reap_orphans()
+        linux.reap_orphans()
