@@ -38,5 +38,9 @@ class Monitor:
         """Return what the model should be told about a call that has ended."""
         return ()
 
+    def after_end(self) -> Iterable[Note]:
+        """Return what the model should be told about why the sandbox has ended."""
+        return ()
+
     def close(self) -> None:
         """Release what it holds. The sandbox's processes have ended, or never started."""

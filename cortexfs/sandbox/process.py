@@ -153,6 +153,8 @@ class Sandbox:
                     await self._stream.aclose()
         finally:
             for monitor in spec.monitors:
+                for note in monitor.after_end():
+                    self.on_note(note)
                 monitor.close()
             shutil.rmtree(folder, ignore_errors=True)
             for waiter in self._waiting.values():

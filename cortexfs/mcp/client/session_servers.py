@@ -54,7 +54,7 @@ class SessionServers:
                 if running.version == wanted.version and not running.sandbox.stopping:
                     return running.sandbox
                 await running.sandbox.stop(f"the MCP server {server.name} was restarted")
-            sandbox.on_report = on_report
+            sandbox.on_report, sandbox.on_note = on_report, agent.on_note
             await self._nursery.start(sandbox.run, {})
             self._running[key] = wanted
             return sandbox
