@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from cortexfs.abi import frames, template
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.limits import CONTROL_BYTES, too_large
+from cortexfs.abi.limits import CONTROL_BYTES, MIB, too_large
 from cortexfs.abi.lines import (
     choice,
     each_line,
@@ -24,6 +24,7 @@ from cortexfs.abi.lines import (
     pair,
     settings,
     single,
+    size,
     to_text,
 )
 from cortexfs.abi.mounts import parse_mount, parse_path
@@ -34,6 +35,8 @@ T = TypeVar("T")
 
 DRIVERS = ("debug", "openai-chat", "openai-responses", "anthropic", "gemini")
 RUN_LIMITS = {"steps": 200, "seconds": 3600.0, "tokens": 10_000_000, "cost": 20.0, "idle": 300.0}
+# The minimums leave room for the sandbox's own processes. Linux has at most 2**22 process ids.
+SANDBOX_LIMITS = {"memory": size(128 * MIB), "processes": integer(16, 2**22), "tmp": size(MIB)}
 TSH_CONFIG = {"max_loaded_tools": 64, "cache_capacity": 32, "window_percent": 1}
 MODEL_OPTIONS: dict[str, Callable[[str], Any]] = {
     "temperature": number(0, 2),
@@ -237,6 +240,7 @@ class ProviderFile:
             stream_usage=choice("on", "off"),
             alternate=choice("on", "off"),
             idle=number(0),
+            **SANDBOX_LIMITS,
         ),
         "`KEY=VALUE` settings of the connection.",
     )
@@ -306,10 +310,13 @@ class AgentFile:
             tokens=integer(1),
             cost=number(0),
             idle=number(0),
+            **SANDBOX_LIMITS,
         ),
-        "`KEY=VALUE`: steps, seconds, tokens and cost of a run; idle seconds before sleep.",
+        "`KEY=VALUE`: steps, seconds, tokens and cost of a run; idle seconds before sleep;"
+        " memory, processes and tmp of a sandbox.",
         "# The defaults. That of cost holds only where the model has a price.\n"
-        + _format_settings(RUN_LIMITS, "# "),
+        + _format_settings(RUN_LIMITS, "# ")
+        + "# The defaults of memory, processes and tmp depend on the machine; see ctx doctor.\n",
     )
     approval = Control("approval", _words(_name_of("tool")), "Tools that need approval.")
     pin = Control("pin", _words(_name_of("tool")), "Tools pinned in a new session.")

@@ -1,7 +1,7 @@
 """The line syntax that control files share, and the building blocks of their parsers.
 
-`integer`, `number` and `choice` return parsers of one value. `single`, `optional`, `many` and
-`settings` turn those into parsers of a whole file.
+`integer`, `number`, `size` and `choice` return parsers of one value. `single`, `optional`, `many`
+and `settings` turn those into parsers of a whole file.
 """
 
 import math
@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _NUMBER = re.compile(r"[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?|\.[0-9]+")
+_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) ?(?:([KMGT])I?)?B?", re.I | re.ASCII)
+_UNITS = {"T": 1 << 40, "G": 1 << 30, "M": 1 << 20, "K": 1 << 10, "": 1}
 
 
 def to_text(data: bytes) -> str:
@@ -113,6 +115,28 @@ def number(low: float, high: float = 1e15) -> Callable[[str], float]:
         return value
 
     return parse
+
+
+def size(low: int, high: int = 1 << 50) -> Callable[[str], int]:
+    """Return a parser for bytes, such as 512M, 1.5g or 4GiB. Every unit is a power of 1024."""
+
+    def parse(text: str) -> int:
+        if not (match := _SIZE.fullmatch(text)):
+            raise invalid(f"{text[:40]!r} is not a size", "write it like 512M or 1.5G")
+        value = int(float(match[1]) * _UNITS[(match[2] or "").upper()])
+        if not low <= value <= high:
+            raise invalid(
+                f"{text[:40]!r} is not a size from {format_size(low)} to {format_size(high)}",
+                "" if match[2] else "a number alone counts bytes; add a unit, as in 512M or 4G",
+            )
+        return value
+
+    return parse
+
+
+def format_size(value: int) -> str:
+    """Write bytes exactly, in the largest unit that divides them."""
+    return next(f"{value // unit}{name}" for name, unit in _UNITS.items() if not value % unit)
 
 
 def choice(*words: str) -> Callable[[str], str]:

@@ -25,7 +25,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
 from cortexfs.host import files
-from cortexfs.sandbox.limits import sandbox_limits
+from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog as tool_catalog
@@ -146,7 +146,8 @@ class AgentDefinition(Object):
         return [tool for right, tool in found if tool and not permissions.refusal(right, tool)]
 
     def limits(self) -> dict[str, float]:
-        return RUN_LIMITS | self.read(AgentFile.limits)
+        written = self.read(AgentFile.limits)
+        return {key: written.get(key, default) for key, default in RUN_LIMITS.items()}
 
     def sandbox_policy(self) -> SandboxPolicy:
         return self.permissions().sandbox_policy()
@@ -236,7 +237,9 @@ class Permissions:
             env=agent.read(AgentFile.env),
             root=root or next(filter(None, (a.read(AgentFile.root) for a in ancestors)), ""),
             tools=tuple(folder for a in lineage for folder in a.tool_path()),
-            limits=sandbox_limits([a.read(AgentFile.limits) for a in lineage]),
+            limits=Limits.of(
+                {a.quoted_path(AgentFile.limits): a.read(AgentFile.limits) for a in lineage}
+            ),
         )
 
 

@@ -10,7 +10,7 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.client.objects import Object
 from cortexfs.host.identity import Identity
-from cortexfs.service import sockets
+from cortexfs.service import cgroups, sockets
 from cortexfs.service.activation import IdleTimer, passed_sockets, run_service
 from cortexfs.service.dispatcher import Dispatcher, RunAs, child_starter
 from cortexfs.service.instance import Instance
@@ -59,6 +59,7 @@ async def _dispatch(key: str, instance: Instance) -> None:
             raise CtxError("ENOENT", "that agent or model has been removed")
         return _run_as(instance, path, caller)
 
+    cgroups.claim(instance)
     idle_timer = IdleTimer(lambda: 0)
     dispatcher = Dispatcher(
         instance,

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
 from cortexfs.abi.policy import NETWORK, Right
+from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.monitor import Monitor
 from cortexfs.service.instance import Instance
 
@@ -50,8 +51,7 @@ class SandboxPolicy:
     root: str = ""
     tools: tuple[str, ...] = ()
     """The folders of its tools, which the runtime trusts."""
-    limits: tuple[tuple[str, int], ...] = ()
-    """The values of `memory`, `processes` and `tmp`."""
+    limits: Limits = field(default_factory=Limits)
 
     def access(self, kind: str, name: str) -> Literal["write", "read", ""]:
         if Right(kind, name, "write") in self.rights:
@@ -73,6 +73,7 @@ class SandboxPolicy:
             and set(self.mounts) >= set(earlier.mounts)
             and self.hide == earlier.hide
             and set(self.tools) <= set(earlier.tools)
+            and not self.limits.lower_than(earlier.limits)
         )
 
 

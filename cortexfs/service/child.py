@@ -11,6 +11,7 @@ import trio
 
 from cortexfs.host import linux
 from cortexfs.host.identity import Identity
+from cortexfs.service import cgroups
 
 _GRACE_SECONDS = 5
 _FIRST_PASSED = 3
@@ -27,6 +28,7 @@ def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identi
         return pid
     try:
         if identity and os.getuid() == 0:
+            cgroups.enter_user_folder(identity.uid)
             os.setgroups(identity.groups)
             os.setgid(identity.gid)
             os.setuid(identity.uid)

@@ -13,7 +13,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host.inotify import FolderWatch
-from cortexfs.service import sockets, status_files
+from cortexfs.service import cgroups, sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
 from cortexfs.service.dispatcher import reject
@@ -94,6 +94,7 @@ async def _keep_mounted(instance: Instance) -> int:
 
 async def _supervise(instance: Instance) -> int:
     status_files.StatusFile(instance.runtime, "supervisor")
+    cgroups.claim(instance)
     status = 0
     # The runtimes close their sessions through the mount, so it is stopped only after them.
     mount = trio.CancelScope(shield=True)

@@ -5,13 +5,14 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import trio
 
 import cortexfs
 from cortexfs import relay
-from cortexfs.abi.controls import ProviderFile
+from cortexfs.abi.controls import SANDBOX_LIMITS, ProviderFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.abi.policy import Right
@@ -26,6 +27,7 @@ from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
 from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import Instance, require
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
+from ctxtool.doctor import limit_checks
 from ctxtool.doctor.file_checks import all_objects, problems
 
 _ECHO = "model/debug/echo"
@@ -172,6 +174,7 @@ CHECKS: dict[str, Callable[[Instance], str]] = {
     "mount": _mount,
     "ripgrep": _ripgrep,
     "sandbox": _sandbox,
+    **{key: partial(limit_checks.describe, key) for key in SANDBOX_LIMITS},
     "python": _interpreter,
     "units": _units,
     "sockets": _sockets,

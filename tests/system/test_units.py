@@ -62,6 +62,45 @@ def test_an_agent_works_again_after_a_service_is_killed(system, unit):
     assert alice.ok(f"ctx history {agent}").count("user: ") == 2
 
 
+def sandbox_cgroups(system, agent):
+    unit = system.root.ok(f"systemctl show -P ControlGroup cortexfs-agent@{agent}").strip()
+    find = f"find /sys/fs/cgroup'{unit}' -name 'sandbox-*' -printf '%u %P\\n'"
+    return sorted(line.partition("/")[0] for line in system.root.ok(find).splitlines())
+
+
+def test_each_users_sandbox_has_a_cgroup_that_goes_with_it_even_after_a_crash(system):
+    agent = system.root.agent()
+    where = calls(("shell.exec", {"cmd": "grep ^0:: /proc/self/cgroup"}))
+    for login in (system.root, system.alice, system.bob):
+        assert login.ok(f"ctx send {agent}", input=where).startswith("0::/../sandbox-")
+    everyone = ["alice cortexfs-1001", "bob cortexfs-1002", "root cortexfs-0"]
+    assert sandbox_cgroups(system, agent) == everyone
+    system.bob.ok(f"kill -9 $(cat $R/agent/{agent}.d/pid)")
+    wait_for(lambda: system.bob.ok(f"cat $R/agent/{agent}.d/status") == "sleeping\n")
+    assert system.bob.ok(f"ctx send {agent}", input=ECHO) == "works\n"
+    assert sandbox_cgroups(system, agent) == everyone
+    system.alice.ok(f"ctx agent start {agent}; ctx agent stop {agent}")
+    assert sandbox_cgroups(system, agent) == everyone[1:]
+
+
+def test_doctor_reports_the_cgroup_of_the_runtimes_and_not_its_own(system):
+    found = {row["check"]: row["detail"] for row in system.alice.json("ctx doctor --json")}
+    # A host that keeps the controller on cgroup v1 cannot delegate it.
+    has_controller = "memory" in system.root.ok("cat /sys/fs/cgroup/cgroup.controllers")
+    expected = "holds by a cgroup" if has_controller else "has a cgroup, but"
+    assert expected in found["memory"]
+
+
+def test_a_unit_without_delegation_gets_rlimits_and_no_cgroup(system):
+    agent = system.root.agent()
+    system.root.ok(f"""grep -v ^Delegate= /usr/lib/systemd/system/cortexfs-agent@.service \\
+        > /etc/systemd/system/cortexfs-agent@{agent}.service; systemctl daemon-reload
+        echo processes=99 >> $R/agent/{agent}.d/limits""")
+    show = calls(("shell.exec", {"cmd": "grep ^0:: /proc/self/cgroup; ulimit -u"}))
+    assert system.alice.ok(f"ctx send {agent}", input=show) == "0::/\n99\n"
+    assert system.root.ok(f"find /sys/fs/cgroup -path '*@{agent}.service/*' -type d") == ""
+
+
 def test_a_stop_leaves_nothing_and_a_users_agent_is_back_after_the_next_start(system):
     agent = system.alice.agent()
     system.alice.ok(f"ctx send {agent}", input=ECHO)

@@ -19,8 +19,8 @@ def test_a_user_installs_units_of_their_own_and_cron_finds_the_instance(machine)
     assert "loginctl enable-linger" in alice.ok("ctx service install --user")
     agent = alice.agent()
     alice.ok(f"echo idle=0 >> $R/agent/{agent}.d/limits")
-    task = calls(("shell.exec", {"cmd": "id -u"}))
-    assert alice.ok(f"env -i /usr/bin/ctx send {agent}", input=task) == "1001\n"
+    task = calls(("shell.exec", {"cmd": "id -u; grep -o /sandbox- /proc/self/cgroup"}))
+    assert alice.ok(f"env -i /usr/bin/ctx send {agent}", input=task) == "1001\n/sandbox-\n"
     unit = f"systemctl --user is-active cortexfs-agent@{agent}.service"
     wait_for(lambda: alice.sh(unit).stdout == "inactive\n")
     assert alice.ok("ctx agent output coder") == "before\n"
@@ -32,3 +32,9 @@ def test_a_user_installs_units_of_their_own_and_cron_finds_the_instance(machine)
     alice.ok(
         "ctx service uninstall --user; test ! -e $R/status; ! ls ~/.config/systemd/user/cortexfs*"
     )
+    for delegate, ending in (("yes", "/cortexfs-1001/services\n"), ("no", ".service\n")):
+        # This machine has no login session from which to start a scope, so a service stands in.
+        options = f"-p Type=forking -p Delegate={delegate}"
+        alice.ok(f"systemd-run -q --user {options} ctx up; $R/agent/coder hi")
+        where = alice.ok("grep ^0:: /proc/$(cat $R/agent/coder.d/pid)/cgroup; ctx down >&2")
+        assert where.endswith(ending)

@@ -76,6 +76,12 @@ def test_a_user_can_neither_edit_anothers_agent_nor_name_another_identity(system
     assert frames(alice, agent, op="ping")[0]["code"] == "EACCES"
 
 
+def test_only_a_user_who_may_edit_an_agent_can_allow_it_more_for_a_run(system):
+    run = f"$R/agent/{system.root.agent(model='debug/echo')} --allow 'network:a.test connect' hi"
+    assert "may edit the policy" in system.alice.fails(13, run)
+    assert system.root.ok(run) == "hi\n"
+
+
 def test_a_user_cannot_mount_what_they_cannot_read(system):
     bob, agent = system.bob, system.bob.agent()
     system.alice.ok("echo PRIVATE > notes")

@@ -1,0 +1,34 @@
+"""What programs print when they meet a limit, for the limits whose refusals nothing counts.
+
+An exit status is no help, since `| tail` hides it. The patterns match whole messages, so that
+source code that merely names an error does not match.
+"""
+
+import re
+
+from cortexfs.tools.protocol import Result
+
+_TAIL_CHARACTERS = 2000
+
+NO_MEMORY = re.compile(
+    r"^(?:E +|[\w.]+\.\w*)?MemoryError(?::|\r?$)"  # Python, pytest and NumPy
+    r"|: (?:cannot allocate (?:memory|\d+ bytes)|memory exhausted|out of memory)(?!.*\"[,)])"
+    r"|\[Errno 12\]|^out of memory|heap out of memory|Fatal (?:process )?(?:OOM|out of memory)"
+    r"|RangeError: Array buffer allocation failed|memory allocation of \d+ bytes failed"
+    r"|what\(\): +std::bad_alloc|insufficient memory for the Java|\(errno=12\)"
+    r"|Sanitizer failed to allocate|V8::FatalProcessOutOfMemory",
+    re.MULTILINE | re.IGNORECASE,
+)
+TRY_AGAIN = re.compile(r"Resource temporarily unavailable|EAGAIN")
+NO_PROCESS = re.compile(
+    r"(?:fork|spawn|thread)[\s\S]{0,200}(?:: |\] |\")Resource temporarily unavailable"
+    r"|: Cannot fork|Error: spawn\w* .*EAGAIN|pthread_create failed \(EAGAIN\)"
+    r"|Error: can't start new thread|Error: unable to create native thread"
+    r"|runtime: failed to create new OS thread"
+)
+NO_SPACE = re.compile(r"[Nn]o space left on device")
+
+
+def shows(sign: re.Pattern[str], result: Result) -> bool:
+    """Whether a result has the sign. Of a call that succeeded, only the end is searched."""
+    return bool(sign.search(result.content if result.error else result.content[-_TAIL_CHARACTERS:]))
