@@ -2,7 +2,7 @@
 
 import re._constants as regex
 import re._parser
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import z3
@@ -77,6 +77,14 @@ class Text:
         endings = (endings,) if isinstance(endings, str) else endings
         return branch(z3.InRe(self.term, z3.Concat(_ANY, z3.Union([*map(z3.Re, endings)]))))
 
+    def rpartition(self, separator: str) -> tuple["Text", str, "Text"]:
+        """The parts are unknown functions of the text, so a proof holds however it is split."""
+        head, tail = (
+            Text(z3.Function(f"{side} {separator}", z3.StringSort(), z3.StringSort())(self.term))
+            for side in ("before", "after")
+        )
+        return head, separator, tail
+
 
 class Set:
     def __init__(self, members: z3.ExprRef) -> None:
@@ -91,13 +99,6 @@ class Set:
 
     def __bool__(self) -> bool:
         return branch(self.term != z3.EmptySet(self.term.domain()))
-
-    def __sub__(self, other: "Set") -> "Set":
-        return Set(z3.SetDifference(self.term, other.term))
-
-    def __iter__(self) -> Iterator[object]:
-        """One opaque member or none, so a function can learn only whether there is any."""
-        return iter([object()] if self else [])
 
 
 def _language(nodes: Any) -> z3.ReRef:

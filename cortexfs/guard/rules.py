@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.text import decode
 from cortexfs.host.files import is_folder
 from cortexfs.memory.projects import location_of
@@ -82,7 +82,9 @@ def walk(rule: str) -> Iterator[tuple[str, list[str]]]:
     if is_folder(rule):
         for folder, subfolders, names in os.walk(rule):
             names += [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
-            subfolders[:] = [sub for sub in subfolders if sub not in _SKIPPED and sub.isprintable()]
+            subfolders[:] = [
+                sub for sub in subfolders if sub not in _SKIPPED and is_plain_path(sub)
+            ]
             wanted = (name for name in set(names) - _SKIPPED if not _TEMPORARY.fullmatch(name))
             yield folder, [f"{folder}/{name}" for name in sorted(wanted)]
 

@@ -25,7 +25,9 @@ def covering(steps: list[Step], target: str) -> Step | None:
 def _protecting_steps(
     protection: Protection, cover: Bind, target: str, blank_file: str
 ) -> Iterator[Step]:
-    if protection.how == "hide-folder":
+    if protection.stand_in:
+        yield Bind(protection.stand_in, target, protection.writable and cover.writable, own=True)
+    elif protection.how == "hide-folder":
         yield Tmpfs(target, writable=False)
     elif protection.how == "hide-file":
         yield Bind(blank_file, target, own=True)
@@ -66,12 +68,18 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
     steps: list[Step] = []
     for wanted in dict.fromkeys(spec.steps):
         step = _admitted(wanted, spec.protections)
-        # What an outer bind shows already needs no step, and a link could not be made there.
+        # What an outer bind shows already needs no step.
         cover = covering(steps, wanted.target)
-        shown = isinstance(cover, Bind) and cover.source == cover.target
-        same = isinstance(step, Bind) and step.source == step.target and not step.writable
-        if step and not (shown and (same or isinstance(step, Symlink))):
+        shown = isinstance(cover, Bind) and cover == Bind(cover.target, cover.target)
+        if step and not (shown and step == Bind(step.target, step.target)):
             steps.append(step)
+    # A link cannot be made inside a bind, which shows the host's own.
+    mounts: list[Step] = [step for step in steps if not isinstance(step, Symlink)]
+    steps = [
+        step
+        for step in steps
+        if not (isinstance(step, Symlink) and isinstance(covering(mounts, step.target), Bind))
+    ]
     binds = [step for step in steps if isinstance(step, Bind) and not step.own]
     pins: dict[Step, list[str]] = defaultdict(list)
     pinned: set[str] = set()
@@ -98,7 +106,7 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
 def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
     """Return bwrap's arguments. `bind` gives those of one bind, which depend on its version."""
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
-    words += ["--share-net"] if spec.network else []
+    words += ["--share-net"] if spec.policy.network else []
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for step in steps:
@@ -108,11 +116,11 @@ def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[
             case Symlink():
                 words += ["--symlink", step.text, step.target]
             case Tmpfs():
-                words += ["--tmpfs", step.target]
+                words += ["--size", str(step.size or spec.tmpfs_bytes), "--tmpfs", step.target]
     readonly = [step.target for step in steps if isinstance(step, Tmpfs) and not step.writable]
     if os.getuid() == 0:
         readonly.append("/proc")  # Root needs no capability to write the host's settings there.
-    for target in (*readonly, "/"):
+    for target in (*readonly, "/dev", "/"):
         words += ["--remount-ro", target]
     for name, value in spec.environment.items():
         words += ["--setenv", name, value]

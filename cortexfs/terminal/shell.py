@@ -26,11 +26,12 @@ from cortexfs.tools import process
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result
 
-# Nobody may be there to leave a pager.
-_VARIABLES = {"PAGER": "cat", "GIT_PAGER": "cat", "HISTFILE": "/dev/null"}
+_VARIABLES = {"HISTFILE": "/dev/null", "PS1": "", "PS2": ""}
 # A trap runs between two commands, so SIGUSR2 drops the rest of a line whose command was killed.
+# When memory runs out, the kernel must kill a command, and not ctxterm.
 _SETUP = b"""\
 exec >/dev/null 2>&1; set +H +o history; unset HISTFILE
+echo 1000 >/proc/self/oom_score_adj
 __ctx_status() { return "$1"; }; trap 'builtin kill -INT $$' USR2
 """
 _GRACE_SECONDS = 0.1
@@ -55,8 +56,7 @@ class _Bash:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [program, "--norc", "--noprofile", "--noediting", "-i"]
-            variables = _VARIABLES | {"PS1": "", "PS2": ""}
-            self.process = pty.spawn(command, cwd, variables, theirs.fileno())
+            self.process = pty.spawn(command, cwd, _VARIABLES, theirs.fileno())
         ours.sendall(_SETUP)
         self.cwd = cwd
         self._pty = pty

@@ -5,17 +5,18 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import trio
 
 import cortexfs
-from cortexfs.abi.controls import ProviderFile
+from cortexfs import relay
+from cortexfs.abi.controls import SANDBOX_LIMITS, ProviderFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send
-from cortexfs.agents.sessions.workspace import toolchain_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.client.socket import SocketClient
@@ -26,6 +27,7 @@ from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
 from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import Instance, require
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
+from ctxtool.doctor import limit_checks
 from ctxtool.doctor.file_checks import all_objects, problems
 
 _ECHO = "model/debug/echo"
@@ -54,9 +56,7 @@ def _sandbox(instance: Instance) -> str:
         return Result("this sandbox has no tools", "EACCES")
 
     async def attempt() -> Result:
-        environment = SessionEnvironment(
-            "", toolchain_variables(dict(os.environ)), persistent_home=False
-        )
+        environment = SessionEnvironment("", relay.environment(), persistent_home=False)
         sandbox_policy = SandboxPolicy("_doctor", frozenset([Right("mount", "toolchain", "read")]))
         sandbox = Sandbox(instance, sandbox_policy, environment, refuse)
         async with trio.open_nursery() as nursery:
@@ -174,6 +174,7 @@ CHECKS: dict[str, Callable[[Instance], str]] = {
     "mount": _mount,
     "ripgrep": _ripgrep,
     "sandbox": _sandbox,
+    **{key: partial(limit_checks.describe, key) for key in SANDBOX_LIMITS},
     "python": _interpreter,
     "units": _units,
     "sockets": _sockets,

@@ -12,7 +12,8 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.sandbox import workspace as workspaces
-from cortexfs.sandbox.spec import SandboxPolicy
+from cortexfs.sandbox.search import hiding_line
+from cortexfs.sandbox.spec import HideLists, SandboxPolicy
 from cortexfs.service.instance import Instance
 
 INSTRUCTION_TOKENS = 8000
@@ -26,7 +27,7 @@ class ConfinedFolder:
     """A folder that is read for an agent, without its hidden files and without leaving it."""
 
     root: str
-    hide: tuple[str, ...] = ()
+    hide: HideLists = ()
     masked: tuple[str, ...] = ()
 
     def read(self, relative: str) -> str | None:
@@ -45,9 +46,7 @@ class ConfinedFolder:
     def _is_visible(self, real: str) -> bool:
         if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
             return False
-        return not (
-            self.hide and workspaces.hide_matcher(self.hide)(os.path.relpath(real, self.root))
-        )
+        return not hiding_line(self.hide, os.path.relpath(real, self.root))
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,27 @@
 """Where a session works: the workspace on the host, and the directory in the sandbox."""
 
+import dataclasses
 import os
 
-from cortexfs import relay
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
+from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
+from cortexfs.build_variables import for_builds
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.build_spec import check_cwd
-from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment
-
-
-def toolchain_variables(environment: dict[str, str]) -> dict[str, str]:
-    """Return those of the caller's variables that say where its toolchains are."""
-    wanted = ((name, environment.get(name, "")) for name in relay.ENVIRONMENT)
-    return {name: value for name, value in wanted if value and value.isprintable()}
+from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path
 
 
 def fill_workspace(
     agent: AgentDefinition, session: Session, send: Send, directory: str, named: str = ""
 ) -> None:
     """Set the workspace and cwd of `send`, for a caller in `directory` who may have named one."""
-    has_workspace = agent.sandbox_policy().access("mount", "workspace")
+    permissions = agent.permissions(also=list(map(parse_right_line, send.allow)))
+    has_workspace = permissions.sandbox_policy().access("mount", "workspace")
     if named:
         send.workspace = workspaces.check_workspace(agent.instance, os.path.join(directory, named))
     elif has_workspace and not session.exists():
@@ -60,17 +57,17 @@ def resolve_workspace(
     elif workspace:
         # Its memory, instructions and checkpoints are read before any sandbox starts.
         workspaces.check_unmoved(workspace)
-    variables = toolchain_variables(send.env)
+    variables = for_builds(send.env)
     if not variables and send.scope != "shared":
         variables = session.settings().environment
     environment = SessionEnvironment(workspace, variables, persistent_home=send.scope != "temp")
     has_workspace = workspace and policy.access("mount", "workspace")
-    start = agent.read(AgentFile.cwd) or (WORKSPACE if has_workspace else HOME)
-    stored = session.get("cwd")
-    if within(stored, WORKSPACE) and not (
-        has_workspace and os.path.isdir(workspace + stored.removeprefix(WORKSPACE))
-    ):
-        stored = ""
-    cwd = send.cwd or stored or start
+    visible = workspace if has_workspace else ""
+    start = agent.read(AgentFile.cwd) or (WORKSPACE if visible else HOME)
+    stored = on_host(session.get("cwd"), workspace)
+    was_in_workspace = within(stored, workspace or WORKSPACE) and workspace != "/"
+    gone = was_in_workspace and not (visible and os.path.isdir(stored))
+    cwd = working_path(send.cwd or ("" if gone else session.get("cwd")) or start, visible)
     check_cwd(agent.instance, policy, environment, cwd)
-    return environment, os.path.normpath(cwd)
+    cwd = os.path.normpath(cwd)
+    return dataclasses.replace(environment, directory=cwd), cwd

@@ -21,7 +21,9 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.mcp.client import definition
 from cortexfs.mcp.client.definition import ServerDefinition
-from cortexfs.sandbox import system, toolchains, workspace
+from cortexfs.sandbox import search, system, workspace
+from cortexfs.sandbox.host_view import HostView, entries
+from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import (
     HOME,
@@ -31,18 +33,18 @@ from cortexfs.sandbox.spec import (
     SandboxSpec,
     SessionEnvironment,
     Tmpfs,
+    working_path,
 )
 from cortexfs.service.instance import Instance, user_home
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
 
 # The name for a sandbox that the user starts. No agent can have it.
 _USER = "_mcp"
-_HIDE = AgentFile.hide.parse(AgentFile.hide.default)
+_HIDE = (AgentFile.hide.parse(AgentFile.hide.default),)
 _CACHES = {"npm_config_cache": "npm", "UV_CACHE_DIR": "uv", "UV_PYTHON_INSTALL_DIR": "python"}
 _OFFLINE = {"npm_config_offline": "true", "UV_OFFLINE": "1"}
-# uv, Node and certifi bring roots of their own, which lack those that the machine's owner added.
-_TRUST = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+# A server gets the installations of these, and not of every program that is beside its own.
+_INTERPRETER = re.compile(r"python[0-9.]*|uvx?|node|np[mx]|corepack|pnpm|yarn|go")
 _SPARE_SECONDS = 10
 
 UNFETCHED = re.compile("ENOTCACHED|network was disabled|Network connectivity is disabled")
@@ -110,6 +112,7 @@ class ServerSandbox(Sandbox):
                 frozenset(rights),
                 hide=policy.hide,
                 tools=policy.tools,
+                limits=policy.limits,
             )
             environment = SessionEnvironment(environment.workspace, persistent_home=False)
         super().__init__(instance, policy, environment, no_tools)
@@ -149,36 +152,35 @@ class ServerSandbox(Sandbox):
             if path in server.code:
                 skipped = workspace.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
-                spec.protections += (
-                    () if is_packages else workspace.find_hidden(path, _HIDE, skipped)
-                )
-        variables = {"PATH": ":".join(server.path)}
-        found = toolchains.find(variables, "", user_home(), offline=False)
+                spec.protections += () if is_packages else search.find_hidden(path, _HIDE, skipped)
+        found = Installations(view := HostView(user_home()))
         for program in server.command[:1]:
-            found.program(program)
-        spec.steps += sorted(found.steps, key=lambda step: step.target.count("/"))
-        spec.protections += found.protections
-        spec.environment |= found.variables
-        spec.environment["PATH"] = ":".join([*found.path, spec.environment["PATH"]])
+            view.resolve(program)
+        for folder in server.path:
+            view.resolve(folder)
+            for entry in entries(folder):
+                if _INTERPRETER.fullmatch(entry.name):
+                    found.add_program(entry.path)
+            if os.path.isfile(f"{(venv := os.path.dirname(folder))}/pyvenv.cfg"):
+                view.show(view.resolve(venv))
+                found.add_python_of(venv)
+        spec.steps += view.steps()
+        spec.environment["PATH"] = ":".join([*server.path, spec.environment["PATH"]])
 
-    def build_spec(self, folder: str) -> SandboxSpec:
-        spec, server = super().build_spec(folder), self.server
-        with open(f"{folder}/server.json", "wb") as file:
-            file.write(msgspec.json.encode(server))
-        spec.steps.append(Bind(file.name, definition.DEFINITION, own=True))
+    def fill_spec(self, spec: SandboxSpec) -> None:
+        super().fill_spec(spec)
+        server = self.server
+        spec.generate("server.json", msgspec.json.encode(server).decode(), definition.DEFINITION)
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
             spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
         if server.isolated:
             spec.steps[spec.steps.index(Tmpfs(HOME))] = self._private_bind("home", HOME)
-        if server.network and (bundle := next(filter(os.path.isfile, _BUNDLES), None)):
-            spec.environment |= dict.fromkeys(_TRUST, bundle)
         if server.fetches:
             spec.steps.append(self._cache())
             spec.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}
             spec.environment |= {} if server.network else _OFFLINE
         self._add_code(spec)
-        return spec
 
     def _hint(self, failure: str) -> str:
         name = self.server.name
@@ -192,7 +194,7 @@ class ServerSandbox(Sandbox):
         """Run a call. A plain server starts in the workspace, and an isolated path in its home."""
         has_workspace = self.environment.workspace and self.policy.access("mount", "workspace")
         default = WORKSPACE if has_workspace and not self.server.isolated else HOME
-        invocation.cwd = self.server.cwd or default
+        invocation.cwd = self.server.cwd or working_path(default, self.environment.workspace)
         seconds = max(invocation.timeout or 0, self.server.timeout)
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
         with trio.move_on_after(2 * seconds + _SPARE_SECONDS):
@@ -245,9 +247,7 @@ def with_network(server: ServerDefinition, project: str) -> ServerDefinition:
     # The package around a script may be the whole project. The script names what it needs.
     wide = [path for path in server.code if project and within(project, path)]
     files = (word for word in server.command if word == os.path.realpath(word))
-    files = (
-        file for file in files if os.path.isfile(file) and not workspace.hide_matcher(_HIDE)(file)
-    )
+    files = (file for file in files if os.path.isfile(file) and not search.hiding_line(_HIDE, file))
     code = [file for file in files if any(within(file, path) for path in wide)]
     code = [path for path in server.code if path not in wide] + code
     cwd = "" if server.cwd in wide else server.cwd
