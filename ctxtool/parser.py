@@ -84,3 +84,21 @@ def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentP
     """Return the parsers of a group's commands, by name."""
     groups = (a for a in actions(parser) if isinstance(a, argparse._SubParsersAction))
     return {name: inner for group in groups for name, inner in group.choices.items()}
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = build_parser(words)
+    args, rest = parser.parse_known_args(words)
+    if hasattr(args, "after_dashes") and "--" in words:
+        # argparse would mix the words after `--` with the flags and names before it.
+        args, rest = parser.parse_known_args(words[: words.index("--")])
+        args.after_dashes = words[words.index("--") + 1 :]
+    # A command that passes arguments on declares `rest`, and receives the unknown ones there.
+    if hasattr(args, "rest"):
+        args.rest = [*args.rest, *rest]
+    elif hasattr(args, "trailing") and (rest[:1] == ["--"] or all(w[:1] != "-" for w in rest)):
+        # argparse gives a list of names only the words before the first flag.
+        getattr(args, args.trailing).extend(rest[rest[:1] == ["--"] :])
+    elif rest:
+        parser.error(f"unknown arguments: {' '.join(rest)}")
+    return args

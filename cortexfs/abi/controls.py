@@ -318,6 +318,11 @@ class AgentFile:
         + _format_settings(RUN_LIMITS, "# ")
         + "# The defaults of memory, processes and tmp depend on the machine; see ctx doctor.\n",
     )
+    isolate = Control(
+        "isolate",
+        single(choice("off", "on", "full"), "off"),
+        "`on` gives each new session a private copy of its workspace; `full` makes it a full copy.",
+    )
     approval = Control("approval", _words(_name_of("tool")), "Tools that need approval.")
     pin = Control("pin", _words(_name_of("tool")), "Tools pinned in a new session.")
     parent = Control("parent", single(_name_of("agent"), ""), "The agent that limits its rights.")

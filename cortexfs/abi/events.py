@@ -88,6 +88,8 @@ class Notice(Event, tag="notice"):
     """Information for the user, such as a wait before a retry."""
 
     text: str
+    is_warning: bool = False
+    """Whether a command shows it even in a pipe, where other notices need -v."""
 
 
 class Error(Event, tag="error"):

@@ -42,6 +42,10 @@ class Send(SessionOp, tag="send", kw_only=True):
     """Rights for this run alone, each as `CLASS:NAME PERMISSION`."""
     ask_network: bool = False
     """Send an `approval_request` for a host that has no rule, instead of refusing it at once."""
+    isolate: bool | None = None
+    """Whether a new session works in a private copy. By default, the agent's `isolate` decides."""
+    copy: str = ""
+    """The id of a calling agent's private copy, to work in that."""
     attached: bool = False
     """Cancel the run if this connection closes."""
     unattended: bool = False

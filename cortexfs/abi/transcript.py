@@ -112,6 +112,8 @@ class Transcript:
                 yield from self._detail(f"    {mark}{one_line(event.content, 240)}")
             case Usage():
                 yield from self._detail(f"[{describe_usage(event)}]")
+            case Notice() if event.is_warning and not self.verbose:
+                yield 2, one_line(event.text, 500) + "\n"
             case Notice():
                 yield from self._detail(one_line(event.text, 500))
             case Error():

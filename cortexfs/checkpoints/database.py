@@ -4,13 +4,15 @@ A git repository would not do, since git applies attributes and filters, keeps o
 and skips nested repositories.
 """
 
+import glob
 import hashlib
 import os
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -20,8 +22,11 @@ from cortexfs.abi.names import fnv1a
 from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30
+APPLY_PREFIX = "apply-"
 # Pruning walks every tree, so it waits until there are this many extra runs.
 _PRUNE_SLACK = 10
+# CLOCK_REALTIME_COARSE, which stamps files. A file made after a run began is never older by it.
+FILE_CLOCK = 5
 
 _SCHEMA = """
 pragma auto_vacuum = full;
@@ -32,6 +37,8 @@ create table if not exists runs (
     number integer primary key autoincrement, id text, agent text, session text, time real,
     rules blob, before blob, after blob, undoes text
 );
+create table if not exists intervals (run integer, kind text, began real, ended real, changes blob);
+create table if not exists progress (run integer primary key, tree blob, time real);
 """
 
 
@@ -49,8 +56,54 @@ class TreeEntry(NamedTuple):
         return self.kind in ("file", "link", "folder")
 
 
+_REASONS = {"ignored": "ignored by git", "large": "too large", "unreadable": "unreadable"}
+
+
+class Change(NamedTuple):
+    """One path's entries in two checkpoints. An entry is None where the path does not exist."""
+
+    path: bytes
+    old: TreeEntry | None
+    new: TreeEntry | None
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(self.path)
+
+    @property
+    def how(self) -> str:
+        return "added" if not self.old else "deleted" if not self.new else "changed"
+
+    @property
+    def uncovered(self) -> str:
+        """The reason why the change cannot be undone, or "" if it can."""
+        entry = self.old or self.new
+        return _REASONS.get(entry.kind, "") if entry else ""
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether content is gone that was not stored. An ignored file's mere change is routine."""
+        return bool(self.old and self.uncovered and (not self.new or self.old.kind == "large"))
+
+
+# call: a tool call. exact: a write whose one file is known, or an undo. delegating: a call of
+# another agent, and delegated: one of that agent's calls. background: the time between two calls,
+# with a process of the run's still running. crash: all that followed a run's last checkpoint.
+CallKind = Literal["call", "exact", "delegating", "delegated", "background", "crash"]
+
+
+class Interval(NamedTuple):
+    """A time during which a run may have written, with all that changed in it."""
+
+    run: int
+    kind: CallKind
+    began: float
+    ended: float
+    changes: list[Change]
+
+
 class RunSpan(NamedTuple):
-    """A run, or an undo, with the trees before and after it."""
+    """A run, an undo or an apply, with the tree before it. Its intervals hold what it changed."""
 
     number: int
     id: str
@@ -60,20 +113,30 @@ class RunSpan(NamedTuple):
     rules: bytes
     before: bytes
     after: bytes | None
-    """None while the run is in progress, or if a crash ended it."""
+    """None until it has ended. Only in a record of version 0.1 does it differ from `before`."""
     undoes: str
+
+    @property
+    def is_apply(self) -> bool:
+        return self.id.startswith(APPLY_PREFIX)
+
+    @property
+    def is_unfinished_undo(self) -> bool:
+        return bool(self.undoes) and self.after is None
 
 
 Tree = dict[bytes, TreeEntry]
 
+_decode_changes = msgspec.msgpack.Decoder(list[Change]).decode
 _decode_tree = msgspec.msgpack.Decoder(Tree).decode
 
 
 class CheckpointDatabase:
     """The checkpoints of one workspace. It is valid only inside `open_database`."""
 
-    def __init__(self, db: sqlite3.Connection, workspace: str) -> None:
+    def __init__(self, db: sqlite3.Connection, path: str, workspace: str) -> None:
         self.db = db
+        self.path = path
         self.workspace = workspace
 
     def put(self, data: bytes) -> bytes:
@@ -99,14 +162,46 @@ class CheckpointDatabase:
         self, who: tuple[str, str, str], rules: bytes, before: bytes, undoes: str = ""
     ) -> int:
         """Record a run's start and return its number. `who` is its id, agent and session."""
-        row = (*who, time.time(), rules, before, undoes)
+        row = (*who, time.clock_gettime(FILE_CLOCK), rules, before, undoes)
         insert = "insert into runs values (null, ?, ?, ?, ?, ?, ?, null, ?)"
         return self.db.execute(insert, row).lastrowid or 0
 
     def finish(self, number: int, after: bytes) -> None:
         """Record a run's end. A run that changed nothing is dropped, so it hides no other."""
         self.db.execute("update runs set after = ? where number = ?", (after, number))
-        self.db.execute("delete from runs where before = after")
+        self.db.execute("delete from progress where run = ?", (number,))
+        now = time.time()
+        self.db.execute("update intervals set ended = min(ended, ?) where run = ?", (now, number))
+        empty = "before = after and number not in (select run from intervals)"
+        self.db.execute(f"delete from runs where {empty}")
+
+    def add_interval(self, interval: Interval) -> None:
+        if interval.changes:
+            row = (*interval[:4], msgspec.msgpack.encode(interval.changes))
+            self.db.execute("insert into intervals values (?, ?, ?, ?, ?)", row)
+
+    def intervals(self) -> list[Interval]:
+        """Return those of all runs, oldest first."""
+        rows = self.db.execute("select * from intervals order by rowid")
+        return [Interval._make((*row[:4], _decode_changes(row[4]))) for row in rows]
+
+    def set_progress(self, number: int, tree: bytes, moment: float) -> None:
+        self.db.execute("insert or replace into progress values (?, ?, ?)", (number, tree, moment))
+
+    def progress(self, span: RunSpan) -> tuple[bytes, float]:
+        """Return the last tree that an open run saw, and when."""
+        rows = self.db.execute("select tree, time from progress where run = ?", (span.number,))
+        return rows.fetchone() or (span.before, span.time)
+
+    def folders(self) -> list[bytes]:
+        """Return the folders that scans have met. Some may be gone."""
+        return [path for (path,) in self.db.execute("select path from folders")]
+
+    def commit_durably(self) -> None:
+        """Put all that is stored on disk, before the only other copy of it is replaced."""
+        self.db.commit()
+        self.db.execute("pragma wal_checkpoint(full)")
+        self.db.execute("begin immediate")
 
     def spans(self) -> list[RunSpan]:
         """Return the recorded runs, newest first."""
@@ -119,9 +214,18 @@ class CheckpointDatabase:
         few_extra = len(recent) == MAX_RUNS and len(spans) < MAX_RUNS + _PRUNE_SLACK
         if len(recent) == len(spans) or few_extra:
             return
-        self.db.execute("delete from runs where number < ?", (recent[-1].number,))
-        live = {span.rules for span in recent}
+        self.db.execute(
+            "delete from runs where number < ? and after not null", (recent[-1].number,)
+        )
+        self.db.execute("delete from intervals where run not in (select number from runs)")
+        recent = self.spans()
+        changes = (change for interval in self.intervals() for change in interval.changes)
+        live = {
+            entry.hash for _, *pair in changes for entry in pair if entry and entry.kind != "folder"
+        }
+        live |= {span.rules for span in recent}
         trees = {root for span in recent for root in (span.before, span.after) if root}
+        trees |= {self.progress(span)[0] for span in recent}
         seen: set[bytes] = set()
         while trees:
             seen.add(digest := trees.pop())
@@ -138,6 +242,22 @@ def path_of(instance: Instance, workspace: str) -> str:
     return f"{instance.private()}/checkpoints/{fnv1a(workspace)}.db"
 
 
+def _missed_prefix(instance: Instance, workspace: str, agent: str) -> str:
+    return f"{path_of(instance, workspace)}.missed {agent} "
+
+
+def note_missed(instance: Instance, workspace: str, agent: str, session: str) -> None:
+    """Remember that a run has no checkpoint. An empty file can be made even on a full disk."""
+    with suppress(OSError):
+        Path(_missed_prefix(instance, workspace, agent) + session).touch(0o600)
+
+
+def last_missed(instance: Instance, workspace: str, agent: str, session: str | None) -> float:
+    """Return when the last run without a checkpoint began to write, or 0."""
+    pattern = glob.escape(_missed_prefix(instance, workspace, agent)) + (session or "*")
+    return max(map(os.path.getmtime, glob.glob(pattern)), default=0)
+
+
 def _remove_unused_databases(folder: str) -> None:
     for entry in os.scandir(folder):
         with suppress(OSError):
@@ -145,20 +265,24 @@ def _remove_unused_databases(folder: str) -> None:
                 os.unlink(entry.path)
 
 
-@contextmanager
-def open_database(instance: Instance, workspace: str) -> Iterator[CheckpointDatabase]:
+def open_database(instance: Instance, workspace: str) -> AbstractContextManager[CheckpointDatabase]:
     """Open the workspace's database for one transaction. Other processes wait for it to end."""
     path = path_of(instance, workspace)
     if not os.path.exists(path):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         _remove_unused_databases(os.path.dirname(path))
+    return open_file(path, workspace)
+
+
+@contextmanager
+def open_file(path: str, workspace: str) -> Iterator[CheckpointDatabase]:
     try:
         with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as db:
-            if not db.execute("select 1 from sqlite_master where name = 'runs'").fetchone():
+            if not db.execute("select 1 from sqlite_master where name = 'progress'").fetchone():
                 db.executescript(_SCHEMA)
             db.execute("pragma synchronous = normal")
             db.execute("begin immediate")
-            yield CheckpointDatabase(db, workspace)
+            yield CheckpointDatabase(db, path, workspace)
             db.commit()
     except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
         remedy = f"free some disk space; if the file is damaged, remove {path}"

@@ -19,6 +19,8 @@ class Rules(Struct):
     """The text of the user's and the repository's exclude files."""
     tracked: list[bytes] = []
     """The paths that git tracks although a rule matches them."""
+    nested: dict[bytes, tuple[str, list[bytes]]] = {}
+    """`outside` and `tracked` for each submodule or nested repository, by its folder."""
 
 
 Layers = tuple[tuple[bytes, str], ...]
@@ -45,15 +47,20 @@ def _git(workspace: str, *words: str) -> bytes:
     return git.query(workspace, *words, seconds=30) or b""
 
 
-@lru_cache(16)
-def _ask_git(workspace: str, version: object) -> tuple[str, list[bytes]]:
-    """Return the user's exclude file, and the tracked paths that a rule matches.
+@lru_cache(256)
+def _ask_git(workspace: str, version: object) -> tuple[str, str, list[bytes]]:
+    """Return the user's and the repository's exclude files, and the ignored but tracked paths.
 
     This takes as long as a whole scan, so the answer is cached while `version` stays the same.
     """
     named = os.fsdecode(_git(workspace, "config", "--global", "--path", "core.excludesFile"))
     tracked = _git(workspace, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-    return named.strip(), tracked.split(b"\0")[:-1]
+    own = os.fsdecode(_git(workspace, "rev-parse", "--git-path", "info/exclude")).strip()
+    return (
+        named.strip(),
+        os.path.join(workspace, own or ".git/info/exclude"),
+        tracked.split(b"\0")[:-1],
+    )
 
 
 def outer_rules(workspace: str) -> Rules:
@@ -64,9 +71,9 @@ def outer_rules(workspace: str) -> Rules:
         version: object = os.stat(f"{workspace}/.git/index").st_ctime_ns
     except OSError:
         version = object()  # A linked worktree's index is elsewhere, so ask git each time.
-    named, tracked = _ask_git(workspace, version)
+    named, own, tracked = _ask_git(workspace, version)
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    texts = map(_read_text, (named or f"{config}/git/ignore", f"{workspace}/.git/info/exclude"))
+    texts = map(_read_text, (named or f"{config}/git/ignore", own))
     lines = (line for text in texts for line in text.splitlines() if line.strip()[:1] not in "#")
     return Rules({}, "\n".join(lines), tracked)
 

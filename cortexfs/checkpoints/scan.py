@@ -23,7 +23,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
-from cortexfs.host.files import closing_fd
+from cortexfs.host.files import closing_fd, open_folder
 
 MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
@@ -33,6 +33,7 @@ FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _stamp = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
 Stamp = tuple[int, int, int]
+Pause = Callable[[], None]
 
 
 class _CachedFolder(Struct, array_like=True):
@@ -83,6 +84,40 @@ def _unstored_entry(
     return TreeEntry(kind, stat.S_IMODE(info.st_mode), stamp)
 
 
+def read_entry(
+    fd: int, name: bytes, info: os.stat_result, store: Callable[[bytes], bytes]
+) -> TreeEntry | None:
+    """Describe a file or link, and pass its content to `store`. Other kinds give None."""
+    is_link = stat.S_ISLNK(info.st_mode)
+    if not is_link and not stat.S_ISREG(info.st_mode):
+        return None
+    if info.st_size > MAX_FILE_BYTES:
+        return _unstored_entry("large", info)
+    data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, MAX_FILE_BYTES)
+    if data is None:
+        return _unstored_entry("unreadable", info)
+    return TreeEntry("link" if is_link else "file", _safe_mode(info), store(data))
+
+
+def entry_at(database: CheckpointDatabase, path: bytes, top: str = "") -> TreeEntry | None:
+    """Store and describe what is at one path of the workspace, or of `top`. No link is followed.
+
+    A folder's entry has no hash.
+    """
+    *folders, name = os.fsdecode(path).split("/")
+    try:
+        with open_folder(None, top or database.workspace, *folders) as fd:
+            info = os.lstat(name or ".", dir_fd=fd)
+            if stat.S_ISDIR(info.st_mode):
+                return TreeEntry("folder", stat.S_IMODE(info.st_mode), b"")
+            entry = read_entry(fd, os.fsencode(name), info, database.put)
+            return entry or _unstored_entry("unreadable", info)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except PermissionError:
+        return TreeEntry("unreadable", 0, b"")
+
+
 class _Scan:
     """The state of one pass over a workspace."""
 
@@ -91,7 +126,7 @@ class _Scan:
         database: CheckpointDatabase,
         rules: Rules | None,
         skipped: Collection[str],
-        pause: Callable[[], None],
+        pause: Pause,
     ) -> None:
         self.database = database
         self.frozen = rules is not None
@@ -100,14 +135,18 @@ class _Scan:
         self._root = os.fsencode(database.workspace.rstrip("/") + "/")
         self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
         self._records = dict(database.db.execute("select path, record from folders"))
-        self._tracked = {
-            path[:end]
-            for path in self.rules.tracked
-            for end in (len(path), *(at + 1 for at, byte in enumerate(path) if byte == ord("/")))
-        }
-        self._salt = b"".join(sorted(self._tracked))
+        self._tracked: set[bytes] = set()
+        self._salt = b""
+        self._track(b"", self.rules.tracked)
         self._started = time.time_ns()
         self._files = self._bytes = 0
+
+    def _track(self, top: bytes, paths: list[bytes]) -> None:
+        """Note the paths that a repository tracks in spite of a rule, and their folders."""
+        for path in (top + path for path in paths):
+            slashes = (at + 1 for at, byte in enumerate(path) if byte == ord("/"))
+            self._tracked.update(path[:end] for end in (len(path), *slashes))
+        self._salt = hashlib.sha256(self._salt + b"\0".join(paths)).digest()
 
     def _is_settled(self, stamp: Stamp) -> bool:
         """Whether a stamp is old enough to trust. Within one clock tick, a change may not show."""
@@ -127,6 +166,13 @@ class _Scan:
     def _layers(self, fd: int, path: bytes, record: _CachedFolder, layers: Layers) -> Layers:
         if b".git" in path.split(b"/"):
             return ()
+        if path and not self.frozen and b".git" in (*record.files, *record.folders):
+            nested = outer_rules(os.fsdecode(self._root + path))
+            self.rules.nested[path] = nested.outside, nested.tracked
+        if path in self.rules.nested:  # The rules around a nested repository do not apply in it.
+            outside, tracked = self.rules.nested[path]
+            layers = ((path, outside),)
+            self._track(path, tracked)
         if not self.frozen and b".gitignore" in record.files:
             data = _read(fd, b".gitignore", MIB) or b""
             self.rules.files[path] = data.decode("utf-8-sig", "replace")
@@ -135,20 +181,17 @@ class _Scan:
     def _ignored(self, layers: Layers, path: bytes) -> bool:
         return path not in self._tracked and ignores(layers, path)
 
-    def _entry(self, fd: int, name: bytes, info: os.stat_result, ignored: bool) -> TreeEntry | None:
-        is_link = stat.S_ISLNK(info.st_mode)
-        if not is_link and not stat.S_ISREG(info.st_mode):
-            return None
-        if ignored or info.st_size > MAX_FILE_BYTES:
-            return _unstored_entry("ignored" if ignored else "large", info)
-        data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, MAX_FILE_BYTES)
-        if data is None:
-            return _unstored_entry("unreadable", info)
+    def _store(self, data: bytes) -> bytes:
         self._pause()
         if (size := self._bytes + len(data)) > MAX_NEW_BYTES:
             raise CtxError("EFBIG", f"it has over {MAX_NEW_BYTES // MIB} MiB to store")
         self._bytes = size
-        return TreeEntry("link" if is_link else "file", _safe_mode(info), self.database.put(data))
+        return self.database.put(data)
+
+    def _entry(self, fd: int, name: bytes, info: os.stat_result, ignored: bool) -> TreeEntry | None:
+        if ignored and (stat.S_ISLNK(info.st_mode) or stat.S_ISREG(info.st_mode)):
+            return _unstored_entry("ignored", info)
+        return read_entry(fd, name, info, self._store)
 
     def _scan_files(
         self, fd: int, path: bytes, record: _CachedFolder, old: _CachedFolder | None, layers: Layers
@@ -238,7 +281,7 @@ def scan(
     database: CheckpointDatabase,
     rules: bytes | None,
     skipped: Collection[str],
-    pause: Callable[[], None] = lambda: None,
+    pause: Pause = lambda: None,
 ) -> tuple[bytes, bytes]:
     """Take a checkpoint, and return the hashes of its tree and of the ignore rules that it used.
 

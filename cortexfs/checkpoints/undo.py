@@ -6,63 +6,117 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
-from cortexfs.checkpoints.changes import Change, is_folder, same
-from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
-from cortexfs.host.files import open_folder, staged
+from cortexfs.checkpoints.attribution import CRASH, RunChanges
+from cortexfs.checkpoints.changes import is_folder, same
+from cortexfs.checkpoints.database import Change, CheckpointDatabase, RunSpan, TreeEntry
+from cortexfs.checkpoints.scan import entry_at
+from cortexfs.host import linux
+from cortexfs.host.files import open_folder, overwrite, staged
+
+EDITED = "changed by the run and again later"
 
 
 @dataclass
 class UndoPlan:
-    """The steps of an undo, and the changes that conflict or cannot be undone."""
+    """The steps of an undo, and the changes that it must leave alone."""
 
     steps: list[Change] = field(default_factory=list)
     """Each step changes the current entry into the wanted one."""
-    conflicts: list[Change] = field(default_factory=list)
+    conflicts: dict[Change, str] = field(default_factory=dict)
+    """What someone else may have changed too, with the reason."""
     uncovered: list[Change] = field(default_factory=list)
+    older: list[Change] = field(default_factory=list)
+    """Files that the run only moved here from where checkpoints do not look: the only copies."""
 
 
-def plan(db: CheckpointDatabase, changes: list[Change], now: bytes, force: bool) -> UndoPlan:
-    """Work out how to undo `changes`, given the hash of the tree that is there `now`."""
-    tree = cache(db.tree)
+def _age(workspace: str, path: bytes, start: float) -> tuple[bool, bool]:
+    """Return whether a file was made, and whether it was last written, before `start`."""
+    *folders, name = os.fsdecode(path).split("/")
+    with suppress(OSError), open_folder(None, workspace, *folders) as fd:
+        written = os.lstat(name, dir_fd=fd).st_mtime
+        return (linux.birth_time(fd, name) or written) < start, written < start
+    return False, False
 
-    def entry_at(path: bytes) -> TreeEntry | None:
-        entry: TreeEntry | None = TreeEntry("folder", 0, now)
-        for name in filter(None, path.split(b"/")):
-            entry = tree(entry.hash).get(name) if entry and is_folder(entry) else None
-        return entry
+
+def _older_files(db: CheckpointDatabase, span: RunSpan, changes: list[Change]) -> set[bytes]:
+    """Return the paths at which the run left content that is older than it, and was not stored."""
+    restored = {change.old.hash for change in changes if change.old}
+    produced = {change.new.hash for change in changes if change.new}
+    # A stored file that is gone may explain an old file with new content: moved, then edited.
+    explained = not any(change.is_loss for change in changes) and any(
+        old and not new and old.kind == "file" and old.hash not in produced
+        for _, old, new in changes
+    )
+    older = {}
+    for path, old, new in changes:
+        if new and new.kind in ("file", "link") and new.hash not in restored:
+            made_before, written_before = _age(db.workspace, path, span.time)
+            if made_before and (written_before or not (old or explained)):
+                older[path] = new.hash
+    stored = {entry.hash for _, entry in _entries(db, span.before)} if older else ()
+    return {path for path, digest in older.items() if digest not in stored}
+
+
+def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) -> UndoPlan:
+    """Work out how to undo the changes of `span`. It reads only the paths that they name."""
+    current_entry = cache(partial(entry_at, db))
+
+    def objection(change: Change, current: TreeEntry | None) -> str:
+        if force and (not current or current.is_stored):
+            return ""
+        # An undo that was cut off may have removed an entry, or made a folder without its mode.
+        if span.is_unfinished_undo and (not current or is_folder(current)):
+            return ""
+        doubt = found.doubts.get(change.path, "")
+        if doubt == CRASH and not current:
+            doubt = ""  # To bring a file back harms nobody's work.
+        return doubt if same(current, change.new) else EDITED
 
     result, created = UndoPlan(), set()
-    undone = {change.path for change in changes if not change.uncovered}
-    for change in changes:
-        current, parent = entry_at(change.path), change.path.rpartition(b"/")[0]
-        if change.uncovered:
-            result.uncovered.append(change)
+    older = set() if span.undoes or span.is_apply else _older_files(db, span, found.changes)
+    undone = {change.path for change in found.changes if not change.uncovered} - older
+    for change in found.changes:
+        if change.path not in undone:
+            (result.older if change.path in older else result.uncovered).append(change)
             continue
+        current, parent = current_entry(change.path), change.path.rpartition(b"/")[0]
         if same(current, change.old):
             continue
-        lacks_parent = change.old and parent not in created and not is_folder(entry_at(parent))
-        # A file can replace a folder only if everything in the folder is removed too.
-        has_other_files = False
-        if change.old and current and is_folder(current) and not is_folder(change.old):
-            has_other_files = any(p not in undone for p in _paths(db, current.hash, change.path))
-        forced = force and (not current or current.is_stored)
-        edited = not same(current, change.new) and not forced
-        if lacks_parent or has_other_files or edited:
-            result.conflicts.append(change)
+        lacks_parent = change.old and not (parent in created or is_folder(current_entry(parent)))
+        if reason := objection(change, current) or (EDITED if lacks_parent else ""):
+            result.conflicts[change] = reason
         else:
             result.steps.append(Change(change.path, current, change.old))
             if is_folder(change.old):
                 created.add(change.path)
+    for path, current, wanted in blocked_by_contents(db.workspace, result.steps):
+        result.steps.remove(Change(path, current, wanted))
+        result.conflicts[Change(path, wanted, current)] = EDITED
     return result
 
 
-def _paths(db: CheckpointDatabase, digest: bytes, at: bytes) -> Iterator[bytes]:
+def blocked_by_contents(workspace: str, steps: list[Change]) -> list[Change]:
+    """Return the steps that put a file in place of a folder which the others do not empty."""
+    top, removed = os.fsencode(workspace) + b"/", {step.path for step in steps}
+
+    def is_emptied(path: bytes) -> bool:
+        walk = os.walk(top + path)
+        inside = (b"%s/%s" % (at, name) for at, *groups in walk for g in groups for name in g)
+        return all(inner.removeprefix(top) in removed for inner in inside)
+
+    replacing = (s for s in steps if s.new and is_folder(s.old) and not is_folder(s.new))
+    return [step for step in replacing if not is_emptied(step.path)]
+
+
+def _entries(
+    db: CheckpointDatabase, digest: bytes, at: bytes = b""
+) -> Iterator[tuple[bytes, TreeEntry]]:
     for name, entry in db.tree(digest).items():
-        yield at + b"/" + name
+        yield at + name, entry
         if is_folder(entry):
-            yield from _paths(db, entry.hash, at + b"/" + name)
+            yield from _entries(db, entry.hash, at + name + b"/")
 
 
 @contextmanager
@@ -97,18 +151,41 @@ def _remove(fd: int, name: str, entry: TreeEntry) -> None:
             raise
 
 
-def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry) -> None:
+def _overwrite(fd: int, name: str, data: bytes, entry: TreeEntry) -> bool:
+    """Write a file in place. Returns False if we may not."""
+    with suppress(PermissionError):
+        flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(name, flags, dir_fd=fd), "r+b") as file:
+            overwrite(file, data)
+            with suppress(PermissionError):
+                os.fchmod(file.fileno(), entry.mode)
+        return True
+    return False
+
+
+def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry, start: float) -> None:
+    """Put an entry back. An edit keeps a file's owner and hard links, so its undo does too."""
     if is_folder(entry):
         with suppress(FileExistsError):
             os.mkdir(name, 0o700, dir_fd=fd)
         return
     data, is_link = db.get(entry.hash), entry.kind == "link"
+    owner = None
+    with suppress(FileNotFoundError):
+        if not is_link and stat.S_ISREG((info := os.lstat(name, dir_fd=fd)).st_mode):
+            # A linked file that was not written is another file, which the run linked here.
+            if info.st_nlink > 1 and info.st_mtime >= start and _overwrite(fd, name, data, entry):
+                return
+            owner = (info.st_uid, info.st_gid)
     with staged(name, data, durable=False, mode=entry.mode, is_link=is_link, dir_fd=fd) as new:
+        if owner and owner != (os.geteuid(), os.getegid()):
+            with suppress(PermissionError):
+                os.chown(new, *owner, dir_fd=fd, follow_symlinks=False)
         os.rename(new, name, src_dir_fd=fd, dst_dir_fd=fd)
 
 
-def apply_steps(db: CheckpointDatabase, steps: list[Change]) -> None:
-    """Apply the steps of a plan: remove entries, write entries, and then set folder modes."""
+def apply_steps(db: CheckpointDatabase, steps: list[Change], start: float) -> None:
+    """Remove entries, write entries, and then set folder modes. `start` is when the run began."""
     for path, current, wanted in reversed(steps):
         changes_type = is_folder(current) != is_folder(wanted)
         if current and (not wanted or (current.is_stored and changes_type)):
@@ -117,7 +194,7 @@ def apply_steps(db: CheckpointDatabase, steps: list[Change]) -> None:
     for path, _, wanted in steps:
         if wanted:
             with _parent(db.workspace, path) as (fd, name):
-                _restore(db, fd, name, wanted)
+                _restore(db, fd, name, wanted, start)
     # Modes come last, since a folder's own mode may deny access to it.
     for path, _, wanted in reversed(steps):
         if wanted and is_folder(wanted):

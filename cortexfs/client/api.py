@@ -93,6 +93,7 @@ class Agent:
 
     `workspace` is the folder that a new session may access. Without it, the session has none.
     `approve` decides the calls that need the user's approval. Without it, they are denied.
+    `isolate` gives each new session a private copy of the workspace, to review and apply later.
     """
 
     def __init__(
@@ -101,8 +102,10 @@ class Agent:
         *,
         workspace: str | os.PathLike[str] | None = None,
         approve: Approver | None = None,
+        isolate: bool | None = None,
     ) -> None:
         self.name = check_name(name, "agent")
+        self._isolate = isolate
         self._workspace = "" if workspace is None else os.path.abspath(workspace)
         self._approve = approve
 
@@ -117,6 +120,7 @@ class Agent:
             input=task,
             session=session or f"sdk-{os.urandom(6).hex()}",
             workspace=self._workspace,
+            isolate=self._isolate,
             env=relay.environment(),
             attached=True,
             unattended=not session,

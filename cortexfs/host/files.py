@@ -8,8 +8,9 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from errno import EACCES, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, ENXIO
+from errno import EACCES, EDQUOT, ELOOP, ENAMETOOLONG, ENOENT, ENOSPC, ENOTDIR, ENXIO
 from functools import partial
+from typing import BinaryIO
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
@@ -251,3 +252,17 @@ def locked(folder: str) -> Iterator[None]:
     with closing_fd(fd):
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield
+
+
+def overwrite(file: BinaryIO, data: bytes) -> None:
+    """Write an open file in place, which keeps its inode, and so its hard links."""
+    before = os.fstat(file.fileno()).st_size
+    try:
+        # Reserve the space first, so that a full disk fails before any old byte is lost.
+        os.posix_fallocate(file.fileno(), 0, len(data))
+    except OSError as error:
+        if error.errno in (ENOSPC, EDQUOT):
+            file.truncate(before)
+            raise
+    file.write(data)
+    file.truncate()

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import struct
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -58,6 +59,14 @@ def offer_to_oom_killer() -> None:
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+
+
+def birth_time(folder: int, name: str) -> float | None:
+    """Return when a file was made, if its file system records that. No link is followed."""
+    no_follow, wanted, answer = 0x100, 0x800, ctypes.create_string_buffer(256)
+    _checked(_libc.statx(folder, os.fsencode(name), no_follow, wanted, answer))
+    given, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
+    return float(seconds + nanoseconds * 1e-9) if given & wanted else None
 
 
 class Process(NamedTuple):

@@ -11,6 +11,7 @@ from pathlib import PurePath
 from cortexfs.abi.errors import CtxError, ErrorCode, invalid
 from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.sandbox import limits, prompts, system, toolchains, workspace, workspace_mounts
+from cortexfs.sandbox.copy_masks import has_place
 from cortexfs.sandbox.plan import covering
 from cortexfs.sandbox.spec import (
     HOME,
@@ -153,6 +154,8 @@ def fill_spec(spec: SandboxSpec) -> None:
     toolchains.add(spec)
     spec.steps += mount_lines
     _protect_tools(spec, instance, policy)
+    if spec.copy:
+        spec.protections = [p for p in spec.protections if has_place(spec.copy.copy, p)]
     limits.add(spec)
     prompts.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)

@@ -121,7 +121,7 @@ def add(spec: SandboxSpec, folders: list[str]) -> None:
     for folder in folders:
         store = layers.store(folder)
         if os.path.isdir(folder):
-            spec.overlays.append(Overlay(folder, store, disposable=True))
+            spec.overlays.append(Overlay(folder, store))
             spec.steps.append(Bind(folder, folder, writable=True))
         else:
             spec.steps.append(Bind(f"{store}/upper", folder, writable=True, own=True))

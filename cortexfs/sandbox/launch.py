@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import cache
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.sandbox import etc, plan, premount, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
@@ -46,14 +47,17 @@ def _symlink_error(path: str) -> CtxError:
     return CtxError("ELOOP", f"the sandbox did not start: {path} leads through a symlink")
 
 
-def _check_targets(steps: list[Step]) -> None:
+def _check_targets(spec: SandboxSpec, steps: list[Step]) -> None:
     """Refuse a mount point behind a link. bwrap would follow it, and an agent may have made it."""
     writable: list[Step] = []
     for step in steps:
         cover = plan.covering(writable, step.target)
         if isinstance(cover, Bind) and cover.writable:
             path = cover.host_path(step.target)
-            if os.path.realpath(path) != path:
+            in_copy = path
+            if spec.copy and within(path, spec.workspace):
+                in_copy = spec.copy.copy.layer + path.removeprefix(spec.workspace)
+            if any(os.path.realpath(place) != place for place in (path, in_copy)):
                 raise _symlink_error(path)
         if isinstance(step, Bind) and step.writable:
             writable.append(step)
@@ -64,7 +68,7 @@ def launch(
 ) -> subprocess.Popen[bytes]:
     """Start bwrap. Call this from a long-lived thread, since --die-with-parent follows that."""
     bwrap, steps = _bwrap(), plan.lay_out(spec)
-    _check_targets(steps)
+    _check_targets(spec, steps)
     etc.make_mount_points(spec, steps)
     noexec: list[tuple[str, str]] = []
     bound: dict[int, str] = {}
@@ -100,8 +104,9 @@ def launch(
         # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         before = []
-        if spec.overlays or noexec:
-            work = ([*map(tuple, spec.overlays)], noexec, bound, spec.tmpfs_bytes)
+        namespaces = spec.copy.namespaces if spec.copy else []
+        if namespaces or spec.overlays or noexec:
+            work = (namespaces, [*map(tuple, spec.overlays)], noexec, bound, spec.tmpfs_bytes)
             before = [sys.executable, "-IS", premount.__file__, in_memory(marshal.dumps(work))]
         return subprocess.Popen(
             [*before, bwrap, "--args", listed, *command],
@@ -110,5 +115,5 @@ def launch(
             stdin=stdin,
             stdout=stdout,
             stderr=subprocess.PIPE,
-            pass_fds=[*passed, *bound],
+            pass_fds=[*passed, *bound, *namespaces],
         )

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
+from cortexfs.host.files import closing_fd
 from cortexfs.sandbox import remount
+from cortexfs.sandbox.copy_masks import has_place
 from cortexfs.sandbox.masks import STAND_INS
 from cortexfs.sandbox.plan import covering
-from cortexfs.sandbox.spec import Bind, Protection, Step
+from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step
 
 # A source and a target in the sandbox, and whether the mount is writable.
 _Request = tuple[str, str, bool]
@@ -27,12 +30,19 @@ def appearances(steps: list[Step], path: str) -> Iterator[tuple[Bind, str]]:
                 yield bind, target
 
 
+def _mount_id(path: str) -> str:
+    with closing_fd(os.open(path, os.O_PATH | os.O_NOFOLLOW)) as fd:
+        lines = Path(f"/proc/self/fdinfo/{fd}").read_text().splitlines()
+    return next(line for line in lines if line.startswith("mnt_id"))
+
+
 class LiveMounts:
     """The mounts of a running sandbox, and the process that changes them. Its owner closes it."""
 
-    def __init__(self, pid: int, steps: list[Step]) -> None:
+    def __init__(self, pid: int, spec: SandboxSpec) -> None:
         self._pid = pid
-        self._steps = steps
+        self._steps = spec.steps
+        self._copy = spec.copy
         self._pinned: set[str] = set()
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -52,6 +62,8 @@ class LiveMounts:
         try:
             if protection.how == "readonly" and os.statvfs(inside).f_flag & os.ST_RDONLY:
                 return False
+            if self._copy:  # Its files are not the host's, so ask whether a mask is mounted there.
+                return _mount_id(inside) == _mount_id(os.path.dirname(inside))
             return os.path.samestat(os.lstat(inside), os.lstat(protection.path))
         except (FileNotFoundError, NotADirectoryError):
             return False
@@ -70,7 +82,11 @@ class LiveMounts:
         """Mount those of the protections that are not in place. Raises CtxError if that fails."""
         requests: list[_Request] = []
         pins: list[_Request] = []
-        for protection in dict.fromkeys(protections):
+        wanted = list(dict.fromkeys(protections))
+        if wanted and self._copy:
+            self._copy.refresh()  # A file that the copy does not show yet would get no mask.
+            wanted = [p for p in wanted if has_place(self._copy.copy, p)]
+        for protection in wanted:
             plain = "empty" if protection.how == "hide-folder" else "blank"
             stand_in = f"{STAND_INS}/{os.path.basename(protection.stand_in) or plain}"
             for bind, target in appearances(self._steps, protection.path):

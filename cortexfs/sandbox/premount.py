@@ -9,11 +9,11 @@ import marshal
 import os
 import sys
 
-_NEW_USER_AND_MOUNTS = 0x10000000 | 0x20000
+_NEW_USER, _NEW_MOUNTS = 0x10000000, 0x20000
 _RECURSIVE_BIND = 0x1000 | 0x4000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _NOEXEC = 442, -100, 0x8000, 0x8
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def _check(result: int, what: str) -> None:
@@ -21,9 +21,9 @@ def _check(result: int, what: str) -> None:
         raise OSError(f"cannot {what}: {os.strerror(ctypes.get_errno())}")
 
 
-def _mount(source: str, target: str, kind: str, flags: int = 0, options: str = "") -> None:
+def mount(source: str, target: str, kind: str, flags: int = 0, options: str = "") -> None:
     words = map(os.fsencode, (source, target, kind))
-    _check(_libc.mount(*words, ctypes.c_ulong(flags), options.encode()), f"mount on {target}")
+    _check(libc.mount(*words, ctypes.c_ulong(flags), options.encode()), f"mount on {target}")
 
 
 def _open(path: str) -> int:
@@ -34,60 +34,66 @@ def _open(path: str) -> int:
     return fd
 
 
-def _enter_namespaces() -> None:
+def enter_namespaces() -> None:
     uid, gid = os.getuid(), os.getgid()
-    _check(_libc.unshare(_NEW_USER_AND_MOUNTS), "create new namespaces")
+    _check(libc.unshare(_NEW_USER | _NEW_MOUNTS), "create new namespaces")
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
             file.write(text)
 
 
-def _mount_overlay(path: str, store: str, options: str) -> None:
+def mount_overlay(path: str, store: str, options: str) -> None:
     for name in ("upper", "work"):
         os.makedirs(f"{store}/{name}", exist_ok=True)
     layers = {"lowerdir": path, "upperdir": f"{store}/upper", "workdir": f"{store}/work"}
     # Descriptors spare us the escaping of commas and colons.
     named = ",".join(f"{key}=/proc/self/fd/{_open(folder)}" for key, folder in layers.items())
     # Without userxattr the mount succeeds, and removing a lower folder later fails.
-    _mount("overlay", path, "overlay", options=f"{named},userxattr{options}")
+    mount("overlay", path, "overlay", options=f"{named},userxattr{options}")
 
 
 def _mount_disposable(path: str, store: str, memory_bytes: int) -> None:
     """Cover `path` in the best way that works here. It is never left as it is."""
     try:
         # Without `volatile`, unmounting syncs the whole filesystem, which can take seconds.
-        _mount_overlay(path, store, ",volatile")
+        mount_overlay(path, store, ",volatile")
     except OSError:
         # Overlayfs and FUSE cannot hold an upper layer. A tmpfs can.
         empty = _open(store)
-        _mount("tmpfs", store, "tmpfs", options=f"size={memory_bytes}")
+        mount("tmpfs", store, "tmpfs", options=f"size={memory_bytes}")
         try:
-            _mount_overlay(path, store, "")
+            mount_overlay(path, store, "")
         except OSError:
-            _mount(f"/proc/self/fd/{empty}/upper", path, "", _RECURSIVE_BIND)
+            mount(f"/proc/self/fd/{empty}/upper", path, "", _RECURSIVE_BIND)
 
 
 def _mount_noexec(source: str, copy: str) -> None:
-    _mount(f"/proc/self/fd/{_open(source)}", copy, "", _RECURSIVE_BIND)
+    mount(f"/proc/self/fd/{_open(source)}", copy, "", _RECURSIVE_BIND)
     attributes = (ctypes.c_uint64 * 4)(_NOEXEC)
     place = (_AT_FDCWD, os.fsencode(copy), _AT_RECURSIVE)
     size = ctypes.c_size_t(ctypes.sizeof(attributes))
-    _check(_libc.syscall(_MOUNT_SETATTR, *place, attributes, size), "mount with noexec")
+    _check(libc.syscall(_MOUNT_SETATTR, *place, attributes, size), "mount with noexec")
+
+
+def _join_namespaces(descriptors: list[int]) -> None:
+    """Enter those in which a private copy is mounted, and leave room for mounts of our own."""
+    for fd in descriptors:
+        _check(libc.setns(fd, 0), "enter the private copy")
+        os.close(fd)
+    _check(libc.unshare(_NEW_MOUNTS), "create new namespaces")
 
 
 def _prepare(
-    overlays: list[tuple[str, str, bool]],
+    namespaces: list[int],
+    overlays: list[tuple[str, str]],
     noexec: list[tuple[str, str]],
     descriptors: dict[int, str],
     memory_bytes: int,
 ) -> None:
-    _enter_namespaces()
-    for path, store, disposable in overlays:
-        if disposable:
-            _mount_disposable(path, store, memory_bytes)
-        else:
-            _mount_overlay(path, store, "")
+    _join_namespaces(namespaces) if namespaces else enter_namespaces()
+    for path, store in overlays:
+        _mount_disposable(path, store, memory_bytes)
     for source, copy in noexec:
         _mount_noexec(source, copy)
     # bwrap cannot bind a descriptor from the old namespace, which would also bypass an overlay.

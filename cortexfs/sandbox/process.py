@@ -106,6 +106,7 @@ class Sandbox:
         self.ended = trio.Event()
         self.on_report: Callable[[Printed | WorkerList], None] = lambda frame: None
         self.on_note: Callable[[Note], None] = lambda note: None
+        self.on_progress: Callable[[str], None] = lambda text: None
         self.has_proxy = False
         self._serve_request = serve_request
         # One task sends them all, since a send that is cancelled would leave half a frame.
@@ -123,6 +124,11 @@ class Sandbox:
         """Describe the sandbox. This is called in a thread."""
         fill_spec(spec)
 
+    def _report_progress(self, text: str) -> None:
+        trio.from_thread.check_cancelled()
+        if text:
+            trio.from_thread.run_sync(self.on_progress, text)
+
     async def run(
         self, files: dict[str, str], task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
@@ -131,7 +137,7 @@ class Sandbox:
         os.makedirs(parent, 0o700, exist_ok=True)
         folder = tempfile.mkdtemp(dir=parent)
         spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
-        spec.monitors = self.monitors
+        spec.monitors, spec.report_progress = self.monitors, self._report_progress
         try:
             own = system.own_code(has_host_usr=not self.policy.root)
             self.root = InnerRoot(f"{folder}/ctx", own.python, own.path)
@@ -143,12 +149,12 @@ class Sandbox:
             with sockets.listen(f"{folder}/channel") as channel, ours, closing(self.sockets):
                 with theirs, self.sockets.inner_end as stdout:
                     process = launch.launch(spec, command, theirs.fileno(), stdout.fileno())
-                self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
+                self._stream, self._pid = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES), process.pid
                 try:
                     await self._exchange_frames(process, channel, task_status)
                 finally:
                     self.request_stop()
-                    self.left_running = _agents_commands(process.pid)
+                    self.left_running = self.agents_commands()
                     await _kill(process)
                     await self._stream.aclose()
         finally:
@@ -259,6 +265,16 @@ class Sandbox:
     def busy(self) -> bool:
         return bool(self._waiting)
 
+    def agents_commands(self) -> list[str]:
+        """Return the command lines of the processes inside that are not our own."""
+        commands = []
+        for child in linux.descendants(self._pid)[1:]:
+            with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as file:
+                line = file.read(1024).decode(errors="replace")
+                if line and not any(mark in line for mark in _OWN_COMMANDS):
+                    commands.append(line.replace("\0", " ").strip())
+        return commands
+
     async def flush(self) -> None:
         """Return once every report of what has happened so far has been delivered."""
         number, results = self._expect()
@@ -316,17 +332,6 @@ class Sandbox:
     async def stop(self, why: str = "") -> None:
         self.request_stop(why)
         await self.ended.wait()
-
-
-def _agents_commands(pid: int) -> list[str]:
-    """Return the command lines of the processes below `pid` that are not our own."""
-    commands = []
-    for child in linux.descendants(pid)[1:]:
-        with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as file:
-            line = file.read(1024).decode(errors="replace")
-            if line and not any(mark in line for mark in _OWN_COMMANDS):
-                commands.append(line.replace("\0", " ").strip())
-    return commands
 
 
 async def _kill(process: subprocess.Popen[bytes]) -> None:

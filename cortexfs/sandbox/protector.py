@@ -79,7 +79,8 @@ class Protector(Monitor):
         self._watched[descriptor] = folder, searches
 
     def _is_agents_own(self, path: str) -> bool:
-        is_new = self._calls and path not in self._seen
+        is_beneath_copy = self._spec.copy and within(path, self._spec.workspace)
+        is_new = self._calls and path not in self._seen and not is_beneath_copy
         if is_new and any(bind.writable for bind, _ in appearances(self._spec.steps, path)):
             self._agents_own.add(path)
         self._seen.add(path)
@@ -151,7 +152,7 @@ class Protector(Monitor):
             self._catch_up()
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
-        self._pid, self._mounts = pid, LiveMounts(pid, self._spec.steps)
+        self._pid, self._mounts = pid, LiveMounts(pid, self._spec)
         for protection in self._spec.protections:
             if protection.path not in self._protections:  # Another part of the sandbox made it.
                 self._protections[protection.path] = protection

@@ -1,13 +1,17 @@
 """What a sandbox shows, as data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.monitor import Monitor
 from cortexfs.service.instance import Instance
+
+if TYPE_CHECKING:
+    from cortexfs.sandbox.copy_mount import CopyMount
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
@@ -85,6 +89,8 @@ class SessionEnvironment:
     variables: dict[str, str] = field(default_factory=dict)
     """The caller's variables that builds need, as `build_variables` chooses them."""
     persistent_home: bool = True
+    copy: str = ""
+    """The id of the private copy that is shown in place of the workspace, if there is one."""
     directory: str = field(default="", compare=False)
     """Where the session starts. A running sandbox is not restarted for another one."""
 
@@ -130,14 +136,15 @@ Step = Bind | Symlink | Tmpfs
 
 
 class Overlay(NamedTuple):
-    """A host folder whose changes go to `store`, through whichever bind the sandbox makes them."""
+    """A host folder whose changes go to `store`, through whichever bind the sandbox makes them.
+
+    The changes may be lost: they are not synced, and if `store` cannot hold them they stay in
+    memory. If no overlay works at all, the sandbox gets a folder of its own.
+    """
 
     path: str
     store: str
     """A private folder for the layers `upper` and `work`. Only one sandbox may use it at a time."""
-    disposable: bool = False
-    """Whether the changes may be lost. They are then not synced, and if `store` cannot hold them
-    they stay in memory. If no overlay works at all, the sandbox gets a folder of its own."""
 
 
 class Protection(NamedTuple):
@@ -167,6 +174,9 @@ class SandboxSpec:
     overlays: list[Overlay] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     monitors: list[Monitor] = field(default_factory=list)
+    copy: "CopyMount | None" = None
+    report_progress: Callable[[str], None] = lambda text: None
+    """Tells the user about a slow start. It raises if the start has been cancelled."""
     tmpfs_bytes: int = 1 << 30
     blank_file: str = "/dev/null"
     """The host file that is shown in place of a hidden one."""

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox import workspace
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.sandbox import copy_masks, workspace
 from cortexfs.sandbox.explanations import Explanations
 from cortexfs.sandbox.git_repositories import Repositories
 from cortexfs.sandbox.git_settings import GIT_FILES, REPOSITORIES, TRACE, GitSettings, config_text
@@ -62,12 +63,26 @@ def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
     return roots
 
 
+def _mount_copy(spec: SandboxSpec) -> None:
+    # This import loads SQLite, which a session without a copy should not pay for here.
+    from cortexfs.sandbox.copy_mount import CopyMount
+
+    workspace.check_unmoved(spec.workspace)
+    copy = WorkspaceCopy.load(spec.instance, spec.session.copy)
+    spec.copy = CopyMount(copy, spec.report_progress)
+    spec.monitors.append(spec.copy)
+
+
 def add(spec: SandboxSpec, mount_lines: list[Bind]) -> None:
     """Show the workspace, and mask what is hidden there and below the binds of the `mount` file."""
     policy, top = spec.policy, spec.workspace
     git_is_writable = (
         policy.access("mount", "workspace") == policy.access("mount", "git") == "write"
     )
+    if top and spec.session.copy:
+        _mount_copy(spec)
+        # A linked worktree's repository is outside the copy, so a commit would be a real one.
+        git_is_writable &= all(within(folder, top) for folder in workspace.git_folders(top))
     masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
     spec.blank_file = masks.blank_file
     spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
@@ -90,3 +105,8 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> None:
     for root in roots:
         spec.protections += protector.search(Search(root, policy.hide, skipped))
     repositories.update()
+    if spec.copy:
+        copy = spec.copy.copy
+        found = {p.path for p in spec.protections if copy_masks.has_place(copy, p)}
+        layers = copy_masks.in_layer(copy, policy.hide, masks)
+        spec.protections += [protection for protection in layers if protection.path not in found]

@@ -27,6 +27,8 @@ class ToolContext:
         self.instance = instance
         self.workspace = workspace
         """Its path on the host, or "" if there is none."""
+        self.copy = ""
+        """The id of the caller's private copy. With one, the real tree must not be written."""
         self.agent = agent
         self.session = session
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.tools import executable
+from cortexfs.tools import executable, seen
 from cortexfs.tools.function import Tool, as_error, as_text, tools_in
 from cortexfs.tools.protocol import ORIGIN, Invocation, Result
 
@@ -74,9 +74,11 @@ def invoke(invocation: Invocation) -> Result:
         if invocation.kind == "exec":
             return executable.run(invocation)
         ORIGIN.set(invocation.origin)
-        tool = _find_function(invocation)
+        tool, files = _find_function(invocation), seen.begin(invocation.seen)
         value = _awaited(tool(**tool.arguments(invocation.input)))
-        return value if isinstance(value, Result) else Result(as_text(value))
+        result = value if isinstance(value, Result) else Result(as_text(value))
+        result.file = files.used
+        return result
     except SystemExit as error:
         return Result(f"{invocation.tool} called exit({error.code!r})", "ENOEXEC")
     except Exception as error:

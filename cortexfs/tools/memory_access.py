@@ -28,5 +28,5 @@ def scope_of(context: ToolContext, space: str = "", permission: str = "read") ->
         agent=context.agent,
         source=f"session:{context.agent}/{context.session}" if context.agent else "",
         also=granted_spaces(context) if permission == "read" and not space else (),
-        may_write_repo=context.allows(Right("mount", "workspace", "write")),
+        may_write_repo=not context.copy and context.allows(Right("mount", "workspace", "write")),
     )

@@ -22,6 +22,8 @@ AT_TERMINAL = "CTX_TERMINAL"
 
 # The tools whose input is a command line, and whose output reaches the terminal as it comes.
 SHELLS = ("bash", "shell.exec")
+# The core tools that write exactly one file.
+EDITORS = ("fs.write", "fs.replace")
 
 # Who makes a call: the model, the user at the terminal's prompt, or a program in the sandbox.
 # It shapes what the terminal shows and who waits for whom, never rights.
@@ -45,6 +47,15 @@ class Invocation(Struct, omit_defaults=True):
     version: str = ""
     """A hash that changes with the tool's code."""
     origin: Origin = "user"
+    seen: dict[str, str] = {}
+    """For a call that overwrites: the stamp of each file as the model last saw it."""
+
+
+class FileStamp(Struct):
+    """The real path of the file that a call read or wrote. No stamp means: keep the last one."""
+
+    path: str
+    stamp: str
 
 
 class LargeFileRead(Struct):
@@ -65,6 +76,7 @@ class Result(Struct, omit_defaults=True):
     cwd: str = ""
     """The directory of the persistent shell after the call."""
     reading: LargeFileRead | None = None
+    file: FileStamp | None = None
     structured: Any = None
     """An MCP server's structured content. The text holds it too."""
 

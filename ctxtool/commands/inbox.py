@@ -1,13 +1,16 @@
-"""List candidate lessons, unread messages and finished jobs."""
+"""List candidate lessons, unread messages, finished jobs and copies that wait."""
 
 import argparse
 import shlex
 from collections.abc import Iterator
 
+from cortexfs.copies.store import all_copies
 from cortexfs.inbox import jobs, messages
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
+from cortexfs.service.instance import require
 from ctxtool.common import memory_args
+from ctxtool.common.copies import describe
 
 _COLUMNS = ("kind", "id", "from", "text", "command")
 
@@ -32,4 +35,8 @@ def run(args: argparse.Namespace) -> None:
         dict(zip(_COLUMNS, (*item, f"{command} {shlex.quote(item[1])}{space}"), strict=True))
         for *item, command in _waiting(memory_args.scope_of(args, everywhere=True))
     ]
+    for copy in () if args.space else all_copies(require()):
+        if not copy.is_temp and (waiting := describe(copy)):
+            item = "copy", copy.session, copy.agent, f"{waiting}, of {copy.workspace}"
+            rows.append(dict(zip(_COLUMNS, (*item, copy.command("diff")), strict=True)))
     memory_args.show_rows(args, rows, "kind", "from", "command", "text")

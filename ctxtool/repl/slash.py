@@ -1,5 +1,6 @@
 """The REPL's slash commands. Each function's docstring is its line in /help."""
 
+import shlex
 from collections.abc import Callable
 
 import msgspec
@@ -13,7 +14,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.host.console import say
 from ctxtool.common.session_output import as_text, show_pack
-from ctxtool.parser import build_parser
+from ctxtool.parser import parse
 from ctxtool.repl.chat import Chat
 
 KEYS = """
@@ -76,6 +77,8 @@ def _new(chat: Chat, argument: str) -> None:
         raise invalid(f"there already is a session {name}", f"continue it with --session {name}")
     if chat.send.scope == "private" and not chat.send.workspace:
         chat.send.workspace = sessions.session(chat.send.session).get("workspace")
+    if chat.send.isolate is None and sessions.session(chat.send.session).settings().copy:
+        chat.send.isolate = True
     chat.send.session = name
 
 
@@ -83,18 +86,32 @@ def _on_changes(chat: Chat, command: str, argument: str) -> None:
     if not chat.target.agent or chat.send.scope == "temp":
         raise invalid("only an agent's stored sessions have checkpoints")
     words = ["agent", command, chat.target.name, f"--session={chat.send.session}"]
-    args = build_parser(words).parse_args([*words, f"--space={chat.send.space}", *argument.split()])
+    try:
+        given = shlex.split(argument)
+    except ValueError as error:
+        raise invalid(f"the arguments of /{command} cannot be read: {error}") from None
+    args = parse([*words, f"--space={chat.send.space}", *given])
     args.run(args)
 
 
 def _diff(chat: Chat, argument: str) -> None:
-    """show what the last run changed"""
+    """show what the last run changed, or all that a private copy holds"""
     _on_changes(chat, "diff", argument)
 
 
 def _undo(chat: Chat, argument: str) -> None:
     """undo what the last run changed; a second /undo restores it"""
     _on_changes(chat, "undo", argument)
+
+
+def _apply(chat: Chat, argument: str) -> None:
+    """merge this session's private copy into the real tree"""
+    _on_changes(chat, "apply", argument)
+
+
+def _discard(chat: Chat, argument: str) -> None:
+    """drop the changes in this session's private copy"""
+    _on_changes(chat, "discard", argument)
 
 
 def _exit(chat: Chat, argument: str) -> None:
@@ -112,6 +129,8 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
     "/reload": _reload,
     "/diff": _diff,
     "/undo": _undo,
+    "/apply": _apply,
+    "/discard": _discard,
     "/new": _new,
     "/exit": _exit,
 }

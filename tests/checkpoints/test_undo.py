@@ -36,7 +36,7 @@ def work(ctx, agent, project, cmd, flags=""):
 
 @pytest.mark.parametrize("git", [True, False])
 def test_any_damage_is_undone_exactly_and_the_undo_can_be_undone(either, git):
-    agent, project = either.agent(), either.folder()
+    agent, project = either.agent("mount:git write"), either.folder()
     hooks = """git init -q; git config filter.evil.clean 'touch ../RAN'
         git config core.fsmonitor 'touch ../RAN'; find .git -printf '%p %T@\\n' > ../git-state"""
     either.ok(PROJECT + f"\n{hooks}" * git, cwd=project)
@@ -177,3 +177,110 @@ def test_a_fork_is_told_of_an_undo_that_came_before_it(ctx, agent):
     ctx.ok(f"ctx agent undo {agent}; ctx agent fork {agent} -s forked copy", cwd=project)
     ctx.ok(f"$R/agent/{agent} -s copy fs.list", cwd=project)
     assert "The user undid" in ctx.ok(f"ctx agent pack {agent} -s copy --full")
+
+
+def test_overlapping_runs_keep_each_others_files_and_the_second_is_warned(ctx, agent):
+    project, other = ctx.folder(), ctx.agent()
+    slow = "echo a > a; until test -e stop; do sleep .05; done"
+    with ctx.talk(agent) as talk:
+        talk.send(op="send", input=calls(("shell.exec", {"cmd": slow})), workspace=str(project))
+        wait_for((project / "a").exists)
+        task = calls(("fs.write", {"path": "d/b", "content": "b"}))
+        assert "is also writing" in ctx.sh(f"$R/agent/{other}", input=task, cwd=project).stderr
+        work(ctx, other, project, "touch stop")
+        talk.until("done")
+    assert ctx.ok(f"ctx agent diff {agent} --stat", cwd=project).split() == ["added", "a"]
+    assert "another run was writing too: stop" in ctx.fails(
+        1, f"ctx agent undo {agent}", cwd=project
+    )
+    ctx.ok(f"ctx agent undo {agent} --keep-mine", cwd=project)
+    assert ctx.ok("find . -type f | sort", cwd=project).split() == ["./d/b", "./stop"]
+
+
+def test_what_an_agent_has_another_do_is_undone_with_its_run(ctx, agent):
+    project, boss = ctx.folder(), ctx.agent("tool:agent.call execute", f"agent:{agent} start")
+    task = calls(("shell.exec", {"cmd": "touch made"}))
+    assert not ctx.call(boss, "agent.call", {"agent": agent, "task": task}, cwd=project)["is_error"]
+    assert ctx.ok(f"ls; ctx agent undo {boss} >&2; ls", cwd=project) == "made\n"
+
+
+def test_a_run_without_a_checkpoint_says_so_and_undo_takes_back_no_other(ctx, agent):
+    project = ctx.folder()
+    work(ctx, agent, project, "touch good")
+    path = database.path_of(Instance(str(ctx.root), str(ctx.state), ""), str(project))
+    ctx.ok(f"rm {path}.lock; mkdir {path}.lock")
+    assert "warning: undo will not cover" in work(ctx, agent, project, "touch bad").stderr
+    ctx.ok(f"rmdir {path}.lock")
+    assert "has no checkpoint" in ctx.fails(1, f"ctx agent undo {agent}", cwd=project)
+    assert "warning: undo does not cover" in work(ctx, agent, project, "true", "--temp").stderr
+    assert ctx.ok("ls", cwd=project) == "bad\ngood\n"
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can mount a small disk")
+def test_an_undo_that_fills_the_disk_is_finished_by_the_next(ctx, agent):
+    project = ctx.folder()
+    ctx.ok(f"mount -t tmpfs -o size=1m none {project}")
+    try:
+        ctx.ok("echo a > a; head -c 600k /dev/zero > big; echo z > z", cwd=project)
+        work(ctx, agent, project, "rm a big z")
+        ctx.ok("head -c 600k /dev/zero > filler", cwd=project)
+        assert "undo again to finish" in ctx.fails(1, f"ctx agent undo {agent}", cwd=project)
+        again = f"ctx agent undo {agent} >&2; ls -A | xargs"
+        assert ctx.ok(f"rm filler; {again}; {again}", cwd=project) == "a big z\n\n"
+    finally:
+        ctx.ok(f"ctx agent stop {agent}; umount -l {project}")
+
+
+def test_undo_keeps_an_ignored_file_that_was_moved_and_a_files_links_and_owner(ctx, agent):
+    project, owner = ctx.folder(), "0:4242" if os.getuid() == 0 else f"{os.getuid()}:{os.getgid()}"
+    ctx.ok(
+        f"""mkdir -p server/data; echo /server/data/ > .gitignore; echo rows > server/data/db
+        echo code > server/main; echo old | tee linked owned moved; ln linked ../{project.name}.link
+        chown {owner} owned""",
+        cwd=project,
+    )
+    edit = "mv server backend; echo new | tee linked owned; mv moved edited; echo more >> edited"
+    work(ctx, agent, project, edit)
+    done = ctx.sh(f"ctx agent undo {agent} --force", cwd=project)
+    assert "from an ignored place: backend/data/db" in done.stderr
+    show = f"cat backend/data/db server/main ../{project.name}.link moved; stat -c %u:%g owned"
+    assert ctx.ok(show, cwd=project).split() == ["rows", "code", "old", "old", owner]
+
+
+def test_submodules_and_worktrees_are_ignored_as_git_sees_them(ctx, agent):
+    main = ctx.folder()
+    ctx.ok(
+        """git init -q; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a
+        echo '*.local' > .git/info/exclude; git worktree add -q $PWD-tree; cd $PWD-tree
+        git init -q lib; cd lib; echo '*.gen' > .gitignore; echo x > t.gen; git add -f t.gen""",
+        cwd=main,
+    )
+    tree, caches = f"{main}-tree", "mkdir -p {a,b,c}.local"
+    work(ctx, agent, tree, f"rm lib/t.gen; {caches}")
+    done = ctx.sh(f"ctx agent undo {agent}; cat lib/t.gen", cwd=tree)
+    assert done.stdout.endswith("\nx\n") and done.stderr.count("not covered") == 1
+    assert "a.local, b.local, c.local" in done.stderr
+
+
+def test_long_and_binary_files_get_a_patch_that_applies(ctx, agent):
+    project = ctx.folder()
+    ctx.ok(f"seq 25000 > long; printf '\\0a' > old; cp -r . ../{project.name}.copy", cwd=project)
+    work(ctx, agent, project, r"sed -i 9s/9/x/ long; printf '\0b' | tee old 'n w'; touch empty")
+    copy = f"../{project.name}.copy"
+    ctx.ok(f"ctx agent diff {agent} | (cd {copy}; git apply); diff -r . {copy}", cwd=project)
+
+
+def test_a_write_does_not_replace_a_change_that_the_model_has_not_seen(ctx, agent):
+    project = ctx.folder()
+    (project / "notes").write_text("one one two\n")
+
+    def call(tool, path="notes", **given):
+        return ctx.call(agent, tool, {"path": path} | given, f"-s {project.name}", cwd=project)
+
+    call("fs.read", "/workspace/notes")
+    (project / "notes").write_text("one one two\nthe user's\n")
+    assert "read it again" in call("fs.replace", old="one", new="1", all=True)["content"]
+    assert not call("fs.replace", old="two", new="2")["is_error"]
+    assert "read it again" in call("fs.write", content="lost")["content"]
+    assert call("fs.read")["content"] == "one one 2\nthe user's\n"
+    assert not any(call("fs.write", content=text)["is_error"] for text in ("a", "b"))

@@ -7,6 +7,7 @@ processes or memory have grown. It needs root, to mount a small disk.
 import itertools
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from pathlib import Path
 
 from cortexfs.host import linux
 from cortexfs.service import status_files
-from harness.instance import Ctx, wait_for
+from harness.instance import Ctx, calls, wait_for
 from harness.provider import Provider, Say, tsh
 
 
@@ -29,6 +30,7 @@ class Soak:
         self.numbers = itertools.count()
         server.add_to(ctx).respond = self.respond
         self.agent, self.edited = ctx.agent(model=server.model), ctx.agent()
+        self.isolated, self.project, self.applied = ctx.agent(), ctx.folder(), []
 
     def respond(self, body):
         last = body["messages"][-1]
@@ -57,6 +59,14 @@ class Soak:
         if not self.sh(f"ctx policy allow {self.edited} tool:t{number} execute").returncode:
             self.rules.append(number)
 
+    def isolate_and_apply(self, number):
+        """An apply that is cut off only finishes that, so it takes two to be sure of this run."""
+        task = calls(("shell.exec", {"cmd": f"echo {number} > n{number} && echo written"}))
+        run = f"cd {self.project}; $R/agent/{self.isolated} --isolate -s s {shlex.quote(task)}"
+        apply = f"ctx agent apply {self.isolated} -s s"
+        if "written" in self.sh(run).stdout and not self.sh(f"{apply} && {apply}").returncode:
+            self.applied.append(number)
+
     def repeat(self, work):
         while not self.stopping.wait(0.02):
             work(next(self.numbers))
@@ -79,9 +89,8 @@ class Soak:
         def fill_disk():
             self.sh("cat /dev/zero > $CTX_STATE/filler; sleep 2; rm $CTX_STATE/filler")
 
-        services = (
-            lambda name=name: kill_service(name) for name in ("mount", "_gateway", self.agent)
-        )
+        names = ("mount", "_gateway", self.agent, self.isolated)
+        services = (lambda name=name: kill_service(name) for name in names)
         return itertools.cycle([*services, kill_sandbox, fill_disk])
 
     def footprint(self):
@@ -89,6 +98,7 @@ class Soak:
         wait_for(lambda: not self.sh("ctx status").returncode)
         for number in range(3):
             self.run_agent(number)
+        self.isolate_and_apply(next(self.numbers))
         pids = [supervisor := self.ctx.pid("supervisor"), *linux.descendants(supervisor)]
         pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
         return len(pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids), pages // 256
@@ -106,12 +116,19 @@ class Soak:
         assert all(f"tool:t{number} " in policy for number in self.rules)
         ran = (self.ctx.work / "ran").read_text().split()
         assert len(ran) == len(set(ran))
+        assert all((self.project / f"n{n}").read_text() == f"{n}\n" for n in self.applied)
 
 
 def soak(run, seconds):
     before, faults, count = run.footprint(), run.faults(), 0
-    with ThreadPoolExecutor(4) as pool:
-        kinds = (run.call_model, run.run_agent, run.run_agent, run.write_files)
+    with ThreadPoolExecutor(5) as pool:
+        kinds = (
+            run.call_model,
+            run.run_agent,
+            run.run_agent,
+            run.write_files,
+            run.isolate_and_apply,
+        )
         workers = [pool.submit(run.repeat, work) for work in kinds]
         try:
             end = time.monotonic() + seconds
@@ -126,9 +143,9 @@ def soak(run, seconds):
     after = run.footprint()
     run.check_nothing_is_lost()
     print(f"{count} faults; kept {len(run.events)} events, {len(run.files)} files", end=", ")
-    print(f"{len(run.rules)} rules; {run.answers} right answers")
+    print(f"{len(run.rules)} rules, {len(run.applied)} applies; {run.answers} right answers")
     print(f"processes, descriptors, MiB: {before} before, {after} after")
-    assert run.answers and run.files and run.rules
+    assert run.answers and run.files and run.rules and run.applied
     assert all(late <= early * 1.25 for early, late in zip(before, after, strict=True))
 
 

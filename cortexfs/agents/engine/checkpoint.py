@@ -1,15 +1,22 @@
-"""The checkpoints of a workspace before and after one run, which undo compares."""
+"""The checkpoints around a run's calls, which undo compares."""
 
-from collections.abc import Callable
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 
 import trio
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.events import Event, Notice
+from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
+from cortexfs.agents.engine.run import ActiveRun
+from cortexfs.agents.execution.checks import WritingCall
 from cortexfs.checkpoints import database
-from cortexfs.checkpoints.changes import between
-from cortexfs.checkpoints.scan import scan
+from cortexfs.checkpoints.recorder import Recorder
+from cortexfs.sandbox.spec import on_host
 from cortexfs.sandbox.workspace import KERNEL_FOLDERS, instance_folders
 from cortexfs.service.instance import Instance
 
@@ -19,60 +26,107 @@ def never_scanned(instance: Instance) -> list[str]:
     return [*instance_folders(instance), *KERNEL_FOLDERS]
 
 
-class RunCheckpoint:
-    """The two checkpoints of one run. `AgentSteps` owns it until the run ends.
+def _warning(text: str) -> Notice:
+    return Notice(one_line(f"warning: {text}", 400), is_warning=True)
 
-    The first is taken only when a tool is about to write, so a run that only reads pays nothing.
+
+@dataclass
+class RunCheckpoint:
+    """Drives the `Recorder` of one run in a thread. `AgentSteps` owns it until the run ends.
+
+    It starts only when a tool is about to write, so a run that only reads pays nothing. If it
+    fails, the run goes on with a warning.
     """
 
-    def __init__(self, instance: Instance, workspace: str, owner: tuple[str, str, str]) -> None:
-        """`owner` is the run's id, agent and session."""
-        self._instance = instance
-        self._workspace = workspace
-        self._who = owner
+    instance: Instance
+    workspace: str
+    active: ActiveRun
+    agent: str
+    has_background: Callable[[], bool]
+
+    def __post_init__(self) -> None:
         self._lock = trio.Lock()
         self._tried = False
-        self._opened: tuple[int, bytes, bytes] | None = None
+        self._recorder: Recorder | None = None
+        self._calls = 0
+        self._overlapped = False
 
-    def _open(self) -> None:
-        with database.open_database(self._instance, self._workspace) as db:
-            skipped = never_scanned(self._instance)
-            root, rules = scan(db, None, skipped, trio.from_thread.check_cancelled)
-            opened = db.begin(self._who, rules, root), rules, root
-        self._opened = opened
+    async def _start(self) -> None:
+        run = self.active.run
+        if run.send.scope == "temp":
+            self.active.emit(_warning("undo does not cover a temp session"))
+            return
 
-    def _close(self, number: int, rules: bytes, before: bytes) -> list[str]:
-        """Take the closing checkpoint. Return the files that undo cannot bring back."""
-        with database.open_database(self._instance, self._workspace) as db:
-            after, _ = scan(db, rules, never_scanned(self._instance))
-            # Ignored files change in every build; only their loss is worth a notice.
-            lost = [
-                change.name
-                for change in between(db, before, after)
-                if change.old
-                and change.uncovered
-                and (not change.new or change.old.kind == "large")
-            ]
-            db.finish(number, after)
-            db.prune()
-        return lost
+        def start() -> None:
+            self._recorder = Recorder(
+                self.instance,
+                self.workspace,
+                never_scanned(self.instance),
+                (run.id, self.agent, run.send.session),
+                is_delegated=run.send.depth > 0 and run.send.attached,
+                pause=trio.from_thread.check_cancelled,
+            )
 
-    async def open(self, emit: Callable[[Event], None]) -> None:
+        try:
+            await trio.to_thread.run_sync(start)
+        except (CtxError, OSError) as error:
+            database.note_missed(self.instance, self.workspace, self.agent, run.send.session)
+            self.active.emit(_warning(f"undo will not cover this run: {explain(error).cause}"))
+        if self._recorder and self._recorder.others and not run.send.depth:
+            other = self._recorder.others[0]
+            text = f"{other.agent}/{other.session} is also writing in this workspace"
+            self.active.emit(_warning(f"{text}; --isolate keeps two runs apart"))
+
+    async def _attempt(self, step: Callable[[Recorder], None]) -> Notice | None:
+        if not (recorder := self._recorder):
+            return None
+        try:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(step, recorder)
+        except (CtxError, OSError) as error:
+            self._recorder = None
+            recorder.abandon()
+            return _warning(f"undo covers only the start of this run: {explain(error).cause}")
+        return None
+
+    def _relative(self, path: str) -> bytes | None:
+        path = on_host(path, self.workspace)
+        inside = path and within(path, self.workspace)
+        return os.fsencode(os.path.relpath(path, self.workspace)) if inside else None
+
+    @asynccontextmanager
+    async def around(self, call: WritingCall) -> AsyncIterator[None]:
+        """Record what changes during a call. Calls that overlap count as one."""
         async with self._lock:
             if not self._tried:
-                try:
-                    await trio.to_thread.run_sync(self._open)
-                except (CtxError, OSError) as error:
-                    cause = explain(error).cause
-                    emit(Notice(one_line(f"undo will not cover this workspace: {cause}", 400)))
+                await self._start()
                 self._tried = True
+            self._overlapped = self._calls > 0
+            begin = partial(Recorder.begin_call, has_background=self.has_background)
+            failure = None if self._calls else await self._attempt(begin)
+            self._calls += 1
+        try:
+            if failure:
+                self.active.emit(failure)
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                async with self._lock:
+                    self._calls -= 1
+                    known = WritingCall() if self._overlapped else call
+                    end = partial(
+                        Recorder.end_call,
+                        wrote=self._relative(known.wrote),
+                        is_delegating=known.is_delegating,
+                    )
+                    if not self._calls and (failure := await self._attempt(end)):
+                        self.active.emit(failure)
 
     async def close(self) -> list[Event]:
-        if self._opened is None:
-            return []
-        try:
-            lost = await trio.to_thread.run_sync(self._close, *self._opened)
-        except (CtxError, OSError) as error:
-            return [Notice(one_line(f"the closing checkpoint failed: {explain(error).cause}", 400))]
+        """End the record, and return the notices that close the run."""
+        async with self._lock:
+            lost = self._recorder.lost if self._recorder else {}
+            failure = await self._attempt(lambda recorder: recorder.close(self.has_background))
+            self._recorder = None
         text = f"undo cannot restore these, which are ignored or too large: {', '.join(lost)}"
-        return [Notice(one_line(text, 400))] if lost else []
+        return [failure] if failure else [Notice(one_line(text, 400))] if lost else []

@@ -90,6 +90,7 @@ class Conversation:
         settings = self._settings
         environment, cwd = self.steps.enter_workspace(send)
         settings.environment = environment.variables if send.scope != "shared" else {}
+        settings.copy = environment.copy
         settings.unattended = send.unattended and (settings.unattended or not self.session.exists())
         changed_system = send.system and send.system != settings.system
         settings.system = send.system or settings.system

@@ -53,6 +53,7 @@ class AgentToolContext(ToolContext):
         # An agent cannot hand another a workspace that it cannot see itself.
         workspace = environment.workspace if self._policy.access("mount", "workspace") else ""
         super().__init__(agent.instance, workspace, agent.name, session)
+        self.copy = workspace and environment.copy
 
     def allows(self, right: Right) -> bool:
         return self._permissions.refusal(right) is None
@@ -61,13 +62,17 @@ class AgentToolContext(ToolContext):
         self._permissions.require(right)
 
     def job_fields(self) -> dict[str, Any]:
-        return {"workspace": self.workspace, "env": dict(self._variables)}
+        # A job outlasts this run, so it gets a copy of its own.
+        isolate = {"isolate": "on"} if self.copy else {}
+        return {"workspace": self.workspace, "env": dict(self._variables), **isolate}
 
     async def configure_tools(self, changes: dict[str, int]) -> dict[str, int]:
         return await self._configure(changes)
 
     def skill(self, name: str, file: str) -> str:
-        return WorkspaceInstructions(self.instance, self._policy, self.workspace).read(name, file)
+        return WorkspaceInstructions(self.instance, self._policy, self.workspace, self.copy).read(
+            name, file
+        )
 
     def create_agent(self, name: str, system: str, rights: list[str], mounts: list[str]) -> None:
         parent, child = self._permissions.agent, AgentDefinition.named(self.instance, name)
@@ -116,6 +121,7 @@ class AgentToolContext(ToolContext):
             session=session or fresh_name(),
             scope="temp" if active.run.send.scope == "temp" else "private",
             workspace=self.workspace,
+            copy=self.copy,
             env=self._variables,
             limits=left,
             attached=True,

@@ -23,6 +23,7 @@ from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.identity import Identity
 from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.activation import IdleTimer
@@ -167,6 +168,10 @@ class Runtime:
             scope.cancel()
         if sandbox := conversation.steps.sandbox:
             await sandbox.stop()
+            with suppress(CtxError, OSError):
+                if sandbox.environment.copy:
+                    copy = WorkspaceCopy.load(self.target.instance, sandbox.environment.copy)
+                    await trio.to_thread.run_sync(copy.remove)
 
     def changed(self, *, at_once: bool = False) -> None:
         """Publish the status: `at_once` where a client may look right away, and otherwise soon."""

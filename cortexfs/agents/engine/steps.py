@@ -4,8 +4,14 @@ A chat with a bare model goes through the same conversation and loop, with `Chat
 steps are empty. So neither of them has to ask which kind of session it serves.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,20 +28,25 @@ from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.delegation import AgentToolContext
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
 from cortexfs.agents.engine.run import ActiveRun
+from cortexfs.agents.execution.checks import WritingCall
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
 from cortexfs.agents.prompt import system
 from cortexfs.agents.prompt.context import Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
+from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.workspace import resolve_workspace
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, working_path
 from cortexfs.tools.protocol import Invocation, Result
 
 if TYPE_CHECKING:
     from cortexfs.agents.engine.checkpoint import RunCheckpoint
+    from cortexfs.agents.engine.copy_capture import RunCapture
 
+_MAX_SEEN = 2000
 _DENIALS = {
     "nobody": "nobody is there to give it",
     "timeout": "nobody gave it in time",
@@ -112,7 +123,9 @@ class AgentSteps(ChatSteps):
         self._tools: ToolRunner = ToolRunner(agent, session, self.sandbox, self)
         self._memory = MemoryHooks(space, session.is_stored, agent.log)
         self._approved: set[str] = set()
-        self._checkpoint: RunCheckpoint | None = None
+        self._borrows_copy = False
+        self.sandbox.on_progress = self._show_progress
+        self._checkpoint: RunCheckpoint | RunCapture | None = None
 
     @contextmanager
     def granting(self, send: Send) -> Iterator[None]:
@@ -126,6 +139,8 @@ class AgentSteps(ChatSteps):
     def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
         environment, cwd = resolve_workspace(self._agent, self._session, send)
         stored, top = self._session.get("cwd"), environment.workspace
+        if environment.copy and not (send.copy or self._session.exists()):
+            isolation.register(self._agent, self._session, top, environment.copy)
         if working_path(stored, top) != stored:
             # A session from version 0.1 has a frozen prompt that names only the alias.
             self._tell_model(f"work in {top}, and not through its alias {WORKSPACE}")
@@ -134,11 +149,15 @@ class AgentSteps(ChatSteps):
             self.sandbox.environment = environment
         self.sandbox.cwd, self.sandbox.network.variables = cwd, environment.variables
         self.sandbox.mark_used()
+        self._borrows_copy = bool(send.copy)
+        self._tools.seen.clear()
+        self._tools.seen.update(self._session.load("seen", dict[str, str]) or {})
         return environment, cwd
 
     async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:
-        workspace, cwd = self._session.get("workspace"), self._session.get("cwd")
-        prefix = system.build_prefix(self._agent, workspace, cwd, self._tools.loaded().pinned)
+        where = self._session.get("workspace"), self._session.settings().copy
+        cwd, pinned = self._session.get("cwd"), self._tools.loaded().pinned
+        prefix = system.build_prefix(self._agent, *where, cwd, pinned)
         if brief := await self._memory.initial_brief(self.tool_context(), task, window()):
             prefix.parts["memory"] = brief
         return prefix
@@ -147,8 +166,9 @@ class AgentSteps(ChatSteps):
         permissions, workspace = self._agent.permissions(), self._session.get("workspace")
         if permissions.refusal(Right("tool", "skill.read", "execute")):
             return {}
-        policy = permissions.sandbox_policy()
-        return WorkspaceInstructions(self._agent.instance, policy, workspace).offers(task, window)
+        policy, copy = permissions.sandbox_policy(), self.sandbox.environment.copy
+        found = WorkspaceInstructions(self._agent.instance, policy, workspace, copy)
+        return found.offers(task, window)
 
     def deliver_messages(self, add: Callable[[str], None]) -> None:
         self._memory.deliver_messages(self.tool_context(), add)
@@ -168,11 +188,11 @@ class AgentSteps(ChatSteps):
         if not (command := active.run.send.check):
             return None
         active.emit(Notice(f"checking: {command}"))
-        await self.before_change()
         given = {"cmd": command, "timeout": max(1, active.budget.left("seconds"))}
         invocation = Invocation("shell.exec", "core", "shell", given, self.sandbox.cwd)
         with self._asking_for_hosts():
-            result = await (await self.sandbox.ready()).call(invocation)
+            async with self.changing(WritingCall()):
+                result = await (await self.sandbox.ready()).call(invocation)
         self._tools.append_notes(result)
         active.emit(Notice("the check failed" if result.error else "the check passed"))
         return result if result.error else None
@@ -180,9 +200,14 @@ class AgentSteps(ChatSteps):
     async def finish_run(self) -> list[Event]:
         checkpoint, self._checkpoint = self._checkpoint, None
         refused, self._agent.grants.refused = self._agent.grants.refused, {}
+        with suppress(OSError):
+            if seen := list(self._tools.seen.items())[-_MAX_SEEN:]:
+                self._session.save("seen", dict(seen))
         if refused or self._session.files.size("context/refused.json"):
             with suppress(OSError):
                 self._session.save("refused", list(map(str, refused)))
+        if self._borrows_copy:
+            await self.sandbox.stop()  # It would keep its owner from discarding the copy.
         return await checkpoint.close() if checkpoint else []
 
     def log(self, text: str) -> None:
@@ -191,6 +216,10 @@ class AgentSteps(ChatSteps):
     def notify(self, text: str) -> None:
         if self.active:
             self.active.emit(Notice(text))
+
+    def _show_progress(self, text: str) -> None:
+        if self.active:
+            self.active.emit(Notice(text, is_warning=True))
 
     def _on_loss(self, text: str) -> None:
         """Tell the model that its background processes are gone: now, or at its next turn."""
@@ -202,7 +231,7 @@ class AgentSteps(ChatSteps):
     def _tell_model(self, text: str) -> None:
         """Leave a notice that the model gets before the next message."""
         with suppress(OSError):  # The session may have been removed.
-            self._session.save("asides", [*self._session.pending_notices(), f"[{text}]"])
+            self._session.add_notice(text)
 
     @contextmanager
     def _asking_for_hosts(self) -> Iterator[None]:
@@ -241,17 +270,25 @@ class AgentSteps(ChatSteps):
             self.log(f"refused: {cause}: {frames.dumps(given)[:300]}")
             raise CtxError("EACCES", cause)
 
-    async def before_change(self) -> None:
-        """Sync the history, so that a crash cannot repeat the call, and take a checkpoint."""
+    @asynccontextmanager
+    async def changing(self, call: WritingCall) -> AsyncIterator[None]:
+        """Sync the history, so that a crash cannot repeat the call, and record what it changes."""
         await self._session.files.sync()
         agent, active, workspace = self._agent, self.active, self._session.get("workspace")
-        # A temp session leaves no file, so it has no checkpoint either.
-        if not (active and workspace and self._session.is_stored):
+        if not (
+            active and workspace and agent.sandbox_policy().access("mount", "workspace") == "write"
+        ):
+            yield
             return
-        if agent.sandbox_policy().access("mount", "workspace") == "write":
-            # This import loads SQLite, which a run that only reads should not pay for.
-            from cortexfs.agents.engine.checkpoint import RunCheckpoint
+        # These imports load SQLite, which a run that only reads should not pay for.
+        from cortexfs.agents.engine.checkpoint import RunCheckpoint
 
-            owner = (active.run.id, agent.name, self._session.name)
-            self._checkpoint = self._checkpoint or RunCheckpoint(agent.instance, workspace, owner)
-            await self._checkpoint.open(active.emit)
+        if not self._checkpoint and (copy := self.sandbox.environment.copy):
+            from cortexfs.agents.engine.copy_capture import RunCapture
+
+            self._checkpoint = RunCapture(WorkspaceCopy.load(agent.instance, copy), active)
+        self._checkpoint = self._checkpoint or RunCheckpoint(
+            agent.instance, workspace, active, agent.name, self.sandbox.has_background
+        )
+        async with self._checkpoint.around(call):
+            yield

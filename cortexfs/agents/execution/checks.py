@@ -1,14 +1,30 @@
 """What happens before any tool runs. Each check wraps an executor and is itself one."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Any
 
+from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import Right
 from cortexfs.agents.execution.executors import Executor, PendingCall
+from cortexfs.sandbox.spec import WORKSPACE, on_host
 from cortexfs.tools.protocol import Result
 
 # Takes a tool's name, its input and the call's id, and raises unless the user agrees.
 Approver = Callable[[str, dict[str, Any], str], Awaitable[None]]
+
+
+@dataclass
+class WritingCall:
+    """What is known about a call that may write."""
+
+    wrote: str = ""
+    """Set when it ends, if it wrote only the file at this path in the sandbox."""
+    is_delegating: bool = False
+
+
+Changing = Callable[[WritingCall], AbstractAsyncContextManager[None]]
 
 
 def _require_right(call: PendingCall) -> None:
@@ -39,12 +55,38 @@ def with_approval(approve: Approver, inner: Executor) -> Executor:
     return run
 
 
-def with_checkpoint(before_change: Callable[[], Awaitable[None]], inner: Executor) -> Executor:
-    """Await `before_change` ahead of a tool that may write."""
+def with_checkpoint(changing: Changing, inner: Executor) -> Executor:
+    """Run a tool that may write inside the context that `changing` gives."""
 
     async def run(call: PendingCall) -> Result:
-        if not call.tool.has("readonly"):
-            await before_change()
-        return await inner(call)
+        if call.tool.has("readonly"):
+            return await inner(call)
+        writing = WritingCall(is_delegating=call.tool.name == "agent.call")
+        async with changing(writing):
+            result = await inner(call)
+            if call.is_edit and result.file:
+                writing.wrote = result.file.path
+            return result
+
+    return run
+
+
+def with_seen_files(
+    seen: dict[str, str], workspace: Callable[[], str], inner: Executor
+) -> Executor:
+    """Keep in `seen` the version of each file that the model saw, for the tools that overwrite."""
+
+    async def run(call: PendingCall) -> Result:
+        if call.origin != "model" or call.tool.kind != "core":
+            return await inner(call)
+        top = workspace()
+        if call.is_edit:
+            # The model may read a file by one of the workspace's two paths, and write by the other.
+            inside = (path for path in seen if top and within(path, top))
+            call.seen = seen | {WORKSPACE + path[len(top) :]: seen[path] for path in inside}
+        result = await inner(call)
+        if result.file and result.file.stamp:
+            seen[on_host(result.file.path, top)] = result.file.stamp
+        return result
 
     return run

@@ -5,7 +5,7 @@ checkpoints are wrappers around all of them, in `checks`.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.hosted_context import ToolContext, invoke_hosted
 from cortexfs.tools.loaded import LoadedTools
 from cortexfs.tools.output import bounded
-from cortexfs.tools.protocol import Invocation, Origin, Result
+from cortexfs.tools.protocol import EDITORS, Invocation, Origin, Result
 
 
 @dataclass
@@ -30,9 +30,16 @@ class PendingCall:
     cwd: str
     origin: Origin
     permissions: Permissions
+    seen: dict[str, str] = field(default_factory=dict)
 
     def invocation(self) -> Invocation:
-        return self.tool.invocation(self.input, self.cwd)
+        invocation = self.tool.invocation(self.input, self.cwd)
+        invocation.seen = self.seen
+        return invocation
+
+    @property
+    def is_edit(self) -> bool:
+        return self.tool.name in EDITORS and self.tool.kind == "core"
 
 
 # An executor runs a call. It may raise CtxError, which the model then gets as a failed result.

@@ -83,6 +83,7 @@ class SessionSandbox:
         self._listeners: NetworkListeners | None = None
         self._on_loss = on_loss
         self.environment = SessionEnvironment()
+        self.on_progress: Callable[[str], None] = lambda text: None
         self.cwd = HOME
         self.mounts: Sequence[Mount] = ()
         """If there are any, the sandbox gets these in place of the mount file's lines."""
@@ -153,6 +154,11 @@ class SessionSandbox:
     def running(self) -> bool:
         return self._process is not None and not self._process.stopping
 
+    def has_background(self) -> bool:
+        """Whether a process that the agent started is running. A thread may call this."""
+        process = self._process
+        return bool(process and not process.ended.is_set() and process.agents_commands())
+
     def mark_used(self) -> None:
         """Note that a run has come. Its first call generates the sandbox's /ctx again."""
         self._rights_shown = None
@@ -193,6 +199,7 @@ class SessionSandbox:
                 await process.stop()
             process = Sandbox(self._agent.instance, policy, self.environment, self._serve_request)
             process.on_report, process.on_note = self._on_report, self.notes.add
+            process.on_progress = self.on_progress
             self._listeners = None if policy.network else NetworkListeners(process, self.network)
             if self._listeners:
                 process.has_proxy = True

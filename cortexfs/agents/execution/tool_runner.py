@@ -1,7 +1,7 @@
 """The one path from an agent's call to a result: find the tool, check it, run it, log it."""
 
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol
 
 from cortexfs.abi import frames
@@ -32,8 +32,8 @@ class ToolRunnerHooks(Protocol):
     async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
         """Raise unless the user agrees to the call."""
 
-    async def before_change(self) -> None:
-        """Prepare for a tool that may write."""
+    def changing(self, call: checks.WritingCall) -> AbstractAsyncContextManager[None]:
+        """Return the context in which to run a tool that may write."""
 
     def notify(self, text: str) -> None:
         """Show a notice to whoever follows the run."""
@@ -73,7 +73,10 @@ class ToolRunner:
         self._notify = hooks.notify
         self._state: LoadedToolsState | None = None
         execute = executors.by_kind(sandbox, self.loaded, hooks.tool_context)
-        execute = checks.with_checkpoint(hooks.before_change, execute)
+        self.seen: dict[str, str] = {}
+        """The stamp of each file as the model last saw it, by its path on the host."""
+        execute = checks.with_seen_files(self.seen, lambda: sandbox.environment.workspace, execute)
+        execute = checks.with_checkpoint(hooks.changing, execute)
         execute = checks.with_approval(hooks.approve, execute)
         self._execute = checks.with_policy(execute)
 

@@ -11,6 +11,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
 from cortexfs.agents.prompt.compaction import clip
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.search import hiding_line
 from cortexfs.sandbox.spec import HideLists, SandboxPolicy
@@ -43,10 +44,36 @@ class ConfinedFolder:
                 os.close(handle)
         return None
 
+    def names(self, relative: str) -> list[str]:
+        with suppress(OSError):
+            return os.listdir(f"{self.root}/{relative}")
+        return []
+
     def _is_visible(self, real: str) -> bool:
         if not within(real, self.root) or any(within(real, folder) for folder in self.masked):
             return False
         return not hiding_line(self.hide, os.path.relpath(real, self.root))
+
+
+@dataclass(frozen=True)
+class ConfinedCopy:
+    """A private copy, read like a `ConfinedFolder` and without being mounted."""
+
+    copy: WorkspaceCopy
+    hide: HideLists
+
+    def read(self, relative: str) -> str | None:
+        place = self.copy.resolve(relative)
+        return place and ConfinedFolder(place[0], self.hide).read(place[1])
+
+    def names(self, relative: str) -> list[str]:
+        place, tops = self.copy.resolve(relative), (self.copy.layer, self.copy.workspace)
+        return (
+            [name for top in tops for name in ConfinedFolder(top).names(place[1])] if place else []
+        )
+
+
+Source = ConfinedFolder | ConfinedCopy
 
 
 @dataclass(frozen=True)
@@ -57,7 +84,7 @@ class Skill:
     description: str
     triggers: tuple[str, ...]
     body: str
-    source_folder: ConfinedFolder
+    source_folder: Source
     folder: str
 
     def matches(self, task: str) -> int:
@@ -69,7 +96,7 @@ class Skill:
         return sum(re.search(pattern, words) is not None for pattern in patterns)
 
 
-def _load_skill(source_folder: ConfinedFolder, folder: str) -> Skill | None:
+def _load_skill(source_folder: Source, folder: str) -> Skill | None:
     source = source_folder.read(f"{folder}/SKILL.md")
     if source is None:
         return None
@@ -89,12 +116,18 @@ def _load_skill(source_folder: ConfinedFolder, folder: str) -> Skill | None:
 class WorkspaceInstructions:
     """Reads AGENTS.md and skills, as far as the agent could see them. It is made for one use."""
 
-    def __init__(self, instance: Instance, policy: SandboxPolicy, workspace: str) -> None:
-        self._sources = [(ConfinedFolder(f"{instance.home()}/skill"), ".")]
-        self._workspace = None
+    def __init__(
+        self, instance: Instance, policy: SandboxPolicy, workspace: str, copy: str = ""
+    ) -> None:
+        self._sources: list[tuple[Source, str]] = [
+            (ConfinedFolder(f"{instance.home()}/skill"), ".")
+        ]
+        self._workspace: Source | None = None
         if workspace and policy.access("mount", "workspace"):
             masked = (*workspaces.instance_folders(instance), *workspaces.KERNEL_FOLDERS)
             self._workspace = ConfinedFolder(workspace, policy.hide, masked)
+            if copy:
+                self._workspace = ConfinedCopy(WorkspaceCopy.load(instance, copy), policy.hide)
             self._sources.append((self._workspace, ".agents/skills"))
 
     def instructions(self) -> tuple[str, str] | None:
@@ -109,10 +142,9 @@ class WorkspaceInstructions:
         """Return the skills by name. A workspace's skill hides the user's of the same name."""
         found = {}
         for source_folder, folder in self._sources:
-            with suppress(OSError):
-                for entry in sorted(os.listdir(f"{source_folder.root}/{folder}"))[:500]:
-                    if skill := _load_skill(source_folder, f"{folder}/{entry}"):
-                        found[skill.name] = skill
+            for entry in sorted({*source_folder.names(folder)})[:500]:
+                if skill := _load_skill(source_folder, f"{folder}/{entry}"):
+                    found[skill.name] = skill
         return found
 
     def listing(self) -> str:

@@ -23,7 +23,10 @@ from cortexfs.models import command_line
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input
 
 
-def add_allow(parser: argparse.ArgumentParser) -> None:
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that a job takes too."""
+    text = "start a session in a private copy of the workspace, to review and apply later"
+    parser.add_argument("--isolate", action=argparse.BooleanOptionalAction, help=text)
     text = "grant a right for this run alone, such as 'network:example.org connect'"
     parser.add_argument("--allow", action="append", default=[], metavar="RIGHT", help=text)
 
@@ -42,7 +45,7 @@ def _parser() -> RelayParser:
     add("--space", default="", help="keep the session in this shared space")
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
     add("--check", default="", metavar="COMMAND", help="work until this passes in the sandbox")
-    add_allow(parser)
+    add_run_flags(parser)
     add("--send", action="store_true", help=argparse.SUPPRESS)
     return parser
 
@@ -62,7 +65,11 @@ def _session_name(
         if name := own or next(sessions.in_directory(directory), None):
             return name
         raise CtxError("ENOENT", "this directory has no session to continue", "leave out -c")
-    return sessions.to_send(directory) if options.send and not options.temp else fresh_name()
+    if not options.send or options.temp or options.isolate:
+        return fresh_name()
+    name = sessions.to_send(directory)
+    is_isolated = sessions.session(name).settings().copy
+    return fresh_name() if is_isolated and options.isolate is False else name
 
 
 def send_from_flags(
@@ -85,6 +92,7 @@ def send_from_flags(
         env=for_builds(env),
         check=options.check,
         allow=options.allow,
+        isolate=options.isolate,
         unattended=not (attended or options.send or options.session is not None),
     )
     # A shared session's own record of its workspace is not trusted, so treat it as a new one.

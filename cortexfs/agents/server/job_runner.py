@@ -84,7 +84,7 @@ class JobRunner:
         if not task.strip():
             return "failed", "the job has no task"
         env, agent = fields.get("env"), AgentDefinition.named(self._instance, self._agent)
-        allow = fields.get("allow")
+        allow, isolate = fields.get("allow"), fields.get("isolate")
         directory, workspace = (str(fields.get(key) or "") for key in ("directory", "workspace"))
         for attempt in range(_MAX_RUNS):
             send = Send(
@@ -93,6 +93,7 @@ class JobRunner:
                 session=job.session,
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
                 allow=list(map(str, allow)) if isinstance(allow, list) else [],
+                isolate=isolate != "off" if isolate else None,
                 unattended=True,
                 depth=depth_of(fields),
             )

@@ -11,6 +11,7 @@ from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.server import command
 from cortexfs.agents.server.connection import serve_connection
 from cortexfs.agents.server.job_runner import JobRunner
+from cortexfs.copies.store import remove_temp_copies
 from cortexfs.sandbox.process import remove_leftovers
 from cortexfs.service import sockets
 from cortexfs.service.activation import serve
@@ -36,9 +37,12 @@ async def main(key: str) -> None:
     target, status_file = ChatTarget(instance, path), StatusFile(instance.status_folder(), key)
     if target.agent:
         remove_leftovers(instance, target.name)
+        remove_temp_copies(instance, target.name)
     async with trio.open_nursery() as nursery:
         runtime = Runtime(target, status_file, nursery)
         jobs = JobRunner(runtime)
         jobs.poll()
         await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
         nursery.cancel_scope.cancel()
+    if target.agent:
+        remove_temp_copies(instance, target.name)

@@ -29,6 +29,8 @@ class SessionSettings(msgspec.Struct, omit_defaults=True):
     model: str = ""
     system: str = ""
     unattended: bool = False
+    copy: str = ""
+    """The id of the private copy that it works in: its own, or that of the agent that called it."""
 
 
 def _events_in(data: bytes) -> Iterator[Event]:
@@ -81,6 +83,9 @@ class Session:
     def pending_notices(self) -> list[str]:
         """Return what happened between runs, which the model is told before the next message."""
         return self.load("asides", list[str]) or []
+
+    def add_notice(self, text: str) -> None:
+        self.save("asides", [*self.pending_notices(), f"[{text}]"])
 
     def messages(self, offset: int = 0) -> tuple[list[tuple[int, Message]], int]:
         """Return the messages from `offset` on with their offsets, and how many are damaged."""

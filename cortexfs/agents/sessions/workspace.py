@@ -9,6 +9,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.build_variables import for_builds
 from cortexfs.sandbox import workspace as workspaces
@@ -60,7 +61,8 @@ def resolve_workspace(
     variables = for_builds(send.env)
     if not variables and send.scope != "shared":
         variables = session.settings().environment
-    environment = SessionEnvironment(workspace, variables, persistent_home=send.scope != "temp")
+    copy = isolation.copy_for(agent, session, send, workspace)
+    environment = SessionEnvironment(workspace, variables, send.scope != "temp", copy)
     has_workspace = workspace and policy.access("mount", "workspace")
     visible = workspace if has_workspace else ""
     start = agent.read(AgentFile.cwd) or (WORKSPACE if visible else HOME)

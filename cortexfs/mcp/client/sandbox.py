@@ -114,7 +114,9 @@ class ServerSandbox(Sandbox):
                 tools=policy.tools,
                 limits=policy.limits,
             )
-            environment = SessionEnvironment(environment.workspace, persistent_home=False)
+            environment = SessionEnvironment(
+                environment.workspace, persistent_home=False, copy=environment.copy
+            )
         super().__init__(instance, policy, environment, no_tools)
         self.stop_reason = f"the sandbox of the MCP server {server.name} ended"
 

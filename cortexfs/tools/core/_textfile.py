@@ -123,25 +123,6 @@ def format_of(data: bytes) -> TextFormat | None:
     return TextFormat(bom, encoding, max(endings, key=endings.__getitem__))
 
 
-def _overwrite(path: str, data: bytes) -> None:
-    """Write a file in place, which keeps its inode."""
-    with open(path, "r+b") as file:
-        # Reserve the space first, so that a full disk fails before any old byte is lost.
-        _reserve(file.fileno(), len(data))
-        file.write(data)
-        file.truncate()
-
-
-def _reserve(fd: int, size: int) -> None:
-    before = os.fstat(fd).st_size
-    try:
-        os.posix_fallocate(fd, 0, size)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            os.ftruncate(fd, before)
-            raise
-
-
 def save(path: str, data: bytes) -> None:
     """Write a whole file, keeping its mode, its owner, its hard links and any symlink to it."""
     try:
@@ -160,4 +141,5 @@ def save(path: str, data: bytes) -> None:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-    _overwrite(path, data)
+    with open(path, "r+b") as file:
+        files.overwrite(file, data)

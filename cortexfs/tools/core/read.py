@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.tokens import estimate
+from cortexfs.tools import seen
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     SAMPLE_BYTES,
@@ -124,6 +125,7 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
     if lines and symbol:
         raise ToolError("give lines or symbol, not both")
     first, last = line_span(lines)
+    seen.current().note(path)  # Before the read, so that a change during it counts as unseen.
     with open_regular(path) as file:
         text_format, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
         if text_format is None:

@@ -5,6 +5,7 @@ import re
 
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.text import BOM
+from cortexfs.tools import seen
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     TextFormat,
@@ -28,10 +29,17 @@ def _existing_format(path: str) -> TextFormat:
         return TextFormat()
 
 
+def _changed(path: str) -> ToolError:
+    cause = f"{escape_name(path)} has changed since you last read it, so nothing was written"
+    return ToolError(f"{cause}; read it again with fs.read, and keep that change")
+
+
 @tool(name="fs.write")
 def write(path: str, content: str) -> str:
     """Create or overwrite a file."""
     target = real_path(path)
+    if seen.current().has_changed(target):
+        raise _changed(path)
     # A model writes plain newlines and ignores encodings, so keep the file's own.
     text_format = _existing_format(target)
     if "\r" not in content:
@@ -39,6 +47,7 @@ def write(path: str, content: str) -> str:
     content = content.removeprefix(BOM) if text_format.bom else content
     data = text_format.bom + text_format.encode(content)
     save(target, data)
+    seen.current().note(target)
     return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}"
 
 
@@ -59,6 +68,9 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
     if not old:
         raise ToolError("old is empty; use fs.write to make a file")
     target = real_path(path)
+    # One exact match replaces only text that the model knows, whatever else has changed.
+    if (has_changed := seen.current().has_changed(target)) and all:
+        raise _changed(path)
     with open_regular(target) as file:
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
             raise ToolError(f"{escape_name(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
@@ -95,5 +107,6 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         edited += data[offset:start] + text_format.encode(replacement(match))
         position, offset = match.end(), start + len(text_format.encode(match[0]))
     save(target, bytes(edited) + data[offset:])
+    seen.current().note(target, is_current=not has_changed)
     line = _line_of(text, starts[0])
     return f"replaced {len(starts)} in {escape_name(path)}, from line {line}{text_format.note}"

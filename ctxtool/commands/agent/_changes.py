@@ -2,26 +2,29 @@
 
 import argparse
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.checkpoint import never_scanned
-from cortexfs.checkpoints import database, undo
-from cortexfs.checkpoints.changes import Change, between, patch
-from cortexfs.checkpoints.database import CheckpointDatabase, RunSpan
-from cortexfs.checkpoints.scan import scan
+from cortexfs.checkpoints import database, patch
+from cortexfs.checkpoints.attribution import OVERLAP
+from cortexfs.checkpoints.database import Change, RunSpan
+from cortexfs.checkpoints.history import History
+from cortexfs.copies.apply import note_undo
+from cortexfs.copies.store import by_session
 from cortexfs.host.console import say, warn
 from cortexfs.sandbox.workspace import check_unmoved
+from cortexfs.service.instance import require
+from ctxtool.commands.agent._patches import names_of, print_changes, row_of, warn_uncovered
 from ctxtool.common import session_args
 from ctxtool.common.output import add_json, show_json
-
-_COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -44,20 +47,24 @@ def _workspace(agent: AgentDefinition, args: argparse.Namespace) -> str:
 
 
 @contextmanager
-def _selected_run(
-    args: argparse.Namespace,
-) -> Iterator[tuple[AgentDefinition, CheckpointDatabase, RunSpan] | None]:
-    """Yield the agent, its checkpoints and the run that the arguments select, or None."""
+def _selected_run(args: argparse.Namespace) -> Iterator[tuple[History, RunSpan] | None]:
+    """Yield the workspace's history and the run that the arguments select, or None."""
     agent = session_args.agent_sessions(args)[0]
     workspace = _workspace(agent, args)
     if not workspace or not os.path.exists(database.path_of(agent.instance, workspace)):
         yield None
         return
-    with database.open_database(agent.instance, workspace) as checkpoints:
-        own = (span for span in checkpoints.spans() if span.agent == agent.name)
+    with database.open_database(agent.instance, workspace) as db:
+        history = History(db, never_scanned(agent.instance))
+        own = (span for span in db.spans() if span.agent == agent.name)
         found = (s for s in own if args.session in (None, s.session) and args.id in ("", s.id))
         span = next(found, None)
-        yield span and (agent, checkpoints, span)
+        missed = database.last_missed(agent.instance, workspace, agent.name, args.session)
+        if missed and not args.id and (not span or missed >= span.time):
+            earlier = f"; for the run before it, add --run {shlex.quote(span.id)}" if span else ""
+            cause = f"the last run of {agent.name} here has no checkpoint, since taking one failed"
+            raise CtxError("ENODATA", cause, f"use git to see or undo its changes{earlier}")
+        yield span and (history, span)
 
 
 def _no_record(args: argparse.Namespace) -> CtxError:
@@ -67,37 +74,16 @@ def _no_record(args: argparse.Namespace) -> CtxError:
 
 def _describe(span: RunSpan) -> str:
     what = f"the undo of {span.undoes}" if span.undoes else f"the run {span.id}"
+    what = span.id if span.is_apply else what
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(span.time))
     return one_line(f"{what} ({span.agent}/{span.session}, {when})")
 
 
-def _is_running(agent: AgentDefinition, span: RunSpan) -> bool:
-    status = session_args.status_of(agent)
-    runs = status.runs if status else []
-    return span.after is None and any(run.session == span.session for run in runs)
-
-
-def _row(change: Change) -> dict[str, object]:
-    entry = change.new or change.old
-    row = {"path": change.name, "change": change.how, "kind": entry.kind if entry else ""}
-    return {**row, "covered": not change.uncovered}
-
-
-def _warn_uncovered(uncovered: list[Change]) -> None:
-    for change in uncovered[:10]:
-        warn(f"not covered, as it is {change.uncovered}: {one_line(change.name)} was {change.how}")
-    if uncovered[10:]:
-        warn(f"and {len(uncovered) - 10} more")
-
-
-def _print_patch(data: bytes) -> None:
-    if not sys.stdout.isatty():
-        sys.stdout.buffer.write(data)
-        return
-    for line in os.fsdecode(data).split("\n")[:-1]:
-        colour = "" if os.environ.get("NO_COLOR") else _COLOURS.get(line[:1], "")
-        print(f"\x1b[{colour}m" if colour else "", end="")
-        say(line.removesuffix("\r"), end="\x1b[m\n" if colour else "\n")
+def _by_reason(reasons: dict[Change, str]) -> list[str]:
+    grouped = {
+        why: [c for c in reasons if reasons[c] == why] for why in sorted({*reasons.values()})
+    }
+    return [f"these were {why}: {names_of(changes)}" for why, changes in grouped.items()]
 
 
 def show_diff(args: argparse.Namespace) -> None:
@@ -107,73 +93,73 @@ def show_diff(args: argparse.Namespace) -> None:
                 raise _no_record(args)
             show_json({"run": None, "changes": []}) if args.json else warn(_no_record(args).cause)
             return
-        agent, checkpoints, span = selected
-        after = span.after or scan(checkpoints, span.rules, never_scanned(agent.instance))[0]
-        changes = list(between(checkpoints, span.before, after))
+        history, span = selected
+        found = history.changes(span)
+        doubts = {c: found.doubts[c.path] for c in found.changes if c.path in found.doubts}
+        changes = [change for change in found.changes if doubts.get(change) != OVERLAP]
         # Print after closing the database: a pager may block, and runs need its lock.
-        wants_patch = not (args.json or args.stat)
-        patches = [patch(checkpoints, change) for change in changes if wants_patch]
+        files = [] if args.json or args.stat else patch.load(history.db, changes)
     if args.json:
-        show_json({"run": span.id, "session": span.session, "changes": list(map(_row, changes))})
+        doubtful = [row_of(change) | {"reason": why} for change, why in doubts.items()]
+        rows = list(map(row_of, changes))
+        show_json({"run": span.id, "session": span.session, "changes": rows, "doubtful": doubtful})
         return
     if sys.stderr.isatty():
         warn(f"changes of {_describe(span)}")
-    for change in changes if args.stat else ():
-        say(f"{change.how:<8}{one_line(change.name, 4096)}")
-    for data in patches:
-        _print_patch(data)
-    _warn_uncovered([change for change in changes if change.uncovered])
+    print_changes(changes if args.stat else [], files)
+    for line in _by_reason(doubts):
+        warn(line)
+    warn_uncovered([change for change in changes if change.uncovered])
 
 
 def _tell_the_model(args: argparse.Namespace, span: RunSpan, steps: list[Change]) -> None:
     """Tell the model about the undo, so that it does not assume its edits still exist."""
     session = session_args.agent_sessions(args)[1].session(span.session)
-    if steps and session.exists():
-        what = "their last undo" if span.undoes else "the changes of one of your runs"
+    if steps and session.exists() and not session.settings().copy:
+        is_redo = span.undoes and not span.is_unfinished_undo
+        what = "their last undo" if is_redo else "the changes of one of your runs"
         names = one_line(", ".join(step.name for step in steps), 1000)
-        notice = f"[The user undid {what}, in: {names}]"
-        session.save("asides", [*session.pending_notices(), notice])
+        session.add_notice(f"The user undid {what}, in: {names}")
 
 
 def undo_run(args: argparse.Namespace) -> None:
     with _selected_run(args) as selected:
         if selected is None:
             raise _no_record(args)
-        agent, checkpoints, span = selected
-        if _is_running(agent, span):
-            raise CtxError("EBUSY", "that run is still going on", f"ctx agent cancel {agent.name}")
-        skipped = never_scanned(agent.instance)
-        now, _ = scan(checkpoints, span.rules, skipped)
-        if span.after is None:
-            warn("a crash interrupted that run, so all changes since its start count as its own")
-            checkpoints.finish(span.number, now)
-        changes = list(between(checkpoints, span.before, span.after or now))
-        plan = undo.plan(checkpoints, changes, now, args.force)
+        history, span = selected
+        if span in history.alive:
+            raise CtxError("EBUSY", "that run is still going on", f"ctx agent cancel {span.agent}")
+        plan = history.plan(span, args.force)
         if plan.conflicts and not args.keep_mine:
-            names = one_line(", ".join(change.name for change in plan.conflicts), 400)
             raise CtxError(
                 "EBUSY",
-                f"nothing was undone, since these were changed by the run and again later: {names}",
+                f"nothing was undone, since {'; and '.join(_by_reason(plan.conflicts))}",
                 "undo the rest with --keep-mine, or these too with --force",
             )
         if not args.dry_run:
-            who = (os.urandom(8).hex(), agent.name, span.session)
-            number = checkpoints.begin(who, span.rules, now, undoes=span.id)
-            # Commit the current files before replacing any, so that this undo can be undone.
-            checkpoints.db.commit()
-            checkpoints.db.execute("begin immediate")
-            undo.apply_steps(checkpoints, plan.steps)
-            checkpoints.finish(number, scan(checkpoints, span.rules, skipped)[0])
+            try:
+                undo_id = history.carry_out(span, plan)
+            except OSError as error:
+                cause = f"the undo stopped halfway: {explain(error).cause}"
+                raise CtxError("EIO", cause, "correct that, and undo again to finish") from None
             _tell_the_model(args, span, plan.steps)
+    if not args.dry_run:
+        undone = span.undoes if span.is_unfinished_undo else span.id
+        copy = by_session(require(), span.agent).get(span.session)
+        if copy and copy.is_made:
+            note_undo(copy, undone, undo_id, {change.path for change in plan.conflicts})
     if args.json:
-        left = [change.name for change in (*plan.conflicts, *plan.uncovered)]
-        show_json({"run": span.id, "changes": list(map(_row, plan.steps)), "left": left})
+        left = [change.name for change in (*plan.conflicts, *plan.older, *plan.uncovered)]
+        show_json({"run": span.id, "changes": list(map(row_of, plan.steps)), "left": left})
         return
     for step in plan.steps:
         say(f"{'restored' if step.new else 'removed ':<9}{one_line(step.name, 4096)}")
     for change in plan.conflicts:
         warn(f"left as it is now: {one_line(change.name)}")
-    _warn_uncovered(plan.uncovered)
-    done = "would undo" if args.dry_run else "undid"
+    if plan.older:
+        warn(f"left, as the run moved them from an ignored place: {names_of(plan.older)}")
+    warn_uncovered(plan.uncovered)
+    verbs = ("would finish", "finished") if span.is_unfinished_undo else ("would undo", "undid")
+    done = verbs[not args.dry_run]
     again = "; undo again to restore its changes" if plan.steps and not args.dry_run else ""
     say(f"{done} {_describe(span)}{again}")

@@ -8,13 +8,16 @@ import argparse
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from cortexfs.copies.store import WorkspaceCopy
 from ctxtool.common import session_args
 
 # The logs are copied last, because the other files of a running session refer to their records.
 _COPIED = (
     *(f"context/{name}.json" for name in ("summary", "prefix", "tools", "outlined", "asides")),
+    "context/seen.json",
     *("workspace", "cwd", "latest.md", EVENTS, MESSAGES),
 )
 
@@ -24,11 +27,17 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", nargs="?", metavar="NEW", help="the copy's name")
 
 
-async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> None:
+async def _fork(
+    agent: AgentDefinition, sessions: SessionDirectory, source: Session, copy: Session
+) -> None:
     async with copy.files.locked():
         if copy.exists():
             raise CtxError("EEXIST", f"there already is a session {copy.name}")
-        copy.save("session", source.settings())
+        settings = source.settings()
+        if settings.copy:
+            workspace = WorkspaceCopy.load(agent.instance, settings.copy)
+            settings.copy = workspace.duplicate(agent.instance, agent.name, copy.name).id
+        copy.save("session", settings)
         for name in _COPIED:
             if data := source.files.read(name):
                 copy.files.put(name, data)
@@ -37,7 +46,8 @@ async def _fork(sessions: SessionDirectory, source: Session, copy: Session) -> N
 
 
 def run(args: argparse.Namespace) -> None:
-    sessions, source = session_args.agent_sessions(args)[1], session_args.session_to_read(args)[1]
+    agent, source = session_args.session_to_read(args)
+    sessions = session_args.agent_sessions(args)[1]
     copy = sessions.session(args.new or fresh_name())
-    trio.run(_fork, sessions, source, copy)
+    trio.run(_fork, agent, sessions, source, copy)
     print(copy.name)

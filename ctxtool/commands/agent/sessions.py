@@ -14,8 +14,9 @@ import trio
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import EVENTS, Session
+from cortexfs.copies.store import by_session
 from cortexfs.host.console import say, warn
-from ctxtool.common import session_args
+from ctxtool.common import copies, session_args
 from ctxtool.common.output import add_json, show_table
 
 _ACTIONS = ("rm", "prune")
@@ -27,6 +28,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("words", nargs="*", metavar="rm SESSION... | prune", help="what to remove")
     add("--days", type=float, default=30, help="prune after this many idle days (30)")
     add("--keep", type=int, default=0, metavar="N", help="never prune the N newest")
+    add("--discard", action="store_true", help="also remove sessions with unapplied changes")
     add("--dry-run", action="store_true", help="only show what would be removed")
     add_json(parser)
 
@@ -52,10 +54,15 @@ async def _remove(sessions: SessionDirectory, name: str) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.agent in _ACTIONS and args.words and args.words[0] not in _ACTIONS:
         args.agent, args.words[0] = args.words[0], args.agent
-    _, sessions = session_args.agent_sessions(args)
+    agent, sessions = session_args.agent_sessions(args)
+    owned = {} if args.space else by_session(agent.instance, agent.name)
     match args.words:
         case []:
-            show_table(args, [_row(sessions.session(name)) for name in sessions.names()])
+            rows = [_row(sessions.session(name)) for name in sessions.names()]
+            for row in rows if owned else ():
+                copy = owned.get(row["session"])
+                row["copy"] = (copies.describe(copy) or "nothing waits") if copy else ""
+            show_table(args, rows)
             return 0
         case ["rm", *named] if named or args.session:
             to_remove = [sessions.existing(name).name for name in named or [args.session]]
@@ -68,7 +75,20 @@ def run(args: argparse.Namespace) -> int:
     status = 0
     for name in dict.fromkeys(to_remove):
         try:
+            copy = owned.get(name)
+            if copy and not args.discard and (waiting := copies.describe(copy)):
+                kept = CtxError(
+                    "EBUSY",
+                    f"kept {name}, as its private copy is not applied ({waiting})",
+                    f"apply it, or add --discard; see it with: {copy.command('diff')}",
+                )
+                warn(str(kept))
+                status = status if args.words == ["prune"] else kept.status
+                continue
             if not args.dry_run:
+                if copy:
+                    copies.release(agent, sessions.session(name))
+                    copy.remove()
                 trio.run(_remove, sessions, name)
             say(f"{'would remove' if args.dry_run else 'removed'} {name}")
         except CtxError as error:

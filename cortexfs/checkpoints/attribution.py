@@ -1,0 +1,63 @@
+"""Working out which of the recorded changes are one run's, and which of those are in doubt."""
+
+from typing import NamedTuple
+
+from cortexfs.checkpoints.changes import is_folder, same
+from cortexfs.checkpoints.database import Change, Interval
+
+OVERLAP = "changed while another run was writing too"
+CRASH = "changed after the run was cut off, perhaps not by it"
+BACKGROUND = "changed between its calls, by its background process or by you"
+INTERLEAVED = "changed by someone else between two of the run's changes"
+
+_DOUBTS = {"crash": CRASH, "background": BACKGROUND}
+
+
+class RunChanges(NamedTuple):
+    """What a run changed, with each folder before its contents."""
+
+    changes: list[Change]
+    doubts: dict[bytes, str]
+    """For each path that someone else may have changed, the reason."""
+
+
+def _claims(interval: Interval, others: list[Interval]) -> dict[bytes, list[Interval]]:
+    """Return, for each path, the other runs' calls that saw it change at the same time."""
+    claims: dict[bytes, list[Interval]] = {}
+    for other in others:
+        if other.began <= interval.ended and interval.began <= other.ended:
+            for change in other.changes:
+                claims.setdefault(change.path, []).append(other)
+    return claims
+
+
+def attribute(number: int, intervals: list[Interval]) -> RunChanges:
+    """Combine the calls of the run `number`. `intervals` has those of all runs, in order."""
+    others = [interval for interval in intervals if interval.run != number]
+    written = {change for other in others if other.kind == "exact" for change in other.changes}
+    total: dict[bytes, Change] = {}
+    doubts: dict[bytes, str] = {}
+    for interval in (interval for interval in intervals if interval.run == number):
+        claims = _claims(interval, others)
+        for change in interval.changes:
+            kinds = {other.kind for other in claims.get(change.path, ())}
+            doubt = _DOUBTS.get(interval.kind, "")
+            if interval.kind == "delegating":
+                # While it waits for another agent, a run changes only what that agent does.
+                if not kinds & {"delegated", "exact"}:
+                    continue
+                kinds -= {"delegated", "exact"}
+            elif interval.kind == "exact":
+                kinds.clear()
+            elif "exact" in kinds and (change in written or is_folder(change.new)):
+                continue
+            if kinds - {"delegating"}:
+                doubt = OVERLAP
+            earlier = total.get(change.path)
+            if earlier and not same(earlier.new, change.old):
+                doubt = INTERLEAVED
+            total[change.path] = change._replace(old=earlier.old) if earlier else change
+            if doubt:
+                doubts[change.path] = doubt
+    changes = [change for change in total.values() if not same(change.old, change.new)]
+    return RunChanges(sorted(changes, key=lambda change: change.path.split(b"/")), doubts)

@@ -1,0 +1,58 @@
+"""Reading a run's changes back, and undoing them so that an interruption loses nothing."""
+
+import math
+import os
+import time
+from collections.abc import Collection
+from contextlib import closing
+
+from cortexfs.checkpoints import undo
+from cortexfs.checkpoints.attribution import RunChanges, attribute
+from cortexfs.checkpoints.changes import between
+from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, RunSpan
+from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
+from cortexfs.checkpoints.scan import scan
+
+
+class History:
+    """The runs of one workspace, as a command sees them during one transaction."""
+
+    def __init__(self, db: CheckpointDatabase, skipped: Collection[str]) -> None:
+        self.db = db
+        self._skipped = skipped
+        with closing(RunLocks(db)) as locks:
+            self.alive = close_crashed(db, locks, skipped)
+            self._in_call = [s for s in self.alive if locks.is_held(s.number, in_call=True)]
+
+    def _scan(self, span: RunSpan) -> bytes:
+        return scan(self.db, span.rules, self._skipped)[0]
+
+    def changes(self, span: RunSpan) -> RunChanges:
+        intervals = self.db.intervals()
+        intervals += [pending(self.db, live, "call", self._scan(live)) for live in self._in_call]
+        if span.after and span.after != span.before:  # Version 0.1 stored only the two trees.
+            return RunChanges(list(between(self.db, span.before, span.after)), {})
+        return attribute(span.number, intervals)
+
+    def plan(self, span: RunSpan, force: bool) -> undo.UndoPlan:
+        """Plan to undo a run or, if `span` is an undo that was cut off, to finish that."""
+        found = self.changes(span)
+        if span.is_unfinished_undo:
+            found = RunChanges([Change(path, new, old) for path, old, new in found.changes], {})
+        return undo.plan(self.db, span, found, force)
+
+    def carry_out(self, span: RunSpan, plan: undo.UndoPlan) -> str:
+        """Apply a plan, and return the undo's id.
+
+        The plan is stored first, so that it can be finished later, and undone.
+        """
+        db, number, undo_id = self.db, span.number, span.id
+        if not span.is_unfinished_undo:
+            undo_id = os.urandom(8).hex()
+            owner = undo_id, span.agent, span.session
+            number = db.begin(owner, span.rules, span.before, undoes=span.id)
+            db.add_interval(Interval(number, "exact", time.time(), math.inf, plan.steps))
+        db.commit_durably()
+        undo.apply_steps(db, plan.steps, span.time)
+        db.finish(number, span.before)
+        return undo_id

@@ -1,0 +1,192 @@
+"""Recording what one run changes in a workspace, call by call.
+
+A checkpoint cannot see who wrote a file, only when. So the recorder compares the tree before and
+after each call that may write. What changes between two calls is someone else's. `attribution`
+later sorts out the calls of different runs that overlapped.
+
+A run holds a lock while it lives, and another during a call, so other processes can tell a live
+run from one that crashed. inotify spares the scans during which nothing changed.
+"""
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+
+from cortexfs.checkpoints import database
+from cortexfs.checkpoints.changes import between
+from cortexfs.checkpoints.database import CallKind, CheckpointDatabase, Interval, RunSpan
+from cortexfs.checkpoints.scan import Pause, scan
+from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
+from cortexfs.service.instance import Instance
+
+_EVENTS = ENTRY_EVENTS | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
+_EVENTS |= flags.DONT_FOLLOW | flags.ONLYDIR
+
+
+class RunLocks:
+    """One process's view of the locks of a workspace's runs. The kernel drops a dead one's."""
+
+    def __init__(self, db: CheckpointDatabase) -> None:
+        self._fd = os.open(f"{db.path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        os.utime(self._fd)  # Files that look unused are removed.
+
+    def _request(self, command: int, kind: int, number: int, in_call: bool) -> int:
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, 2 * number + in_call, 1, 0)
+        return int(struct.unpack_from("h", fcntl.fcntl(self._fd, command, request))[0])
+
+    def set(self, number: int, *, in_call: bool = False, held: bool = True) -> None:
+        self._request(fcntl.F_OFD_SETLK, fcntl.F_WRLCK if held else fcntl.F_UNLCK, number, in_call)
+
+    def is_held(self, number: int, *, in_call: bool = False) -> bool:
+        """Whether another holder has the lock of that run, or of its call."""
+        return self._request(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, number, in_call) != fcntl.F_UNLCK
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+def pending(db: CheckpointDatabase, span: RunSpan, kind: CallKind, now: bytes) -> Interval:
+    """Return what has changed since an open run last looked. `now` must have that run's rules."""
+    tree, moment = db.progress(span)
+    return Interval(span.number, kind, moment, time.time(), list(between(db, tree, now)))
+
+
+def close_crashed(
+    db: CheckpointDatabase, locks: RunLocks, skipped: Collection[str], own: int = 0
+) -> list[RunSpan]:
+    """Close the records of runs that have died, and return the other runs that are alive."""
+    alive = []
+    for span in db.spans():
+        if span.after is None and not span.undoes and span.number != own:
+            if locks.is_held(span.number):
+                alive.append(span)
+            else:
+                now = scan(db, span.rules, skipped)[0]
+                db.add_interval(pending(db, span, "crash", now))
+                db.finish(span.number, span.before)
+    return alive
+
+
+class _TreeWatch:
+    """Tells whether a scan can be skipped. Without inotify, or at its limits, it never can."""
+
+    def __init__(self) -> None:
+        self._inotify: INotify | None = None
+        self._newest = 0
+        self._changed = True
+        with suppress(OSError):
+            self._inotify = INotify(nonblocking=True)
+
+    def has_changed(self) -> bool:
+        """Whether anything may have changed since `reset`."""
+        self._changed = self._changed or not self._inotify or bool(self._inotify.read(timeout=0))
+        return self._changed
+
+    def reset(self) -> None:
+        self._changed = False
+        if self._inotify:
+            self._inotify.read(timeout=0)
+
+    def follow(self, db: CheckpointDatabase) -> None:
+        """Watch every folder of the last scan. A new one may have changed since, unseen."""
+        top = os.fsencode(db.workspace)
+        try:
+            for folder in db.folders() if self._inotify else ():
+                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                    assert self._inotify
+                    number = self._inotify.add_watch(b"%s/%s" % (top, folder.rstrip(b"/")), _EVENTS)
+                    if number > self._newest:
+                        self._newest, self._changed = number, True
+        except OSError:
+            self.close()
+
+    def close(self) -> None:
+        if self._inotify:
+            self._inotify.close()
+            self._inotify = None
+
+
+class Recorder:
+    """The checkpoints of one run. Its methods block, and must be called one at a time.
+
+    If one of them fails, call `abandon`: the rest of the run then counts as it would after a crash.
+    """
+
+    def __init__(
+        self,
+        instance: Instance,
+        workspace: str,
+        skipped: Collection[str],
+        owner: tuple[str, str, str],
+        *,
+        is_delegated: bool = False,
+        pause: Pause = lambda: None,
+    ) -> None:
+        """Take the first checkpoint. `owner` is the run's id, agent and session."""
+        self._where, self._skipped = (instance, workspace), skipped
+        self._call_kind: CallKind = "delegated" if is_delegated else "call"
+        self._began = 0.0
+        self.lost: dict[str, None] = {}
+        """The files that the run destroyed, and that undo cannot bring back."""
+        with ExitStack() as on_failure, database.open_database(*self._where) as db:
+            self._locks, self._watch = RunLocks(db), _TreeWatch()
+            on_failure.callback(self.abandon)
+            self.others = close_crashed(db, self._locks, skipped)
+            """The runs that were already writing here."""
+            self._tree, self._rules = scan(db, None, skipped, pause)
+            self._first, self._scanned = self._tree, time.time()
+            self._number = db.begin(owner, self._rules, self._tree)
+            self._locks.set(self._number)
+            self._watch.follow(db)
+            db.db.commit()
+            on_failure.pop_all()
+        self._is_fresh = True
+
+    def _record(self, kind: CallKind | None, began: float, only: bytes | None = None) -> None:
+        """Scan, and store the changes as of that kind. With no kind, they are someone else's."""
+        if not self._watch.has_changed():
+            return
+        self._watch.reset()
+        with database.open_database(*self._where) as db:
+            close_crashed(db, self._locks, self._skipped, self._number)
+            started, now = time.time(), scan(db, self._rules, self._skipped)[0]
+            self._watch.follow(db)
+            changes = list(between(db, self._tree, now))
+            if only is not None:
+                changes = [c for c in changes if (only + b"/").startswith(c.path + b"/")]
+            if kind:
+                db.add_interval(Interval(self._number, kind, began, time.time(), changes))
+                self.lost |= {change.name: None for change in changes if change.is_loss}
+            db.set_progress(self._number, now, started)
+        self._tree, self._scanned = now, started
+
+    def begin_call(self, has_background: Callable[[], bool]) -> None:
+        """`has_background` tells whether a process of the run's own has been running meanwhile."""
+        self._began = time.time()
+        self._locks.set(self._number, in_call=True)
+        if self._is_fresh:
+            self._is_fresh, self._began = False, self._scanned
+        elif self._watch.has_changed():
+            self._record("background" if has_background() else None, self._scanned)
+
+    def end_call(self, *, wrote: bytes | None = None, is_delegating: bool = False) -> None:
+        """`wrote` is the one path that the call wrote, if it is known to have done nothing else."""
+        kind = "delegating" if is_delegating else self._call_kind
+        self._record("exact" if wrote is not None else kind, self._began, wrote)
+        self._locks.set(self._number, in_call=True, held=False)
+
+    def close(self, has_background: Callable[[], bool]) -> None:
+        if self._watch.has_changed() and has_background():
+            self._record("background", self._scanned)
+        with database.open_database(*self._where) as db:
+            db.finish(self._number, self._first)
+            db.prune()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Release the locks and the watches."""
+        self._watch.close()
+        self._locks.close()

@@ -1,0 +1,140 @@
+"""Merge a session's private copy into the real tree.
+
+A conflict changes nothing, unless you ask for markers. `ctx agent undo` takes an apply back.
+"""
+
+import argparse
+import os
+from contextlib import suppress
+
+from cortexfs.abi.errors import CtxError, explain, invalid
+from cortexfs.abi.mounts import within
+from cortexfs.abi.text import one_line
+from cortexfs.agents.sessions.session import Session
+from cortexfs.checkpoints.changes import is_folder
+from cortexfs.checkpoints.database import Change, open_database
+from cortexfs.copies import apply, branch, changes
+from cortexfs.copies.changes import CopyChanges
+from cortexfs.copies.store import WorkspaceCopy, all_copies
+from cortexfs.host.console import say, warn
+from cortexfs.service.instance import Instance
+from ctxtool.commands.agent._patches import names_of, paths_of, row_of, warn_left_out
+from ctxtool.common import copies, session_args
+from ctxtool.common.output import add_json, show_json, show_result
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    session_args.add_session(parser)
+    add("paths", nargs="*", metavar="PATH", help="apply only these files and folders")
+    parser.set_defaults(trailing="paths")
+    add("--ignored", action="store_true", help="also apply the files that git ignores")
+    how = parser.add_mutually_exclusive_group().add_argument
+    how("--markers", action="store_true", help="write conflict markers, and apply the rest")
+    how("--branch", metavar="B", help="commit on a new branch, and leave the working tree alone")
+    add("-m", "--message", default="", help="the commit's message (default: the task's first line)")
+    add("--dry-run", action="store_true", help="only show what would be applied")
+    add_json(parser)
+
+
+def _chosen(source: CopyChanges, paths: list[str]) -> list[Change]:
+    """Return the changes at or below the paths. Outside the workspace, they start at its top."""
+    found, top, here = source.changes(), source.copy.workspace, os.getcwd()
+    chosen: set[Change] = set()
+    for given in paths:
+        path = os.path.normpath(os.path.join(here if within(here, top) else top, given))
+        if not (below := {change for change in found if within(f"{top}/{change.name}", path)}):
+            remedy = (
+                f"list them: {source.copy.command('diff')} --stat; an ignored one needs --ignored"
+            )
+            raise CtxError("ENOENT", f"the copy has no change at {one_line(given)}", remedy)
+        chosen |= below
+    return [change for change in found if change in chosen or not paths]
+
+
+def _to_branch(args: argparse.Namespace, source: CopyChanges, session: Session) -> None:
+    chosen = [c for c in _chosen(source, args.paths) if not is_folder(c.new) or c.old]
+    if args.dry_run:
+        raise invalid("--dry-run is for the working tree", f"see: {source.copy.command('diff')}")
+    if not chosen:
+        raise CtxError("ENODATA", "the copy has no change to commit")
+    tasks = (m.content for _, m in session.messages()[0] if m.role == "user" and not m.name)
+    subject = one_line(next(tasks, "").strip().partition("\n")[0], 72) or "Apply an agent's changes"
+    commit = branch.commit(source, chosen, args.branch, (args.message or subject) + "\n")
+    if not args.paths:
+        source.record.branch = changes.digest(source.changes())
+    if commit.replaced:
+        whole = paths_of(commit.replaced)
+        warn(f"committed as the copy has them, with your uncommitted changes: {whole}")
+    text = f"committed {commit.id[:12]} on the new branch {args.branch}"
+    show_result(args, {"branch": args.branch, "commit": commit.id}, text)
+
+
+def _describe_conflicts(conflicts: dict[bytes, str]) -> str:
+    reasons = dict.fromkeys(conflicts.values())
+    groups = {why: [path for path in conflicts if conflicts[path] == why] for why in reasons}
+    return "; ".join(f"{paths_of(paths)} ({why})" for why, paths in groups.items())
+
+
+def _to_tree(args: argparse.Namespace, instance: Instance, source: CopyChanges) -> apply.ApplyPlan:
+    with open_database(instance, source.copy.workspace) as target:
+        try:
+            if source.record.unfinished and not args.dry_run:
+                warn("finishing the apply that was cut off")
+                return apply.ApplyPlan(apply.finish(source, target))
+            plan = apply.plan(source, target, _chosen(source, args.paths))
+            if plan.conflicts and not args.markers:
+                raise CtxError(
+                    "EBUSY",
+                    f"nothing was applied, as these conflict:"
+                    f" {_describe_conflicts(plan.conflicts)}",
+                    "add --markers or --branch B, or name the paths to apply",
+                )
+            if not args.dry_run:
+                apply.carry_out(source, target, plan)
+            return plan
+        except OSError as error:
+            cause = f"the apply stopped halfway: {explain(error).cause}"
+            raise CtxError("EIO", cause, "correct that, and apply again to finish") from None
+
+
+def _report(args: argparse.Namespace, copy: WorkspaceCopy, plan: apply.ApplyPlan) -> None:
+    steps = [step for step in plan.steps if not is_folder(step.new or step.old)]
+    if args.json:
+        conflicts = {os.fsdecode(path): why for path, why in plan.conflicts.items()}
+        show_json({"changes": list(map(row_of, steps)), "conflicts": conflicts})
+        return
+    for step in steps:
+        say(f"{'marked' if step.path in plan.marked else step.how:<8}{one_line(step.name, 4096)}")
+    if left := {path: why for path, why in plan.conflicts.items() if path not in plan.marked}:
+        warn(f"left as they are, and still in the copy: {_describe_conflicts(left)}")
+    if large := [step for step in steps if step.uncovered]:
+        warn(f"too large for undo: {names_of(large)}")
+    if not plan.steps:
+        say("there is nothing to apply")
+    elif not args.dry_run:
+        say(f"applied; to take it back: {copy.command('undo')}")
+
+
+def run(args: argparse.Namespace) -> int:
+    copy = copies.required(args)
+    agent, sessions = session_args.agent_sessions(args)
+    copies.check_idle(agent, session := sessions.session(copy.session))
+    # Other copies of this tree must have their bases before it changes beneath them.
+    for other in all_copies(agent.instance):
+        if other.workspace == copy.workspace and other.id != copy.id:
+            with suppress(CtxError, OSError):
+                changes.capture(other)
+    plan = None
+    with changes.open_changes(copy) as source:
+        if args.ignored:
+            source.include_ignored()
+        if not args.paths:
+            warn_left_out([] if args.ignored else source.ignored(), source.refused())
+        if args.branch is None:
+            plan = _to_tree(args, agent.instance, source)
+        else:
+            _to_branch(args, source, session)
+    if plan:
+        _report(args, copy, plan)
+    return int(bool(plan and plan.conflicts))
