@@ -6,7 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import SplitResult, unquote
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import trio
 
@@ -100,6 +100,19 @@ async def connect(
     raise errors[0] if errors else TimeoutError(f"no answer in {_CONNECT_SECONDS} seconds")
 
 
+def parse_proxy(url: str) -> SplitResult:
+    """Split the URL of the host's proxy. The error quotes none of it, as the agent reads that."""
+    with suppress(ValueError):
+        proxy = urlsplit(url)
+        # An @ after the authority means that a piece of the password was taken for the host.
+        is_whole = url.count("@") == proxy.netloc.count("@") and proxy.hostname and proxy.port != 0
+        if is_whole and proxy.scheme in ("http", "socks5", "socks5h"):
+            return proxy
+    raise ConnectionError(
+        "the host's proxy must be an http:// or socks5:// URL, with any password percent-encoded"
+    )
+
+
 def authorization(proxy: SplitResult) -> list[tuple[str, str]]:
     """Return the header with the user and password of a proxy's URL, if it has any."""
     if proxy.username is None:
@@ -109,8 +122,7 @@ def authorization(proxy: SplitResult) -> list[tuple[str, str]]:
 
 
 async def connect_to_proxy(proxy: SplitResult) -> Socket:
-    if proxy.scheme not in ("http", "socks5", "socks5h") or not proxy.hostname:
-        raise ConnectionError("the host's proxy must be an http:// or socks5:// URL")
+    assert proxy.hostname
     port = proxy.port or (80 if proxy.scheme == "http" else 1080)
     try:
         return await connect(await resolve(Destination(proxy.hostname)), port)

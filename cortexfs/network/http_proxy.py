@@ -51,6 +51,9 @@ def _parse_target(request: h11.Request) -> tuple[Destination, str]:
         if not (destination := parse_destination(target)).port:
             raise invalid("CONNECT needs HOST:PORT")
         return destination, ""
+    if request.method.upper() == b"TRACE":
+        # The host's own proxy would echo the request, with the password that we add to it.
+        raise invalid("this proxy does not forward TRACE")
     if not (url := _URL.fullmatch(target)):
         raise invalid("this is a proxy: send CONNECT, or a whole http:// URL")
     destination = parse_destination(url[1])

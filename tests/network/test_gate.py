@@ -108,6 +108,7 @@ async def test_one_connection_forwards_one_request(gate_of):
         (get("http://0x7f.1/"), 400),
         (get("http://index.test:80@other.test/"), 403),
         (tunnelled("index.test"), 400),
+        (get("http://index.test/", "Max-Forwards: 0\r\n").replace("GET", "TRACE"), 400),
         ("\x16\x03\x01 not http\r\n\r\n", 400),
         ("GET http://index.test/ HTTP/1.1\r\nX: " + "x" * 600_000, 431),
     ],
@@ -133,6 +134,19 @@ async def test_it_chains_to_the_hosts_proxy_with_the_password_that_we_hold(gate_
         ("CONNECT", "index.test:443", "Basic bWU6cEBzcw=="),
         ("GET", "/inner", None),
     ]
+
+
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2#", "[hunter2]", "4242?x"])
+async def test_an_unusable_proxy_url_is_not_quoted(gate_of, monkeypatch, password):
+    trio.socket.set_custom_hostname_resolver(Resolver())
+    gate = gate_of("index.test")
+    monkeypatch.setenv("http_proxy", f"http://me:{password}@proxy.test:3128")
+    cause = (
+        "cannot reach index.test:80: the host's proxy must be an http:// or socks5:// URL,"
+        " with any password percent-encoded"
+    )
+    assert (await exchange(gate, get("http://index.test/"))).endswith(f"\r\n{cause}\n")
+    assert [note.text for note in gate.notes] == [f"the host {cause}"]
 
 
 async def test_it_chains_to_a_socks_proxy(gate_of, nursery):

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import trio
 
@@ -98,7 +97,7 @@ class NetworkGate:
         if destination.is_loopback or not (via := proxy_for(url, host_proxies(self.variables))):
             addresses = await self._checked_addresses(destination, tunnel)
             return Route(await dial.connect(addresses, destination.port))
-        proxy = urlsplit(via)
+        proxy = dial.parse_proxy(via)
         if plain and proxy.scheme == "http":  # Most proxies refuse CONNECT to port 80.
             return Route(await dial.connect_to_proxy(proxy), dial.authorization(proxy))
         return Route(await dial.connect_through(proxy, destination))
