@@ -2,12 +2,15 @@
 
 import socket
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from cortexfs.abi.hosts import Destination
-from cortexfs.agents.definition import AgentDefinition
+from cortexfs.abi.requests import Send
+from cortexfs.agents.definition import AgentDefinition, SessionGrants
+from cortexfs.agents.engine import grants
 from cortexfs.agents.execution.network_gate import NetworkGate
 from cortexfs.network import http_proxy, tunnel
 from cortexfs.service.instance import Instance
@@ -161,3 +164,10 @@ async def test_it_chains_to_a_socks_proxy(gate_of, nursery):
     gate.variables = {"all_proxy": f"socks5h://127.0.0.1:{listener.socket.getsockname()[1]}"}
     async with gate.connect(Destination("index.test", 22)) as route:
         assert await route.socket.recv(100) == b"a banner"
+
+
+def test_a_stored_session_grants_only_single_hosts(tmp_path):
+    stored = ["network:index.test connect", "network:default connect", "mount:git write"]
+    agent = SimpleNamespace(folder=tmp_path, grants=SessionGrants())
+    with grants.for_run(agent, SimpleNamespace(load=lambda *_: stored), Send(input="")):
+        assert list(map(str, agent.grants.for_session)) == stored[:1]

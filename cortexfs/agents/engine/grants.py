@@ -8,7 +8,7 @@ from typing import Any
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Notice
 from cortexfs.abi.messages import new_call_id
-from cortexfs.abi.policy import Right, parse_right_line
+from cortexfs.abi.policy import NETWORK, Right, parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.run import ActiveRun
@@ -41,8 +41,9 @@ def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[No
     # Others can write a shared session, and the user can write any of their own.
     if send.scope == "private" and os.access(agent.folder, os.W_OK):
         with suppress(CtxError):
-            stored = session.load("grants", list[str]) or []
-            agent.grants.for_session = set(map(parse_right_line, stored))
+            stored = map(parse_right_line, session.load("grants", list[str]) or [])
+            # The user is asked only about single hosts, so nothing else can be their answer.
+            agent.grants.for_session = {r for r in stored if r.kind == "network" and r != NETWORK}
     agent.grants.for_run = set(map(parse_right_line, send.allow))
     try:
         yield
