@@ -42,9 +42,10 @@ class HostView:
     """Collects the host paths to show, each read-only and at its own path.
 
     `writable` are the real paths of the folders that the agent can write, or could in another run.
+    `broad` are the folders that the caller uses in place of those such as ~/.config.
     """
 
-    def __init__(self, home: str, writable: Iterable[str] = ()) -> None:
+    def __init__(self, home: str, writable: Iterable[str] = (), broad: Iterable[str] = ()) -> None:
         self.home = os.path.realpath(home)
         self.shown: set[str] = set()
         self.scratch: set[str] = set()
@@ -52,7 +53,9 @@ class HostView:
         self._writable = tuple(folder.rstrip("/") + "/" for folder in writable)
         self.links: dict[str, str] = {}
         self._link_texts: dict[str, str] = {}
-        self._broad = {*_BROAD, *(f"{self.home}/{name}" for name in _BROAD_IN_HOME)}
+        in_home = (f"{self.home}/{name}" for name in _BROAD_IN_HOME)
+        # These are often links, to another disk or into a repository of dotfiles.
+        self._broad = set(map(os.path.realpath, (*_BROAD, *in_home, *broad)))
 
     def is_writable(self, path: str) -> bool:
         return f"{path}/".startswith(self._writable)
@@ -103,7 +106,7 @@ class HostView:
 
     def is_broad(self, folder: str) -> bool:
         """Whether a folder holds more than one tool's files, such as the user's own."""
-        if folder.count("/") < 2 or folder in self._broad or within(self.home, folder):
+        if folder.count("/") < 2 or any(within(wide, folder) for wide in (self.home, *self._broad)):
             return True
         if os.path.dirname(folder) == "/home" or any(within(w, folder) for w in self._writable):
             return True

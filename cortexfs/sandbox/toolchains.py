@@ -28,6 +28,7 @@ _NOT_PASSED = re.compile(
     r"|NPM_CONFIG_(USERCONFIG|GLOBALCONFIG|CACHE)",
     re.IGNORECASE,
 )
+_XDG_HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 # Tools write to these. Where they are read-only, the default in the agent's home serves better.
 _OUTPUT_FOLDERS = ("GOPATH", "CARGO_TARGET_DIR")
 # A check for a newer version would ask the user for a host that the build does not need.
@@ -144,7 +145,8 @@ def add(spec: SandboxSpec) -> None:
     variables = spec.session.variables
     writable = [spec.session.workspace, *instance_folders(spec.instance)]
     writable += [os.path.realpath(mount.source) for mount in spec.policy.mounts if mount.writable]
-    view = HostView(variables.get("HOME") or user_home(), filter(None, writable))
+    broad = [variables[name] for name in _XDG_HOMES if name in variables]
+    view = HostView(variables.get("HOME") or user_home(), filter(None, writable), broad)
     if spec.policy.access("mount", "toolchain"):
         settings = _add_toolchains(spec, view)
     else:

@@ -67,6 +67,23 @@ def test_unknown_toolchains_run_and_nothing_around_them_is_seen(either):
         assert output == "one\ntwo\nthree\nfour\nfive\nsix\n\n"
 
 
+def test_a_broad_folder_stays_hidden_where_a_link_or_a_variable_has_moved_it(ctx):
+    _write(
+        ctx,
+        {
+            "moved/.local": "-> ../disk/local",
+            "disk/local/bin/one": "#!/bin/sh\necho one\n",
+            "disk/local/share/other/notes": "PRIVATE",
+            "disk/config/kit/bin/two": "#!/bin/sh\necho two\n",
+            "disk/config/other/notes": "PRIVATE",
+        },
+    )
+    env = _path(ctx, "moved/.local/bin", "disk/config/kit/bin")
+    env |= {"HOME": f"{ctx.home}/moved", "XDG_CONFIG_HOME": f"{ctx.home}/disk/config"}
+    cmd = f"one; two; grep -Rs PRIVATE {ctx.home}/disk; true"
+    assert _run(ctx, cmd, cwd=ctx.folder(), env=env) == "one\ntwo\n"
+
+
 def test_links_and_scripts_in_the_workspace_or_the_home_lead_nowhere(ctx):
     project, agent, outside = ctx.folder(), ctx.agent(), ctx.folder()
     _write(ctx, {"private/bin/x": "#!/bin/sh\n# PRIVATE\n", ".tools/a/bin/a": "#!/bin/sh\n"})
