@@ -1,6 +1,7 @@
 """The protections that a search calls for, and the stand-ins that are shown for hidden files."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,6 +49,12 @@ def _write(path: str, text: str, entry: IndexEntry | None = None) -> None:
     if entry:
         os.chmod(path, 0o755 if entry.mode & 0o100 else 0o644)
         os.utime(path, (entry.mtime, entry.mtime))
+
+
+def _literal(relative: str) -> str:
+    """Return a path as one `hide` pattern. The agent may have put a `*` or a line break in it."""
+    escaped = re.sub(r"[\\*?\[#]| $", r"\\\g<0>", relative)
+    return "".join(character if character.isprintable() else "?" for character in escaped)
 
 
 class Masks:
@@ -118,7 +125,7 @@ class Masks:
         elif relative:
             shown = "its credentials are left out" if mask.text else "a placeholder is shown"
             cause = f"is hidden by the line `{hiding_line(self._policy.hide, relative)}`: {shown}"
-            line = f"!/{relative}"
+            line = f"!/{_literal(relative)}"
         else:
             return f"{path} is shown empty, because it cannot be searched for files to hide"
         return (

@@ -37,7 +37,9 @@ class ViewNotes(Monitor):
     def _mount_line(self, path: str, mode: str) -> str:
         file = f"{self._spec.instance.root}/agent/{self._spec.policy.agent}.d/mount"
         fields = shlex.join([path, path, mode])
-        write = f"printf '%s\\t%s\\t%s\\n' {fields}" if " " in path else f"echo {fields}"
+        # The model chose the path, and some shells' echo turns a \n in it into a second line.
+        is_plain = shlex.quote(path) == path
+        write = f"echo {fields}" if is_plain else f"printf '%s\\t%s\\t%s\\n' {fields}"
         return f"{write} >> {shlex.quote(file)}"
 
     def _is_outside(self, path: str) -> bool:

@@ -113,6 +113,16 @@ def test_a_failure_on_a_masked_file_names_the_line(ctx):
     assert run("sh check") == ""
 
 
+def test_the_line_that_shows_a_file_shows_no_other(ctx):
+    project, agent = ctx.folder(), ctx.agent()
+    ctx.ok("mkdir '[#]'; echo one > '[#]/*.env'; echo PRIVATE > '[#]/b.env'", cwd=project)
+    run = session(ctx, agent, project)
+    line = run("cat '[#]/*.env'; false").partition("adding the line `")[2].partition("`")[0]
+    with open(ctx.root / f"agent/{agent}.d/hide", "a") as file:
+        file.write(line + "\n")
+    assert run("grep -rhv hidden .") == "one\n"
+
+
 def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     project, agent = ctx.folder(), ctx.agent()
     secret = {

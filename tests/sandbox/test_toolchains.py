@@ -172,6 +172,13 @@ def test_a_failure_names_what_would_allow_it_and_tells_nothing_about_the_host(ct
     assert output.startswith("[] UTC\n") and "mount:toolchain read" in output
 
 
+def test_a_suggested_command_writes_one_line_in_any_shell(ctx):
+    path, agent = rf"{ctx.home}/a\nb\tc", ctx.agent()
+    output = _run(ctx, f"printf %s 'no such file: {path}'; false", agent)
+    command = output.partition("can show it: ")[2].partition(" >> ")[0]
+    assert subprocess.check_output(["sh", "-c", command], text=True) == f"{path}\t{path}\tro\n"
+
+
 def test_a_read_only_line_holds_inside_the_workspace_and_above_a_toolchains_links(ctx):
     _write(ctx, {"kits/now": "-> 1", "kits/1/bin/kit": "#!/bin/sh\necho kit\n"})
     agent, project = ctx.agent(), ctx.folder()
