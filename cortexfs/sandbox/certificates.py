@@ -3,12 +3,13 @@
 Each client has a variable of its own, and several ignore the system's store, so all point at it.
 """
 
+import os
 import re
-from contextlib import suppress
-from pathlib import Path
 
+from cortexfs.abi.limits import MIB
 from cortexfs.sandbox.host_view import HostView, entries
 from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.workspace import read_head
 
 BUNDLE = "/run/cortexfs/ca-bundle.pem"
 NAMES_CERTIFICATES = re.compile(
@@ -34,10 +35,9 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     for path in (path for value in named.values() for path in value.split(":")):
         paths += [path] if path == "/etc/ssl/certs" else [path, *(e.path for e in entries(path))]
     found: list[str] = []
-    for real in map(Path, dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/")):
-        with suppress(OSError):
-            if real.is_file():
-                found += _CERTIFICATE.findall(real.read_text("ascii", "replace"))
+    for real in dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"):
+        if os.path.isfile(real):  # It may be in the workspace, and of any size.
+            found += _CERTIFICATE.findall(read_head(real, 4 * MIB))
     if found:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
         own = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")

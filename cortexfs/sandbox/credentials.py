@@ -6,7 +6,7 @@ from cortexfs.sandbox import redaction
 
 # Only a setting's name counts, since a branch or a path may be called anything.
 _GIT_SETTING = re.compile(
-    r"(?:^|\])[\s#;]*[\w-]*(?:extraheader|token|passw\w*|pass|secret|(?:api|access)-?key)\s*="
+    r"(?:^|\])[\s#;]*[\w-]*(?:extraheader|token|passw\w{0,16}|pass|secret|(?:api|access)-?key)\s*="
     r"|password=|authorization:",
     re.IGNORECASE,
 )
@@ -14,6 +14,8 @@ _URL_LOGIN = re.compile(r"""(?<=://)[^\s/"':]*:[^\s/"']*@|(?<=[?&])\w*token=[^\s
 _URL_USER = re.compile(r"""(?:(?<=http://)|(?<=https://))[^\s/"':]+@""")
 _URL_TOKEN = re.compile(r"""https?://(?:gh[a-z]_|github_pat_|glpat-|[^\s/"':]{20})[^\s/"':]*@""")
 
+# An agent can write these files, and the search of a long one can take quadratic time.
+_MAX_SETTINGS_CHARACTERS = 65536
 # In these, a credential can be cut out, so that the other settings still work.
 _REDACTED_FILES = re.compile(
     r"(?:.*/)?(?:\.npmrc|\.yarnrc(?:\.yml)?|\.?bunfig\.toml|pip\.conf|gradle\.properties)"
@@ -44,6 +46,8 @@ def is_git_credential(line: str) -> bool:
 
 def settings_to_show(path: str, text: str) -> str:
     """Return what may be shown of a settings file: `text` itself if it holds no credential."""
+    if len(text) > _MAX_SETTINGS_CHARACTERS:
+        return ""
     # A credential that was commented out may still be valid.
     if not redaction.holds_credential(re.sub(r"(?m)^[\s#;]+", "", text)):
         return text

@@ -57,7 +57,9 @@ class Explanations(Monitor):
     def _drain(self) -> None:
         if self._pipe is not None:
             with suppress(BlockingIOError):
-                errors = _KEPT_LINES.findall(os.read(self._pipe, 1 << 20))
+                data = os.read(self._pipe, 1 << 20)
+                # The agent can write here too, and an unfinished line would take quadratic time.
+                errors = _KEPT_LINES.findall(data, 0, data.rfind(b"\n") + 1)
                 self._errors = (self._errors + b"".join(errors))[-_MAX_ERROR_BYTES:]
 
     def _stand_ins_read(self) -> set[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from cortexfs.abi.limits import MIB
+from cortexfs.abi.limits import KIB, MIB
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox import credentials
 from cortexfs.sandbox.search import Match, hiding_line
@@ -19,6 +19,8 @@ PLACEHOLDER = "# This file is hidden from the agent by its `hide` list.\n"
 STAND_INS = "/run/cortexfs/masks"
 
 _GIT_CONFIG = ".git/config"
+# The rest of a long stand-in is a hole, since a hidden folder may hold thousands of large files.
+_MAX_PADDING = 16 * KIB
 
 
 class Mask(NamedTuple):
@@ -43,7 +45,7 @@ def _write(path: str, text: str, entry: IndexEntry | None = None) -> None:
     """Write a stand-in in place, since it may be mounted. With `entry`, it looks unchanged."""
     data = os.fsencode(text or PLACEHOLDER)
     with open(path, "wb") as file:
-        file.write(data.ljust(min(entry.size, MIB), b"\n") if entry else data)
+        file.write(data.ljust(min(entry.size, _MAX_PADDING), b"\n") if entry else data)
         if entry and (not text or len(data) <= entry.size):
             file.truncate(entry.size)
     if entry:

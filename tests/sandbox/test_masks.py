@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 
 import pytest
@@ -12,8 +13,10 @@ from cortexfs.guard import rules as guard_rules
 from cortexfs.host.inotify import INotify
 from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
 from cortexfs.sandbox import credentials, remount
+from cortexfs.sandbox.masks import IndexEntry, Masks
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.spec import SessionEnvironment
+from cortexfs.sandbox.search import Match
+from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation
 from harness import odd_server
@@ -155,6 +158,18 @@ def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
 )
 def test_a_setting_that_only_sounds_secret_is_kept(line):
     assert credentials.settings_to_show(".npmrc", line) == line
+
+
+def test_a_settings_file_that_is_too_long_to_search_is_hidden():
+    assert credentials.settings_to_show(".npmrc", "<!--" * 1_000_000) == ""
+
+
+def test_the_stand_ins_of_large_tracked_files_take_little_room(tmp_path):
+    masks = Masks(str(tmp_path), SandboxPolicy("a", frozenset()), git_is_writable=False)
+    [protection] = masks.protect(Match("/data", "folder"))
+    masks.imitate(masks.by_path["/data"], {"/data/a": IndexEntry(0o100644, 1, 5_000_000)})
+    info = os.stat(f"{protection.stand_in}/a")
+    assert info.st_size == 5_000_000 and info.st_blocks * 512 <= 65536
 
 
 def test_a_default_that_the_user_has_shortened_is_not_filled_up_again():

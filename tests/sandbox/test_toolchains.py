@@ -250,6 +250,9 @@ def test_which_variables_a_service_is_told(name, value, passed):
         '{"auths": {"x": {"auth": "hunter2"}}}',
         "<password>hunter2</password>",
         "npmAuthToken: hunter2",
+        r'token = "a\"hunter2"',
+        r"token = 'hunter2\'",
+        'password = hunter2\ntoken = "' + "\\" * 80,  # This must not take exponential time.
         "export MY_API_KEY='hunter2'",
         'Acquire::http::Proxy "http://me:a,hunter2@p.example";',
     ],
