@@ -55,7 +55,7 @@ def _write(path: str, text: str, entry: IndexEntry | None = None) -> None:
 
 def _literal(relative: str) -> str:
     """Return a path as one `hide` pattern. The agent may have put a `*` or a line break in it."""
-    escaped = re.sub(r"[\\*?\[#]| $", r"\\\g<0>", relative)
+    escaped = re.sub(" $", "?", re.sub(r"[\\*?\[#]", r"\\\g<0>", relative))
     return "".join(character if character.isprintable() else "?" for character in escaped)
 
 
