@@ -1,12 +1,13 @@
 """The protections that a search calls for, and the stand-ins that are shown for hidden files."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from cortexfs.abi.limits import MIB
+from cortexfs.abi.limits import KIB, MIB
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox import credentials
 from cortexfs.sandbox.search import Match, hiding_line
@@ -18,6 +19,8 @@ PLACEHOLDER = "# This file is hidden from the agent by its `hide` list.\n"
 STAND_INS = "/run/cortexfs/masks"
 
 _GIT_CONFIG = ".git/config"
+# The rest of a long stand-in is a hole, since a hidden folder may hold thousands of large files.
+_MAX_PADDING = 16 * KIB
 
 
 class Mask(NamedTuple):
@@ -42,12 +45,18 @@ def _write(path: str, text: str, entry: IndexEntry | None = None) -> None:
     """Write a stand-in in place, since it may be mounted. With `entry`, it looks unchanged."""
     data = os.fsencode(text or PLACEHOLDER)
     with open(path, "wb") as file:
-        file.write(data.ljust(min(entry.size, MIB), b"\n") if entry else data)
+        file.write(data.ljust(min(entry.size, _MAX_PADDING), b"\n") if entry else data)
         if entry and (not text or len(data) <= entry.size):
             file.truncate(entry.size)
     if entry:
         os.chmod(path, 0o755 if entry.mode & 0o100 else 0o644)
         os.utime(path, (entry.mtime, entry.mtime))
+
+
+def _literal(relative: str) -> str:
+    """Return a path as one `hide` pattern. The agent may have put a `*` or a line break in it."""
+    escaped = re.sub(" $", "?", re.sub(r"[\\*?\[#]", r"\\\g<0>", relative))
+    return "".join(character if character.isprintable() else "?" for character in escaped)
 
 
 class Masks:
@@ -118,7 +127,7 @@ class Masks:
         elif relative:
             shown = "its credentials are left out" if mask.text else "a placeholder is shown"
             cause = f"is hidden by the line `{hiding_line(self._policy.hide, relative)}`: {shown}"
-            line = f"!/{relative}"
+            line = f"!/{_literal(relative)}"
         else:
             return f"{path} is shown empty, because it cannot be searched for files to hide"
         return (

@@ -2,12 +2,15 @@
 
 import socket
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 from cortexfs.abi.hosts import Destination
-from cortexfs.agents.definition import AgentDefinition
+from cortexfs.abi.requests import Send
+from cortexfs.agents.definition import AgentDefinition, SessionGrants
+from cortexfs.agents.engine import grants
 from cortexfs.agents.execution.network_gate import NetworkGate
 from cortexfs.network import http_proxy, tunnel
 from cortexfs.service.instance import Instance
@@ -108,6 +111,7 @@ async def test_one_connection_forwards_one_request(gate_of):
         (get("http://0x7f.1/"), 400),
         (get("http://index.test:80@other.test/"), 403),
         (tunnelled("index.test"), 400),
+        (get("http://index.test/", "Max-Forwards: 0\r\n").replace("GET", "TRACE"), 400),
         ("\x16\x03\x01 not http\r\n\r\n", 400),
         ("GET http://index.test/ HTTP/1.1\r\nX: " + "x" * 600_000, 431),
     ],
@@ -135,6 +139,19 @@ async def test_it_chains_to_the_hosts_proxy_with_the_password_that_we_hold(gate_
     ]
 
 
+@pytest.mark.parametrize("password", ["hunter2/x", "hunter2#", "[hunter2]", "4242?x"])
+async def test_an_unusable_proxy_url_is_not_quoted(gate_of, monkeypatch, password):
+    trio.socket.set_custom_hostname_resolver(Resolver())
+    gate = gate_of("index.test")
+    monkeypatch.setenv("http_proxy", f"http://me:{password}@proxy.test:3128")
+    cause = (
+        "cannot reach index.test:80: the host's proxy must be an http:// or socks5:// URL,"
+        " with any password percent-encoded"
+    )
+    assert (await exchange(gate, get("http://index.test/"))).endswith(f"\r\n{cause}\n")
+    assert [note.text for note in gate.notes] == [f"the host {cause}"]
+
+
 async def test_it_chains_to_a_socks_proxy(gate_of, nursery):
     async def socks(stream):
         assert await stream.receive_some() == b"\5\1\0"
@@ -147,3 +164,10 @@ async def test_it_chains_to_a_socks_proxy(gate_of, nursery):
     gate.variables = {"all_proxy": f"socks5h://127.0.0.1:{listener.socket.getsockname()[1]}"}
     async with gate.connect(Destination("index.test", 22)) as route:
         assert await route.socket.recv(100) == b"a banner"
+
+
+def test_a_stored_session_grants_only_single_hosts(tmp_path):
+    stored = ["network:index.test connect", "network:default connect", "mount:git write"]
+    agent = SimpleNamespace(folder=tmp_path, grants=SessionGrants())
+    with grants.for_run(agent, SimpleNamespace(load=lambda *_: stored), Send(input="")):
+        assert list(map(str, agent.grants.for_session)) == stored[:1]

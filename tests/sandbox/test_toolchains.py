@@ -67,6 +67,23 @@ def test_unknown_toolchains_run_and_nothing_around_them_is_seen(either):
         assert output == "one\ntwo\nthree\nfour\nfive\nsix\n\n"
 
 
+def test_a_broad_folder_stays_hidden_where_a_link_or_a_variable_has_moved_it(ctx):
+    _write(
+        ctx,
+        {
+            "moved/.local": "-> ../disk/local",
+            "disk/local/bin/one": "#!/bin/sh\necho one\n",
+            "disk/local/share/other/notes": "PRIVATE",
+            "disk/config/kit/bin/two": "#!/bin/sh\necho two\n",
+            "disk/config/other/notes": "PRIVATE",
+        },
+    )
+    env = _path(ctx, "moved/.local/bin", "disk/config/kit/bin")
+    env |= {"HOME": f"{ctx.home}/moved", "XDG_CONFIG_HOME": f"{ctx.home}/disk/config"}
+    cmd = f"one; two; grep -Rs PRIVATE {ctx.home}/disk; true"
+    assert _run(ctx, cmd, cwd=ctx.folder(), env=env) == "one\ntwo\n"
+
+
 def test_links_and_scripts_in_the_workspace_or_the_home_lead_nowhere(ctx):
     project, agent, outside = ctx.folder(), ctx.agent(), ctx.folder()
     _write(ctx, {"private/bin/x": "#!/bin/sh\n# PRIVATE\n", ".tools/a/bin/a": "#!/bin/sh\n"})
@@ -155,6 +172,13 @@ def test_a_failure_names_what_would_allow_it_and_tells_nothing_about_the_host(ct
     assert output.startswith("[] UTC\n") and "mount:toolchain read" in output
 
 
+def test_a_suggested_command_writes_one_line_in_any_shell(ctx):
+    path, agent = rf"{ctx.home}/a\nb\tc", ctx.agent()
+    output = _run(ctx, f"printf %s 'no such file: {path}'; false", agent)
+    command = output.partition("can show it: ")[2].partition(" >> ")[0]
+    assert subprocess.check_output(["sh", "-c", command], text=True) == f"{path}\t{path}\tro\n"
+
+
 def test_a_read_only_line_holds_inside_the_workspace_and_above_a_toolchains_links(ctx):
     _write(ctx, {"kits/now": "-> 1", "kits/1/bin/kit": "#!/bin/sh\necho kit\n"})
     agent, project = ctx.agent(), ctx.folder()
@@ -226,6 +250,9 @@ def test_which_variables_a_service_is_told(name, value, passed):
         '{"auths": {"x": {"auth": "hunter2"}}}',
         "<password>hunter2</password>",
         "npmAuthToken: hunter2",
+        r'token = "a\"hunter2"',
+        r"token = 'hunter2\'",
+        'password = hunter2\ntoken = "' + "\\" * 80,  # This must not take exponential time.
         "export MY_API_KEY='hunter2'",
         'Acquire::http::Proxy "http://me:a,hunter2@p.example";',
     ],
