@@ -7,14 +7,18 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.policy import Right, Rule, parse_right, parse_right_line, rights_of
+from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog as models
 from cortexfs.client.objects import Object
+from cortexfs.host import files
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog as tools
@@ -54,6 +58,15 @@ def _missing(agent: AgentDefinition, right: Right) -> str:
     return "" if exists else f"there is no {'space' if kind == 'shared' else kind} {name}"
 
 
+def _session_grants(agent: AgentDefinition) -> Iterator[tuple[Session, list[str]]]:
+    """Yield each session in which the user has allowed hosts when asked, with those rights."""
+    sessions = SessionDirectory.of(agent.instance, agent.name)
+    with files.if_readable():
+        for session in map(sessions.session, sessions.names()):
+            if granted := session.load("grants", list[str]):
+                yield session, granted
+
+
 def _show(agent: AgentDefinition, args: argparse.Namespace) -> int:
     permissions = agent.permissions()
     _, subject, rules = permissions.layers[0]
@@ -62,6 +75,9 @@ def _show(agent: AgentDefinition, args: argparse.Namespace) -> int:
         refusal = permissions.refusal(right, _target(agent, right))
         note = refusal.cause.rpartition(": ")[2] if refusal else _missing(agent, right)
         rows.append({"right": str(right), "allowed": not refusal, "note": note})
+    for session, granted in _session_grants(agent):
+        note = f"only in the session {session.name}"
+        rows += [{"right": one_line(right), "allowed": True, "note": note} for right in granted]
     if args.json:
         show_json(rows)
     for row in () if args.json else rows:
@@ -110,6 +126,8 @@ def _grant(agent: AgentDefinition, args: argparse.Namespace) -> int:
 def _change_or_check(agent: AgentDefinition, right: Right, args: argparse.Namespace) -> int:
     if args.action == "revoke":
         agent.revoke(right)
+        for session, granted in _session_grants(agent) if right.kind == "network" else ():
+            session.save("grants", [other for other in granted if other != str(right)])
     elif args.action == "allow":
         agent.allow(right)
         if missing := _missing(agent, right):

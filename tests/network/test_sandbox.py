@@ -128,6 +128,10 @@ def test_an_attending_user_is_asked_once_for_a_host(ctx, answer, reaches):
             ctx.ok("ctx down; ctx up")
         later = ["hello" in shell(ctx, agent, fetch, flags) for flags in ("-s s", "")]
         assert [len(server.requests) > 0, *later] == list(map(bool, reaches))
+        if answer == "s":
+            assert "only in the session s" in ctx.ok(f"ctx policy show {agent}")
+            ctx.ok(f"ctx policy revoke {agent} network:{server.at} connect")
+            assert "hello" not in shell(ctx, agent, fetch, "-s s")
 
 
 def test_a_question_ends_with_its_call_and_a_socket_is_asked_only_if_it_says_so(ctx):
