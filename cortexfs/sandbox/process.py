@@ -116,6 +116,7 @@ class Sandbox:
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
         self.monitors: list[Monitor] = []
+        self.index_ports: set[int] = set()
         self.left_running: list[str] = []
         """Once it has ended, the command lines that the agent had left running in it."""
 
@@ -131,7 +132,7 @@ class Sandbox:
         os.makedirs(parent, 0o700, exist_ok=True)
         folder = tempfile.mkdtemp(dir=parent)
         spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
-        spec.monitors = self.monitors
+        spec.monitors, spec.index_ports = self.monitors, self.index_ports
         try:
             own = system.own_code(has_host_usr=not self.policy.root)
             self.root = InnerRoot(f"{folder}/ctx", own.python, own.path)

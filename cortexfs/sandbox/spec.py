@@ -162,6 +162,8 @@ class SandboxSpec:
     """The host folder for the files that we generate for this sandbox. It is removed with it."""
     has_proxy: bool = False
     """Whether the runtime serves its proxy at PROXY_ADDRESS."""
+    index_ports: set[int] = field(default_factory=set)
+    """The ports of the host's loopback at which the caller's settings name a package index."""
     steps: list[Step] = field(default_factory=list)
     protections: list[Protection] = field(default_factory=list)
     overlays: list[Overlay] = field(default_factory=list)

@@ -31,6 +31,8 @@ _UNUSABLE = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _MAVEN_PARTS = ("offline", "mirrors", "profiles", "activeProfiles", "pluginGroups")
+_LOCAL_INDEX = re.compile(r"\bhttps?://(?:localhost|127\.0\.0\.1|\[::1\]):(\d{4,5})\b")
+_INDEX_SETTING = re.compile(r"index|registr|find.links|goproxy|^\s*url\s*$", re.IGNORECASE)
 
 
 class ToolSettings:
@@ -105,6 +107,15 @@ class ToolSettings:
         home = re.compile(r"^(~|\$\{(HOME|user\.home)\})(?=/)")
         found = {name: home.sub(lambda _: self._view.home, text) for name, text in found.items()}
         return found | self._variables
+
+    def index_ports(self, settings: dict[str, str]) -> set[int]:
+        """Return the ports of the indexes on this machine. `settings` is from `as_variables`."""
+        texts = (self._npm, *map(self._read, self.plain_files.values()))
+        lines = (line.partition("=") for text in texts for line in text.splitlines())
+        pairs = [*settings.items(), *((name, value) for name, _, value in lines)]
+        pairs += [("url", url.text or "") for url in self._maven.iter("url")]
+        urls = " ".join(value for name, value in pairs if _INDEX_SETTING.search(name))
+        return {port for port in map(int, _LOCAL_INDEX.findall(urls)) if 1024 <= port < 65536}
 
     def add(self, spec: SandboxSpec) -> None:
         """Show the copies. The variables that name the caches must have been set."""

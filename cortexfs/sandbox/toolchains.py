@@ -136,6 +136,7 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     spec.environment |= dict(_passed_variables(spec, view)) | cache_variables
     spec.environment["PATH"] = ":".join(["/ctx/bin", *folders])
     files.add(spec)
+    spec.index_ports.update(files.index_ports(settings))
     _link_from_home(spec, view, files.plain_files)
     return settings
 

@@ -58,6 +58,32 @@ def test_a_port_of_localhost_appears_inside_until_its_rule_is_revoked(either):
     either.ok(f"ctx agent stop {agent}")
 
 
+@pytest.mark.parametrize("setting", ["pip", "npm", "variable"])
+def test_an_index_on_localhost_is_refused_with_its_rule_and_can_be_granted(ctx, setting):
+    agent, home = ctx.agent(), ctx.folder()
+    with web.serving("127.0.0.1") as index:
+        url, port = f"http://{index.at}/", index.at.rpartition(":")[2]
+        (home / ".pip").mkdir()
+        env = {"HOME": str(home), "UV_DEFAULT_INDEX": url if setting == "variable" else ""}
+        if setting == "pip":
+            (home / ".pip/pip.conf").write_text(f"[global]\nextra-index-url =\n  {url}\n")
+        elif setting == "npm":
+            (home / ".npmrc").write_text(f"@ours:registry={url}\n")
+        fetch = f"curl -s {url} | tail -1"
+        assert f"network:localhost:{port} connect" in shell(ctx, agent, fetch, "-s s", env=env)
+        assert not index.requests
+        by_address = f"allow {agent} network:{index.at} connect"
+        ctx.ok(f"ctx policy {by_address if setting == 'npm' else f'grant {agent} --yes'}")
+        assert shell(ctx, agent, fetch, "-s s", env=env) == "hello\n"
+
+
+def test_a_failed_direct_connection_is_explained_behind_a_pipe_but_a_quoted_one_is_not(ctx):
+    agent, quoted = ctx.agent(), "localhost:5432: Connection refused"
+    assert shell(ctx, agent, f"echo {quoted}") == f"{quoted}\n"
+    told = shell(ctx, agent, "curl -sS http://localhost:5432 2>&1 | tail -1")
+    assert "network:localhost:5432 connect" in told
+
+
 def test_allow_holds_for_one_run_and_grant_adds_what_was_refused(ctx):
     agent, project = ctx.agent(), ctx.folder()
     with web.serving(FAR) as server:

@@ -23,6 +23,7 @@ _LOCAL_PORT = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Could(?:n't| not) connect", re.IGNORECASE)
+_FAILURE_COUNTERS = ("AttemptFails", "OutNoRoutes", "NoPorts")
 
 
 def _local_ports(permissions: Permissions) -> set[Destination]:
@@ -34,13 +35,23 @@ def _local_ports(permissions: Permissions) -> set[Destination]:
     return {port for port in ports if not permissions.refusal(network_right(port))}
 
 
+def _count_failures(pid: int) -> int:
+    """Return how many connections and lookups have failed in a process's network namespace."""
+    with suppress(OSError), open(f"/proc/{pid}/net/snmp") as file:
+        rows = [line.split() for line in file]
+        pairs = (pair for names, values in zip(rows[::2], rows[1::2], strict=True) for pair in zip(names, values, strict=True))
+        return sum(int(value) for name, value in pairs if name in _FAILURE_COUNTERS)
+    return 0
+
+
 class NetworkListeners(Monitor):
     """The listeners inside one sandbox that has no network of its own. They end with it."""
 
     def __init__(self, sandbox: Sandbox, gate: NetworkGate) -> None:
         self._sandbox = sandbox
         self._gate = gate
-        self._ports: dict[Destination, trio.CancelScope] = {}
+        self._ports: dict[Destination, tuple[trio.CancelScope, list[tunnel.Socket]]] = {}
+        self._failures = 0
         self._lock = trio.Lock()
 
     async def _listen(self, address: tuple[str, int]) -> tunnel.Socket:
@@ -49,7 +60,7 @@ class NetworkListeners(Monitor):
         )
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
-        self._nursery = nursery
+        self._pid, self._nursery = pid, nursery
         nursery.start_soon(tunnel.serve, await self._listen(PROXY_ADDRESS), self._serve_proxy)
 
     async def _serve_proxy(self, client: tunnel.Socket) -> None:
@@ -58,20 +69,29 @@ class NetworkListeners(Monitor):
         await http_proxy.serve(self._gate.connect, client)
 
     async def update(self, permissions: Permissions) -> None:
-        """Listen on exactly those loopback ports that have a rule."""
+        """Listen on the loopback ports that have a rule, and on those of the user's indexes.
+
+        Clients do not use the proxy for loopback. Without a listener, the gate would never see a
+        connection to a local index, and so could neither ask about it nor name its rule.
+        """
         wanted = _local_ports(permissions)
+        unruled = self._sandbox.index_ports - {port.port for port in wanted} - {PROXY_ADDRESS[1]}
+        wanted |= {Destination("localhost", port) for port in unruled}
         if wanted == self._ports.keys():
             return
         async with self._lock:
             for port in self._ports.keys() - wanted:
-                self._ports.pop(port).cancel()
+                scope, listeners = self._ports.pop(port)
+                scope.cancel()
+                for listener in listeners:  # Another rule may need the address at once.
+                    listener.close()
             # Of two rules for one port, `localhost` reaches more.
             for port in sorted(wanted - self._ports.keys(), key=lambda p: p.host != "localhost"):
                 await self._open(port)
 
     async def _open(self, port: Destination) -> None:
-        self._ports[port] = scope = trio.CancelScope()
-        listeners, problems = [], []
+        scope, listeners = self._ports[port] = trio.CancelScope(), []
+        problems = []
         for address in dial.LOOPBACK if port.host == "localhost" else [port.host]:
             try:
                 listeners.append(await self._listen((address, port.port)))
@@ -102,11 +122,17 @@ class NetworkListeners(Monitor):
     def after_call(self, result: Result) -> Iterator[Note]:
         """Explain the failures of programs that did not use the proxy, which we cannot see."""
         output = result.content[-8000:]
-        if result.error and _REFUSED.search(output) and (match := _LOCAL_PORT.search(output)):
+        if not (_REFUSED.search(output) or OFFLINE.search(output)):
+            return
+        # `| tail` hides the status. The kernel's count tells a failure from a file that quotes one.
+        before, self._failures = self._failures, _count_failures(self._pid)
+        if not result.error and self._failures == before:
+            return
+        if _REFUSED.search(output) and (match := _LOCAL_PORT.search(output)):
             port = Destination("localhost", int(match[1]))
             if port.port < 65536 and port.port != PROXY_ADDRESS[1]:
                 text = f"{port} is the sandbox's own, and not the host's"
                 yield Note(text, would_help=network_right(port))
-        elif result.error and OFFLINE.search(output):
+        elif OFFLINE.search(output):
             text = "the sandbox reaches other hosts only through $https_proxy; for a direct network"
             yield Note(text, would_help=NETWORK)
