@@ -98,6 +98,12 @@ class Forwarding(TerminalReply):
     url: str
 
 
+class Unreachable(TerminalReply):
+    """A forwarded connection found no server. It is sent once, until one succeeds again."""
+
+    reason: str
+
+
 class Returned(TerminalReply):
     """The answer to `call`."""
 

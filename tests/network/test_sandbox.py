@@ -204,6 +204,18 @@ def test_forward_reaches_a_server_inside_and_keeps_the_sandbox_awake(either):
     assert "stopped what was running in the background: python3 -c import socket" in told
 
 
+def test_forward_says_when_nothing_listens(ctx):
+    with ctx.popen(f"exec ctx agent forward {ctx.agent()} 8000 -s s") as forward:
+        try:
+            port = int(forward.stdout.readline()[17:-2])
+            for _ in range(2):
+                with socket.create_connection(("127.0.0.1", port), 60) as client:
+                    assert client.recv(100) == b""
+        finally:
+            forward.send_signal(signal.SIGINT)
+        assert forward.stderr.read().count("8000 of the session s: nothing listens there") == 1
+
+
 def test_concurrent_revokes_all_hold_and_a_typo_gets_a_warning(ctx):
     agent, hosts = ctx.agent(), " ".join(f"h{number}.test" for number in range(10))
     for action in ("allow", "revoke"):

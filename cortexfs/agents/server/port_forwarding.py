@@ -1,24 +1,35 @@
 """Forwarding a port of the host's loopback to a server inside a session's sandbox."""
 
+from contextlib import suppress
+
 import trio
 
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, explain
 from cortexfs.agents.server.viewers import SessionTerminal
 from cortexfs.network import dial, tunnel
-from cortexfs.service.json_stream import JsonLineStream
-from cortexfs.terminal.frames import STOPPED, Closed, Forward, Forwarding
+from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
+from cortexfs.terminal.frames import STOPPED, Closed, Forward, Forwarding, Unreachable
 
 
 async def serve(stream: JsonLineStream, terminal: SessionTerminal, op: Forward) -> None:
     """Forward until the client leaves or the user stops the terminal. The sandbox stays up."""
     conversation, sandbox = terminal
+    is_reported = False
 
     async def relay(client: tunnel.Socket) -> None:
+        nonlocal is_reported
         try:
             process = await sandbox.ready(restart=False)
-        except CtxError:
-            return  # The terminal shows why it is down.
-        with await dial.connect(dial.LOOPBACK, op.port, process.sockets.new) as server:
+            server = await dial.connect(dial.LOOPBACK, op.port, process.sockets.new)
+        except (CtxError, OSError) as error:
+            if not is_reported:
+                is_reported, is_refused = True, isinstance(error, ConnectionRefusedError)
+                reason = "nothing listens there" if is_refused else explain(error).cause
+                with suppress(*DISCONNECTED):
+                    await stream.send(Unreachable(reason))
+            return
+        is_reported = False
+        with server:
             await tunnel.join(client, server)
 
     try:

@@ -38,7 +38,10 @@ def run(args: argparse.Namespace) -> None:
     with SocketClient(agent.socket) as client:
         answer = client.ask(session_args.set_session(forward, args, args.session or ""))
         say(answer["url"])
-        warn(f"forwarding to port {args.port} of the session {answer['session']}; Ctrl-C ends it")
-        if client.frame() is None:
+        target = f"port {args.port} of the session {answer['session']}"
+        warn(f"forwarding to {target}; Ctrl-C ends it")
+        while (frame := client.frame()) and frame["type"] == "unreachable":
+            warn(f"cannot reach {target}: {frame['reason']}")
+        if frame is None:
             raise CtxError("ECONNRESET", "the runtime stopped", "run this command again")
         warn("the terminal was stopped")
