@@ -8,6 +8,7 @@ import argparse
 import os
 import sys
 from contextlib import suppress
+from itertools import chain
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.policy import Right, Rule, parse_right, parse_right_line, rights_of
@@ -75,9 +76,9 @@ def _show(agent: AgentDefinition, args: argparse.Namespace) -> int:
 def _last_refused(agent: AgentDefinition, name: str | None) -> tuple[str, list[Right]]:
     """Return a session's name, and what its last run was refused that is still refused."""
     sessions = SessionDirectory.of(agent.instance, agent.name)
-    name = (
-        name or next(sessions.in_directory(os.getcwd()), None) or next(iter(sessions.names()), "")
-    )
+    # A request that was refused at its start leaves a folder that is not yet a session.
+    newest = chain(sessions.in_directory(os.getcwd()), sessions.names())
+    name = name or next((found for found in newest if sessions.session(found).exists()), "")
     if not name:
         raise CtxError("ENOENT", f"{agent.name} has had no run yet")
     refused = map(parse_right_line, sessions.existing(name).load("refused", list[str]) or [])

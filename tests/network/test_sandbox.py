@@ -216,6 +216,13 @@ def test_forward_says_when_nothing_listens(ctx):
         assert forward.stderr.read().count("8000 of the session s: nothing listens there") == 1
 
 
+def test_grant_passes_over_a_session_that_never_started(ctx):
+    agent = ctx.agent()
+    ctx.ok(f"ctx policy revoke {agent} model:debug/tool use")
+    ctx.fails(13, f"ctx agent forward {agent} 8000")
+    assert "has had no run yet" in ctx.sh(f"ctx policy grant {agent}").stderr
+
+
 def test_concurrent_revokes_all_hold_and_a_typo_gets_a_warning(ctx):
     agent, hosts = ctx.agent(), " ".join(f"h{number}.test" for number in range(10))
     for action in ("allow", "revoke"):
