@@ -27,6 +27,7 @@ _KEPT_LINES = re.compile(rb"^(?:error .*|start .* stash\b.*|exit .* code:1)\n", 
 # `git stash` gives no reason when it cannot lock the index.
 _FAILED_STASH = re.compile(r"^start .* stash(?: (?:push|save|create|-).*)?\nexit ", re.MULTILINE)
 _CANNOT_CHANGE = re.compile(rf"resource busy|{_READ_ONLY}", re.IGNORECASE)
+_MISSING = re.compile("^.*no such file or directory.*", re.IGNORECASE | re.MULTILINE)
 _CANNOT_SIGN = re.compile("failed to sign|unable to sign|signingkey|load public key|run gpg")
 
 
@@ -84,7 +85,8 @@ class Explanations(Monitor):
         if not result.error:
             output = "\n".join(filter(_CANNOT_CHANGE.search, output.splitlines()))
         read = self._stand_ins_read() if result.error else set()
-        yield from self._mask_notes(f"{git_errors}\n{output}", read)
+        # A masked file exists, so a missing one is another file of the same name.
+        yield from self._mask_notes(_MISSING.sub("", f"{git_errors}\n{output}"), read)
 
     def _refusals(self) -> Iterator[Note]:
         for name, what in (("git", "the git directory"), ("workspace", "the workspace")):

@@ -93,6 +93,12 @@ def test_a_mask_is_no_change_and_never_enters_history(either):
     assert PLACEHOLDER not in either.ok("git cat-file --batch-all-objects --batch", cwd=project)
 
 
+def test_a_missing_file_is_not_blamed_on_a_mask_of_the_same_name(ctx, reader):
+    project = repository(ctx, "echo A=1 > .env")
+    output = shell(ctx, reader, "cat server/.env", cwd=project)
+    assert "No such file" in output and "hidden" not in output
+
+
 def test_a_mask_follows_the_index_and_a_checkout_that_needs_it_says_why(ctx, writer):
     project = repository(ctx, "echo A=1 > .env.test")
     assert shell(ctx, writer, "git status -s", "-s follow", cwd=project) == ""
