@@ -223,6 +223,14 @@ def test_grant_passes_over_a_session_that_never_started(ctx):
     assert "has had no run yet" in ctx.sh(f"ctx policy grant {agent}").stderr
 
 
+def test_a_restart_that_stops_a_server_names_its_cause(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    start = f"{SLEEP} & until grep -q sleep /proc/$!/comm; do :; done"
+    shell(ctx, agent, start, "-s s", cwd=project)
+    told = shell(ctx, agent, "true", "-s s --allow 'mount:git write'", cwd=project)
+    assert "the agent's rights or settings changed" in told
+
+
 def test_concurrent_revokes_all_hold_and_a_typo_gets_a_warning(ctx):
     agent, hosts = ctx.agent(), " ".join(f"h{number}.test" for number in range(10))
     for action in ("allow", "revoke"):

@@ -39,7 +39,11 @@ def _count_failures(pid: int) -> int:
     """Return how many connections and lookups have failed in a process's network namespace."""
     with suppress(OSError), open(f"/proc/{pid}/net/snmp") as file:
         rows = [line.split() for line in file]
-        pairs = (pair for names, values in zip(rows[::2], rows[1::2], strict=True) for pair in zip(names, values, strict=True))
+        pairs = (
+            pair
+            for names, values in zip(rows[::2], rows[1::2], strict=True)
+            for pair in zip(names, values, strict=True)
+        )
         return sum(int(value) for name, value in pairs if name in _FAILURE_COUNTERS)
     return 0
 

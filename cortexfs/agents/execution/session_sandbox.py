@@ -187,7 +187,7 @@ class SessionSandbox:
                         self._rights_shown = rights
                     await self._update_ports(permissions)
                     return process
-                what = "agent's files changed" if same_mount else "mount restarted"
+                what = "agent's rights or settings changed" if same_mount else "mount restarted"
                 process.request_stop(f"the sandbox was ended, as the {what}")
             if process:
                 await process.stop()
