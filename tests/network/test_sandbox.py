@@ -58,6 +58,32 @@ def test_a_port_of_localhost_appears_inside_until_its_rule_is_revoked(either):
     either.ok(f"ctx agent stop {agent}")
 
 
+@pytest.mark.parametrize("setting", ["pip", "npm", "variable"])
+def test_an_index_on_localhost_is_refused_with_its_rule_and_can_be_granted(ctx, setting):
+    agent, home = ctx.agent(), ctx.folder()
+    with web.serving("127.0.0.1") as index:
+        url, port = f"http://{index.at}/", index.at.rpartition(":")[2]
+        (home / ".pip").mkdir()
+        env = {"HOME": str(home), "UV_DEFAULT_INDEX": url if setting == "variable" else ""}
+        if setting == "pip":
+            (home / ".pip/pip.conf").write_text(f"[global]\nextra-index-url =\n  {url}\n")
+        elif setting == "npm":
+            (home / ".npmrc").write_text(f"@ours:registry={url}\n")
+        fetch = f"curl -s {url} | tail -1"
+        assert f"network:localhost:{port} connect" in shell(ctx, agent, fetch, "-s s", env=env)
+        assert not index.requests
+        by_address = f"allow {agent} network:{index.at} connect"
+        ctx.ok(f"ctx policy {by_address if setting == 'npm' else f'grant {agent} --yes'}")
+        assert shell(ctx, agent, fetch, "-s s", env=env) == "hello\n"
+
+
+def test_a_failed_direct_connection_is_explained_behind_a_pipe_but_a_quoted_one_is_not(ctx):
+    agent, quoted = ctx.agent(), "localhost:5432: Connection refused"
+    assert shell(ctx, agent, f"echo {quoted}") == f"{quoted}\n"
+    told = shell(ctx, agent, "curl -sS http://localhost:5432 2>&1 | tail -1")
+    assert "network:localhost:5432 connect" in told
+
+
 def test_allow_holds_for_one_run_and_grant_adds_what_was_refused(ctx):
     agent, project = ctx.agent(), ctx.folder()
     with web.serving(FAR) as server:
@@ -180,6 +206,33 @@ def test_forward_reaches_a_server_inside_and_keeps_the_sandbox_awake(either):
     either.ok(f"$R/agent/{agent} -c again", cwd=project)
     told = either.ok(f"ctx agent history {agent}", cwd=project)
     assert "stopped what was running in the background: python3 -c import socket" in told
+
+
+def test_forward_says_when_nothing_listens(ctx):
+    with ctx.popen(f"exec ctx agent forward {ctx.agent()} 8000 -s s") as forward:
+        try:
+            port = int(forward.stdout.readline()[17:-2])
+            for _ in range(2):
+                with socket.create_connection(("127.0.0.1", port), 60) as client:
+                    assert client.recv(100) == b""
+        finally:
+            forward.send_signal(signal.SIGINT)
+        assert forward.stderr.read().count("8000 of the session s: nothing listens there") == 1
+
+
+def test_grant_passes_over_a_session_that_never_started(ctx):
+    agent = ctx.agent()
+    ctx.ok(f"ctx policy revoke {agent} model:debug/tool use")
+    ctx.fails(13, f"ctx agent forward {agent} 8000")
+    assert "has had no run yet" in ctx.sh(f"ctx policy grant {agent}").stderr
+
+
+def test_a_restart_that_stops_a_server_names_its_cause(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    start = f"{SLEEP} & until grep -q sleep /proc/$!/comm; do :; done"
+    shell(ctx, agent, start, "-s s", cwd=project)
+    told = shell(ctx, agent, "true", "-s s --allow 'mount:git write'", cwd=project)
+    assert "the agent's rights or settings changed" in told
 
 
 def test_concurrent_revokes_all_hold_and_a_typo_gets_a_warning(ctx):
