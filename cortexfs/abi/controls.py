@@ -318,6 +318,7 @@ class AgentFile:
         + _format_settings(RUN_LIMITS, "# ")
         + "# The defaults of memory, processes and tmp depend on the machine; see ctx doctor.\n",
     )
+    check = Control("check", str.strip, "The `--check` of a run that names none.", form="text")
     isolate = Control(
         "isolate",
         single(choice("off", "on", "full"), "off"),

@@ -36,6 +36,8 @@ class Send(SessionOp, tag="send", kw_only=True):
     """The caller's PATH and the like, from which its toolchains are found."""
     check: str = ""
     """A command that must pass in the sandbox before the run counts as done."""
+    model: str = ""
+    """The model for this run alone."""
     limits: dict[str, float] = {}
     """Limits for this run. They can only lower the agent's own."""
     allow: list[str] = []
@@ -84,6 +86,8 @@ class Approve(Op, tag="approve"):
     run: RunId
     id: str
     decision: Decision
+    text: str = ""
+    """The user's own words for the model: the reason for a no, or the answer to a question."""
 
 
 class Ping(Op, tag="ping"):

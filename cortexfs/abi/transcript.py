@@ -1,6 +1,7 @@
 """Format a run's events for a command's output: the answer on stdout, the rest on stderr."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -18,10 +19,12 @@ from cortexfs.abi.events import (
     ToolResult,
     Usage,
 )
-from cortexfs.abi.requests import Decision
+from cortexfs.abi.requests import Approve, Decision
 from cortexfs.abi.text import escape, one_line
 
 Piece = tuple[int, str]
+# The name of an approval request that is a question to the user.
+QUESTION = "user.ask"
 
 
 def describe_call(call: ToolCall, width: int = 200) -> str:
@@ -42,6 +45,35 @@ def _is_about_network(request: ApprovalRequest) -> bool:
     return request.name.startswith("network:")  # No tool's name has a colon.
 
 
+def edit_lines(name: str, arguments: dict[str, Any] | str) -> list[str]:
+    """Return the call of an editing tool as the lines of a diff, or nothing for another call."""
+    import difflib
+
+    if isinstance(arguments, str) or name not in ("fs.write", "fs.replace"):
+        return []
+    edits = arguments.get("edits")
+    edits = edits if isinstance(edits, list) else []
+    lines: list[str] = []
+    for edit in (edit for edit in (arguments, *edits) if isinstance(edit, dict)):
+        old, new = edit.get("old") or "", edit.get("new") or edit.get("content") or ""
+        before, after = (str(side).split("\n") if side else [] for side in (old, new))
+        if hunk := list(difflib.unified_diff(before, after, n=10**9, lineterm=""))[3:]:
+            lines += ["@@ every match" if edit.get("all") else "@@", *hunk]
+    return lines
+
+
+def _describe_request(request: ApprovalRequest) -> str:
+    """Show a command or an edit as it reads. Every line is marked, so none can pose as ours."""
+    tool, given = request.name.rpartition("/")[2], request.arguments
+    lines, shown = edit_lines(tool, given), {"old", "new", "all", "content", "edits"}
+    if tool in ("shell.exec", "bash") and isinstance(given.get("cmd"), str):
+        lines, shown = [f"$ {line}" for line in given["cmd"].split("\n")], {"cmd"}
+    if not lines:
+        return f"Run {request.name} {msgspec.json.format(frames.dumps(given), indent=2)}"
+    others = (f" {key}={frames.dumps(given[key])}" for key in given if key not in shown)
+    return "\n".join([one_line(f"Run {request.name}{''.join(others)}", 8192), *lines])
+
+
 def approval_question(request: ApprovalRequest) -> str:
     """Return the prompt for an approval. It shows the whole input, as any part may matter."""
     if _is_about_network(request):
@@ -51,18 +83,27 @@ def approval_question(request: ApprovalRequest) -> str:
             f"The command wants to connect to {request.name.removeprefix('network:')}.{why}\n"
             "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
         )
-    arguments = msgspec.json.format(frames.dumps(request.arguments), indent=2)
-    return escape(f"Run {request.name} {arguments}\nAllow? [y]es, [a]lways in this session, [N]o: ")
+    if request.name.rpartition("/")[2] == QUESTION:
+        return escape(f"{request.arguments.get('question')}\nYour answer: ")
+    choices = "[y]es, [a]lways in this session, [N]o, or what to do instead"
+    return escape(f"{_describe_request(request)}\nAllow? {choices}: ")
 
 
-def decision_from(request: ApprovalRequest, answer: str) -> Decision:
+def approval_from(request: ApprovalRequest, answer: str) -> Approve:
     """Interpret the user's answer to `approval_question`. Anything unclear denies the request."""
-    word = answer.strip().lower()
-    if word in ("a", "always"):
-        return "allow_always" if _is_about_network(request) else "allow_session"
-    if word in ("s", "session"):
-        return "allow_session"
-    return "allow_once" if word in ("y", "yes", "o", "once") else "deny"
+    word, text = answer.strip().lower(), ""
+    decision: Decision = "deny"
+    if request.name.rpartition("/")[2] == QUESTION:
+        text = answer.strip()
+    elif word in ("a", "always"):
+        decision = "allow_always" if _is_about_network(request) else "allow_session"
+    elif word in ("s", "session"):
+        decision = "allow_session"
+    elif word in ("y", "yes", "o", "once"):
+        decision = "allow_once"
+    elif word not in ("n", "no"):
+        text = answer.strip()
+    return Approve(request.run, request.id, decision, text)
 
 
 class Transcript:

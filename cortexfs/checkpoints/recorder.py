@@ -129,6 +129,8 @@ class Recorder:
         self._where, self._skipped = (instance, workspace), skipped
         self._call_kind: CallKind = "delegated" if is_delegated else "call"
         self._began = 0.0
+        self.changed: set[bytes] = set()
+        """The files that the run has changed, but for ignored ones."""
         self.lost: dict[str, None] = {}
         """The files that the run destroyed, and that undo cannot bring back."""
         with ExitStack() as on_failure, database.open_database(*self._where) as db:
@@ -159,6 +161,8 @@ class Recorder:
                 changes = [c for c in changes if (only + b"/").startswith(c.path + b"/")]
             if kind:
                 db.add_interval(Interval(self._number, kind, began, time.time(), changes))
+                entries = ((c.path, c.new or c.old) for c in changes)
+                self.changed |= {p for p, e in entries if e and e.kind not in ("folder", "ignored")}
                 self.lost |= {change.name: None for change in changes if change.is_loss}
             db.set_progress(self._number, now, started)
         self._tree, self._scanned = now, started

@@ -29,3 +29,18 @@ def query(
     except (OSError, subprocess.TimeoutExpired):
         return None
     return None if result.returncode else result.stdout
+
+
+def status(top: str, seconds: float) -> list[str]:
+    """Return the branch line and a line for each changed path, or nothing if git fails."""
+    # To compare a file, git would run its filter. So each one that is configured is emptied.
+    names = query(top, "config", "-z", "--name-only", "--list")
+    if names is None:
+        return []
+    filters = {os.fsdecode(name) for name in names.split(b"\0") if name.startswith(b"filter.")}
+    variables = {"GIT_CONFIG_COUNT": str(len(filters))}
+    for number, key in enumerate(filters):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ""}
+    flags = ("--porcelain", "--branch", "--no-ahead-behind", "--ignore-submodules=all")
+    listing = query(top, "status", *flags, seconds=seconds, variables=variables)
+    return (listing or b"").decode(errors="replace").splitlines()

@@ -1,6 +1,7 @@
 """Turn a model file's command line and standard input into a request."""
 
 import argparse
+from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
 import msgspec
@@ -13,6 +14,17 @@ from cortexfs.abi.messages import Image, Message, Request, image_type
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt
 
+FileReader = Callable[[str], Awaitable[bytes]]
+
+
+def add_request_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that an agent's file takes too."""
+    add = parser.add_argument
+    options = ", ".join(MODEL_OPTIONS)
+    add("-o", dest="options", action="append", default=[], metavar="KEY=VALUE", help=options)
+    add("-a", dest="files", action="append", default=[], metavar="FILE", help="an image or text")
+    add("--schema", metavar="FILE", help="answer in JSON that fits this JSON Schema")
+
 
 def _parser() -> RelayParser:
     parser = RelayParser(
@@ -23,10 +35,7 @@ def _parser() -> RelayParser:
     parser.add_common_arguments()
     add = parser.add_argument
     add("--system", default="", metavar="TEXT", help="the system prompt")
-    options = ", ".join(MODEL_OPTIONS)
-    add("-o", dest="options", action="append", default=[], metavar="KEY=VALUE", help=options)
-    add("-a", dest="files", action="append", default=[], metavar="FILE", help="an image or text")
-    add("--schema", metavar="FILE", help="answer in JSON that fits this JSON Schema")
+    add_request_flags(parser)
     add("-s", "--session", help="continue, or start, the conversation of this name")
     add("--fit", choices=("head", "tail"), help="keep this end of input that exceeds the window")
     return parser
@@ -69,11 +78,11 @@ def read_request(value: dict[str, Any]) -> Request:
     return Request(messages, "\n\n".join(filter(None, system)), options=options)
 
 
-async def _attach(client: RelayClient, paths: list[str], message: Message) -> None:
+async def _attach(read: FileReader, paths: list[str], message: Message) -> None:
     """Add the files of `-a` to a message, as images or as text."""
     total = 0
     for path in paths:
-        data = await client.read_file(path)
+        data = await read(path)
         if (total := total + len(data)) > FRAME_BYTES:
             raise too_large("all that is attached", FRAME_BYTES)
         if kind := image_type(data):
@@ -106,6 +115,21 @@ def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> No
         message.content = lead + body
 
 
+def settings_of(options: argparse.Namespace) -> dict[str, Any]:
+    return dict(lines.setting(option, MODEL_OPTIONS) for option in options.options)
+
+
+async def apply_request_flags(
+    read: FileReader, options: argparse.Namespace, request: Request
+) -> None:
+    request.options |= settings_of(options)
+    await _attach(read, options.files, request.messages[-1])
+    if options.schema:
+        content = text.decode(await read(options.schema))
+        request.schema = frames.parse_object(content, options.schema)
+        schemas.validator(request.schema, options.schema)
+
+
 async def build_request(
     client: RelayClient, options: argparse.Namespace, model: ModelObject
 ) -> Request | None:
@@ -113,7 +137,7 @@ async def build_request(
 
     Return None if it is empty.
     """
-    settings = dict(lines.setting(option, MODEL_OPTIONS) for option in options.options)
+    settings_of(options)  # A mistake in them is reported before the input is read.
     piped = await client.read_stdin(options)
     if options.skip_empty and not piped.strip():
         return None
@@ -124,12 +148,7 @@ async def build_request(
     else:
         return None
     request.system = options.system or request.system
-    request.options |= settings
-    await _attach(client, options.files, request.messages[-1])
-    if options.schema:
-        content = text.decode(await client.read_file(options.schema))
-        request.schema = frames.parse_object(content, options.schema)
-        schemas.validator(request.schema, options.schema)
+    await apply_request_flags(client.read_file, options, request)
     if options.fit:
         _fit(request, model, " ".join(options.words), options.fit)
     return request

@@ -94,7 +94,9 @@ class Gateway:
             raise CtxError("ENOENT", "the model is gone", "list the models: ctx provider ls")
         if isinstance(message, Embed):
             return await self._caller.embed(models[0], message.texts)
-        return await self._caller.generate(models, message.request, stream.send_all, message.agent)
+        return await self._caller.generate(
+            models, message.request, stream.send_all, message.agent, message.origin
+        )
 
 
 async def _main() -> None:

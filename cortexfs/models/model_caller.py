@@ -15,7 +15,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.abi.tokens import estimate
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import now
-from cortexfs.models.protocol import Embedding, Emit, Progress, Reply
+from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Embedding, Emit, Progress, Reply
 from cortexfs.models.upstream import Upstream
 from cortexfs.models.usage_log import CallRecord, UsageLog
 from cortexfs.service.json_stream import DISCONNECTED
@@ -75,7 +75,12 @@ class ModelCaller:
         self._reserved = Counter[str]()
 
     async def generate(
-        self, models: list[ModelObject], request: Request, emit: Emit, agent: str = ""
+        self,
+        models: list[ModelObject],
+        request: Request,
+        emit: Emit,
+        agent: str = "",
+        origin: CallOrigin = NO_ORIGIN,
     ) -> Reply:
         """Try the models in order, and return the first reply.
 
@@ -87,7 +92,7 @@ class ModelCaller:
                 await emit([Notice(f"{errors[-1].cause}; trying {model.ref}")])
             progress = _ProgressRecorder(emit)
             try:
-                return await self._call(model, request, progress, agent)
+                return await self._call(model, request, progress, agent, origin)
             except CtxError as error:
                 model.log(error.cause)
                 # An agent handles an overflow by compacting, which is better than switching models.
@@ -130,7 +135,12 @@ class ModelCaller:
         return needed
 
     async def _call(
-        self, model: ModelObject, request: Request, progress: _ProgressRecorder, agent: str
+        self,
+        model: ModelObject,
+        request: Request,
+        progress: _ProgressRecorder,
+        agent: str,
+        origin: CallOrigin,
     ) -> Reply:
         options = model.read(ModelFile.default) | request.options
         request = msgspec.structs.replace(request, options=options)
@@ -153,7 +163,7 @@ class ModelCaller:
         finally:
             self._reserved[model.ref] -= held
             if status:
-                self._record(model, request, usage, progress, agent, status)
+                self._record(model, request, usage, progress, agent, origin, status)
         is_final = reply.stop == "end" and not reply.message.tool_calls
         schema = request.schema if is_final else None
         if schema is not None and (reason := schemas.schema_error(schema, reply.message.content)):
@@ -167,6 +177,7 @@ class ModelCaller:
         usage: Usage,
         progress: _ProgressRecorder,
         agent: str,
+        origin: CallOrigin,
         status: Status,
     ) -> None:
         try:
@@ -182,6 +193,9 @@ class ModelCaller:
                 cache_write_tokens=usage.cache_write_tokens,
                 reasoning_tokens=usage.reasoning_tokens,
                 agent=agent,
+                session=origin.session,
+                run=origin.run,
+                project=origin.project,
                 status=status,
             )
             if usage.input_tokens is None or usage.output_tokens is None:

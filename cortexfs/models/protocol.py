@@ -23,6 +23,17 @@ async def ignore_progress(events: Sequence[Progress]) -> None:
     """Discard progress events. This is the `Emit` for callers that do not want them."""
 
 
+class CallOrigin(Struct, frozen=True, omit_defaults=True):
+    """What a call belongs to, for the usage log. `project` is the workspace's path."""
+
+    session: str = ""
+    run: str = ""
+    project: str = ""
+
+
+NO_ORIGIN = CallOrigin()
+
+
 class Generate(Struct, tag_field="op", tag="generate"):
     """Asks for a model's reply. The gateway answers with progress events and then a `Reply`."""
 
@@ -30,6 +41,7 @@ class Generate(Struct, tag_field="op", tag="generate"):
     """Paths below the root, to be tried in order. The sender has checked its policy for each."""
     request: Request
     agent: str = ""
+    origin: CallOrigin = NO_ORIGIN
 
 
 class ListModels(Struct, tag_field="op", tag="list"):

@@ -41,6 +41,9 @@ class CallRecord(UsageRecord, tag="call"):
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     agent: str = ""
+    session: str = ""
+    run: str = ""
+    project: str = ""
     status: Status = "ok"
     estimated_tokens: int | None = None
     """This and `estimated_cost` count against daily limits when the real usage is unknown."""

@@ -19,7 +19,10 @@ TSH = Function(
     'Run another tool by name. For its schema, run "load" with {"name": TOOL}.',
     {
         "type": "object",
-        "properties": {"tool": {"type": "string"}, "input": {"type": "object"}},
+        "properties": {
+            "tool": {"type": "string", "description": "Its name."},
+            "input": {"type": "object", "description": "Its arguments, by name."},
+        },
         "required": ["tool"],
     },
 )

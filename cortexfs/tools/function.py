@@ -1,7 +1,7 @@
 """A Python function as a tool: its schema, the check of its arguments, and its result as text."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
@@ -41,10 +41,13 @@ class _LeanSchema(GenerateJsonSchema):
 class Tool(Generic[P, R]):
     """What `@tool` makes of a function. It can still be called as that function."""
 
-    def __init__(self, function: Callable[P, R], name: str, cap: Iterable[str]) -> None:
+    def __init__(
+        self, function: Callable[P, R], name: str, cap: Iterable[str], described: Mapping[str, str]
+    ) -> None:
         self.function = function
         self.name = check_name(name, "tool")
         self.cap = tuple(cap)
+        self._described = described
         paragraphs = (inspect.getdoc(function) or "").split("\n\n")
         self.description = "\n\n".join(paragraph.replace("\n", " ") for paragraph in paragraphs)
 
@@ -75,6 +78,10 @@ class Tool(Generic[P, R]):
     @property
     def schema(self) -> dict[str, Any]:
         schema = self._model.model_json_schema(schema_generator=_LeanSchema)
+        for name, description in self._described.items():
+            if name not in schema.get("properties", {}):
+                raise invalid(f"{self.name} describes {name}, which is not one of its parameters")
+            schema["properties"][name]["description"] = description
         omitted = ("title", "additionalProperties")
         return {"type": "object"} | {key: schema[key] for key in schema if key not in omitted}
 
@@ -98,7 +105,11 @@ class Tool(Generic[P, R]):
 def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 @overload
 def tool(
-    *, name: str = "", direct: bool = False, readonly: bool = False
+    *,
+    name: str = "",
+    direct: bool = False,
+    readonly: bool = False,
+    parameters: Mapping[str, str] | None = None,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -107,15 +118,17 @@ def tool(
     name: str = "",
     direct: bool = False,
     readonly: bool = False,
+    parameters: Mapping[str, str] | None = None,
 ) -> Any:
     """Make a function a tool. Its docstring and type hints give the description and schema.
 
     `direct` lets the user run it outside an agent. `readonly` says that it changes nothing.
+    `parameters` has a description for each parameter, by its name.
     """
     cap = [word for word, on in (("direct", direct), ("readonly", readonly)) if on]
 
     def make(function: Callable[..., Any]) -> Tool[..., Any]:
-        return Tool(function, name or function.__name__, cap)
+        return Tool(function, name or function.__name__, cap, parameters or {})
 
     return make(function) if function else make
 

@@ -50,6 +50,14 @@ class ToolContext:
             save_config(self.instance, changes)
         return default_config(self.instance)
 
+    def notify(self, text: str) -> None:
+        """Show a line to whoever follows the run."""
+        raise _agents_only()
+
+    async def ask_user(self, question: str) -> str:
+        """Return the user's answer, or "" if there is none."""
+        raise _agents_only()
+
     def skill(self, name: str, file: str) -> str:
         raise _agents_only()
 

@@ -8,6 +8,9 @@ from cortexfs.host import files
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.tools.hosted_context import ToolContext
 
+# How the tools describe their parameter `space`.
+SPACE = "A shared space to use instead of the user's own store."
+
 
 def granted_spaces(context: ToolContext) -> list[str]:
     """Return the spaces that an agent may read. The user has none, and names a space to use it."""

@@ -25,7 +25,12 @@ _CHART_DAYS = 14
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     summary = "group by this (default: day)"
-    add("--by", choices=("day", "model", "agent"), default="day", help=summary)
+    add(
+        "--by",
+        choices=("day", "model", "agent", "session", "run", "project"),
+        default="day",
+        help=summary,
+    )
     add("--days", type=int, default=30, metavar="N", help="the last N days (default: 30; 0: all)")
     add_json(parser)
 
@@ -79,7 +84,12 @@ def _grouped(days: dict[str, list[R]], by: str) -> dict[str, list[R]]:
     groups: dict[str, list[R]] = defaultdict(list)
     for day, records in days.items():
         for record in records:
-            groups[day if by == "day" else getattr(record, by)].append(record)
+            key = day if by == "day" else getattr(record, by, "")
+            groups[
+                f"{getattr(record, 'agent', '') or 'chat'}/{key}"
+                if by == "session" and key
+                else key
+            ].append(record)
     return groups
 
 
@@ -98,7 +108,8 @@ def _show(
     days: dict[str, list[CallRecord]],
     outlined: dict[str, list[OutlineRecord]],
 ) -> None:
-    calls, reads = _grouped(days, args.by), _grouped(outlined, args.by)
+    calls = _grouped(days, args.by)
+    reads = _grouped(outlined, args.by) if args.by in ("day", "model", "agent") else {}
     rows: list[dict[str, Any]] = [
         {args.by: key or None}
         | _sums(calls.get(key, []))
@@ -118,7 +129,9 @@ def _show(
             saved = {"saved": f"{sums['saved_tokens']:,}"} if reads else {}
             return {args.by: title} | _cells(sums) | saved | {"": bar}
 
-        table = [line(row[args.by] or "(no agent)", row, _bar(_tokens(row), peak)) for row in rows]
+        table = [
+            line(row[args.by] or f"(no {args.by})", row, _bar(_tokens(row), peak)) for row in rows
+        ]
         total = _sums([call for records in days.values() for call in records])
         total["saved_tokens"] = sum(row["saved_tokens"] for row in rows)
         show_table(args, table + [line("total", total, " ")] * (len(rows) > 1))

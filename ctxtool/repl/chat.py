@@ -13,12 +13,12 @@ from rich.console import Console
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Event
-from cortexfs.abi.requests import Approve, Cancel, Decision, Open, Send, SessionOp
-from cortexfs.abi.transcript import Transcript, approval_question, decision_from
+from cortexfs.abi.requests import Approve, Cancel, Open, Send, SessionOp
+from cortexfs.abi.transcript import Transcript, approval_from, approval_question
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.prompt.context import RequestPreview
 from cortexfs.client.socket import SocketClient
-from ctxtool.repl.renderer import RunRenderer
+from ctxtool.repl.renderer import RunRenderer, diff_line
 
 
 def print_plainly(transcript: Transcript, event: Event) -> None:
@@ -26,16 +26,20 @@ def print_plainly(transcript: Transcript, event: Event) -> None:
         print(text, end="", file=sys.stdout if fd == 1 else sys.stderr, flush=True)
 
 
-def ask_user(request: ApprovalRequest, client: SocketClient) -> Decision | None:
+def ask_user(request: ApprovalRequest, client: SocketClient) -> Approve | None:
     """Ask the user to approve a call. Return None if it timed out or was answered elsewhere."""
     if not sys.stdin.isatty():
-        return "deny"
+        return approval_from(request, "")
     termios.tcflush(0, termios.TCIFLUSH)  # Text that was typed ahead must not count as the answer.
-    print(approval_question(request), end="", file=sys.stderr, flush=True)
+    *shown, prompt = approval_question(request).split("\n")
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    for line in shown:
+        console.print(diff_line(line))
+    print(prompt, end="", file=sys.stderr, flush=True)
     if 0 not in select.select([0, client.socket.fileno()], [], [])[0]:
         print(file=sys.stderr)
         return None
-    return decision_from(request, os.read(0, 4096).decode(errors="replace"))
+    return approval_from(request, os.read(0, 4096).decode(errors="replace"))
 
 
 class Chat:
@@ -113,7 +117,7 @@ class Chat:
     ) -> None:
         if renderer:
             renderer.pause()
-        if decision := ask_user(request, client):
-            client.send(Approve(request.run, request.id, decision))
+        if answer := ask_user(request, client):
+            client.send(answer)
         if renderer:
             renderer.resume()

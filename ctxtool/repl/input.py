@@ -10,13 +10,22 @@ from ctxtool.repl import slash
 from ctxtool.repl.chat import Chat
 
 
+class _Pasted(str):
+    """A message with pasted text. It is never a command, and is sent exactly as it is."""
+
+
 def _typed_lines(chat: Chat) -> Iterator[str]:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.completion import WordCompleter
     from prompt_toolkit.history import FileHistory, InMemoryHistory
     from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-    keys = KeyBindings()
+    keys, pasted = KeyBindings(), []
+
+    @keys.add("<bracketed-paste>")
+    def paste(event: KeyPressEvent) -> None:
+        pasted.append(text := event.data.replace("\r\n", "\n").replace("\r", "\n"))
+        event.current_buffer.insert_text(text)
 
     @keys.add("enter")
     def send_or_continue(event: KeyPressEvent) -> None:
@@ -49,7 +58,13 @@ def _typed_lines(chat: Chat) -> Iterator[str]:
     )
     with suppress(EOFError):
         while True:
-            yield session.prompt(f"{chat.title} ❯ ")
+            line = session.prompt(f"{chat.title} ❯ ")
+            yield (
+                _Pasted(line)
+                if pasted and (line[:1] != "/" or line.startswith(pasted[0]))
+                else line
+            )
+            pasted.clear()
 
 
 def converse(chat: Chat) -> int:
@@ -63,7 +78,10 @@ def converse(chat: Chat) -> int:
         for line in filter(str.strip, _typed_lines(chat) if interactive else input_lines()):
             chat.status = 0
             try:
-                slash.handle_line(chat, line.strip())
+                if isinstance(line, _Pasted):
+                    chat.say(str(line))
+                else:
+                    slash.handle_line(chat, line.strip())
             except BrokenPipeError:
                 raise
             except (CtxError, OSError) as error:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions
 from rich.live import Live
@@ -24,9 +25,10 @@ from cortexfs.abi.events import (
     Usage,
 )
 from cortexfs.abi.text import escape, one_line
-from cortexfs.abi.transcript import describe_call, describe_usage
+from cortexfs.abi.transcript import describe_call, describe_usage, edit_lines
 
 _RESULT_LINES = 3
+_DIFF_LINES = 30
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 # HTML is off, because rich would drop what looks like a tag, such as the <T> of List<T>.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -53,6 +55,10 @@ def _complete_length(text: str) -> int:
         after_blank = not line.strip()
         offset += len(line)
     return length
+
+
+def diff_line(line: str) -> Text:
+    return Text(escape(line), {"+": "green", "-": "red"}.get(line[:1], ""))
 
 
 class _Tail:
@@ -107,10 +113,21 @@ class RunRenderer:
         self._flush()
         self._console.print(Text(escape(text), style))
 
+    def _call(self, call: ToolCall) -> None:
+        lines = edit_lines(call.name.replace("_", ".", 1), call.arguments)
+        if lines and isinstance(call.arguments, dict):
+            call = msgspec.structs.replace(call, arguments={"path": call.arguments.get("path")})
+        self._line(describe_call(call, 2 * self._console.width), "cyan")
+        for line in lines[:_DIFF_LINES]:
+            self._console.print(diff_line(line), no_wrap=True, overflow="ellipsis")
+        if lines[_DIFF_LINES:]:
+            self._line(f"  ({len(lines)} lines in all; /diff shows them)", "dim")
+
     def _result(self, result: ToolResult) -> None:
         lines = result.content.strip().splitlines() or ["(no output)"]
-        # The cause of a failure is usually in the last lines.
-        shown = lines[-_RESULT_LINES:] if result.is_error else lines[:_RESULT_LINES]
+        # A command's outcome, and the cause of a failure, are usually in the last lines.
+        shows_end = result.is_error or result.name in ("shell.exec", "bash")
+        shown = lines[-_RESULT_LINES:] if shows_end else lines[:_RESULT_LINES]
         for line in shown:
             width = 1000 if result.is_error else self._console.width - 3
             self._line(f"  {one_line(line, width)}", "red" if result.is_error else "dim")
@@ -137,7 +154,7 @@ class RunRenderer:
                 self._flush()
                 self._wait("thinking")
             case ToolCall():
-                self._line(describe_call(event, 2 * self._console.width), "cyan")
+                self._call(event)
                 self._wait(f"running {one_line(event.name, 64)}")
             case ToolResult():
                 self._result(event)

@@ -4,19 +4,24 @@ import shlex
 from collections.abc import Callable
 
 import msgspec
+from rich.console import Console
 
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Message
 from cortexfs.abi.names import check_name
 from cortexfs.abi.requests import Compact, Reload
 from cortexfs.abi.text import one_line
+from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
+from cortexfs.agents.sessions.runs import RunSummary, summaries
 from cortexfs.host.console import say
 from ctxtool.common.session_output import as_text, show_pack
 from ctxtool.parser import parse
 from ctxtool.repl.chat import Chat
 
+_LISTED = 20
 KEYS = """
 Enter sends. Alt-Enter, or a \\ at the line's end, starts a new line; a paste stays whole.
 Ctrl-C cancels a run, clears the line, or leaves if it is empty. // sends a leading /."""
@@ -35,8 +40,9 @@ def _history(chat: Chat, argument: str) -> None:
         parts = (part for part in chat.ask().parts if part.kind == "message")
         messages = [msgspec.convert(part.content, Message) for part in parts]
     else:
-        sessions = SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
-        messages = [message for _, message in sessions.session(chat.send.session).messages()[0]]
+        messages = [
+            message for _, message in _sessions(chat).session(chat.send.session).messages()[0]
+        ]
     say("\n".join(map(as_text, messages)) or "nothing has been said yet")
 
 
@@ -55,7 +61,9 @@ def _tools(chat: Chat, argument: str) -> None:
 def _model(chat: Chat, argument: str) -> None:
     """show the model; /model NAME changes it for this session, and /model - resets it"""
     change = Reload(model="" if argument == "-" else argument.removeprefix("model/"))
-    say(chat.ask(change if argument else None).model)
+    if argument:
+        chat.send.model = ""
+    say(chat.send.model or chat.ask(change if argument else None).model)
 
 
 def _compact(chat: Chat, argument: str) -> None:
@@ -72,7 +80,7 @@ def _reload(chat: Chat, argument: str) -> None:
 def _new(chat: Chat, argument: str) -> None:
     """start a new session; /new NAME names it"""
     name = check_name(argument or fresh_name(), "session")
-    sessions = SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
+    sessions = _sessions(chat)
     if sessions.session(name).exists():
         raise invalid(f"there already is a session {name}", f"continue it with --session {name}")
     if chat.send.scope == "private" and not chat.send.workspace:
@@ -80,6 +88,53 @@ def _new(chat: Chat, argument: str) -> None:
     if chat.send.isolate is None and sessions.session(chat.send.session).settings().copy:
         chat.send.isolate = True
     chat.send.session = name
+
+
+def _sessions(chat: Chat) -> SessionDirectory:
+    return SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
+
+
+def _clear(chat: Chat, argument: str) -> None:
+    """clear the screen, and start a new session"""
+    _new(chat, "")
+    Console().clear()
+
+
+def _resume(chat: Chat, argument: str) -> None:
+    """list this workspace's sessions; /resume NUMBER or NAME continues one"""
+    if chat.send.scope != "private":
+        raise invalid("only a private session can change to another", "start the REPL with -s")
+    sessions = _sessions(chat)
+    workspace = chat.send.workspace or sessions.session(chat.send.session).get("workspace")
+    names = [n for n in sessions.names() if sessions.session(n).get("workspace") == workspace]
+    numbered = {str(number): name for number, name in enumerate(names[:_LISTED], 1)}
+    if not argument:
+        tasks = {
+            name: one_line(sessions.session(name).first_task(), 70) for name in names[:_LISTED]
+        }
+        lines = (f"{number:>3}  {name}  {tasks[name]}" for number, name in numbered.items())
+        say("\n".join(lines) or "there is no session here yet")
+        return
+    session = sessions.existing(argument if argument in names else numbered.get(argument, argument))
+    chat.send.session, chat.send.isolate = session.name, None
+    if session.get("workspace") != workspace:
+        chat.send.workspace = chat.send.cwd = ""
+    for run in summaries(session)[-3:]:
+        say(f"you: {one_line(run.task, 200)}")
+    say(f"{chat.target.name or 'model'}: {one_line(session.get('latest.md'), 600)}")
+
+
+def _cost(chat: Chat, argument: str) -> None:
+    """show this session's tokens and cost"""
+    if chat.send.scope == "temp":
+        raise invalid("a temp session keeps no record", "see today's total: ctx usage --days 1")
+    total = RunSummary("", "")
+    for event in _sessions(chat).session(chat.send.session).events():
+        if isinstance(event, Usage):
+            total.add(event)
+    tokens = "?" if total.tokens is None else f"{total.tokens:,}"
+    cost = "unknown, as a model has no price" if total.cost is None else f"{total.cost:.4f}"
+    say(f"{total.steps} model calls, {tokens} tokens, cost {cost}")
 
 
 def _on_changes(chat: Chat, command: str, argument: str) -> None:
@@ -131,9 +186,21 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
     "/undo": _undo,
     "/apply": _apply,
     "/discard": _discard,
+    "/cost": _cost,
     "/new": _new,
+    "/clear": _clear,
+    "/resume": _resume,
     "/exit": _exit,
 }
+
+
+def _skills(chat: Chat) -> list[str]:
+    """Return the names of the skills, each of which `/name` starts."""
+    if not (agent := chat.target.agent):
+        return []
+    session = _sessions(chat).session(chat.send.session)
+    where = chat.send.workspace or session.get("workspace"), session.settings().copy
+    return list(WorkspaceInstructions(agent.instance, agent.sandbox_policy(), *where).skills())
 
 
 def handle_line(chat: Chat, line: str) -> None:
@@ -141,7 +208,7 @@ def handle_line(chat: Chat, line: str) -> None:
     word, *rest = line.split(None, 1)
     if word in COMMANDS:
         COMMANDS[word](chat, "".join(rest).strip())
-    elif word.startswith("/") and word[1:].isalpha() and word != "/workspace":
+    elif word[1:].isalpha() and word[0] == "/" and word[1:] not in ("workspace", *_skills(chat)):
         raise invalid(f"there is no command {word}", "see /help, or start with // to send it")
     else:
         chat.say(line.removeprefix("/") if line.startswith("//") else line)

@@ -29,6 +29,8 @@ def open_repl(path: str, flags: list[str]) -> int:
     if options.words:
         raise invalid("the REPL takes no prompt", "type it there, or pipe it in")
     if kind == "agent":
+        if options.files or options.schema:
+            raise invalid("the REPL takes no -a or --schema", "give them to ctx send, with a task")
         agent = AgentDefinition.existing(instance, name)
         send = command.send_from_flags(agent, options, os.getcwd(), dict(os.environ), attended=True)
     else:

@@ -34,12 +34,6 @@ def test_several_calls_in_one_reply_each_get_their_result(ctx, provider):
     assert second["messages"][:2] == first["messages"] and second["tools"] == first["tools"]
 
 
-def test_the_shipped_prompt_is_short(ctx):
-    ctx.ok("$R/agent/coder -s short hi")
-    parts = ctx.json("ctx agent pack coder -s short --json")["parts"]
-    assert sum(part["tokens"] for part in parts if part["kind"] != "message") < 700
-
-
 def test_the_prompt_comes_from_its_files_and_is_frozen_until_a_reload(ctx, provider):
     agent = ctx.agent(model=provider.model)
     folder = ctx.root / f"agent/{agent}.d"

@@ -50,7 +50,7 @@ def test_the_user_approves_a_call_with_its_whole_input_in_view(ctx):
                 terminal.expect("❯")
                 terminal.type(task + "\r")
             terminal.expect("Allow?")
-            assert 'END\\u202e"\n}' in terminal.text
+            assert "END\\u202e\nAllow?" in terminal.text
             terminal.type(answer + "\r")
             terminal.expect("wrote" if answer == "y" else "the person said no")
         assert (ctx.work / "made").exists() == (answer == "y")
@@ -95,3 +95,33 @@ def test_top_shows_a_busy_agents_tool_live_and_restores_the_terminal(ctx):
         talk.send(op="cancel", id="r")
         terminal.type("q")
         terminal.expect(" icanon")
+
+
+def test_a_no_takes_a_reason_a_question_an_answer_and_a_paste_stays_as_it_is(ctx, provider):
+    agent = ctx.agent(model=provider.model)
+    ctx.ok(f"echo shell.exec > $R/agent/{agent}.d/approval")
+    provider.script += [
+        Say(calls=[tsh("plan.update", steps=["test", "fix"]), tsh("shell.exec", cmd="cd a\nmake")]),
+        Say(calls=[tsh("user.ask", question="Which tox?")]),
+        Say("Done."),
+    ]
+    with Terminal(ctx, f"ctx agent repl {agent}") as terminal:
+        terminal.expect("❯")
+        terminal.type("\x1b[200~// TODO \x1b[201~\r")
+        terminal.expect("Allow?")
+        assert "[>] test\n[ ] fix" in terminal.text and "$ cd a\n$ make\n" in terminal.text
+        terminal.type("no, use tox instead\r")
+        terminal.expect("Which tox?\nYour answer:")
+        terminal.type("yes\r")
+        terminal.expect("Done.")
+    said = [message["content"] for message in provider.requests[-1]["messages"]]
+    assert (said[1], said[-1]) == ("// TODO ", "yes")
+    assert said[-3].endswith("said no: no, use tox instead")
+
+
+def test_resume_lists_sessions_by_task_and_recaps_one_and_cost_sums_it(ctx, provider):
+    agent, project = ctx.agent(model=provider.model), ctx.folder()
+    lines = ["first task", "/new other", "second task", "/resume", "/resume 2", "more", "/cost"]
+    shown = ctx.ok(f"ctx agent repl {agent} -s one", input="\n".join(lines), cwd=project)
+    assert "  1  other  second task\n  2  one  first task\nyou: first task\n" in shown
+    assert "2 model calls, 36 tokens" in shown

@@ -45,6 +45,8 @@ class RunCheckpoint:
     has_background: Callable[[], bool]
 
     def __post_init__(self) -> None:
+        self.files = 0
+        """Once it is closed, how many files the run has changed."""
         self._lock = trio.Lock()
         self._tried = False
         self._recorder: Recorder | None = None
@@ -125,6 +127,7 @@ class RunCheckpoint:
     async def close(self) -> list[Event]:
         """End the record, and return the notices that close the run."""
         async with self._lock:
+            self.files = len(self._recorder.changed) if self._recorder else 0
             lost = self._recorder.lost if self._recorder else {}
             failure = await self._attempt(lambda recorder: recorder.close(self.has_background))
             self._recorder = None

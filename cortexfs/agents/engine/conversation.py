@@ -6,8 +6,8 @@ finds a journal that does not end in `done`, and closes that run first.
 """
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import msgspec
 import trio
@@ -59,9 +59,20 @@ class Conversation:
         self._settings = SessionSettings()
         self._turn = trio.StrictFIFOLock()
         self._damaged = 0
+        self._run_model = ""
 
     def model(self) -> ModelObject:
-        return self._target.model(self._settings.model)
+        return self._target.model(self._run_model or self._settings.model)
+
+    @contextmanager
+    def _using(self, send: Send) -> Iterator[None]:
+        """Use the rights and the model that `send` brings. Call this during a turn."""
+        self._run_model = send.model
+        try:
+            with self.steps.granting(send):
+                yield
+        finally:
+            self._run_model = ""
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
@@ -102,7 +113,7 @@ class Conversation:
 
     async def open(self, send: Send) -> None:
         """Set the session up as `send` would, and make it exist without a run."""
-        with self.steps.granting(send):
+        with self._using(send):
             await self._apply_settings(send)
         if not self.session.exists():
             self.session.set("state", "idle")
@@ -145,7 +156,7 @@ class Conversation:
                     if run.send.id != "":  # An id that has run before is only replayed.
                         ending += self.session.events_of(run.id)
                     if not ending:
-                        with self.steps.granting(run.send):
+                        with self._using(run.send):
                             await self._perform(run, ending)
         except Exception as error:
             ending = [Error.of(report(error), run.id), Done("error", run=run.id)]
@@ -224,7 +235,7 @@ class Conversation:
         return [Notice(text) for text in notices]
 
     async def _close(self, run: Run, loop: Loop, status: Status, ending: list[Event]) -> None:
-        notices = await self.steps.finish_run()
+        notices = await self.steps.finish_run(run.id)
         if text := "".join(loop.unsaved_text):
             loop.add(Message("assistant", text))
             ending.insert(0, Said("assistant", text))

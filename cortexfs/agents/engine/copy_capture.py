@@ -20,6 +20,8 @@ class RunCapture:
 
     copy: WorkspaceCopy
     active: ActiveRun
+    files: int = 0
+    """Once it is closed, how many changed files wait in the copy."""
 
     async def _capture(self) -> None:
         # The next capture makes up for one that fails, and `close` reports a lasting failure.
@@ -42,6 +44,7 @@ class RunCapture:
         try:
             if not (summary := await trio.to_thread.run_sync(changes.waiting, copy)):
                 return []
+            self.files = summary.files
             text = f"changes wait in a private copy ({summary}); review: {copy.command('diff')}"
             text += ", then `apply` or `discard`"
         except (CtxError, OSError) as error:

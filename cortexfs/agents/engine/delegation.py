@@ -8,10 +8,13 @@ import msgspec
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid, received_code
-from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error, Said, Usage
+from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error, Notice, Said, Usage
+from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.mounts import narrows, parse_mount
 from cortexfs.abi.policy import Right, Rule, excess, parse_right_line
-from cortexfs.abi.requests import Approve, Decision, Send
+from cortexfs.abi.requests import Approve, Send
+from cortexfs.abi.text import one_line
+from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.definition import MAX_DEPTH, AgentDefinition
 from cortexfs.agents.engine import budget
 from cortexfs.agents.engine.run import ActiveRun
@@ -68,6 +71,17 @@ class AgentToolContext(ToolContext):
 
     async def configure_tools(self, changes: dict[str, int]) -> dict[str, int]:
         return await self._configure(changes)
+
+    def notify(self, text: str) -> None:
+        if self._active:
+            self._active.emit(Notice(one_line(text, 200)))
+
+    async def ask_user(self, question: str) -> str:
+        if not (active := self._active):
+            return ""
+        request = ApprovalRequest(new_call_id(), QUESTION, {"question": question})
+        await active.run.ask(request, active.emit)
+        return active.run.replies.pop(request.id, "")
 
     def skill(self, name: str, file: str) -> str:
         return WorkspaceInstructions(self.instance, self._policy, self.workspace, self.copy).read(
@@ -146,7 +160,7 @@ class AgentToolContext(ToolContext):
                     active.budget.spend(event)
                     active.emit(event)
                 case ApprovalRequest():
-                    await stream.send(Approve(event.run, event.id, await self._decide(name, event)))
+                    await stream.send(await self._decide(name, event))
                 case Error():
                     failure = CtxError(received_code(event.code), f"{name} failed: {event.message}")
                 case Done(status="ok"):
@@ -155,9 +169,12 @@ class AgentToolContext(ToolContext):
                     break
         raise failure
 
-    async def _decide(self, name: str, request: ApprovalRequest) -> Decision:
+    async def _decide(self, name: str, request: ApprovalRequest) -> Approve:
+        if request.name == QUESTION:
+            answer = await self.ask_user(f"{name} asks: {request.arguments.get('question')}")
+            return Approve(request.run, request.id, "deny", answer)
         try:
             await self._approve(f"{name}/{request.name}", request.arguments, "")
         except CtxError:
-            return "deny"
-        return "allow_once"
+            return Approve(request.run, request.id, "deny")
+        return Approve(request.run, request.id, "allow_once")

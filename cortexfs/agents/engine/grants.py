@@ -13,12 +13,13 @@ from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.run import ActiveRun
 from cortexfs.agents.sessions.session import Session
+from cortexfs.client import model_catalog
 from cortexfs.host.identity import Identity
 
 
 def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> None:
     """Check what `send` wants to grant. Only a caller who may edit the policy may add to it."""
-    if not (send.allow or send.ask_network):
+    if not (send.allow or send.ask_network or send.model):
         return
     if agent is None:
         if send.allow:
@@ -29,6 +30,10 @@ def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> No
     if send.allow and not may_edit:
         cause = f"--allow is only for those who may edit the policy of {agent.name}"
         raise CtxError("EACCES", cause, f"make your own: ctx agent new NAME --from {agent.name}")
+    if send.model and may_edit:
+        model = model_catalog.resolve(agent.instance, send.model)
+        if agent.refusal(right := Right("model", send.model, "use"), model):
+            send.allow = [*send.allow, f"model:{right.name} use"]
     rights = set(map(parse_right_line, send.allow))
     for right in sorted(rights):
         if refusal := agent.permissions(also=rights).refusal(right):

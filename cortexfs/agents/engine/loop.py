@@ -9,6 +9,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta, Event, Notice, Said, ToolCall, ToolResult
 from cortexfs.abi.messages import Call, Message, Request, make_ids_unique
 from cortexfs.agents.engine import outline_savings
+from cortexfs.agents.engine.check import CheckFailures
 from cortexfs.agents.engine.run import ActiveRun
 from cortexfs.agents.engine.steps import ChatSteps
 from cortexfs.agents.engine.target import ChatTarget
@@ -17,7 +18,7 @@ from cortexfs.agents.prompt import compaction
 from cortexfs.agents.prompt.context import Context, RequestPreview
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.models import client
-from cortexfs.models.protocol import Generate, Reply
+from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Generate, Reply
 
 # No single result may take more than this share of the model's window.
 _RESULT_SHARE = 0.25
@@ -59,6 +60,8 @@ class Loop:
         self._reload = reload
         self._changed = changed
         self._window = compaction.ASSUMED_WINDOW
+        self._project = context.session.get("workspace")
+        self._check = CheckFailures(active.run.send.check)
         given = (f"{key}={value}" for key, value in active.run.send.options.items())
         self._options: dict[str, Any] = dict(lines.setting(line, MODEL_OPTIONS) for line in given)
 
@@ -103,11 +106,18 @@ class Loop:
                 preview = self._context.preview()
         return await self._ask(model, preview)
 
+    def _generate(self, model: ModelObject, request: Request) -> Generate:
+        session = self._context.session
+        # A temp session leaves nothing behind, not even its name.
+        origin = CallOrigin(session.name, self._run.id, self._project)
+        origin = origin if session.is_stored else NO_ORIGIN
+        return Generate(self._target.chain(model), request, self._target.name, origin)
+
     async def _ask(self, model: ModelObject, preview: RequestPreview) -> Reply:
         self._budget.check(model)
         request = preview.request()
         request.options, request.schema = self._options, self._run.send.schema
-        generate = Generate(self._target.chain(model), request, self._target.name)
+        generate = self._generate(model, request)
         self._changed()
         reply = await client.generate(self._target.instance, generate, self._on_progress)
         self.unsaved_text.clear()
@@ -130,6 +140,7 @@ class Loop:
         name, given = unwrap(call)
         self._emit(ToolCall(call.id, name, given))
         self._run.tool = name
+        self._check.note_tool_call()
         self._changed()
         tool, result = await self._steps.call_tool(name, given, call.id)
         self._run.tool = ""
@@ -161,6 +172,7 @@ class Loop:
     async def _check_passes(self) -> bool:
         """Run the command of `--check`. If it fails, tell the model why."""
         if failure := await self._steps.run_check(self._active):
+            self._check.add(failure.content)
             command, output = self._run.send.check, self._fit(failure.content)
             text = f"The check `{command}` failed. Fix the cause.\n\n{output}"
             self.add(Message("user", text, name="check"))
@@ -177,7 +189,7 @@ class Loop:
         self._emit(Notice(f"compacted the context from about {before} to {after} tokens"))
         return True
 
-    async def _summarise(self, transcript: str, max_tokens: int) -> str:
+    async def _summarise(self, said: str, transcript: str, max_tokens: int) -> str:
         """Ask the `helper` model for a summary. Returns "" if it cannot give one."""
         try:
             helper = self._target.model("helper")
@@ -185,11 +197,10 @@ class Loop:
             if helper.provider.name == "debug":
                 return ""
             window = window_of(helper)
-            text = compaction.clip(transcript, window // 2, "left out")
+            text = compaction.fit_for_summary(said, transcript, window)
             options = {"max_tokens": min(2 * max_tokens, window // 4)}
             request = Request([Message("user", text)], compaction.INSTRUCTION, options=options)
-            generate = Generate(self._target.chain(helper), request, self._target.name)
-            reply = await client.generate(self._target.instance, generate)
+            reply = await client.generate(self._target.instance, self._generate(helper, request))
         except CtxError as error:
             self._emit(Notice(f"helper could not summarise, so the cut is plain: {error.cause}"))
             return ""

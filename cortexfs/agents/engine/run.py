@@ -33,6 +33,8 @@ class Run:
         self.tool = ""
         self.model = ""
         self.tokens = 0
+        self.replies: dict[str, str] = {}
+        """What the user wrote with each decision, by the request's id."""
         self._published = trio.Event()
         self._approvers: set[object] = set()
         self._questions: dict[str, trio.MemorySendChannel[Decision]] = {}
@@ -63,10 +65,11 @@ class Run:
             for question in self._questions.values():
                 question.close()
 
-    def answer(self, call_id: str, decision: Decision) -> bool:
+    def answer(self, call_id: str, decision: Decision, text: str = "") -> bool:
         """Decide an open approval. Returns False if that call is not waiting."""
         question = self._questions.pop(call_id, None) if self._approvers else None
         if question:
+            self.replies[call_id] = text
             question.send_nowait(decision)
         return question is not None
 

@@ -4,6 +4,7 @@ A chat with a bare model goes through the same conversation and loop, with `Chat
 steps are empty. So neither of them has to ask which kind of session it serves.
 """
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
     AbstractContextManager,
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from cortexfs.abi import frames
+from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Event, Notice
 from cortexfs.abi.messages import new_call_id
@@ -34,12 +36,12 @@ from cortexfs.agents.execution.tool_runner import ToolRunner
 from cortexfs.agents.prompt import system
 from cortexfs.agents.prompt.context import Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.agents.sessions import isolation
+from cortexfs.agents.sessions import isolation, runs
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.workspace import resolve_workspace
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox.monitor import Note
-from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, working_path
+from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
 from cortexfs.tools.protocol import Invocation, Result
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ class ChatSteps:
         """Run the command of `--check`, if the run has one. Returns its result if it fails."""
         return None
 
-    async def finish_run(self) -> list[Event]:
+    async def finish_run(self, run_id: str) -> list[Event]:
         """Return the notices that close the run."""
         return []
 
@@ -124,6 +126,7 @@ class AgentSteps(ChatSteps):
         self._memory = MemoryHooks(space, session.is_stored, agent.log)
         self._approved: set[str] = set()
         self._borrows_copy = False
+        self._instructed: set[str] = set()
         self.sandbox.on_progress = self._show_progress
         self._checkpoint: RunCheckpoint | RunCapture | None = None
 
@@ -149,15 +152,18 @@ class AgentSteps(ChatSteps):
             self.sandbox.environment = environment
         self.sandbox.cwd, self.sandbox.network.variables = cwd, environment.variables
         self.sandbox.mark_used()
+        send.check = send.check or self._agent.read(AgentFile.check)
         self._borrows_copy = bool(send.copy)
         self._tools.seen.clear()
         self._tools.seen.update(self._session.load("seen", dict[str, str]) or {})
         return environment, cwd
 
     async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:
-        where = self._session.get("workspace"), self._session.settings().copy
-        cwd, pinned = self._session.get("cwd"), self._tools.loaded().pinned
-        prefix = system.build_prefix(self._agent, *where, cwd, pinned)
+        session = self._session
+        place = system.Place(session.get("workspace"), session.settings().copy, session.get("cwd"))
+        build = partial(system.build_prefix, self._agent, place, self._tools.loaded().pinned)
+        prefix = await trio.to_thread.run_sync(build, window())  # It may wait for git.
+        self._instructed = set(prefix.parts)
         if brief := await self._memory.initial_brief(self.tool_context(), task, window()):
             prefix.parts["memory"] = brief
         return prefix
@@ -180,8 +186,22 @@ class AgentSteps(ChatSteps):
         lessons = await self._memory.before_call(self.tool_context(), name, given, self.sandbox.cwd)
         with self._asking_for_hosts():
             result = await self._tools.call(name, given, call_id)
-        result.content = "\n".join([*lessons, result.content])
+        result.content = "\n".join([*lessons, result.content, *self._new_instructions(result)])
         return name, result
+
+    def _new_instructions(self, result: Result) -> list[str]:
+        """Return the instruction files above a file that was just used, once in each context."""
+        environment = self.sandbox.environment
+        if not (result.file and environment.workspace):
+            return []
+        where = self._agent.sandbox_policy(), environment.workspace, environment.copy
+        folder = os.path.dirname(on_host(result.file.path, environment.workspace))
+        if folder == environment.workspace or folder in self._instructed:
+            return []
+        found = WorkspaceInstructions(self._agent.instance, *where).below_top(folder)
+        new = [f"\n[{text}]" for name, text in found.items() if name not in self._instructed]
+        self._instructed |= {folder, *found}
+        return new
 
     async def run_check(self, active: ActiveRun) -> Result | None:
         # The check is the caller's own command, so it needs no rule. The sandbox bounds it.
@@ -197,7 +217,7 @@ class AgentSteps(ChatSteps):
         active.emit(Notice("the check failed" if result.error else "the check passed"))
         return result if result.error else None
 
-    async def finish_run(self) -> list[Event]:
+    async def finish_run(self, run_id: str) -> list[Event]:
         checkpoint, self._checkpoint = self._checkpoint, None
         refused, self._agent.grants.refused = self._agent.grants.refused, {}
         with suppress(OSError):
@@ -208,7 +228,11 @@ class AgentSteps(ChatSteps):
                 self._session.save("refused", list(map(str, refused)))
         if self._borrows_copy:
             await self.sandbox.stop()  # It would keep its owner from discarding the copy.
-        return await checkpoint.close() if checkpoint else []
+        notices = await checkpoint.close() if checkpoint else []
+        effects = runs.Effects(run_id, checkpoint.files if checkpoint else 0, [*map(str, refused)])
+        with suppress(OSError):
+            runs.record_effects(self._session, effects)
+        return notices
 
     def log(self, text: str) -> None:
         self._agent.log(text)
@@ -259,14 +283,16 @@ class AgentSteps(ChatSteps):
         """Raise unless the user agrees to this call, or has allowed the tool for the session."""
         if tool in self._approved:
             return
-        decision = "nobody"
+        decision, reason = "nobody", ""
         if active := self.active:
             request = ApprovalRequest(call_id or new_call_id(), tool, given)
             decision = await active.run.ask(request, active.emit)
+            reason = active.run.replies.pop(request.id, "")
         if decision in ("allow_session", "allow_always"):
             self._approved.add(tool)
         elif decision != "allow_once":
             cause = f"{tool} was denied: it needs a person's approval, and {_DENIALS[decision]}"
+            cause += f": {reason}" if reason else ""
             self.log(f"refused: {cause}: {frames.dumps(given)[:300]}")
             raise CtxError("EACCES", cause)
 

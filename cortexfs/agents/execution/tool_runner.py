@@ -4,6 +4,8 @@ import time
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Protocol
 
+import trio
+
 from cortexfs.abi import frames
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
@@ -135,6 +137,9 @@ class ToolRunner:
                     result = await self._execute(call)
             except Exception as error:
                 result = Result.of(report(error))
+            except trio.Cancelled:
+                self._agent.log(f"call cancelled: {name} {frames.dumps(given)[:300]}")
+                raise
             if origin != "program":
                 scrollback.result(name, result)
                 self.append_notes(result)

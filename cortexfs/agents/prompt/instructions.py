@@ -5,6 +5,7 @@ import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from cortexfs.abi import frontmatter, text, tokens
 from cortexfs.abi.errors import CtxError
@@ -21,6 +22,9 @@ INSTRUCTION_TOKENS = 8000
 LISTED_TOKENS = 2000
 OFFERED_SKILLS = 3
 OFFERED_TOKENS = 2000
+_IMPORT_DEPTH, _MAX_IMPORTS = 5, 50
+_IMPORT = re.compile(r"(?<!\S)@([^\s/~]\S*)")
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class Skill:
     body: str
     source_folder: Source
     folder: str
+    is_offered: bool
+    """False if only the user may start it."""
 
     def matches(self, task: str) -> int:
         """Return how many of the skill's triggers occur in the task."""
@@ -110,7 +116,20 @@ def _load_skill(source_folder: Source, folder: str) -> Skill | None:
         body.strip(),
         source_folder,
         folder,
+        str(fields.get("disable-model-invocation")).lower() != "true",
     )
+
+
+def _with_imports(source: Source, name: str, met: set[str], depth: int = 0) -> str:
+    """Return a file's text, followed by that of each file that it names as `@path`."""
+    parts = [content := source.read(name) or ""]
+    for named in _IMPORT.findall(_CODE.sub("", content)) if depth < _IMPORT_DEPTH else ():
+        path = os.path.normpath(os.path.join(os.path.dirname(name), named.rstrip(".,;:!?)")))
+        if path not in met and len(met) < _MAX_IMPORTS:
+            met.add(path)
+            if imported := _with_imports(source, path, met, depth + 1).strip():
+                parts.append(f'<file name="{path}">\n{imported}\n</file>')
+    return "\n\n".join(part.strip() for part in parts)
 
 
 class WorkspaceInstructions:
@@ -123,20 +142,36 @@ class WorkspaceInstructions:
             (ConfinedFolder(f"{instance.home()}/skill"), ".")
         ]
         self._workspace: Source | None = None
+        self._top, self._home = workspace, instance.home()
         if workspace and policy.access("mount", "workspace"):
             masked = (*workspaces.instance_folders(instance), *workspaces.KERNEL_FOLDERS)
             self._workspace = ConfinedFolder(workspace, policy.hide, masked)
             if copy:
                 self._workspace = ConfinedCopy(WorkspaceCopy.load(instance, copy), policy.hide)
-            self._sources.append((self._workspace, ".agents/skills"))
+            self._sources += [(self._workspace, f"{top}/skills") for top in (".claude", ".agents")]
 
-    def instructions(self) -> tuple[str, str] | None:
-        """Return the name of the workspace's instruction file, and its part of the prompt."""
-        for name in ("AGENTS.md", "CLAUDE.md"):
-            if self._workspace and (content := (self._workspace.read(name) or "").strip()):
+    def _in_folder(self, source: Source, folder: str, whose: str) -> dict[str, str]:
+        """Return a folder's instruction file, if it has one: its name, and its part of a prompt."""
+        for name in (os.path.join(folder, file) for file in ("AGENTS.md", "CLAUDE.md")):
+            if content := _with_imports(source, name, {name}).strip():
                 content = clip(content, INSTRUCTION_TOKENS, f"cut; read {name} for them")
-                return name, f"Instructions from the workspace's {name}:\n\n{content}"
-        return None
+                return {name: f"Instructions from {whose} {name}:\n\n{content}"}
+        return {}
+
+    def below_top(self, directory: str) -> dict[str, str]:
+        """Return the instructions of each folder on the way from the workspace to `directory`."""
+        found: dict[str, str] = {}
+        if self._workspace and within(directory, self._top) and directory != self._top:
+            relative = PurePosixPath(os.path.relpath(directory, self._top))
+            for folder in (*relative.parents[-2::-1], relative):
+                found |= self._in_folder(self._workspace, str(folder), "the workspace's")
+        return found
+
+    def at_start(self, directory: str) -> dict[str, str]:
+        """Return the user's instructions, and those that hold in `directory`, widest first."""
+        own = self._in_folder(ConfinedFolder(self._home), "", "the user's own")
+        top = self._in_folder(self._workspace, "", "the workspace's") if self._workspace else {}
+        return {f"home/{name}": own[name] for name in own} | top | self.below_top(directory)
 
     def skills(self) -> dict[str, Skill]:
         """Return the skills by name. A workspace's skill hides the user's of the same name."""
@@ -148,18 +183,33 @@ class WorkspaceInstructions:
         return found
 
     def listing(self) -> str:
-        lines = "\n".join(f"- {s.name}: {s.description}" for s in self.skills().values())
-        return lines and f"Skills (skill.read gives one by name):\n{clip(lines, LISTED_TOKENS)}"
+        """Return a line for each skill. If they are many, the descriptions are shortened."""
+        skills, lines = [skill for skill in self.skills().values() if skill.is_offered], ""
+        for width in (1024, 300, 120, 40, 1):
+            lines = "\n".join(f"- {s.name}: {text.one_line(s.description, width)}" for s in skills)
+            if tokens.estimate(lines) <= LISTED_TOKENS:
+                break
+        return lines and f"Skills (skill.read gives one by name):\n{lines}"
+
+    def _body(self, skill: Skill) -> str:
+        """A skill's paths start at its folder, so one that has other files says where that is."""
+        has_files = {*skill.source_folder.names(skill.folder)} - {"SKILL.md"}
+        if not has_files or skill.source_folder is not self._workspace:
+            return skill.body
+        return f"{skill.body}\n\n[Its paths are relative to {self._top}/{skill.folder}]"
 
     def offers(self, task: str, window: int) -> dict[str, str]:
         """Return the skills that the task triggers. One that would not fit is only named."""
-        scored = [(skill.matches(task), skill) for skill in self.skills().values()]
+        skills = self.skills()
+        if started := skills.get(task.split(None, 1)[0][1:] if task[:1] == "/" else ""):
+            return {started.name: f'<skill name="{started.name}">\n{self._body(started)}\n</skill>'}
+        scored = [(skill.matches(task), skill) for skill in skills.values() if skill.is_offered]
         ranked = sorted((pair for pair in scored if pair[0]), key=lambda pair: -pair[0])
         offers, room = {}, min(OFFERED_TOKENS, window // 8)
         for _, skill in ranked[:OFFERED_SKILLS]:
             fits = (needed := tokens.estimate(skill.body)) <= room
             room -= needed if fits else 0
-            body = skill.body if fits else "It is long; get it with skill.read."
+            body = self._body(skill) if fits else "It is long; get it with skill.read."
             offers[skill.name] = f'<skill name="{skill.name}">\n{body}\n</skill>'
         return offers
 
@@ -170,7 +220,9 @@ class WorkspaceInstructions:
             raise CtxError("ENOENT", f"there is no skill {name}", f"the skills are: {known}")
         skill = skills[name]
         content = (
-            skill.body if file == "SKILL.md" else skill.source_folder.read(f"{skill.folder}/{file}")
+            self._body(skill)
+            if file == "SKILL.md"
+            else skill.source_folder.read(f"{skill.folder}/{file}")
         )
         if content is None:
             raise CtxError("ENOENT", f"the skill {name} has no readable file {file}")

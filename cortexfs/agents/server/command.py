@@ -9,8 +9,9 @@ import trio
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
+from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.requests import Send
-from cortexfs.abi.transcript import approval_question, decision_from
+from cortexfs.abi.transcript import approval_from, approval_question
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.sessions import workspace
@@ -45,6 +46,8 @@ def _parser() -> RelayParser:
     add("--space", default="", help="keep the session in this shared space")
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
     add("--check", default="", metavar="COMMAND", help="work until this passes in the sandbox")
+    add("--model", default="", help="use this model, for this run alone")
+    command_line.add_request_flags(parser)
     add_run_flags(parser)
     add("--send", action="store_true", help=argparse.SUPPRESS)
     return parser
@@ -91,6 +94,8 @@ def send_from_flags(
         space=options.space,
         env=for_builds(env),
         check=options.check,
+        model=options.model.removeprefix("model/"),
+        options=command_line.settings_of(options),
         allow=options.allow,
         isolate=options.isolate,
         unattended=not (attended or options.send or options.session is not None),
@@ -111,12 +116,16 @@ async def _agent_send(
         task = "\n\n".join(f"{m.role}: {m.content}" if many else m.content for m in messages)
     else:
         task = join_prompt(options.words, piped)
-    if not task.strip() or (options.skip_empty and not piped.strip()):
+    if not (task.strip() or options.files) or (options.skip_empty and not piped.strip()):
         return None
     send = send_from_flags(
         agent, options, client.directory, client.environment, bool(client.terminals)
     )
-    send.input, send.ask_network = task, bool(client.terminals)
+    request = Request([message := Message("user", task)])
+    await command_line.apply_request_flags(client.read_file, options, request)
+    send.input = message.content if message.content.strip() else "(see the image)"
+    send.images, send.schema = message.images, request.schema
+    send.ask_network = bool(client.terminals)
     client.transcript.answer_only = 1 not in client.terminals
     return send
 
@@ -163,7 +172,8 @@ async def execute(runtime: Runtime, caller: Identity, client: RelayClient) -> No
         run.add_approver(client)
 
     async def ask(request: ApprovalRequest) -> None:
-        run.answer(request.id, decision_from(request, await client.ask(approval_question(request))))
+        answer = approval_from(request, await client.ask(approval_question(request)))
+        run.answer(request.id, answer.decision, answer.text)
 
     async def show(events: Sequence[Event]) -> None:
         await client.show(*events)

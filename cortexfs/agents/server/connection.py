@@ -162,7 +162,7 @@ class Connection:
 
     async def approve(self, approve: Approve) -> None:
         runs = self._live_runs(str(approve.run)) if approve.run != "" else []
-        if not any(run.answer(approve.id, approve.decision) for run in runs):
+        if not any(run.answer(approve.id, approve.decision, approve.text) for run in runs):
             raise CtxError("ESRCH", f"the call {approve.id} is not waiting for approval")
 
     async def ping(self, ping: Ping) -> None:

@@ -1,6 +1,7 @@
 """A session as it is stored. Its two journals are only ever appended to."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -97,6 +98,14 @@ class Session:
                 damaged += bool(line.strip())
             offset += len(line) + 1
         return found, damaged
+
+    def first_task(self) -> str:
+        """Return the user's first message. One that is not near the journal's start is missed."""
+        for line in self.files.read(MESSAGES, 0, 256 * KIB).split(b"\n", 3)[:3]:
+            with suppress(*_DAMAGE):
+                if (message := _decode_message(line)).role == "user" and not message.name:
+                    return message.content
+        return ""
 
     def add_message(self, message: Message) -> int:
         """Append a message, and return its offset."""

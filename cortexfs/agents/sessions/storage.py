@@ -25,8 +25,8 @@ class MemoryFiles:
     def size(self, name: str) -> int:
         return len(self._files.get(name, b""))
 
-    def read(self, name: str, offset: int = 0) -> bytes:
-        return bytes(self._files.get(name, b"")[offset:])
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes:
+        return bytes(self._files.get(name, b"")[offset:][:size])
 
     def put(self, name: str, data: bytes) -> None:
         self._files[name] = bytearray(data)
@@ -58,11 +58,11 @@ class DiskFiles:
         except FileNotFoundError:
             return 0
 
-    def read(self, name: str, offset: int = 0) -> bytes:
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes:
         try:
             with open(self._open(name, os.O_RDONLY), "rb") as file:
                 file.seek(offset)
-                return file.read()
+                return file.read(size)
         except FileNotFoundError:
             return b""
 

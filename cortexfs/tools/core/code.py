@@ -14,7 +14,17 @@ _MAP_BYTES = 16 * MIB
 _REFS_BYTES = 128 * MIB
 
 
-@tool(name="fs.outline", direct=True, readonly=True)
+@tool(
+    name="fs.outline",
+    direct=True,
+    readonly=True,
+    parameters={
+        "path": "The file, absolute or from your starting directory.",
+        "docs": "Add the first line of each doc comment.",
+        "used_by": "Keep only what this other file imports.",
+        "lines": 'Keep only a range, such as "10-400".',
+    },
+)
 def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -> str:
     """Outline a source or Markdown file: imports, signatures and line ranges. docs adds first doc
     lines. used_by, a file, keeps only what that file imports.
@@ -45,7 +55,15 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
     return render(source, max_result_bytes(), docs=docs, note=note)
 
 
-@tool(name="fs.map", direct=True, readonly=True)
+@tool(
+    name="fs.map",
+    direct=True,
+    readonly=True,
+    parameters={
+        "path": "The directory.",
+        "budget": "The most tokens to return.",
+    },
+)
 def map_tree(path: str = ".", budget: int = 2000) -> str:
     """Map a directory: its files and most used symbols, with their lines, within budget tokens."""
     from cortexfs.outlines.project_map import overview
@@ -57,7 +75,16 @@ def map_tree(path: str = ".", budget: int = 2000) -> str:
     return overview(names, files, min(budget, RESULT_BYTES), note and f"; {note}")
 
 
-@tool(name="fs.refs", direct=True, readonly=True)
+@tool(
+    name="fs.refs",
+    direct=True,
+    readonly=True,
+    parameters={
+        "symbol": "A name, such as parse or Class.method.",
+        "depth": "How many calls to follow, from 1 to 5.",
+        "path": "The directory to search.",
+    },
+)
 def refs(symbol: str, depth: int = 1, path: str = ".") -> str:
     """Find the definitions, callers and callees of a symbol, such as Class.method, in the files
     under path. It matches by name. depth follows calls further.

@@ -5,7 +5,9 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, Annotated
+
+from pydantic import Field
 
 from cortexfs.tools import process
 from cortexfs.tools.core._textfile import (
@@ -32,9 +34,23 @@ def _format_entry(entry: os.DirEntry[str]) -> str:
     return name
 
 
-@tool(name="fs.list", direct=True, readonly=True)
-def list_directory(path: str = ".") -> str:
-    """List a directory."""
+@tool(
+    name="fs.list",
+    direct=True,
+    readonly=True,
+    parameters={
+        "path": "The directory.",
+        "glob": 'List the files at any depth that match, such as "*.py", but for ignored ones.',
+    },
+)
+def list_directory(path: str = ".", glob: str = "") -> str:
+    """List a directory, or find files by name."""
+    if glob:
+        from cortexfs.abi.ignore import compile_rules
+        from cortexfs.tools.core._source_files import listing
+
+        found = sorted(filter(compile_rules(glob), listing(real_path(path or "."))))
+        return "".join(f"{escape_name(name)}\n" for name in found) or "no file matches"
     with os.scandir(real_path(path or ".")) as entries:
         lines = sorted(map(_format_entry, entries))
     return "".join(f"{line}\n" for line in lines) or "(empty)"
@@ -55,12 +71,30 @@ def _as_utf8(path: str) -> Iterator[tuple[IO[bytes] | None, str]]:
         yield copy, text_format.note
 
 
-@tool(name="fs.search", direct=True, readonly=True)
-def search(pattern: str, path: str = ".", glob: str = "") -> str:
-    """Search files for a regular expression. glob, such as "*.py", picks the files."""
+@tool(
+    name="fs.search",
+    direct=True,
+    readonly=True,
+    parameters={
+        "pattern": "A regular expression, as ripgrep takes it.",
+        "path": "A directory or a file.",
+        "glob": 'Search only matching files, such as "*.py".',
+        "context": "How many lines to show around each match.",
+        "ignore_case": "Match upper and lower case alike.",
+    },
+)
+def search(
+    pattern: str,
+    path: str = ".",
+    glob: str = "",
+    context: Annotated[int, Field(ge=0, le=100)] = 0,
+    ignore_case: bool = False,
+) -> str:
+    """Search the text of files, but for those that git ignores."""
     command = [*process.ripgrep(), "--line-number", "--with-filename", "--no-heading"]
     command += ["--hidden", "--sort=path", "--crlf", "--max-columns=400", "--max-columns-preview"]
     command += [f"--glob={glob}"] if glob else []
+    command += [f"--context={context}", *["--ignore-case"] * ignore_case]
     command += ["--glob=!.git", f"--regexp={pattern}"]
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
     target = "" if path in ("", ".") else real_path(path)

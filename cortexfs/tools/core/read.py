@@ -34,7 +34,9 @@ def _numbered(text: io.TextIOBase) -> Iterator[tuple[int, str]]:
         number += piece.endswith(("\n", "\r"))
 
 
-def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, max_bytes: int) -> str:
+def _excerpt(
+    text: io.TextIOBase, first: int, last: int, size: int, max_bytes: int, numbers: bool
+) -> str:
     pieces: list[tuple[int, str]] = []
     number = 0
     for number, piece in _numbered(text):
@@ -42,6 +44,8 @@ def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, max_bytes: i
             break
         if number < first:
             continue
+        if numbers and not (pieces and pieces[-1][0] == number):
+            piece = f"{number}\t{piece}"
         if (needed := len(piece.encode())) > max_bytes:
             if number == first:
                 pieces.append((number, piece.encode()[:max_bytes].decode(errors="ignore") + "\n"))
@@ -57,17 +61,19 @@ def _excerpt(text: io.TextIOBase, first: int, last: int, size: int, max_bytes: i
     return "".join(piece for _, piece in pieces)
 
 
-def _lines(file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int) -> str:
+def _lines(
+    file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int, numbers: bool
+) -> str:
     """Return a range of lines, cut with a note if it takes more than `max_bytes`."""
     file.seek(len(text_format.bom))
     text = io.TextIOWrapper(file, text_format.encoding, "replace", newline="")
     try:
-        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, max_bytes)
+        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, max_bytes, numbers)
     finally:
         text.detach()  # Leave the file open for the next range.
 
 
-def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> str:
+def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str, numbers: bool) -> str:
     """Return the source of each definition that matches `symbol`."""
     import difflib
 
@@ -92,7 +98,7 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str) -> 
             break
         title = f"[{definition.symbol}, lines {definition.lead}-{definition.last}]\n"
         available = max_bytes - len(title.encode())
-        text = _lines(file, text_format, definition.lead, definition.last, available)
+        text = _lines(file, text_format, definition.lead, definition.last, available, numbers)
         if len(found) > 1 or ORIGIN.get() == "model":
             text = title + text + ("" if text.endswith(("\n", "\r")) else "\n")
         parts.append(text)
@@ -118,8 +124,21 @@ def _outline(path: str, text: str, size: int) -> str:
     return ""
 
 
-@tool(name="fs.read", direct=True, readonly=True)
-def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str | Result:
+@tool(
+    name="fs.read",
+    direct=True,
+    readonly=True,
+    parameters={
+        "path": "The file, absolute or from your starting directory.",
+        "lines": 'A range, such as "10-40" or "200-".',
+        "symbol": 'A definition, such as "Class.method".',
+        "raw": "Give the text of a source file over 10 KiB, and not its outline.",
+        "numbers": "Put its number before each line.",
+    },
+)
+def read(
+    path: str, lines: str = "", symbol: str = "", raw: bool = False, numbers: bool = False
+) -> str | Result:
     """Read a file, its lines ("10-40") or a symbol ("Class.method")."""
     path, lines, symbol = real_path(path), lines.strip(), symbol.strip()
     if lines and symbol:
@@ -132,14 +151,14 @@ def read(path: str, lines: str = "", symbol: str = "", raw: bool = False) -> str
             cause = f"{escape_name(path)} is binary ({size} bytes)"
             raise ToolError(f"{cause}; inspect it with a program")
         if symbol:
-            text = _symbol(file, text_format, path, symbol)
+            text = _symbol(file, text_format, path, symbol, numbers)
         else:
-            text = _lines(file, text_format, first, last, max_result_bytes())
+            text = _lines(file, text_format, first, last, max_result_bytes(), numbers)
     if ORIGIN.get() != "model":
         return text  # A user or a program may pipe it, so nothing is added.
     if size <= OUTLINE_OVER_BYTES:
         return text + text_format.note
     name = escape_name(os.path.realpath(path))
-    if not (lines or symbol or raw) and (outline := _outline(path, text, size)):
+    if not (lines or symbol or raw or numbers) and (outline := _outline(path, text, size)):
         return Result(outline + text_format.note, reading=LargeFileRead(name, estimate(text)))
     return Result(text + text_format.note, reading=LargeFileRead(name))

@@ -13,9 +13,15 @@ from cortexfs.tools.protocol import Result, in_sandbox
 Seconds = Annotated[float, Field(gt=0)]
 
 
-@tool(name="shell.exec")
+@tool(
+    name="shell.exec",
+    parameters={
+        "cmd": "A bash command. It starts in your starting directory, and has no input.",
+        "timeout": "Seconds until it is killed.",
+    },
+)
 def execute(cmd: str, timeout: Seconds = 120) -> Result:
-    """Run a command in a fresh shell. timeout is in seconds."""
+    """Run a command in a fresh shell."""
     process.check_command(cmd)
     output = BoundedOutput(echo=process.echo if in_sandbox() else None)
     shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
@@ -23,11 +29,11 @@ def execute(cmd: str, timeout: Seconds = 120) -> Result:
     return process.result(output.finish(), status, timeout)
 
 
-@tool
+@tool(parameters={"cmd": "A bash command. End a server's with &.", "timeout": "Seconds to wait."})
 def bash(cmd: str, timeout: Seconds = 120) -> Result:
     """Run a command in the terminal's persistent shell, which keeps its directory and variables.
 
-    The user can answer its prompts. timeout is in seconds.
+    The user can answer its prompts.
     """
     # In a sandbox, ctxterm runs the call itself, so this function only supplies the schema.
     raise ToolError("bash is an agent's terminal; open one with: ctx agent start AGENT")

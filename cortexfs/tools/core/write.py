@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.text import BOM
 from cortexfs.tools import seen
+from cortexfs.tools.core._syntax import syntax_note
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     TextFormat,
@@ -21,12 +25,21 @@ _EDIT_BYTES = 256 * MIB
 _NEWLINE = re.compile(r"\r\n|\n|\r")
 
 
-def _existing_format(path: str) -> TextFormat:
+@dataclass
+class Edit:
+    """old, new and all, as for a single edit."""
+
+    old: str
+    new: str
+    all: bool = False
+
+
+def _start_of(path: str) -> bytes:
     try:
         with open_regular(path) as file:
-            return format_of(file.read(DETECT_BYTES)) or TextFormat()
+            return file.read(DETECT_BYTES)
     except FileNotFoundError:
-        return TextFormat()
+        return b""
 
 
 def _changed(path: str) -> ToolError:
@@ -34,21 +47,28 @@ def _changed(path: str) -> ToolError:
     return ToolError(f"{cause}; read it again with fs.read, and keep that change")
 
 
-@tool(name="fs.write")
+@tool(
+    name="fs.write",
+    parameters={
+        "path": "The file. Missing directories are made.",
+        "content": "Its whole new text.",
+    },
+)
 def write(path: str, content: str) -> str:
     """Create or overwrite a file."""
     target = real_path(path)
     if seen.current().has_changed(target):
         raise _changed(path)
     # A model writes plain newlines and ignores encodings, so keep the file's own.
-    text_format = _existing_format(target)
+    text_format = format_of(before := _start_of(target)) or TextFormat()
     if "\r" not in content:
         content = content.replace("\n", text_format.newline)
     content = content.removeprefix(BOM) if text_format.bom else content
     data = text_format.bom + text_format.encode(content)
     save(target, data)
     seen.current().note(target)
-    return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}"
+    broken = syntax_note(target, text_format, before, data)
+    return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}{broken}"
 
 
 def _line_of(text: str, offset: int) -> int:
@@ -62,22 +82,11 @@ def _not_found(text: str, old: str, path: str, note: str) -> ToolError:
     return ToolError(f"old is not in {escape_name(path)}; {hint}{note}")
 
 
-@tool(name="fs.replace")
-def replace(path: str, old: str, new: str, all: bool = False) -> str:
-    """Replace the exact text old with new in a file. It must occur once, unless all is true."""
+def _apply(data: bytes, text_format: TextFormat, edit: Edit, path: str) -> tuple[bytes, str]:
+    """Return the content after one edit, and a report of it."""
+    old, new, all = edit.old, edit.new, edit.all
     if not old:
         raise ToolError("old is empty; use fs.write to make a file")
-    target = real_path(path)
-    # One exact match replaces only text that the model knows, whatever else has changed.
-    if (has_changed := seen.current().has_changed(target)) and all:
-        raise _changed(path)
-    with open_regular(target) as file:
-        if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
-            raise ToolError(f"{escape_name(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
-        data = file.read()
-    text_format = format_of(data)
-    if text_format is None:
-        raise ToolError(f"{escape_name(path)} is binary; change it with a program")
     text = text_format.decode(data)
     # A newline in `old` matches any line ending, but never half of a CRLF.
     ending = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
@@ -106,7 +115,46 @@ def replace(path: str, old: str, new: str, all: bool = False) -> str:
         start = offset + len(text_format.encode(text[position : match.start()]))
         edited += data[offset:start] + text_format.encode(replacement(match))
         position, offset = match.end(), start + len(text_format.encode(match[0]))
-    save(target, bytes(edited) + data[offset:])
+    report = f"replaced {len(starts)} in {escape_name(path)}, from line {_line_of(text, starts[0])}"
+    return bytes(edited) + data[offset:], report
+
+
+@tool(
+    name="fs.replace",
+    parameters={
+        "path": "The file, absolute or from your starting directory.",
+        "old": "The exact text, with its indentation and without line numbers.",
+        "new": "What replaces it; empty to delete it.",
+        "all": "Replace every match.",
+        "edits": "Several edits of this file, in order: all are made, or none.",
+    },
+)
+def replace(
+    path: str, old: str = "", new: str | None = None, all: bool = False, edits: Sequence[Edit] = ()
+) -> str:
+    """Replace the exact text old with new in a file. It must occur once, unless all is true."""
+    if new is None and (old or not edits):
+        raise invalid("bad input for fs.replace: give old and new, or edits")
+    edits = [*([] if new is None or (edits and not old) else [Edit(old, new, all)]), *edits]
+    target = real_path(path)
+    # One exact match replaces only text that the model knows, whatever else has changed.
+    if (has_changed := seen.current().has_changed(target)) and any(edit.all for edit in edits):
+        raise _changed(path)
+    with open_regular(target) as file:
+        if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
+            raise ToolError(f"{escape_name(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
+        data = before = file.read()
+    text_format = format_of(data)
+    if text_format is None:
+        raise ToolError(f"{escape_name(path)} is binary; change it with a program")
+    reports = []
+    for number, edit in enumerate(edits, 1):
+        try:
+            data, report = _apply(data, text_format, edit, path)
+        except ToolError as error:
+            where = f"no edit was made, since in edit {number}, " if edits[1:] else ""
+            raise ToolError(f"{where}{error}") from None
+        reports.append(report)
+    save(target, data)
     seen.current().note(target, is_current=not has_changed)
-    line = _line_of(text, starts[0])
-    return f"replaced {len(starts)} in {escape_name(path)}, from line {line}{text_format.note}"
+    return "\n".join(reports) + text_format.note + syntax_note(target, text_format, before, data)

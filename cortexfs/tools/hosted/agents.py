@@ -6,13 +6,28 @@ from cortexfs.tools.function import tool
 from cortexfs.tools.hosted_context import ToolContext
 
 
-@tool(name="agent.call")
+@tool(
+    name="agent.call",
+    parameters={
+        "agent": "Its name.",
+        "task": "All that it needs to know: it sees none of your conversation.",
+        "session": "A session of its own to continue.",
+    },
+)
 async def call(context: ToolContext, /, agent: str, task: str, session: str = "") -> str:
     """Hand a task to another agent, on this workspace, and return its answer."""
     return await context.call_agent(agent, task, session)
 
 
-@tool(name="agent.create")
+@tool(
+    name="agent.create",
+    parameters={
+        "name": "The new agent's name.",
+        "policy": "Its rights.",
+        "system": "Its instructions.",
+        "mounts": "The lines of your mount file that it gets.",
+    },
+)
 async def create(
     context: ToolContext,
     /,

@@ -13,7 +13,15 @@ Count = Annotated[int, Field(json_schema_extra={"minimum": 1, "maximum": 4096})]
 Percent = Annotated[int, Field(json_schema_extra={"minimum": 1, "maximum": 100})]
 
 
-@tool(name="tsh.config", direct=True)
+@tool(
+    name="tsh.config",
+    direct=True,
+    parameters={
+        "max_loaded_tools": "How many tools may be loaded at once.",
+        "cache_capacity": "How many tools stay resident.",
+        "window_percent": "The share of that cache which is kept for new tools.",
+    },
+)
 async def config(
     context: ToolContext,
     /,

@@ -6,13 +6,21 @@ from cortexfs.inbox import jobs, messages
 from cortexfs.memory.scope import store_of
 from cortexfs.tools.function import tool
 from cortexfs.tools.hosted_context import ToolContext
-from cortexfs.tools.memory_access import granted_spaces, scope_of
+from cortexfs.tools.memory_access import SPACE, granted_spaces, scope_of
 
 # A tool's result is cut at 64 KiB, and a message that was claimed must not be what is cut.
 _ENOUGH_CHARACTERS = 12_000
 
 
-@tool(name="msg.send", direct=True)
+@tool(
+    name="msg.send",
+    direct=True,
+    parameters={
+        "to": 'An agent\'s name, or "user".',
+        "text": "The message.",
+        "space": SPACE,
+    },
+)
 def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
     """Leave a message for an agent's next turn, or for the user with to="user"."""
     scope = scope_of(context, space, "write")
@@ -21,7 +29,13 @@ def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
     return messages.send(scope, to, text)
 
 
-@tool(name="msg.read", direct=True)
+@tool(
+    name="msg.read",
+    direct=True,
+    parameters={
+        "space": SPACE,
+    },
+)
 def read(context: ToolContext, /, space: str = "") -> str:
     """Read your unread messages."""
     boxes = messages.own_mailboxes(scope_of(context, space))
@@ -35,7 +49,14 @@ def read(context: ToolContext, /, space: str = "") -> str:
     return "\n\n".join(texts) or "no unread messages"
 
 
-@tool(name="job.add", direct=True)
+@tool(
+    name="job.add",
+    direct=True,
+    parameters={
+        "agent": "Its name.",
+        "task": "All that it needs to know.",
+    },
+)
 def add_job(context: ToolContext, /, agent: str, task: str) -> str:
     """Queue a task for an agent on this workspace, and return the job's id without waiting."""
     context.require(Right("agent", check_name(agent, "agent"), "start"))

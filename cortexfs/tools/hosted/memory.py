@@ -13,7 +13,7 @@ from cortexfs.memory.search.query import as_text, search
 from cortexfs.tools.core._textfile import line_span
 from cortexfs.tools.function import tool
 from cortexfs.tools.hosted_context import ToolContext
-from cortexfs.tools.memory_access import scope_of
+from cortexfs.tools.memory_access import SPACE, scope_of
 
 Items = str | list[str]
 
@@ -27,7 +27,17 @@ def _heading(record: Record) -> str:
     return f"{record.id} ({', '.join(fields)})"
 
 
-@tool(name="memory.search", direct=True, readonly=True)
+@tool(
+    name="memory.search",
+    direct=True,
+    readonly=True,
+    parameters={
+        "query": "A few words, or a question.",
+        "k": "How many results to give.",
+        "history": "Include superseded records.",
+        "space": SPACE,
+    },
+)
 def search_memory(
     context: ToolContext,
     /,
@@ -41,7 +51,16 @@ def search_memory(
     return as_text(results, paths=not context.agent) or "nothing matches"
 
 
-@tool(name="memory.read", direct=True, readonly=True)
+@tool(
+    name="memory.read",
+    direct=True,
+    readonly=True,
+    parameters={
+        "id": "The id that a search gave.",
+        "lines": 'A range, such as "10-40".',
+        "space": SPACE,
+    },
+)
 def read_memory(context: ToolContext, /, id: str, lines: str = "", space: str = "") -> str:
     """Read a record by its id; all of it, or lines such as "10-40"."""
     record = notes.find(scope_of(context, space), id)
@@ -56,7 +75,17 @@ def read_memory(context: ToolContext, /, id: str, lines: str = "", space: str = 
     return f"{_heading(record)}\n{text}"
 
 
-@tool(name="memory.add", direct=True)
+@tool(
+    name="memory.add",
+    direct=True,
+    parameters={
+        "text": "The fact, complete in itself.",
+        "kind": "knowledge lasts, and scratch is temporary; the default is note.",
+        "supersedes": "The id of the record that it replaces.",
+        "common": "Make it hold for all projects.",
+        "space": SPACE,
+    },
+)
 def add_memory(
     context: ToolContext,
     /,
@@ -73,7 +102,16 @@ def add_memory(
     return notes.add(scope_of(context, space, "write"), text, kind or "", common, supersedes)
 
 
-@tool(name="handoff.write", direct=True)
+@tool(
+    name="handoff.write",
+    direct=True,
+    parameters={
+        "done": "What is finished.",
+        "next": "What to do next.",
+        "blocked": "What cannot go on, and why.",
+        "space": SPACE,
+    },
+)
 def write_handoff(
     context: ToolContext, /, done: Items, next: Items, blocked: Items = "", space: str = ""
 ) -> str:
@@ -82,7 +120,14 @@ def write_handoff(
     return handoffs.write(scope, _as_list(done), _as_list(next), _as_list(blocked))
 
 
-@tool(name="handoff.read", direct=True, readonly=True)
+@tool(
+    name="handoff.read",
+    direct=True,
+    readonly=True,
+    parameters={
+        "space": SPACE,
+    },
+)
 def read_handoff(context: ToolContext, /, space: str = "") -> str:
     """Read the project's open handoff: what is next, what is blocked and what is done."""
     record = handoffs.current(scope_of(context, space))
@@ -91,7 +136,16 @@ def read_handoff(context: ToolContext, /, space: str = "") -> str:
     return f"{_heading(record)}\n{without_packs(record.read()[1])}"
 
 
-@tool(name="lesson.propose", direct=True)
+@tool(
+    name="lesson.propose",
+    direct=True,
+    parameters={
+        "text": "The rule, in one sentence.",
+        "evidence": "What happened that shows it.",
+        "common": "Make it hold for all projects.",
+        "space": SPACE,
+    },
+)
 def propose_lesson(
     context: ToolContext, /, text: str, evidence: Items = "", common: bool = False, space: str = ""
 ) -> str:

@@ -6,6 +6,7 @@ This is your own view of the agent's `log` file.
 import argparse
 import json
 import os
+import re
 import select
 
 from cortexfs.agents.definition import AgentDefinition
@@ -13,6 +14,9 @@ from cortexfs.host.console import say
 from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.instance import require
 from ctxtool.common.output import add_json
+
+_CALL = re.compile(r"call (?P<status>\w+)(?: \((?P<error>\w+)\))?: (?P<tool>\S+) (?P<input>.*)")
+_KINDS = ("refused", "connected", "connection failed")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +26,21 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+def _fields(text: str) -> dict[str, str]:
+    if call := _CALL.fullmatch(text):
+        return {"kind": "call"} | {key: value for key, value in call.groupdict().items() if value}
+    kind, _, detail = text.partition(": ")
+    return {"kind": kind, "detail": detail} if kind in _KINDS else {"kind": "note"}
+
+
 def _show(lines: list[str], as_json: bool) -> None:
     for line in lines:
         time, _, text = line.rstrip("\n").partition(" ")
-        say(json.dumps({"time": time, "text": text}) if as_json else f"{time} {text}")
+        say(
+            json.dumps({"time": time, "text": text} | _fields(text))
+            if as_json
+            else f"{time} {text}"
+        )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from cortexfs.abi.events import ApprovalRequest, Done
-from cortexfs.abi.requests import Approve, Resume
+from cortexfs.abi.requests import Resume
 from cortexfs.abi.transcript import Transcript
 from cortexfs.client.socket import SocketClient
 from ctxtool.common import session_args
@@ -36,8 +36,8 @@ def run(args: argparse.Namespace) -> int:
             print_plainly(transcript, event)
             is_new = live_from and not 0 < event.seq < live_from
             if is_new and isinstance(event, ApprovalRequest):
-                if decision := ask_user(event, client):
-                    client.send(Approve(event.run, event.id, decision))
+                if answer := ask_user(event, client):
+                    client.send(answer)
             elif is_new and isinstance(event, Done):
                 break
     return transcript.status

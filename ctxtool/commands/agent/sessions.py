@@ -12,6 +12,7 @@ from typing import Any
 import trio
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import EVENTS, Session
 from cortexfs.copies.store import by_session
@@ -41,7 +42,12 @@ def _last_used(session: Session) -> float:
 def _row(session: Session) -> dict[str, Any]:
     used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_last_used(session)))
     fields = {name: session.get(name) for name in ("state", "workspace")}
-    return {"session": session.name, "used": used, **fields}
+    return {
+        "session": session.name,
+        "used": used,
+        **fields,
+        "task": one_line(session.first_task(), 60),
+    }
 
 
 async def _remove(sessions: SessionDirectory, name: str) -> None:

@@ -1,0 +1,66 @@
+"""What the prompt says about the sandbox. It comes from the policy, so that it is true."""
+
+import os
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cortexfs.abi.text import one_line
+from cortexfs.agents.definition import Permissions
+from cortexfs.host import git
+from cortexfs.sandbox.spec import HOME, SandboxPolicy
+
+_STATUS_SECONDS = 2
+
+
+def _system(policy: SandboxPolicy) -> str:
+    name = "Linux"
+    with suppress(OSError):
+        name = name if policy.root else platform.freedesktop_os_release()["PRETTY_NAME"]
+    return f"{name} on {os.uname().machine}"
+
+
+def _repository(policy: SandboxPolicy, workspace: str) -> str:
+    if not os.path.lexists(f"{workspace}/.git"):
+        return "The workspace is not a git repository."
+    state = "The workspace is a git repository."
+    if lines := git.status(workspace, _STATUS_SECONDS):
+        branch, count = (
+            one_line(lines[0].removeprefix("## ").partition("...")[0], 80),
+            len(lines) - 1,
+        )
+        changes = f"{count} paths had uncommitted changes, which are the user's" if count else ""
+        state = f"When this was written, git was on `{branch}`, and {changes or 'was clean'}."
+    if policy.access("mount", "git") == policy.access("mount", "workspace") == "write":
+        return f"{state} You may commit; do so only when the task asks for it."
+    return f"{state} .git is read-only: status, diff and log work; add, commit and stash do not."
+
+
+def _network(permissions: Permissions, policy: SandboxPolicy) -> str:
+    if policy.network:
+        return "You have the network."
+    hosts = sorted(right.name for right in permissions.rights() if right.kind == "network")
+    reach = f"You can reach only {', '.join(hosts)}" if hosts else "You have no network"
+    return f"{reach}. A connection to another host may ask the user, or is refused with a note."
+
+
+def _paths(policy: SandboxPolicy) -> str:
+    shown = [f"{mount.target}{'' if mount.writable else ' (read-only)'}" for mount in policy.mounts]
+    for space in policy.spaces:
+        is_writable = policy.access("shared", space) == "write"
+        shown.append(f"/ctx/shared/{space}/data{'' if is_writable else ' (read-only)'}")
+    programs = "the user's toolchains" if policy.access("mount", "toolchain") else "/usr"
+    others = f" You also have {', '.join(shown)}." if shown else ""
+    return f"You can write in /tmp and {HOME}, and run the programs of {programs}.{others}"
+
+
+def facts(permissions: Permissions, workspace: str, has_shell: bool) -> Iterator[str]:
+    policy = permissions.sandbox_policy()
+    yield f"Today is {time.strftime('%Y-%m-%d')}. You work in a sandbox, on {_system(policy)}."
+    if workspace and policy.access("mount", "workspace"):
+        yield _repository(policy, workspace)
+        yield "Files with secrets, such as .env, are hidden from you."
+    if has_shell:
+        yield _network(permissions, policy)
+        yield _paths(policy)

@@ -1,0 +1,84 @@
+"""What a model is told: the facts of its sandbox, its tools, instructions and skills."""
+
+import json
+
+from cortexfs import bootstrap
+from harness.provider import Say, tsh
+
+REPOSITORY = (
+    "git init -qb work; echo a > a; git add a; git -c user.name=u -c user.email=u@v commit -qm a"
+)
+
+
+def prompt(request):
+    return request["messages"][0]["content"]
+
+
+def test_the_first_request_is_under_3000_tokens_and_far_less_for_a_small_window(ctx, provider):
+    agent = ctx.agent(model=provider.model)
+    for window, most in ((200_000, 3000), (8192, 900)):
+        ctx.ok(
+            f"echo {window} > $R/model/{provider.model}.d/window; ctx send {agent} -s {window} hi"
+        )
+        assert ctx.json(f"ctx agent pack {agent} -s {window} --json")["tokens"] < most
+    assert ["How to work" in prompt(request) for request in provider.requests] == [True, False]
+
+
+def test_every_shipped_tool_and_parameter_has_a_description():
+    tools = {path: files for family, path, files in bootstrap._shipped() if family == "tool"}
+    assert "tool/fs.read" in tools
+    for path, files in tools.items():
+        parameters = json.loads(files["schema"]).get("properties", {})
+        assert files["description"] and all(p.get("description") for p in parameters.values()), path
+
+
+def test_the_facts_follow_the_policy_and_reading_gits_state_runs_no_filter(ctx, provider):
+    agent, project = ctx.agent(model=provider.model), ctx.folder()
+    filtered = "git config filter.x=y.clean 'touch ../RAN'; echo 'a filter=x=y' > .gitattributes"
+    ctx.ok(f"{REPOSITORY}; {filtered}; echo b > a; $R/agent/{agent} hi", cwd=project)
+    ctx.ok(f"ctx policy allow {agent} network:index.example.org connect")
+    ctx.ok(f"$R/agent/{agent} --isolate --allow 'mount:git write' hi", cwd=project)
+    closed, opened = map(prompt, provider.requests)
+    for fact in (
+        "`work`, and 2 paths",
+        ".git is read-only",
+        "no network",
+        "- fs.list(path?, glob?)",
+    ):
+        assert fact in closed
+    for fact in ("You may commit", "only index.example.org", "private copy"):
+        assert fact in opened and fact not in closed
+    assert not (ctx.home / "RAN").exists()
+
+
+def test_nested_imported_and_the_users_instructions_each_arrive_once(ctx, provider):
+    agent, project = ctx.agent(model=provider.model), ctx.folder()
+    files = """git init -q; mkdir -p api web docs; echo hush > .env; echo > web/x
+        echo 'Top. See @docs/style.md, @.env and `@docs/no.md`.' > CLAUDE.md; echo No. > docs/no.md
+        echo 'Style. @../CLAUDE.md' > docs/style.md; echo Api. > api/AGENTS.md
+        echo Web. > web/AGENTS.md; echo Mine. > $R/home/$UID/AGENTS.md"""
+    provider.script += [Say(calls=[tsh("fs.read", path="../web/x")] * 2), Say("ok")]
+    ctx.ok(f"{files}; cd api; $R/agent/{agent} go; rm $R/home/$UID/AGENTS.md", cwd=project)
+    first, last = prompt(provider.requests[0]), json.dumps(provider.requests[1])
+    assert sorted(words := ["Mine.", "Top.", "Style.", "Api."], key=first.index) == words
+    assert [last.count(word) for word in ("Web.", "Top.", "hush", "No.")] == [1, 1, 0, 0]
+
+
+def test_all_of_many_skills_are_listed_and_only_the_user_starts_a_manual_one(ctx, provider):
+    agent, project = ctx.agent(model=provider.model), ctx.folder()
+    fields = {f"skill{number}": f"description: {'long words ' * 90}" for number in range(30)}
+    for name, field in (fields | {"deploy": "disable-model-invocation: true"}).items():
+        (folder := project / ".claude/skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\nname: {name}\n{field}\n---\nRun sh go.sh")
+    (folder / "go.sh").touch()
+    ctx.ok(f"ctx agent repl {agent}", input="/deploy now\n", cwd=project)
+    listed = prompt(request := provider.requests[0])
+    assert all(f"- {name}: " in listed for name in fields) and "deploy" not in listed
+    assert f"relative to {folder}]" in json.dumps(request["messages"][1:])
+
+
+def test_the_summariser_gets_the_users_words_whole(ctx, provider):
+    agent, task = ctx.agent(model=provider.model), "Do this. " * 450 + "Never touch X"
+    ctx.ok(f"ln -sfn {provider.model} $R/model/helper")
+    ctx.ok(f"ctx agent repl {agent}", input=f"{task}\nmore\n/compact\n")
+    assert task in provider.requests[-1]["messages"][-1]["content"]
