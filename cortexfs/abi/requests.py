@@ -25,6 +25,16 @@ class SessionOp(Op, kw_only=True):
     space: str = ""
 
 
+class Approve(Op, tag="approve"):
+    """Answer an approval request."""
+
+    run: RunId
+    id: str
+    decision: Decision
+    text: str = ""
+    """The user's own words for the model: the reason for a no, or the answer to a question."""
+
+
 class Send(SessionOp, tag="send", kw_only=True):
     """Start a run with this input."""
 
@@ -48,6 +58,12 @@ class Send(SessionOp, tag="send", kw_only=True):
     """Whether a new session works in a private copy. By default, the agent's `isolate` decides."""
     copy: str = ""
     """The id of a calling agent's private copy, to work in that."""
+    read_only: bool = False
+    """Let this run write no mount, whatever the policy allows."""
+    suspends: bool = False
+    """If nobody is there to approve a call, end the run with EAGAIN, and leave the call open."""
+    answer: Approve | None = None
+    """In place of input: the decision on that open call, from which this run goes on."""
     attached: bool = False
     """Cancel the run if this connection closes."""
     unattended: bool = False
@@ -80,14 +96,11 @@ class Cancel(SessionOp, tag="cancel"):
     session: str = ""
 
 
-class Approve(Op, tag="approve"):
-    """Answer an approval request."""
+class Steer(Op, tag="steer"):
+    """Give a run a message before its next step. One that it takes has a `message` event."""
 
     run: RunId
-    id: str
-    decision: Decision
-    text: str = ""
-    """The user's own words for the model: the reason for a no, or the answer to a question."""
+    input: str
 
 
 class Ping(Op, tag="ping"):

@@ -62,7 +62,7 @@ def edit_lines(name: str, arguments: dict[str, Any] | str) -> list[str]:
     return lines
 
 
-def _describe_request(request: ApprovalRequest) -> str:
+def describe_request(request: ApprovalRequest) -> str:
     """Show a command or an edit as it reads. Every line is marked, so none can pose as ours."""
     tool, given = request.name.rpartition("/")[2], request.arguments
     lines, shown = edit_lines(tool, given), {"old", "new", "all", "content", "edits"}
@@ -86,7 +86,7 @@ def approval_question(request: ApprovalRequest) -> str:
     if request.name.rpartition("/")[2] == QUESTION:
         return escape(f"{request.arguments.get('question')}\nYour answer: ")
     choices = "[y]es, [a]lways in this session, [N]o, or what to do instead"
-    return escape(f"{_describe_request(request)}\nAllow? {choices}: ")
+    return escape(f"{describe_request(request)}\nAllow? {choices}: ")
 
 
 def approval_from(request: ApprovalRequest, answer: str) -> Approve:

@@ -45,6 +45,8 @@ class SessionGrants:
     for_call: set[Right] = field(default_factory=set)
     for_run: set[Right] = field(default_factory=set)
     for_session: set[Right] = field(default_factory=set)
+    is_read_only: bool = False
+    """Whether the user has taken every right to write a mount away from this run."""
     refused: dict[Right, None] = field(default_factory=dict)
     """What was refused since the last run ended, in order."""
 
@@ -98,6 +100,9 @@ class AgentDefinition(Object):
         grants = self.grants
         if added := [*also, *grants.for_call, *grants.for_run, *grants.for_session]:
             own = own._replace(rules=own.rules | {Rule(own.subject, right) for right in added})
+        if grants.is_read_only:
+            writing = {("mount", "write"), ("shared", "write")}
+            own = own._replace(rules=frozenset(r for r in own.rules if r.right[::2] not in writing))
         return Permissions(self, (own, *others))
 
     def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
@@ -218,7 +223,7 @@ class Permissions:
         """Return the part of these permissions that the sandbox enforces."""
         agent, *ancestors = lineage = [layer.agent for layer in self.layers]
         mounts = tuple(
-            mount
+            mount._replace(writable=mount.writable and not self.agent.grants.is_read_only)
             for mount in agent.read(AgentFile.mount)
             if all(any(narrows(mount, m) for m in a.read(AgentFile.mount)) for a in ancestors)
         )

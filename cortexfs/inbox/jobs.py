@@ -10,8 +10,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cortexfs import relay
+from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.names import is_name
+from cortexfs.abi.requests import Approve, Decision
+from cortexfs.abi.transcript import describe_request
 from cortexfs.client.objects import existing_agent
 from cortexfs.host import files
 from cortexfs.inbox.messages import ordered_id
@@ -20,10 +24,11 @@ from cortexfs.memory.scope import MemoryScope, store_of
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance
 
-# The states are in the order in which a job passes through them, so a reader that checks them in
-# this order cannot miss a job that is moving.
 PENDING = ("waiting", "running")
-STATES = (*PENDING, "done", "failed", "cancelled")
+FINAL = ("done", "failed", "cancelled")
+STATES = (*PENDING, "blocked", *FINAL)
+# The order in which a job passes through them, so that a reader cannot miss one that is moving.
+_ORDER = (*PENDING, "blocked", "running", *FINAL)
 _MAX_DEPTH = 4
 _POLL_SECONDS = 0.05
 _WAKE_SECONDS = 2
@@ -51,7 +56,7 @@ class Job(NamedTuple):
 
     def read(self) -> tuple[records.Fields, str]:
         """Return the job's fields and its task, even if it has since moved to a later state."""
-        for state in STATES[STATES.index(self.state) :]:
+        for state in _ORDER[_ORDER.index(self.state) :]:
             if text := files.read_text(self._replace(state=state).file):
                 fields, task = records.parse(text)
                 return fields, task.strip("\n")
@@ -80,9 +85,21 @@ class Job(NamedTuple):
         if not self.move_to(state):
             self.mark_seen()
 
+    def block(self, request: ApprovalRequest) -> None:
+        """Store the call that needs approval, and wait for `answer`."""
+        files.write(f"{self.folder}/request/{self.id}.json", frames.line(request))
+        files.write(f"{self.folder}/result/{self.id}.md", describe_request(request) + "\n")
+        self.move_to("blocked")
+
+    def last_answer(self) -> Approve | None:
+        data = files.read(f"{self.folder}/answer/{self.id}.json")
+        return (
+            frames.convert(frames.parse_object(data, "it"), Approve, "its answer") if data else None
+        )
+
     @property
     def unseen(self) -> bool:
-        return self.state not in PENDING and os.path.exists(f"{self.folder}/unseen/{self.id}")
+        return self.state in FINAL and os.path.exists(f"{self.folder}/unseen/{self.id}")
 
     def mark_seen(self) -> None:
         with suppress(FileNotFoundError):
@@ -93,7 +110,7 @@ def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STA
     """Return the jobs of one agent, or of all agents, oldest first."""
     top, found = f"{store_of(instance)}/job", {}
     for name in [agent] if agent else files.visible_names(top):
-        for state in states:
+        for state in (state for state in _ORDER if state in states):
             for file in files.visible_names(f"{top}/{name}/{state}"):
                 if file.endswith(".md") and is_name(f"job-{file[:-3]}"):
                     found[file[:-3]] = Job(f"{top}/{name}", file[:-3], state)
@@ -103,7 +120,7 @@ def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STA
 def find(instance: Instance, job_id: str) -> Job:
     top = f"{store_of(instance)}/job"
     for agent in files.visible_names(top) if is_name(job_id) else ():
-        for state in STATES:
+        for state in _ORDER:
             if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
                 return job
     raise CtxError("ENOENT", f"there is no job {job_id[:80]}", "list them with: ctx job ls")
@@ -155,8 +172,21 @@ def add(
     return job
 
 
+def answer(instance: Instance, job_id: str, decision: Decision, text: str = "") -> None:
+    """Decide the call that a blocked job waits for, and wake its agent."""
+    job = find(instance, job_id)
+    data = files.read(f"{job.folder}/request/{job.id}.json")
+    if job.state != "blocked" or not data:
+        raise CtxError("ESRCH", f"the job {job.id} waits for no approval: it is {job.state}")
+    request = frames.convert(frames.parse_object(data, "it"), ApprovalRequest, "its request")
+    decided = Approve(request.run, request.id, decision, text)
+    files.write(f"{job.folder}/answer/{job.id}.json", frames.line(decided))
+    if job.move_to("running"):
+        wake(instance, job.agent)
+
+
 def cancel(instance: Instance, job_id: str) -> Job:
-    while (job := find(instance, job_id)).state in PENDING:
+    while (job := find(instance, job_id)).state not in FINAL:
         if job.move_to("cancelled") and job.state == "running":
             with suppress(CtxError):
                 wake(instance, job.agent)
@@ -164,7 +194,7 @@ def cancel(instance: Instance, job_id: str) -> Job:
 
 
 def wait(instance: Instance, job_id: str, seconds: float | None) -> Job:
-    """Wait until the job has finished, for at most `seconds`, and return it."""
+    """Wait until the job has finished or is blocked, for at most `seconds`, and return it."""
     began, woken = time.monotonic(), 0.0
     while (job := find(instance, job_id)).state in PENDING:
         if seconds is not None and time.monotonic() - began >= seconds:

@@ -78,19 +78,16 @@ def read_request(value: dict[str, Any]) -> Request:
     return Request(messages, "\n\n".join(filter(None, system)), options=options)
 
 
-async def _attach(read: FileReader, paths: list[str], message: Message) -> None:
-    """Add the files of `-a` to a message, as images or as text."""
-    total = 0
-    for path in paths:
-        data = await read(path)
-        if (total := total + len(data)) > FRAME_BYTES:
-            raise too_large("all that is attached", FRAME_BYTES)
-        if kind := image_type(data):
-            message.images.append(Image(kind, data))
-        elif "\0" in (content := text.decode(data)):
-            raise invalid(f"{path} is neither text nor a PNG, JPEG, GIF or WebP image")
-        else:
-            message.content += f'\n\n<file name="{path}">\n{content.rstrip()}\n</file>'
+def attach(message: Message, name: str, data: bytes) -> None:
+    """Add a file to a message, as an image or as text."""
+    if len(message.content) + sum(len(i.data) for i in message.images) + len(data) > FRAME_BYTES:
+        raise too_large("all that is attached", FRAME_BYTES)
+    if kind := image_type(data):
+        message.images.append(Image(kind, data))
+    elif "\0" in (content := text.decode(data)):
+        raise invalid(f"{name} is neither text nor a PNG, JPEG, GIF or WebP image")
+    else:
+        message.content += f'\n\n<file name="{name}">\n{content.rstrip()}\n</file>'
 
 
 def _fit(request: Request, model: ModelObject, instruction: str, end: str) -> None:
@@ -123,7 +120,8 @@ async def apply_request_flags(
     read: FileReader, options: argparse.Namespace, request: Request
 ) -> None:
     request.options |= settings_of(options)
-    await _attach(read, options.files, request.messages[-1])
+    for path in options.files:
+        attach(request.messages[-1], path, await read(path))
     if options.schema:
         content = text.decode(await read(options.schema))
         request.schema = frames.parse_object(content, options.schema)

@@ -25,7 +25,7 @@ def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
     for message in messages.list_messages(scope.store, messages.own_mailboxes(scope)):
         yield "message", message.id, message.sender, message.text, "ctx msg read"
     for job in () if scope.space else jobs.list_jobs(scope.instance):
-        if job.unseen:
+        if job.unseen or job.state == "blocked":
             yield "job", job.id, job.agent, f"{job.state}: {job.read()[1]}", "ctx job show"
 
 

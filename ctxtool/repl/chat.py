@@ -1,45 +1,17 @@
 """Send the REPL's requests to a session, one at a time, and show their events."""
 
-import os
-import select
-import signal
 import sys
-import termios
-from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
-from rich.console import Console
 
-from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import ApprovalRequest, Event
-from cortexfs.abi.requests import Approve, Cancel, Open, Send, SessionOp
-from cortexfs.abi.transcript import Transcript, approval_from, approval_question
+from cortexfs.abi.messages import Message
+from cortexfs.abi.requests import Open, Send, SessionOp
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.prompt.context import RequestPreview
 from cortexfs.client.socket import SocketClient
-from ctxtool.repl.renderer import RunRenderer, diff_line
-
-
-def print_plainly(transcript: Transcript, event: Event) -> None:
-    for fd, text in transcript.feed(event):
-        print(text, end="", file=sys.stdout if fd == 1 else sys.stderr, flush=True)
-
-
-def ask_user(request: ApprovalRequest, client: SocketClient) -> Approve | None:
-    """Ask the user to approve a call. Return None if it timed out or was answered elsewhere."""
-    if not sys.stdin.isatty():
-        return approval_from(request, "")
-    termios.tcflush(0, termios.TCIFLUSH)  # Text that was typed ahead must not count as the answer.
-    *shown, prompt = approval_question(request).split("\n")
-    console = Console(stderr=True, highlight=False, soft_wrap=True)
-    for line in shown:
-        console.print(diff_line(line))
-    print(prompt, end="", file=sys.stderr, flush=True)
-    if 0 not in select.select([0, client.socket.fileno()], [], [])[0]:
-        print(file=sys.stderr)
-        return None
-    return approval_from(request, os.read(0, 4096).decode(errors="replace"))
+from ctxtool.repl.follower import RunFollower
+from ctxtool.repl.mentions import with_mentioned_files
 
 
 class Chat:
@@ -50,6 +22,10 @@ class Chat:
         self.target = target
         self.send = send
         self.status = 0
+        self.unsent = ""
+        """What the user typed during the last run, and the model did not get."""
+        self.command_output = ""
+        """The user's own commands and their output, which go before the next message."""
         self._as_json = as_json
 
     @property
@@ -73,51 +49,26 @@ class Chat:
                 answer = client.ask(self._set_session(op))
         return msgspec.convert(answer["pack"], RequestPreview)
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, *, attaches: bool = False) -> None:
+        """Send a message. With `attaches`, the files that it names as @path go with it."""
+        message = with_mentioned_files(text) if attaches else Message("user", text)
+        content, self.command_output = self.command_output + message.content, ""
         self.run(
             msgspec.structs.replace(
-                self.send, input=text, attached=True, ask_network=sys.stdin.isatty()
+                self.send,
+                input=content,
+                images=message.images,
+                attached=True,
+                ask_network=sys.stdin.isatty(),
             )
         )
 
     def run(self, op: SessionOp) -> None:
-        """Start a run and show its events until it ends. Ctrl-C cancels it."""
-        transcript = Transcript(sys.stdout.isatty(), stderr_is_terminal=True)
-        transcript.as_json = self._as_json
-        with ExitStack() as stack:
-            client = stack.enter_context(self.connect())
+        """Start a run and show its events until it ends."""
+        with self.connect() as client:
             client.send(self._set_session(op))
-            started: list[str] = []
-
-            def cancel(*ignored: object) -> None:
-                if not started:
-                    raise KeyboardInterrupt  # The run is still queued; disconnecting withdraws it.
-                with suppress(CtxError):
-                    client.send(Cancel(id=started.pop(), session=self.send.session))
-
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, cancel))
-            use_renderer = sys.stdout.isatty() and not self._as_json
-            renderer = (
-                stack.enter_context(RunRenderer(Console(highlight=False))) if use_renderer else None
-            )
-            for number, event in enumerate(client.run()):
-                if number == 0:
-                    started.append(event.run)
-                if renderer:
-                    renderer.show(event)
-                    list(transcript.feed(event))
-                else:
-                    print_plainly(transcript, event)
-                if isinstance(event, ApprovalRequest):
-                    self._answer(event, client, renderer)
-        self.status = transcript.status
-
-    def _answer(
-        self, request: ApprovalRequest, client: SocketClient, renderer: RunRenderer | None
-    ) -> None:
-        if renderer:
-            renderer.pause()
-        if answer := ask_user(request, client):
-            client.send(answer)
-        if renderer:
-            renderer.resume()
+            follower = RunFollower(client, self.send.session, as_json=self._as_json)
+            try:
+                self.status = follower.follow()
+            finally:
+                self.unsent = follower.unsent()

@@ -8,6 +8,8 @@ from cortexfs.abi.errors import INTERRUPTED, CtxError, explain
 from cortexfs.host.console import input_lines, warn
 from ctxtool.repl import slash
 from ctxtool.repl.chat import Chat
+from ctxtool.repl.keyboard import with_plain_newlines
+from ctxtool.repl.mentions import MentionCompleter
 
 
 class _Pasted(str):
@@ -16,7 +18,7 @@ class _Pasted(str):
 
 def _typed_lines(chat: Chat) -> Iterator[str]:
     from prompt_toolkit import PromptSession
-    from prompt_toolkit.completion import WordCompleter
+    from prompt_toolkit.completion import WordCompleter, merge_completers
     from prompt_toolkit.history import FileHistory, InMemoryHistory
     from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
@@ -24,7 +26,7 @@ def _typed_lines(chat: Chat) -> Iterator[str]:
 
     @keys.add("<bracketed-paste>")
     def paste(event: KeyPressEvent) -> None:
-        pasted.append(text := event.data.replace("\r\n", "\n").replace("\r", "\n"))
+        pasted.append(text := with_plain_newlines(event.data))
         event.current_buffer.insert_text(text)
 
     @keys.add("enter")
@@ -51,17 +53,22 @@ def _typed_lines(chat: Chat) -> Iterator[str]:
     session: PromptSession[str] = PromptSession(
         history=InMemoryHistory() if chat.send.scope == "temp" else FileHistory(file),
         key_bindings=keys,
-        completer=WordCompleter(list(slash.COMMANDS), sentence=True),
+        completer=merge_completers(
+            [WordCompleter(list(slash.COMMANDS), sentence=True), MentionCompleter()]
+        ),
         complete_while_typing=False,
         reserve_space_for_menu=0,
         multiline=True,
     )
     with suppress(EOFError):
         while True:
-            line = session.prompt(f"{chat.title} ❯ ")
+            unsent, chat.unsent = chat.unsent, ""
+            line = session.prompt(
+                f"{chat.title}{' (plan)' * chat.send.read_only} ❯ ", default=unsent
+            )
             yield (
                 _Pasted(line)
-                if pasted and (line[:1] != "/" or line.startswith(pasted[0]))
+                if pasted and (line[:1] not in "/!" or line.startswith(pasted[0]))
                 else line
             )
             pasted.clear()
@@ -81,7 +88,7 @@ def converse(chat: Chat) -> int:
                 if isinstance(line, _Pasted):
                     chat.say(str(line))
                 else:
-                    slash.handle_line(chat, line.strip())
+                    slash.handle_line(chat, line.strip(), is_typed=interactive)
             except BrokenPipeError:
                 raise
             except (CtxError, OSError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 from markdown_it import MarkdownIt
-from rich.console import Console, ConsoleOptions
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import Segment
@@ -84,6 +84,8 @@ class RunRenderer:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._text = ""
+        self._typing = ""
+        self._body: RenderableType = ""
         self._usages: list[Usage] = []
         self._live = Live(console=console, transient=True, refresh_per_second=8)
 
@@ -93,17 +95,32 @@ class RunRenderer:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._typing = ""
         self._flush()
         self._live.stop()
 
+    def _draw(self, body: RenderableType) -> None:
+        self._body = body
+        typing = Text(f"❯ {escape(self._typing[1 - self._console.width // 2 :])}", no_wrap=True)
+        self._live.update(Group(body, typing) if self._typing else body)
+
+    def show_typing(self, text: str) -> None:
+        """Show the line that the user is typing, below the output."""
+        self._typing = text.replace("\n", " ")
+        self._draw(self._body)
+
+    def show_said(self, text: str) -> None:
+        """Show that the model has been given a line that the user typed."""
+        self._line(f"❯ {text}", "bold")
+
     def _wait(self, what: str) -> None:
-        label = Text(f"{what} (Ctrl-C cancels)", "dim", no_wrap=True, overflow="ellipsis")
-        self._live.update(Spinner("dots", label))
+        label = Text(f"{what} (Esc cancels)", "dim", no_wrap=True, overflow="ellipsis")
+        self._draw(Spinner("dots", label))
 
     def _flush(self, length: int | None = None) -> None:
         length = len(self._text) if length is None else length
         whole, self._text = self._text[:length], self._text[length:]
-        self._live.update(_Tail(self._text))
+        self._draw(_Tail(self._text))
         if whole.strip():
             self._console.print(_markdown(whole))
             if self._text:

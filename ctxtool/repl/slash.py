@@ -1,7 +1,10 @@
 """The REPL's slash commands. Each function's docstring is its line in /help."""
 
+import os
 import shlex
+import sys
 from collections.abc import Callable
+from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 import msgspec
 from rich.console import Console
@@ -17,6 +20,7 @@ from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.runs import RunSummary, summaries
 from cortexfs.host.console import say
+from cortexfs.tools.output import BoundedOutput
 from ctxtool.common.session_output import as_text, show_pack
 from ctxtool.parser import parse
 from ctxtool.repl.chat import Chat
@@ -24,7 +28,9 @@ from ctxtool.repl.chat import Chat
 _LISTED = 20
 KEYS = """
 Enter sends. Alt-Enter, or a \\ at the line's end, starts a new line; a paste stays whole.
-Ctrl-C cancels a run, clears the line, or leaves if it is empty. // sends a leading /."""
+During a run, a line that you enter reaches the model before its next step, and Esc cancels.
+Ctrl-C cancels a run, clears the line, or leaves if it is empty. // sends a leading /.
+@PATH attaches a file. !COMMAND runs in your own shell, and the model sees its output."""
 
 
 def _help(chat: Chat, argument: str) -> None:
@@ -92,6 +98,14 @@ def _new(chat: Chat, argument: str) -> None:
 
 def _sessions(chat: Chat) -> SessionDirectory:
     return SessionDirectory.of(chat.target.instance, chat.target.name, chat.send.space)
+
+
+def _plan(chat: Chat, argument: str) -> None:
+    """switch plan mode, in which the sandbox is read-only, on or off; /plan TASK starts it"""
+    chat.send.read_only = bool(argument) or not chat.send.read_only
+    say(f"plan mode is {'on; /plan ends it' if chat.send.read_only else 'off'}")
+    if argument:
+        chat.say(argument)
 
 
 def _clear(chat: Chat, argument: str) -> None:
@@ -186,6 +200,7 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
     "/undo": _undo,
     "/apply": _apply,
     "/discard": _discard,
+    "/plan": _plan,
     "/cost": _cost,
     "/new": _new,
     "/clear": _clear,
@@ -203,12 +218,27 @@ def _skills(chat: Chat) -> list[str]:
     return list(WorkspaceInstructions(agent.instance, agent.sandbox_policy(), *where).skills())
 
 
-def handle_line(chat: Chat, line: str) -> None:
-    """Run a slash command, or send the line as a message."""
+def _run_command(chat: Chat, command: str) -> None:
+    """Run the user's own command, outside the sandbox. The next message brings its output."""
+    output, shell = BoundedOutput(spill=False), os.environ.get("SHELL", "/bin/sh")
+    with Popen([shell, "-c", command], stdin=DEVNULL, stdout=PIPE, stderr=STDOUT) as process:
+        assert process.stdout
+        while data := os.read(process.stdout.fileno(), 65536):
+            sys.stdout.buffer.write(data)
+            sys.stdout.flush()
+            output.add(data)
+    ran = f"[I ran `{command}` outside the sandbox, and it exited with {process.returncode}]"
+    chat.command_output += f"{ran}\n{output.finish()}\n\n"
+
+
+def handle_line(chat: Chat, line: str, *, is_typed: bool) -> None:
+    """Run a command, or send the line. A piped line may be anyone's text, so ! and @ are plain."""
     word, *rest = line.split(None, 1)
     if word in COMMANDS:
         COMMANDS[word](chat, "".join(rest).strip())
+    elif is_typed and line[0] == "!" and line[1:].strip():
+        _run_command(chat, line[1:].strip())
     elif word[1:].isalpha() and word[0] == "/" and word[1:] not in ("workspace", *_skills(chat)):
         raise invalid(f"there is no command {word}", "see /help, or start with // to send it")
     else:
-        chat.say(line.removeprefix("/") if line.startswith("//") else line)
+        chat.say(line.removeprefix("/") if line.startswith("//") else line, attaches=is_typed)

@@ -59,3 +59,17 @@ def test_a_cancelled_call_is_in_the_log(ctx):
         sender.communicate()
     entry = json.loads(ctx.ok(f"ctx agent log {agent} --json -n 1"))
     assert (entry["kind"], entry["status"], entry["tool"]) == ("call", "cancelled", "shell.exec")
+
+
+def test_a_job_waits_for_each_approval_across_a_restart_and_repeats_no_call(fresh):
+    agent, project = fresh.agent(), fresh.folder()
+    writes = (("fs.write", {"path": name, "content": "new text"}) for name in "ab")
+    task = shlex.quote(calls(("shell.exec", {"cmd": "echo ran >> log"}), *writes))
+    fresh.ok(f"echo fs.write > $R/agent/{agent}.d/approval")
+    job = fresh.ok(f"ctx job add {agent} {task}", cwd=project).strip()
+    assert 'path="a"\n@@\n+new text' in fresh.fails(1, f"ctx job wait {job}")
+    assert "blocked" in fresh.ok("ctx down; ctx up; ctx inbox")
+    assert 'path="b"' in fresh.fails(1, f"ctx job approve {job}; ctx job wait {job}")
+    assert "said no: not b" in fresh.ok(f"ctx job deny {job} not b; ctx job wait {job}")
+    assert fresh.ok("ls; cat log", cwd=project).split() == ["a", "log", "ran"]
+    assert "it is done" in fresh.fails(1, f"ctx job approve {job}")

@@ -125,3 +125,35 @@ def test_resume_lists_sessions_by_task_and_recaps_one_and_cost_sums_it(ctx, prov
     shown = ctx.ok(f"ctx agent repl {agent} -s one", input="\n".join(lines), cwd=project)
     assert "  1  other  second task\n  2  one  first task\nyou: first task\n" in shown
     assert "2 model calls, 36 tokens" in shown
+
+
+def test_a_line_steers_a_run_esc_cancels_it_and_files_and_commands_reach_the_model(ctx, provider):
+    agent, project, hold = ctx.agent(model=provider.model), ctx.folder(), threading.Event()
+    (project / "notes.txt").write_text("Friday")
+    provider.script += [Say("first", hold=hold), Say("second", hold=threading.Event())]
+    with Terminal(ctx, f"cd {project}; ctx agent repl {agent}") as terminal:
+        terminal.expect("❯")
+        terminal.type("!echo $((6 * 7))\r")
+        terminal.expect("42")
+        terminal.expect("❯", 2)
+        terminal.type("see @no\t")
+        terminal.expect("@notes.txt")
+        terminal.type("\r")
+        terminal.expect("first")
+        terminal.type("use tabz\x7fs\rlater")
+        terminal.expect("❯ later")
+        hold.set()
+        terminal.expect("second")
+        terminal.type("\x1b")
+        terminal.expect("cancelled")
+        terminal.expect(f"{agent}/default ❯ later")
+    task, _, steering = (message["content"] for message in provider.requests[1]["messages"][1:])
+    assert "\n42\n" in task and "Friday" in task and steering == "use tabs"
+
+
+def test_the_sandbox_enforces_plan_mode(ctx):
+    project, touch = ctx.folder(), (calls(("shell.exec", {"cmd": f"touch {n}"})) for n in "ab")
+    ctx.ok(
+        f"ctx agent repl {ctx.agent()}", input="/plan {}\n/plan\n{}\n".format(*touch), cwd=project
+    )
+    assert [path.name for path in project.iterdir()] == ["b"]

@@ -19,7 +19,7 @@ from cortexfs.abi.events import Done, Error, Event, Notice, Said, Start, Status,
 from cortexfs.abi.messages import Message
 from cortexfs.abi.requests import Send
 from cortexfs.agents.engine.loop import Loop, window_of
-from cortexfs.agents.engine.run import ActiveRun, Run
+from cortexfs.agents.engine.run import ActiveRun, Run, Suspended
 from cortexfs.agents.engine.steps import ChatSteps
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.execution.tool_runner import unwrap
@@ -30,6 +30,10 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.activation import report
 
 _STATES = {"ok": "done", "error": "error", "cancelled": "cancelled"}
+_READ_ONLY = (
+    "[For the next message alone, the user has made the workspace read-only."
+    " Look into the task, and answer with a plan.]"
+)
 
 
 class Conversation:
@@ -187,6 +191,8 @@ class Conversation:
         )
         model = self.model()
         notices = await self._accept(run, model) if run.send.input else []
+        if run.send.answer:
+            await self._apply_settings(run.send)
         self.session.set("state", "active")
         opening = [Start(self.session.name, model.ref), *notices]
         self.session.add_events(run.id, opening)
@@ -199,6 +205,9 @@ class Conversation:
                 await self._update_index(run.send)
             await _work(active, loop, model)
             status = "ok"
+        except Suspended:
+            status, run.is_suspended = "error", True
+            ending.append(Error("EAGAIN", "the run waits for an approval", run=run.id))
         except Exception as error:
             status = "error"
             ending.append(Error.of(report(error), run.id))
@@ -222,7 +231,7 @@ class Conversation:
             self.steps.log(notices[0])
             self._damaged = 0
         self._close_calls(run.id)
-        if pending := self.session.pending_notices():
+        if pending := [*self.session.pending_notices(), *[_READ_ONLY] * send.read_only]:
             self.context.add(Message("user", "\n".join(pending), name="aside"))
             self.session.save("asides", [])
         if skills := self.steps.skills_for(send.input, window_of(model)):
@@ -239,7 +248,7 @@ class Conversation:
         if text := "".join(loop.unsaved_text):
             loop.add(Message("assistant", text))
             ending.insert(0, Said("assistant", text))
-        ending[:0] = [*self._close_calls(run.id), *notices]
+        ending[:0] = [*([] if run.is_suspended else self._close_calls(run.id)), *notices]
         last = self.context.last_message()
         if last and (last.role, last.run) == ("assistant", run.id):
             self.session.files.put("latest.md", last.content.removesuffix("\n").encode() + b"\n")
@@ -254,7 +263,7 @@ class Conversation:
 async def _work(active: ActiveRun, loop: Loop, model: ModelObject) -> None:
     """Run the loop within the time limit. A run with no input is a request to compact."""
     with trio.move_on_after(max(0, active.budget.left("seconds"))):
-        if active.run.send.input:
+        if active.run.send.input or active.run.send.answer:
             await loop.converse()
         elif not await loop.compact(window_of(model), kept=0):
             active.emit(Notice("there is nothing to compact"))

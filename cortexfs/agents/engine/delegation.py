@@ -65,6 +65,8 @@ class AgentToolContext(ToolContext):
         self._permissions.require(right)
 
     def job_fields(self) -> dict[str, Any]:
+        if self._permissions.agent.grants.is_read_only:
+            raise CtxError("EROFS", "a read-only run cannot add a job, which could write")
         # A job outlasts this run, so it gets a copy of its own.
         isolate = {"isolate": "on"} if self.copy else {}
         return {"workspace": self.workspace, "env": dict(self._variables), **isolate}
@@ -138,6 +140,7 @@ class AgentToolContext(ToolContext):
             copy=self.copy,
             env=self._variables,
             limits=left,
+            read_only=active.run.send.read_only,
             attached=True,
             unattended=True,
             depth=active.run.send.depth + 1,

@@ -50,10 +50,11 @@ def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[No
             # The user is asked only about single hosts, so nothing else can be their answer.
             agent.grants.for_session = {r for r in stored if r.kind == "network" and r != NETWORK}
     agent.grants.for_run = set(map(parse_right_line, send.allow))
+    agent.grants.is_read_only = send.read_only
     try:
         yield
     finally:
-        agent.grants.for_run = set()
+        agent.grants.for_run, agent.grants.is_read_only = set(), False
 
 
 async def ask(

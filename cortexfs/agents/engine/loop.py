@@ -1,6 +1,7 @@
 """The agent loop: ask the model, run the tools that it calls, and repeat until it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from cortexfs.abi import lines
@@ -60,7 +61,6 @@ class Loop:
         self._reload = reload
         self._changed = changed
         self._window = compaction.ASSUMED_WINDOW
-        self._project = context.session.get("workspace")
         self._check = CheckFailures(active.run.send.check)
         given = (f"{key}={value}" for key, value in active.run.send.options.items())
         self._options: dict[str, Any] = dict(lines.setting(line, MODEL_OPTIONS) for line in given)
@@ -72,14 +72,19 @@ class Loop:
 
     async def converse(self) -> None:
         """Return once the model has answered and the run's check, if it has one, passes."""
+        for call in self._context.open_calls():  # Only a run that resumes has any.
+            await self._call_tool(call)
         while True:
             self._steps.deliver_messages(self._add_mail)
+            while self._run.steering:
+                self.add(Message("user", text := self._run.steering.pop(0)))
+                self._emit(Said("user", text))
             reply = await self._next_reply()
             if shortfall := reply.incomplete_error():
                 raise shortfall
             for call in reply.message.tool_calls:
                 await self._call_tool(call)
-            if not reply.message.tool_calls and await self._check_passes():
+            if not (reply.message.tool_calls or self._run.steering) and await self._check_passes():
                 return
 
     def _add_mail(self, text: str) -> None:
@@ -105,6 +110,10 @@ class Loop:
                     raise
                 preview = self._context.preview()
         return await self._ask(model, preview)
+
+    @cached_property
+    def _project(self) -> str:
+        return self._context.session.get("workspace")
 
     def _generate(self, model: ModelObject, request: Request) -> Generate:
         session = self._context.session

@@ -15,6 +15,10 @@ APPROVAL_SECONDS = 600
 EventSink = Callable[[Sequence[Event]], Awaitable[None]]
 
 
+class Suspended(BaseException):
+    """Ends a run at a call that waits for approval. It is no failure, so nothing may catch it."""
+
+
 class Emit(Protocol):
     """Stores events in the session, and then shows them to the run's followers."""
 
@@ -33,6 +37,9 @@ class Run:
         self.tool = ""
         self.model = ""
         self.tokens = 0
+        self.is_suspended = False
+        self.steering: list[str] = []
+        """What the user has said during the run, and the model has not been given yet."""
         self.replies: dict[str, str] = {}
         """What the user wrote with each decision, by the request's id."""
         self._published = trio.Event()

@@ -29,7 +29,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.delegation import AgentToolContext
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
-from cortexfs.agents.engine.run import ActiveRun
+from cortexfs.agents.engine.run import ActiveRun, Suspended
 from cortexfs.agents.execution.checks import WritingCall
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
@@ -134,6 +134,8 @@ class AgentSteps(ChatSteps):
     def granting(self, send: Send) -> Iterator[None]:
         try:
             with grants.for_run(self._agent, self._session, send):
+                if send.read_only:
+                    self.sandbox.enforce_policy()
                 yield
         finally:
             if send.allow:
@@ -286,8 +288,16 @@ class AgentSteps(ChatSteps):
         decision, reason = "nobody", ""
         if active := self.active:
             request = ApprovalRequest(call_id or new_call_id(), tool, given)
-            decision = await active.run.ask(request, active.emit)
-            reason = active.run.replies.pop(request.id, "")
+            send = active.run.send
+            if send.answer and call_id and send.answer.id == call_id:
+                decision, reason, send.answer.id = send.answer.decision, send.answer.text, ""
+            else:
+                decision = await active.run.ask(request, active.emit)
+                reason = active.run.replies.pop(request.id, "")
+            # Only the model's own call can be made again later, and only that has an id.
+            if decision == "nobody" and send.suspends and call_id:
+                active.emit(request)
+                raise Suspended
         if decision in ("allow_session", "allow_always"):
             self._approved.add(tool)
         elif decision != "allow_once":

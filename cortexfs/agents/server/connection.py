@@ -19,6 +19,7 @@ from cortexfs.abi.requests import (
     Reload,
     Resume,
     Send,
+    Steer,
 )
 from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.conversation import Conversation
@@ -107,7 +108,7 @@ class Connection:
         self.nursery.start_soon(self._follow, run)
 
     async def send(self, send: Send) -> None:
-        if not send.input.strip():
+        if not (send.input.strip() or send.answer):
             raise invalid("the input is empty")
         await self._start(send)
 
@@ -165,6 +166,12 @@ class Connection:
         if not any(run.answer(approve.id, approve.decision, approve.text) for run in runs):
             raise CtxError("ESRCH", f"the call {approve.id} is not waiting for approval")
 
+    async def steer(self, steer: Steer) -> None:
+        if not steer.input.strip() or steer.run == "":
+            raise invalid("steer needs the id of a run, and some input")
+        for run in self._live_runs(str(steer.run))[:1]:
+            run.steering.append(steer.input)
+
     async def ping(self, ping: Ping) -> None:
         await self.stream.send(Pong())
 
@@ -201,6 +208,7 @@ _OPS: dict[type[requests.Op], Callable[[Connection, Any], Awaitable[None]]] = {
     Resume: Connection.resume,
     Cancel: Connection.cancel,
     Approve: Connection.approve,
+    Steer: Connection.steer,
     Ping: Connection.ping,
     PackRequest: Connection.preview,
     Compact: Connection.compact,

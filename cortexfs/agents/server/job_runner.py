@@ -4,7 +4,8 @@ import os
 from typing import TYPE_CHECKING
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Done, Error, Event, Said
+from cortexfs.abi.events import ApprovalRequest, Done, Error, Event, Said, ToolResult
+from cortexfs.abi.names import fnv1a
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.run import Run
@@ -27,7 +28,11 @@ def _was_cut_off(events: list[Event]) -> bool:
     return any(errors) or any(isinstance(e, Done) and e.status == "cancelled" for e in events)
 
 
-def _outcome(events: list[Event]) -> tuple[str, str]:
+def _outcome(events: list[Event]) -> tuple[str, str] | ApprovalRequest:
+    calls = [event for event in events if isinstance(event, ApprovalRequest | ToolResult)]
+    is_suspended = any(isinstance(event, Error) and event.code == "EAGAIN" for event in events)
+    if is_suspended and calls and isinstance(calls[-1], ApprovalRequest):
+        return calls[-1]
     said = [e.content for e in events if isinstance(e, Said) and e.role == "assistant"]
     errors = [event.message for event in events if isinstance(event, Error)]
     status = next(event.status for event in events if isinstance(event, Done))
@@ -62,7 +67,10 @@ class JobRunner:
             while pending := jobs.list_jobs(self._instance, self._agent, jobs.PENDING):
                 job = min(pending, key=lambda job: job.state != "running")
                 if claimed := job if job.state == "running" else job.move_to("running"):
-                    claimed.finish(*await self._perform(claimed))
+                    outcome = await self._perform(claimed)
+                    claimed.finish(*outcome) if isinstance(outcome, tuple) else claimed.block(
+                        outcome
+                    )
         except (CtxError, OSError) as error:
             if self._runtime.target.agent:
                 self._runtime.target.agent.log(f"jobs are held up: {report(error).cause}")
@@ -72,8 +80,8 @@ class JobRunner:
             self._busy, self._current = False, None
             self._runtime.idle_timer.release()
 
-    async def _perform(self, job: "Job") -> tuple[str, str]:
-        """Run a job, and return its final state and result.
+    async def _perform(self, job: "Job") -> tuple[str, str] | ApprovalRequest:
+        """Run a job. Returns its final state and result, or the approval that it waits for.
 
         The task is sent once, since its id would only replay it. After a restart, a new run
         tells the model to continue.
@@ -86,10 +94,14 @@ class JobRunner:
         env, agent = fields.get("env"), AgentDefinition.named(self._instance, self._agent)
         allow, isolate = fields.get("allow"), fields.get("isolate")
         directory, workspace = (str(fields.get(key) or "") for key in ("directory", "workspace"))
+        answer = job.last_answer()
+        stage = f".{fnv1a(f'{answer.run} {answer.id}')[:8]}" if answer else ""
         for attempt in range(_MAX_RUNS):
             send = Send(
-                id=f"{job.id}.{attempt}",
-                input=_CONTINUE if attempt else task,
+                id=f"{job.id}{stage}.{attempt}",
+                input=_CONTINUE if attempt else "" if answer else task,
+                answer=None if attempt else answer,
+                suspends=True,
                 session=job.session,
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
                 allow=list(map(str, allow)) if isinstance(allow, list) else [],

@@ -10,7 +10,7 @@ from cortexfs.abi.transcript import Transcript
 from cortexfs.client.socket import SocketClient
 from ctxtool.common import session_args
 from ctxtool.common.output import add_json
-from ctxtool.repl.chat import ask_user, print_plainly
+from ctxtool.repl.follower import ask_user, print_plainly
 
 
 def define(parser: argparse.ArgumentParser) -> None:

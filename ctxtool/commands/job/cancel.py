@@ -1,4 +1,4 @@
-"""Cancel a waiting or running job."""
+"""Cancel a waiting, running or blocked job."""
 
 import argparse
 

@@ -1,6 +1,6 @@
 """Wait for a job, and print its result.
 
-It exits with status 1 if the job failed or was cancelled.
+It exits with status 1 if the job failed, was cancelled, or waits for an approval.
 """
 
 import argparse
@@ -23,7 +23,10 @@ def run(args: argparse.Namespace) -> int:
         show_json(job.as_json())
     elif job.state == "done":
         say(job.result())
-    if job.state != "done":
+    if job.state == "blocked":
+        warn(f"the job waits for your approval:\n{job.result()}")
+        warn(f"answer with: ctx job approve {job.id}, or ctx job deny {job.id} REASON")
+    elif job.state != "done":
         failed = job.state == "failed"
         warn(f"the job failed: {job.result()}" if failed else "the job was cancelled")
     job.mark_seen()
