@@ -13,6 +13,10 @@ LANGUAGES = {
         "javascript": ".js .jsx .mjs .cjs",
         "go": ".go",
         "rust": ".rs",
+        "java": ".java",
+        "c": ".c",
+        # A .h file may be either, and the C++ grammar reads nearly all of C.
+        "cpp": ".h .cc .cpp .cxx .hh .hpp .hxx",
         "markdown": ".md .markdown .mdx",
     }.items()
     for suffix in suffixes.split()

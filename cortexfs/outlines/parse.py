@@ -17,7 +17,7 @@ from cortexfs.outlines.grammar import Declared, Grammar
 from cortexfs.outlines.nodes import descendants, first_line, header, is_comment, text
 
 _GRAMMARS = {"typescript": "javascript.TYPESCRIPT", "tsx": "javascript.TSX"}
-_GRAMMARS |= {"javascript": "javascript.JAVASCRIPT"}
+_GRAMMARS |= {"javascript": "javascript.JAVASCRIPT", "c": "c.C", "cpp": "c.CPP"}
 _IMPORT_CHARACTERS = 2000
 _MARKS = ("attribute_item", "decorator")
 _NAMES = ["identifier", "type_identifier", "field_identifier", "property_identifier"]

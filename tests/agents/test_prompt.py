@@ -40,7 +40,7 @@ def test_the_facts_follow_the_policy_and_reading_gits_state_runs_no_filter(ctx, 
     ctx.ok(f"$R/agent/{agent} --isolate --allow 'mount:git write' hi", cwd=project)
     closed, opened = map(prompt, provider.requests)
     for fact in (
-        "`work`, and 2 paths",
+        "`work`, and the user had uncommitted changes in 2 paths",
         ".git is read-only",
         "no network",
         "- fs.list(path?, glob?)",

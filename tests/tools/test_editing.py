@@ -1,8 +1,20 @@
 """The options that a model uses to find, read, edit and review code."""
 
+import base64
+import io
 import json
+import re
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pypdf
+from PIL import Image
+from pypdf.generic import DictionaryObject as Dictionary
+from pypdf.generic import NameObject as Name
 
 from harness.instance import calls
+from harness.provider import Say, error, tsh
 
 
 def results(ctx, agent, project, *pairs):
@@ -45,3 +57,37 @@ def test_the_reviewer_sees_a_change_and_finds_files_and_text(ctx):
     assert "-Old\n+New\n" in patch and patch.endswith("fs.read]\nnew\n")
     assert "--output" in option and "+New" not in option
     assert (listed, found) == ("d/f.py\n", "d/f.py-1-a\nd/f.py:2:New\nd/f.py-3-c\n")
+
+
+def test_a_tall_image_is_scaled_and_one_that_is_refused_does_not_end_the_session(ctx, provider):
+    agent, project = ctx.agent(model=provider.model), ctx.folder()
+    Image.new("RGB", (1280, 9000)).save(project / "tall.png")
+    provider.script += [Say(calls=[tsh("fs.read", path="tall.png")]), error(400, "no images")]
+    assert "sending no images" in ctx.sh(f"$R/agent/{agent} -s s look", cwd=project).stderr
+    ctx.ok(f"$R/agent/{agent} -s s again", cwd=project)
+    sent = [re.findall(r'base64,([^"]+)', json.dumps(request)) for request in provider.requests]
+    assert list(map(len, sent)) == [0, 1, 0, 0]
+    assert Image.open(io.BytesIO(base64.b64decode(sent[1][0]))).size == (284, 2000)
+
+
+def test_a_pdf_and_an_allowed_page_come_as_text(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    page = (writer := pypdf.PdfWriter()).add_blank_page(200, 200)
+    content = pypdf.generic.ContentStream(None, writer)
+    content.set_data(b"BT /F1 12 Tf (Due on Friday) Tj ET")
+    page.replace_contents(content)
+    page[Name("/Resources")] = Dictionary({Name("/Font"): Dictionary({Name("/F1"): Dictionary()})})
+    writer.write(project / "a.pdf")
+    (project / "a.html").write_bytes(b"<meta charset=latin1><script>x</script><h1>Caf\xe9</h1>")
+    handler = partial(SimpleHTTPRequestHandler, directory=project)
+    with HTTPServer(("127.0.0.9", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            at = f"127.0.0.9:{server.server_port}"
+            fetch = ("web.fetch", {"url": f"http://{at}/a.html"})
+            pdf, refused = results(ctx, agent, project, ("fs.read", {"path": "a.pdf"}), fetch)
+            ctx.ok(f"ctx policy allow {agent} network:{at} connect")
+            assert results(ctx, agent, project, fetch) == ["# Café"]
+        finally:
+            server.shutdown()
+    assert pdf == "[page 1 of 1]\nDue on Friday\n" and f"network:{at} connect" in refused

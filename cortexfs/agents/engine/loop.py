@@ -4,6 +4,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+import trio
+from msgspec.structs import replace
+
 from cortexfs.abi import lines
 from cortexfs.abi.controls import MODEL_OPTIONS, ModelFile
 from cortexfs.abi.errors import CtxError
@@ -18,6 +21,7 @@ from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt import compaction
 from cortexfs.agents.prompt.context import Context, RequestPreview
 from cortexfs.client.model_catalog import ModelObject
+from cortexfs.host import images
 from cortexfs.models import client
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Generate, Reply
 
@@ -27,6 +31,11 @@ _RESULT_SHARE = 0.25
 
 def window_of(model: ModelObject) -> int:
     return model.read(ModelFile.window) or compaction.ASSUMED_WINDOW
+
+
+def _without_images(message: Message) -> Message:
+    notes = "\n[an image, which your provider refused]" * len(message.images)
+    return replace(message, content=message.content + notes, images=[])
 
 
 class Loop:
@@ -122,13 +131,32 @@ class Loop:
         origin = origin if session.is_stored else NO_ORIGIN
         return Generate(self._target.chain(model), request, self._target.name, origin)
 
+    async def _send(self, model: ModelObject, request: Request) -> Reply:
+        """Ask the model. If it refuses the history's images, ask again without them."""
+
+        async def send(messages: list[Message]) -> Reply:
+            generate = self._generate(model, replace(request, messages=messages))
+            return await client.generate(self._target.instance, generate, self._on_progress)
+
+        if not any(message.images for message in request.messages):
+            return await send(request.messages)
+        try:
+            if model.ref not in self._context.blind_models:
+                return await send(request.messages)
+        except CtxError as error:
+            if error.code not in ("EINVAL", "EIO") or self.unsaved_text:
+                raise
+            self._emit(Notice(f"warning: sending no images, since {error.cause}", is_warning=True))
+        reply = await send(list(map(_without_images, request.messages)))
+        self._context.blind_models.add(model.ref)
+        return reply
+
     async def _ask(self, model: ModelObject, preview: RequestPreview) -> Reply:
         self._budget.check(model)
         request = preview.request()
         request.options, request.schema = self._options, self._run.send.schema
-        generate = self._generate(model, request)
         self._changed()
-        reply = await client.generate(self._target.instance, generate, self._on_progress)
+        reply = await self._send(model, request)
         self.unsaved_text.clear()
         self._budget.spend(reply.usage, preview.tokens)
         self._run.tokens = int(self._budget.spent["tokens"])
@@ -154,11 +182,17 @@ class Loop:
         tool, result = await self._steps.call_tool(name, given, call.id)
         self._run.tool = ""
         text, failed = self._fit(result.content), bool(result.error)
+        pictures = []
+        for image in result.images:
+            try:
+                pictures.append(await trio.to_thread.run_sync(images.fit, image))
+            except CtxError:
+                pictures.append(image)  # The provider decides, and a refusal is handled.
         self.add(
             Message(
                 role="tool",
                 content=text,
-                images=result.images,
+                images=pictures,
                 tool_call_id=call.id,
                 name=call.name,
                 is_error=failed,

@@ -118,6 +118,8 @@ class Context:
         self.entries: list[HistoryEntry] = []
         self.undercount = 1.0
         """The factor by which the provider's last count exceeded our estimate."""
+        self.blind_models: set[str] = set()
+        """The models that answer only if the history's images are left out."""
         self._size = -1
 
     def refresh(self) -> int:

@@ -27,10 +27,15 @@ def _repository(policy: SandboxPolicy, workspace: str) -> str:
     state = "The workspace is a git repository."
     if lines := git.status(workspace, _STATUS_SECONDS):
         branch, count = (
-            one_line(lines[0].removeprefix("## ").partition("...")[0], 80),
+            one_line(
+                lines[0].removeprefix("## ").removeprefix("No commits yet on ").partition("...")[0],
+                80,
+            ),
             len(lines) - 1,
         )
-        changes = f"{count} paths had uncommitted changes, which are the user's" if count else ""
+        changes = (
+            f"the user had uncommitted changes in {count} path{'s' * (count > 1)}" if count else ""
+        )
         state = f"When this was written, git was on `{branch}`, and {changes or 'was clean'}."
     if policy.access("mount", "git") == policy.access("mount", "workspace") == "write":
         return f"{state} You may commit; do so only when the task asks for it."
@@ -60,7 +65,8 @@ def facts(permissions: Permissions, workspace: str, has_shell: bool) -> Iterator
     yield f"Today is {time.strftime('%Y-%m-%d')}. You work in a sandbox, on {_system(policy)}."
     if workspace and policy.access("mount", "workspace"):
         yield _repository(policy, workspace)
-        yield "Files with secrets, such as .env, are hidden from you."
+        if any(policy.hide):
+            yield "Files that may hold secrets show a placeholder instead of their content."
     if has_shell:
         yield _network(permissions, policy)
         yield _paths(policy)

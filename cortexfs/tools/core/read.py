@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB
+from cortexfs.abi.messages import image_type
 from cortexfs.abi.tokens import estimate
 from cortexfs.tools import seen
+from cortexfs.tools.core._documents import PDF_START, image_result, pdf_text
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     SAMPLE_BYTES,
@@ -130,7 +132,7 @@ def _outline(path: str, text: str, size: int) -> str:
     readonly=True,
     parameters={
         "path": "The file, absolute or from your starting directory.",
-        "lines": 'A range, such as "10-40" or "200-".',
+        "lines": 'A range, such as "10-40" or "200-". For a PDF, its pages.',
         "symbol": 'A definition, such as "Class.method".',
         "raw": "Give the text of a source file over 10 KiB, and not its outline.",
         "numbers": "Put its number before each line.",
@@ -139,14 +141,20 @@ def _outline(path: str, text: str, size: int) -> str:
 def read(
     path: str, lines: str = "", symbol: str = "", raw: bool = False, numbers: bool = False
 ) -> str | Result:
-    """Read a file, its lines ("10-40") or a symbol ("Class.method")."""
+    """Read a file, its lines ("10-40") or a symbol ("Class.method"). It shows images too."""
     path, lines, symbol = real_path(path), lines.strip(), symbol.strip()
     if lines and symbol:
         raise ToolError("give lines or symbol, not both")
     first, last = line_span(lines)
     seen.current().note(path)  # Before the read, so that a change during it counts as unseen.
     with open_regular(path) as file:
-        text_format, size = format_of(file.read(DETECT_BYTES)), os.fstat(file.fileno()).st_size
+        start = file.read(DETECT_BYTES)
+        file.seek(0)
+        if ORIGIN.get() == "model" and image_type(start) and b"\0" in start:
+            return image_result(file, escape_name(path))
+        if start.startswith(PDF_START) and not raw:
+            return pdf_text(file, first, last, max_result_bytes())
+        text_format, size = format_of(start), os.fstat(file.fileno()).st_size
         if text_format is None:
             cause = f"{escape_name(path)} is binary ({size} bytes)"
             raise ToolError(f"{cause}; inspect it with a program")

@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import WithJsonSchema
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
@@ -27,11 +30,18 @@ _NEWLINE = re.compile(r"\r\n|\n|\r")
 
 @dataclass
 class Edit:
-    """old, new and all, as for a single edit."""
+    """One of the `edits` of fs.replace."""
 
     old: str
     new: str
     all: bool = False
+
+
+# Its schema is written out, since some providers and small models cannot follow a $ref.
+_FIELDS = {"old": {"type": "string"}, "new": {"type": "string"}, "all": {"type": "boolean"}}
+InlineEdit = Annotated[
+    Edit, WithJsonSchema({"type": "object", "properties": _FIELDS, "required": ["old", "new"]})
+]
 
 
 def _start_of(path: str) -> bytes:
@@ -130,7 +140,11 @@ def _apply(data: bytes, text_format: TextFormat, edit: Edit, path: str) -> tuple
     },
 )
 def replace(
-    path: str, old: str = "", new: str | None = None, all: bool = False, edits: Sequence[Edit] = ()
+    path: str,
+    old: str = "",
+    new: str | None = None,
+    all: bool = False,
+    edits: Sequence[InlineEdit] = (),
 ) -> str:
     """Replace the exact text old with new in a file. It must occur once, unless all is true."""
     if new is None and (old or not edits):
