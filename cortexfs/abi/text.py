@@ -62,6 +62,11 @@ def escape(text: str) -> str:
     return _UNSAFE.sub(_escape_character, text.replace("\r\n", "\n"))
 
 
+def escape_json(line: str) -> str:
+    """Escape the same characters in a line of JSON, which keeps its value."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+
+
 def one_line(text: str, width: int = 200) -> str:
     """Escape `text`, and shorten it to one line of at most `width` characters."""
     line = escape(" ".join(text[: width * 8].split()))

@@ -20,7 +20,7 @@ from cortexfs.abi.events import (
     Usage,
 )
 from cortexfs.abi.requests import Approve, Decision
-from cortexfs.abi.text import escape, one_line
+from cortexfs.abi.text import escape, escape_json, one_line
 
 Piece = tuple[int, str]
 # The name of an approval request that is a question to the user.
@@ -133,7 +133,8 @@ class Transcript:
             failed = self.status or 1
             self.status = {"ok": 0, "cancelled": INTERRUPTED, "error": failed}[event.status]
         if self.as_json:
-            yield 1, frames.dumps(event) + "\n"
+            line = frames.dumps(event)
+            yield 1, (escape_json(line) if self._terminal else line) + "\n"
             if isinstance(event, Error):
                 yield 2, escape(event.message) + "\n"
             return

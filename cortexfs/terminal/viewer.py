@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import select
 import signal
 import sys
@@ -15,13 +16,15 @@ import msgspec
 
 from cortexfs.abi import frames
 from cortexfs.abi.events import Error
-from cortexfs.abi.text import one_line
+from cortexfs.abi.text import escape_json, one_line
 from cortexfs.client.socket import SocketClient
 from cortexfs.terminal.frames import Closed, Input, Resize, TerminalOutput, Viewing
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 
 DETACH = b"\x1d"
 DETACHED, LOST = "detached", "lost"
+
+_STYLE = re.compile(r"\x1b\[[0-9;:]*m")
 
 
 def size() -> tuple[int, int]:
@@ -131,14 +134,14 @@ class Viewer:
 
     def _show(self, answer: TerminalOutput | Viewing) -> None:
         if self._as_json:
-            self._write(frames.dumps(answer) + "\n")
+            self._write(escape_json(frames.dumps(answer)) + "\n")
         elif isinstance(answer, Viewing):
             how = "attached to" if self._typing else "watching"
             leave = "Ctrl-] detaches" if self._typing else "q leaves"
             where = f", on {one_line(answer.workspace)}" * bool(answer.workspace)
             self.note(f"{how} {self._agent}, session {answer.session}{where}; {leave}")
         elif text := self._filter.feed(answer.text):
-            self._write(text)
+            self._write(_STYLE.sub("", text) if os.environ.get("NO_COLOR") else text)
             self._at_margin = text.endswith("\n")
 
 

@@ -7,7 +7,7 @@ import msgspec
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.live import Live
-from rich.markdown import Markdown
+from rich.markdown import ListItem, Markdown
 from rich.segment import Segment
 from rich.spinner import Spinner
 from rich.text import Text
@@ -34,8 +34,25 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
 
+class _NumberedItem(ListItem):
+    """rich leaves the dot out, so that "1. 2 files" would read as "1 2 files"."""
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> Iterator[Segment]:
+        width = len(str(last_number)) + 3
+        inner = options.update(width=options.max_width - width)
+        for index, line in enumerate(console.render_lines(self.elements, inner, style=self.style)):
+            yield Segment(("" if index else f"{number}. ").rjust(width))
+            yield from (*line, Segment.line())
+
+
+class _Markdown(Markdown):
+    elements = Markdown.elements | {"list_item_open": _NumberedItem}
+
+
 def _markdown(text: str) -> Markdown:
-    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
     markdown.parsed = _PARSER.parse(escape(text))
     for token in (inner for outer in markdown.parsed for inner in outer.children or ()):
         token.type = "hardbreak" if token.type == "softbreak" else token.type

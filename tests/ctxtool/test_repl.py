@@ -8,7 +8,9 @@ from harness.terminal import Terminal
 def test_a_turn_shows_calls_markdown_and_usage_and_input_may_span_lines(ctx, provider):
     agent = ctx.agent(model=provider.model)
     (ctx.work / "notes").write_text("Friday\x1b[2J\n")
-    answer = "It is **Friday**, a List<T>.\n\n- one\n- two\n\n```sh\nls\n\nls -l\n```\n"
+    answer = (
+        "It is **Friday**, a List<T>.\n\n- one\n- two\n\n1. 2 files\n\n```sh\nls\n\nls -l\n```\n"
+    )
     provider.script += [Say(calls=[tsh("fs.read", path="notes")]), Say(answer)]
     with Terminal(ctx, f"ctx agent repl {agent}", env={"NO_COLOR": "1"}) as terminal:
         terminal.expect(f"{agent}/default ❯")
@@ -16,6 +18,7 @@ def test_a_turn_shows_calls_markdown_and_usage_and_input_may_span_lines(ctx, pro
         terminal.expect("[22 tokens in, 14 out]")
         assert 'tsh -> fs.read {"path":"notes"}\n  Friday\\x1b[2J' in terminal.text
         assert "It is Friday, a List<T>." in terminal.text and "• two" in terminal.text
+        assert "1. 2 files" in terminal.text
         assert {cell.fg for row in terminal.screen.buffer.values() for cell in row.values()} == {
             "default"
         }
@@ -157,3 +160,8 @@ def test_the_sandbox_enforces_plan_mode(ctx):
         f"ctx agent repl {ctx.agent()}", input="/plan {}\n/plan\n{}\n".format(*touch), cwd=project
     )
     assert [path.name for path in project.iterdir()] == ["b"]
+
+
+def test_json_on_a_terminal_holds_no_control_character(ctx):
+    with Terminal(ctx, "$R/model/debug/echo --json $'a\\u009b2Jb'") as terminal:
+        assert terminal.wait() == 0 and "a\\u009b2Jb" in terminal.text
