@@ -152,7 +152,8 @@ def _write(source: CopyChanges, target: CheckpointDatabase, steps: list[Change])
     large = [step for step in steps if step.new and step.new.kind == "large"]
     folders = [Change(path, old, None) for path, old, _ in large if is_folder(old)]
     stored = sorted({*steps, *folders} - {*large}, key=lambda step: step.path.split(b"/"))
-    undo.apply_steps(target, stored, 0)
+    # No file is written in place: its other hard links may be in a package manager's store.
+    undo.apply_steps(target, stored, math.inf)
     for path, _, wanted in large:
         assert wanted
         _copy_large(source.copy, path, wanted)
@@ -164,6 +165,8 @@ def _write(source: CopyChanges, target: CheckpointDatabase, steps: list[Change])
 def _swap_bases(source: CopyChanges, run: str, bases: dict[bytes, TreeEntry | None]) -> None:
     source.record.applied[run] = {path: source.record.bases.get(path) for path in bases}
     source.record.bases |= bases
+    for path in bases:  # If such a folder is moved back, its files no longer equal their bases.
+        source.record.folders.pop(path, None)
 
 
 def carry_out(source: CopyChanges, target: CheckpointDatabase, planned: ApplyPlan) -> None:

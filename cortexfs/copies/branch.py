@@ -9,6 +9,7 @@ import tempfile
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.text import one_line
 from cortexfs.checkpoints.changes import is_folder
 from cortexfs.checkpoints.database import Change, TreeEntry
 from cortexfs.copies.changes import CopyChanges
@@ -81,6 +82,14 @@ class _Committer:
         return _Blob(mode, self._store(merged.text)) if merged and merged.is_clean else None
 
 
+def _check_outside_submodules(tree: dict[bytes, _Blob], paths: list[bytes]) -> None:
+    """Refuse a file of a submodule, as git would put it in place of the whole submodule."""
+    for top in (path for path, blob in tree.items() if blob.mode == b"160000"):
+        if any(path.startswith(top + b"/") for path in paths):
+            cause = f"a branch cannot hold the changes in the submodule {os.fsdecode(top)}"
+            raise invalid(one_line(cause, 400), "name the other paths, or apply without --branch")
+
+
 def commit(source: CopyChanges, changes: list[Change], branch: str, message: str) -> Commit:
     """Commit the changes on top of HEAD. If they conflict there, on top of the copy's start."""
     with tempfile.TemporaryDirectory() as folder:
@@ -95,6 +104,7 @@ def commit(source: CopyChanges, changes: list[Change], branch: str, message: str
         sides = {change.path: committer.sides(change) for change in changes}
         for parent in dict.fromkeys([head, source.record.head or head]):
             tree, replaced = committer.blobs_of(parent), []
+            _check_outside_submodules(tree, [path for path in sides if any(sides[path])])
             wanted: dict[bytes, _Blob | None] = {}
             for path, (base, new) in sides.items():
                 merged = None

@@ -139,22 +139,43 @@ class CopyChanges:
 
     def _cover(self, path: bytes, since: float) -> None:
         """Store the bases of all that a deleted or replaced path held in the real tree."""
-        if path in self.record.covered or self._is_covered(path):
+        if self._is_covered(path):
             return
         is_tree = files.is_folder(f"{self.copy.workspace}/{os.fsdecode(path)}")
         if path not in self.listing.present and self._is_ignored(path, is_tree):
             self.listing.ignored.append(path + b"/" * is_tree)
             return
         self._note(path, since)
-        if is_tree:
+        if is_tree and path not in self.record.covered:
             for inner in list_tree(self.copy.workspace, self._is_ignored, path).present:
                 self._note(inner, since)
-            self.record.covered.add(path)
+        # Whatever the user puts there later was never the agent's to delete.
+        self.record.covered.add(path)
+
+    def _forget_uncovered(self) -> None:
+        """Drop what is known of the paths at which the real tree shows again.
+
+        The agent added and removed them, which leaves no trace. The user may make them later.
+        """
+        listing, record = self.listing, self.record
+        unlisted = (path.rstrip(b"/") for path in (*listing.ignored, *listing.refused))
+        hiding = {*listing.covering, *unlisted}
+
+        def shows(path: bytes) -> bool:
+            return hiding.isdisjoint((path, *_ancestors(path)))
+
+        record.covered -= set(filter(shows, record.covered))
+        for path in filter(shows, record.bases.keys() - listing.present.keys()):
+            # A listing can miss a deletion that is under way, whose base must stay.
+            if not (record.bases[path] and self._times(self.copy.workspace, path)[1]):
+                del record.bases[path]
 
     def capture(self) -> None:
         """List the layer, and store the base of each entry that is new in it."""
         record, now = self.record, time.clock_gettime(FILE_CLOCK)
         self.listing = list_tree(self.copy.layer, self._is_ignored)
+        if not self.copy.is_full:
+            self._forget_uncovered()
         for path in self.listing.covering:
             self._cover(path, record.captured)
         for path in self.listing.present:

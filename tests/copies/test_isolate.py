@@ -260,3 +260,35 @@ def test_a_job_the_sdk_and_the_repl_isolate_too(ctx):
     ctx.ok(f"ctx agent repl {agent} --isolate", input=f"{repl}\n/apply\n", cwd=project)
     assert [(project / name).exists() for name in "jkr"] == [False, False, True]
     assert ctx.ok(f"ctx agent sessions {agent}").count("waiting: 1 file,") == 2
+
+
+def test_a_path_that_the_user_fills_later_is_merged_from_the_right_base(ctx, agent):
+    project, apply = project_in(ctx), f"ctx agent apply {agent} -s later"
+    work(ctx, agent, project, "later", "echo scratch > n; rm b")
+    work(ctx, agent, project, "later", "rm n")
+    ctx.ok(f"{apply}; seq 3 > n; mv old b", cwd=project)
+    work(ctx, agent, project, "later", "sed -i s/2/two/ n")
+    assert ctx.ok(f"{apply} >&2; cat n b/o", cwd=project).split() == ["1", "two", "3", "o"]
+
+
+def test_a_folder_that_a_full_copy_moves_back_after_an_apply_is_not_lost(ctx):
+    agent, project = agent_in(ctx, kind="full"), project_in(ctx)
+    before = ctx.ok(STATE, cwd=project)
+    for cmd in ("mv src lib", "mv lib src"):
+        work(ctx, agent, project, "s", cmd)
+        ctx.ok(f"ctx agent apply {agent} -s s", cwd=project)
+    assert ctx.ok(STATE, cwd=project) == before
+
+
+def test_an_apply_spares_hard_links_and_a_branch_spares_submodules(ctx, agent):
+    project, store, apply = project_in(ctx), ctx.folder(), f"ctx agent apply {agent} -s sub"
+    ctx.ok(
+        f"""git clone -q . sub; git add sub; git commit -qm sub
+        ln build/out {store}/out""",
+        cwd=project,
+    )
+    work(ctx, agent, project, "sub", "echo agent | tee sub/a build/out")
+    assert "submodule sub" in ctx.fails(2, f"{apply} --branch b", cwd=project)
+    ctx.ok(f"{apply} --ignored", cwd=project)
+    seen = ctx.ok(f"cat sub/a build/out {store}/out", cwd=project)
+    assert seen.split() == ["agent", "agent", "built"]
