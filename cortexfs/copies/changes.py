@@ -109,24 +109,23 @@ class CopyChanges:
         self.record.folders = {path: i.st_ino for path, i in everything if stat.S_ISDIR(i.st_mode)}
         self.record.covered = {b""}
 
-    def _times(self, top: str, path: bytes) -> tuple[float, float]:
-        """Return when a file was made and last changed, or zeros."""
+    def _times(self, path: bytes) -> tuple[float, float]:
+        """Return when a file of the real tree was made and last changed, or zeros."""
         *folders, name = os.fsdecode(path).split("/")
-        with suppress(OSError), files.open_folder(None, top, *folders) as fd:
+        with suppress(OSError), files.open_folder(None, self.copy.workspace, *folders) as fd:
             return linux.birth_time(fd, name) or 0, os.lstat(name, dir_fd=fd).st_ctime
         return 0, 0
 
     def _base(self, path: bytes, since: float) -> TreeEntry | None:
         """Return the real tree's entry from before the layer got one, which was after `since`."""
         real = entry_at(self.db, path)
-        made, changed = self._times(self.copy.workspace, path)
+        made, changed = self._times(path)
         if not real or is_folder(real) or changed < since:
             return real
         if path not in self.listing.present:
             return None if made >= since and path not in self.listing.covering else _UNKNOWN
-        if changed < self._times(self.copy.layer, path)[0]:
-            return real
-        # Both sides changed it during one call. An older base only makes the merge more careful.
+        # Both sides have changed it. The layer's times cannot tell which was first, since a file
+        # that is saved by a rename is born again. An older base only makes the merge more careful.
         staged = git.query(self.copy.workspace, "cat-file", "blob", f":./{os.fsdecode(path)}")
         return _UNKNOWN if staged is None else real._replace(hash=self.db.put(staged))
 
@@ -167,7 +166,7 @@ class CopyChanges:
         record.covered -= set(filter(shows, record.covered))
         for path in filter(shows, record.bases.keys() - listing.present.keys()):
             # A listing can miss a deletion that is under way, whose base must stay.
-            if not (record.bases[path] and self._times(self.copy.workspace, path)[1]):
+            if not (record.bases[path] and self._times(path)[1]):
                 del record.bases[path]
 
     def capture(self) -> None:
@@ -205,7 +204,7 @@ class CopyChanges:
         return list_tree(self.copy.workspace, IgnoreRules(self.copy, self._outer_rules)).ignored
 
     def _ignored_base(self, path: bytes, started: float) -> TreeEntry | None:
-        real, (made, changed) = entry_at(self.db, path), self._times(self.copy.workspace, path)
+        real, (made, changed) = entry_at(self.db, path), self._times(path)
         if made >= started:
             return None
         return real if is_folder(real) or changed < started else _UNKNOWN

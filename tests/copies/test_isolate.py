@@ -217,6 +217,7 @@ def test_an_apply_that_meets_a_full_disk_is_finished_by_the_next(ctx, agent):
         work(ctx, agent, project, "disk", "for f in 1 2 3; do head -c 40k /dev/urandom > $f; done")
         assert "apply again to finish" in ctx.fails(1, apply, cwd=project)
         assert "waiting" in ctx.ok(f"ctx agent sessions {agent} | grep disk")
+        assert "was cut off" in ctx.fails(1, f"{apply} --branch b", cwd=project)
         ctx.ok(f"mount -o remount,size=1m {project}; {apply}")
         assert [path.stat().st_size for path in project.iterdir()] == [40960] * 3
         ctx.ok(f"ctx agent undo {agent} -s disk")
@@ -269,6 +270,15 @@ def test_a_path_that_the_user_fills_later_is_merged_from_the_right_base(ctx, age
     ctx.ok(f"{apply}; seq 3 > n; mv old b", cwd=project)
     work(ctx, agent, project, "later", "sed -i s/2/two/ n")
     assert ctx.ok(f"{apply} >&2; cat n b/o", cwd=project).split() == ["1", "two", "3", "o"]
+
+
+def test_an_edit_between_two_saves_of_the_agent_is_not_reverted(ctx, agent):
+    project = project_in(ctx)
+    work(ctx, agent, project, "saves", "echo agent >> build/out")
+    ctx.ok("echo user >> build/out", cwd=project)
+    work(ctx, agent, project, "saves", "sed -i s/agent/again/ build/out")
+    apply = f"ctx agent apply {agent} -s saves --ignored"
+    assert "conflict: build/out" in ctx.fails(1, apply, cwd=project)
 
 
 def test_a_folder_that_a_full_copy_moves_back_after_an_apply_is_not_lost(ctx):

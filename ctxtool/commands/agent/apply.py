@@ -56,6 +56,8 @@ def _to_branch(args: argparse.Namespace, source: CopyChanges, session: Session) 
     chosen = [c for c in _chosen(source, args.paths) if not is_folder(c.new) or c.old]
     if args.dry_run:
         raise invalid("--dry-run is for the working tree", f"see: {source.copy.command('diff')}")
+    if source.record.unfinished:
+        raise CtxError("EBUSY", "an apply was cut off", "apply without --branch to finish it")
     if not chosen:
         raise CtxError("ENODATA", "the copy has no change to commit")
     tasks = (m.content for _, m in session.messages()[0] if m.role == "user" and not m.name)

@@ -27,6 +27,8 @@ def _show_copy(args: argparse.Namespace, copy: WorkspaceCopy) -> None:
     with open_changes(copy) as source:
         changes, ignored, refused = source.changes(), source.ignored(), source.refused()
         files = [] if args.json or args.stat else patch.load(source.db, changes)
+    if source.record.unfinished:
+        warn(f"an apply was cut off, and its files are not shown; finish: {copy.command('apply')}")
     if args.json:
         left = {
             "ignored": list(map(os.fsdecode, ignored)),
