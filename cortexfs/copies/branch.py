@@ -59,7 +59,10 @@ class _Committer:
         if entry.is_stored:
             data = self._source.db.get(entry.hash)
         else:
-            data = files.read(f"{self._source.copy.layer}/{os.fsdecode(path)}", 2**31) or b""
+            name = f"{self._source.copy.layer}/{os.fsdecode(path)}"
+            if len(data := files.read(name, 2**31) or b"") != os.lstat(name).st_size:
+                cause = f"{one_line(os.fsdecode(path))} is too large for a branch, or unreadable"
+                raise invalid(cause, "name the other paths, or apply without --branch")
         if entry.kind == "link":
             return _Blob(b"120000", self._store(data))
         return _Blob(b"100755" if entry.mode & 0o100 else b"100644", self._store(data, path))

@@ -163,7 +163,7 @@ class CopyChanges:
         def shows(path: bytes) -> bool:
             return hiding.isdisjoint((path, *_ancestors(path)))
 
-        record.covered -= set(filter(shows, record.covered))
+        record.covered -= {path for path in record.covered if shows(path)}
         for path in filter(shows, record.bases.keys() - listing.present.keys()):
             # A listing can miss a deletion that is under way, whose base must stay.
             if not (record.bases[path] and self._times(path)[1]):

@@ -25,14 +25,16 @@ def has_place(copy: WorkspaceCopy, protection: Protection) -> bool:
     )
 
 
-def in_layer(copy: WorkspaceCopy, lists: HideLists, masks: Masks) -> Iterator[Protection]:
-    """Yield the masks for what the layer holds: the agent's files, or all those of a full copy."""
+def in_layer(
+    copy: WorkspaceCopy, lists: HideLists, masks: Masks, protected: set[str]
+) -> Iterator[Protection]:
+    """Yield the masks for what the layer holds, but for the paths that are `protected` already."""
     layer = copy.layer
     for match in Search(layer, lists, []).below(layer):
         is_git = match.kind == "repository"
         if is_git and (os.path.islink(match.path) or not os.path.isdir(match.path)):
             continue
         for found in GitSearch(match.path).below(match.path) if is_git else [match]:
-            if os.path.isfile(found.path) or os.path.isdir(found.path):
-                for protection in masks.protect(found):
-                    yield protection._replace(path=copy.workspace + found.path.removeprefix(layer))
+            path = copy.workspace + found.path.removeprefix(layer)
+            if path not in protected and (os.path.isfile(found.path) or os.path.isdir(found.path)):
+                yield from (protection._replace(path=path) for protection in masks.protect(found))

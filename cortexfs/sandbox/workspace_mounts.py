@@ -108,5 +108,4 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> None:
     if spec.copy:
         copy = spec.copy.copy
         found = {p.path for p in spec.protections if copy_masks.has_place(copy, p)}
-        layers = copy_masks.in_layer(copy, policy.hide, masks)
-        spec.protections += [protection for protection in layers if protection.path not in found]
+        spec.protections += copy_masks.in_layer(copy, policy.hide, masks, found)

@@ -281,8 +281,10 @@ def test_an_edit_between_two_saves_of_the_agent_is_not_reverted(ctx, agent):
     assert "conflict: build/out" in ctx.fails(1, apply, cwd=project)
 
 
-def test_a_folder_that_a_full_copy_moves_back_after_an_apply_is_not_lost(ctx):
+def test_a_full_copy_explains_a_mask_once_and_keeps_a_folder_that_is_moved_back(ctx):
     agent, project = agent_in(ctx, kind="full"), project_in(ctx)
+    ctx.ok("echo KEY=hush > .env", cwd=project)
+    assert work(ctx, agent, project, "s", "rm .env").count("/.env is hidden") == 1
     before = ctx.ok(STATE, cwd=project)
     for cmd in ("mv src lib", "mv lib src"):
         work(ctx, agent, project, "s", cmd)
