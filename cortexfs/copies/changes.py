@@ -300,6 +300,14 @@ def capture(copy: WorkspaceCopy) -> None:
             pass
 
 
+def unseen_ignored(copy: WorkspaceCopy) -> list[bytes]:
+    """Return the ignored files of a copy, unless an apply has already passed them over."""
+    if not copy.is_made:
+        return []
+    with open_changes(copy) as changes:
+        return [] if changes.record.applied or changes.record.branch else changes.ignored()
+
+
 def waiting(copy: WorkspaceCopy) -> Summary | None:
     if not copy.is_made:
         return None

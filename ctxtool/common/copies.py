@@ -7,6 +7,7 @@ import subprocess
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
+from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
 from cortexfs.client.socket import SocketClient
@@ -57,6 +58,14 @@ def describe(copy: WorkspaceCopy) -> str:
         return f"waiting, but unreadable: {explain(error).cause}"
     used = subprocess.run(["du", "-sh", copy.folder], capture_output=True, text=True).stdout
     return f"waiting: {summary}, {used.partition(chr(9))[0]} on disk"
+
+
+def unapplied(copy: WorkspaceCopy) -> str:
+    """Describe what would be lost with a copy, or return "" if nothing would."""
+    if waiting := describe(copy):
+        return waiting
+    ignored = ", ".join(map(os.fsdecode, changes.unseen_ignored(copy)))
+    return ignored and one_line(f"ignored files: {ignored}")
 
 
 def check_idle(agent: AgentDefinition, session: Session) -> None:

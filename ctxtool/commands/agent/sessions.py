@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     for name in dict.fromkeys(to_remove):
         try:
             copy = owned.get(name)
-            if copy and not args.discard and (waiting := copies.describe(copy)):
+            if copy and not args.discard and (waiting := copies.unapplied(copy)):
                 kept = CtxError(
                     "EBUSY",
                     f"kept {name}, as its private copy is not applied ({waiting})",
