@@ -36,7 +36,7 @@ Bases = dict[bytes, TreeEntry | None]
 _UNKNOWN = TreeEntry("unreadable", 0, b"unknown")
 
 
-class Record(msgspec.Struct):
+class LayerRecord(msgspec.Struct):
     """All that is known about a layer. It is stored in the copy's database."""
 
     started: float = 0
@@ -66,7 +66,7 @@ def _ancestors(path: bytes) -> Iterator[bytes]:
         yield (path := path.rpartition(b"/")[0])
 
 
-class Summary(NamedTuple):
+class ChangeSize(NamedTuple):
     """The size of a copy's change."""
 
     files: int
@@ -85,7 +85,9 @@ class CopyChanges:
         db.db.execute("create table if not exists record (data blob)")
         self._stored: bytes = next(db.db.execute("select data from record"), [b""])[0]
         self.record = (
-            msgspec.msgpack.decode(self._stored, type=Record) if self._stored else Record()
+            msgspec.msgpack.decode(self._stored, type=LayerRecord)
+            if self._stored
+            else LayerRecord()
         )
         self.listing = Listing()
         self._is_ignored: Callable[[bytes, bool], bool] = IgnoreRules(copy, self._outer_rules)
@@ -257,13 +259,13 @@ class CopyChanges:
 
         return list(filter(is_touched, self.listing.ignored))
 
-    def waiting(self) -> Summary | None:
+    def waiting(self) -> ChangeSize | None:
         """Return the size of the changes that are neither applied nor on a branch, if any."""
         changes = self.changes()
         count = sum(not is_folder(change.new or change.old) for change in changes)
         if not (count or self.record.unfinished) or digest(changes) == self.record.branch:
             return None
-        return Summary(count, *patch.count_lines(patch.load(self.db, changes)))
+        return ChangeSize(count, *patch.count_lines(patch.load(self.db, changes)))
 
 
 def digest(changes: list[Change]) -> bytes:
@@ -308,7 +310,7 @@ def unseen_ignored(copy: WorkspaceCopy) -> list[bytes]:
         return [] if changes.record.applied or changes.record.branch else changes.ignored()
 
 
-def waiting(copy: WorkspaceCopy) -> Summary | None:
+def waiting(copy: WorkspaceCopy) -> ChangeSize | None:
     if not copy.is_made:
         return None
     with open_changes(copy) as changes:

@@ -70,6 +70,8 @@ def birth_time(folder: int, name: str) -> float | None:
 
 
 class Process(NamedTuple):
+    """A process, as /proc describes it."""
+
     pid: int
     parent: int
     is_zombie: bool

@@ -53,7 +53,7 @@ def _likely_first(rows: list[str]) -> list[str]:
     return sorted(dict.fromkeys(rows), key=lambda row: row.endswith(" ?"))
 
 
-class _Search:
+class _ReferenceSearch:
     """One reference search over a set of files. It notes whether it had to skip any."""
 
     def __init__(self, files: list[SourceFile]) -> None:
@@ -176,7 +176,7 @@ class _Search:
 
 def references(files: list[SourceFile], symbol: str, depth: int) -> str:
     """Return the report on a symbol, following callers and callees for `depth` levels."""
-    search = _Search(files)
+    search = _ReferenceSearch(files)
     *owners, name = plain_symbol(symbol).split(".")
     namesakes = list(search.defined({name}, lambda file: all(map(file.has_word, owners))))
     # The symbol may start with its module, as in errors.invalid.

@@ -44,7 +44,7 @@ def _stamp(path: str) -> str:
         return ""
 
 
-class _Repository(NamedTuple):
+class _ShownRepository(NamedTuple):
     directory: str
     is_read_only: bool
 
@@ -56,14 +56,14 @@ class Repositories:
         self._settings = settings
         self._masks = masks
         self._steps = steps
-        self._known: dict[str, _Repository] = {}
+        self._known: dict[str, _ShownRepository] = {}
         self._indexes: list[str] = []
         self._state: object = None
         self._lock = trio.Lock()
 
     def add(self, work_tree: str, is_read_only: bool) -> None:
         """Take note of a repository. It need not exist yet."""
-        self._known[work_tree] = _Repository(git_directory(work_tree), is_read_only)
+        self._known[work_tree] = _ShownRepository(git_directory(work_tree), is_read_only)
 
     def _tracked(self, work_tree: str, masks: list[Mask]) -> dict[str, IndexEntry]:
         paths = [os.path.relpath(mask.match.path, work_tree) for mask in masks]

@@ -1,4 +1,4 @@
-"""List candidate lessons, unread messages, finished jobs and copies that wait."""
+"""List the lessons, messages, jobs and copies that wait for you."""
 
 import argparse
 import shlex

@@ -67,7 +67,8 @@ def test_a_typo_gets_a_short_suggestion(line, remedy):
 
 
 @pytest.mark.parametrize(
-    "line,offered", [("help agent di", "diff\n"), ("debug o", "off\non\n"), ("agnet x", "")]
+    "line,offered",
+    [("help agent di", "diff\ndiscard\n"), ("debug o", "off\non\n"), ("agnet x", "")],
 )
 def test_completion_covers_help_and_is_silent_after_a_typo(line, offered):
     done = run_ctx(f"complete -- {line}")

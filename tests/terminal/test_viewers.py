@@ -114,7 +114,7 @@ def test_a_full_screen_program_runs_and_the_terminal_is_restored(ctx, agent, att
     with Terminal(ctx, f"ctx agent attach {agent}", rows=24, columns=80) as again:
         again.expect("from vim")
         again.type("\x1b:wq\r")
-        wait_for((ctx.work / name).exists)
+        again.until((ctx.work / name).exists)  # A viewer whose output is not read takes no keys.
     call(ctx, agent, "bash", cmd="true")
     assert (ctx.work / name).read_text() == "from vim\n"
 

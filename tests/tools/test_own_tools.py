@@ -132,11 +132,11 @@ def test_eviction_ends_the_worker_and_spares_pins(ctx, run):
 def test_the_loaded_set_is_bounded_and_grants_nothing(ctx, agent, run):
     assert "may not" in run("load", name="agent.call")
     assert "cache_capacity: '0' is not" in run("tsh.config", cache_capacity=0)
-    run("tsh.config", max_loaded_tools=6)
+    run("tsh.config", max_loaded_tools=7)
     run("load", name="count"), run("load", name="other")
     assert json.loads(run("load", name="third"))["unloaded"] == ["count"]
     run("pin", name="count"), run("pin", name="other")
-    assert "max_loaded_tools is 6" in run("pin", name="third")
+    assert "max_loaded_tools is 7" in run("pin", name="third")
     run.talk.send(op="reload", session=run.session)
     assert "Give the pid." in json.dumps(run.talk.until("pack")[-1])
     assert "=64" in ctx.call(agent, "tsh.config", {})["content"]
