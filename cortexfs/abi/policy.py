@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
@@ -137,6 +138,7 @@ def is_user_rule(rule: Rule) -> bool:
     return named and rule.right.kind == "model" and not rule.subject.endswith("_t")
 
 
+@lru_cache(64)  # Each tool call asks several times.
 def rights_of(policy: Policy, subject: str) -> frozenset[Right]:
     return frozenset(rule.right for rule in policy if rule.subject == subject)
 

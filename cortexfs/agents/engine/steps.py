@@ -196,10 +196,10 @@ class AgentSteps(ChatSteps):
         environment = self.sandbox.environment
         if not (result.file and environment.workspace):
             return []
-        where = self._agent.sandbox_policy(), environment.workspace, environment.copy
         folder = os.path.dirname(on_host(result.file.path, environment.workspace))
         if folder == environment.workspace or folder in self._instructed:
             return []
+        where = self._agent.sandbox_policy(), environment.workspace, environment.copy
         found = WorkspaceInstructions(self._agent.instance, *where).below_top(folder)
         new = [f"\n[{text}]" for name, text in found.items() if name not in self._instructed]
         self._instructed |= {folder, *found}
