@@ -13,6 +13,7 @@ import os
 import select
 import socket
 import sys
+from contextlib import suppress
 
 from cortexfs.sandbox import premount
 
@@ -33,8 +34,9 @@ def _serve(listener: socket.socket, first: socket.socket, workspace: str, is_ful
     clients: list[socket.socket] = []
 
     def admit(client: socket.socket) -> None:
-        socket.send_fds(client, [READY], spaces)
-        clients.append(client)
+        with suppress(ConnectionError):  # It may have been killed while it waited.
+            socket.send_fds(client, [READY], spaces)
+            clients.append(client)
 
     admit(first)
     while clients:
@@ -65,7 +67,8 @@ def main() -> None:
             try:
                 _mount(workspace, folder, is_full)
             except OSError as error:
-                first.send(os.fsencode(str(error)))
+                with suppress(ConnectionError):
+                    first.send(os.fsencode(str(error)))
                 return
             _serve(listener, first, workspace, is_full)
         premount.libc.umount2(os.fsencode(workspace), _DETACH)

@@ -4,10 +4,13 @@ import json
 import os
 import shlex
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from cortexfs.service import sockets
 from harness.instance import SLEEP, calls, sleeping, wait_for
 
 STATE = """find . -path ./.git -prune -o -printf '%p %y %m %l\\n' | sort
@@ -305,3 +308,14 @@ def test_an_apply_spares_hard_links_and_a_branch_spares_submodules(ctx, agent):
     ctx.ok(f"{apply} --ignored", cwd=project)
     seen = ctx.ok(f"cat sub/a build/out {store}/out", cwd=project)
     assert seen.split() == ["agent", "agent", "built"]
+
+
+def test_a_keeper_whose_client_was_killed_ends_quietly(tmp_path):
+    for name in ("workspace", "copy"):
+        (tmp_path / name).mkdir()
+    with sockets.listen(str(tmp_path / "socket")) as listener:
+        sockets.connect(str(tmp_path / "socket")).close()
+        code = "from cortexfs.sandbox.copy_keeper import main; main()"
+        command = [sys.executable, "-c", code, tmp_path / "workspace", tmp_path / "copy"]
+        done = subprocess.run(command, stdin=listener, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
