@@ -33,10 +33,12 @@ def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> No
     if send.model and may_edit:
         model = model_catalog.resolve(agent.instance, send.model)
         if agent.refusal(right := Right("model", send.model, "use"), model):
-            send.allow = [*send.allow, f"model:{right.name} use"]
-    rights = set(map(parse_right_line, send.allow))
+            send.allow = [*send.allow, str(right)]
+    if not (rights := set(map(parse_right_line, send.allow))):
+        return
+    permissions = agent.permissions(also=rights)
     for right in sorted(rights):
-        if refusal := agent.permissions(also=rights).refusal(right):
+        if refusal := permissions.refusal(right):
             raise refusal
 
 

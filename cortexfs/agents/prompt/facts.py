@@ -21,22 +21,20 @@ def _system(policy: SandboxPolicy) -> str:
     return f"{name} on {os.uname().machine}"
 
 
+def _git_state(workspace: str) -> str:
+    if not (lines := git.status(workspace, _STATUS_SECONDS)):
+        return "The workspace is a git repository."
+    heading, *changed = lines
+    branch = heading.removeprefix("## ").removeprefix("No commits yet on ").partition("...")[0]
+    paths = f"{len(changed)} path{'s' * (len(changed) > 1)}"
+    state = f"the user had uncommitted changes in {paths}" if changed else "was clean"
+    return f"When this was written, git was on `{one_line(branch, 80)}`, and {state}."
+
+
 def _repository(policy: SandboxPolicy, workspace: str) -> str:
     if not os.path.lexists(f"{workspace}/.git"):
         return "The workspace is not a git repository."
-    state = "The workspace is a git repository."
-    if lines := git.status(workspace, _STATUS_SECONDS):
-        branch, count = (
-            one_line(
-                lines[0].removeprefix("## ").removeprefix("No commits yet on ").partition("...")[0],
-                80,
-            ),
-            len(lines) - 1,
-        )
-        changes = (
-            f"the user had uncommitted changes in {count} path{'s' * (count > 1)}" if count else ""
-        )
-        state = f"When this was written, git was on `{branch}`, and {changes or 'was clean'}."
+    state = _git_state(workspace)
     if policy.access("mount", "git") == policy.access("mount", "workspace") == "write":
         return f"{state} You may commit; do so only when the task asks for it."
     return f"{state} .git is read-only: status, diff and log work; add, commit and stash do not."
@@ -60,8 +58,9 @@ def _paths(policy: SandboxPolicy) -> str:
     return f"You can write in /tmp and {HOME}, and run the programs of {programs}.{others}"
 
 
-def facts(permissions: Permissions, workspace: str, has_shell: bool) -> Iterator[str]:
-    policy = permissions.sandbox_policy()
+def facts(
+    permissions: Permissions, policy: SandboxPolicy, workspace: str, has_shell: bool
+) -> Iterator[str]:
     yield f"Today is {time.strftime('%Y-%m-%d')}. You work in a sandbox, on {_system(policy)}."
     if workspace and policy.access("mount", "workspace"):
         yield _repository(policy, workspace)

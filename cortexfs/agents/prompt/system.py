@@ -13,7 +13,7 @@ from cortexfs.agents.definition import AgentDefinition, Permissions
 from cortexfs.agents.prompt.context import Prefix
 from cortexfs.agents.prompt.facts import facts
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.sandbox.spec import WORKSPACE, on_host, working_path
+from cortexfs.sandbox.spec import WORKSPACE, SandboxPolicy, on_host, working_path
 from cortexfs.tools.catalog import TSH, ToolObject
 
 # A model with at most this window gets the short form: no guidance, and bare tool signatures.
@@ -88,12 +88,16 @@ def _describe_workspace(access: str, place: Place) -> str:
     return f"Your {how}workspace is {top}.{copy}{start}"
 
 
-def _surroundings(permissions: Permissions, place: Place, tools: set[str], is_short: bool) -> str:
-    access = permissions.sandbox_policy().access("mount", "workspace") if place.workspace else ""
+def _surroundings(
+    permissions: Permissions, policy: SandboxPolicy, place: Place, tools: set[str], is_short: bool
+) -> str:
+    access = policy.access("mount", "workspace") if place.workspace else ""
     text = _describe_workspace(access, place)
     if is_short or not tools:
         return text
-    lines = facts(permissions, place.workspace, has_shell=bool(tools & {"shell.exec", "bash"}))
+    lines = facts(
+        permissions, policy, place.workspace, has_shell=bool(tools & {"shell.exec", "bash"})
+    )
     guidance = _READING + _WRITING * (access == "write") + _STOPPING if access else ""
     return "\n".join([text, *lines]) + (f"\n\n{guidance}\n" if guidance else "\n")
 
@@ -103,19 +107,18 @@ def build_prefix(agent: AgentDefinition, place: Place, pinned: list[str], window
     permissions, is_short = agent.permissions(), window <= SMALL_WINDOW
     tools = {tool.name: tool for tool in agent.tools() if tool.name != TSH.name}
     declared = [_declared(tools[name], is_short=is_short) for name in pinned if name in tools]
-    source = agent.read(AgentFile.template)
+    policy = permissions.sandbox_policy()
     values = {
         "system": agent.read(AgentFile.system),
         "agent": agent.name,
-        "workspace": _surroundings(permissions, place, set(tools), is_short),
+        "workspace": _surroundings(permissions, policy, place, set(tools), is_short),
         "cwd": place.cwd,
         "date": time.strftime("%Y-%m-%d"),
         "tools": _list_tools(
             [t for t in tools.values() if t.name not in pinned], is_short=is_short
         ),
     }
-    parts = {"prompt": template.render(source, values)}
-    policy = permissions.sandbox_policy()
+    parts = {"prompt": template.render(agent.read(AgentFile.template), values)}
     found = WorkspaceInstructions(agent.instance, policy, place.workspace, place.copy)
     parts |= found.at_start(on_host(place.cwd, place.workspace))
     if "skill.read" in tools:
