@@ -165,6 +165,16 @@ class CheckpointDatabase:
     def tree(self, digest: bytes) -> Tree:
         return _decode_tree(self.get(digest))
 
+    def kept_file(self, path: bytes, entry: TreeEntry) -> str:
+        """Return where a large file is kept once an apply or an undo has replaced it."""
+        return f"{self.path}.kept-{hashlib.sha256(path + entry.hash).hexdigest()[:32]}"
+
+    def covers(self, span: RunSpan, change: Change) -> bool:
+        """Whether a change of that span can be undone."""
+        if change.uncovered != _REASONS["large"] or not (span.is_apply or span.undoes):
+            return not change.uncovered
+        return not change.old or os.path.exists(self.kept_file(change.path, change.old))
+
     def begin(
         self, who: tuple[str, str, str], rules: bytes, before: bytes, undoes: str = ""
     ) -> int:
@@ -186,6 +196,17 @@ class CheckpointDatabase:
         if interval.changes:
             row = (*interval[:4], msgspec.msgpack.encode(interval.changes))
             self.db.execute("insert into intervals values (?, ?, ?, ?, ?)", row)
+
+    def drop_changes(self, number: int, paths: set[bytes]) -> None:
+        """Take out of a span's last interval the steps that were stored, and then not written."""
+        query = "select rowid, changes from intervals where run = ? order by rowid desc"
+        if paths and (row := self.db.execute(query, (number,)).fetchone()):
+            kept = [change for change in _decode_changes(row[1]) if change.path not in paths]
+            if kept:
+                update = "update intervals set changes = ? where rowid = ?"
+                self.db.execute(update, (msgspec.msgpack.encode(kept), row[0]))
+            else:
+                self.db.execute("delete from intervals where rowid = ?", row[:1])
 
     def intervals(self) -> list[Interval]:
         """Return those of all runs, oldest first."""
@@ -226,7 +247,11 @@ class CheckpointDatabase:
         )
         self.db.execute("delete from intervals where run not in (select number from runs)")
         recent = self.spans()
-        changes = (change for interval in self.intervals() for change in interval.changes)
+        changes = [change for interval in self.intervals() for change in interval.changes]
+        large = ((c.path, c.old) for c in changes if c.old and c.old.kind == "large")
+        needed = {self.kept_file(path, entry) for path, entry in large}
+        for unneeded in set(glob.glob(f"{glob.escape(self.path)}.kept-*")) - needed:
+            os.unlink(unneeded)
         live = {
             entry.hash for _, *pair in changes for entry in pair if entry and entry.kind != "folder"
         }
@@ -268,7 +293,8 @@ def last_missed(instance: Instance, workspace: str, agent: str, session: str | N
 def _remove_unused_databases(folder: str) -> None:
     for entry in os.scandir(folder):
         with suppress(OSError):
-            if entry.stat().st_mtime < time.time() - 3 * MAX_AGE_DAYS * 86400:
+            # A kept file has the modification time of its original.
+            if entry.stat().st_ctime < time.time() - 3 * MAX_AGE_DAYS * 86400:
                 os.unlink(entry.path)
 
 

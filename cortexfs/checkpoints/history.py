@@ -12,6 +12,7 @@ from cortexfs.checkpoints.changes import between
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, RunSpan
 from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
 from cortexfs.checkpoints.scan import scan
+from cortexfs.checkpoints.writer import Writer
 
 
 class History:
@@ -44,7 +45,8 @@ class History:
     def carry_out(self, span: RunSpan, plan: undo.UndoPlan) -> RunSpan:
         """Apply a plan, and return the undo's record, which the caller must finish.
 
-        The plan is stored first, so that it can be finished later, and undone.
+        The plan is stored first, so that it can be finished later, and undone. A file that has
+        changed since the plan was made moves to its conflicts.
         """
         db, number = self.db, span.number
         if not span.is_unfinished_undo:
@@ -52,5 +54,9 @@ class History:
             number = db.begin(owner, span.rules, span.before, undoes=span.id)
             db.add_interval(Interval(number, "exact", time.time(), math.inf, plan.steps))
         db.commit_durably()
-        undo.apply_steps(db, plan.steps, span.time)
+        skipped = Writer(db, in_place_since=span.time).write(plan.steps)
+        db.drop_changes(number, {step.path for step in skipped})
+        for step in skipped:
+            plan.steps.remove(step)
+            plan.conflicts[Change(step.path, step.new, step.old)] = undo.EDITED
         return next(record for record in db.spans() if record.number == number)

@@ -24,12 +24,11 @@ from cortexfs.abi.limits import MIB
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
 from cortexfs.host.files import closing_fd, open_folder
+from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
 
 MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2048 * MIB
-_MAX_DEPTH = 200
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 _stamp = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
 Stamp = tuple[int, int, int]
@@ -81,7 +80,7 @@ def _safe_mode(info: os.stat_result) -> int:
     return stat.S_IMODE(info.st_mode) & ~foreign
 
 
-def _unstored_entry(
+def unstored_entry(
     kind: Literal["large", "ignored", "unreadable"], info: os.stat_result
 ) -> TreeEntry:
     stamp = repr((info.st_mtime_ns, info.st_size)).encode()
@@ -96,26 +95,30 @@ def read_entry(
     if not is_link and not stat.S_ISREG(info.st_mode):
         return None
     if info.st_size > MAX_FILE_BYTES:
-        return _unstored_entry("large", info)
+        return unstored_entry("large", info)
     data = os.readlink(name, dir_fd=fd) if is_link else _read(fd, name, MAX_FILE_BYTES)
     if data is None:
-        return _unstored_entry("unreadable", info)
+        return unstored_entry("unreadable", info)
     return TreeEntry("link" if is_link else "file", _safe_mode(info), store(data))
 
 
-def entry_at(database: CheckpointDatabase, path: bytes, top: str = "") -> TreeEntry | None:
-    """Store and describe what is at one path of the workspace, or of `top`. No link is followed.
+def entry_in(fd: int, name: str, store: Callable[[bytes], bytes]) -> TreeEntry | None:
+    """Describe one entry of an open folder, if it is there. A folder's entry has no hash."""
+    try:
+        info = os.lstat(name or ".", dir_fd=fd)
+        if stat.S_ISDIR(info.st_mode):
+            return TreeEntry("folder", stat.S_IMODE(info.st_mode), b"")
+        return read_entry(fd, os.fsencode(name), info, store) or unstored_entry("unreadable", info)
+    except FileNotFoundError:
+        return None
 
-    A folder's entry has no hash.
-    """
+
+def entry_at(database: CheckpointDatabase, path: bytes, top: str = "") -> TreeEntry | None:
+    """Store and describe what is at one path of the workspace, or of `top`. No link is followed."""
     *folders, name = os.fsdecode(path).split("/")
     try:
         with open_folder(None, top or database.workspace, *folders) as fd:
-            info = os.lstat(name or ".", dir_fd=fd)
-            if stat.S_ISDIR(info.st_mode):
-                return TreeEntry("folder", stat.S_IMODE(info.st_mode), b"")
-            entry = read_entry(fd, os.fsencode(name), info, database.put)
-            return entry or _unstored_entry("unreadable", info)
+            return entry_in(fd, name, database.put)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except PermissionError:
@@ -194,7 +197,7 @@ class _Scan:
 
     def _entry(self, fd: int, name: bytes, info: os.stat_result, ignored: bool) -> TreeEntry | None:
         if ignored and (stat.S_ISLNK(info.st_mode) or stat.S_ISREG(info.st_mode)):
-            return _unstored_entry("ignored", info)
+            return unstored_entry("ignored", info)
         return read_entry(fd, name, info, self._store)
 
     def _scan_files(
@@ -233,9 +236,9 @@ class _Scan:
     ) -> TreeEntry:
         info = os.lstat(name, dir_fd=fd)
         if ignored:
-            return _unstored_entry("ignored", info)
-        if path.count(b"/") > _MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
-            return _unstored_entry("unreadable", info)
+            return unstored_entry("ignored", info)
+        if path.count(b"/") > MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
+            return unstored_entry("unreadable", info)
         with closing_fd(os.open(name, FOLDER, dir_fd=fd)) as inner:
             digest = self.folder(inner, path + name + b"/", layers)
         return TreeEntry("folder", stat.S_IMODE(info.st_mode), digest)

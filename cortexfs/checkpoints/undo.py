@@ -1,10 +1,8 @@
-"""Undo changes to a workspace. Every conflict is found first, and no link is followed."""
+"""Plan how to undo changes to a workspace. Every conflict is found before anything is written."""
 
-import errno
 import os
-import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -13,7 +11,7 @@ from cortexfs.checkpoints.changes import is_folder, same
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, RunSpan, TreeEntry
 from cortexfs.checkpoints.scan import entry_at
 from cortexfs.host import linux
-from cortexfs.host.files import open_folder, overwrite, staged
+from cortexfs.host.files import open_folder
 
 EDITED = "changed by the run and again later"
 _CLOSED = "folders that the run made unreadable, so that what it changed in them is unknown"
@@ -65,7 +63,7 @@ def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) 
     current_entry = cache(partial(entry_at, db))
 
     def objection(change: Change, current: TreeEntry | None) -> str:
-        if force and (not current or current.is_stored):
+        if force and (not current or current.kind != "unreadable"):
             return ""
         # An undo that was cut off may have removed an entry, or made a folder without its mode.
         if span.is_unfinished_undo and (not current or is_folder(current)):
@@ -79,7 +77,7 @@ def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) 
 
     result, created = UndoPlan(), set()
     older = set() if span.undoes or span.is_apply else _older_files(db, span, found.changes)
-    undone = {change.path for change in found.changes if not change.uncovered} - older
+    undone = {change.path for change in found.changes if db.covers(span, change)} - older
     for change in found.changes:
         if change.path not in undone:
             (result.older if change.path in older else result.uncovered).append(change)
@@ -120,88 +118,3 @@ def _entries(
         yield at + name, entry
         if is_folder(entry):
             yield from _entries(db, entry.hash, at + name + b"/")
-
-
-@contextmanager
-def _parent(workspace: str, path: bytes) -> Iterator[tuple[int, str]]:
-    """Yield the folder that holds `path`, made writable for the moment, and the name in it."""
-    *folders, name = os.fsdecode(path).split("/")
-    with open_folder(None, workspace, *folders) as fd:
-        mode = stat.S_IMODE(os.fstat(fd).st_mode)
-        if not mode & stat.S_IWUSR:
-            _chmod_folder(fd, ".", mode | stat.S_IWUSR)
-        try:
-            yield fd, name
-        finally:
-            if not mode & stat.S_IWUSR:
-                _chmod_folder(fd, ".", mode)
-
-
-def _chmod_folder(parent: int, name: str, mode: int) -> None:
-    with open_folder(parent, name) as fd:
-        os.chmod(f"/proc/self/fd/{fd}", mode)
-
-
-def _remove(fd: int, name: str, entry: TreeEntry) -> None:
-    if not is_folder(entry):
-        os.unlink(name, dir_fd=fd)
-        return
-    try:
-        os.rmdir(name, dir_fd=fd)
-    except OSError as error:
-        # What is left in it is the user's, or is not in the checkpoint.
-        if error.errno != errno.ENOTEMPTY:
-            raise
-
-
-def _overwrite(fd: int, name: str, data: bytes, entry: TreeEntry) -> bool:
-    """Write a file in place. Returns False if we may not."""
-    with suppress(PermissionError):
-        flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(os.open(name, flags, dir_fd=fd), "r+b") as file:
-            overwrite(file, data)
-            with suppress(PermissionError):
-                os.fchmod(file.fileno(), entry.mode)
-        return True
-    return False
-
-
-def _restore(db: CheckpointDatabase, fd: int, name: str, entry: TreeEntry, start: float) -> None:
-    """Put an entry back. An edit keeps a file's owner and hard links, so its undo does too."""
-    if is_folder(entry):
-        with suppress(FileExistsError):
-            os.mkdir(name, 0o700, dir_fd=fd)
-        return
-    data, is_link = db.get(entry.hash), entry.kind == "link"
-    owner = None
-    with suppress(FileNotFoundError):
-        if not is_link and stat.S_ISREG((info := os.lstat(name, dir_fd=fd)).st_mode):
-            # A linked file that was not written is another file, which the run linked here.
-            if info.st_nlink > 1 and info.st_mtime >= start and _overwrite(fd, name, data, entry):
-                return
-            owner = (info.st_uid, info.st_gid)
-    with staged(
-        name, data, durable=False, mode=entry.mode, is_link=is_link, is_only_writer=True, dir_fd=fd
-    ) as new:
-        if owner and owner != (os.geteuid(), os.getegid()):
-            with suppress(PermissionError):
-                os.chown(new, *owner, dir_fd=fd, follow_symlinks=False)
-        os.rename(new, name, src_dir_fd=fd, dst_dir_fd=fd)
-
-
-def apply_steps(db: CheckpointDatabase, steps: list[Change], start: float) -> None:
-    """Remove entries, write entries, and then set folder modes. `start` is when the run began."""
-    for path, current, wanted in reversed(steps):
-        changes_type = is_folder(current) != is_folder(wanted)
-        if current and (not wanted or (current.is_stored and changes_type)):
-            with _parent(db.workspace, path) as (fd, name):
-                _remove(fd, name, current)
-    for path, _, wanted in steps:
-        if wanted:
-            with _parent(db.workspace, path) as (fd, name):
-                _restore(db, fd, name, wanted, start)
-    # Modes come last, since a folder's own mode may deny access to it.
-    for path, _, wanted in reversed(steps):
-        if wanted and is_folder(wanted):
-            with _parent(db.workspace, path) as (fd, name):
-                _chmod_folder(fd, name, wanted.mode)

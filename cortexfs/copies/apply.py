@@ -25,6 +25,7 @@ from cortexfs.checkpoints.database import (
 )
 from cortexfs.checkpoints.rules import Rules
 from cortexfs.checkpoints.scan import entry_at
+from cortexfs.checkpoints.writer import Writer
 from cortexfs.copies.changes import CopyChanges, open_record
 from cortexfs.copies.merge import merge_text
 from cortexfs.copies.store import WorkspaceCopy
@@ -155,7 +156,7 @@ def _write(source: CopyChanges, target: CheckpointDatabase, steps: list[Change])
     folders = [Change(path, old, None) for path, old, _ in large if is_folder(old)]
     stored = sorted({*steps, *folders} - {*large}, key=lambda step: step.path.split(b"/"))
     # No file is written in place: its other hard links may be in a package manager's store.
-    undo.apply_steps(target, stored, math.inf)
+    Writer(target).write(stored)
     for path, _, wanted in large:
         assert wanted
         _copy_large(source.copy, path, wanted)

@@ -189,6 +189,11 @@ def open_or_create_folder(folder: str) -> Iterator[int]:
         raise OSError(error.errno, error.strerror, folder) from None
 
 
+def temporary_name(name: str) -> str:
+    """Return the name under which the only writer of the file `name` stages it."""
+    return f".ctx-{fnv1a(name)}.tmp"
+
+
 @contextmanager
 def staged(
     path: str,
@@ -208,7 +213,7 @@ def staged(
     name is then the same each time, so the next attempt removes what a killed one has left.
     """
     folder, name = os.path.dirname(path) or ".", os.path.basename(path)
-    temporary = f"{folder}/.ctx-{fnv1a(name) if is_only_writer else os.urandom(6).hex()}.tmp"
+    temporary = f"{folder}/{temporary_name(name if is_only_writer else os.urandom(6).hex())}"
     try:
         if is_only_writer:
             with suppress(FileNotFoundError):

@@ -18,9 +18,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
-from cortexfs.checkpoints import database, undo
+from cortexfs.checkpoints import database
 from cortexfs.checkpoints.history import History
 from cortexfs.checkpoints.recorder import Recorder
+from cortexfs.checkpoints.writer import Writer
 from cortexfs.service.instance import Instance
 from harness.instance import wait_for
 
@@ -30,14 +31,14 @@ NAMES = st.sampled_from(["one", "two", "sub/three"])
 
 @contextmanager
 def disk_full_after(count):
-    restore, left = undo._restore, itertools.count(count, -1)
+    restore, left = Writer._put, itertools.count(count, -1)
 
     def failing(*arguments):
         if next(left) <= 0:
             raise OSError(errno.ENOSPC, "No space left on device")
         restore(*arguments)
 
-    with mock.patch.object(undo, "_restore", failing):
+    with mock.patch.object(Writer, "_put", failing):
         yield
 
 
