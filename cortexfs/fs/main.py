@@ -14,6 +14,7 @@ from systemd.daemon import notify
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.fs import state
 from cortexfs.fs.operations import Operations
+from cortexfs.migrations.registry import FORMAT
 from cortexfs.service import status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.instance import Instance, mounted
@@ -64,8 +65,13 @@ async def _serve(instance: Instance) -> None:
     instance.check()
     instance.make_runtime()
     _prepare_mountpoint(instance)
-    tree = state.open_tree(instance)
+    stored_format = state.lock_state(instance)
     status_files.StatusFile(instance.runtime, "mount")
+    if stored_format < FORMAT:
+        from cortexfs.fs.migrate import migrate
+
+        await migrate(instance, stored_format)
+    tree = state.open_tree(instance)
     instance.publish()
     # Each file that a client has open takes one of our descriptors too.
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -13,24 +13,33 @@ from contextlib import contextmanager, suppress
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.layout import HOME_FOLDERS
 from cortexfs.host import files
+from cortexfs.migrations.registry import FORMAT
 from cortexfs.service import status_files
 from cortexfs.service.instance import Instance
 
-FORMAT = 1
 STAGING = ".staging"
 
 
-def check_format(state: str) -> None:
+def read_format(state: str) -> int:
+    """Return the directory's format, and refuse one that is neither current nor older.
+
+    A directory that was never mounted has no format yet, and counts as current.
+    """
     try:
         with open(f"{state}/format", errors="replace") as file:
             found = file.read().strip()
     except FileNotFoundError:
-        return
-    if found != str(FORMAT):
+        return FORMAT
+    if found not in map(str, range(1, FORMAT + 1)):
         raise invalid(
             f"{state} has format {found[:20]!r}, and this CortexFS reads format {FORMAT}",
             "upgrade CortexFS, or set CTX_STATE to another directory; nothing was changed",
         )
+    return int(found)
+
+
+def write_format(state: str, number: int) -> None:
+    files.replace(f"{state}/format", b"%d\n" % number, durable=True, mode=0o644)
 
 
 def _ensure_folder(path: str, mode: int) -> None:
@@ -67,10 +76,10 @@ def locked_home(instance: Instance) -> Iterator[None]:
         yield
 
 
-def open_tree(instance: Instance) -> int:
-    """Prepare and lock the state directory, and return a descriptor of the tree in it."""
+def lock_state(instance: Instance) -> int:
+    """Lock the state directory until this process ends, and return its format."""
     state = instance.state
-    check_format(state)
+    read_format(state)  # A directory that we refuse does not even get a lock file.
     os.makedirs(state, 0o700, exist_ok=True)
     try:
         status_files.acquire_lock(f"{state}/lock", wait=False)
@@ -78,9 +87,15 @@ def open_tree(instance: Instance) -> int:
         remedy = "stop it with `ctx down`, or set CTX_STATE"
         raise invalid(f"another mount is using {state}", remedy) from None
     if not os.path.exists(f"{state}/format"):
-        files.replace(f"{state}/format", b"%d\n" % FORMAT, durable=True, mode=0o644)
+        write_format(state, FORMAT)
     if instance.shared and os.getuid() != 0:
         raise CtxError("EPERM", "only root can serve other users", "start it without --shared")
+    return read_format(state)
+
+
+def open_tree(instance: Instance) -> int:
+    """Prepare the locked state directory, and return a descriptor of the tree in it."""
+    state = instance.state
     traversable = 0o711 if instance.shared else 0o700
     everyone = 0o1777 if instance.shared else 0o755
     # tree/ stays 0700, because direct access would bypass the mount's checks.

@@ -61,6 +61,15 @@ def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> 
     _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 
 
+def sync_file_system(folder: str) -> None:
+    """Put on disk all that was written to the file system that holds `folder`."""
+    fd = os.open(folder, os.O_DIRECTORY)
+    try:
+        _checked(_libc.syncfs(fd))
+    finally:
+        os.close(fd)
+
+
 def birth_time(folder: int, name: str) -> float | None:
     """Return when a file was made, if its file system records that. No link is followed."""
     no_follow, wanted, answer = 0x100, 0x800, ctypes.create_string_buffer(256)

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
@@ -26,7 +26,8 @@ _INHERITED = {
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
 }
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 30
+_MAX_MESSAGE_BYTES = 8192
 
 
 def instance_from(arguments: list[str]) -> Instance:
@@ -34,6 +35,13 @@ def instance_from(arguments: list[str]) -> Instance:
     found = locate()
     flags = (f"--{flag}" in arguments for flag in FLAGS)
     return Instance(found.root, found.state, found.runtime, *flags)
+
+
+def start_command(instance: Instance) -> str:
+    """Return the command that starts this instance once it is down."""
+    if not instance.shared:
+        return "ctx up"
+    return "systemctl start cortexfs.service" if instance.managed else "ctx up --shared"
 
 
 def fusermount() -> str:
@@ -73,10 +81,30 @@ def _refuse_foreign_mount(instance: Instance) -> None:
         )
 
 
-def start(instance: Instance) -> bool:
+def _wait_until_ready(
+    notify: socket.socket, supervisor: subprocess.Popen[bytes], on_status: Callable[[str], None]
+) -> bool:
+    """Read the mount's messages. Return False if the supervisor ends first.
+
+    A migration keeps sending messages, so only silence raises TimeoutError.
+    """
+    with closing_fd(os.pidfd_open(supervisor.pid)) as ended:
+        while readable := select.select([notify.fileno(), ended], [], [], TIMEOUT_SECONDS)[0]:
+            if readable == [ended]:
+                return False
+            lines = notify.recv(_MAX_MESSAGE_BYTES).decode(errors="replace").splitlines()
+            fields = dict(line.partition("=")[::2] for line in lines)
+            if "READY" in fields:
+                return True
+            if fields.get("STATUS") and "ERRNO" not in fields:  # A failure is read from the log.
+                on_status(fields["STATUS"])
+    raise TimeoutError
+
+
+def start(instance: Instance, on_status: Callable[[str], None] = lambda status: None) -> bool:
     """Start the instance and wait until it is ready. Return False if it was already running.
 
-    The caller must hold `lifecycle_lock`.
+    The caller must hold `lifecycle_lock`. `on_status` is told of each migration as it begins.
     """
     _refuse_foreign_mount(instance)
     if supervisor_pid(instance) and instance.health() == "ready":
@@ -112,17 +140,20 @@ def start(instance: Instance) -> bool:
             start_new_session=True,
             umask=0o022,
         )
-        ended = os.pidfd_open(supervisor.pid)
-        readable = select.select([notify.fileno(), ended], [], [], _TIMEOUT_SECONDS)[0]
-        os.close(ended)
-    if set(readable) - {ended}:
+        is_ready = False
+        try:
+            is_ready = _wait_until_ready(notify, supervisor, on_status)
+        except TimeoutError:  # The log's last lines are then no cause.
+            cause = f"the mount did not come up in {TIMEOUT_SECONDS} seconds"
+            raise CtxError("ETIMEDOUT", cause, f"try again, or see {instance.log}") from None
+        finally:
+            # Also after Ctrl-C, or the mount would come up later without the rest of `ctx up`.
+            if not is_ready:
+                supervisor.terminate()
+                status = supervisor.wait()
+    if is_ready:
         supervisor.returncode = 0  # It is meant to outlive us, so keep Popen from warning.
         return True
-    supervisor.terminate()
-    status = supervisor.wait()
-    if not readable:  # The log's last lines are then no cause.
-        cause = f"the mount did not come up in {_TIMEOUT_SECONDS} seconds"
-        raise CtxError("ETIMEDOUT", cause, f"try again, or see {instance.log}")
     with open(instance.log, errors="replace") as file:
         file.seek(logged)
         cause, *remedy = file.read().splitlines()[-2:] or ["the mount ended at its start"]
@@ -133,7 +164,7 @@ def _terminate(pid: int) -> None:
     with suppress(ProcessLookupError), closing_fd(os.pidfd_open(pid)) as pidfd:
         for signum in (signal.SIGTERM, signal.SIGKILL):
             signal.pidfd_send_signal(pidfd, signum)
-            if select.select([pidfd], [], [], _TIMEOUT_SECONDS)[0]:
+            if select.select([pidfd], [], [], TIMEOUT_SECONDS)[0]:
                 break
 
 

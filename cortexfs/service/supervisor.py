@@ -18,7 +18,7 @@ from cortexfs.service import cgroups, sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
 from cortexfs.service.dispatcher import reject
-from cortexfs.service.instance import Instance
+from cortexfs.service.instance import Instance, mounted
 from cortexfs.service.lifecycle import detach, instance_from
 
 _MAX_FAILURES = 3
@@ -85,7 +85,9 @@ async def _keep_mounted(instance: Instance) -> int:
     while True:
         started = trio.current_time()
         status = await run_child("cortexfs.fs.main", instance.flags())
-        os.environ.pop("NOTIFY_SOCKET", None)  # `ctx up` waited only for the first.
+        # `ctx up` waits until a mount is ready, which is a later one if a migration was cut off.
+        if instance.root in mounted() or not os.path.exists(os.environ.get("NOTIFY_SOCKET", "")):
+            os.environ.pop("NOTIFY_SOCKET", None)
         failures = failures + 1 if trio.current_time() - started < _QUICK_SECONDS else 0
         if status >= 0 and (status != 70 or failures >= _MAX_FAILURES):
             return status

@@ -52,6 +52,18 @@ def systemctl(instance: Instance, *words: str, check: bool = True) -> str:
     return _systemctl([scope, *words], f"see: {instance.log}", check=check)
 
 
+def restart_mount(instance: Instance) -> None:
+    """Start the mount anew and wait for it. If the mount says why it failed, raise that."""
+    try:
+        systemctl(instance, "restart", MOUNT)
+    except CtxError:
+        shown = systemctl(instance, "show", "--property=StatusText,StatusErrno", MOUNT, check=False)
+        fields = dict(line.partition("=")[::2] for line in shown.splitlines())
+        if fields.get("StatusErrno", "0") != "0" and fields.get("StatusText"):
+            raise CtxError("EINVAL", fields["StatusText"]) from None
+        raise
+
+
 def user_systemctl(*words: str, check: bool = True) -> str:
     """Run systemctl for this user's manager, and return its output."""
     return _systemctl(["--user", *words], "see: journalctl --user", check=check)

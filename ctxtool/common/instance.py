@@ -65,10 +65,10 @@ def bring_up(instance: Instance) -> bool:
     if not is_ours and instance.health() == "ready":
         return False
     if instance.managed or units.runs_for_user(instance):
-        units.systemctl(instance._replace(managed=True), "restart", units.MOUNT)
+        units.restart_mount(instance._replace(managed=True))
         return True
     with lifecycle.lifecycle_lock(instance):
-        if not lifecycle.start(instance):
+        if not lifecycle.start(instance, warn):
             return False
         from cortexfs.bootstrap import bootstrap
 

@@ -23,6 +23,7 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, names_in
 from cortexfs.fs import state
 from cortexfs.host.console import warn
+from cortexfs.migrations import registry
 from cortexfs.models import command_line, secrets
 from cortexfs.models.command import ModelCommand
 from cortexfs.models.llama_server import LocalServers
@@ -204,7 +205,11 @@ async def _call(instance: Instance, ref: str, arguments: list[str], scratch: str
 
 def call_model(instance: Instance, ref: str, arguments: list[str]) -> int:
     """Run what the model's file would, and return its exit status."""
-    state.check_format(instance.state)
+    stored_format = state.read_format(instance.state)
+    # One call must not start a migration, which may be slow and cannot be taken back.
+    if any(migration.blocks_exec for migration in registry.pending(stored_format)):
+        cause = f"{instance.state} has the older format {stored_format}"
+        raise invalid(cause, "migrate it with `ctx up`, or set CTX_STATE to another directory")
     with tempfile.TemporaryDirectory(prefix="cortexfs-") as scratch:
         try:
             return trio.run(_call, instance, ref, arguments, scratch)

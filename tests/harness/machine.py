@@ -17,6 +17,15 @@ from harness.users import User
 
 CHECKOUT = Path(cortexfs.__path__[0]).parent
 _NEW_NETWORK = 0x40000000
+# A unit that runs alice's own systemd, as a login would.
+USER_MANAGER = """[Service]
+Type=notify
+User=alice
+Delegate=yes
+RuntimeDirectory=user/1001
+Environment=XDG_RUNTIME_DIR=/run/user/1001
+ExecStart=/usr/lib/systemd/systemd --user --log-target=console
+"""
 
 
 class Login(Ctx):

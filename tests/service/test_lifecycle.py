@@ -96,7 +96,7 @@ def test_ctx_finds_a_running_instance_with_no_variable_set():
 @pytest.mark.parametrize(
     "before,cause",
     [
-        ("mkdir $CTX_STATE; echo 2 > $CTX_STATE/format", "has format '2'"),
+        ("mkdir $CTX_STATE; echo 99 > $CTX_STATE/format", "has format '99'"),
         ("mkdir $R; touch $R/mine", "is not empty"),
         ("export CTX_STATE=$R/state", "one inside the other"),
         ("export CTX_STATE=$(dirname $R)", "one inside the other"),

@@ -32,7 +32,7 @@ async def test_a_call_fails_plainly_if_the_key_broker_ends_before_it_answers(tmp
 
 def test_a_start_that_takes_too_long_says_so(fresh, monkeypatch):
     fresh.ok("ctx down")
-    monkeypatch.setattr(lifecycle, "_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(lifecycle, "TIMEOUT_SECONDS", 0)
     monkeypatch.setenv("HOME", str(fresh.home))
     instance = Instance(*map(str, (fresh.root, fresh.state, fresh.runtime)))
     with pytest.raises(CtxError, match="did not come up in 0 seconds"):

@@ -1,13 +1,6 @@
 from harness.instance import calls, wait_for
+from harness.machine import USER_MANAGER
 
-MANAGER = """[Service]
-Type=notify
-User=alice
-Delegate=yes
-RuntimeDirectory=user/1001
-Environment=XDG_RUNTIME_DIR=/run/user/1001
-ExecStart=/usr/lib/systemd/systemd --user --log-target=console
-"""
 # An agent leaves so many files to the indexer.
 MANY_NOTES = """notes=$R/home/$UID/memory/common/note; mkdir -p $notes
 for n in $(seq 400); do echo "A zeppelin, number $n." > $notes/$n.md; done; ctx send coder hi"""
@@ -16,7 +9,7 @@ for n in $(seq 400); do echo "A zeppelin, number $n." > $notes/$n.md; done; ctx 
 def test_a_user_installs_units_of_their_own_and_cron_finds_the_instance(machine):
     alice = machine.alice
     start = "cat > /etc/systemd/system/user.service; systemctl daemon-reload; systemctl start user"
-    machine.root.ok(start, input=MANAGER)
+    machine.root.ok(start, input=USER_MANAGER)
     alice.env |= {"XDG_RUNTIME_DIR": "/run/user/1001", "R": "/home/alice/ctx"}
     alice.ok("ctx up; ctx send coder before")
     assert "loginctl enable-linger" in alice.ok("ctx service install --user")
