@@ -3,4 +3,4 @@
 Every executable file under /ctx imports this package, so it must import nothing.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
