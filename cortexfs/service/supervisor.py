@@ -23,6 +23,7 @@ from cortexfs.service.lifecycle import detach, instance_from
 
 _MAX_FAILURES = 3
 _QUICK_SECONDS = 2
+_MOUNT_POLL_SECONDS = 0.05
 
 
 def _reject_waiting(listener: socket.socket, instance: Instance) -> None:
@@ -41,6 +42,9 @@ async def _activate(instance: Instance, path: str, module: str, arguments: list[
             failures = 0
             while True:
                 await trio.lowlevel.wait_readable(listener)
+                # As with After= in the units, no service starts while the state is being migrated.
+                while instance.root not in mounted():
+                    await trio.sleep(_MOUNT_POLL_SECONDS)
                 log.debug("waking %s for a connection to %s", module, path)
                 started = trio.current_time()
                 failed = await run_child(module, [*arguments, *instance.flags()], [listener]) > 0

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from cortexfs.abi.names import socket_key
 from cortexfs.migrations.registry import FORMAT, MIGRATIONS
-from harness.instance import Ctx, processes, wait_for
+from harness.instance import Ctx, Talk, processes, wait_for
 from harness.next_release import FIRST, SECOND, upgrade
 from harness.users import User, as_uid, unprivileged
 
@@ -140,10 +141,15 @@ def test_the_state_is_locked_during_a_migration(stored):
     assert (up.returncode, called(private(stored))) == (0, ["second"])
 
 
-def test_a_migration_may_take_longer_than_a_start(stored):
+def test_a_migration_may_take_longer_than_a_start_and_callers_wait_for_it(stored):
     upgrade(stored, SECOND, timeout=8)
     (private(stored) / "slow").write_text("10")
-    stored.ok("ctx up")
+    with stored.popen("exec ctx up") as up:
+        wait_for((private(stored) / "calls").exists)
+        with Talk(stored.runtime / f"agent/{socket_key('agent/coder')}.sock") as talk:
+            assert talk.run("hi")[-1]["status"] == "ok"
+            assert format_of(stored) == FORMAT + 1
+        assert "is up" in up.communicate(timeout=60)[0]
 
 
 def test_a_running_instance_is_never_migrated_under_its_agents(stored):
