@@ -29,7 +29,7 @@ from cortexfs.abi.events import (
     ToolResult,
     Usage,
 )
-from cortexfs.client.api import Agent, Model
+from cortexfs.sdk_client import Agent, Model
 from cortexfs.tools.function import Tool, ToolError, tool
 
 __all__ = [

@@ -366,7 +366,8 @@ class AgentFile:
     isolate = Control(
         "isolate",
         single(choice("off", "on", "full"), "off"),
-        "`on` gives each new session a private copy of its workspace; `full` makes it a full copy.",
+        "`on` gives each new session a private copy of its workspace; `full` also copies"
+        " the large ignored folders, which copies otherwise share.",
     )
     capture = Control(
         "capture", single(choice("on", "off"), "on"), "`off` keeps its runs out of memory."

@@ -9,6 +9,8 @@ from cortexfs.abi.errors import invalid
 OPTIONS = ("bind", "rbind", "nosuid", "nodev", "noexec")
 # The sandbox itself needs these paths, so no mount may hide them.
 RESERVED_TARGETS = ("/proc", "/dev", "/ctx", "/run/cortexfs")
+# What is mounted over a hidden file.
+PLACEHOLDER = "# This file is hidden from the agent by its `hide` list.\n"
 
 
 class Mount(NamedTuple):

@@ -56,6 +56,8 @@ class Send(SessionOp, tag="send", kw_only=True):
     """Send an `approval_request` for a host that has no rule, instead of refusing it at once."""
     isolate: bool | None = None
     """Whether a new session works in a private copy. By default, the agent's `isolate` decides."""
+    from_ref: str = ""
+    """The commit or branch at which a new private copy starts. It implies `isolate`."""
     copy: str = ""
     """The id of a calling agent's private copy, to work in that."""
     read_only: bool = False

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cortexfs.checkpoints.changes import is_folder, same
+from cortexfs.checkpoints.changes import in_order, is_folder, same
 from cortexfs.checkpoints.database import Change, Interval
 
 OVERLAP = "changed while another run was writing too"
@@ -60,4 +60,4 @@ def attribute(number: int, intervals: list[Interval]) -> RunChanges:
             if doubt:
                 doubts[change.path] = doubt
     changes = [change for change in total.values() if not same(change.old, change.new)]
-    return RunChanges(sorted(changes, key=lambda change: change.path.split(b"/")), doubts)
+    return RunChanges(in_order(changes), doubts)

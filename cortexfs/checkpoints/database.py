@@ -10,7 +10,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,6 +19,7 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
+from cortexfs.checkpoints.rules import Rules, outer_rules
 from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30
@@ -28,9 +29,9 @@ _PRUNE_SLACK = 10
 # CLOCK_REALTIME_COARSE, which stamps files. A file made after a run began is never older by it.
 FILE_CLOCK = 5
 
+_FULL_DISK = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+_WAL = "pragma auto_vacuum = full; pragma journal_mode = wal;"
 _SCHEMA = """
-pragma auto_vacuum = full;
-pragma journal_mode = wal;
 begin immediate;
 create table if not exists objects (hash blob primary key, data blob not null);
 create table if not exists folders (path blob primary key, record blob not null);
@@ -133,6 +134,7 @@ class RunSpan(NamedTuple):
 
 
 Tree = dict[bytes, TreeEntry]
+Opener = Callable[[], AbstractContextManager["CheckpointDatabase"]]
 
 _decode_changes = msgspec.msgpack.Decoder(list[Change]).decode
 _decode_tree = msgspec.msgpack.Decoder(Tree).decode
@@ -141,16 +143,32 @@ _decode_tree = msgspec.msgpack.Decoder(Tree).decode
 class CheckpointDatabase:
     """The checkpoints of one workspace. It is valid only inside `open_database`."""
 
+    is_limited = True
+    """Whether a scan gives up on a workspace that is too large."""
+    compression = 1
+
     def __init__(self, db: sqlite3.Connection, path: str, workspace: str) -> None:
         self.db = db
         self.path = path
         self.workspace = workspace
 
+    def outer_rules(self, folder: bytes) -> Rules | None:
+        """Return the ignore rules of the repository at `folder`, which is empty for the top."""
+        return outer_rules(os.path.normpath(f"{self.workspace}/{os.fsdecode(folder)}"))
+
+    def is_ignored(self, path: bytes) -> bool | None:
+        """Return whether a path is ignored whatever the rules say, or None if they decide."""
+        return None
+
+    def has(self, digest: bytes) -> bool:
+        return bool(self.db.execute("select 1 from objects where hash = ?", (digest,)).fetchone())
+
     def put(self, data: bytes) -> bytes:
         """Store data under its hash, and return the hash."""
         digest = hashlib.sha256(data).digest()
-        if not self.db.execute("select 1 from objects where hash = ?", (digest,)).fetchone():
-            self.db.execute("insert into objects values (?, ?)", (digest, zlib.compress(data, 1)))
+        if not self.has(digest):
+            row = digest, zlib.compress(data, self.compression)
+            self.db.execute("insert into objects values (?, ?)", row)
         return digest
 
     def get(self, digest: bytes) -> bytes:
@@ -221,6 +239,11 @@ class CheckpointDatabase:
         rows = self.db.execute("select tree, time from progress where run = ?", (span.number,))
         return rows.fetchone() or (span.before, span.time)
 
+    def last_number(self) -> int:
+        """Return the number of the last span that began, even if it was dropped since."""
+        row = self.db.execute("select seq from sqlite_sequence where name = 'runs'").fetchone()
+        return int(row[0]) if row else 0
+
     def folders(self) -> list[bytes]:
         """Return the folders that scans have met. Some may be gone."""
         return [path for (path,) in self.db.execute("select path from folders")]
@@ -281,6 +304,7 @@ def _missed_prefix(instance: Instance, workspace: str, agent: str) -> str:
 def note_missed(instance: Instance, workspace: str, agent: str, session: str) -> None:
     """Remember that a run has no checkpoint. An empty file can be made even on a full disk."""
     with suppress(OSError):
+        os.makedirs(os.path.dirname(path_of(instance, workspace)), 0o700, exist_ok=True)
         Path(_missed_prefix(instance, workspace, agent) + session).touch(0o600)
 
 
@@ -307,17 +331,38 @@ def open_database(instance: Instance, workspace: str) -> AbstractContextManager[
     return open_file(path, workspace)
 
 
+def create_tables(db: sqlite3.Connection, *, is_wal: bool = True) -> None:
+    db.execute("pragma synchronous = normal")
+    if not db.execute("select 1 from sqlite_master where name = 'progress'").fetchone():
+        db.executescript(_WAL + _SCHEMA if is_wal else _SCHEMA)
+
+
 @contextmanager
-def open_file(path: str, workspace: str) -> Iterator[CheckpointDatabase]:
+def connect(path: str, what: str, remedy: str) -> Iterator[sqlite3.Connection]:
+    """Open a database. Its failures become a CtxError about `what`, with `remedy` for damage."""
     try:
         with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as db:
-            db.execute("pragma synchronous = normal")
-            if not db.execute("select 1 from sqlite_master where name = 'progress'").fetchone():
-                db.executescript(_SCHEMA)
-            db.execute("begin immediate")
-            yield CheckpointDatabase(db, path, workspace)
-            db.commit()
+            yield db
     except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
-        remedy = f"free some disk space; if the file is damaged, remove {path}"
-        cause = f"the workspace's checkpoints are unusable: {error}"
-        raise CtxError("EIO", cause, remedy) from None
+        # A full disk also shows as a failure to make one of the database's side files.
+        is_full = getattr(error, "sqlite_errorname", "").startswith(_FULL_DISK)
+        remedy = f"free some disk space; if the file is damaged, {remedy}"
+        raise CtxError("ENOSPC" if is_full else "EIO", f"{what}: {error}", remedy) from None
+
+
+@contextmanager
+def open_file(path: str, workspace: str) -> Iterator[CheckpointDatabase]:
+    with connect(path, "the workspace's checkpoints are unusable", f"remove {path}") as db:
+        create_tables(db)
+        db.execute("begin immediate")
+        yield CheckpointDatabase(db, path, workspace)
+        db.commit()
+
+
+def stored_spans(path: str) -> list[RunSpan]:
+    """Return the runs of a database, without waiting for its lock. This works on a full disk."""
+    for mode in ("normal", "exclusive"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=1)) as db:
+            db.execute(f"pragma locking_mode = {mode}")
+            return CheckpointDatabase(db, path, "").spans()
+    return []

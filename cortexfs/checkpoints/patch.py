@@ -5,12 +5,14 @@ import os
 import re
 import subprocess
 import tempfile
+from contextlib import suppress
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints.changes import is_folder
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, TreeEntry
 
+_BLOCK = 4096
 _SECTION = re.compile(rb"^diff --git a/(\d+) .*\nindex .*\n(?:--- .*\n\+\+\+ .*\n)?", re.MULTILINE)
 
 
@@ -57,9 +59,20 @@ def _blob_id(entry: TreeEntry | None, data: bytes) -> bytes:
     return hashlib.sha1(blob, usedforsecurity=False).hexdigest().encode() if entry else b"0" * 40
 
 
+def _place_for(size: int) -> str | None:
+    """Return where to write that much. A user with a full disk needs a diff to see what to drop."""
+    for folder in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm"):
+        with suppress(OSError):
+            disk = os.statvfs(folder)
+            if disk.f_bavail * disk.f_frsize > size + 8 * _BLOCK and os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
 def _bodies(files: list[FileChange], binary: bool) -> dict[int, bytes]:
     """Compare all contents in one run of git, under numbers in place of their names."""
-    with tempfile.TemporaryDirectory() as folder:
+    size = sum(len(file.old) + len(file.new) + 2 * _BLOCK for file in files)
+    with tempfile.TemporaryDirectory(dir=_place_for(size)) as folder:
         for side in "ab":
             os.mkdir(f"{folder}/{side}")
             for number, file in enumerate(files):

@@ -15,12 +15,10 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
-from cortexfs.checkpoints import database
 from cortexfs.checkpoints.changes import between
-from cortexfs.checkpoints.database import CallKind, CheckpointDatabase, Interval, RunSpan
+from cortexfs.checkpoints.database import CallKind, CheckpointDatabase, Interval, Opener, RunSpan
 from cortexfs.checkpoints.scan import Pause, scan
 from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
-from cortexfs.service.instance import Instance
 
 _EVENTS = ENTRY_EVENTS | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 _EVENTS |= flags.DONT_FOLLOW | flags.ONLYDIR
@@ -73,12 +71,13 @@ def close_crashed(
 class _TreeWatch:
     """Tells whether a scan can be skipped. Without inotify, or at its limits, it never can."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_events: bool) -> None:
         self._inotify: INotify | None = None
         self._newest = 0
         self._changed = True
-        with suppress(OSError):
-            self._inotify = INotify(nonblocking=True)
+        if has_events:
+            with suppress(OSError):
+                self._inotify = INotify(nonblocking=True)
 
     def has_changed(self) -> bool:
         """Whether anything may have changed since `reset`."""
@@ -117,24 +116,27 @@ class Recorder:
 
     def __init__(
         self,
-        instance: Instance,
-        workspace: str,
+        open_database: Opener,
         skipped: Collection[str],
         owner: tuple[str, str, str],
         *,
         is_delegated: bool = False,
+        has_events: bool = True,
         pause: Pause = lambda: None,
     ) -> None:
-        """Take the first checkpoint. `owner` is the run's id, agent and session."""
-        self._where, self._skipped = (instance, workspace), skipped
+        """Take the first checkpoint. `owner` is the run's id, agent and session.
+
+        `has_events` says that inotify reports every write to the tree.
+        """
+        self._open, self._skipped = open_database, skipped
         self._call_kind: CallKind = "delegated" if is_delegated else "call"
         self._began = 0.0
         self.changed: set[bytes] = set()
         """The files that the run has changed, but for ignored ones."""
         self.lost: dict[str, None] = {}
         """The files that the run destroyed, and that undo cannot bring back."""
-        with ExitStack() as on_failure, database.open_database(*self._where) as db:
-            self._locks, self._watch = RunLocks(db), _TreeWatch()
+        with ExitStack() as on_failure, self._open() as db:
+            self._locks, self._watch = RunLocks(db), _TreeWatch(has_events)
             on_failure.callback(self.abandon)
             self.others = close_crashed(db, self._locks, skipped)
             """The runs that were already writing here."""
@@ -152,7 +154,7 @@ class Recorder:
         if not self._watch.has_changed():
             return
         self._watch.reset()
-        with database.open_database(*self._where) as db:
+        with self._open() as db:
             close_crashed(db, self._locks, self._skipped, self._number)
             started, now = time.time(), scan(db, self._rules, self._skipped)[0]
             self._watch.follow(db)
@@ -182,10 +184,15 @@ class Recorder:
         self._record("exact" if wrote is not None else kind, self._began, wrote)
         self._locks.set(self._number, in_call=True, held=False)
 
+    def end_step(self) -> None:
+        """Store what a long call has changed so far, and let it go on."""
+        self._record(self._call_kind, self._began)
+        self._began = self._scanned
+
     def close(self, has_background: Callable[[], bool]) -> None:
         if self._watch.has_changed() and has_background():
             self._record("background", self._scanned)
-        with database.open_database(*self._where) as db:
+        with self._open() as db:
             db.finish(self._number, self._first)
             db.prune()
         self.abandon()

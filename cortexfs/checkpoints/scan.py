@@ -22,7 +22,7 @@ from msgspec import Struct
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
-from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated, outer_rules
+from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated
 from cortexfs.host.files import closing_fd, open_folder
 from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
 
@@ -30,12 +30,12 @@ MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2048 * MIB
 
-_stamp = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
+stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
 Stamp = tuple[int, int, int]
 Pause = Callable[[], None]
 
 
-class _CachedFolder(Struct, array_like=True):
+class CachedFolder(Struct, array_like=True):
     """What the last scan found in a folder."""
 
     stamp: Stamp | None
@@ -52,8 +52,8 @@ class _CachedFolder(Struct, array_like=True):
     hash: bytes = b""
 
 
-_decode_record = msgspec.msgpack.Decoder(_CachedFolder).decode
-_decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
+decode_folder = msgspec.msgpack.Decoder(CachedFolder).decode
+decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
 
 
 def _read(fd: int, name: bytes, limit: int) -> bytes | None:
@@ -137,7 +137,7 @@ class _Scan:
     ) -> None:
         self.database = database
         self.frozen = rules is not None
-        self.rules = rules or outer_rules(database.workspace)
+        self.rules = rules or database.outer_rules(b"") or Rules()
         self._pause = pause
         self._root = os.fsencode(database.workspace.rstrip("/") + "/")
         self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
@@ -160,21 +160,21 @@ class _Scan:
         tick = 50_000_000 if stamp[0] % 10**9 else 3 * 10**9
         return stamp[0] < self._started - tick
 
-    def _listing(self, fd: int, old: _CachedFolder | None) -> _CachedFolder:
-        stamp = _stamp(os.fstat(fd))
+    def _listing(self, fd: int, old: CachedFolder | None) -> CachedFolder:
+        stamp = stamp_of(os.fstat(fd))
         if old and old.stamp == stamp:
-            return _CachedFolder(stamp, old.files, old.folders)
-        record = _CachedFolder(stamp if self._is_settled(stamp) else None, [], [])
+            return CachedFolder(stamp, old.files, old.folders)
+        record = CachedFolder(stamp if self._is_settled(stamp) else None, [], [])
         for entry in os.scandir(fd):
             is_folder = entry.is_dir(follow_symlinks=False)
             (record.folders if is_folder else record.files).append(os.fsencode(entry.name))
         return record
 
-    def _layers(self, fd: int, path: bytes, record: _CachedFolder, layers: Layers) -> Layers:
+    def _layers(self, fd: int, path: bytes, record: CachedFolder, layers: Layers) -> Layers:
         if b".git" in path.split(b"/"):
             return ()
-        if path and not self.frozen and b".git" in (*record.files, *record.folders):
-            nested = outer_rules(os.fsdecode(self._root + path))
+        is_nested = path and b".git" in (*record.files, *record.folders)
+        if is_nested and not self.frozen and (nested := self.database.outer_rules(path)):
             self.rules.nested[path] = nested.outside, nested.tracked
         if path in self.rules.nested:  # The rules around a nested repository do not apply in it.
             outside, tracked = self.rules.nested[path]
@@ -186,11 +186,14 @@ class _Scan:
         return (*layers, (path, text)) if (text := self.rules.files.get(path)) else layers
 
     def _ignored(self, layers: Layers, path: bytes) -> bool:
+        if (is_ignored := self.database.is_ignored(path.rstrip(b"/"))) is not None:
+            return is_ignored
         return path not in self._tracked and ignores(layers, path)
 
     def _store(self, data: bytes) -> bytes:
         self._pause()
-        if (size := self._bytes + len(data)) > MAX_NEW_BYTES:
+        size = self._bytes + len(data)
+        if size > MAX_NEW_BYTES and self.database.is_limited:
             raise CtxError("EFBIG", f"it has over {MAX_NEW_BYTES // MIB} MiB to store")
         self._bytes = size
         return self.database.put(data)
@@ -201,15 +204,15 @@ class _Scan:
         return read_entry(fd, name, info, self._store)
 
     def _scan_files(
-        self, fd: int, path: bytes, record: _CachedFolder, old: _CachedFolder | None, layers: Layers
+        self, fd: int, path: bytes, record: CachedFolder, old: CachedFolder | None, layers: Layers
     ) -> None:
         """Fill in `known` and `stamps`, reading only the files that have changed."""
-        before = _decode_known(old.known) if old and old.layers == record.layers else {}
+        before = decode_known(old.known) if old and old.layers == record.layers else {}
         known, stamps = {}, []
         for name in record.files:
             try:
                 info = os.lstat(name, dir_fd=fd)
-                stamps.append(stamp := _stamp(info))
+                stamps.append(stamp := stamp_of(info))
                 if name in before and before[name][0] == stamp:
                     known[name] = before[name]
                 elif self._root + path + name not in self._skipped:
@@ -222,11 +225,11 @@ class _Scan:
         record.known = msgspec.msgpack.encode(known)
         record.stamps = hash(tuple(stamps)) if all(map(self._is_settled, stamps)) else 0
 
-    def _is_unchanged(self, fd: int, record: _CachedFolder, old: _CachedFolder) -> bool:
+    def _is_unchanged(self, fd: int, record: CachedFolder, old: CachedFolder) -> bool:
         if (old.layers, old.files) != (record.layers, record.files):
             return False
         try:
-            stamps = tuple(map(_stamp, map(partial(os.lstat, dir_fd=fd), record.files)))
+            stamps = tuple(map(stamp_of, map(partial(os.lstat, dir_fd=fd), record.files)))
         except FileNotFoundError:
             return False
         return hash(stamps) == old.stamps
@@ -246,10 +249,10 @@ class _Scan:
     def folder(self, fd: int, path: bytes, layers: Layers) -> bytes:
         """Store the tree at `path`, which is empty or ends in a slash, and return its hash."""
         stored = self._records.get(path)
-        old = _decode_record(stored) if stored else None
+        old = decode_folder(stored) if stored else None
         record = self._listing(fd, old)
         self._files += len(record.files)
-        if self._files > MAX_FILES:
+        if self._files > MAX_FILES and self.database.is_limited:
             raise CtxError("EFBIG", f"it has over {MAX_FILES} files that git would not ignore")
         layers = self._layers(fd, path, record, layers)
         record.layers = hashlib.sha256(repr(layers).encode() + self._salt).digest()
@@ -272,7 +275,7 @@ class _Scan:
         if old and (old.known, old.below) == (record.known, record.below):
             record.hash = old.hash
         else:
-            files = {name: entry for name, (_, entry) in _decode_known(record.known).items()}
+            files = {name: entry for name, (_, entry) in decode_known(record.known).items()}
             record.hash = self.database.put_tree(files | record.below)
         if record != old:
             row = path, msgspec.msgpack.encode(record)

@@ -1,129 +1,216 @@
-"""Putting a copy's changes on a new branch, without touching the working tree or the index.
-
-git runs in the real tree, so the attributes and filters that apply are the user's. No hook runs.
-"""
+"""Put a copy's work on new branches of the user's repository, and touch no file and no index."""
 
 import os
-import subprocess
-import tempfile
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.mounts import PLACEHOLDER
 from cortexfs.abi.text import one_line
-from cortexfs.checkpoints.changes import is_folder
-from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.changes import ancestors
+from cortexfs.checkpoints.database import Change
+from cortexfs.copies import repository
 from cortexfs.copies.changes import CopyChanges
-from cortexfs.copies.merge import merge_text
-from cortexfs.host import files
-
-_OPTIONS = ("--literal-pathspecs", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
-
-
-class _Blob(NamedTuple):
-    mode: bytes
-    id: bytes
+from cortexfs.copies.record import Entries, GitStart
+from cortexfs.copies.replay import Replay, commits_of, fetch, files_of, start_of, touched_paths
+from cortexfs.copies.scratch_git import ScratchGit, scratch_git
 
 
-class Commit(NamedTuple):
-    """The commit of a new branch."""
+class NewBranch(NamedTuple):
+    """A branch that was made from a copy."""
 
-    id: str
-    replaced: list[bytes]
-    """The files that could not be merged with its parent, and are as the copy has them."""
-
-
-class _Committer:
-    """Builds one commit, with an index of its own."""
-
-    def __init__(self, source: CopyChanges, index: str) -> None:
-        self._source = source
-        self._variables = os.environ | {"GIT_INDEX_FILE": index}
-
-    def git(self, *words: str | bytes, stdin: bytes = b"", check: bool = True) -> bytes:
-        command = ["git", "-C", self._source.copy.workspace, *_OPTIONS, *words]
-        done = subprocess.run(command, input=stdin, env=self._variables, capture_output=True)
-        if done.returncode and check:
-            reason = done.stderr.decode(errors="replace").strip()
-            raise CtxError(
-                "EIO", f"no branch was made, as git {os.fsdecode(words[0])} said: {reason}"
-            )
-        return done.stdout
-
-    def _store(self, data: bytes, path: bytes = b"") -> bytes:
-        filters = b"--path=" + path if path else b"--no-filters"
-        return self.git("hash-object", "-w", "--stdin", filters, stdin=data).strip()
-
-    def _blob(self, path: bytes, entry: TreeEntry | None) -> _Blob | None:
-        if not entry or is_folder(entry):
-            return None
-        if entry.is_stored:
-            data = self._source.db.get(entry.hash)
-        else:
-            name = f"{self._source.copy.layer}/{os.fsdecode(path)}"
-            if len(data := files.read(name, 2**31) or b"") != os.lstat(name).st_size:
-                cause = f"{one_line(os.fsdecode(path))} is too large for a branch, or unreadable"
-                raise invalid(cause, "name the other paths, or apply without --branch")
-        if entry.kind == "link":
-            return _Blob(b"120000", self._store(data))
-        return _Blob(b"100755" if entry.mode & 0o100 else b"100644", self._store(data, path))
-
-    def sides(self, change: Change) -> tuple[_Blob | None, _Blob | None]:
-        path, old, new = change
-        return self._blob(path, old if old and old.is_stored else None), self._blob(path, new)
-
-    def blobs_of(self, commit: str) -> dict[bytes, _Blob]:
-        listing = self.git("ls-tree", "-r", "-z", commit) if commit else b""
-        rows = (row.split(b"\t", 1) for row in listing.split(b"\0")[:-1])
-        return {path: _Blob(*fields.split()[::2]) for fields, path in rows}
-
-    def merge(self, base: _Blob | None, ours: _Blob | None, new: _Blob | None) -> _Blob | None:
-        """Return the merged blob, or None if there is no clean merge."""
-        if not (base and ours and new) or any(b.mode[:3] != b"100" for b in (base, ours, new)):
-            return None
-        merged = merge_text(*(self.git("cat-file", "blob", blob.id) for blob in (base, ours, new)))
-        mode = ours.mode if base.mode == new.mode else new.mode
-        return _Blob(mode, self._store(merged.text)) if merged and merged.is_clean else None
+    name: str
+    commit: str
+    commits: int
+    """How many of its commits are new."""
 
 
-def _check_outside_submodules(tree: dict[bytes, _Blob], paths: list[bytes]) -> None:
-    """Refuse a file of a submodule, as git would put it in place of the whole submodule."""
-    for top in (path for path, blob in tree.items() if blob.mode == b"160000"):
-        if any(path.startswith(top + b"/") for path in paths):
-            cause = f"a branch cannot hold the changes in the submodule {os.fsdecode(top)}"
-            raise invalid(one_line(cause, 400), "name the other paths, or apply without --branch")
+def _names(paths: set[bytes]) -> str:
+    return one_line(", ".join(map(os.fsdecode, sorted(paths))), 400)
 
 
-def commit(source: CopyChanges, changes: list[Change], branch: str, message: str) -> Commit:
-    """Commit the changes on top of HEAD. If they conflict there, on top of the copy's start."""
-    with tempfile.TemporaryDirectory() as folder:
-        committer, ref = _Committer(source, f"{folder}/index"), f"refs/heads/{branch}"
-        git = committer.git
-        prefix = git("rev-parse", "--show-prefix").removesuffix(b"\n")
-        # git expands a name such as @{-1}, so compare its answer.
-        checked = git("check-ref-format", "--branch", branch, check=False)
-        if branch == "@" or checked != os.fsencode(f"{branch}\n"):
-            raise invalid(f"{branch!r} cannot be the name of a branch", "name another")
-        if git("rev-parse", "--verify", "--quiet", ref, check=False):
-            raise CtxError("EEXIST", f"there already is a branch {branch}", "name a new one")
-        head = git("rev-parse", "--verify", "--quiet", "HEAD", check=False).decode().strip()
-        sides = {change.path: committer.sides(change) for change in changes}
-        for parent in dict.fromkeys([head, source.record.head or head]):
-            tree, replaced = committer.blobs_of(parent), []
-            _check_outside_submodules(tree, [path for path in sides if any(sides[path])])
-            wanted: dict[bytes, _Blob | None] = {}
-            for path, (base, new) in sides.items():
-                merged = None
-                if (base or new) and tree.get(path) not in (base, new):
-                    merged = committer.merge(base, tree.get(path), new)
-                    replaced += [] if merged or not (new or path in tree) else [path]
-                wanted |= {prefix + path: merged or new} if base or new or path in tree else {}
-            if not replaced:
-                break
-        git("read-tree", parent or "--empty")
-        gone = _Blob(b"0", b"0" * len(committer.git("hash-object", "--stdin").strip()))
-        rows = sorted(b"%s %s\t%s\0" % (*(blob or gone), path) for path, blob in wanted.items())
-        git("update-index", "--add", "--replace", "-z", "--index-info", stdin=b"".join(rows))
+def _sides(changes: list[Change]) -> tuple[Entries, Entries]:
+    """Return the files before and after. Where the old one is not stored, the commit's serves."""
+    before: Entries = {}
+    after: Entries = {}
+    for path, old, new in changes:
+        if not old or old.is_stored:
+            before[path] = None if old and old.kind == "folder" else old
+        after[path] = None if new and new.kind == "folder" else new
+    return before, after
+
+
+class _Brancher:
+    """Makes the commits for the branches of one copy. None is in the user's repository yet."""
+
+    def __init__(self, found: CopyChanges, git: ScratchGit, changes: list[Change]) -> None:
+        self._found, self._db, self._git = found, found.db, git
+        self._before, self._after = _sides([change for change in changes if change.has_file])
+        self._known = repository.users_commits(found.db)
+        self._head = git.answers("rev-parse", "--verify", "--quiet", "HEAD") or ""
+
+    def _commit(self, tree: str, parent: str, message: str) -> str:
+        if tree == self._git.tree_of(parent):
+            return parent
         parents = ("-p", parent) if parent else ()
-        made = git("commit-tree", git("write-tree").strip(), *parents, stdin=message.encode())
-        git("update-ref", ref, made.strip(), "")
-    return Commit(made.decode().strip(), replaced)
+        text = os.fsencode(message.rstrip("\n") + "\n")
+        return self._git.run("commit-tree", tree, *parents, stdin=text).decode().strip()
+
+    def _check_outside_submodules(self, start: GitStart) -> None:
+        """Refuse a file of a submodule, as git would put it in place of the whole submodule."""
+        above = {folder for path in self._after for folder in ancestors(path)}
+        if found := self._git.submodules(self._git.tree_of(start.head)) & above:
+            cause = f"a branch cannot hold the changes in the submodule {_names(found)}"
+            raise invalid(cause, "name the other paths, or apply without --branch")
+
+    def _refusal(self, conflicts: set[bytes]) -> CtxError:
+        cause = "no branch was made, as the change builds on your uncommitted work in"
+        remedy = "commit that work and try again, or name the other paths"
+        return CtxError("EBUSY", f"{cause} {_names(conflicts)}", remedy)
+
+    def of_files(self, message: str) -> str:
+        """Commit the waiting changes on top of HEAD, or if they conflict there, of the start."""
+        git, start = self._git, self._db.record.starts[-1]
+        self._check_outside_submodules(start)
+        base = git.tree_with(git.tree_of(start.head), self._before)
+        changed = git.tree_with(base, self._after)
+        for parent in dict.fromkeys([self._head, start.head]):
+            merged = git.merge(base, git.tree_of(parent), changed)
+            if not merged.conflicts:
+                return self._commit(merged.tree, parent, message)
+        raise self._refusal(set(merged.conflicts))
+
+    def _files(self, start: GitStart, tip: str, paths: set[bytes]) -> str:
+        """Return the tree of `tip`, with the copy's files at these paths."""
+        db, now, refused = self._db, self._found.tree, self._found.refused.keys()
+        # What the agent has added although git ignores it stays as it was committed.
+        unlisted = (path for path in paths if not db.entry_in(now, path))
+        ignored = {path for path in unlisted if db.copy.top_of(os.fsdecode(path))}
+        entries = files_of(db, now, paths - ignored - refused, now)
+        entries |= files_of(db, start.tree, paths & refused, now)
+        return self._git.tree_with(self._git.tree_of(tip), entries | self._after)
+
+    def _first_that_merges(
+        self,
+        start: GitStart,
+        paths: set[bytes],
+        parents: list[str],
+        build: Callable[[Replay, str], tuple[str, str]],
+    ) -> tuple[str, str]:
+        """Return the tree and the parent that `build` gives, for the first parent that it suits."""
+        users_files = files_of(self._db, start.tree, paths, self._found.tree)
+        users_tree = self._git.tree_with(self._git.tree_of(start.head), users_files)
+        conflicts: dict[str, set[bytes]] = {}
+        for onto in dict.fromkeys(parents):
+            replay = Replay(self._db, self._git, start, users_tree, onto)
+            built = build(replay, onto)
+            if not replay.conflicts:
+                return built
+            conflicts[onto] = replay.conflicts
+        raise self._refusal(conflicts[start.head])
+
+    def of_commits(self, tip: str, message: str, *, with_files: bool, squash: bool) -> str:
+        """Keep the commits where they are, or if that fails, move them to HEAD.
+
+        `with_files` adds a commit for what the agent has not committed.
+        """
+        start, commits = start_of(self._db, self._git, tip), commits_of(self._git, tip, self._known)
+        paths, files = touched_paths(self._git, start, (commit.id for commit in commits)), ""
+        if with_files:
+            self._check_outside_submodules(start)
+            paths |= self._found.changed_since(start.tree) | self._after.keys()
+            files = self._files(start, tip, paths)
+        if squash:
+            return self._squashed(start, paths, files or self._git.tree_of(tip), message)
+
+        def build(replay: Replay, onto: str) -> tuple[str, str]:
+            new_tip = replay.commits(commits, tip)
+            tree = replay.rest(tip, new_tip, files) if files else self._git.tree_of(new_tip)
+            return tree, new_tip
+
+        tree, parent = self._first_that_merges(start, paths, [start.head, self._head], build)
+        return self._commit(tree, parent, message)
+
+    def _squashed(self, start: GitStart, paths: set[bytes], files: str, message: str) -> str:
+        tree, parent = self._first_that_merges(
+            start, paths, [self._head, start.head], lambda replay, on: (replay.squashed(files), on)
+        )
+        return self._commit(tree, parent, message)
+
+    def of_stash(self, stash: str, message: str) -> str:
+        """Make one commit of a stash, whose third parent holds its untracked files."""
+        git, start = self._git, start_of(self._db, self._git, stash)
+        untracked = git.answers("rev-parse", "--verify", "--quiet", f"{stash}^3") or ""
+        files = git.merge(git.tree_of(""), git.tree_of(stash), git.tree_of(untracked)).tree
+        return self._squashed(start, touched_paths(git, start, [files]), files, message)
+
+    def describe(self, name: str, commit: str) -> NewBranch:
+        given = repository.revisions({commit}, {*self._known, self._head} - {""})
+        words = ("--ignore-missing", "--stdin")
+        placeholder = "^" + PLACEHOLDER.strip()
+        listed = ("--format=", "--name-only", "-z", "--no-textconv", "--diff-filter=A")
+        if masked := self._git.run("log", *listed, f"-G{placeholder}", *words, stdin=given):
+            names = _names(set(masked.strip(b"\0\n").split(b"\0")))
+            cause = f"no branch was made, as a commit adds a hidden file's placeholder: {names}"
+            raise CtxError("EBUSY", cause, "add --squash, which leaves it out")
+        return NewBranch(
+            name, commit, int(self._git.run("rev-list", "--count", *words, stdin=given))
+        )
+
+
+def _check_name(git: ScratchGit, branch: str) -> None:
+    # git expands a name such as @{-1}, so compare its answer.
+    if branch == "@" or git.answers("check-ref-format", "--branch", branch) != branch:
+        raise invalid(f"{branch!r} cannot be the name of a branch", "name another")
+    if git.answers("rev-parse", "--verify", "--quiet", f"refs/heads/{branch}"):
+        raise CtxError("EEXIST", f"there already is a branch {branch}", "name a new one")
+
+
+def make_branches(
+    found: CopyChanges,
+    changes: list[Change],
+    name: str,
+    message: str,
+    *,
+    squash: bool,
+    is_whole: bool,
+) -> list[NewBranch]:
+    """Make the branch `name`, and one for each other branch or stash that has commits of its own.
+
+    Unless `changes` is the copy's whole change, there is one commit, with only those.
+    """
+    db = found.db
+    tips = repository.own_tips(db) if is_whole else {}
+    with scratch_git(db) as git:
+        if not git.is_repository:
+            raise invalid(
+                f"{db.copy.workspace} is not in a git repository", "apply without --branch"
+            )
+        _check_name(git, name)
+        brancher, commits = _Brancher(found, git, changes), {}
+        if tips:
+            fetch(db, git, set(tips.values()))
+        if "HEAD" in tips:
+            commits[name] = brancher.of_commits(
+                tips["HEAD"], message, with_files=True, squash=squash
+            )
+        elif any(change.has_file for change in changes):
+            commits[name] = brancher.of_files(message)
+        others = {ref: tip for ref, tip in tips.items() if ref != "HEAD"}
+        for ref, tip in others.items():
+            short = ref.removeprefix("refs/").removeprefix("heads/").replace("/", "-")
+            other = name if len(others) == 1 and not commits else f"{name}-{short}"
+            _check_name(git, other)
+            if ref.startswith("refs/stash-"):
+                commits[other] = brancher.of_stash(tip, message)
+            else:
+                commits[other] = brancher.of_commits(tip, message, with_files=False, squash=squash)
+        branches = [brancher.describe(*pair) for pair in commits.items() if pair[1]]
+        if not (branches := [branch for branch in branches if branch.commits]):
+            raise CtxError(
+                "ENODATA", "the copy has no change to commit", "for ignored files, add --ignored"
+            )
+        git.publish({branch.name: branch.commit for branch in branches})
+    if is_whole:
+        db.record.tips_on_branch += tips.values()
+    return branches

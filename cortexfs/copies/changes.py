@@ -1,330 +1,264 @@
-"""What has changed in a copy, against what it started from.
-
-An overlay keeps no old version of a file, and the real one may change later. So whenever the layer
-has a new entry, `capture` stores the real tree's version as that path's base. The runtime calls it
-around each tool call. A full copy has all of its bases stored when it is made.
-"""
+"""What has changed in a copy since its base, and which of that waits for the user."""
 
 import hashlib
 import os
-import stat
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.mounts import PLACEHOLDER
 from cortexfs.checkpoints import patch
-from cortexfs.checkpoints.changes import is_folder, same
-from cortexfs.checkpoints.database import (
-    FILE_CLOCK,
-    Change,
-    CheckpointDatabase,
-    TreeEntry,
-    open_file,
-)
-from cortexfs.checkpoints.rules import Rules, outer_rules
-from cortexfs.checkpoints.scan import entry_at
-from cortexfs.copies.layer import IgnoreRules, Listing, list_tree
-from cortexfs.copies.store import WorkspaceCopy
-from cortexfs.host import files, git, linux
+from cortexfs.checkpoints.changes import between, is_folder
+from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.scan import entry_at, scan
+from cortexfs.copies import repository
+from cortexfs.copies.ignored import IgnoredFiles, with_contents
+from cortexfs.copies.record import CopyDatabase, UnfinishedSync
+from cortexfs.host import files, linux
 
-Bases = dict[bytes, TreeEntry | None]
-
-# The base of a file that had changed in the real tree before we could store it. It equals nothing.
-_UNKNOWN = TreeEntry("unreadable", 0, b"unknown")
+_REPOSITORY = "a git directory"
+_UNREADABLE = "unreadable"
+_MASKED = "a copy of a hidden file's placeholder"
+# Any name that git, on some file system, takes for its own folder.
+_GIT = re.compile(rb"(?:^|/)(?:\.git|git~1)[. ]*(?=/|$)", re.IGNORECASE)
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) (?:agent|yours)\b", re.MULTILINE)
 
 
-class LayerRecord(msgspec.Struct):
-    """All that is known about a layer. It is stored in the copy's database."""
-
-    started: float = 0
-    """When the layer was begun."""
-    captured: float = 0
-    """When the last capture began. Any entry of the layer that it missed is younger."""
-    made: int = 0
-    """When a full copy was finished, in nanoseconds. A file with an older ctime is untouched."""
-    folders: dict[bytes, int] = {}
-    """The inodes of a full copy's folders, since the files in a renamed one keep their ctime."""
-    head: str = ""
-    """The commit at which the layer was begun."""
-    rules: Rules | None = None
-    bases: Bases = {}
-    covered: set[bytes] = set()
-    """The paths at and below which the bases are complete, since the real tree does not show."""
-    applied: dict[str, Bases] = {}
-    """By the id of each apply, the bases that an undo of it brings back."""
-    unfinished: str = ""
-    """The id of an apply that was cut off."""
-    marked: list[bytes] = []
-    """The files into which the last apply was to write conflict markers."""
-    branch: bytes = b""
-    """A hash of the changes that were last put on a branch."""
+def git_folder_of(path: bytes) -> bytes:
+    """Return the git directory that a path is or lies in, or an empty path."""
+    found = _GIT.search(path)
+    return path[: found.end()] if found else b""
 
 
-def _ancestors(path: bytes) -> Iterator[bytes]:
-    while path:
-        yield (path := path.rpartition(b"/")[0])
+def _is_placeholder(data: bytes) -> bool:
+    """A tracked file's placeholder is cut or padded to that file's size."""
+    placeholder, start = PLACEHOLDER.encode(), data[: len(PLACEHOLDER)]
+    return start == placeholder or (len(start) > 2 and placeholder.startswith(data))
 
 
-class ChangeSize(NamedTuple):
-    """The size of a copy's change."""
+def _without_set_id(entry: TreeEntry | None) -> TreeEntry | None:
+    return entry and entry._replace(mode=entry.mode & 0o777)
+
+
+def source_changes(db: CopyDatabase, old: bytes, new: bytes) -> list[Change]:
+    """Return the changes between two checkpoints that a merge takes, as git would.
+
+    A folder is listed only if it goes, takes a file's place, or is new and empty.
+    """
+    found = []
+    for path, before, after in between(db, old, new):
+        if git_folder_of(path) or any(e and e.kind == "unreadable" for e in (before, after)):
+            continue
+        before, after = (None if e and e.kind == "ignored" else e for e in (before, after))
+        if after and is_folder(after):
+            if is_folder(before) or (not before and db.tree(after.hash)):
+                continue
+            after = TreeEntry("folder", 0o755, b"")
+        if _without_set_id(before) != _without_set_id(after):
+            found.append(Change(path, before, _without_set_id(after)))
+    return found
+
+
+def digest(changes: list[Change]) -> bytes:
+    with_files = [change for change in changes if change.has_file]
+    return hashlib.sha256(msgspec.msgpack.encode(with_files)).digest()
+
+
+class WaitingWork(NamedTuple):
+    """What would be lost with a copy."""
 
     files: int
     added: int
     removed: int
+    commits: list[str]
+    """The refs and the nested repositories that have commits of the agent's."""
+    ignored: list[str]
 
     def __str__(self) -> str:
-        return f"{self.files} file{'s' * (self.files != 1)}, +{self.added} -{self.removed}"
+        parts = []
+        if self.files or not (self.commits or self.ignored):
+            noun = "file" if self.files == 1 else "files"
+            parts.append(f"{self.files} {noun}, +{self.added} -{self.removed}")
+        if self.commits:
+            parts.append(f"commits on {', '.join(self.commits[:3])}")
+        if self.ignored:
+            parts.append(f"ignored files: {', '.join(self.ignored[:3])}")
+        return "; ".join(parts)
 
 
 class CopyChanges:
-    """The changes of one copy. It is valid only inside `open_changes`."""
+    """One look at a copy. It is valid for as long as its database is open."""
 
-    def __init__(self, copy: WorkspaceCopy, db: CheckpointDatabase) -> None:
-        self.copy, self.db = copy, db
-        db.db.execute("create table if not exists record (data blob)")
-        self._stored: bytes = next(db.db.execute("select data from record"), [b""])[0]
-        self.record = (
-            msgspec.msgpack.decode(self._stored, type=LayerRecord)
-            if self._stored
-            else LayerRecord()
+    def __init__(self, db: CopyDatabase) -> None:
+        self.db, self.copy = db, db.copy
+        self.tree = scan(db, None, ())[0]
+        self.changes: list[Change] = []
+        """What an apply takes, each folder before its contents."""
+        self.refused: dict[bytes, str] = {}
+        """What the agent has written and an apply never takes, with the reason."""
+        self._repositories: dict[bytes, None] = {}
+        self.ignored = IgnoredFiles(db, self._sort_out())
+        for change in source_changes(db, db.record.base, self.tree):
+            self._add(change)
+
+    def _sort_out(self) -> list[bytes]:
+        """Note what is refused, and return the ignored entries that differ from the base's."""
+        roots = []
+        for path, old, new in between(self.db, self.db.record.base, self.tree):
+            if folder := git_folder_of(path):
+                is_routine = path.endswith((b"/index", b"/FETCH_HEAD"))
+                if not is_routine:
+                    self.refused[folder] = _REPOSITORY
+                if new and new.kind == "file" and path.startswith(folder + b"/objects/"):
+                    self._repositories[folder] = None
+            elif new and new.kind == "unreadable":
+                self.refused[path] = _UNREADABLE
+            elif (new and new.kind == "ignored") or (old and old.kind == "ignored"):
+                roots.append(path)
+        return roots
+
+    def _add(self, change: Change) -> None:
+        path, old, new = change
+        if not new and (still_there := entry_at(self.db, path)) and not is_folder(still_there):
+            # The scan's cache is older than the base, or the agent has put a pipe here.
+            if still_there.kind == "unreadable":
+                self.refused[path] = "a special file"
+            elif still_there != old:
+                self._add(Change(path, old, _without_set_id(still_there)))
+        elif self._copies_a_mask(change):
+            self.refused[path] = _MASKED
+        else:
+            self.changes.append(change)
+
+    def _copies_a_mask(self, change: Change) -> bool:
+        old, new = (
+            entry and entry.kind == "file" and _is_placeholder(self.db.get(entry.hash))
+            for entry in (change.old, change.new)
         )
-        self.listing = Listing()
-        self._is_ignored: Callable[[bytes, bool], bool] = IgnoreRules(copy, self._outer_rules)
+        return bool(new and not old)
 
-    def _outer_rules(self) -> Rules:
-        self.record.rules = self.record.rules or outer_rules(self.copy.workspace)
-        return self.record.rules
+    def ignored_changes(self) -> list[Change]:
+        """Return the changes of ignored files, with their contents."""
+        found = []
+        for root in self.ignored.roots:
+            for change in self.ignored.changes(root):
+                if folder := git_folder_of(change.path):
+                    self.refused[folder] = _REPOSITORY
+                    continue
+                path, old, new = with_contents(self.db, change)
+                if new and new.kind == "unreadable":
+                    self.refused[path] = _UNREADABLE
+                elif self._copies_a_mask(Change(path, None, new)):
+                    self.refused[path] = _MASKED
+                elif old != new:
+                    found.append(Change(path, old, _without_set_id(new)))
+        return found
 
-    def save(self) -> None:
-        if (data := msgspec.msgpack.encode(self.record)) != self._stored:
-            self.db.db.execute("delete from record")
-            self.db.db.execute("insert into record values (?)", (data,))
-            self._stored = data
+    def ignored_names(self, *, with_caches: bool) -> list[str]:
+        """Return the changed ignored files and folders. A folder ends in a slash."""
+        names = []
+        for name in map(os.fsdecode, self.ignored.changed_roots(with_caches=with_caches)):
+            is_tree = any(
+                os.path.isdir(f"{t}/{name}") for t in (self.copy.tree, self.copy.workspace)
+            )
+            names.append(f"{name}/" if is_tree else name)
+        return names
 
-    def capture_full(self, tree: str, pause: Callable[[], None]) -> None:
-        """Store the bases of a full copy, which nothing has written yet."""
-        for path in list_tree(tree, self._is_ignored).present:
-            pause()
-            self.record.bases[path] = entry_at(self.db, path, tree)
-        everything = list_tree(tree, lambda *_: False).present.items()
-        self.record.folders = {path: i.st_ino for path, i in everything if stat.S_ISDIR(i.st_mode)}
-        self.record.covered = {b""}
-
-    def _times(self, path: bytes) -> tuple[float, float]:
-        """Return when a file of the real tree was made and last changed, or zeros."""
+    def _is_older_than_copy(self, path: bytes) -> bool:
         *folders, name = os.fsdecode(path).split("/")
-        with suppress(OSError), files.open_folder(None, self.copy.workspace, *folders) as fd:
-            return linux.birth_time(fd, name) or 0, os.lstat(name, dir_fd=fd).st_ctime
-        return 0, 0
-
-    def _base(self, path: bytes, since: float) -> TreeEntry | None:
-        """Return the real tree's entry from before the layer got one, which was after `since`."""
-        real = entry_at(self.db, path)
-        made, changed = self._times(path)
-        if not real or is_folder(real) or changed < since:
-            return real
-        if path not in self.listing.present:
-            return None if made >= since and path not in self.listing.covering else _UNKNOWN
-        # Both sides have changed it. The layer's times cannot tell which was first, since a file
-        # that is saved by a rename is born again. An older base only makes the merge more careful.
-        staged = git.query(self.copy.workspace, "cat-file", "blob", f":./{os.fsdecode(path)}")
-        return _UNKNOWN if staged is None else real._replace(hash=self.db.put(staged))
-
-    def _is_covered(self, path: bytes) -> bool:
-        return any(folder in self.record.covered for folder in _ancestors(path))
-
-    def _note(self, path: bytes, since: float) -> None:
-        if path not in self.record.bases:
-            self.record.bases[path] = None if self._is_covered(path) else self._base(path, since)
-
-    def _cover(self, path: bytes, since: float) -> None:
-        """Store the bases of all that a deleted or replaced path held in the real tree."""
-        if self._is_covered(path):
-            return
-        is_tree = files.is_folder(f"{self.copy.workspace}/{os.fsdecode(path)}")
-        if path not in self.listing.present and self._is_ignored(path, is_tree):
-            self.listing.ignored.append(path + b"/" * is_tree)
-            return
-        self._note(path, since)
-        if is_tree and path not in self.record.covered:
-            for inner in list_tree(self.copy.workspace, self._is_ignored, path).present:
-                self._note(inner, since)
-        # Whatever the user puts there later was never the agent's to delete.
-        self.record.covered.add(path)
-
-    def _forget_uncovered(self) -> None:
-        """Drop what is known of the paths at which the real tree shows again.
-
-        The agent added and removed them, which leaves no trace. The user may make them later.
-        """
-        listing, record = self.listing, self.record
-        unlisted = (path.rstrip(b"/") for path in (*listing.ignored, *listing.refused))
-        hiding = {*listing.covering, *unlisted}
-
-        def shows(path: bytes) -> bool:
-            return hiding.isdisjoint((path, *_ancestors(path)))
-
-        record.covered -= {path for path in record.covered if shows(path)}
-        for path in filter(shows, record.bases.keys() - listing.present.keys()):
-            # A listing can miss a deletion that is under way, whose base must stay.
-            if not (record.bases[path] and self._times(path)[1]):
-                del record.bases[path]
-
-    def capture(self) -> None:
-        """List the layer, and store the base of each entry that is new in it."""
-        record, now = self.record, time.clock_gettime(FILE_CLOCK)
-        self.listing = list_tree(self.copy.layer, self._is_ignored)
-        if not self.copy.is_full:
-            self._forget_uncovered()
-        for path in self.listing.covering:
-            self._cover(path, record.captured)
-        for path in self.listing.present:
-            self._note(path, record.captured)
-        record.captured = now
-
-    def include_ignored(self) -> None:
-        """Count ignored files as changes too. Their bases are found now, as far as they can be."""
-        record, roots = self.record, [path.rstrip(b"/") for path in self.listing.ignored]
-        started = record.started
-        self._is_ignored = lambda path, is_folder: False
-        self.listing = list_tree(self.copy.layer, self._is_ignored)
-        if self.copy.is_full:
-            roots += [path.rstrip(b"/") for path in self._real_ignored()]
-            for root in roots:
-                below = list_tree(self.copy.workspace, self._is_ignored, root).present
-                for path in (path for path in (root, *below) if path not in record.bases):
-                    if not self._is_untouched(path):
-                        record.bases[path] = self._ignored_base(path, started)
-        for path in self.listing.covering:
-            self._cover(path, started)
-        for path in self.listing.present:
-            if not self._is_untouched(path):
-                self._note(path, started)
-
-    def _real_ignored(self) -> list[bytes]:
-        return list_tree(self.copy.workspace, IgnoreRules(self.copy, self._outer_rules)).ignored
-
-    def _ignored_base(self, path: bytes, started: float) -> TreeEntry | None:
-        real, (made, changed) = entry_at(self.db, path), self._times(path)
-        if made >= started:
-            return None
-        return real if is_folder(real) or changed < started else _UNKNOWN
-
-    def _is_untouched(self, path: bytes) -> bool:
-        present, parent = self.listing.present, path.rpartition(b"/")[0]
-        if path not in present or present[path].st_ctime_ns > self.record.made:
-            return False
-        return not parent or present[parent].st_ino == self.record.folders.get(parent)
-
-    def _current(self, path: bytes) -> TreeEntry | None:
-        """Return the layer's entry, without set-id bits. A folder keeps those of its base."""
-        entry, base = entry_at(self.db, path, self.copy.layer), self.record.bases[path]
-        kept = base.mode & ~0o777 if base and is_folder(base) and is_folder(entry) else 0
-        return entry and entry._replace(mode=entry.mode & 0o777 | kept)
-
-    def changes(self) -> list[Change]:
-        """Return the changes as of the last capture, each folder before its contents."""
-        listing, found = self.listing, []
-        covering = {*listing.covering, *([b""] if self.copy.is_full else [])}
-        unlisted = {path.rstrip(b"/") for path in (*listing.ignored, *listing.refused)}
-        for path, base in self.record.bases.items():
-            way = (path, *_ancestors(path))
-            if self._is_untouched(path) or not unlisted.isdisjoint(way):
-                continue
-            if path in listing.present:
-                entry = self._current(path)
-                found += [] if same(base, entry) else [Change(path, base, entry)]
-            elif base and not covering.isdisjoint(way):
-                is_ignored = any(
-                    self._is_ignored(p, p != path or is_folder(base)) for p in way[:-1]
-                )
-                found += [] if is_ignored else [Change(path, base, None)]
-        return sorted(found, key=lambda change: change.path.split(b"/"))
-
-    def refused(self) -> list[bytes]:
-        """Return what the agent has written and an apply never takes."""
-        paths = {path: f"{self.copy.layer}/{os.fsdecode(path)}" for path in self.listing.refused}
-        return [path for path in paths if os.lstat(paths[path]).st_ctime_ns > self.record.made]
-
-    def ignored(self) -> list[bytes]:
-        """Return the ignored files and folders that the agent has changed, or may have."""
-        if not self.copy.is_full:
-            return self.listing.ignored
-
-        def is_touched(path: bytes) -> bool:
-            own = os.lstat(f"{self.copy.layer}/{os.fsdecode(path)}")
-            below = list_tree(self.copy.layer, lambda *_: False, path.rstrip(b"/")).present
-            return any(info.st_ctime_ns > self.record.made for info in (own, *below.values()))
-
-        return list(filter(is_touched, self.listing.ignored))
-
-    def waits(self, changes: list[Change]) -> bool:
-        """Whether some of its changes are neither applied nor on a branch."""
-        has_files = any(change.has_file for change in changes)
-        return bool(has_files or self.record.unfinished) and digest(changes) != self.record.branch
-
-    def waiting(self) -> ChangeSize | None:
-        """Return the size of the changes that wait, if any do."""
-        if not self.waits(changes := self.changes()):
-            return None
-        count = sum(change.has_file for change in changes)
-        return ChangeSize(count, *patch.count_lines(patch.load(self.db, changes)))
-
-
-def digest(changes: list[Change]) -> bytes:
-    return hashlib.sha256(msgspec.msgpack.encode(changes)).digest()
-
-
-@contextmanager
-def open_record(copy: WorkspaceCopy) -> Iterator[CopyChanges]:
-    """Open a copy's database for one transaction. Other processes wait for it to end."""
-    with open_file(f"{copy.folder}/changes.db", copy.workspace) as db:
-        yield (changes := CopyChanges(copy, db))
-        changes.save()
-
-
-@contextmanager
-def open_changes(copy: WorkspaceCopy) -> Iterator[CopyChanges]:
-    """Like `open_record`, after a capture."""
-    with open_record(copy) as changes:
-        changes.capture()
-        yield changes
-
-
-def begin(copy: WorkspaceCopy) -> None:
-    """Start the record of a layer that is about to be made."""
-    head = git.query(copy.workspace, "rev-parse", "--verify", "--quiet", "HEAD") or b""
-    with open_record(copy) as changes:
-        changes.record.started = changes.record.captured = time.clock_gettime(FILE_CLOCK)
-        changes.record.head = head.decode().strip()
-
-
-def capture(copy: WorkspaceCopy) -> None:
-    if copy.is_made and not copy.is_full:
-        with open_changes(copy):
-            pass
-
-
-def unseen_ignored(copy: WorkspaceCopy) -> list[bytes]:
-    """Return the ignored files of a copy, unless an apply has already passed them over."""
-    if not copy.is_made:
-        return []
-    with open_changes(copy) as changes:
-        return [] if changes.record.applied or changes.record.branch else changes.ignored()
-
-
-def waits(copy: WorkspaceCopy) -> bool:
-    if not copy.is_made:
+        with suppress(OSError), files.open_folder(None, self.copy.tree, *folders) as fd:
+            born = linux.birth_time(fd, name) or os.lstat(name, dir_fd=fd).st_mtime
+            return born < self.db.record.made
         return False
-    with open_changes(copy) as changes:
-        return changes.waits(changes.changes())
+
+    def moved_to_ignored(self, changes: list[Change]) -> dict[bytes, bytes]:
+        """Return the deleted files that the agent has only moved to an ignored place, with that."""
+        kept = {change.new.hash for change in self.changes if change.new}
+        gone = [(path, old) for path, old, new in changes if old and not new and not is_folder(old)]
+        by_content = {old.hash: path for path, old in gone if old.hash not in kept}
+        by_content.pop(hashlib.sha256().digest(), None)
+        by_name = {os.path.basename(path): path for path in by_content.values()}
+        moved = {}
+        for root in self.ignored.changed_roots(with_caches=False) if by_content else []:
+            for path, _, new in self.ignored.changes(root):
+                if not new or not (entry := entry_at(self.db, path)):
+                    continue
+                if entry.hash in by_content:
+                    moved[by_content[entry.hash]] = path
+                elif (name := os.path.basename(path)) in by_name and self._is_older_than_copy(path):
+                    moved[by_name[name]] = path
+        return moved
+
+    def waiting_commits(self) -> list[str]:
+        """Name the refs, and the nested repositories, whose commits are nowhere else."""
+        tips, taken = repository.own_tips(self.db), self.db.record.tips_on_branch
+        names = [name for name, commit in tips.items() if commit not in taken]
+        names = [name.removeprefix("refs/").removeprefix("heads/") for name in names]
+        nested = (*self._repositories, *repository.changed_submodules(self.copy))
+        return [*names, *map(os.fsdecode, nested)]
+
+    def _waiting_files(self) -> list[Change]:
+        if digest(self.changes) == self.db.record.on_branch:
+            return []
+        return [change for change in self.changes if change.has_file]
+
+    def waits(self) -> bool:
+        """Whether some of the agent's work is neither applied nor on a branch."""
+        return bool(
+            self._waiting_files()
+            or self.db.record.unfinished
+            or self.waiting_commits()
+            or self.ignored.changed_roots(with_caches=False)
+        )
+
+    def waiting(self) -> WaitingWork | None:
+        if not self.waits():
+            return None
+        changes = self._waiting_files()
+        added, removed = patch.count_lines(patch.load(self.db, changes))
+        commits, ignored = self.waiting_commits(), self.ignored_names(with_caches=False)
+        return WaitingWork(len(changes), added, removed, commits, ignored)
+
+    def note_shown(self) -> None:
+        self.db.record.shown = self.tree, self.db.last_number()
+
+    def changed_since_shown(self) -> set[bytes]:
+        """Return the paths that have changed since the last diff, unless a new run has begun."""
+        shown = self.db.record.shown
+        if not shown or shown[1] != self.db.last_number():
+            return set()
+        return self.changed_since(shown[0])
+
+    def changed_since(self, tree: bytes) -> set[bytes]:
+        return {c.path for c in source_changes(self.db, tree, self.tree) if c.has_file}
 
 
-def waiting(copy: WorkspaceCopy) -> ChangeSize | None:
-    if not copy.is_made:
-        return None
-    with open_changes(copy) as changes:
-        return changes.waiting()
+def unresolved_conflicts(db: CopyDatabase) -> list[bytes]:
+    """Return the conflicts of a sync that still have their markers, or that nobody has touched."""
+    left = []
+    for path, time_left in db.record.unresolved.items():
+        name = f"{db.copy.tree}/{os.fsdecode(path)}"
+        if not time_left:
+            is_left = bool(_MARKER.search(files.read(name, 1 << 26) or b""))
+        else:
+            is_left = time_left == modified_at(name)
+        if is_left:
+            left.append(path)
+    return left
+
+
+def modified_at(path: str) -> int:
+    """Return a file's time of modification, or -1 if there is no file."""
+    with suppress(OSError):
+        return os.lstat(path).st_mtime_ns
+    return -1
+
+
+def check_synced(db: CopyDatabase) -> None:
+    """Refuse a copy whose sync was cut off, since its files are ahead of its base."""
+    if isinstance(db.record.unfinished, UnfinishedSync):
+        cause = f"a sync of the copy of {db.copy.session} was cut off"
+        raise CtxError("EBUSY", cause, f"finish it: {db.copy.command('sync')}")

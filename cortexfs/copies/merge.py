@@ -1,29 +1,261 @@
-"""Merging one file three ways, with `git merge-file`."""
+"""Plan how to bring one side's changes since the base into the other side's files.
 
-import subprocess
-import tempfile
-from pathlib import Path
+An apply brings the copy's into the real tree, and a sync the real tree's into the copy. A file that
+the target has not changed is simply taken. Otherwise git merges, so that renames, line ends and
+`merge` attributes work as they do there. Nothing is written here.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
-from cortexfs.checkpoints.patch import isolated_git_variables
+from cortexfs.checkpoints.changes import ancestors, in_order, is_folder
+from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.scan import entry_at
+from cortexfs.checkpoints.undo import blocked_by_contents
+from cortexfs.copies.record import CopyDatabase, Entries, MergePlan
+from cortexfs.copies.scratch_git import LINK, Blob, ScratchGit, TreeMerge, scratch_git
 
 
-class Merged(NamedTuple):
-    """The result of a merge. If it is not clean, the text has conflict markers."""
+class Direction(NamedTuple):
+    """The words for the target's side and for the incoming one: in a reason, and in markers."""
 
-    text: bytes
-    is_clean: bool
+    target: str
+    incoming: str
+    labels: tuple[bytes, bytes]
+    writes_conflicts: bool
+    """Whether a conflict without markers is written as git would leave it, or not at all."""
 
 
-def merge_text(base: bytes, yours: bytes, theirs: bytes) -> Merged | None:
-    """Returns None for binary content, which cannot be merged."""
-    with tempfile.TemporaryDirectory() as folder:
-        sides = {"yours": yours, "base": base, "agent": theirs}
-        for name, content in sides.items():
-            Path(folder, name).write_bytes(content)
-        command = ["git", "merge-file", "--stdout", *sides]
-        done = subprocess.run(
-            command, cwd=folder, env=isolated_git_variables(), capture_output=True
-        )
-    # The status is the number of conflicts, up to 127.
-    return Merged(done.stdout, not done.returncode) if 0 <= done.returncode < 128 else None
+APPLY = Direction("here", "in the copy", (b"yours", b"agent"), writes_conflicts=False)
+SYNC = Direction("in the copy", "in the real tree", (b"agent", b"yours"), writes_conflicts=True)
+
+
+def _file(entry: TreeEntry | None) -> TreeEntry | None:
+    """Return an entry as a merge compares it: without set-id bits, and None for a folder."""
+    return entry._replace(mode=entry.mode & 0o777) if entry and not is_folder(entry) else None
+
+
+class _Planner:
+    """Plans one merge."""
+
+    def __init__(
+        self, db: CopyDatabase, top: str, incoming: list[Change], direction: Direction
+    ) -> None:
+        self._db, self._top, self._incoming, self._direction = db, top, incoming, direction
+        self._entry = cache(partial(entry_at, db, top=top))
+        self._files = {
+            c.path: Change(c.path, _file(c.old), _file(c.new)) for c in incoming if c.has_file
+        }
+        self._wanted: Entries = {}
+        self._held: set[bytes] = set()
+        """The incoming paths that stay with their side."""
+        self._plan = MergePlan()
+
+    def _current(self, path: bytes) -> TreeEntry | None:
+        return _file(self._entry(path))
+
+    def _conflict(self, path: bytes, stages: set[int], detail: str = "") -> None:
+        target, incoming = self._direction[:2]
+        if {2, 3} <= stages:
+            reason = f"changed {target} and {incoming}"
+        elif stages == {1, 2}:
+            reason = f"changed {target}, deleted {incoming}"
+        elif stages == {1, 3}:
+            reason = f"deleted {target}, changed {incoming}"
+        else:
+            reason = "moved on one side, in the way of a change on the other"
+        self._plan.conflicts[path] = reason + detail
+
+    def _may_have_moved(self) -> bool:
+        """Whether a rename on either side could matter, which only a scan of the target shows."""
+        for path, old, new in self._incoming:
+            if is_folder(old) or (old and not self._current(path)):
+                return True
+            parent = path.rpartition(b"/")[0]
+            had_parent = not old and parent and self._db.entry_in(self._db.record.base, parent)
+            if new and had_parent and not is_folder(self._entry(parent)):
+                return True
+        return False
+
+    def _mode(self, path: bytes, blob: Blob) -> int:
+        current, change = self._current(path), self._files.get(path)
+        mode = current.mode if current and current.kind == "file" else 0o644
+        if change and change.new and change.new.kind == "file":
+            is_new_mode = not (change.old and current) or change.old.mode != change.new.mode
+            mode = change.new.mode if is_new_mode else mode
+        if blob.mode == b"100755":
+            return mode if mode & 0o100 else mode | mode >> 2 & 0o111
+        return mode & ~0o111 if mode & 0o100 else mode
+
+    def _merged_entry(
+        self, git: ScratchGit, merged: TreeMerge, path: bytes, blob: Blob
+    ) -> TreeEntry:
+        data = git.content(path, blob)
+        if path in merged.conflicts and b" " + merged.labels[1].encode() in data:
+            self._plan.marked.append(path)
+            for label, name in zip(merged.labels, self._direction.labels, strict=True):
+                data = data.replace(b" " + label.encode(), b" " + name)
+        if blob.mode == LINK:
+            return TreeEntry("link", 0o777, self._db.put(data))
+        return TreeEntry("file", self._mode(path, blob), self._db.put(data))
+
+    def _renamed(self, merged: TreeMerge, path: bytes) -> bytes:
+        """Return the name for a file that git has moved out of a folder's way."""
+        for label, name in zip(merged.labels, self._direction.labels, strict=True):
+            path = path.replace(b"~" + label.encode(), b"~" + name) if label else path
+        return path
+
+    def _merge_with_git(self, paths: set[bytes], bases: Entries) -> None:
+        """Merge the incoming files, with the target's version of each of `paths`."""
+        incoming = {path: self._files[path].new for path in paths & self._files.keys()}
+        with scratch_git(self._db) as git:
+            git.settings.append("core.fileMode=true")
+            # The commit supplies the files that neither side has changed. Without them, git would
+            # take every folder whose changed files have moved for a renamed one.
+            head = self._db.record.starts[-1].head if git.is_repository else ""
+            if not head:
+                git.settings.append("merge.directoryRenames=false")
+            base = git.tree_with(git.tree_of(head), bases)
+            own = {path: self._current(path) for path in paths}
+            ours = git.tree_with(base, {p: entry for p, entry in own.items() if entry != bases[p]})
+            theirs = git.tree_with(base, incoming)
+            merged = git.merge(base, ours, theirs)
+            to_write = git.differences(ours, merged.tree)
+            not_incoming = git.differences(theirs, merged.tree)
+            for path in to_write.keys() | incoming.keys():
+                if path in incoming and path not in not_incoming and own[path] == bases[path]:
+                    self._wanted[path] = incoming[path]
+                elif path in to_write:
+                    blob = to_write[path][1]
+                    entry = blob and self._merged_entry(git, merged, path, blob)
+                    self._wanted[self._renamed(merged, path)] = entry
+        for path, stages in merged.conflicts.items():
+            is_binary = {2, 3} <= stages and path not in self._plan.marked
+            detail = ", and not text that git merges" if is_binary else ""
+            self._conflict(self._renamed(merged, path), stages, detail)
+        for path in self._wanted.keys() - paths:
+            if self._current(path) and path not in self._files:  # git did not know of this file.
+                self._conflict(path, set())
+                del self._wanted[path]
+
+    def _hold_back(self, contested: set[bytes]) -> None:
+        """Leave alone the conflicts without markers, and any rename that they may be a half of."""
+        unmarked = self._plan.conflicts.keys() - self._plan.marked
+        if not unmarked:
+            return
+        for path in unmarked:
+            self._wanted.pop(path, None)
+        self._held |= unmarked
+        for path, (_, _, new) in self._files.items():
+            is_removal = path in contested and path in self._wanted and not self._wanted[path]
+            if is_removal or (path not in self._wanted and self._current(path) != new):
+                self._wanted.pop(path, None)
+                self._held.add(path)
+
+    def _plan_files(self, own_changes: Callable[[], list[Change]]) -> None:
+        mergeable: Entries = {}
+        contested = set()
+        for path, old, new in self._files.values():
+            current = self._current(path)
+            if all(not entry or entry.is_stored for entry in (old, new, current)):
+                mergeable[path] = old
+                if current not in (old, new):
+                    contested.add(path)
+            elif current == old:
+                self._wanted[path] = new
+            elif current != new:
+                stages = {n for n, entry in enumerate((old, current, new), 1) if entry}
+                self._conflict(path, stages if old else {2, 3})
+        moves: Entries = {}
+        if self._may_have_moved():
+            for path, old, _ in own_changes():
+                old, current = _file(old), self._current(path)
+                is_stored = all(not entry or entry.is_stored for entry in (old, current))
+                if path not in self._files and is_stored and bool(old) != bool(current):
+                    moves[path] = old
+        if contested or moves:
+            self._merge_with_git(mergeable.keys() | moves.keys(), mergeable | moves)
+        else:
+            self._wanted |= {path: self._files[path].new for path in mergeable}
+        if not self._direction.writes_conflicts:
+            self._hold_back(contested)
+
+    def _plan_folders(self) -> None:
+        for path, old, new in self._incoming:
+            current = self._entry(path)
+            if is_folder(new) and (not current or self._wanted.get(path, current) is None):
+                self._wanted[path] = new
+            elif is_folder(old) and is_folder(current) and not new:
+                self._wanted[path] = None
+
+    def _make_room(self, path: bytes, steps: dict[bytes, Change]) -> bool:
+        """Plan the folders above `path` that the target lacks. False if a file is in the way."""
+        missing = []
+        for folder in ancestors(path):
+            current = self._entry(folder)
+            if is_folder(current) and not self._wanted.get(folder):
+                steps.pop(folder, None)  # If it was to go, this file keeps it.
+            elif folder in steps and is_folder(steps[folder].new):
+                break
+            elif _file(self._wanted.get(folder, current)):
+                return False
+            else:
+                missing.append(Change(folder, current, TreeEntry("folder", 0o755, b"")))
+        steps |= {step.path: step for step in missing}
+        return True
+
+    def _plan_steps(self) -> None:
+        steps: dict[bytes, Change] = {}
+        removed_folders = {change.path for change in self._incoming if is_folder(change.old)}
+        for path, _, wanted in in_order(Change(p, None, e) for p, e in self._wanted.items()):
+            current = self._entry(path)
+            if is_folder(current) and not wanted:
+                if path in removed_folders:
+                    steps[path] = Change(path, current, None)
+            elif wanted == (_file(current) or current):
+                continue
+            elif wanted and not self._make_room(path, steps):
+                self._plan.conflicts[path] = f"below a link or a file {self._direction.target}"
+                self._held.add(path)
+            else:
+                steps[path] = Change(path, current, wanted)
+        for step in blocked_by_contents(self._top, list(steps.values())):
+            del steps[step.path]
+            target, incoming = self._direction[:2]
+            self._plan.conflicts[step.path] = (
+                f"a folder with other files {target}, a file {incoming}"
+            )
+            self._held.add(step.path)
+        self._plan.steps = in_order(steps.values())
+
+    def run(self, own_changes: Callable[[], list[Change]]) -> MergePlan:
+        self._plan_files(own_changes)
+        self._plan_folders()
+        self._plan_steps()
+        self._plan.taken = [change for change in self._incoming if change.path not in self._held]
+        return self._plan
+
+
+def plan_merge(
+    db: CopyDatabase,
+    top: str,
+    incoming: list[Change],
+    own_changes: Callable[[], list[Change]],
+    direction: Direction,
+) -> MergePlan:
+    """Plan to merge `incoming` into the tree at `top`. Every content is stored in `db`.
+
+    `own_changes` returns all that this tree has changed since the base, if that is needed.
+    """
+    return _Planner(db, top, incoming, direction).run(own_changes)
+
+
+def taken_despite(plan: MergePlan, skipped: list[Change]) -> list[Change]:
+    """Return the changes that the target has, if those steps of the plan were not written."""
+    left, written = {step.path for step in skipped}, {step.path for step in plan.steps}
+    taken = [change for change in plan.taken if change.path not in left]
+    if left <= {change.path for change in plan.taken}:
+        return taken
+    # A skipped step stood for a change at another path, which the target had renamed.
+    return [change for change in taken if change.path in written]

@@ -1,42 +1,51 @@
-"""A session's private copy of its workspace, as it is stored.
+"""Where a session's private copy is stored, and what an agent sees at each path of it.
 
-A copy is one folder, its layer, that lies over the real tree. As the upper layer of an overlay it
-holds only what has changed, and the real tree shows through. Where overlays do not work, it is a
-full copy that hides the real tree. An agent writes the layer, so no link in it is ever followed.
+user/UID/copies/ID/
+    copy.json        a `WorkspaceCopy`
+    checkpoints.db   its runs, and its `CopyRecord`
+    tree/            the source files and the small ignored ones
+    git/             its git directory, which the sandbox shows as tree/.git
+user/UID/snapshots/WORKSPACE/
+    base.db          the contents of the bases of that workspace's copies
+    ID/              a large ignored folder, or git's objects, which those copies share
+
+The git directory lies apart so that an editor or a prompt that opens `tree` on the host does not
+obey a config that the agent has written.
 """
 
 import fcntl
-import glob
 import os
 import shlex
 import stat
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
-from cortexfs.abi.names import check_name, socket_key
+from cortexfs.abi.names import check_name, fnv1a, socket_key
 from cortexfs.host import files
 from cortexfs.host.trees import remove_tree
 from cortexfs.service.instance import Instance
 
 _MAX_LINKS = 40
 _RELEASE_SECONDS = 20
+# Each sandbox shares the first. The second belongs to the process that has the overlay mounted.
+_USE_LOCK, MOUNT_LOCK = "use.lock", "mount.lock"
 
 
 def is_whiteout(info: os.stat_result) -> bool:
-    """Whether an entry of a layer stands for a deleted file."""
+    """Whether an entry of the copy's folder stands for a deleted file of a snapshot."""
     return stat.S_ISCHR(info.st_mode) and not info.st_rdev
 
 
-def is_opaque(folder: str | int) -> bool:
-    """Whether a folder of a layer hides the real folder, instead of merging with it."""
+def is_opaque(folder: str) -> bool:
+    """Whether a folder of the copy hides the snapshot's, instead of merging with it."""
     with suppress(OSError):
-        return os.getxattr(folder, "user.overlay.opaque") == b"y"
+        return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"
     return False
 
 
@@ -46,7 +55,7 @@ def _lstat(path: str) -> os.stat_result | None:
     return None
 
 
-def _copies_folder(instance: Instance) -> str:
+def copies_folder(instance: Instance) -> str:
     return os.path.realpath(f"{instance.private()}/copies")
 
 
@@ -58,36 +67,64 @@ def new_id(agent: str, *, is_temp: bool = False) -> str:
     return (_temp_prefix(agent) if is_temp else "") + f"{time.time_ns():x}{os.urandom(2).hex()}"
 
 
-class WorkspaceCopy(msgspec.Struct, omit_defaults=True):
-    """One copy, as `copy.json` in its folder describes it. It lasts as long as its session.
+class SharedFolder(msgspec.Struct, frozen=True):
+    """A folder, or one large file, that a copy takes from a snapshot."""
 
-    The layer is made when a sandbox first needs it, and again after a discard.
+    path: bytes
+    snapshot: str
+
+
+class StartingCommit(msgspec.Struct):
+    """The commit at which a copy starts, instead of the working tree."""
+
+    name: str
+    """What the user has called it."""
+    commit: str
+    branch: str
+    """The full name of the branch, if that is what the user named."""
+
+
+class WorkspaceCopy(msgspec.Struct):
+    """One copy, as `copy.json` describes it. It lasts as long as its session.
+
+    Its files are made when a run first needs them, and again after a discard.
     """
 
     workspace: str
     agent: str
     session: str
-    wants_full: bool = False
-    """Whether to make a full copy even where an overlay would work."""
+    is_flat: bool
+    """Whether the shared folders are copied into its folder, and not mounted below it."""
+    start: StartingCommit | None = None
+    shared: list[SharedFolder] = []
+    object_stores: list[list[SharedFolder]] = []
+    """git's objects as of the start and of each sync, by their paths in the git directory."""
+    git_at: str = ""
+    """Where the user's git directory is, or "" if the workspace is not a repository's top."""
     folder: str = ""
 
     @classmethod
-    def load(cls, instance: Instance, copy_id: str) -> "WorkspaceCopy":
-        folder = f"{_copies_folder(instance)}/{check_name(copy_id, 'copy')}"
+    def at(cls, folder: str) -> "WorkspaceCopy":
         try:
             with open(f"{folder}/copy.json", "rb") as file:
                 copy = msgspec.json.decode(file.read(), type=cls)
-        except (FileNotFoundError, msgspec.DecodeError):
+        except msgspec.ValidationError:
+            cause = "the session's private copy was stored by another version of CortexFS"
+            raise CtxError("ENXIO", cause, "run `ctx down`, and then `ctx up`") from None
+        except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
             cause = "the private copy that this session worked in is gone"
             raise CtxError("ENOENT", cause, "name a new session") from None
         copy.folder = folder
         return copy
 
-    def save(self, instance: Instance, copy_id: str) -> None:
-        os.makedirs(folder := f"{_copies_folder(instance)}/{copy_id}", 0o700, exist_ok=True)
-        self.folder = ""
-        files.replace(f"{folder}/copy.json", msgspec.json.encode(self), durable=True)
-        self.folder = folder
+    @classmethod
+    def load(cls, instance: Instance, copy_id: str) -> "WorkspaceCopy":
+        return cls.at(f"{copies_folder(instance)}/{check_name(copy_id, 'copy')}")
+
+    def save(self) -> None:
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        data = msgspec.json.encode(msgspec.structs.replace(self, folder=""))
+        files.replace(f"{self.folder}/copy.json", data, durable=True)
 
     @property
     def id(self) -> str:
@@ -98,32 +135,59 @@ class WorkspaceCopy(msgspec.Struct, omit_defaults=True):
         return self.id.startswith("temp-")
 
     @property
-    def is_full(self) -> bool:
-        return os.path.isdir(f"{self.folder}/tree")
-
-    @property
-    def layer(self) -> str:
-        return f"{self.folder}/{'tree' if self.is_full else 'upper'}"
+    def database(self) -> str:
+        return f"{self.folder}/checkpoints.db"
 
     @property
     def is_made(self) -> bool:
-        return os.path.isdir(self.layer)
+        """Whether it has its files. The database gets its name last, and is removed first."""
+        return os.path.exists(self.database)
+
+    @property
+    def tree(self) -> str:
+        return f"{self.folder}/tree"
+
+    @property
+    def git(self) -> str:
+        return f"{self.folder}/git"
+
+    @property
+    def snapshots(self) -> str:
+        """The folder of what all copies of its workspace share."""
+        return os.path.normpath(f"{self.folder}/../../snapshots/{fnv1a(self.workspace)}")
+
+    def top_of_snapshot(self, shared: SharedFolder) -> str:
+        """Return the folder below which a snapshot has its files, at their relative paths."""
+        return f"{self.snapshots}/{shared.snapshot}/files"
+
+    @property
+    def lower_layers(self) -> list[str]:
+        """The folders that an overlay must show beneath `tree`. With none, no overlay is needed."""
+        return [] if self.is_flat else list(map(self.top_of_snapshot, self.shared))
 
     def command(self, verb: str) -> str:
         return f"ctx agent {verb} {self.agent} -s {shlex.quote(self.session)}"
 
+    def _lower_top(self, relative: str) -> str | None:
+        if self.is_flat:
+            return None
+        for shared in self.shared:
+            top = self.top_of_snapshot(shared)
+            if within(relative, os.fsdecode(shared.path)) and os.path.lexists(f"{top}/{relative}"):
+                return top
+        return None
+
     def top_of(self, relative: str) -> str | None:
-        """Return which of the layer and the real tree shows this path, if either does."""
-        here, is_hidden = self.layer, self.is_full
+        """Return which of `tree` and the lower layers shows this path, if any does."""
+        here, is_hidden = self.tree, False
         for name in relative.split("/"):
             if not (info := _lstat(here := f"{here}/{name}")):
-                is_real = not is_hidden and os.path.lexists(f"{self.workspace}/{relative}")
-                return self.workspace if is_real else None
+                return None if is_hidden else self._lower_top(relative)
             if not stat.S_ISDIR(info.st_mode):
-                is_last = here == f"{self.layer}/{relative}"
-                return self.layer if is_last and not is_whiteout(info) else None
+                is_last = here == f"{self.tree}/{relative}"
+                return self.tree if is_last and not is_whiteout(info) else None
             is_hidden = is_hidden or is_opaque(here)
-        return self.layer
+        return self.tree
 
     def resolve(self, relative: str) -> tuple[str, str] | None:
         """Follow links as the agent would. Returns the tree and path where they end, if inside."""
@@ -141,58 +205,67 @@ class WorkspaceCopy(msgspec.Struct, omit_defaults=True):
                 done, links = "", links + 1
         return (top, done) if (top := self.top_of(done)) else None
 
+    def stored_at(self, path: str) -> str:
+        """Return where the copy has what the agent finds at a host path, or "" if it has nothing.
+
+        A path outside the workspace is returned as it is.
+        """
+        if not within(path, self.workspace):
+            return path
+        place = self.resolve(os.path.relpath(path, self.workspace))
+        return os.path.normpath("/".join(place)) if place else ""
+
+    def hold(self) -> BinaryIO:
+        """Mark the copy as shown by a sandbox, until the returned file is closed."""
+        lock = open(f"{self.folder}/{_USE_LOCK}", "wb")  # noqa: SIM115
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        return lock
+
+    def _wait_for(self, lock: BinaryIO, deadline: float) -> None:
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.monotonic() > deadline:
+                cause = f"a sandbox is still using the copy of {self.agent}/{self.session}"
+                raise CtxError("EBUSY", cause, f"stop it: {self.command('stop')}")
+            time.sleep(0.02)
+
     @contextmanager
-    def unmounted(self) -> Iterator[None]:
-        """Keep the copy from being mounted. A sandbox that has just ended gets time to let go."""
+    def unused(self) -> Iterator[None]:
+        """Keep every sandbox out. One that has just ended gets time to let go."""
         deadline = time.monotonic() + _RELEASE_SECONDS
-        with files.locked(self.folder), open(f"{self.folder}/lock", "wb") as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                if time.monotonic() > deadline:
-                    cause = f"a sandbox is still using the copy of {self.agent}/{self.session}"
-                    raise CtxError("EBUSY", cause, f"stop it: {self.command('stop')}")
-                time.sleep(0.02)
+        with (
+            files.locked(self.folder),
+            open(f"{self.folder}/{_USE_LOCK}", "wb") as use,
+            open(f"{self.folder}/{MOUNT_LOCK}", "wb") as mount,
+        ):
+            self._wait_for(use, deadline)
+            self._wait_for(mount, deadline)
             yield
 
-    def clear(self) -> None:
-        """Drop the layer, and all that is known about it. The copy must not be mounted."""
-        trash = f"{self.folder}/trash"
-        remove_tree(trash)
-        os.mkdir(trash)
-        # The layer goes first and at once, since half of one would look like a change.
-        for name in dict.fromkeys([os.path.basename(self.layer), *os.listdir(self.folder)]):
-            if name not in ("copy.json", "lock", "trash"):
-                with suppress(FileNotFoundError):
-                    os.rename(f"{self.folder}/{name}", f"{trash}/{name}")
-        remove_tree(trash)
-
-    def remove(self) -> None:
-        with self.unmounted():
-            self.clear()
-            remove_tree(self.folder)
-
-    def duplicate(self, instance: Instance, agent: str, session: str) -> "WorkspaceCopy":
-        """Return a new copy for another session, with the same changes."""
-        twin = msgspec.structs.replace(self, agent=agent, session=session)
-        twin.save(instance, new_id(agent))
-        if self.is_made:
-            parts = [self.layer, *glob.glob(f"{glob.escape(self.folder)}/changes.db*")]
-            command = ["cp", "-a", "--preserve=xattr", "--reflink=auto", *parts, twin.folder]
-            if failure := subprocess.run(command, capture_output=True).stderr:
-                twin.remove()
-                raise CtxError("EIO", failure.decode(errors="replace").splitlines()[0])
-        return twin
+    def remove_files(self) -> None:
+        """Remove all but `copy.json`. This needs no free space. No sandbox may be using it."""
+        files.remove_if_exists(self.database)
+        for name in os.listdir(self.folder):
+            if name not in ("copy.json", _USE_LOCK, MOUNT_LOCK):
+                remove_tree(f"{self.folder}/{name}")
 
 
-def all_copies(instance: Instance, prefix: str = "") -> list[WorkspaceCopy]:
-    """Return the user's copies, newest first."""
+def copies_in(folder: str, prefix: str = "") -> list[WorkspaceCopy]:
+    """Return the copies in a user's folder of copies, newest first."""
     found = []
-    for name in reversed(files.visible_names(_copies_folder(instance))):
-        with suppress(CtxError):
-            found += [WorkspaceCopy.load(instance, name)] if name.startswith(prefix) else []
+    for name in reversed(files.visible_names(folder)):
+        if name.startswith(prefix):
+            try:
+                found.append(WorkspaceCopy.at(f"{folder}/{name}"))
+            except CtxError as error:
+                if error.code != "ENOENT":
+                    raise
     return found
+
+
+def all_copies(instance: Instance) -> list[WorkspaceCopy]:
+    return copies_in(copies_folder(instance))
 
 
 def by_session(instance: Instance, agent: str) -> dict[str, WorkspaceCopy]:
@@ -200,8 +273,6 @@ def by_session(instance: Instance, agent: str) -> dict[str, WorkspaceCopy]:
     return {copy.session: copy for copy in reversed(list(own))}
 
 
-def remove_temp_copies(instance: Instance, agent: str) -> None:
-    """Remove the copies of an agent's temp sessions, which end with its runtime."""
-    for copy in all_copies(instance, _temp_prefix(agent)):
-        with suppress(CtxError, OSError):
-            copy.remove()
+def temp_copies(instance: Instance, agent: str) -> list[WorkspaceCopy]:
+    """Return the copies of an agent's temp sessions, which end with its runtime."""
+    return copies_in(copies_folder(instance), _temp_prefix(agent))

@@ -58,6 +58,20 @@ def read(path: str, max_bytes: int = MAX_BYTES) -> bytes | None:
     return None
 
 
+def read_head(path: str, size: int = 65536) -> str:
+    """Read the start of a file that may be anything, even a pipe. Returns "" if that fails.
+
+    It follows links.
+    """
+    with suppress(OSError, ValueError):
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.fsdecode(os.read(fd, size)).replace("\0", "")
+        finally:
+            os.close(fd)
+    return ""
+
+
 def as_text(data: bytes) -> str:
     """Decode text and normalize newlines. A lone CR counts only if there is no LF, as in grep."""
     text = decode(data)

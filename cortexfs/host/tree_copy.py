@@ -8,7 +8,7 @@ import errno
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 
 from cortexfs.host.files import closing_fd, open_folder
@@ -26,6 +26,7 @@ _SPARE_BYTES = 64 << 20
 
 # Takes the two folders, the file's name and its path from the top, and makes the target's file.
 FileCopier = Callable[[int, int, bytes, bytes], object]
+Walk = Generator[tuple[bytes, os.stat_result], None, None]
 
 
 def _send(source: int, target: int, start: int, end: int) -> None:
@@ -159,7 +160,7 @@ def copy_tree(
                 os.fchmod(made, os.fstat(inner).st_mode & 0o777 | 0o700)
 
 
-def walk_entry(parent: int, name: bytes, path: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+def walk_entry(parent: int, name: bytes, path: bytes) -> Walk:
     """Yield an entry of an open folder under `path`, and then all that is below it."""
     try:
         info = os.lstat(name, dir_fd=parent)
@@ -174,7 +175,7 @@ def walk_entry(parent: int, name: bytes, path: bytes) -> Iterator[tuple[bytes, o
                 yield from walk_entry(fd, inner, path + b"/" + inner)
 
 
-def walk(top: str, path: bytes) -> Iterator[tuple[bytes, os.stat_result]]:
+def walk(top: str, path: bytes) -> Walk:
     """Yield the entry at a relative path of `top`, if there is one, and all that is below it."""
     *folders, name = os.fsdecode(path).split("/")
     with (

@@ -10,6 +10,9 @@ from cortexfs.abi.errors import CtxError
 
 def remove_tree(path: str) -> None:
     """Remove a tree that may have locked folders, and be deeper than Python can recurse."""
+    with suppress(OSError):
+        os.unlink(path)
+        return
     with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):

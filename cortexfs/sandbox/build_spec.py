@@ -9,7 +9,9 @@ from pathlib import PurePath
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
+from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.sandbox import (
+    copy_view,
     limits,
     prompts,
     system,
@@ -19,7 +21,6 @@ from cortexfs.sandbox import (
     workspace_mounts,
 )
 from cortexfs.sandbox.binds import mount_binds, real_source
-from cortexfs.sandbox.copy_masks import has_place
 from cortexfs.sandbox.spec import (
     HOME,
     PROXY_ADDRESS,
@@ -30,7 +31,6 @@ from cortexfs.sandbox.spec import (
     Tmpfs,
 )
 from cortexfs.service.instance import Instance
-from cortexfs.service.lifecycle import SYSTEM_PATH
 from cortexfs.tools import catalog
 from cortexfs.tools.protocol import CHANNEL, TOOL_CODE
 
@@ -67,6 +67,8 @@ def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
 def _protect_tools(spec: SandboxSpec, instance: Instance, policy: SandboxPolicy) -> None:
     """Make tool folders read-only: they decide what the runtime reads and starts on the host."""
     writable = [step.source for step in spec.steps if isinstance(step, Bind) and step.writable]
+    if spec.copy:  # What the agent writes reaches the real tree with an apply.
+        writable.append(spec.workspace)
     for folder in _tool_folders(instance, policy):
         way = [os.path.realpath(step) for step in (PurePath(folder), *PurePath(folder).parents)]
         in_reach = any(within(step, source) for step in way for source in writable)
@@ -105,8 +107,7 @@ def fill_spec(spec: SandboxSpec) -> None:
         spec.steps.append(Bind(spec.shown_tools, "/ctx/tool", own=True))
         spec.steps.append(Bind(f"{spec.folder}/tool-code", TOOL_CODE, own=True))
     _add_home(spec)
-    mount_lines = list(mount_binds(instance, policy, spec.workspace))
-    workspace_mounts.add(spec, mount_lines)
+    mount_lines = workspace_mounts.add(spec, list(mount_binds(instance, policy, spec.workspace)))
     _add_spaces(spec)
     user_skills.add(spec)
     toolchains.add(spec)
@@ -114,7 +115,7 @@ def fill_spec(spec: SandboxSpec) -> None:
     system.add_defaults(spec)
     _protect_tools(spec, instance, policy)
     if spec.copy:
-        spec.protections = [p for p in spec.protections if has_place(spec.copy.copy, p)]
+        spec.protections += list(copy_view.carried_over(spec.copy.copy, spec.protections))
     limits.add(spec)
     prompts.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)

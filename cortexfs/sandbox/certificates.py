@@ -7,10 +7,9 @@ import os
 import re
 
 from cortexfs.abi.limits import MIB
-from cortexfs.host.files import entries
+from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.spec import SandboxSpec
-from cortexfs.sandbox.workspace import read_head
 
 BUNDLE = "/run/cortexfs/ca-bundle.pem"
 NAMES_CERTIFICATES = re.compile(

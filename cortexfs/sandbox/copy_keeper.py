@@ -1,7 +1,9 @@
-"""The process that keeps one private copy mounted, over its workspace's path, in a namespace.
+"""The process that keeps a private copy's snapshots mounted beneath its folder, in a namespace.
 
-The kernel would let two overlays write one layer, and corrupt it. So each copy is mounted once,
+The kernel would let two overlays write one folder, and corrupt it. So each copy is mounted once,
 here, and every sandbox that shows it starts inside this namespace.
+
+Usage: copy_keeper FOLDER WORK LOCK LOWER...
 
 Standard input is a listening socket. A client gets the two namespaces as descriptors, or else the
 reason why the mount failed. Each byte that it sends asks for a refresh. The process ends with its
@@ -18,18 +20,21 @@ from contextlib import suppress
 from cortexfs.sandbox import premount
 
 READY = b"+"
-_REMOUNT, _BIND, _DETACH = 0x20, 0x1000, 2
+_REMOUNT, _DETACH = 0x20, 2
 
 
-def _mount(workspace: str, folder: str, is_full: bool) -> None:
+def _mount(tree: str, work: str, lower: list[str]) -> None:
     premount.enter_namespaces()
-    if is_full:
-        premount.mount(f"{folder}/tree", workspace, "", _BIND)
-    else:
-        premount.mount_overlay(workspace, folder, "")
+    # Without `volatile`, unmounting syncs the whole file system, which can take seconds. With it,
+    # the kernel leaves a mark that refuses the next mount.
+    with suppress(FileNotFoundError):
+        os.unlink(f"{work}/work/incompat/volatile/dirty")
+    with suppress(FileNotFoundError):
+        os.rmdir(f"{work}/work/incompat/volatile")
+    premount.mount_overlay(tree, lower, tree, work, ",volatile")
 
 
-def _serve(listener: socket.socket, first: socket.socket, workspace: str, is_full: bool) -> None:
+def _serve(listener: socket.socket, first: socket.socket, tree: str) -> None:
     spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
     clients: list[socket.socket] = []
 
@@ -47,9 +52,9 @@ def _serve(listener: socket.socket, first: socket.socket, workspace: str, is_ful
                 elif not ready.recv(1):
                     raise ConnectionResetError
                 else:
-                    # An overlay caches its lookups in the real tree. A remount drops them.
-                    if not is_full:
-                        premount.mount("", workspace, "", _REMOUNT)
+                    # An overlay caches its lookups, and would miss what the user's editor has
+                    # saved in the folder. A remount drops them.
+                    premount.mount("", tree, "", _REMOUNT)
                     ready.send(READY)
             except OSError:
                 if ready in clients:
@@ -58,17 +63,16 @@ def _serve(listener: socket.socket, first: socket.socket, workspace: str, is_ful
 
 
 def main() -> None:
-    workspace, folder = sys.argv[1:]
-    is_full = os.path.isdir(f"{folder}/tree")
-    with open(f"{folder}/lock", "wb") as lock:
+    tree, work, lock_file, *lower = sys.argv[1:]
+    with open(lock_file, "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The last keeper may still be unmounting.
         with socket.socket(fileno=0) as listener:
             first = listener.accept()[0]
             try:
-                _mount(workspace, folder, is_full)
+                _mount(tree, work, lower)
             except OSError as error:
                 with suppress(ConnectionError):
                     first.send(os.fsencode(str(error)))
                 return
-            _serve(listener, first, workspace, is_full)
-        premount.libc.umount2(os.fsencode(workspace), _DETACH)
+            _serve(listener, first, tree)
+        premount.libc.umount2(os.fsencode(tree), _DETACH)

@@ -18,7 +18,6 @@ from cortexfs.host.inotify import INotify, flags
 from cortexfs.sandbox.masks import Masks
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import WORKSPACE, SandboxSpec
-from cortexfs.sandbox.workspace import git_folders
 from cortexfs.tools.protocol import Result
 
 _MAX_ERROR_BYTES = 16384
@@ -107,14 +106,9 @@ class Explanations(Monitor):
         )
 
     def _refusals(self) -> Iterator[Note]:
-        top = self._spec.workspace
-        if self._spec.copy and not all(within(folder, top) for folder in git_folders(top)):
-            yield Note(
-                "git is read-only in this private copy, as its repository is outside it;"
-                " the user can commit the changes with `ctx agent apply --branch`"
-            )
-            return
         for name, what in (("git", "the git directory"), ("workspace", "the workspace")):
+            if name == "git" and self._spec.copy:  # A copy's git needs no rule.
+                continue
             if self._spec.workspace and self._spec.policy.access("mount", name) != "write":
                 yield Note(f"{what} is read-only", Right("mount", name, "write"))
 
@@ -128,11 +122,16 @@ class Explanations(Monitor):
                 " git works in a session that the user starts without --workspace"
             )
 
+    def _as_seen(self, text: str) -> str:
+        """Name the files of a private copy by the paths that the agent knows."""
+        spec = self._spec
+        return text.replace(spec.copy.copy.tree, spec.workspace) if spec.copy else text
+
     def _pin_notes(self, failure: str) -> Iterator[Note]:
         """Explain a folder that could not be renamed, because of what is protected below it."""
         top = self._spec.workspace
         for protection in self._spec.protections if failure and top else ():
-            folder = path = protection.path
+            folder = path = self._as_seen(protection.path)
             while within(folder := os.path.dirname(folder), top) and folder not in (top, "/"):
                 name = re.escape(os.path.basename(folder))
                 if re.search(rf"""[\s/'"‘]{name}/?['"’:]""", failure):
@@ -159,10 +158,12 @@ class Explanations(Monitor):
                 is_cause = bool(re.search(rf"(?<![\w.]){re.escape(name)}(?!\.?\w)", failure))
                 is_new = path not in self._explained and not mask.text
                 is_cause |= is_new and os.path.basename(mask.stand_in) in read
-            # The user may have moved it. Only a copy can have a file that the host lacks.
-            if is_cause and len(notes) < _MAX_MASK_NOTES and (spec.copy or os.path.lexists(path)):
+            is_there = is_cause and os.path.lexists(
+                mask.match.stored_at or path
+            )  # It may have moved.
+            if is_there and len(notes) < _MAX_MASK_NOTES:
                 self._explained.add(path)
-                notes.append(Note(self._masks.explain(mask, hide_file)))
+                notes.append(Note(self._as_seen(self._masks.explain(mask, hide_file))))
         yield from notes
 
     def close(self) -> None:

@@ -10,17 +10,21 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import trio
 
+from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
+from cortexfs.host.git_folders import git_directory
+from cortexfs.sandbox.copy_view import git_directory_in
 from cortexfs.sandbox.git_settings import REPOSITORIES, GitSettings, Setting, config_text
 from cortexfs.sandbox.live_mounts import appearances
 from cortexfs.sandbox.masks import IndexEntry, Mask, Masks
 from cortexfs.sandbox.spec import Step
-from cortexfs.sandbox.workspace import git_directory
 
 _ENTRY = re.compile(
     r"(\d+) \w+ \d\t([^\0]+)\0.*\n +mtime: (\d+):.*\n.*\n.*\n +size: (\d+)\t.*\n", re.ASCII
@@ -52,7 +56,10 @@ class _ShownRepository(NamedTuple):
 class Repositories:
     """The repositories that one sandbox shows, and the settings that it generates for each."""
 
-    def __init__(self, settings: GitSettings, masks: Masks, steps: list[Step]) -> None:
+    def __init__(
+        self, settings: GitSettings, masks: Masks, steps: list[Step], copy: WorkspaceCopy | None
+    ) -> None:
+        self._copy = copy
         self._settings = settings
         self._masks = masks
         self._steps = steps
@@ -63,12 +70,26 @@ class Repositories:
 
     def add(self, work_tree: str, is_read_only: bool) -> None:
         """Take note of a repository. It need not exist yet."""
-        self._known[work_tree] = _ShownRepository(git_directory(work_tree), is_read_only)
+        if self._copy and within(work_tree, self._copy.tree):
+            directory = git_directory_in(self._copy, work_tree)
+        else:
+            directory = git_directory(work_tree)
+        self._known[work_tree] = _ShownRepository(directory, is_read_only)
+
+    def _git(self, work_tree: str, *words: str) -> bytes:
+        if not (self._copy and within(work_tree, self._copy.tree)):
+            return git.query(work_tree, *words, variables=self._settings.variables) or b""
+        from cortexfs.copies.repository import run_git  # It loads SQLite.
+
+        with suppress(CtxError):
+            return run_git(
+                self._copy, *words, directory=os.path.relpath(work_tree, self._copy.tree)
+            )
+        return b""
 
     def _tracked(self, work_tree: str, masks: list[Mask]) -> dict[str, IndexEntry]:
         paths = [os.path.relpath(mask.match.path, work_tree) for mask in masks]
-        command = ("ls-files", "-z", "--stage", "--debug", "--", *paths)
-        listing = git.query(work_tree, *command, variables=self._settings.variables) or b""
+        listing = self._git(work_tree, "ls-files", "-z", "--stage", "--debug", "--", *paths)
         entries = {}
         for mode, name, mtime, size in _ENTRY.findall(os.fsdecode(listing)):
             path = os.path.join(work_tree, name)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.mounts import within
 from cortexfs.host import git
+from cortexfs.host.files import read_head
 from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox import credentials
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
-from cortexfs.sandbox.workspace import read_head
 from cortexfs.service.instance import user_home
 
 # The sandbox's folder of generated files, and two of the files in it.

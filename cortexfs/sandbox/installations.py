@@ -8,10 +8,9 @@ import os
 import re
 from functools import lru_cache
 
-from cortexfs.host.files import entries
+from cortexfs.host.files import entries, read_head
 from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox.host_view import HostView, is_system
-from cortexfs.sandbox.workspace import read_head
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _PACKAGED = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")

@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,21 +15,13 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.host import linux
 from cortexfs.host.files import closing_fd
+from cortexfs.host.programs import find_bwrap
 from cortexfs.sandbox import etc, plan, premount, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
-from cortexfs.service.lifecycle import SYSTEM_PATH
 
 _KILL_SECONDS = 5
 _APPARMOR_SIGNS = ("RTM_NEWADDR", "setting up uid map", "create new namespace")
 _APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
-
-
-def _bwrap() -> str:
-    if program := shutil.which("bwrap", path=SYSTEM_PATH) or shutil.which("bwrap"):
-        return program
-    raise CtxError(
-        "ENXIO", "bwrap is not installed, and no tool runs without it", "install bubblewrap"
-    )
 
 
 @cache
@@ -70,10 +61,10 @@ def _check_targets(spec: SandboxSpec, steps: list[Step]) -> None:
         cover = plan.covering(writable, step.target)
         if isinstance(cover, Bind) and cover.writable:
             path = cover.host_path(step.target)
-            in_copy = path
-            if spec.copy and within(path, spec.workspace):
-                in_copy = spec.copy.copy.layer + path.removeprefix(spec.workspace)
-            if any(os.path.realpath(place) != place for place in (path, in_copy)):
+            places = [path]
+            if spec.copy and within(path, tree := spec.copy.copy.tree):
+                places += [top + path.removeprefix(tree) for top in spec.copy.copy.lower_layers]
+            if any(os.path.realpath(place) != place for place in places):
                 raise _symlink_error(path)
         if isinstance(step, Bind) and step.writable:
             writable.append(step)
@@ -84,20 +75,26 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
 
     Call this from a long-lived thread, since --die-with-parent follows that.
     """
-    bwrap, steps = _bwrap(), plan.lay_out(spec)
+    bwrap, steps = find_bwrap(), plan.lay_out(spec)
     _check_targets(spec, steps)
     etc.make_mount_points(spec, steps)
     noexec: list[tuple[str, str]] = []
     bound: dict[int, str] = {}
     passed: list[int] = []
+    namespaces = spec.copy.namespaces if spec.copy else []
     with ExitStack() as closing:
 
         def bind(step: Bind) -> list[str]:
             flag = "--bind" if step.writable else "--ro-bind"
-            fd = os.open(step.source, os.O_PATH)
+            source = step.source
+            if namespaces and spec.copy and within(source, spec.copy.copy.tree):
+                source = (
+                    spec.copy.copy.tree
+                )  # Only the overlay has it all. premount opens it there.
+            fd = os.open(source, os.O_PATH)
             closing.callback(os.close, fd)
             # Another sandbox on the same workspace may have swapped a folder since we looked.
-            if os.readlink(f"/proc/self/fd/{fd}") != step.source:
+            if os.readlink(f"/proc/self/fd/{fd}") != source:
                 raise _symlink_error(step.source)
             if step.noexec:
                 copy = f"{spec.folder}/noexec-{len(noexec)}"
@@ -121,7 +118,6 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
         # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         before = []
-        namespaces = spec.copy.namespaces if spec.copy else []
         if namespaces or spec.overlays or noexec:
             work = (namespaces, [*map(tuple, spec.overlays)], noexec, bound, spec.tmpfs_bytes)
             before = [sys.executable, "-IS", premount.__file__, in_memory(marshal.dumps(work))]

@@ -12,7 +12,6 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.host.files import closing_fd
 from cortexfs.sandbox import remount
-from cortexfs.sandbox.copy_masks import has_place
 from cortexfs.sandbox.masks import STAND_INS
 from cortexfs.sandbox.plan import covering
 from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step
@@ -62,7 +61,8 @@ class LiveMounts:
         try:
             if protection.how == "readonly" and os.statvfs(inside).f_flag & os.ST_RDONLY:
                 return False
-            if self._copy:  # Its files are not the host's, so ask whether a mask is mounted there.
+            # An overlay's files are not the host's, so ask whether a mask is mounted there.
+            if self._copy and self._copy.namespaces:
                 return _mount_id(inside) == _mount_id(os.path.dirname(inside))
             return os.path.samestat(os.lstat(inside), os.lstat(protection.path))
         except (FileNotFoundError, NotADirectoryError):
@@ -85,7 +85,6 @@ class LiveMounts:
         wanted = list(dict.fromkeys(protections))
         if wanted and self._copy:
             self._copy.refresh()  # A file that the copy does not show yet would get no mask.
-            wanted = [p for p in wanted if has_place(self._copy.copy, p)]
         for protection in wanted:
             plain = "empty" if protection.how == "hide-folder" else "blank"
             stand_in = f"{STAND_INS}/{os.path.basename(protection.stand_in) or plain}"

@@ -8,13 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cortexfs.abi.limits import KIB, MIB
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.host.files import read_head
 from cortexfs.sandbox import credentials
 from cortexfs.sandbox.search import Match, hiding_line
-from cortexfs.sandbox.spec import Protection, SandboxPolicy
-from cortexfs.sandbox.workspace import read_head
+from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
 
-PLACEHOLDER = "# This file is hidden from the agent by its `hide` list.\n"
 # Where a sandbox has the stand-ins, so that they can be mounted while it runs.
 STAND_INS = "/run/cortexfs/masks"
 
@@ -59,6 +58,17 @@ def _literal(relative: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in escaped)
 
 
+def _hides_git_files(hide: HideLists) -> bool:
+    """Tokens in git's files are hidden without a line of their own, but one can exempt them."""
+    return bool(hiding_line(tuple((_GIT_CONFIG, *lines) for lines in hide), _GIT_CONFIG))
+
+
+def git_text_to_show(hide: HideLists, path: str, text: str) -> str:
+    """Return what an agent may read of a git config or reflog."""
+    shown = credentials.git_file_to_show(path, text)
+    return shown if shown == text or _hides_git_files(hide) else text
+
+
 class Masks:
     """The masks of one sandbox. Each has a stand-in of its own in `folder`."""
 
@@ -69,9 +79,7 @@ class Masks:
         """How often a mask was added or rewritten."""
         self._policy = policy
         self._git_is_writable = git_is_writable
-        # Tokens in git's files are hidden without a line of their own, but one can exempt them.
-        lists = tuple((_GIT_CONFIG, *lines) for lines in policy.hide)
-        self._hides_git_files = bool(hiding_line(lists, _GIT_CONFIG))
+        self._hides_git_files = _hides_git_files(policy.hide)
         for name in ("empty", "pins"):
             os.makedirs(f"{folder}/{name}")
         self.blank_file = f"{folder}/blank"
@@ -84,7 +92,7 @@ class Masks:
             return ""
         if is_git_file and not self._hides_git_files:
             return None
-        text = read_head(match.path, 16 * MIB)
+        text = read_head(match.stored_at or match.path, 16 * MIB)
         clean = credentials.git_file_to_show if is_git_file else credentials.settings_to_show
         shown = clean(match.path if is_git_file else match.relative, text)
         is_harmless = shown == text
@@ -121,7 +129,7 @@ class Masks:
 
     def explain(self, mask: Mask, hide_file: str) -> str:
         """Say why a file is masked, and which line would show it."""
-        path, kind, relative = mask.match
+        path, kind, relative, _ = mask.match
         if kind == "git-file":
             cause, line = "holds a credential, so a copy without it is shown", f"!{_GIT_CONFIG}"
         elif relative:

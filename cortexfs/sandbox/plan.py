@@ -50,9 +50,13 @@ def _pinned(step: Step, targets: list[str]) -> list[Step]:
     return [step, *pins, step] if pins else [step]
 
 
-def _admitted(step: Step, protections: list[Protection]) -> Step | None:
+def _admitted(step: Step, spec: SandboxSpec) -> Step | None:
     """Drop or restrict a bind of something inside a protected folder."""
     if isinstance(step, Bind) and not step.own:
+        protections = spec.protections
+        # A private copy lies in the state directory, which is hidden as a whole.
+        if spec.copy and within(step.source, own := spec.copy.copy.folder):
+            protections = [protection for protection in protections if within(protection.path, own)]
         around = {
             protection.how for protection in protections if within(step.source, protection.path)
         }
@@ -67,7 +71,7 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
     """Return the steps of `spec` with its protections applied, outermost first."""
     steps: list[Step] = []
     for wanted in dict.fromkeys(spec.steps):
-        step = _admitted(wanted, spec.protections)
+        step = _admitted(wanted, spec)
         # What an outer bind shows already needs no step.
         cover = covering(steps, wanted.target)
         shown = isinstance(cover, Bind) and cover == Bind(cover.target, cover.target)

@@ -43,27 +43,31 @@ def enter_namespaces() -> None:
             file.write(text)
 
 
-def mount_overlay(path: str, store: str, options: str) -> None:
-    for name in ("upper", "work"):
-        os.makedirs(f"{store}/{name}", exist_ok=True)
-    layers = {"lowerdir": path, "upperdir": f"{store}/upper", "workdir": f"{store}/work"}
+def mount_overlay(path: str, lower: list[str], upper: str, work: str, options: str) -> None:
+    for folder in (upper, work):
+        os.makedirs(folder, exist_ok=True)
+    layers = {"lowerdir": lower, "upperdir": [upper], "workdir": [work]}
     # Descriptors spare us the escaping of commas and colons.
-    named = ",".join(f"{key}=/proc/self/fd/{_open(folder)}" for key, folder in layers.items())
+    named = ",".join(
+        f"{key}=" + ":".join(f"/proc/self/fd/{_open(folder)}" for folder in folders)
+        for key, folders in layers.items()
+    )
     # Without userxattr the mount succeeds, and removing a lower folder later fails.
     mount("overlay", path, "overlay", options=f"{named},userxattr{options}")
 
 
 def _mount_disposable(path: str, store: str, memory_bytes: int) -> None:
     """Cover `path` in the best way that works here. It is never left as it is."""
+    layers = path, [path], f"{store}/upper", f"{store}/work"
     try:
         # Without `volatile`, unmounting syncs the whole filesystem, which can take seconds.
-        mount_overlay(path, store, ",volatile")
+        mount_overlay(*layers, ",volatile")
     except OSError:
         # Overlayfs and FUSE cannot hold an upper layer. A tmpfs can.
         empty = _open(store)
         mount("tmpfs", store, "tmpfs", options=f"size={memory_bytes}")
         try:
-            mount_overlay(path, store, "")
+            mount_overlay(*layers, "")
         except OSError:
             mount(f"/proc/self/fd/{empty}/upper", path, "", _RECURSIVE_BIND)
 

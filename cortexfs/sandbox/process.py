@@ -162,6 +162,7 @@ class Sandbox:
         """Start the sandbox with `files` in its /ctx, and own it until it ends."""
         folder = new_folder(self.instance, self.policy.agent)
         spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
+        self.spec = spec
         spec.monitors, spec.index_ports = self.monitors, self.index_ports
         spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
         try:

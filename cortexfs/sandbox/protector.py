@@ -22,6 +22,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
+from cortexfs.host.git_folders import git_folders
 from cortexfs.host.inotify import Event, INotify, flags
 from cortexfs.sandbox import hard_links
 from cortexfs.sandbox.git_repositories import Repositories
@@ -30,7 +31,6 @@ from cortexfs.sandbox.masks import Masks
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.search import GitSearch, Match, Search
 from cortexfs.sandbox.spec import Protection, SandboxSpec
-from cortexfs.sandbox.workspace import git_folders
 from cortexfs.service.activation import log
 from cortexfs.tools.protocol import Result
 
@@ -68,7 +68,7 @@ class Protector(Monitor):
         """Search a folder now, keep watching it, and return the protections that it needs."""
         search.on_folder = self._watch
         self._searches.append(search)
-        return self._protect(search.below(search.root))
+        return self.protect(search.below(search.root))
 
     def _watch(self, search: Search | None, folder: str) -> None:
         if search and search.holds_packages(folder):
@@ -89,14 +89,14 @@ class Protector(Monitor):
         self._watched[descriptor] = folder, searches
 
     def _is_agents_own(self, path: str) -> bool:
-        is_beneath_copy = self._spec.copy and within(path, self._spec.workspace)
-        is_new = self._calls and path not in self._seen and not is_beneath_copy
+        is_new = self._calls and path not in self._seen
         if is_new and any(bind.writable for bind, _ in appearances(self._spec.steps, path)):
             self._agents_own.add(path)
         self._seen.add(path)
         return path in self._agents_own
 
-    def _protect(self, matches: Iterable[Match]) -> list[Protection]:
+    def protect(self, matches: Iterable[Match]) -> list[Protection]:
+        """Return the protections that these matches need, and keep them in place."""
         found: list[Protection] = []
         for match in matches:
             is_repository = match.kind == "repository"
@@ -120,7 +120,7 @@ class Protector(Monitor):
 
     def _search_again(self) -> list[Protection]:
         for search in list(self._searches):
-            self._protect(search.below(search.root))
+            self.protect(search.below(search.root))
         return list(self._protections.values())
 
     def _handle(self, event: Event) -> Iterator[Protection]:
@@ -141,9 +141,9 @@ class Protector(Monitor):
                 yield from (p for p in self._protections.values() if within(p.path, path))
             for search in searches:
                 if search.may_match(event.name) and (match := search.match(path)):
-                    yield from self._protect([match])
+                    yield from self.protect([match])
                 elif event.mask & flags.ISDIR and search.enters(path):
-                    yield from self._protect(search.below(path))
+                    yield from self.protect(search.below(path))
 
     def _catch_up(self) -> None:
         """Handle the queued events. It does not wait, so each is judged as of its own time."""
@@ -179,7 +179,7 @@ class Protector(Monitor):
     async def _separate_packages(self, mounts: LiveMounts) -> None:
         spec = self._spec
         for folder in [folder for folder, changed in self._packages.items() if changed]:
-            is_copied = spec.copy and within(folder, spec.workspace)
+            is_copied = spec.copy and within(folder, spec.copy.copy.tree)
             if not is_copied and any(bind.writable for bind, _ in appearances(spec.steps, folder)):
                 top = hard_links.installation(folder, spec.workspace)
                 try:

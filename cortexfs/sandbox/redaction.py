@@ -8,8 +8,8 @@ import os
 import re
 
 from cortexfs.build_variables import public_url
+from cortexfs.host.files import read_head
 from cortexfs.memory.sources import holds_secret
-from cortexfs.sandbox.workspace import read_head
 
 _NAME = (
     r"(?:token|secret|password|passwd|passphrase|credentials?|authorization|authident"

@@ -51,6 +51,8 @@ class Match(NamedTuple):
     """A repository's path is its `.git` entry. A git-file is one that may hold a token."""
     relative: str = ""
     """The path as a `hide` line would name it."""
+    stored_at: str = ""
+    """Where its content is, if not at `path`: a private copy has some in a snapshot."""
 
 
 class Search:
@@ -84,15 +86,24 @@ class Search:
         """Whether it is a folder of installed packages, which is visited but not listed."""
         return folder.endswith(_PACKAGE_FOLDERS) and folder != self.root
 
+    def locate(self, relative: str) -> tuple[str, str] | None:
+        """Follow a path's links. Returns where they end and where that is stored, if it exists."""
+        real = os.path.realpath(os.path.join(self.root, relative))
+        return (real, real) if os.path.exists(real) else None
+
+    def is_inside(self, real: str) -> bool:
+        return within(real, self.root) and real != self.root
+
     def match(self, path: str) -> Match | None:
-        if path in self._skipped or not os.path.exists(path):
+        relative = os.path.relpath(path, self.root)
+        if path in self._skipped or not (place := self.locate(relative)):
             return None
-        real, is_folder = os.path.realpath(path), os.path.isdir(path)
-        relative = os.path.relpath(path, self.root) + "/" * is_folder
-        is_venv = path.endswith(".env") and os.path.exists(f"{path}/pyvenv.cfg")
-        is_inside = within(real, self.root) and real != self.root
-        if is_inside and not is_venv and hiding_line(self._lists, relative):
-            return Match(real, "folder" if is_folder else "file", relative)
+        real, stored_at = place
+        is_venv = path.endswith(".env") and self.locate(f"{relative}/pyvenv.cfg")
+        if is_folder := os.path.isdir(stored_at):
+            relative += "/"
+        if self.is_inside(real) and not is_venv and hiding_line(self._lists, relative):
+            return Match(real, "folder" if is_folder else "file", relative, stored_at)
         return Match(path, "repository", relative) if path.endswith("/.git") else None
 
     def below(self, top: str) -> Iterator[Match]:

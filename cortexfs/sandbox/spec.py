@@ -190,6 +190,10 @@ class SandboxSpec:
         """The workspace's path on the host, or "" if the sandbox does not show one."""
         return self.session.workspace if self.policy.access("mount", "workspace") else ""
 
+    def stored_at(self, path: str) -> str:
+        """Return where the host has what the sandbox shows at that path, or "" if it is absent."""
+        return self.copy.copy.stored_at(path) if self.copy else path
+
     def generate(self, name: str, text: str, target: str) -> None:
         """Write a file into `folder`, and show it read-only at `target`."""
         with open(f"{self.folder}/{name}", "w", encoding="utf-8", errors="surrogateescape") as file:

@@ -10,10 +10,10 @@ import re
 from contextlib import suppress
 from xml.etree import ElementTree
 
+from cortexfs.host.files import read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.spec import HOME, PROXY_ADDRESS, SandboxSpec, Tmpfs
-from cortexfs.sandbox.workspace import read_head
 
 _FOLDER = "/run/cortexfs/settings"
 _MAVEN_HOME = f"{_FOLDER}/maven"

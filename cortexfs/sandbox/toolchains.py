@@ -12,13 +12,13 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from cortexfs.abi.mounts import within
-from cortexfs.host.files import closing_fd, open_folder
+from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import caches, certificates, redaction, tool_settings
 from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
 from cortexfs.sandbox.view_notes import ViewNotes
-from cortexfs.sandbox.workspace import instance_folders, read_head
+from cortexfs.sandbox.workspace import instance_folders
 from cortexfs.service.instance import user_home
 
 _LOCALE = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ")
@@ -42,7 +42,7 @@ def _nearest(spec: SandboxSpec, names: tuple[str, ...], mark: str) -> str:
     start = start if within(start, spec.workspace) else spec.workspace
     for folder in map(str, (PurePath(start), *PurePath(start).parents)) if spec.workspace else ():
         for path in (os.path.join(folder, name) for name in names):
-            if within(folder, spec.workspace) and os.path.exists(f"{path}/{mark}"):
+            if within(folder, spec.workspace) and os.path.exists(spec.stored_at(f"{path}/{mark}")):
                 return path
     return ""
 

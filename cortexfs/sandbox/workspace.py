@@ -1,12 +1,10 @@
-"""A workspace on the host: which folder it is, and its git directories.
+"""A workspace on the host: which folder it is, and whether it may be one.
 
 An agent can write here, so nothing found here may widen what its next sandbox shows.
 """
 
 import os
-import re
 import shlex
-from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import is_plain_path, within
@@ -94,50 +92,3 @@ def workspace_for(instance: Instance, directory: str, home: str = "") -> str:
             return check_workspace(instance, folder)
         folder = os.path.dirname(folder)
     return check_workspace(instance, directory)
-
-
-def read_head(path: str, size: int = 65536) -> str:
-    """Read the start of a file that may be anything, even a pipe. Returns "" if that fails."""
-    with suppress(OSError, ValueError):
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            return os.fsdecode(os.read(fd, size)).replace("\0", "")
-        finally:
-            os.close(fd)
-    return ""
-
-
-def git_directory(work_tree: str) -> str:
-    """Return the real path of a work tree's `.git`, or of the folder that such a file names."""
-    entry = os.path.realpath(f"{work_tree}/.git")
-    pointer = re.match(r"gitdir: *(.+)", read_head(entry)) if os.path.isfile(entry) else None
-    return os.path.realpath(os.path.join(work_tree, pointer[1].strip())) if pointer else entry
-
-
-def git_folders(workspace: str) -> list[str]:
-    """Return the real paths that make up the workspace's `.git`.
-
-    One outside the workspace counts only if it points back.
-    """
-    entry = os.path.realpath(f"{workspace}/.git")
-    if not within(entry, workspace) or not os.path.exists(entry):
-        return []
-    folder = git_directory(workspace)
-
-    def leads(text: str) -> str:
-        return os.path.realpath(os.path.join(folder, text.strip()))
-
-    if folder == entry or not os.path.isdir(folder):
-        return [entry]
-    common = os.path.dirname(os.path.dirname(folder))
-    is_worktree = os.path.basename(os.path.dirname(folder)) == "worktrees"
-    # `folder` may be forged, if it was a workspace once. What is around it is not.
-    is_worktree &= os.path.isfile(f"{common}/HEAD") and os.path.isdir(f"{common}/objects")
-    # For a forged folder inside the workspace, `common` could be the workspace's parent.
-    escapes = within(folder, workspace) and not within(common, workspace)
-    if is_worktree and not escapes and leads(read_head(f"{folder}/gitdir")) == entry:
-        return [entry, common]
-    submodule = re.search(r"^\s*worktree *= *(.+)", read_head(f"{folder}/config"), re.MULTILINE)
-    if within(folder, workspace) or (submodule and leads(submodule[1]) == workspace):
-        return [entry, folder]
-    return [entry]

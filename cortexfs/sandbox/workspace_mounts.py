@@ -4,7 +4,8 @@ import os
 
 from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
-from cortexfs.sandbox import copy_masks, workspace
+from cortexfs.host.git_folders import git_folders
+from cortexfs.sandbox import copy_view, workspace
 from cortexfs.sandbox.binds import workspace_binds
 from cortexfs.sandbox.explanations import Explanations
 from cortexfs.sandbox.git_repositories import Repositories
@@ -35,65 +36,87 @@ def _add_git_settings(spec: SandboxSpec, settings: GitSettings) -> None:
 
 def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
     """Show the workspace and its git directories, and return the folders to search."""
-    workspace.check_workspace(spec.instance, top := spec.workspace)
-    workspace.check_unmoved(top)
+    top = spec.workspace
     spec.steps += workspace_binds(spec.policy, spec.session)
     roots = [top]
-    for folder in workspace.git_folders(top):
+    for folder in git_folders(top):
         if not within(folder, top) and fits_at_own_path(folder):
             spec.steps.append(Bind(folder, folder, git_is_writable))
             if ".git" not in folder.split("/"):  # It may hold other working trees.
                 roots.append(folder)
-    if not git_is_writable:
-        spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
     if top == "/":
         spec.protections += [Protection(path, "hide-folder") for path in workspace.KERNEL_FOLDERS]
     return roots
 
 
-def _mount_copy(spec: SandboxSpec) -> None:
+def _add_copy(spec: SandboxSpec, is_writable: bool) -> WorkspaceCopy:
+    """Show the session's private copy in place of the workspace."""
     # This import loads SQLite, which a session without a copy should not pay for here.
+    from cortexfs.sandbox.copy_files import made_copy
     from cortexfs.sandbox.copy_mount import CopyMount
 
-    workspace.check_unmoved(spec.workspace)
-    copy = WorkspaceCopy.load(spec.instance, spec.session.copy)
-    spec.copy = CopyMount(copy, spec.report_progress)
-    spec.monitors.append(spec.copy)
-
-
-def add(spec: SandboxSpec, mount_lines: list[Bind]) -> None:
-    """Show the workspace, and mask what is hidden there and below the binds of the `mount` file."""
-    policy, top = spec.policy, spec.workspace
-    git_is_writable = (
-        policy.access("mount", "workspace") == policy.access("mount", "git") == "write"
+    report = spec.report_progress
+    spec.copy = CopyMount(
+        made_copy(spec.instance, spec.session.copy, spec.policy.hide, report), report
     )
-    if top and spec.session.copy:
-        _mount_copy(spec)
-        # A linked worktree's repository is outside the copy, so a commit would be a real one.
-        git_is_writable &= all(within(folder, top) for folder in workspace.git_folders(top))
-    masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
-    spec.blank_file = masks.blank_file
-    spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
-    roots = _add_binds(spec, git_is_writable) if top else []
-    sources = {line.source for line in mount_lines if os.path.isdir(line.source)}
-    roots += [source for source in sorted(sources) if not (top and within(source, top))]
-    if not roots:
-        return
+    spec.monitors.append(spec.copy)
+    copy = spec.copy.copy
+    for bind in workspace_binds(spec.policy, spec.session):
+        spec.steps += copy_view.redirected(copy, bind)
+    spec.steps += copy_view.git_binds(copy, is_writable)
+    return copy
 
+
+def _protect(
+    spec: SandboxSpec, masks: Masks, mount_lines: list[Bind], roots: list[str], read_only: str
+) -> None:
+    """Search the roots and the copy, and keep git right about what is masked in them."""
+    top, hide = spec.workspace, spec.policy.hide
+    copy = spec.copy.copy if spec.copy else None
     steps = [*spec.steps, *mount_lines]
     shown = [step for step in steps if isinstance(step, Bind) and not step.own]
-    settings = GitSettings(spec, [bind.source for bind in shown if bind.writable])
+    writable = [bind.source for bind in shown if bind.writable]
+    settings = GitSettings(spec, [*writable, top] if copy else writable)
     _add_git_settings(spec, settings)
-    repositories = Repositories(settings, masks, steps)
+    repositories = Repositories(settings, masks, steps, copy)
     if top:  # The agent may run `git init` there.
-        repositories.add(top, is_read_only=False)
-    protector = Protector(spec, masks, repositories, "" if git_is_writable else top)
+        repositories.add(copy.tree if copy else top, is_read_only=False)
+    protector = Protector(spec, masks, repositories, read_only)
     spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
     skipped = [*workspace.instance_folders(spec.instance), *workspace.KERNEL_FOLDERS, top]
     for root in roots:
-        spec.protections += protector.search(Search(root, policy.hide, skipped))
+        spec.protections += protector.search(Search(root, hide, skipped))
+    if copy:
+        spec.protections += protector.search(copy_view.CopySearch(copy, copy.tree, hide))
+        spec.protections += protector.protect(copy_view.in_snapshots(copy, hide))
     repositories.update()
-    if spec.copy:
-        copy = spec.copy.copy
-        found = {p.path for p in spec.protections if copy_masks.has_place(copy, p)}
-        spec.protections += copy_masks.in_layer(copy, policy.hide, masks, found)
+
+
+def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
+    """Show the workspace, and mask what is hidden there and below the binds of the `mount` file.
+
+    Returns those binds as the sandbox must have them.
+    """
+    policy, top = spec.policy, spec.workspace
+    has_copy = bool(top and spec.session.copy)
+    git_is_writable = policy.access("mount", "workspace") == "write" and (
+        has_copy or policy.access("mount", "git") == "write"
+    )
+    masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
+    spec.blank_file = masks.blank_file
+    spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
+    sources = {line.source for line in mount_lines if os.path.isdir(line.source)}
+    roots = [source for source in sorted(sources) if not (top and within(source, top))]
+    if top:
+        workspace.check_workspace(spec.instance, top)
+        workspace.check_unmoved(top)
+        if not git_is_writable:
+            spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
+    if has_copy:
+        copy = _add_copy(spec, git_is_writable)
+        mount_lines = [bind for line in mount_lines for bind in copy_view.redirected(copy, line)]
+    elif top:
+        roots = _add_binds(spec, git_is_writable) + roots
+    if top or roots:
+        _protect(spec, masks, mount_lines, roots, "" if git_is_writable else top)
+    return mount_lines

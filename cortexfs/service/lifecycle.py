@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.host.files import closing_fd, remove_if_exists
+from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
@@ -25,7 +26,6 @@ _INHERITED = {
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
 }
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TIMEOUT_SECONDS = 30
 _MAX_MESSAGE_BYTES = 8192
 

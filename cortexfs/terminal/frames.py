@@ -94,6 +94,7 @@ class RunCommand(StartTerminal, tag="run", kw_only=True):
     model: str = ""
     allow: list[str] = field(default_factory=list)
     isolate: bool | None = None
+    from_ref: str = ""
     own_login: bool = False
 
 

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
         raise invalid(cause, f"to talk to the agent yourself: ctx repl {args.name}")
     send = Send(input="", env=own_variables(), attached=True, ask_network=True)
     send.model, send.allow = args.model.removeprefix("model/"), args.allow
-    send.isolate = args.isolate
+    send.isolate, send.from_ref = args.isolate, args.from_ref
     import asyncio
 
     from acp import run_agent  # The library is slow to import.

@@ -8,9 +8,9 @@ from cortexfs.copies.store import all_copies
 from cortexfs.inbox import jobs, messages
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
+from cortexfs.operations.copies import describe
 from cortexfs.service.instance import require
 from ctxtool.common import memory_args
-from ctxtool.common.copies import describe
 
 _COLUMNS = ("kind", "id", "from", "text", "command")
 

@@ -30,6 +30,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("-s", "--session", help="continue, or start, the session of this name")
     text = "start a session in a private copy of the workspace, to review and apply later"
     add("--isolate", action=argparse.BooleanOptionalAction, help=text)
+    text = "start the private copy at this commit or branch; implies --isolate"
+    add("--from", dest="from_ref", default="", metavar="REF", help=text)
     text = "grant a right for this run alone, such as 'network:example.org connect'"
     add("--allow", action="append", default=[], metavar="RIGHT", help=text)
     add("--model", default="", help="use this model, for this run alone")
@@ -83,6 +85,6 @@ def run(args: argparse.Namespace) -> int:
         "variables": {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
         "umask": umask,
     }
-    flags = ("isolate", "allow", "model", "workspace", "own_login")
+    flags = ("isolate", "from_ref", "allow", "model", "workspace", "own_login")
     with sockets.connect(instance.socket(f"agent/{args.agent}")) as runtime:
         return CommandClient(runtime).run(request | {flag: getattr(args, flag) for flag in flags})

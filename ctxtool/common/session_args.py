@@ -9,8 +9,23 @@ from cortexfs.abi.runtime_status import RuntimeStatus
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
+from cortexfs.operations.sessions import SessionRef, agent_and_sessions
 from cortexfs.service import runtime_status
-from cortexfs.service.instance import require
+
+
+class _Once(argparse.Action):
+    """Refuses a second value, which would silently take the place of the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) not in (None, values):
+            parser.error(f"{option_string} takes one session; run the command once for each")
+        setattr(namespace, self.dest, values)
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -20,17 +35,17 @@ def add_agent(parser: argparse.ArgumentParser) -> None:
 
 def add_session(parser: argparse.ArgumentParser) -> None:
     add_agent(parser)
-    parser.add_argument("-s", "--session", help="the session (default: this workspace's latest)")
+    text = "the session (default: this workspace's latest)"
+    parser.add_argument("-s", "--session", action=_Once, help=text)
+
+
+def ref_of(args: argparse.Namespace) -> SessionRef:
+    return SessionRef(args.agent, args.session, args.space)
 
 
 def agent_sessions(args: argparse.Namespace) -> tuple[AgentDefinition, SessionDirectory]:
     """Return the named agent and the directory of its sessions."""
-    instance = require()
-    agent = AgentDefinition.named(instance, args.agent)
-    sessions = SessionDirectory.of(instance, agent.name, args.space)
-    # The agent need not exist if it has sessions: those of a removed agent stay readable.
-    is_known = agent.exists() or any(sessions.newest_first())
-    return agent if is_known else AgentDefinition.existing(instance, args.agent), sessions
+    return agent_and_sessions(args.agent, args.space)
 
 
 def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]:

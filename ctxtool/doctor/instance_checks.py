@@ -20,6 +20,7 @@ from cortexfs.build_variables import own_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.client.socket import SocketClient
+from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.models import client, secrets
 from cortexfs.models.presets import preset_of
 from cortexfs.sandbox.process import Sandbox
@@ -46,7 +47,7 @@ def _mount(instance: Instance) -> str:
 
 
 def _ripgrep(instance: Instance) -> str:
-    if not shutil.which("rg", path=lifecycle.SYSTEM_PATH):
+    if not shutil.which("rg", path=SYSTEM_PATH):
         raise CtxError("ENXIO", "fs.search needs rg", "install the ripgrep package")
     return "ripgrep is installed"
 

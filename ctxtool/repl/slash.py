@@ -1,5 +1,6 @@
 """The REPL's slash commands. Each function's docstring is its line in /help."""
 
+import importlib
 import itertools
 import os
 import re
@@ -22,9 +23,10 @@ from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.runs import RunSummary, summaries
 from cortexfs.host.console import say
+from cortexfs.operations.sessions import SessionRef
 from cortexfs.tools.output import BoundedOutput
 from ctxtool.common.session_output import as_text, show_pack
-from ctxtool.parser import parse
+from ctxtool.parser import CommandParser
 from ctxtool.repl.chat import Chat
 
 _LISTED = 20
@@ -134,7 +136,7 @@ def _resume(chat: Chat, argument: str) -> None:
         say("\n".join(lines) or "there is no session here yet")
         return
     session = sessions.existing(argument if argument in names else numbered.get(argument, argument))
-    chat.send.session, chat.send.isolate = session.name, None
+    chat.send.session, chat.send.isolate, chat.send.from_ref = session.name, None, ""
     if session.get("workspace") != workspace:
         chat.send.workspace = chat.send.cwd = ""
     for run in summaries(session)[-3:]:
@@ -155,16 +157,20 @@ def _cost(chat: Chat, argument: str) -> None:
     say(f"{total.steps} model calls, {tokens} tokens, cost {cost}")
 
 
-def _on_changes(chat: Chat, command: str, argument: str) -> None:
+def _on_changes(chat: Chat, name: str, argument: str) -> None:
+    """Do for this session what `ctx agent NAME` does, with the same options."""
     if not chat.target.agent or chat.send.scope == "temp":
         raise invalid("only an agent's stored sessions have checkpoints")
-    words = ["agent", command, chat.target.name, f"--session={chat.send.session}"]
     try:
-        given = shlex.split(argument)
+        words = shlex.split(argument)
     except ValueError as error:
-        raise invalid(f"the arguments of /{command} cannot be read: {error}") from None
-    args = parse([*words, f"--space={chat.send.space}", *given])
-    args.run(args)
+        raise invalid(f"the arguments of /{name} cannot be read: {error}") from None
+    command = importlib.import_module(f"ctxtool.commands.agent.{name}")
+    parser = CommandParser(prog=f"ctx agent {name}", add_help=False, allow_abbrev=False)
+    if hasattr(command, "add_options"):
+        command.add_options(parser)
+    ref = SessionRef(chat.target.name, chat.send.session, chat.send.space)
+    command.show(ref, parser.parse_args(words))
 
 
 def _diff(chat: Chat, argument: str) -> None:
@@ -180,6 +186,11 @@ def _undo(chat: Chat, argument: str) -> None:
 def _apply(chat: Chat, argument: str) -> None:
     """merge this session's private copy into the real tree"""
     _on_changes(chat, "apply", argument)
+
+
+def _sync(chat: Chat, argument: str) -> None:
+    """merge your newer work into this session's private copy"""
+    _on_changes(chat, "sync", argument)
 
 
 def _discard(chat: Chat, argument: str) -> None:
@@ -203,6 +214,7 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
     "/diff": _diff,
     "/undo": _undo,
     "/apply": _apply,
+    "/sync": _sync,
     "/discard": _discard,
     "/plan": _plan,
     "/cost": _cost,

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -74,7 +75,8 @@ class Workspace(RuleBasedStateMachine):
     def enter_call(self, agent):
         if agent not in self.runs:
             run = f"{agent}{next(self.numbers)}"
-            self.runs[agent] = run, Recorder(self.instance, str(self.top), (), (run, agent, "s"))
+            opener = partial(database.open_database, self.instance, str(self.top))
+            self.runs[agent] = run, Recorder(opener, (), (run, agent, "s"))
         if agent not in self.in_call:
             self.runs[agent][1].begin_call(lambda: False)
             self.in_call.add(agent)

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
+from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.sandbox import launch
-from cortexfs.service.lifecycle import SYSTEM_PATH
 from harness.instance import SLEEP, calls, running, sleeping, wait_for
 from harness.users import unprivileged
 

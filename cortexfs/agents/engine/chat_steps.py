@@ -29,8 +29,13 @@ class ChatSteps:
         """Return a context in which the agent also has the rights of `send`."""
         return nullcontext()
 
-    def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
-        """Return the session's environment and directory after `send`, and start to use them."""
+    async def enter_workspace(
+        self, send: Send, report: Callable[[str], None]
+    ) -> tuple[SessionEnvironment, str]:
+        """Return the session's environment and directory after `send`, and start to use them.
+
+        `report` gets the progress, if making a private copy takes long.
+        """
         return SessionEnvironment(), ""
 
     async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:

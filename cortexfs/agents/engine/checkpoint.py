@@ -48,26 +48,41 @@ class RunCheckpoint:
         self._calls = 0
         self._overlapped = False
 
+    @property
+    def tree(self) -> str:
+        """The host folder that the run writes."""
+        return self.workspace
+
+    @property
+    def has_events(self) -> bool:
+        return True
+
+    def opener(self) -> database.Opener | None:
+        """Return what opens the run's checkpoints, or None if it gets none."""
+        if self.active.run.send.scope == "temp":
+            self.active.emit(_warning("undo does not cover a temp session"))
+            return None
+        return partial(database.open_database, self.instance, self.workspace)
+
     async def _start(self) -> None:
         run = self.active.run
-        if run.send.scope == "temp":
-            self.active.emit(_warning("undo does not cover a temp session"))
+        if not (opener := self.opener()):
             return
 
         def start() -> None:
             self._recorder = Recorder(
-                self.instance,
-                self.workspace,
+                opener,
                 never_scanned(self.instance),
                 (run.id, self.agent, run.send.session),
                 is_delegated=run.send.depth > 0 and run.send.attached,
+                has_events=self.has_events,
                 pause=trio.from_thread.check_cancelled,
             )
 
         try:
             await trio.to_thread.run_sync(start)
         except (CtxError, OSError) as error:
-            database.note_missed(self.instance, self.workspace, self.agent, run.send.session)
+            database.note_missed(self.instance, self.tree, self.agent, run.send.session)
             self.active.emit(_warning(f"undo will not cover this run: {explain(error).cause}"))
         if self._recorder and self._recorder.others and not run.send.depth:
             other = self._recorder.others[0]
@@ -118,6 +133,12 @@ class RunCheckpoint:
                     )
                     if not self._calls and (failure := await self._attempt(end)):
                         self.active.emit(failure)
+
+    async def end_step(self) -> None:
+        """Take a checkpoint in the middle of a long call."""
+        async with self._lock:
+            if self._calls and (failure := await self._attempt(Recorder.end_step)):
+                self.active.emit(failure)
 
     async def close(self) -> list[Event]:
         """End the record, and return the notices that close the run."""

@@ -111,10 +111,18 @@ class Conversation:
             events.append(ToolResult(call.id, unwrap(call)[0], message.content, True))
         return events
 
-    async def _apply_settings(self, send: Send, *, expects_calls: bool = False) -> None:
+    async def _apply_settings(
+        self, send: Send, run: Run | None = None, *, expects_calls: bool = False
+    ) -> None:
         """Store the workspace, directory and system prompt of `send`. Call this during a turn."""
         settings = self._settings
-        environment, cwd = self.steps.enter_workspace(send)
+
+        def show(text: str) -> None:
+            # This comes before `start`, which a program may take for the first event.
+            if run and (send.ask_network or isinstance(send, CommandSend)):
+                run.publish([Notice(text, is_warning=True, run=run.id)])
+
+        environment, cwd = await self.steps.enter_workspace(send, show)
         settings.environment = environment.variables if send.scope != "shared" else {}
         settings.copy = environment.copy
         settings.unattended = send.unattended and (settings.unattended or not self.session.exists())
@@ -248,7 +256,7 @@ class Conversation:
         if window and (needed := message.tokens()) > window:
             cause = f"the input is about {needed} tokens, and the window of {model.ref}"
             raise CtxError("E2BIG", f"{cause} holds {window}", "send less, or name a file to read")
-        await self._apply_settings(send, expects_calls=not run.work and model.ref != _ECHO)
+        await self._apply_settings(send, run, expects_calls=not run.work and model.ref != _ECHO)
         if self._damaged:
             journal = f"{self.session.files.folder}/{MESSAGES}"
             notices.append(f"warning: skipped {self._damaged} damaged record(s) of {journal}")

@@ -4,6 +4,7 @@ It is either a command of `ctx run`, or a task for an agent that has a `program`
 gets a new sandbox with an HTTP front, and whatever it leaves running ends with it.
 """
 
+import itertools
 import os
 import signal
 from collections.abc import Awaitable, Callable
@@ -31,7 +32,9 @@ from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.execution.checks import WritingCall
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
 from cortexfs.agents.prompt.context import Context
+from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
 from cortexfs.client.model_catalog import ModelObject
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
 from cortexfs.network import tunnel
 from cortexfs.sandbox import system
@@ -109,14 +112,8 @@ class ProgramRun:
         session = context.session
         origin = CallOrigin(session.name, active.run.id, session.get("workspace"))
         origin = origin if session.is_stored else NO_ORIGIN
-        self._models = ProgramModels(target, active, origin, model, self._capture_bases)
+        self._models = ProgramModels(target, active, origin, model, steps.end_step)
         self._token = f"ctx-{os.urandom(16).hex()}"
-
-    async def _capture_bases(self) -> None:
-        """In a private copy, note which version each change started from, as a tool call would."""
-        if self._sandbox.environment.copy:
-            async with self._steps.changing(WritingCall()):
-                pass
 
     @cached_property
     def _answer_request(self) -> "RequestAnswerer":
@@ -128,6 +125,19 @@ class ProgramRun:
         from cortexfs.http_api.server import serve_connection
 
         await serve_connection(self._token, self._answer_request, client)
+
+    def _about_copy(self) -> list[str]:
+        """Return what a coding agent must know of its private copy, and of what has happened."""
+        if not (copy_id := self._sandbox.environment.copy):
+            return []
+        copy = WorkspaceCopy.load(self._agent.instance, copy_id)
+        parts = [f"Your workspace is {PRIVATE_COPY}", OWN_GIT if copy.git_at else ""]
+        # The task of an agent's file comes with the session's earlier messages.
+        if isinstance(self._send, CommandSend):
+            messages = (entry.message for entry in reversed(self._context.entries))
+            unanswered = itertools.takewhile(lambda m: m.role != "assistant", messages)
+            parts += reversed([m.content for m in unanswered if m.name == "aside"])
+        return parts
 
     def _launch_context(self, url: str) -> LaunchContext:
         model, front = self._model(), None
@@ -144,11 +154,12 @@ class ProgramRun:
         own = system.own_code(has_host_usr=not self._agent.sandbox_policy().root)
         has_memory = any(tool.name in MEMORY_TOOLS for tool in self._agent.tools())
         prefix, cwd = self._context.prefix, self._sandbox.cwd
+        memory = prefix.parts.get("memory", "") if prefix else ""
         return LaunchContext(
             front,
             has_network=self._models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
-            brief=prefix.parts.get("memory", "") if prefix else "",
+            brief="\n\n".join(filter(None, [memory, *self._about_copy()])),
             memory_server=python_command(own.python, own.path, _MEMORY_SERVER) * has_memory,
             hook=python_command(own.python, own.path, _HOOK) * has_memory,
             recalls=isinstance(self._send, CommandSend),
@@ -237,7 +248,10 @@ class ProgramRun:
             )
         finally:
             # From these, memory learns what the user said and what was concluded.
-            for asked, answer in self._models.exchanges() if send.program else ():
+            exchanges = self._models.exchanges() if send.program else []
+            if self._sandbox.environment.copy:
+                self._context.session.note_task(exchanges[0].asked if exchanges else send.task)
+            for asked, answer in exchanges:
                 if asked and asked not in send.input:
                     self._add(Message("user", asked))
                 self._add(Message("assistant", answer))

@@ -171,8 +171,10 @@ class Runtime:
             await sandbox.stop()
             with suppress(CtxError, OSError):
                 if sandbox.environment.copy:
+                    from cortexfs.copies import lifecycle  # It loads SQLite.
+
                     copy = WorkspaceCopy.load(self.target.instance, sandbox.environment.copy)
-                    await trio.to_thread.run_sync(copy.remove)
+                    await trio.to_thread.run_sync(lifecycle.remove, copy)
 
     def changed(self, *, at_once: bool = False) -> None:
         """Publish the status: `at_once` where a client may look right away, and otherwise soon."""

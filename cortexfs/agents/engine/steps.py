@@ -8,6 +8,7 @@ from contextlib import (
     contextmanager,
     suppress,
 )
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +17,14 @@ import trio
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Event, Notice
+from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.approvals import Approvals
 from cortexfs.agents.engine.chat_steps import ChatSteps
+from cortexfs.agents.engine.command_send import CommandSend
 from cortexfs.agents.engine.delegation import AgentToolContext
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
 from cortexfs.agents.engine.run import ActiveRun
@@ -31,7 +34,7 @@ from cortexfs.agents.execution.tool_runner import ToolRunner
 from cortexfs.agents.prompt import system
 from cortexfs.agents.prompt.context import Context, Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.agents.sessions import isolation, runs
+from cortexfs.agents.sessions import runs
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.workspace import resolve_workspace
 from cortexfs.copies.store import WorkspaceCopy
@@ -44,7 +47,6 @@ from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
 
 if TYPE_CHECKING:
     from cortexfs.agents.engine.checkpoint import RunCheckpoint
-    from cortexfs.agents.engine.copy_capture import RunCapture
     from cortexfs.memory.scope import MemoryScope
 
 _MAX_SEEN = 2000
@@ -76,7 +78,7 @@ class AgentSteps(ChatSteps):
         self._borrows_copy = False
         self._instructed: set[str] = set()
         self.sandbox.on_progress = self._on_progress
-        self._checkpoint: RunCheckpoint | RunCapture | None = None
+        self._checkpoint: RunCheckpoint | None = None
 
     async def _serve_request(self, request: SandboxToolRequest) -> Result:
         if request.hook:
@@ -102,11 +104,27 @@ class AgentSteps(ChatSteps):
             if send.allow:
                 self.sandbox.enforce_policy()
 
-    def enter_workspace(self, send: Send) -> tuple[SessionEnvironment, str]:
-        environment, cwd = resolve_workspace(self._agent, self._session, send)
-        stored, top = self._session.get("cwd"), environment.workspace
-        if environment.copy and not (send.copy or self._session.exists()):
-            isolation.register(self._agent, self._session, top, environment.copy)
+    async def _enter_copy(
+        self, send: Send, environment: SessionEnvironment, report: Callable[[str], None]
+    ) -> SessionEnvironment:
+        from cortexfs.agents.engine import private_copy  # It loads SQLite.
+
+        copy = await private_copy.prepare(self._agent, self._session, send, environment, report)
+        if not isinstance(send, CommandSend) or not send.program:
+            self._session.note_task(send.input)
+        # The caller may be in a folder that the user has made since.
+        start = on_host(environment.directory, copy.workspace)
+        if within(start, copy.workspace) and not os.path.isdir(copy.stored_at(start)):
+            return replace(environment, directory=working_path(WORKSPACE, copy.workspace))
+        return environment
+
+    async def enter_workspace(
+        self, send: Send, report: Callable[[str], None]
+    ) -> tuple[SessionEnvironment, str]:
+        environment = resolve_workspace(self._agent, self._session, send)[0]
+        if environment.copy:
+            environment = await self._enter_copy(send, environment, report)
+        stored, top, cwd = self._session.get("cwd"), environment.workspace, environment.directory
         if working_path(stored, top) != stored:
             # A session from version 0.1 has a frozen prompt that names only the alias.
             self._tell_model(f"work in {top}, and not through its alias {WORKSPACE}")
@@ -303,15 +321,24 @@ class AgentSteps(ChatSteps):
         ):
             yield
             return
+        self._checkpoint = self._checkpoint or self._new_checkpoint(active, workspace)
+        async with self._checkpoint.around(call):
+            yield
+
+    def _new_checkpoint(self, active: ActiveRun, workspace: str) -> "RunCheckpoint":
         # These imports load SQLite, which a run that only reads should not pay for.
         from cortexfs.agents.engine.checkpoint import RunCheckpoint
 
-        if not self._checkpoint and (copy := self.sandbox.environment.copy):
-            from cortexfs.agents.engine.copy_capture import RunCapture
+        instance = self._agent.instance
+        run = instance, workspace, active, self._agent.name, self.sandbox.has_background
+        if not (copy := self.sandbox.environment.copy):
+            return RunCheckpoint(*run)
+        from cortexfs.agents.engine.private_copy import CopyCheckpoint
 
-            self._checkpoint = RunCapture(WorkspaceCopy.load(agent.instance, copy), active)
-        self._checkpoint = self._checkpoint or RunCheckpoint(
-            agent.instance, workspace, active, agent.name, self.sandbox.has_background
-        )
-        async with self._checkpoint.around(call):
-            yield
+        return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
+
+    async def end_step(self) -> None:
+        """Take a checkpoint between two steps of a program, all of whose life is one call."""
+        if self._checkpoint:
+            await self._checkpoint.end_step()
+        self.sandbox.refresh_copy()

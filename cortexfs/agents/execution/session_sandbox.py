@@ -154,6 +154,12 @@ class SessionSandbox:
         process = self._process
         return bool(process and not process.ended.is_set() and process.agents_commands())
 
+    def refresh_copy(self) -> None:
+        """Show what the user's editor has saved in the folder of the session's private copy."""
+        if self._process and self.running and (copy := self._process.spec.copy):
+            with suppress(CtxError):
+                copy.refresh()
+
     def mark_used(self) -> None:
         """Note that a run has come. Its first call generates the sandbox's /ctx again."""
         self._rights_shown = None

@@ -8,10 +8,17 @@ from contextlib import suppress
 
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import Permissions
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import git
 from cortexfs.sandbox.spec import HOME, SandboxPolicy
 
 _STATUS_SECONDS = 2
+
+PRIVATE_COPY = "a private copy: the user reviews and applies your changes."
+OWN_GIT = (
+    "Its git repository is your own: you may commit, branch, stash and rebase, and the user can"
+    " take your commits. Uncommitted changes that you did not make are the user's, so keep them."
+)
 
 
 def _system(policy: SandboxPolicy) -> str:
@@ -31,9 +38,12 @@ def _git_state(workspace: str) -> str:
     return f"When this was written, git was on `{one_line(branch, 80)}`, and {state}."
 
 
-def _repository(policy: SandboxPolicy, workspace: str) -> str:
-    if not os.path.lexists(f"{workspace}/.git"):
+def _repository(policy: SandboxPolicy, workspace: str, copy: WorkspaceCopy | None) -> str:
+    if not os.path.lexists(f"{copy.tree if copy else workspace}/.git"):
         return "The workspace is not a git repository."
+    if copy:
+        is_writable = policy.access("mount", "workspace") == "write"
+        return OWN_GIT if is_writable else "The workspace is a git repository."
     state = _git_state(workspace)
     if policy.access("mount", "git") == policy.access("mount", "workspace") == "write":
         return f"{state} You may commit; do so only when the task asks for it."
@@ -59,11 +69,12 @@ def _paths(policy: SandboxPolicy) -> str:
 
 
 def facts(
-    permissions: Permissions, policy: SandboxPolicy, workspace: str, has_shell: bool
+    permissions: Permissions, policy: SandboxPolicy, workspace: str, copy_id: str, has_shell: bool
 ) -> Iterator[str]:
     yield f"Today is {time.strftime('%Y-%m-%d')}. You work in a sandbox, on {_system(policy)}."
     if workspace and policy.access("mount", "workspace"):
-        yield _repository(policy, workspace)
+        copy = WorkspaceCopy.load(permissions.agent.instance, copy_id) if copy_id else None
+        yield _repository(policy, workspace, copy)
         if any(policy.hide):
             yield "Files that may hold secrets show a placeholder instead of their content."
     if has_shell:

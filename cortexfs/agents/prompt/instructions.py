@@ -88,7 +88,7 @@ class ConfinedCopy:
         return place and ConfinedFolder(place[0], self.hide).read(place[1])
 
     def names(self, relative: str) -> list[str]:
-        place, tops = self.copy.resolve(relative), (self.copy.layer, self.copy.workspace)
+        place, tops = self.copy.resolve(relative), (self.copy.tree, *self.copy.lower_layers)
         return (
             [name for top in tops for name in ConfinedFolder(top).names(place[1])] if place else []
         )
@@ -174,8 +174,8 @@ class WorkspaceInstructions:
         if workspace and policy.access("mount", "workspace"):
             masked = (*workspaces.instance_folders(instance), *workspaces.KERNEL_FOLDERS)
             self._workspace = ConfinedFolder(workspace, policy.hide, masked)
-            if copy:
-                self._workspace = ConfinedCopy(WorkspaceCopy.load(instance, copy), policy.hide)
+            if copy and (own := WorkspaceCopy.load(instance, copy)).is_made:
+                self._workspace = ConfinedCopy(own, policy.hide)
 
     def _first_of(self, source: Source, folder: str, files: Iterable[str]) -> dict[str, str]:
         """Return the first of these instruction files: its name, and its part of a prompt."""

@@ -13,7 +13,7 @@ from cortexfs.abi.messages import Function
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition, Permissions
 from cortexfs.agents.prompt.context import Prefix
-from cortexfs.agents.prompt.facts import facts
+from cortexfs.agents.prompt.facts import PRIVATE_COPY, facts
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.mcp.client.instructions import instructions_for
 from cortexfs.sandbox.spec import WORKSPACE, SandboxPolicy, on_host, working_path
@@ -100,7 +100,7 @@ def _describe_workspace(access: str, place: Place) -> str:
         return f"You have no workspace. You start in {place.cwd}."
     how = "read-only " if access == "read" else ""
     top = working_path(WORKSPACE, place.workspace)
-    copy = " It is a private copy: the user reviews and applies your changes." if place.copy else ""
+    copy = f" It is {PRIVATE_COPY}" if place.copy else ""
     start = "" if place.cwd == top else f" You start in {place.cwd}."
     return f"Your {how}workspace is {top}.{copy}{start}"
 
@@ -113,7 +113,11 @@ def _surroundings(
     if is_short or not tools:
         return text
     lines = facts(
-        permissions, policy, place.workspace, has_shell=bool(tools & {"shell.exec", "bash"})
+        permissions,
+        policy,
+        place.workspace,
+        place.copy,
+        has_shell=bool(tools & {"shell.exec", "bash"}),
     )
     guidance = _READING + _WRITING * (access == "write") + _STOPPING if access else ""
     guidance += _REMEMBERING * ("memory.add" in tools)

@@ -16,7 +16,7 @@ from cortexfs.abi.transcript import approval_from, approval_question
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.server import model_chats
-from cortexfs.agents.sessions import workspace
+from cortexfs.agents.sessions import isolation, workspace
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
@@ -30,6 +30,8 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that a job takes too."""
     text = "start a session in a private copy of the workspace, to review and apply later"
     parser.add_argument("--isolate", action=argparse.BooleanOptionalAction, help=text)
+    text = "start the private copy at this commit or branch; implies --isolate"
+    parser.add_argument("--from", dest="from_ref", default="", metavar="REF", help=text)
     text = "grant a right for this run alone, such as 'network:example.org connect'"
     parser.add_argument("--allow", action="append", default=[], metavar="RIGHT", help=text)
 
@@ -70,7 +72,7 @@ def _session_name(
         if name := own or next(sessions.in_directory(directory), None):
             return name
         raise CtxError("ENOENT", "this directory has no session to continue", "leave out -c")
-    if not options.send or options.temp or options.isolate:
+    if not options.send or options.temp or options.isolate or options.from_ref:
         return fresh_name()
     name = sessions.to_send(directory)
     is_isolated = sessions.session(name).settings().copy
@@ -100,6 +102,7 @@ def send_from_flags(
         options=command_line.settings_of(options),
         allow=options.allow,
         isolate=options.isolate,
+        from_ref=options.from_ref,
         unattended=not (attended or options.send or options.session is not None),
     )
     # A shared session's own record of its workspace is not trusted, so treat it as a new one.
@@ -168,6 +171,10 @@ async def execute(runtime: Runtime, caller: Identity, client: RelayClient) -> No
         return
     if agent and not options.json and (top := _other_workspace(agent, send, client.directory)):
         await client.show(Notice(f"the session {send.session} works in {top}", is_warning=True))
+    if agent and not options.json and options.session is not None:
+        session = runtime.conversation(send).session
+        if text := isolation.new_session_notice(agent, session, send):
+            await client.show(Notice(text, is_warning=True))
     run = runtime.submit(send, caller)
     client.run = run.id
     if client.terminals:

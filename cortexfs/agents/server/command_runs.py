@@ -17,7 +17,7 @@ from cortexfs.agents.engine.command_send import CommandSend, OutputSink, known_p
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
 from cortexfs.agents.server import viewers
-from cortexfs.agents.sessions import workspace
+from cortexfs.agents.sessions import isolation, workspace
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.runs import RunSummary
 from cortexfs.host.identity import Identity
@@ -154,6 +154,7 @@ def _send_for(agent: AgentDefinition, op: RunCommand, caller: _ConnectedCaller) 
         model=op.model.removeprefix("model/"),
         allow=op.allow,
         isolate=op.isolate,
+        from_ref=op.from_ref,
         unattended=not op.session,
     )
     session = SessionDirectory.of(agent.instance, agent.name).session(send.session)
@@ -166,6 +167,9 @@ async def serve(runtime: Runtime, stream: JsonLineStream, op: RunCommand) -> Non
     agent, caller = viewers.agent_of(runtime), _ConnectedCaller(stream, op)
     _authorize(agent, stream.peer())
     send = _send_for(agent, op, caller)
+    session = runtime.conversation(send).session
+    if op.session and (text := isolation.new_session_notice(agent, session, send)):
+        await caller.report([Notice(text, is_warning=True)])
     run = runtime.submit(send, stream.peer())
     try:
         if len(runtime.conversation(send).runs) > 1:

@@ -106,6 +106,7 @@ class JobRunner:
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
                 allow=list(map(str, allow)) if isinstance(allow, list) else [],
                 isolate=isolate != "off" if isolate else None,
+                from_ref=str(fields.get("from") or ""),
                 unattended=True,
                 depth=depth_of(fields),
             )

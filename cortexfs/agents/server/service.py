@@ -11,11 +11,11 @@ from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.server import command
 from cortexfs.agents.server.connection import serve_connection
 from cortexfs.agents.server.job_runner import JobRunner
-from cortexfs.copies.store import remove_temp_copies
+from cortexfs.copies.store import temp_copies
 from cortexfs.sandbox.process import remove_leftovers
 from cortexfs.service import sockets
 from cortexfs.service.activation import serve
-from cortexfs.service.instance import locate
+from cortexfs.service.instance import Instance, locate
 from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.service.relay_server import serve_relay
 from cortexfs.service.status_files import StatusFile
@@ -30,14 +30,22 @@ async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> 
     jobs.poll()
 
 
+def _clean_up(instance: Instance, agent: str) -> None:
+    """Remove what lasts only as long as a runtime: its sandboxes' files, and temp copies."""
+    remove_leftovers(instance, agent)
+    if copies := temp_copies(instance, agent):
+        from cortexfs.copies.lifecycle import remove_quietly  # It loads SQLite.
+
+        remove_quietly(copies)
+
+
 async def main(key: str) -> None:
     instance = locate()
     if not (path := sockets.read_wanted(instance).get(key)):
         raise CtxError("ENOENT", f"no agent or model has the socket {key}")
     target, status_file = ChatTarget(instance, path), StatusFile(instance.status_folder(), key)
     if target.agent:
-        remove_leftovers(instance, target.name)
-        remove_temp_copies(instance, target.name)
+        _clean_up(instance, target.name)
     async with trio.open_nursery() as nursery:
         runtime = Runtime(target, status_file, nursery)
         jobs = JobRunner(runtime)
@@ -45,5 +53,4 @@ async def main(key: str) -> None:
         await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
         nursery.cancel_scope.cancel()
     if target.agent:
-        remove_leftovers(instance, target.name)
-        remove_temp_copies(instance, target.name)
+        _clean_up(instance, target.name)

@@ -111,6 +111,11 @@ class Session:
                     return message.content
         return ""
 
+    def note_task(self, text: str) -> None:
+        """Keep the first line of the first task that the session's private copy is given."""
+        if text.strip() and not self.load("task", str):
+            self.save("task", text.strip().partition("\n")[0][:200])
+
     def add_message(self, message: Message) -> int:
         """Append a message, and return its offset."""
         message.time = message.time or now()

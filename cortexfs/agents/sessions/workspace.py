@@ -5,13 +5,14 @@ import os
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.build_variables import for_builds
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import workspace as workspaces
 from cortexfs.sandbox.binds import check_cwd
 from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path
@@ -65,11 +66,21 @@ def resolve_workspace(
     environment = SessionEnvironment(workspace, variables, send.scope != "temp", copy)
     has_workspace = workspace and policy.access("mount", "workspace")
     visible = workspace if has_workspace else ""
+
+    def is_folder(path: str) -> bool:
+        if copy and (send.copy or session.exists()):
+            own = WorkspaceCopy.load(agent.instance, copy)
+            path = own.stored_at(path) if own.is_made else path
+        return os.path.isdir(path)
+
     start = agent.read(AgentFile.cwd) or (WORKSPACE if visible else HOME)
     stored = on_host(session.get("cwd"), workspace)
     was_in_workspace = within(stored, workspace or WORKSPACE) and workspace != "/"
-    gone = was_in_workspace and not (visible and os.path.isdir(stored))
+    gone = was_in_workspace and not (visible and is_folder(stored))
     cwd = working_path(send.cwd or ("" if gone else session.get("cwd")) or start, visible)
-    check_cwd(agent.instance, policy, environment, cwd)
+    host_cwd = on_host(os.path.normpath(cwd), workspace)
+    is_in_copy = copy and visible and is_plain_path(cwd) and within(host_cwd, visible)
+    if not (is_in_copy and is_folder(host_cwd)):
+        check_cwd(agent.instance, policy, environment, cwd)
     cwd = os.path.normpath(cwd)
     return dataclasses.replace(environment, directory=cwd), cwd

@@ -6,10 +6,10 @@ import shutil
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
+from cortexfs.host.files import read_head
 from cortexfs.mcp.client.definition import ServerDefinition
 from cortexfs.sandbox.host_view import SYSTEM_FOLDERS
 from cortexfs.sandbox.spec import on_host
-from cortexfs.sandbox.workspace import read_head
 from cortexfs.service.instance import user_home
 
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|jar|rb|pl|php|sh)$")

@@ -1,51 +1,80 @@
 """Show what the agent's last run changed in this workspace.
 
 The patch covers changes made through any tool or command. For a session with a private copy, it
-shows all of the copy's changes that have not been applied.
+shows all of the copy's changes that have not been applied, or with --run those of one run.
 """
 
 import argparse
-import os
+import sys
 
-from cortexfs.checkpoints import patch
-from cortexfs.copies.changes import open_changes
-from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.console import warn
-from ctxtool.commands.agent import _changes
-from ctxtool.commands.agent._patches import names_of, print_changes, row_of, warn_left_out
-from ctxtool.commands.agent._paths import add_paths, in_copy
-from ctxtool.common import copies
-from ctxtool.common.output import show_json
+from cortexfs.operations.diff import PatchKind, diff
+from cortexfs.operations.results import Diff, by_reason, names
+from cortexfs.operations.sessions import SessionRef
+from ctxtool.commands.agent import _patches
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
 
-def define(parser: argparse.ArgumentParser) -> None:
-    _changes.add_run(parser)
-    add_paths(parser, "show")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    _patches.add_run(parser)
+    add_json(parser)
+    _patches.add_paths(parser, "show")
     parser.add_argument("--stat", action="store_true", help="list only the changed files")
 
 
-def _show_copy(args: argparse.Namespace, copy: WorkspaceCopy) -> None:
-    with open_changes(copy) as source:
-        changes, ignored, refused = in_copy(source, args.paths), source.ignored(), source.refused()
-        files = [] if args.json or args.stat else patch.load(source.db, changes)
-    if source.record.unfinished:
-        warn(f"an apply was cut off, and its files are not shown; finish: {copy.command('apply')}")
+def define(parser: argparse.ArgumentParser) -> None:
+    session_args.add_session(parser)
+    add_options(parser)
+
+
+def _as_json(found: Diff) -> dict[str, object]:
+    rows = list(map(_patches.row_of, found.changes))
+    if not found.session:
+        return {"run": None, "changes": rows}
+    fields: dict[str, object] = {
+        "run": found.run or None,
+        "session": found.session,
+        "changes": rows,
+    }
+    if left := found.left:
+        fields |= {"ignored": left.ignored, "refused": list(left.refused), "commits": left.commits}
+        return fields | {"conflicts": found.unresolved}
+    doubtful = [_patches.row_of(change) | {"reason": why} for change, why in found.doubtful]
+    return fields | {"doubtful": doubtful}
+
+
+def _warn(found: Diff, is_whole: bool) -> None:
+    for why, paths in by_reason({change.path: why for change, why in found.doubtful}).items():
+        warn(f"these were {why}: {paths}")
+    _patches.warn_uncovered([change for change in found.changes if change.uncovered])
+    if found.unshown:
+        warn(f"not shown, as they are too large: {names(found.unshown)}")
+    if found.unresolved:
+        warn(f"a sync has left conflicts in: {names(found.unresolved)}")
+    if found.left and is_whole:
+        _patches.warn_left_out(found.left)
+
+
+def show(ref: SessionRef, args: argparse.Namespace) -> None:
+    kind: PatchKind = "text" if sys.stdout.isatty() else "full"
+    found = diff(
+        ref, run=args.id, paths=args.paths, kind="none" if args.json or args.stat else kind
+    )
+    if found.has_unfinished_apply:
+        warn("an apply was cut off, so some of these may be in the real tree; apply to finish it")
     if args.json:
-        left = {
-            "ignored": list(map(os.fsdecode, ignored)),
-            "refused": list(map(os.fsdecode, refused)),
-        }
-        show_json(
-            {"run": None, "session": copy.session, "changes": [*map(row_of, changes)], **left}
-        )
+        show_json(_as_json(found))
         return
-    print_changes([c for c in changes if args.stat and c.has_file], files)
-    if unshown := [c for c in changes if not all(e.is_stored for e in (c.old, c.new) if e)]:
-        warn(f"not shown, as they are too large or their base is unknown: {names_of(unshown)}")
-    if not args.paths:
-        warn_left_out(ignored, refused)
+    if not found.session:
+        warn(f"there is no record that {ref.agent} changed this workspace")
+    elif found.description and sys.stderr.isatty():
+        warn(f"changes of {found.description}")
+    if args.stat:
+        _patches.print_list([c for c in found.changes if c.has_file or found.run], [])
+    _patches.print_patch(found.patch)
+    _warn(found, is_whole=not args.paths)
 
 
 def run(args: argparse.Namespace) -> None:
-    copy = None if args.id else copies.selected(args)
-    _show_copy(args, copy) if copy else _changes.show_diff(args)
+    show(session_args.ref_of(args), args)

@@ -1,4 +1,4 @@
-"""Drop the changes in a session's private copy.
+"""Drop the changes and the commits in a session's private copy.
 
 The session stays. Its next run starts from a new copy of the real tree.
 """
@@ -6,22 +6,16 @@ The session stays. Its next run starts from a new copy of the real tree.
 import argparse
 
 from cortexfs.host.console import say
-from ctxtool.common import copies, session_args
+from cortexfs.operations.copies import discard
+from cortexfs.operations.sessions import SessionRef
+from ctxtool.common import session_args
+
+define = session_args.add_session
 
 
-def define(parser: argparse.ArgumentParser) -> None:
-    session_args.add_session(parser)
+def show(ref: SessionRef, args: argparse.Namespace) -> None:
+    say(f"discarded the copy of {ref.agent}/{discard(ref)}")
 
 
 def run(args: argparse.Namespace) -> None:
-    copy = copies.required(args)
-    agent, sessions = session_args.agent_sessions(args)
-    session = sessions.session(copy.session)
-    copies.release(agent, session)
-    if session.settings().copy != copy.id:  # Its session was removed by hand.
-        copy.remove()
-    elif copy.is_made:
-        with copy.unmounted():
-            copy.clear()
-        session.add_notice("The user discarded your copy. It is as the real tree is, again.")
-    say(f"discarded the copy of {copy.agent}/{copy.session}")
+    show(session_args.ref_of(args), args)

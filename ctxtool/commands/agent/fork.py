@@ -11,13 +11,14 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from cortexfs.copies import lifecycle
 from cortexfs.copies.store import WorkspaceCopy
 from ctxtool.common import session_args
 
 # The logs are copied last, because the other files of a running session refer to their records.
 _COPIED = (
     *(f"context/{name}.json" for name in ("summary", "prefix", "tools", "outlined", "asides")),
-    "context/seen.json",
+    *("context/seen.json", "context/task.json"),
     *("workspace", "cwd", "latest.md", EVENTS, MESSAGES),
 )
 
@@ -36,7 +37,7 @@ async def _fork(
         settings = source.settings()
         if settings.copy:
             workspace = WorkspaceCopy.load(agent.instance, settings.copy)
-            settings.copy = workspace.duplicate(agent.instance, agent.name, copy.name).id
+            settings.copy = lifecycle.duplicate(workspace, agent.name, copy.name).id
         copy.save("session", settings)
         for name in _COPIED:
             if data := source.files.read(name):

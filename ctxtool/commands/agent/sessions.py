@@ -21,7 +21,8 @@ from cortexfs.copies.store import by_session
 from cortexfs.host.console import say, warn
 from cortexfs.memory import capture
 from cortexfs.memory.scope import MemoryScope
-from ctxtool.common import copies, number_args, session_args
+from cortexfs.operations import copies
+from ctxtool.common import number_args, session_args
 from ctxtool.common.output import add_json, show_table
 
 _ACTIONS = ("rm", "prune")
@@ -94,7 +95,7 @@ def run(args: argparse.Namespace) -> int:
     for name in dict.fromkeys(to_remove):
         try:
             copy = owned.get(name)
-            if copy and not args.discard and (waiting := copies.unapplied(copy)):
+            if copy and not args.discard and (waiting := copies.describe(copy)):
                 kept = CtxError(
                     "EBUSY",
                     f"kept {name}, as its private copy is not applied ({waiting})",
@@ -105,8 +106,7 @@ def run(args: argparse.Namespace) -> int:
                 continue
             if not args.dry_run:
                 if copy:
-                    copies.release(agent, sessions.session(name))
-                    copy.remove()
+                    copies.remove(agent, sessions.session(name), copy)
                 trio.run(_remove, sessions, name)
                 removed.append(f"{agent.name}/{name}")
             say(f"{'would remove' if args.dry_run else 'removed'} {name}")

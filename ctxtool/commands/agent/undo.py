@@ -1,18 +1,62 @@
-"""Undo what the agent's last run changed in this workspace.
+"""Undo what the agent's last run changed in this workspace, or in its private copy.
 
-A second undo restores the changes.
+A second undo restores the changes. An apply counts as a run.
 """
 
 import argparse
 
-from ctxtool.commands.agent import _changes
+from cortexfs.abi.text import one_line
+from cortexfs.host.console import say, warn
+from cortexfs.operations.results import Undone, names
+from cortexfs.operations.sessions import SessionRef
+from cortexfs.operations.undo import undo
+from ctxtool.commands.agent import _patches
+from ctxtool.common import session_args
+from ctxtool.common.output import add_json, show_json
 
-run = _changes.undo_run
 
-
-def define(parser: argparse.ArgumentParser) -> None:
-    _changes.add_run(parser)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    _patches.add_run(parser)
+    add_json(parser)
     which = parser.add_mutually_exclusive_group().add_argument
     which("--keep-mine", action="store_true", help="skip the files that you have changed since")
     which("--force", action="store_true", help="undo those files too; a second undo restores them")
     parser.add_argument("--dry-run", action="store_true", help="only show what would be undone")
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    session_args.add_session(parser)
+    add_options(parser)
+
+
+def _print(result: Undone, dry_run: bool) -> None:
+    for change in result.changes:
+        how = "removed" if change.change == "deleted" else "restored"
+        say(f"{how:<9}{one_line(change.path, 4096)}")
+    for path in result.conflicts:
+        warn(f"left as it is now: {one_line(path)}")
+    if result.older:
+        warn(f"left, as the run moved them from an ignored place: {names(result.older)}")
+    _patches.warn_uncovered(result.uncovered)
+    if dry_run:
+        say(f"would {'finish' if result.was_cut_off else 'undo'} {result.description}")
+        return
+    again = "; undo again to restore its changes" if result.changes else ""
+    say(f"{'finished' if result.was_cut_off else 'undid'} {result.description}{again}")
+
+
+def show(ref: SessionRef, args: argparse.Namespace) -> int:
+    result = undo(
+        ref, run=args.id, keep_mine=args.keep_mine, force=args.force, dry_run=args.dry_run
+    )
+    if args.json:
+        left = [*result.conflicts, *result.older, *(change.path for change in result.uncovered)]
+        rows = list(map(_patches.row_of, result.changes))
+        show_json({"run": result.run, "changes": rows, "left": left})
+    else:
+        _print(result, args.dry_run)
+    return 0 if result.is_complete else 1
+
+
+def run(args: argparse.Namespace) -> int:
+    return show(session_args.ref_of(args), args)

@@ -56,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
     )
     # Check the workspace and the rights now, while the user is still here to see an error.
     send = Send(input=task, env=context["env"], allow=args.allow, isolate=args.isolate)
+    send.from_ref = args.from_ref
     agent = AgentDefinition.existing(scope.instance, args.agent)
     grants.authorize(agent, send, Identity.of_user(os.getuid()))
     workspace.fill_workspace(
@@ -64,6 +65,8 @@ def run(args: argparse.Namespace) -> None:
     context |= {"workspace": send.workspace} | ({"allow": send.allow} if send.allow else {})
     isolation.wants_copy(agent, send, send.workspace)
     context |= {} if send.isolate is None else {"isolate": "on" if send.isolate else "off"}
+    if args.from_ref:
+        context["from"] = args.from_ref
     if args.every is None:
         print(jobs.add(scope, agent.name, task, context).id)
     else:

@@ -3,8 +3,9 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,6 +20,11 @@ from cortexfs.client import model_catalog
 from cortexfs.client.objects import existing_agent
 from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
+
+# The operations are imported when they are called, since every `@tool` imports the SDK.
+if TYPE_CHECKING:
+    from cortexfs.operations.results import Applied, Branched, Diff, Synced, Undone
+    from cortexfs.operations.sessions import SessionRef
 
 Events = Generator[Event, None, None]
 Approver = Callable[[ApprovalRequest], bool]
@@ -94,6 +100,7 @@ class Agent:
     `workspace` is the folder that a new session may access. Without it, the session has none.
     `approve` decides the calls that need the user's approval. Without it, they are denied.
     `isolate` gives each new session a private copy of the workspace, to review and apply later.
+    `from_ref` starts that copy at a commit or branch.
     """
 
     def __init__(
@@ -103,9 +110,10 @@ class Agent:
         workspace: str | os.PathLike[str] | None = None,
         approve: Approver | None = None,
         isolate: bool | None = None,
+        from_ref: str = "",
     ) -> None:
         self.name = check_name(name, "agent")
-        self._isolate = isolate
+        self._isolate, self._from_ref = isolate, from_ref
         self._workspace = "" if workspace is None else os.path.abspath(workspace)
         self._approve = approve
 
@@ -121,6 +129,7 @@ class Agent:
             session=session or f"sdk-{os.urandom(6).hex()}",
             workspace=self._workspace,
             isolate=self._isolate,
+            from_ref=self._from_ref,
             env=own_variables(),
             attached=True,
             unattended=not session,
@@ -138,3 +147,55 @@ class Agent:
     def ask(self, task: str, *, session: str = "") -> str:
         """Return the answer. Raise CtxError if the run fails."""
         return _collect_answer(self.events(task, session=session))
+
+    def _ref(self, session: str | None) -> "SessionRef":
+        from cortexfs.operations.sessions import SessionRef
+
+        return SessionRef(self.name, session, directory=self._workspace)
+
+    def diff(
+        self, session: str | None = None, *, run: str = "", paths: Sequence[str] = ()
+    ) -> "Diff":
+        """Return what waits in the session's private copy, or else what its last run changed."""
+        from cortexfs.operations.diff import diff
+
+        return diff(self._ref(session), run=run, paths=paths)
+
+    def apply(
+        self,
+        session: str | None = None,
+        *,
+        paths: Sequence[str] = (),
+        ignored: bool = False,
+        markers: bool = False,
+    ) -> "Applied":
+        """Merge the session's private copy into the real tree. A conflict raises CtxError."""
+        from cortexfs.operations.apply import apply
+
+        return apply(self._ref(session), paths=paths, ignored=ignored, markers=markers)
+
+    def branch(
+        self, name: str, session: str | None = None, *, message: str = "", squash: bool = False
+    ) -> "Branched":
+        """Put the work of the session's private copy on a new branch."""
+        from cortexfs.operations.apply import apply_to_branch
+
+        return apply_to_branch(self._ref(session), name, message=message, squash=squash)
+
+    def sync(self, session: str | None = None) -> "Synced":
+        """Merge the real tree's present state into the session's private copy."""
+        from cortexfs.operations.copies import sync
+
+        return sync(self._ref(session))
+
+    def discard(self, session: str | None = None) -> None:
+        """Drop the session's private copy."""
+        from cortexfs.operations.copies import discard
+
+        discard(self._ref(session))
+
+    def undo(self, session: str | None = None, *, run: str = "") -> "Undone":
+        """Undo the session's last run or apply."""
+        from cortexfs.operations.undo import undo
+
+        return undo(self._ref(session), run=run)

@@ -1,0 +1,204 @@
+"""Take the work of a private copy: into the real tree, or onto a branch."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.mounts import within
+from cortexfs.abi.text import one_line
+from cortexfs.checkpoints.changes import in_order
+from cortexfs.checkpoints.database import Change, CheckpointDatabase, open_database
+from cortexfs.copies import apply as applying
+from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
+from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
+from cortexfs.operations.diff import left_in_copy
+from cortexfs.operations.results import (
+    Applied,
+    Branch,
+    Branched,
+    ChangedPath,
+    LeftInCopy,
+    decoded,
+    names,
+    with_reasons,
+)
+from cortexfs.operations.selection import Selection
+from cortexfs.operations.sessions import SessionRef, check_idle
+from cortexfs.sandbox.workspace import check_present, never_scanned
+
+
+class _Taking:
+    """The changes of one copy that the user has asked for. It is valid inside `_taking`."""
+
+    def __init__(
+        self, selection: Selection, found: CopyChanges, paths: Sequence[str], with_ignored: bool
+    ) -> None:
+        self.selection, self.found, self.db, self.copy = selection, found, found.db, found.copy
+        self._paths, self._with_ignored = paths, with_ignored
+        self.ignored = found.ignored_changes() if with_ignored else []
+
+    def changes(self) -> list[Change]:
+        everything = in_order([*self.found.changes, *self.ignored])
+        return self.selection.in_copy(self.copy, everything, self._paths)
+
+    def check_shown(self) -> None:
+        top = self.copy.workspace
+        named = self.selection.full_paths(self._paths, top) or [top]
+        changed = sorted(map(os.fsdecode, self.found.changed_since_shown()))
+        if unseen := [p for p in changed if any(within(f"{top}/{p}", path) for path in named)]:
+            cause = f"nothing was applied, as these have changed since your diff: {names(unseen)}"
+            remedy = f"look again: {self.copy.command('diff')}; if a process of the agent's is"
+            raise CtxError("EBUSY", cause, f"{remedy} writing, first: {self.copy.command('stop')}")
+
+    def check_resolved(self, changes: list[Change]) -> None:
+        chosen = {change.path for change in changes}
+        if left := [path for path in unresolved_conflicts(self.db) if path in chosen]:
+            cause = f"nothing was applied, as a sync has left conflicts in: {names(left)}"
+            remedy = (
+                f"have the agent resolve them, or edit them in the folder that"
+                f" `{self.copy.command('path')}` prints; to keep one without markers, touch it"
+            )
+            raise CtxError("EBUSY", cause, remedy)
+
+    def moved_to_ignored(self, changes: list[Change]) -> dict[bytes, str]:
+        """Return the deletions that would lose a file, since git ignores its new place."""
+        chosen = {change.path for change in changes}
+        return {
+            path: f"moved to {names([new])}, which git ignores and only --ignored takes"
+            for path, new in self.found.moved_to_ignored(changes).items()
+            if new not in chosen
+        }
+
+    def left(self) -> LeftInCopy:
+        if self._paths:
+            return LeftInCopy()
+        return left_in_copy(self.found, with_ignored=not self._with_ignored)
+
+
+@contextmanager
+def _taking(ref: SessionRef, paths: Sequence[str], with_ignored: bool) -> Iterator[_Taking]:
+    selection = Selection(ref)
+    copy = selection.required_copy()
+    check_present(copy.workspace)
+    check_idle(copy.agent, selection.sessions.session(copy.session))
+    with open_copy(copy) as db:
+        check_synced(db)
+        yield _Taking(selection, CopyChanges(db), paths, with_ignored)
+
+
+def _plan(taking: _Taking, changes: list[Change]) -> MergePlan:
+    moved = taking.moved_to_ignored(changes)
+    rest = [change for change in changes if change.path not in moved]
+    plan = applying.plan(taking.db, rest, never_scanned(taking.selection.instance))
+    plan.conflicts |= moved
+    return plan
+
+
+def _write(taking: _Taking, target: CheckpointDatabase, markers: bool) -> MergePlan:
+    """Write the apply that has begun. A file that the user saves meanwhile is merged once more."""
+    pending = taking.db.record.unfinished
+    assert isinstance(pending, UnfinishedApply)
+    done = pending.plan
+    if not (skipped := applying.finish(taking.db, target)):
+        return done
+    left, waiting = applying.without(done, skipped)
+    again = applying.plan(taking.db, waiting, never_scanned(taking.selection.instance))
+    if again.conflicts and not markers:
+        left.conflicts |= again.conflicts
+        return left
+    applying.begin(taking.db, target, again, pending.ignored, pending.id)
+    skipped = applying.finish(taking.db, target)
+    again = applying.without(again, skipped)[0]
+    again.conflicts |= {step.path: "being written here by someone else" for step in skipped}
+    steps = in_order(left.steps + again.steps)
+    return MergePlan(steps, [], left.conflicts | again.conflicts, left.marked + again.marked)
+
+
+def apply(
+    ref: SessionRef,
+    *,
+    paths: Sequence[str] = (),
+    ignored: bool = False,
+    markers: bool = False,
+    dry_run: bool = False,
+) -> Applied:
+    """Merge the session's copy into the real tree, or finish an apply that was cut off.
+
+    A conflict raises CtxError and changes nothing, unless `markers` is set. With `ignored`, the
+    files that git ignores are taken too.
+    """
+    with _taking(ref, paths, ignored) as taking:
+        db, left = taking.db, taking.left()
+        pending = db.record.unfinished
+        if pending:
+            plan = pending.plan
+        else:
+            changes = taking.changes()
+            taking.check_shown()
+            if not markers:
+                taking.check_resolved(changes)
+            plan = _plan(taking, changes)
+            if plan.conflicts and not markers:
+                listed = with_reasons(decoded(plan.conflicts))
+                raise CtxError(
+                    "EBUSY",
+                    f"nothing was applied, as these conflict: {listed}",
+                    f"resolve them in the copy after `{db.copy.command('sync')}`,"
+                    " or add --markers or --branch B, or name the paths to apply",
+                )
+        if not dry_run:
+            with open_database(taking.selection.instance, db.copy.workspace) as target:
+                if not pending:
+                    applying.begin(db, target, plan, [change.path for change in taking.ignored])
+                try:
+                    plan = _write(taking, target, markers)
+                except OSError as error:
+                    cause = f"the apply stopped halfway: {explain(error).cause}"
+                    raise CtxError(
+                        "EIO", cause, "correct that, and apply again to finish"
+                    ) from None
+    return Applied(
+        db.copy.session,
+        [ChangedPath.of(step, is_covered=True) for step in plan.steps],
+        decoded(plan.conflicts),
+        list(map(os.fsdecode, plan.marked)),
+        left,
+        was_cut_off=pending is not None,
+    )
+
+
+def apply_to_branch(
+    ref: SessionRef,
+    branch: str,
+    *,
+    paths: Sequence[str] = (),
+    ignored: bool = False,
+    message: str = "",
+    squash: bool = False,
+) -> Branched:
+    """Put the copy's commits on a new branch, with one more for what is not committed.
+
+    The user's uncommitted work is left out, and their files and index are not touched. `squash`, or
+    any `paths`, give a single commit. `message` is for a commit that is made here.
+    """
+    from cortexfs.copies.branch import make_branches  # A plain apply need not load it.
+
+    with _taking(ref, paths, ignored) as taking:
+        db, changes = taking.db, taking.changes()
+        if db.record.unfinished:
+            raise CtxError("EBUSY", "an apply was cut off", "apply without --branch to finish it")
+        taking.check_shown()
+        taking.check_resolved(changes)
+        if moved := taking.moved_to_ignored(changes):
+            cause = f"no branch was made, as these would be lost: {with_reasons(decoded(moved))}"
+            raise CtxError("EBUSY", cause, "add --ignored, or name the other paths")
+        session = taking.selection.sessions.session(db.copy.session)
+        task = session.load("task", str) or session.first_task().strip().partition("\n")[0]
+        message = message or one_line(task, 72) or "Apply an agent's changes"
+        made = make_branches(
+            taking.found, changes, branch, message, squash=squash, is_whole=not paths
+        )
+        if not paths:
+            db.record.on_branch = digest(taking.found.changes)
+        return Branched(db.copy.session, [Branch(*new) for new in made], taking.left())

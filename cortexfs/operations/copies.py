@@ -1,0 +1,116 @@
+"""Sync, discard, find and describe a session's private copy."""
+
+import os
+import subprocess
+
+from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.names import socket_key
+from cortexfs.abi.text import one_line
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions.session import Session
+from cortexfs.copies.changes import CopyChanges
+from cortexfs.copies.record import UnfinishedApply, look_at, open_copy
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.operations.results import ChangedPath, Synced, decoded, names, with_reasons
+from cortexfs.operations.selection import Selection
+from cortexfs.operations.sessions import SessionRef, check_idle
+from cortexfs.sandbox.workspace import check_present, never_scanned
+from cortexfs.service import runtime_status
+
+
+def release(agent: AgentDefinition, session: Session) -> None:
+    """End the sandbox of an idle session, which holds its copy."""
+    check_idle(agent.name, session)
+    # Connecting to an agent that sleeps would wake it.
+    if runtime_status.read(agent.status_folder, socket_key(f"agent/{agent.name}")):
+        from cortexfs.client.socket import SocketClient
+        from cortexfs.terminal.frames import StopTerminal
+
+        with SocketClient(agent.socket) as client:
+            client.ask(StopTerminal(session=session.name))
+
+
+def describe(copy: WorkspaceCopy) -> str:
+    """Return what waits in a copy and its own use of disk, or "" if nothing waits."""
+    try:
+        if not copy.is_made or not (work := look_at(copy, lambda db: CopyChanges(db).waiting())):
+            return ""
+    except (CtxError, OSError) as error:
+        return f"waiting, but unreadable: {explain(error).cause}"
+    used = subprocess.run(["du", "-sh", copy.folder], capture_output=True, text=True).stdout
+    return one_line(f"waiting: {work}, {used.split()[0] if used else '?'} on disk", 400)
+
+
+def path(ref: SessionRef) -> str:
+    """Return the host folder that holds the copy's files."""
+    copy = Selection(ref).required_copy()
+    look_at(copy, lambda db: None)
+    return copy.tree
+
+
+def _notice(result: Synced, has_moved_head: bool) -> str:
+    text = "The user has merged their newer work into your copy"
+    if changed := [change.path for change in result.changes if change.has_file]:
+        text += f", in: {names(changed, 1000)}"
+    if has_moved_head:
+        text += ". HEAD has moved to their commit, with your own commits on top"
+    if result.marked:
+        text += f". Resolve the conflict markers in: {names(result.marked, 1000)}"
+    if others := {p: why for p, why in result.conflicts.items() if p not in result.marked}:
+        text += f". Edit, remove or touch each of these conflicts: {with_reasons(others)}"
+    return text
+
+
+def sync(ref: SessionRef) -> Synced:
+    """Merge the real tree's present state into the copy, and tell the agent. Its sandbox ends.
+
+    Conflicts are left in the copy, and an apply refuses them until they are resolved.
+    """
+    from cortexfs.copies import sync as syncing
+
+    selection = Selection(ref)
+    copy = selection.required_copy()
+    check_present(copy.workspace)
+    release(selection.agent, session := selection.sessions.session(copy.session))
+    with copy.unused(), open_copy(WorkspaceCopy.at(copy.folder)) as db:
+        if isinstance(db.record.unfinished, UnfinishedApply):
+            raise CtxError("EBUSY", "an apply was cut off", f"finish it: {copy.command('apply')}")
+        try:
+            outcome = syncing.sync(db, never_scanned(selection.instance))
+        except OSError as error:
+            cause = f"the sync stopped halfway: {explain(error).cause}"
+            raise CtxError("EIO", cause, "correct that, and sync again to finish") from None
+    result = Synced(
+        copy.session,
+        [ChangedPath.of(step, is_covered=True) for step in outcome.plan.steps],
+        decoded(outcome.plan.conflicts),
+        list(map(os.fsdecode, outcome.plan.marked)),
+        list(map(os.fsdecode, outcome.kept)),
+    )
+    if session.exists() and (result.changes or result.conflicts or outcome.has_moved_head):
+        session.add_notice(_notice(result, outcome.has_moved_head))
+    return result
+
+
+def discard(ref: SessionRef) -> str:
+    """Drop the copy's files, and return its session's name. The next run gets a new copy."""
+    from cortexfs.copies import lifecycle
+
+    selection = Selection(ref)
+    copy = selection.required_copy()
+    release(selection.agent, session := selection.sessions.session(copy.session))
+    if session.settings().copy != copy.id:  # Its session was removed by hand.
+        lifecycle.remove(copy)
+    elif copy.is_made:
+        lifecycle.discard(copy)
+        session.save("task", "")
+        session.add_notice("The user discarded your copy. It is as the real tree is, again.")
+    return copy.session
+
+
+def remove(agent: AgentDefinition, session: Session, copy: WorkspaceCopy) -> None:
+    """Remove the copy of a session that is to be removed."""
+    from cortexfs.copies import lifecycle
+
+    release(agent, session)
+    lifecycle.remove(copy)

@@ -1,0 +1,92 @@
+"""Show what a run has changed, or all that waits in a private copy."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from cortexfs.checkpoints import patch
+from cortexfs.checkpoints.attribution import OVERLAP
+from cortexfs.checkpoints.database import Change
+from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
+from cortexfs.copies.record import CopyDatabase, look_at
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy, decoded
+from cortexfs.operations.selection import Selection, describe_span
+from cortexfs.operations.sessions import SessionRef
+
+# A patch that `git apply` takes; one that only names a binary file; or none.
+PatchKind = Literal["full", "text", "none"]
+_Loaded = tuple[Diff, list[patch.FileChange]]
+
+
+def left_in_copy(found: CopyChanges, *, with_ignored: bool = True) -> LeftInCopy:
+    ignored = found.ignored_names(with_caches=True) if with_ignored else []
+    return LeftInCopy(ignored, decoded(found.refused), found.waiting_commits())
+
+
+def _unshown(changes: list[Change]) -> list[str]:
+    return [c.name for c in changes if any(e and e.kind == "large" for e in (c.old, c.new))]
+
+
+def _of_copy(
+    selection: Selection, copy: WorkspaceCopy, paths: Sequence[str], kind: PatchKind
+) -> _Loaded:
+    def look(db: CopyDatabase) -> _Loaded:
+        check_synced(db)
+        found = CopyChanges(db)
+        changes = selection.in_copy(copy, found.changes, paths)
+        found.note_shown()
+        result = Diff(
+            copy.session,
+            description=f"the private copy of {copy.agent}/{copy.session}",
+            changes=[ChangedPath.of(change, is_covered=True) for change in changes],
+            unshown=_unshown(changes),
+            left=left_in_copy(found),
+            unresolved=list(map(os.fsdecode, unresolved_conflicts(db))),
+            has_unfinished_apply=db.record.unfinished is not None,
+        )
+        return result, [] if kind == "none" else patch.load(db, changes)
+
+    if not copy.is_made:
+        selection.in_copy(copy, [], paths)
+        return Diff(copy.session, left=LeftInCopy()), []
+    return look_at(copy, look)
+
+
+def _of_run(selection: Selection, run: str, paths: Sequence[str], kind: PatchKind) -> _Loaded:
+    if not (place := selection.run(run)):
+        if run:
+            raise selection.no_record(run)
+        return Diff(), []
+    with selection.history(place) as (history, span):
+        found, db = history.changes(span), history.db
+        remedy = "to list the run's changes, give --stat and no path"
+        named = selection.at_paths(found.changes, paths, place.workspace, remedy)
+        doubts = {c: found.doubts[c.path] for c in named if c.path in found.doubts}
+        changes = [change for change in named if doubts.get(change) != OVERLAP]
+        result = Diff(
+            span.session,
+            span.id,
+            describe_span(span),
+            [ChangedPath.of(change, is_covered=db.covers(span, change)) for change in changes],
+            unshown=_unshown([change for change in changes if db.covers(span, change)]),
+            doubtful=[(ChangedPath.of(change), why) for change, why in doubts.items()],
+        )
+        return result, [] if kind == "none" else patch.load(db, changes)
+
+
+def diff(
+    ref: SessionRef, *, run: str = "", paths: Sequence[str] = (), kind: PatchKind = "full"
+) -> Diff:
+    """Return what waits in the session's copy. With no copy, or with `run`, a run's changes.
+
+    An apply then refuses a file that has changed since, unless a new run has begun.
+    """
+    selection = Selection(ref)
+    if not run and (copy := selection.copy()):
+        result, files = _of_copy(selection, copy, paths, kind)
+    else:
+        result, files = _of_run(selection, run, paths, kind)
+    # This comes after the database is closed, since runs need its lock.
+    result.patch = patch.format_patch(files, binary=kind == "full")
+    return result

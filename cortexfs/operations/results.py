@@ -1,0 +1,137 @@
+"""What the operations on a session's changes return. Paths are relative to the workspace."""
+
+import os
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from cortexfs.abi.text import one_line
+from cortexfs.checkpoints.database import Change
+
+
+class ChangedPath(Struct):
+    """One path that was, or would be, changed."""
+
+    path: str
+    change: str
+    """`added`, `changed` or `deleted`."""
+    kind: str
+    """`file`, `link`, `folder`, `large`, `ignored` or `unreadable`."""
+    has_file: bool
+    """False if there is only a folder, on both sides."""
+    uncovered: str = ""
+    """Why undo cannot take the change back, if it cannot."""
+
+    @classmethod
+    def of(cls, change: Change, *, is_covered: bool = False) -> "ChangedPath":
+        entry = change.new or change.old
+        reason = "" if is_covered else change.uncovered
+        return cls(change.name, change.how, entry.kind if entry else "", change.has_file, reason)
+
+
+class LeftInCopy(Struct):
+    """What a private copy holds beside the changes that an apply takes."""
+
+    ignored: list[str] = []
+    """The changed files and folders that git ignores."""
+    refused: dict[str, str] = {}
+    """What is never applied, with the reason."""
+    commits: list[str] = []
+    """The branches and repositories of the copy that have commits which are nowhere else."""
+
+
+class Diff(Struct):
+    """The changes of one run, or all that wait in a private copy."""
+
+    session: str = ""
+    """Empty if the agent has changed nothing here."""
+    run: str = ""
+    """Empty for the whole of a copy."""
+    description: str = ""
+    changes: list[ChangedPath] = []
+    patch: bytes = b""
+    unshown: list[str] = []
+    """The changes that the patch lacks, because they are too large."""
+    doubtful: list[tuple[ChangedPath, str]] = []
+    """What someone else may have changed during the run, with the reason."""
+    left: LeftInCopy | None = None
+    unresolved: list[str] = []
+    """The conflicts that a sync has left in the copy."""
+    has_unfinished_apply: bool = False
+
+
+class Applied(Struct):
+    """What an apply has written into the real tree, or would write."""
+
+    session: str
+    changes: list[ChangedPath]
+    conflicts: dict[str, str]
+    """The paths that could not be merged, with the reason."""
+    marked: list[str]
+    """Those of the conflicts that have conflict markers now. The others go on waiting."""
+    left: LeftInCopy
+    was_cut_off: bool = False
+    """Whether this finished an earlier apply."""
+
+
+class Branch(Struct):
+    """A branch that was made from a private copy."""
+
+    name: str
+    commit: str
+    new_commits: int
+
+
+class Branched(Struct):
+    """The branch that was asked for, and then one for each other line of the agent's commits."""
+
+    session: str
+    branches: list[Branch]
+    left: LeftInCopy
+
+
+class Synced(Struct):
+    """What a sync has changed in a private copy."""
+
+    session: str
+    changes: list[ChangedPath]
+    conflicts: dict[str, str]
+    marked: list[str]
+    kept: list[str]
+    """The ignored files and folders that stay as the agent has changed them."""
+
+
+class Undone(Struct):
+    """What an undo has written, or would write."""
+
+    run: str
+    description: str
+    changes: list[ChangedPath]
+    conflicts: list[str]
+    """What stays as it is, since someone else may have changed it."""
+    older: list[str]
+    """What stays, since the run moved it from an ignored place and it is the only copy."""
+    uncovered: list[ChangedPath]
+    was_cut_off: bool
+    """Whether this finished an earlier undo."""
+    is_complete: bool
+    """False if a file changed while the undo was writing."""
+
+
+def names(paths: Iterable[str | bytes], limit: int = 400) -> str:
+    """Return paths as one short line."""
+    return one_line(", ".join(map(os.fsdecode, paths)), limit)
+
+
+def by_reason(reasons: dict[str, str]) -> dict[str, str]:
+    """Return, for each reason, its paths as one short line."""
+    distinct = sorted(set(reasons.values()))
+    return {why: names(path for path in reasons if reasons[path] == why) for why in distinct}
+
+
+def with_reasons(reasons: dict[str, str]) -> str:
+    return "; ".join(f"{paths} ({why})" for why, paths in by_reason(reasons).items())
+
+
+def decoded(reasons: dict[bytes, str]) -> dict[str, str]:
+    return {os.fsdecode(path): why for path, why in reasons.items()}

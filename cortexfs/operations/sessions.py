@@ -1,0 +1,41 @@
+"""Find an agent's sessions."""
+
+import fcntl
+import os
+from typing import NamedTuple
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.agents.sessions.session import Session
+from cortexfs.host import files
+from cortexfs.service.instance import require
+
+
+class SessionRef(NamedTuple):
+    """A session, as a user names it."""
+
+    agent: str
+    session: str | None = None
+    space: str = ""
+    directory: str = ""
+    """Where the user is. The default is the current directory."""
+
+
+def check_idle(agent: str, session: Session) -> None:
+    """Refuse a session that has a run in progress."""
+    with files.if_readable(), files.closing_fd(os.open(session.files.folder, os.O_RDONLY)) as fd:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            remedy = f"wait for it, or: ctx agent cancel {agent} -s {session.name}"
+            raise CtxError("EBUSY", f"the session {session.name} is running", remedy) from None
+
+
+def agent_and_sessions(name: str, space: str = "") -> tuple[AgentDefinition, SessionDirectory]:
+    instance = require()
+    agent = AgentDefinition.named(instance, name)
+    sessions = SessionDirectory.of(instance, agent.name, space)
+    # The agent need not exist if it has sessions: those of a removed agent stay readable.
+    is_known = agent.exists() or any(sessions.newest_first())
+    return agent if is_known else AgentDefinition.existing(instance, name), sessions

@@ -1,0 +1,91 @@
+"""Take back a run, an apply or an earlier undo: in the real tree, or in a private copy."""
+
+from cortexfs.abi.errors import CtxError, explain
+from cortexfs.checkpoints.database import Change, RunSpan
+from cortexfs.checkpoints.undo import UndoPlan
+from cortexfs.copies import apply as applying
+from cortexfs.copies.changes import check_synced
+from cortexfs.copies.record import look_at, open_copy
+from cortexfs.copies.store import by_session
+from cortexfs.operations.results import ChangedPath, Undone, by_reason, names
+from cortexfs.operations.selection import RunPlace, Selection, describe_span
+from cortexfs.operations.sessions import SessionRef, check_idle
+
+
+def _refusal(plan: UndoPlan) -> CtxError:
+    reasons = by_reason({change.name: why for change, why in plan.conflicts.items()})
+    explained = "; and ".join(f"these were {why}: {paths}" for why, paths in reasons.items())
+    remedy = "undo the rest with --keep-mine, or these too with --force"
+    return CtxError("EBUSY", f"nothing was undone, since {explained}", remedy)
+
+
+def _tell_the_model(
+    selection: Selection, place: RunPlace, span: RunSpan, steps: list[Change]
+) -> None:
+    """Tell the model about the undo, so that it does not assume its edits still exist."""
+    session = selection.sessions.session(span.session)
+    if steps and session.exists() and (place.copy or not session.settings().copy):
+        is_redo = span.undoes and not span.is_unfinished_undo
+        what = "their last undo" if is_redo else "the changes of one of your runs"
+        session.add_notice(f"The user undid {what}, in: {names((s.path for s in steps), 1000)}")
+
+
+def _finish(selection: Selection, place: RunPlace, record: RunSpan, left: set[bytes]) -> None:
+    """End an undo, but first update the session's copy, so that a kill between them loses nothing.
+
+    The checkpoints must be closed, because an apply locks them after it has locked the copy.
+    """
+    copy = by_session(selection.instance, record.agent).get(record.session)
+    if copy and copy.is_made and not place.copy:
+        with open_copy(copy) as db:
+            applying.note_undo(db, record.undoes, record.id, left)
+    with place.open() as checkpoints:
+        checkpoints.finish(record.number, record.before)
+
+
+def undo(
+    ref: SessionRef,
+    *,
+    run: str = "",
+    keep_mine: bool = False,
+    force: bool = False,
+    dry_run: bool = False,
+) -> Undone:
+    """Undo the run of that id, or else the last one that changed something here.
+
+    If someone else may have changed one of its files, this raises CtxError and changes nothing.
+    `keep_mine` then undoes the other files, and `force` all of them.
+    """
+    selection = Selection(ref)
+    if not (place := selection.run(run)):
+        raise selection.no_record(run)
+    if place.copy:
+        check_idle(place.copy.agent, selection.sessions.session(place.copy.session))
+        look_at(place.copy, check_synced)
+    with selection.history(place) as (history, span):
+        if span in history.alive:
+            raise CtxError("EBUSY", "that run is still going on", f"ctx agent cancel {span.agent}")
+        plan = history.plan(span, force)
+        if plan.conflicts and not keep_mine:
+            raise _refusal(plan)
+        planned = len(plan.steps)
+        if not dry_run:
+            try:
+                record = history.carry_out(span, plan)
+            except OSError as error:
+                cause = f"the undo stopped halfway: {explain(error).cause}"
+                raise CtxError("EIO", cause, "correct that, and undo again to finish") from None
+            _tell_the_model(selection, place, span, history.changes(record).changes)
+    if not dry_run:
+        _finish(selection, place, record, {change.path for change in plan.conflicts})
+    where = " in its private copy" if place.copy else ""
+    return Undone(
+        span.id,
+        describe_span(span) + where,
+        [ChangedPath.of(step, is_covered=True) for step in plan.steps],
+        [change.name for change in plan.conflicts],
+        [change.name for change in plan.older],
+        list(map(ChangedPath.of, plan.uncovered)),
+        was_cut_off=span.is_unfinished_undo,
+        is_complete=len(plan.steps) == planned,
+    )
