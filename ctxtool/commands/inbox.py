@@ -4,9 +4,12 @@ import argparse
 import shlex
 from collections.abc import Iterator
 
+from cortexfs.abi.errors import CtxError, explain
 from cortexfs.copies.store import all_copies
+from cortexfs.host.console import warn
 from cortexfs.inbox import jobs, messages
 from cortexfs.memory import lessons
+from cortexfs.memory.records import Record
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.operations.copies import describe
 from cortexfs.service.instance import require
@@ -18,8 +21,17 @@ _COLUMNS = ("kind", "id", "from", "text", "command")
 define = memory_args.add_report_flags
 
 
+def _lessons(scope: MemoryScope) -> list[Record]:
+    """Their index cannot be updated on a full disk, when the user most needs to see the copies."""
+    try:
+        return lessons.list_lessons(scope)
+    except (CtxError, OSError) as error:
+        warn(f"lessons are not listed: {explain(error).cause}")
+        return []
+
+
 def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
-    for record in lessons.list_lessons(scope):
+    for record in _lessons(scope):
         if record.status == "candidate" and not record.successor:
             yield "lesson", record.id, record.project, record.read()[1], "ctx memory show"
     for message in messages.list_messages(scope.store, messages.own_mailboxes(scope)):

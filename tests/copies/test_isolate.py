@@ -1,4 +1,4 @@
-"""Sessions in private copies, on a kernel overlay and as full copies."""
+"""Sessions in private copies: who gets one, and how long it lasts."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cortexfs.service import sockets
-from harness.copies import STATE, agent_in, project_in, work
+from harness.copies import STATE, add_packages, agent_in, project_in, work
 from harness.instance import SLEEP, calls, sleeping, wait_for
 
 
@@ -20,31 +20,10 @@ def agent(ctx):
     return agent_in(ctx)
 
 
-def test_a_running_copy_follows_the_real_tree_and_keeps_its_processes_and_masks(ctx, agent):
-    project = project_in(ctx)
-    work(ctx, agent, project, "live", "cat a b new .env; tail -f /dev/null & echo $! > /tmp/pid")
-    ctx.ok("echo saved > t; mv t a; rm b; echo fresh > new; echo KEY=hush > .env", cwd=project)
-    seen = work(
-        ctx, agent, project, "live", "echo more >> a; cat a new .env; ls b; ps $(</tmp/pid)"
-    )
-    assert seen.split()[:3] == ["saved", "more", "fresh"]
-    assert "hush" not in seen
-    assert "No such file" in seen
-    assert "tail -f" in seen
-    ctx.ok(f"ctx agent apply {agent} -s live; ctx agent stop {agent}", cwd=project)
-    assert (project / "a").read_text() == "saved\nmore\n"
-
-
-def test_renaming_a_folder_names_the_way_out(ctx, agent):
-    project, rename = project_in(ctx), 'python3 -c \'import os; os.rename("src", "lib")\''
-    assert "mv DIR DIR.tmp" in work(ctx, agent, project, "rename", rename)
-    moved = work(ctx, agent, project, "rename", f"mv src s; mv s src; {rename}; cat lib/deep/d")
-    assert moved.strip() == "d"
-
-
 @pytest.mark.parametrize("kind", ["on", "full"])
 def test_a_copy_outlasts_a_kill_and_a_restart_and_is_what_instructions_and_masks_see(fresh, kind):
     agent, project = agent_in(fresh, kind=kind), project_in(fresh)
+    add_packages(fresh, project)
     fresh.ok("echo KEY=hush > .env; git remote add o https://u:hush@example.org/r", cwd=project)
     cmd = f"sed -i s/1/agent/ a; echo 'Use tabs.' > AGENTS.md; echo hush > own.pem; {SLEEP}"
     task = shlex.quote(calls(("shell.exec", {"cmd": cmd})))
@@ -54,8 +33,7 @@ def test_a_copy_outlasts_a_kill_and_a_restart_and_is_what_instructions_and_masks
         os.kill(fresh.pid(agent), signal.SIGKILL)
         sender.communicate()
     fresh.ok("ctx down; sed -i s/9/user/ a; ctx up", cwd=project)
-    if kind == "full":
-        fresh.ok("rm .env; git remote remove o", cwd=project)
+    fresh.ok("rm .env; git remote remove o", cwd=project)
     seen = work(
         fresh, agent, project, "s", "cat a .env own.pem .git/config", "--check 'ls own.pem'"
     )
@@ -71,42 +49,17 @@ def test_a_copy_outlasts_a_kill_and_a_restart_and_is_what_instructions_and_masks
 def test_a_called_agent_shares_the_copy_and_a_fork_gets_its_own(ctx):
     helper, project = ctx.agent(), project_in(ctx)
     agent = agent_in(ctx, f"agent:{helper} start", "tool:agent.call execute")
-    work(ctx, agent, project, "s", "echo caller > f; rm b")
+    add_packages(ctx, project)
+    commit = "git commit -qam own; rm -r node_modules/left"
+    work(ctx, agent, project, "s", f"echo caller > f; rm b; {commit}")
     task = calls(("shell.exec", {"cmd": "echo callee >> f"}))
     ctx.call(agent, "agent.call", {"agent": helper, "task": task}, "-s s", cwd=project)
     ctx.ok(f"ctx agent fork {agent} -s s twin", cwd=project)
-    assert work(ctx, agent, project, "twin", "test -e b || cat f; rm f").split() == [
-        "caller",
-        "callee",
-    ]
+    look = "test -e b || cat f; rm f; git log -1 --format=%s; ls node_modules"
+    assert work(ctx, agent, project, "twin", look).split() == ["caller", "callee", "own", "many"]
     assert not (project / "f").exists()
     ctx.ok(f"ctx agent apply {agent} -s s; ctx agent discard {agent} -s s", cwd=project)
     assert (project / "f").read_text() == "caller\ncallee\n"
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
-def test_a_deep_file_of_another_owner_gets_a_note_whose_advice_works(ctx, agent):
-    project = ctx.folder()
-    ctx.ok("touch {1..5001}; mkdir d; echo a > d/f; chown 1234 d/f; chmod 666 d/f", cwd=project)
-    assert "Replace it first" in work(ctx, agent, project, "owner", "echo b >> d/f")
-    advised = "cp d/f d/f.tmp && mv d/f.tmp d/f; echo b >> d/f; cat d/f"
-    assert work(ctx, agent, project, "owner", advised).split() == ["a", "b"]
-    near = ctx.folder()
-    ctx.ok("mkdir d; echo a > d/f; chown 1234 d/f; chmod 666 d/f", cwd=near)
-    assert work(ctx, agent, near, "near", "echo b >> d/f; cat d/f").split() == ["a", "b"]
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can make these")
-@pytest.mark.parametrize("cause", ["chown 4242 b", "mount -t tmpfs none old"])
-def test_where_an_overlay_cannot_work_a_full_copy_is_made(ctx, agent, cause):
-    project = project_in(ctx)
-    ctx.ok(cause, cwd=project)
-    try:
-        task = shlex.quote(calls(("shell.exec", {"cmd": "echo more >> b"})))
-        assert "making a full copy" in ctx.sh(f"$R/agent/{agent} {task}", cwd=project).stderr
-        assert "+more" in ctx.ok(f"ctx agent diff {agent}", cwd=project)
-    finally:
-        ctx.sh(f"ctx agent stop {agent}; umount -l old", cwd=project)
 
 
 def test_unapplied_work_is_removed_only_when_asked_and_a_temp_copy_leaves_nothing(fresh):
@@ -121,6 +74,7 @@ def test_unapplied_work_is_removed_only_when_asked_and_a_temp_copy_leaves_nothin
     fresh.call(agent, "shell.exec", {"cmd": "echo > f"}, "--temp", cwd=project)
     wait_for(lambda: not list(Path(fresh.state).glob("user/*/copies/*")))
     assert not (project / "f").exists()
+    wait_for(lambda: not list(Path(fresh.state).glob("user/*/snapshots/*")))
 
 
 def test_a_job_the_sdk_and_the_repl_isolate_too(ctx):
@@ -134,10 +88,10 @@ def test_a_job_the_sdk_and_the_repl_isolate_too(ctx):
     assert ctx.ok(f"ctx agent sessions {agent}").count("waiting: 1 file,") == 2
 
 
-def test_a_full_copy_explains_a_mask_once_and_keeps_a_folder_that_is_moved_back(ctx):
-    agent, project = agent_in(ctx, kind="full"), project_in(ctx)
+def test_a_copy_explains_a_mask_once_and_keeps_a_folder_that_is_moved_back(ctx):
+    agent, project = agent_in(ctx), project_in(ctx)
     ctx.ok("echo KEY=hush > .env", cwd=project)
-    assert work(ctx, agent, project, "s", "rm .env").count("/.env is hidden") == 1
+    assert work(ctx, agent, project, "s", "rm .env").count(f"{project}/.env is hidden") == 1
     before = ctx.ok(STATE, cwd=project)
     for cmd in ("mv src lib", "mv lib src"):
         work(ctx, agent, project, "s", cmd)
@@ -146,17 +100,52 @@ def test_a_full_copy_explains_a_mask_once_and_keeps_a_folder_that_is_moved_back(
 
 
 def test_a_keeper_whose_client_was_killed_ends_quietly(tmp_path):
-    for name in ("workspace", "copy"):
+    for name in ("tree", "lower"):
         (tmp_path / name).mkdir()
     with sockets.listen(str(tmp_path / "socket")) as listener:
         sockets.connect(str(tmp_path / "socket")).close()
         code = "from cortexfs.sandbox.copy_keeper import main; main()"
-        command = [sys.executable, "-c", code, tmp_path / "workspace", tmp_path / "copy"]
+        command = [
+            sys.executable,
+            "-c",
+            code,
+            *(tmp_path / name for name in ("tree", "work", "lock", "lower")),
+        ]
         done = subprocess.run(command, stdin=listener, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_a_commit_in_the_copy_of_a_worktree_names_the_way_out(ctx):
-    agent, project = agent_in(ctx, "mount:git write"), project_in(ctx)
-    ctx.ok(f"git worktree add -q {project}.tree", cwd=project)
-    assert "apply --branch" in work(ctx, agent, f"{project}.tree", "s", "echo > a; git add a")
+def test_the_sdk_reviews_syncs_applies_undoes_and_discards(ctx):
+    agent, project = ctx.agent(), project_in(ctx)
+    task = calls(("shell.exec", {"cmd": "sed -i s/1/agent/ a"}))
+    code = f"""if True:
+        import os
+        from cortexfs.sdk import Agent
+        agent = Agent({agent!r}, workspace={str(project)!r}, isolate=True)
+        agent.ask({task!r}, session="s")
+        os.system("sed -i s/9/user/ {project}/a")
+        print([change.path for change in agent.sync().changes], b"+agent" in agent.diff().patch)
+        print(agent.apply().changes[0].change, agent.undo("s").changes[0].path)
+        print(agent.branch("b").branches[0].new_commits)
+        agent.discard("s")
+        print(agent.diff("s").changes)"""
+    printed = ctx.ok(f"{sys.executable} -c {shlex.quote(code)}")
+    assert printed.splitlines() == ["['a'] True", "changed a", "1", "[]"]
+
+
+@pytest.mark.parametrize(
+    "command", ["ctx run --agent {} -s m11 true", "$R/agent/{} -s m11 fs.list"]
+)
+def test_a_mistyped_name_of_a_copy_is_said_to_be_a_new_session(ctx, command):
+    agent, project = ctx.agent(), project_in(ctx)
+    work(ctx, agent, project, "m1", "echo > a", "--isolate")
+    told = ctx.sh(command.format(agent), cwd=project).stderr
+    assert "m11 is a new session with no private copy" in told and "have one: m1" in told
+    assert "new session" not in ctx.sh(command.format(agent), cwd=project).stderr
+
+
+def test_the_prompt_says_that_the_copys_git_is_the_agents_own(ctx, agent):
+    work(ctx, agent, project_in(ctx), "prompt", "true")
+    prompt = ctx.ok(f"ctx agent pack {agent} -s prompt --full")
+    assert "you may commit, branch, stash and rebase" in prompt
+    assert ".git is read-only" not in prompt

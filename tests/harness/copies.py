@@ -26,3 +26,15 @@ def work(ctx, agent, project, session, cmd, flags=""):
     return ctx.call(agent, "shell.exec", {"cmd": cmd}, f"-s {session} {flags}", cwd=project)[
         "content"
     ]
+
+
+def add_packages(ctx, project, folder="node_modules"):
+    """Add an ignored folder that is large enough for copies to share it."""
+    script = f"""echo {folder.rpartition("/")[2]}/ >> .git/info/exclude
+        mkdir -p {folder}/{{many,left,.vite/deps}}; cd {folder}; touch many/{{1..1001}}
+        echo left > left/index.js; echo cached > .vite/deps/chunk.js"""
+    ctx.ok(script, cwd=project)
+
+
+def folder_of(ctx, agent, session):
+    return ctx.ok(f"ctx agent path {agent} -s {session}").strip()
