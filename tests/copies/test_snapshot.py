@@ -147,7 +147,8 @@ def test_a_copy_of_a_linked_worktree_has_a_repository_of_its_own(ctx, agent):
     submodule = "git -c protocol.file.allow=always submodule -q"
     ctx.ok(
         f"""{submodule} add {library} sub; git commit -qm sub
-        git worktree add -q {project}.tree -b topic; cd {project}.tree; {submodule} update --init""",
+        git worktree add -q {project}.tree -b topic; cd {project}.tree
+        {submodule} update --init""",
         cwd=project,
     )
     cmd = """echo > a; git commit -qam own; git status -sb
