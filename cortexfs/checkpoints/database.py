@@ -145,7 +145,6 @@ class CheckpointDatabase:
 
     is_limited = True
     """Whether a scan gives up on a workspace that is too large."""
-    compression = 1
 
     def __init__(self, db: sqlite3.Connection, path: str, workspace: str) -> None:
         self.db = db
@@ -167,8 +166,7 @@ class CheckpointDatabase:
         """Store data under its hash, and return the hash."""
         digest = hashlib.sha256(data).digest()
         if not self.has(digest):
-            row = digest, zlib.compress(data, self.compression)
-            self.db.execute("insert into objects values (?, ?)", row)
+            self.db.execute("insert into objects values (?, ?)", (digest, zlib.compress(data, 1)))
         return digest
 
     def get(self, digest: bytes) -> bytes:

@@ -12,16 +12,22 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection
-from functools import partial
-from operator import attrgetter
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
-from cortexfs.checkpoints.database import CheckpointDatabase, Tree, TreeEntry
+from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
+from cortexfs.checkpoints.folder_cache import (
+    CachedFolder,
+    Stamp,
+    decode_folder,
+    decode_known,
+    folders_to_visit,
+    stamp_of,
+    unchanged_folders,
+)
 from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated
 from cortexfs.host.files import closing_fd, open_folder
 from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
@@ -30,44 +36,29 @@ MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2048 * MIB
 
-stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
-Stamp = tuple[int, int, int]
 Pause = Callable[[], None]
-
-
-class CachedFolder(Struct, array_like=True):
-    """What the last scan found in a folder."""
-
-    stamp: Stamp | None
-    files: list[bytes]
-    folders: list[bytes]
-    layers: bytes = b""
-    """A hash of the ignore rules that applied here."""
-    stamps: int = 0
-    """A hash of the files' stamps, or 0 if one was too recent to trust."""
-    known: bytes = b""
-    """Each file's stamp and entry, decoded only if something has changed."""
-    ignored: list[bytes] = []
-    below: Tree = {}
-    hash: bytes = b""
-
-
-decode_folder = msgspec.msgpack.Decoder(CachedFolder).decode
-decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
 
 
 def _read(fd: int, name: bytes, limit: int) -> bytes | None:
     """Return a file's bytes, or None if it is unreadable, too large or no longer a regular file."""
     try:
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd), "rb") as f:
-            info = os.fstat(f.fileno())
-            if not stat.S_ISREG(info.st_mode) or info.st_size > limit:
-                return None
-            # A read allocates all that it asks for, so only a growing file gets the whole limit.
-            data = f.read(info.st_size + 1)
-            return data if len(data) <= info.st_size else (data + f.read(limit))[:limit]
+        file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd)
     except OSError:
         return None
+    try:
+        info = os.fstat(file)
+        if not stat.S_ISREG(info.st_mode) or info.st_size > limit:
+            return None
+        # A read allocates all that it asks for, so only a changing file gets the whole limit.
+        data = os.read(file, info.st_size + 1)
+        if len(data) != info.st_size:
+            with open(file, "rb", closefd=False) as rest:
+                data = (data + rest.read(limit))[:limit]
+        return data
+    except OSError:
+        return None
+    finally:
+        os.close(file)
 
 
 def _safe_mode(info: os.stat_result) -> int:
@@ -141,7 +132,10 @@ class _Scan:
         self._pause = pause
         self._root = os.fsencode(database.workspace.rstrip("/") + "/")
         self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
-        self._records = dict(database.db.execute("select path, record from folders"))
+        rows = database.db.execute("select path, record from folders")
+        self._cache = {path: decode_folder(record) for path, record in rows}
+        self._unchanged: set[bytes] = set()
+        self._visited: set[bytes] = set()
         self._tracked: set[bytes] = set()
         self._salt = b""
         self._track(b"", self.rules.tracked)
@@ -225,14 +219,13 @@ class _Scan:
         record.known = msgspec.msgpack.encode(known)
         record.stamps = hash(tuple(stamps)) if all(map(self._is_settled, stamps)) else 0
 
-    def _is_unchanged(self, fd: int, record: CachedFolder, old: CachedFolder) -> bool:
-        if (old.layers, old.files) != (record.layers, record.files):
+    def _can_skip(self, path: bytes, name: bytes, record: CachedFolder, old: CachedFolder) -> bool:
+        """Whether nothing has changed at or below a subfolder, and the same rules apply to it."""
+        inner = path + name + b"/"
+        if inner in self._visited or inner not in self._unchanged or name in record.ignored:
             return False
-        try:
-            stamps = tuple(map(stamp_of, map(partial(os.lstat, dir_fd=fd), record.files)))
-        except FileNotFoundError:
-            return False
-        return hash(stamps) == old.stamps
+        cached, entry = self._cache[inner], old.below.get(name)
+        return cached.layers == record.layers and bool(entry and entry.hash == cached.hash)
 
     def _subfolder(
         self, fd: int, path: bytes, name: bytes, layers: Layers, ignored: bool
@@ -248,15 +241,18 @@ class _Scan:
 
     def folder(self, fd: int, path: bytes, layers: Layers) -> bytes:
         """Store the tree at `path`, which is empty or ends in a slash, and return its hash."""
-        stored = self._records.get(path)
-        old = decode_folder(stored) if stored else None
+        old = self._cache.get(path)
         record = self._listing(fd, old)
         self._files += len(record.files)
         if self._files > MAX_FILES and self.database.is_limited:
             raise CtxError("EFBIG", f"it has over {MAX_FILES} files that git would not ignore")
         layers = self._layers(fd, path, record, layers)
         record.layers = hashlib.sha256(repr(layers).encode() + self._salt).digest()
-        if old and self._is_unchanged(fd, record, old):
+        if (
+            old
+            and path in self._unchanged
+            and (old.layers, old.stamp) == (record.layers, record.stamp)
+        ):
             record.known, record.stamps = old.known, old.stamps
         else:
             self._scan_files(fd, path, record, old, layers)
@@ -266,7 +262,11 @@ class _Scan:
             record.ignored = [n for n in record.folders if self._ignored(layers, path + n + b"/")]
         record.below = {}
         for name in record.folders:
-            if self._root + path + name not in self._skipped:
+            if self._root + path + name in self._skipped:
+                continue
+            if old and self._can_skip(path, name, record, old):
+                record.below[name] = old.below[name]
+            else:
                 try:
                     entry = self._subfolder(fd, path, name, layers, name in record.ignored)
                     record.below[name] = entry
@@ -284,6 +284,9 @@ class _Scan:
 
     def workspace(self) -> bytes:
         with closing_fd(os.open(self.database.workspace, FOLDER)) as fd:
+            self._unchanged = unchanged_folders(fd, self._cache)
+            ruled = {*self.rules.files, *self.rules.nested}
+            self._visited = folders_to_visit(self._cache, self._unchanged, ruled)
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
 
 

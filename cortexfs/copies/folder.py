@@ -11,15 +11,14 @@ from contextlib import ExitStack
 import msgspec
 
 from cortexfs.checkpoints.database import TreeEntry
-from cortexfs.checkpoints.scan import (
+from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
-    Pause,
     Stamp,
     decode_folder,
     decode_known,
     stamp_of,
-    unstored_entry,
 )
+from cortexfs.checkpoints.scan import Pause, unstored_entry
 from cortexfs.copies.ignored import IgnoredCopier
 from cortexfs.copies.real_tree import RealTree
 from cortexfs.copies.record import CopyDatabase, Entries

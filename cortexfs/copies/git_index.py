@@ -9,7 +9,7 @@ import hashlib
 import os
 import struct
 
-from cortexfs.checkpoints.scan import Stamp
+from cortexfs.checkpoints.folder_cache import Stamp
 
 _HEADER = struct.Struct(">4sII")
 # ctime and mtime, each in seconds and nanoseconds; device, inode, mode, owner, group and size.

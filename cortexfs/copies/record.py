@@ -4,8 +4,10 @@ The contents of a base are in the workspace's base store, so that a further copy
 again. That store only grows, and is removed with the workspace's last copy.
 """
 
+import hashlib
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import NamedTuple, TypeVar
@@ -120,7 +122,12 @@ class BaseStore(CheckpointDatabase):
     """The checkpoints of a real tree from which its copies start."""
 
     is_limited = False
-    compression = 0  # Compressing would take longer than all the rest of making a first copy.
+
+    def put(self, data: bytes) -> bytes:
+        """Nothing is compressed, as that would take as long as the rest of making a first copy."""
+        row = hashlib.sha256(data).digest(), zlib.compress(data, 0)
+        self.db.execute("insert or ignore into objects values (?, ?)", row)
+        return row[0]
 
 
 class CopyDatabase(CheckpointDatabase):
@@ -198,6 +205,8 @@ def _connect(copy: WorkspaceCopy, path: str) -> AbstractContextManager[sqlite3.C
 def open_bases(copy: WorkspaceCopy) -> Iterator[BaseStore]:
     """Open the base store of the copy's workspace for one transaction."""
     with _connect(copy, path := f"{copy.snapshots}/base.db") as db:
+        db.execute("pragma page_size = 16384")
+        db.execute("pragma cache_size = -16384")
         # Without a write-ahead log it can be read on a full disk.
         database.create_tables(db, is_wal=False)
         db.execute("begin immediate")

@@ -1,0 +1,138 @@
+"""What the last scan found in each folder, and which folders the next scan must visit.
+
+It takes one lstat to tell that a file is unchanged, and in a large tree those are most of a scan.
+So they are done first, on several cores where that is safe. The scan then skips every subtree in
+which nothing has changed.
+"""
+
+import os
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+
+import msgspec
+from msgspec import Struct
+
+from cortexfs.checkpoints.database import Tree, TreeEntry
+from cortexfs.host.tree_copy import FOLDER
+
+Stamp = tuple[int, int, int]
+stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
+
+_FOLDERS_FOR_A_PROCESS = 400
+_MAX_PROCESSES = 8
+
+
+class CachedFolder(Struct, array_like=True):
+    """What the last scan found in a folder."""
+
+    stamp: Stamp | None
+    files: list[bytes]
+    folders: list[bytes]
+    layers: bytes = b""
+    """A hash of the ignore rules that applied here."""
+    stamps: int = 0
+    """A hash of the files' stamps, or 0 if one was too recent to trust."""
+    known: bytes = b""
+    """Each file's stamp and entry, decoded only if something has changed."""
+    ignored: list[bytes] = []
+    below: Tree = {}
+    hash: bytes = b""
+
+
+# By each folder's path, which is empty or ends in a slash.
+FolderCache = dict[bytes, CachedFolder]
+
+decode_folder = msgspec.msgpack.Decoder(CachedFolder).decode
+decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
+
+
+def _is_unchanged(top: int, path: bytes, record: CachedFolder) -> bool:
+    """A link above the folder does no harm here: it leads to other stamps, and nothing is read."""
+    try:
+        fd = os.open(path.rstrip(b"/") or b".", FOLDER, dir_fd=top)
+    except OSError:
+        return False
+    try:
+        if stamp_of(os.fstat(fd)) != record.stamp:
+            return False
+        stamps = tuple(map(stamp_of, map(partial(os.lstat, dir_fd=fd), record.files)))
+        return hash(stamps) == record.stamps
+    except OSError:
+        return False
+    finally:
+        os.close(fd)
+
+
+def _check(top: int, cache: FolderCache, paths: list[bytes]) -> bytes:
+    return bytes(_is_unchanged(top, path, cache[path]) for path in paths)
+
+
+def _check_in_child(top: int, cache: FolderCache, paths: list[bytes]) -> tuple[int, int]:
+    """Returns the child's id, and the pipe with its answer."""
+    answer, writer = os.pipe()
+    try:
+        if not (pid := os.fork()):
+            try:
+                with open(writer, "wb") as pipe:
+                    pipe.write(_check(top, cache, paths))
+            finally:
+                os._exit(0)
+    except OSError:
+        os.close(answer)
+        raise
+    finally:
+        os.close(writer)
+    return pid, answer
+
+
+def _process_count(folders: int) -> int:
+    wanted = min(folders // _FOLDERS_FOR_A_PROCESS, len(os.sched_getaffinity(0)), _MAX_PROCESSES)
+    # Only a process without threads can fork safely, such as a command.
+    return wanted if wanted > 1 and len(os.listdir("/proc/self/task")) == 1 else 1
+
+
+def unchanged_folders(top: int, cache: FolderCache) -> set[bytes]:
+    """Return the cached folders whose own entries and files are as the cache has them."""
+    paths, count = list(cache), _process_count(len(cache))
+    shares = [paths[number::count] for number in range(count)]
+    children = []
+    with suppress(OSError):  # A share that no child answers for is left to the scan.
+        for share in shares[1:]:
+            children.append(_check_in_child(top, cache, share))
+    answers = [_check(top, cache, shares[0])]
+    for pid, answer in children:
+        with open(answer, "rb") as pipe, suppress(ChildProcessError):
+            answers.append(pipe.read())
+            os.waitpid(pid, 0)
+    return {
+        path
+        for share, flags in zip(shares, answers, strict=False)
+        for path, is_unchanged in zip(share, flags, strict=False)
+        if is_unchanged
+    }
+
+
+def _parent(path: bytes) -> bytes:
+    return path[: path.rfind(b"/", 0, -1) + 1]
+
+
+def folders_to_visit(cache: FolderCache, unchanged: set[bytes], ruled: set[bytes]) -> set[bytes]:
+    """Return the folders that a scan cannot skip, with those above them.
+
+    Apart from the changed ones, it must see those with ignore rules of their own, such as the
+    `ruled` ones, and those with an entry that the cache says nothing about.
+    """
+    visited = {b""}
+    for path, record in cache.items():
+        above = cache.get(_parent(path))
+        has_rules = b".gitignore" in record.files or b".git" in (*record.files, *record.folders)
+        has_rules = has_rules or path in ruled or not above or above.layers != record.layers
+        is_plain = len(record.below) == len(record.folders) and all(
+            entry.kind == "folder" for entry in record.below.values()
+        )
+        if has_rules or not is_plain or path not in unchanged:
+            while path not in visited:
+                visited.add(path)
+                path = _parent(path)
+    return visited
