@@ -31,7 +31,13 @@ class Migration(NamedTuple):
     """Whether it changes what `ctx exec` uses without a mount: models, keys or the usage log."""
 
 
-MIGRATIONS: list[Migration] = []
+MIGRATIONS: list[Migration] = [
+    Migration(
+        "private copies",
+        for_user="cortexfs.migrations.private_copies.folders:migrate",
+        blocks_exec=False,
+    ),
+]
 
 FORMAT = 1 + len(MIGRATIONS)
 

@@ -3,7 +3,10 @@
 The checks use only `ctx` and the projects' files, so they hold whatever the stored format is.
 """
 
+import itertools
 import os
+import signal
+import sys
 from contextlib import closing, nullcontext
 
 import pytest
@@ -43,6 +46,20 @@ CHANGE = {
     "script*": b"true\n",
 }
 MERGED = {"edited": _numbers(agent=2, user=8)}
+# It dies just before the step with the given number.
+KILLED_MIGRATION = """
+import itertools, os, signal, sys
+from cortexfs.migrations.private_copies.folders import migrate
+from cortexfs.service.lifecycle import instance_from
+
+def count(event, arguments, steps=itertools.count(1)):
+    if event in ("os.rename", "os.mkdir", "os.remove", "sqlite3.connect"):
+        if next(steps) == int(sys.argv[1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(count)
+migrate(instance_from([]))
+"""
 
 
 def _files(folder):
@@ -70,15 +87,26 @@ def _patched(ctx, project, agent, session):
     return _files(twin)
 
 
-@pytest.fixture(scope="module", params=["root", "user"])
+def _kill_the_migration_ever_later(ctx):
+    for steps in itertools.count(1, 5):
+        done = ctx.sh(f"exec {sys.executable} -I - {steps}", input=KILLED_MIGRATION)
+        if done.returncode != -signal.SIGKILL:
+            break
+    assert (done.returncode, done.stderr) == (0, "") and steps > 30
+
+
+@pytest.fixture(scope="module", params=["root", "user", "user, killed"])
 def opened(request):
     """An instance that is up on the archive. Each test uses a project of its own."""
     if request.param == "root" and os.getuid() != 0:
-        pytest.skip("this half needs root")
-    account = unprivileged() if request.param == "user" else nullcontext()
+        pytest.skip("this part needs root")
+    account = nullcontext() if request.param == "root" else unprivileged()
     with account as user, closing(Ctx(user)) as ctx:
         projects = unpack_copies(ctx)
+        if request.param == "user, killed":
+            _kill_the_migration_ever_later(ctx)
         ctx.ok("ctx up")
+        assert not list(ctx.state.glob("user/*/copies-*"))
         yield ctx, projects
 
 
@@ -94,7 +122,7 @@ def _check_waits_and_applies(ctx, project, agent, session, change):
     assert _files(project) == REAL
     ctx.ok(f"ctx agent apply {agent} -s {session}", cwd=project)
     assert _files(project) == _changed(REAL, change | MERGED)
-    assert not _is_listed(ctx, agent, session)
+    assert ctx.ok(f"ctx agent diff {agent} -s {session}") == ""
 
 
 @pytest.mark.parametrize(("agent", "session"), [("scribe", "overlay"), ("cloner", "full")])
@@ -102,8 +130,10 @@ def test_a_waiting_copy_applies_and_keeps_the_users_later_edit(opened, agent, se
     ctx, projects = opened
     project = projects[session]
     _check_waits_and_applies(ctx, project, agent, session, CHANGE)
-    ctx.ok(f"ctx agent apply {agent} -s {session} --ignored build/new", cwd=project)
+    assert _is_listed(ctx, agent, session)
+    ctx.ok(f"ctx agent apply {agent} -s {session} --ignored", cwd=project)
     assert _files(project) == _changed(REAL, CHANGE | MERGED | {"build/new": b"ignored\n"})
+    assert not _is_listed(ctx, agent, session)
 
 
 def test_a_copy_keeps_the_agents_commits_and_its_uncommitted_edit(opened):
@@ -113,6 +143,10 @@ def test_a_copy_keeps_the_agents_commits_and_its_uncommitted_edit(opened):
     assert log.splitlines() == ["Add a file", "Edit a line", "first"]
     change = {"edited": _numbers(agent=2), "added": b"new\nuncommitted\n"}
     _check_waits_and_applies(ctx, project, "committer", "commits", change)
+    ctx.ok("ctx agent apply committer -s commits --branch taken -m Rest", cwd=project)
+    log = ctx.ok("git log --format=%s taken", cwd=project)
+    assert log.splitlines() == ["Rest", "Add a file", "Edit a line", "first"]
+    assert not _is_listed(ctx, "committer", "commits")
 
 
 def test_an_apply_of_some_paths_is_undone_and_then_the_whole_copy_waits(opened):
@@ -145,6 +179,7 @@ def test_jobs_keep_their_results_their_copies_and_their_questions(opened):
     assert finished["result"].strip() == "a job ran"
     change = {"edited": _numbers(agent=2)}
     _check_waits_and_applies(ctx, projects["jobs"], "scribe", isolated["session"], change)
+    assert not _is_listed(ctx, "scribe", isolated["session"])
     answered = ctx.ok(f"ctx job approve {blocked['id']} >&2; ctx job wait {blocked['id']}")
     assert answered.strip() == "it was approved"
 
