@@ -1,8 +1,7 @@
 """Use the product to create the state directory with private copies that test_copies.py opens.
 
-Run it with the release that is to be archived, as root:
-PYTHONPATH=tests python tests/release/make_copies_state.py
-An archive that has been released must never be created again.
+It was run with version 0.1.0, as root, and its archive must never be created again. From format 2
+on, the archive of make_state.py holds copies too.
 
 The archive holds state/, and in home/ the real trees of the copies. Each case has its own project,
 so that a test can apply them in any order.
