@@ -35,7 +35,9 @@ _CACHE = re.compile(
     rb"|\.(?:\w+_cache|cache|coverage|eslintcache|gradle|hypothesis|next|nox|nuxt|parcel-cache"
     rb"|svelte-kit|tox|turbo|vite))(?:/|$)"
 )
-_SCRATCH = re.compile(rb"(?:^|/)(?:__pycache__|\.cache|\.vite|\.vite-temp)/")
+_SCRATCH = re.compile(
+    rb"(?:^|/)(?:__pycache__|\.\w+_cache|node_modules/\.cache|\.vite|\.vite-temp)/"
+)
 _PACKAGE_SIGNS = ("pyvenv.cfg", "conda-meta")
 
 
@@ -219,20 +221,20 @@ class IgnoredFiles:
                     present.add(path)
                     yield Change(path, old, None)
 
+    def _has_change(self, root: bytes, passed_over: re.Pattern[bytes]) -> bool:
+        with closing(self.changes(root)) as changes:
+            return any(not passed_over.search(change.path) for change in changes)
+
     def changed_roots(self, *, with_caches: bool) -> list[bytes]:
         """Return the roots in which the agent has changed something."""
-        changed = []
-        for root in self.roots:
-            if with_caches or not is_cache(self._copy, root):
-                with closing(self.changes(root)) as changes:
-                    if any(with_caches or not _CACHE.search(c.path) for c in changes):
-                        changed.append(root)
-        return changed
+        if with_caches:
+            return [root for root in self.roots if not self.is_untouched(root)]
+        others = (root for root in self.roots if not is_cache(self._copy, root))
+        return [root for root in others if self._has_change(root, _CACHE)]
 
     def is_untouched(self, root: bytes) -> bool:
         """Whether the agent has changed nothing in a root, apart from what merely running does."""
-        with closing(self.changes(root)) as changes:
-            return all(_SCRATCH.search(change.path) for change in changes)
+        return bool(_SCRATCH.search(root + b"/")) or not self._has_change(root, _SCRATCH)
 
 
 def with_contents(db: CopyDatabase, change: Change) -> Change:

@@ -9,6 +9,7 @@ from cortexfs.checkpoints.attribution import OVERLAP
 from cortexfs.checkpoints.database import Change
 from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
 from cortexfs.copies.record import CopyDatabase, look_at
+from cortexfs.copies.reverts import reverted_work
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy, decoded
 from cortexfs.operations.selection import Selection, describe_span
@@ -21,7 +22,8 @@ _Loaded = tuple[Diff, list[patch.FileChange]]
 
 def left_in_copy(found: CopyChanges, *, with_ignored: bool = True) -> LeftInCopy:
     ignored = found.ignored_names(with_caches=True) if with_ignored else []
-    return LeftInCopy(ignored, decoded(found.refused), found.waiting_commits())
+    reverted = list(map(os.fsdecode, reverted_work(found.db, found.changes)))
+    return LeftInCopy(ignored, decoded(found.refused), found.waiting_commits(), reverted)
 
 
 def _unshown(changes: list[Change]) -> list[str]:

@@ -30,7 +30,7 @@ class ChangedPath(Struct):
 
 
 class LeftInCopy(Struct):
-    """What a private copy holds beside the changes that an apply takes."""
+    """What a user should know of a private copy, beside the changes that an apply takes."""
 
     ignored: list[str] = []
     """The changed files and folders that git ignores."""
@@ -38,6 +38,8 @@ class LeftInCopy(Struct):
     """What is never applied, with the reason."""
     commits: list[str] = []
     """The branches and repositories of the copy that have commits which are nowhere else."""
+    reverted: list[str] = []
+    """The files in which the changes take back what the user had not committed."""
 
 
 class Diff(Struct):

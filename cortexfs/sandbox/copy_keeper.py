@@ -76,3 +76,6 @@ def main() -> None:
                 return
             _serve(listener, first, tree)
         premount.libc.umount2(os.fsencode(tree), _DETACH)
+        # The kernel closes this folder to everyone, which would fail the user's backup.
+        with suppress(OSError):
+            os.chmod(f"{work}/work", 0o700)

@@ -153,6 +153,24 @@ def test_it_edits_and_runs_on_a_copy_and_the_user_applies_that(ctx, vendors, nam
     assert KEY not in (project / "ran.txt").read_text() + sent
 
 
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
+def test_it_is_told_of_its_copy_and_of_a_syncs_conflict_and_a_branch_names_its_task(
+    ctx, vendors, name
+):
+    vendor, project, session = vendors["anthropic"], new_project(ctx), f"coder -s sync-{name}"
+    ctx.ok("git config user.name u; git config user.email u@localhost", cwd=project)
+    command = f"ctx run --isolate -s sync-{name} --model {vendor.model} {name} {HEADLESS[name]}"
+    script(vendor, name, [*replies(name, project)[:-3], Say(DONE)])
+    ctx.ok(command, cwd=project, timeout=400)
+    assert "you may commit, branch, stash and rebase" in json.dumps(vendor.requests)
+    ctx.ok(f"ctx agent apply {session} --branch fix; echo mine > a.txt", cwd=project)
+    assert "fix the zeppelin" in ctx.ok("git log -1 --format=%s fix", cwd=project)[:17]
+    ctx.fails(1, f"ctx agent sync {session}")
+    script(vendor, name, [Say(DONE)])
+    ctx.ok(command, cwd=project, timeout=400)
+    assert "Resolve the conflict markers in: a.txt" in json.dumps(vendor.requests)
+
+
 # What each shows when it is ready, and the command that ends it.
 AT_TERMINAL = [
     ("claude", "❯", "/exit"),

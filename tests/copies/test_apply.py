@@ -390,3 +390,14 @@ def test_a_branchs_subject_is_the_task_since_the_last_discard(ctx, agent):
     work(ctx, agent, project, "subject", "echo > second")
     ctx.ok(f"ctx agent apply {session} --branch fix")
     assert "echo > second" in ctx.ok("git log -1 --format=%s fix", cwd=project)
+
+
+def test_uncommitted_work_that_the_agent_threw_away_is_pointed_out(ctx, agent):
+    project = project_in(ctx)
+    ctx.ok("echo mine | tee -a a b moved", cwd=project)
+    cmd = "git checkout a; mv moved old; git clean -qf draft; echo more >> b; rm src/deep/d"
+    work(ctx, agent, project, "threw", cmd)
+    for verb in ("diff", "apply"):
+        assert (
+            "uncommitted work in: a, draft\n" in ctx.sh(f"ctx agent {verb} {agent} -s threw").stderr
+        )

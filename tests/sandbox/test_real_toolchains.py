@@ -27,10 +27,12 @@ def build(ctx):
     env["PATH"] = f"{ctx.home}/.local/bin:{os.environ['PATH']}:{ctx.env['PATH']}"
     env.setdefault("RUSTUP_HOME", os.path.expanduser("~/.rustup"))
 
-    def run(prepare, cmd, afterwards="true", rights=()):
+    def run(prepare, cmd, afterwards="true", rights=(), flags=""):
         project = ctx.folder()
         ctx.ok(prepare, cwd=project, env=env, timeout=600)
-        result = ctx.call(ctx.agent(*rights), "shell.exec", {"cmd": cmd}, cwd=project, env=env)
+        result = ctx.call(
+            ctx.agent(*rights), "shell.exec", {"cmd": cmd}, flags, cwd=project, env=env
+        )
         assert not result["is_error"], result["content"]
         return result["content"] + ctx.ok(afterwards, cwd=project, env=env)
 
@@ -116,3 +118,18 @@ def test_maven_uses_the_cache_and_reaches_its_mirror_through_the_proxy(build, in
         javac A.java; java A"""
     rights = [f"network:{index} connect"]
     assert build(prepare, cmd, "ls ~/.m2/repository/a/parent", rights) == "3\n1\n"
+
+
+def test_vites_dev_server_bundles_anew_in_a_private_copy(build):
+    """It renames the folder of its earlier bundles, which the user's own server has made."""
+    prepare = """git init -q; echo node_modules/ > .gitignore; npm init -y
+        npm install --no-audit --no-fund vite@7 lodash-es is-number
+        echo '<script type="module" src="/main.js"></script>' > index.html
+        echo 'import "lodash-es"' > main.js; npx vite optimize"""
+    cmd = """stat -fc %T .; echo 'import "is-number"' >> main.js; npx vite --force &> /tmp/log &
+        for _ in $(seq 300); do curl -sf localhost:5173/main.js > /dev/null &&
+        test -e node_modules/.vite/deps/is-number.js && break; sleep .1; done
+        curl -sf localhost:5173/main.js | grep -c .vite/deps/is-number; kill %1
+        ! grep -i error /tmp/log"""
+    users = "! test -e node_modules/.vite/deps/is-number.js"
+    assert build(prepare, cmd, users, flags="--isolate").split()[:2] == ["overlayfs", "1"]

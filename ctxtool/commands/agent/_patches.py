@@ -64,3 +64,8 @@ def warn_left_out(left: LeftInCopy) -> None:
     if left.commits:
         listed = names(left.commits)
         warn(f"only the copy has the commits on {listed} (apply --branch B takes a branch's)")
+
+
+def warn_reverted(left: LeftInCopy) -> None:
+    if left.reverted:
+        warn(f"the agent has taken back your uncommitted work in: {names(left.reverted)}")

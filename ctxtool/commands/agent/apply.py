@@ -69,6 +69,7 @@ def _to_tree(ref: SessionRef, args: argparse.Namespace) -> int:
     if result.was_cut_off:
         warn("this finishes the apply that was cut off")
     _patches.warn_left_out(result.left)
+    _patches.warn_reverted(result.left)
     with_files = [change for change in result.changes if change.has_file]
     if args.json:
         show_json(

@@ -39,7 +39,7 @@ def _as_json(found: Diff) -> dict[str, object]:
     }
     if left := found.left:
         fields |= {"ignored": left.ignored, "refused": list(left.refused), "commits": left.commits}
-        return fields | {"conflicts": found.unresolved}
+        return fields | {"conflicts": found.unresolved, "reverted": left.reverted}
     doubtful = [_patches.row_of(change) | {"reason": why} for change, why in found.doubtful]
     return fields | {"doubtful": doubtful}
 
@@ -54,6 +54,7 @@ def _warn(found: Diff, is_whole: bool) -> None:
         warn(f"a sync has left conflicts in: {names(found.unresolved)}")
     if found.left and is_whole:
         _patches.warn_left_out(found.left)
+        _patches.warn_reverted(found.left)
 
 
 def show(ref: SessionRef, args: argparse.Namespace) -> None:
