@@ -35,6 +35,12 @@ class History:
             return RunChanges(list(between(self.db, span.before, span.after)), {})
         return attribute(span.number, intervals)
 
+    def recover(self, span: RunSpan) -> None:
+        """Clear up after an apply or an undo that was cut off, before it is planned against."""
+        for interval in self.db.intervals():
+            if interval.run == span.number and interval.ended == math.inf:
+                Writer(self.db).recover(interval.changes)
+
     def plan(self, span: RunSpan, force: bool) -> undo.UndoPlan:
         """Plan to undo a run or, if `span` is an undo that was cut off, to finish that."""
         found = self.changes(span)

@@ -58,6 +58,13 @@ def _older_files(db: CheckpointDatabase, span: RunSpan, changes: list[Change]) -
     return {path for path, digest in older.items() if digest not in stored}
 
 
+def _is_half_written(change: Change, current: TreeEntry | None) -> bool:
+    """Whether a cut may explain an entry: a folder lacks its mode, or a kind is half changed."""
+    if current:
+        return is_folder(current) and is_folder(change.new)
+    return bool(change.old and change.new) and is_folder(change.old) != is_folder(change.new)
+
+
 def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) -> UndoPlan:
     """Work out how to undo the changes of `span`. It reads only the paths that they name."""
     current_entry = cache(partial(entry_at, db))
@@ -67,6 +74,8 @@ def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) 
             return ""
         # An undo that was cut off may have removed an entry, or made a folder without its mode.
         if span.is_unfinished_undo and (not current or is_folder(current)):
+            return ""
+        if span.is_apply and _is_half_written(change, current):
             return ""
         if is_folder(current) and change.new and change.new.kind == "unreadable":
             return _CLOSED

@@ -5,6 +5,8 @@ swaps the two files atomically, and looks again at the one that it took out. If 
 expected one, or a process has it open for writing, it goes back, and the step is skipped.
 
 A step that is done already is passed over, so a write that was cut off can simply be repeated.
+A file is staged under one temporary name and swapped under another. So after a kill, the first
+holds only our own writing, and the second, which may hold somebody's save, gets its second look.
 What is replaced stays in the checkpoints, even a file that is too large for their database.
 """
 
@@ -60,25 +62,48 @@ def _has_leases(folder: int) -> bool:
     return False
 
 
-def _holds(fd: int, name: str, expected: TreeEntry) -> bool:
-    return not _is_being_written(fd, name) and _look(fd, name) == expected
+def _holds(fd: int, name: str, *expected: TreeEntry | None) -> bool:
+    return not _is_being_written(fd, name) and _look(fd, name) in expected
 
 
-def _rename(fd: int, old: str, new: str, flags: int) -> bool:
-    """Rename with flags. Returns False, and renames plainly, on a file system that lacks them."""
+def _rename(fd: int, old: str, new: str, flags: int) -> None:
+    """Rename with flags, or plainly on a file system that lacks them."""
     try:
         linux.rename(fd, old, fd, new, flags)
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
         os.rename(old, new, src_dir_fd=fd, dst_dir_fd=fd)
-        return False
-    return True
+
+
+def _swap_name(name: str) -> str:
+    return temporary_name(f"{name}/swapped")
 
 
 def _set_aside(fd: int, temporary: str, name: str) -> None:
     """Give a visible name to a version that was saved in the instant of a swap."""
     os.rename(temporary, f"{name[:200]}.saved-{os.urandom(3).hex()}", src_dir_fd=fd, dst_dir_fd=fd)
+
+
+def _look_again(fd: int, name: str, step: Change) -> bool:
+    """Dispose of what a swap has taken out. Returns False if that was somebody else's version."""
+    swapped = _swap_name(name)
+    if _holds(fd, swapped, step.old, step.new, None):
+        with suppress(FileNotFoundError):
+            os.unlink(swapped, dir_fd=fd)
+        return True
+    if step.new and not is_folder(step.new) and _holds(fd, name, step.new):
+        _rename(fd, swapped, name, _EXCHANGE)
+        if _holds(fd, swapped, step.new):
+            os.unlink(swapped, dir_fd=fd)
+        elif _look(fd, swapped):
+            _set_aside(fd, swapped, name)
+        return False
+    try:
+        _rename(fd, swapped, name, _NO_REPLACE)
+    except FileExistsError:
+        _set_aside(fd, swapped, name)
+    return False
 
 
 def _chmod_folder(parent: int, name: str, mode: int) -> None:
@@ -110,19 +135,20 @@ class Writer:
         since that edit reached its other names too. Otherwise those keep the old content.
         """
         self._db, self._source, self._in_place_since = db, source, in_place_since
-        self._skipped: dict[bytes, Change] = {}
 
     @contextmanager
-    def _in_parent(self, path: bytes) -> Iterator[tuple[int, str]]:
-        """Yield the folder that holds `path`, made writable for the moment, and the name in it."""
-        *folders, name = os.fsdecode(path).split("/")
+    def _in_parent(self, step: Change) -> Iterator[tuple[int, str]]:
+        """Yield the folder of a step's path, made writable for the moment, and the name in it."""
+        *folders, name = step.name.split("/")
         with open_folder(None, self._db.workspace, *folders) as fd:
             mode = stat.S_IMODE(os.fstat(fd).st_mode)
             if not mode & stat.S_IWUSR:
                 _chmod_folder(fd, ".", mode | stat.S_IWUSR)
             try:
-                with suppress(FileNotFoundError):  # A killed writer has left it.
+                # A killed writer may have left either temporary file.
+                with suppress(FileNotFoundError):
                     os.unlink(temporary_name(name), dir_fd=fd)
+                _look_again(fd, name, step)
                 yield fd, name
             finally:
                 if not mode & stat.S_IWUSR:
@@ -157,15 +183,9 @@ class Writer:
         if now != step.old or _is_being_written(fd, name):
             raise _Skipped
         self._keep(fd, name, step.path, now)
-        os.rename(name, temporary := temporary_name(name), src_dir_fd=fd, dst_dir_fd=fd)
-        if _holds(fd, temporary, now):
-            os.unlink(temporary, dir_fd=fd)
-            return
-        try:
-            _rename(fd, temporary, name, _NO_REPLACE)
-        except FileExistsError:
-            _set_aside(fd, temporary, name)
-        raise _Skipped
+        os.rename(name, _swap_name(name), src_dir_fd=fd, dst_dir_fd=fd)
+        if not _look_again(fd, name, step):
+            raise _Skipped
 
     @contextmanager
     def _staged(self, fd: int, name: str, path: bytes, entry: TreeEntry) -> Iterator[str]:
@@ -199,7 +219,9 @@ class Writer:
             with suppress(FileNotFoundError):
                 os.unlink(temporary, dir_fd=fd)
 
-    def _replace(self, fd: int, name: str, path: bytes, now: TreeEntry, wanted: TreeEntry) -> None:
+    def _replace(self, fd: int, name: str, step: Change) -> None:
+        path, now, wanted = step
+        assert now and wanted
         if _is_being_written(fd, name):
             raise _Skipped
         self._keep(fd, name, path, now)
@@ -212,17 +234,16 @@ class Writer:
             if is_edit and (info.st_uid, info.st_gid) != (os.geteuid(), os.getegid()):
                 with suppress(PermissionError):
                     os.chown(temporary, info.st_uid, info.st_gid, dir_fd=fd, follow_symlinks=False)
+            os.rename(temporary, _swap_name(name), src_dir_fd=fd, dst_dir_fd=fd)
+        try:
             # Staging takes long enough for a save, and without the swap this is the last look.
             if os.lstat(name, dir_fd=fd).st_ctime_ns != info.st_ctime_ns:
                 raise _Skipped
-            if not _rename(fd, temporary, name, _EXCHANGE):
-                return
-            if _holds(fd, temporary, now):
-                os.unlink(temporary, dir_fd=fd)
-                return
-            _rename(fd, temporary, name, _EXCHANGE)
-            if not _holds(fd, temporary, wanted):
-                _set_aside(fd, temporary, name)
+            _rename(fd, _swap_name(name), name, _EXCHANGE)
+        except (_Skipped, OSError):
+            os.unlink(_swap_name(name), dir_fd=fd)
+            raise
+        if not _look_again(fd, name, step):
             raise _Skipped
 
     def _put(self, fd: int, name: str, step: Change) -> None:
@@ -236,31 +257,39 @@ class Writer:
             with self._staged(fd, name, step.path, wanted) as temporary:
                 _rename(fd, temporary, name, _NO_REPLACE)
         elif now and now == step.old and not is_folder(now):
-            self._replace(fd, name, step.path, now, wanted)
+            self._replace(fd, name, step)
         else:
             raise _Skipped
 
+    def recover(self, steps: list[Change]) -> None:
+        """Clear up after a writer of these steps that may have been killed, and write no more."""
+        for step in steps:
+            with suppress(OSError), self._in_parent(step):
+                pass
+
     def write(self, steps: list[Change]) -> list[Change]:
         """Carry out the steps, each folder before its contents, and return those skipped."""
+        skipped: set[bytes] = set()
         for step in reversed(steps):
             if step.old and (not step.new or is_folder(step.old) != is_folder(step.new)):
                 try:
-                    with self._in_parent(step.path) as (fd, name):
+                    with self._in_parent(step) as (fd, name):
                         self._remove(fd, name, step)
                 except (FileNotFoundError, NotADirectoryError):
                     pass
                 except _Skipped:
-                    self._skipped[step.path] = step
+                    skipped.add(step.path)
         for step in steps:
-            if step.new and step.path not in self._skipped:
+            if step.new and step.path not in skipped:
                 try:
-                    with self._in_parent(step.path) as (fd, name):
+                    with self._in_parent(step) as (fd, name):
                         self._put(fd, name, step)
                 except (_Skipped, FileNotFoundError, NotADirectoryError, FileExistsError):
-                    self._skipped[step.path] = step
+                    skipped.add(step.path)
         # Modes come last, since a folder's own mode may deny access to it.
-        for path, old, new in reversed(steps):
-            if new and is_folder(new) and not same(old, new) and path not in self._skipped:
-                with suppress(FileNotFoundError), self._in_parent(path) as (fd, name):
+        for step in reversed(steps):
+            path, old, new = step
+            if new and is_folder(new) and not same(old, new) and path not in skipped:
+                with suppress(FileNotFoundError), self._in_parent(step) as (fd, name):
                     _chmod_folder(fd, name, new.mode)
-        return [step for step in steps if step.path in self._skipped]
+        return [step for step in steps if step.path in skipped]

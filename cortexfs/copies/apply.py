@@ -12,12 +12,12 @@ from collections.abc import Collection
 
 import msgspec
 
-from cortexfs.checkpoints.changes import edited, in_order, same
+from cortexfs.checkpoints.changes import ancestors, edited, in_order, is_folder, same
 from cortexfs.checkpoints.database import APPLY_PREFIX, Change, CheckpointDatabase, Interval
 from cortexfs.checkpoints.rules import Rules
 from cortexfs.checkpoints.writer import Writer
 from cortexfs.copies.changes import source_changes
-from cortexfs.copies.merge import APPLY, plan_merge, taken_despite
+from cortexfs.copies.merge import APPLY, displacing_steps, plan_merge, taken_despite
 from cortexfs.copies.real_tree import read_real_tree
 from cortexfs.copies.record import BaseMove, CopyDatabase, Entries, MergePlan, UnfinishedApply
 
@@ -76,6 +76,23 @@ def begin(
     db.commit_durably()
 
 
+def write_plan(writer: Writer, planned: MergePlan) -> list[Change]:
+    """Write the steps of an apply or a sync, and return those that are not done.
+
+    If a file could not be written, it may be the new place of one that the target had edited.
+    So each such file is put back.
+    """
+    skipped = writer.write(planned.steps)
+    if not any(step.new for step in skipped):
+        return skipped
+    moved = set(displacing_steps(planned.steps, planned.taken)) - set(skipped)
+    folders = {folder for step in moved for folder in ancestors(step.path)}
+    gone = [step for step in planned.steps if step.path in folders and not step.new]
+    back = in_order(Change(path, new, old) for path, old, new in (*gone, *moved))
+    failed = {step.path for step in writer.write(back)}
+    return in_order([*skipped, *(step for step in moved if step.path not in failed)])
+
+
 def finish(db: CopyDatabase, target: CheckpointDatabase) -> list[Change]:
     """Write the stored plan, and return the steps whose files somebody has changed meanwhile.
 
@@ -87,7 +104,7 @@ def finish(db: CopyDatabase, target: CheckpointDatabase) -> list[Change]:
         if not any(span.id == pending.id for span in target.spans()):  # They have been pruned.
             _store_steps(db, target, pending)
         number = _span_number(db, target, pending.id)
-        skipped = Writer(target, source=db.copy.tree).write(pending.plan.steps)
+        skipped = write_plan(Writer(target, source=db.copy.tree), pending.plan)
         target.drop_changes(number, {step.path for step in skipped})
         target.finish(number, target.put_tree({}))
         target.commit_durably()
@@ -103,6 +120,15 @@ def finish(db: CopyDatabase, target: CheckpointDatabase) -> list[Change]:
     return skipped
 
 
+def record_as_written(
+    db: CopyDatabase, target: CheckpointDatabase, apply_id: str, steps: list[Change]
+) -> None:
+    """Give an apply back the skipped steps that it had written before a cut, for undo to know."""
+    if steps:
+        number, now = _span_number(db, target, apply_id), time.time()
+        target.add_interval(Interval(number, "exact", now, now, steps))
+
+
 def without(written: MergePlan, skipped: list[Change]) -> tuple[MergePlan, list[Change]]:
     """Return what was done of a plan, and the changes that go on waiting."""
     paths, taken = {step.path for step in skipped}, taken_despite(written, skipped)
@@ -115,25 +141,35 @@ def without(written: MergePlan, skipped: list[Change]) -> tuple[MergePlan, list[
     return done, in_order(set(written.taken) - set(taken))
 
 
-def note_undo(db: CopyDatabase, undone: str, undo_id: str, left: set[bytes]) -> None:
+def note_undo(
+    db: CopyDatabase, undone: str, undo_id: str, steps: list[Change], left: set[bytes]
+) -> None:
     """If the run `undone` was an apply, make its changes wait again, but for those `left`.
 
-    An undo of that undo then takes them once more.
+    `steps` is what the undo has written. An undo of that undo takes the changes once more.
     """
     record = db.record
     if isinstance(record.unfinished, UnfinishedApply) and record.unfinished.id == undone:
         record.unfinished = None
     if not (move := record.moves.pop(undone, None)):
         return
-    back = BaseMove([], [])
-    for path, old, new in move.files:
-        # After a sync, the base may have a later version of the user's.
-        if path not in left and _is_based_on(db, Change(path, old, new)):
-            back.files.append(Change(path, new, old))
-    back.ignored.extend(Change(p, new, old) for p, old, new in move.ignored if p not in left)
+    if move.files:
+        wanted = [Change(path, new, old) for path, old, new in move.files]
+    else:  # After a sync the base has the real tree's files, and so moves as they do.
+        ignored = {p for change in move.ignored for p in (change.path, *ancestors(change.path))}
+        wanted = [step for step in steps if step.path not in ignored]
+    back = BaseMove(
+        [change for change in wanted if change.path not in left and _fits_base(db, change)],
+        [Change(path, new, old) for path, old, new in move.ignored if path not in left],
+    )
     _move_base(db, back)
     record.moves[undo_id] = back
 
 
-def _is_based_on(db: CopyDatabase, change: Change) -> bool:
-    return same(db.entry_in(db.record.base, change.path), change.new) or not change.has_file
+def _fits_base(db: CopyDatabase, change: Change) -> bool:
+    """Whether the base is as the change expects. A later apply or sync may have moved it."""
+    path, old, new = change
+    if new and new.kind in ("file", "link") and not db.has(new.hash):
+        return False
+    now = db.entry_in(db.record.base, path)
+    return not change.has_file or same(now, old) or (is_folder(now) and is_folder(old))

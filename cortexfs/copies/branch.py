@@ -12,7 +12,15 @@ from cortexfs.checkpoints.database import Change
 from cortexfs.copies import repository
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import Entries, GitStart
-from cortexfs.copies.replay import Replay, commits_of, fetch, files_of, start_of, touched_paths
+from cortexfs.copies.replay import (
+    Replay,
+    commits_of,
+    fetch,
+    files_of,
+    start_of,
+    start_of_head,
+    touched_paths,
+)
 from cortexfs.copies.scratch_git import ScratchGit, scratch_git
 
 
@@ -71,6 +79,8 @@ class _Brancher:
     def of_files(self, message: str) -> str:
         """Commit the waiting changes on top of HEAD, or if they conflict there, of the start."""
         git, start = self._git, self._db.record.starts[-1]
+        if start.head and not git.answers("cat-file", "-t", start.head):
+            start = GitStart(self._head, start.tree, self._head)  # A subfolder's may be pruned.
         self._check_outside_submodules(start)
         base = git.tree_with(git.tree_of(start.head), self._before)
         changed = git.tree_with(base, self._after)
@@ -89,6 +99,10 @@ class _Brancher:
         entries = files_of(db, now, paths - ignored - refused, now)
         entries |= files_of(db, start.tree, paths & refused, now)
         return self._git.tree_with(self._git.tree_of(tip), entries | self._after)
+
+    def _paths(self, start: GitStart, trees: list[str]) -> set[bytes]:
+        """Return the paths that matter. An untracked file that was renamed is in no tree."""
+        return touched_paths(self._git, start, trees) | self._found.changed_since(start.tree)
 
     def _first_that_merges(
         self,
@@ -114,11 +128,16 @@ class _Brancher:
 
         `with_files` adds a commit for what the agent has not committed.
         """
-        start, commits = start_of(self._db, self._git, tip), commits_of(self._git, tip, self._known)
-        paths, files = touched_paths(self._git, start, (commit.id for commit in commits)), ""
+        git, files = self._git, ""
+        if with_files:
+            start = start_of_head(self._db, git, tip)
+        else:
+            start = start_of(self._db, git, tip, git.tree_of(tip))
+        commits = commits_of(git, tip, self._known)
+        paths = self._paths(start, [commit.id for commit in commits])
         if with_files:
             self._check_outside_submodules(start)
-            paths |= self._found.changed_since(start.tree) | self._after.keys()
+            paths |= self._after.keys()
             files = self._files(start, tip, paths)
         if squash:
             return self._squashed(start, paths, files or self._git.tree_of(tip), message)
@@ -139,10 +158,11 @@ class _Brancher:
 
     def of_stash(self, stash: str, message: str) -> str:
         """Make one commit of a stash, whose third parent holds its untracked files."""
-        git, start = self._git, start_of(self._db, self._git, stash)
+        git = self._git
         untracked = git.answers("rev-parse", "--verify", "--quiet", f"{stash}^3") or ""
         files = git.merge(git.tree_of(""), git.tree_of(stash), git.tree_of(untracked)).tree
-        return self._squashed(start, touched_paths(git, start, [files]), files, message)
+        start = start_of(self._db, git, stash, files)
+        return self._squashed(start, self._paths(start, [files]), files, message)
 
     def describe(self, name: str, commit: str) -> NewBranch:
         given = repository.revisions({commit}, {*self._known, self._head} - {""})

@@ -5,8 +5,8 @@ the target has not changed is simply taken. Otherwise git merges, so that rename
 `merge` attributes work as they do there. Nothing is written here.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Collection
+from functools import cache
 from typing import NamedTuple
 
 from cortexfs.checkpoints.changes import ancestors, in_order, is_folder
@@ -36,14 +36,27 @@ def _file(entry: TreeEntry | None) -> TreeEntry | None:
     return entry._replace(mode=entry.mode & 0o777) if entry and not is_folder(entry) else None
 
 
+def displacing_steps(steps: list[Change], incoming: list[Change]) -> list[Change]:
+    """Return the steps that remove a version of the target's own, since the merge has moved it."""
+    bases = {change.path: _file(change.old) for change in incoming}
+    removals = (step for step in steps if _file(step.old) and not _file(step.new))
+    return [step for step in removals if _file(step.old) != bases.get(step.path)]
+
+
 class _Planner:
     """Plans one merge."""
 
     def __init__(
-        self, db: CopyDatabase, top: str, incoming: list[Change], direction: Direction
+        self,
+        db: CopyDatabase,
+        top: str,
+        incoming: list[Change],
+        direction: Direction,
+        dropped: Collection[bytes],
     ) -> None:
         self._db, self._top, self._incoming, self._direction = db, top, incoming, direction
-        self._entry = cache(partial(entry_at, db, top=top))
+        self._dropped = set(dropped)
+        self._entry = cache(self._read_entry)
         self._files = {
             c.path: Change(c.path, _file(c.old), _file(c.new)) for c in incoming if c.has_file
         }
@@ -51,6 +64,11 @@ class _Planner:
         self._held: set[bytes] = set()
         """The incoming paths that stay with their side."""
         self._plan = MergePlan()
+
+    def _read_entry(self, path: bytes) -> TreeEntry | None:
+        if self._dropped and not self._dropped.isdisjoint((path, *ancestors(path))):
+            return None
+        return entry_at(self._db, path, self._top)
 
     def _current(self, path: bytes) -> TreeEntry | None:
         return _file(self._entry(path))
@@ -68,9 +86,16 @@ class _Planner:
         self._plan.conflicts[path] = reason + detail
 
     def _may_have_moved(self) -> bool:
-        """Whether a rename on either side could matter, which only a scan of the target shows."""
+        """Whether git might move a file: after a rename, or out of a folder's way.
+
+        Only a scan of the target shows that.
+        """
         for path, old, new in self._incoming:
             if is_folder(old) or (old and not self._current(path)):
+                return True
+            if _file(new) and is_folder(self._entry(path)):
+                return True
+            if new and any(map(self._current, ancestors(path))):
                 return True
             parent = path.rpartition(b"/")[0]
             had_parent = not old and parent and self._db.entry_in(self._db.record.base, parent)
@@ -103,20 +128,44 @@ class _Planner:
     def _renamed(self, merged: TreeMerge, path: bytes) -> bytes:
         """Return the name for a file that git has moved out of a folder's way."""
         for label, name in zip(merged.labels, self._direction.labels, strict=True):
-            path = path.replace(b"~" + label.encode(), b"~" + name) if label else path
+            if label and path.endswith(b"~" + label.encode()):
+                path = path.removesuffix(label.encode()) + name
+                while self._entry(path) or path in self._files:
+                    path += b"_"
         return path
+
+    def _file_that_stays(self, folder: bytes, paths: set[bytes]) -> bytes | None:
+        """Return a file of the base that lies below a folder, and is none of `paths`."""
+        entry = self._db.entry_in(self._db.record.base, folder)
+        if not entry or not is_folder(entry):
+            return None
+        for name, inner in self._db.tree(entry.hash).items():
+            path = folder + b"/" + name
+            if is_folder(inner):
+                if found := self._file_that_stays(path, paths):
+                    return found
+            elif inner.kind in ("file", "link", "large") and path not in paths:
+                return path
+        return None
+
+    def _base_tree(self, git: ScratchGit, bases: Entries) -> str:
+        """Return the base as a git tree, with no more of it than the merge needs."""
+        paths, empty = set(bases), git.tree_of("")
+        # git converts no line ends of a file that is committed with CRLF, so it must see those.
+        committed = git.differences(empty, git.tree_if_there(self._db.record.starts[-1].head))
+        blobs = {path: committed[path][1] for path in paths & committed.keys() if bases[path]}
+        # Without a file that stays, git would take a folder whose others have moved for renamed.
+        folders = {folder for path in paths for folder in ancestors(path)}
+        staying = filter(None, (self._file_that_stays(folder, paths) for folder in folders))
+        blobs |= dict.fromkeys(staying, git.empty_file())
+        return git.tree_with(git.tree_with_blobs(empty, blobs), bases)
 
     def _merge_with_git(self, paths: set[bytes], bases: Entries) -> None:
         """Merge the incoming files, with the target's version of each of `paths`."""
         incoming = {path: self._files[path].new for path in paths & self._files.keys()}
         with scratch_git(self._db) as git:
             git.settings.append("core.fileMode=true")
-            # The commit supplies the files that neither side has changed. Without them, git would
-            # take every folder whose changed files have moved for a renamed one.
-            head = self._db.record.starts[-1].head if git.is_repository else ""
-            if not head:
-                git.settings.append("merge.directoryRenames=false")
-            base = git.tree_with(git.tree_of(head), bases)
+            base = self._base_tree(git, bases)
             own = {path: self._current(path) for path in paths}
             ours = git.tree_with(base, {p: entry for p, entry in own.items() if entry != bases[p]})
             theirs = git.tree_with(base, incoming)
@@ -229,10 +278,20 @@ class _Planner:
             self._held.add(step.path)
         self._plan.steps = in_order(steps.values())
 
+    def _keep_displaced(self) -> None:
+        """Leave the target's own files where they are, as their new places may not be written."""
+        if displacing := displacing_steps(self._plan.steps, self._incoming):
+            for step in displacing:
+                self._wanted.pop(step.path, None)
+                self._held.add(step.path)
+            self._plan_steps()
+
     def run(self, own_changes: Callable[[], list[Change]]) -> MergePlan:
         self._plan_files(own_changes)
         self._plan_folders()
         self._plan_steps()
+        if self._held:
+            self._keep_displaced()
         self._plan.taken = [change for change in self._incoming if change.path not in self._held]
         return self._plan
 
@@ -243,12 +302,14 @@ def plan_merge(
     incoming: list[Change],
     own_changes: Callable[[], list[Change]],
     direction: Direction,
+    dropped: Collection[bytes] = (),
 ) -> MergePlan:
     """Plan to merge `incoming` into the tree at `top`. Every content is stored in `db`.
 
     `own_changes` returns all that this tree has changed since the base, if that is needed.
+    The `dropped` files and folders will be gone from it before the plan is written.
     """
-    return _Planner(db, top, incoming, direction).run(own_changes)
+    return _Planner(db, top, incoming, direction, dropped).run(own_changes)
 
 
 def taken_despite(plan: MergePlan, skipped: list[Change]) -> list[Change]:

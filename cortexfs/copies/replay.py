@@ -51,12 +51,34 @@ def commits_of(git: ScratchGit, tip: str, known: set[str]) -> list[AgentsCommit]
     return [AgentsCommit(row[0], row[1:]) for row in map(str.split, listing.splitlines())]
 
 
-def start_of(db: CopyDatabase, git: ScratchGit, tip: str) -> GitStart:
-    """Return the latest start that a commit descends from, or else the first."""
-    for start in reversed(db.record.starts):
-        if start.tip and git.is_ancestor(start.tip, tip):
-            return start
-    return db.record.starts[0]
+def _seen_from(git: ScratchGit, start: GitStart, tip: str) -> GitStart:
+    """Leave out of a start the agent's commits that `tip` lacks. An amend may have dropped them."""
+    if start.tip == start.head or git.is_ancestor(start.tip, tip):
+        return start
+    return GitStart(start.head, start.tree, start.head)
+
+
+def start_of_head(db: CopyDatabase, git: ScratchGit, tip: str) -> GitStart:
+    """A sync replays HEAD's commits, so any other that it has was made after the last start."""
+    return _seen_from(git, db.record.starts[-1], tip)
+
+
+def start_of(db: CopyDatabase, git: ScratchGit, tip: str, tree: str) -> GitStart:
+    """Return the start after which a side branch or a stash was made. `tree` has its files.
+
+    A sync replays only HEAD, and the user may have made no commit between two starts. So of those
+    that it descends from, this is the one whose files it is nearest to.
+    """
+    starts = db.record.starts
+    earlier = [start for start in starts if start.head and git.is_ancestor(start.head, tip)]
+    if len(earlier) < 2:
+        return _seen_from(git, (earlier or starts)[0], tip)
+    paths = {path for start in earlier for path in touched_paths(git, start, [tree])}
+
+    def distance(start: GitStart) -> int:
+        return git.distance(git.tree_with(tree, files_of(db, start.tree, paths, b"")), tree)
+
+    return _seen_from(git, min(reversed(earlier), key=distance), tip)
 
 
 def files_of(db: CopyDatabase, tree: bytes, paths: set[bytes], now: bytes) -> Entries:
@@ -104,11 +126,27 @@ class Replay:
         self._new: dict[str, str] = {start.head: onto}
         merged = git.merge(self._tree_of(start.head), self._tree_of(start.tip), users_tree)
         self._users_tree = _preferring(git, merged, users_tree)
+        added = git.differences(self._tree_of(start.tip), self._users_tree)
+        self._uncommitted_files = {path for path, (old, _) in added.items() if not old}
+        self._moved: dict[str, set[bytes]] = {}
+        """For a commit, which of those files it, or one before it, has under another name."""
+
+    def _note_moved(self, commit: AgentsCommit) -> None:
+        moved = {path for parent in commit.parents for path in self._moved.get(parent, ())}
+        if self._uncommitted_files:
+            renamed = self._git.renamed(self._users_tree, self._tree_of(commit.id))
+            moved |= renamed & self._uncommitted_files
+        self._moved[commit.id] = moved
 
     def _with_users_work(self, commit: str) -> str:
         tree = self._tree_of(commit)
         merged = self._git.merge(self._tree_of(self._start.tip), self._users_tree, tree)
-        return _preferring(self._git, merged, tree)
+        whole = _preferring(self._git, merged, tree)
+        # With its old name back, a renamed file of the user's would pass for a new one.
+        if moved := self._moved.get(commit):
+            own = self._git.differences(whole, tree)
+            return self._git.tree_with_blobs(whole, {p: own[p][1] for p in moved & own.keys()})
+        return whole
 
     def _pick(self, base: str, parent: str, tree: str) -> str:
         merged = self._git.merge(base, self._tree_of(parent), tree)
@@ -142,6 +180,7 @@ class Replay:
     def commits(self, commits: list[AgentsCommit], tip: str) -> str:
         """Replay the commits, and return the one that takes the place of `tip`."""
         for commit in commits:
+            self._note_moved(commit)
             self._new[commit.id] = self._replay(commit)
         return self._new.get(tip, tip)
 

@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO
 
 from cortexfs.abi.errors import CtxError
@@ -17,6 +18,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.copies.git_directory import object_mounts
 from cortexfs.copies.record import CopyDatabase, RefState
 from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.host import files
 from cortexfs.host.programs import SYSTEM_PATH, find_bwrap
 from cortexfs.host.tree_copy import walk
 
@@ -31,6 +33,7 @@ _VARIABLES = {
 }
 _SECONDS = 300
 _REF_FILES = (b"HEAD", b"packed-refs", b"refs", b"reftable", b"logs/refs/stash")
+_LOCKS = (b"HEAD.lock", b"ORIG_HEAD.lock", b"index.lock", b"packed-refs.lock", b"packed-refs.new")
 IN_PROGRESS = {
     "rebase-merge": "a rebase",
     "rebase-apply": "a rebase",
@@ -80,6 +83,15 @@ def run_git(
         reason = "it did not end"
     cause = f"git {words[0]} failed in the private copy of {copy.session}: {reason}"
     raise CtxError("EIO", cause, "have the agent repair its repository")
+
+
+def remove_locks(copy: WorkspaceCopy) -> None:
+    """Remove what a killed git has left. No sandbox may be using the copy."""
+    in_refs = [path for top in (b"refs", b"reftable") for path, _ in walk(copy.git, top)]
+    for path in (*_LOCKS, *(path for path in in_refs if path.endswith(b".lock"))):
+        *folders, name = os.fsdecode(path).split("/")
+        with suppress(OSError), files.open_folder(None, copy.git, *folders) as fd:
+            os.unlink(name, dir_fd=fd)
 
 
 def read_refs(git: Callable[..., bytes]) -> RefState:

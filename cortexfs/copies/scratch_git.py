@@ -141,6 +141,14 @@ class ScratchGit:
             return self.run("rev-parse", f"{commit}^{{tree}}").decode().strip()
         return self.run("mktree").decode().strip()
 
+    def tree_if_there(self, commit: str) -> str:
+        """Like `tree_of`, for a commit that may have been pruned: a subfolder has no snapshot."""
+        found = commit and self.answers("rev-parse", "--verify", "--quiet", f"{commit}^{{tree}}")
+        return found or self.tree_of("")
+
+    def empty_file(self) -> Blob:
+        return Blob(b"100644", self.run("hash-object", "-w", "--stdin").decode().strip())
+
     def _write_file(self, name: bytes, path: bytes, entry: TreeEntry) -> None:
         os.makedirs(os.path.dirname(name), exist_ok=True)
         if entry.is_stored:
@@ -223,6 +231,16 @@ class ScratchGit:
             if path.startswith(self._prefix):
                 found[path.removeprefix(self._prefix)] = before, after
         return found
+
+    def renamed(self, old: str, new: str) -> set[bytes]:
+        """Return the paths of one tree whose files the other has under a new name."""
+        words = ("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new)
+        return {path.removeprefix(self._prefix) for path in self.run(*words).split(b"\0")[1::3]}
+
+    def distance(self, old: str, new: str) -> int:
+        """Return in how many lines two trees differ. A binary file counts as one."""
+        rows = self.run("diff-tree", "-r", "--numstat", old, new).splitlines()
+        return sum(1 if row[:1] == b"-" else sum(map(int, row.split()[:2])) for row in rows)
 
     def submodules(self, tree: str) -> set[bytes]:
         rows = self.run("ls-tree", "-r", "-d", "-z", tree).split(b"\0")

@@ -5,7 +5,7 @@ so a sync that was cut off is finished by running it again. No sandbox may be us
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,12 +14,14 @@ from cortexfs.checkpoints.changes import ancestors, edited
 from cortexfs.checkpoints.database import Change
 from cortexfs.checkpoints.writer import Writer
 from cortexfs.copies import git_directory, repository, snapshots
+from cortexfs.copies.apply import write_plan
 from cortexfs.copies.changes import CopyChanges, modified_at, source_changes, unresolved_conflicts
 from cortexfs.copies.git_directory import UsersGit
 from cortexfs.copies.ignored import IgnoredCopier
 from cortexfs.copies.merge import SYNC, plan_merge, taken_despite
 from cortexfs.copies.real_tree import ignored_roots, read_real_tree, users_refs
 from cortexfs.copies.record import (
+    BaseMove,
     CopyDatabase,
     Entries,
     GitStart,
@@ -27,8 +29,9 @@ from cortexfs.copies.record import (
     RefState,
     UnfinishedSync,
 )
-from cortexfs.copies.replay import Replay, commits_of, fetch, files_of, start_of, touched_paths
+from cortexfs.copies.replay import Replay, commits_of, fetch, files_of, start_of_head, touched_paths
 from cortexfs.copies.scratch_git import ScratchGit, scratch_git
+from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.trees import remove_tree
 
@@ -56,29 +59,31 @@ def _begin(db: CopyDatabase, taker: snapshots.Snapshots, skipped: Collection[str
             copy.save()
         git_directory.write_alternates(copy)
     found, incoming = CopyChanges(db), source_changes(db, db.record.base, real.tree)
-    plan = plan_merge(db, copy.tree, incoming, lambda: found.changes, SYNC)
     replaced = list(filter(found.ignored.is_untouched, found.ignored.roots))
     kept = sorted({*found.ignored.roots} - {*replaced})
+    plan = plan_merge(db, copy.tree, incoming, lambda: found.changes, SYNC, replaced)
     db.record.unfinished = UnfinishedSync(
         plan, real.tree, real.rules, refs[-1], found.tree, replaced, kept
     )
     db.commit_durably()
 
 
-def _rebase(db: CopyDatabase, scratch: ScratchGit, tip: str, users: RefState) -> str:
+def _rebase(db: CopyDatabase, scratch: ScratchGit, tip: str, pending: UnfinishedSync) -> str:
     """Replay the agent's commits on the user's, and give the results to the copy's repository.
 
     A file that conflicts is left out of them. Its merge is in the copy's files, to be committed.
     Commits on another of the user's branches stay there.
     """
+    users = pending.refs
     if tip not in repository.users_commits(db):
         fetch(db, scratch, {tip})
     known = {*repository.users_commits(db), users.head, *users.refs.values()}
-    start = start_of(db, scratch, tip)
+    start = start_of_head(db, scratch, tip)
     if not (commits := commits_of(scratch, tip, known)):
         follows = tip == start.head or scratch.is_ancestor(tip, users.head)
         return users.head if follows else tip
     paths = touched_paths(scratch, start, (commit.id for commit in commits))
+    paths |= {c.path for c in source_changes(db, start.tree, pending.own_tree) if c.has_file}
     users_files = files_of(db, start.tree, paths, b"")
     users_tree = scratch.tree_with(scratch.tree_of(start.head), users_files)
     replay = Replay(db, scratch, start, users_tree, users.head)
@@ -90,43 +95,52 @@ def _rebase(db: CopyDatabase, scratch: ScratchGit, tip: str, users: RefState) ->
         scratch.run("pack-objects", "--revs", "--stdout", "-q", stdin=given, stdout=pack)
         pack.seek(0)
         repository.run_git(db.copy, "unpack-objects", "-q", stdin=pack.read(), is_writable=True)
+    db.commit_durably()  # Once HEAD has moved, a second try must know these commits as replayed.
     return new_tip
 
 
-def _update_refs(db: CopyDatabase, own: RefState, users: RefState, start: GitStart) -> None:
-    """Give the copy the user's refs, where the agent has not moved its own, and move HEAD."""
-    copy, before = db.copy, db.load(db.record.users_refs, list[RefState])[-1]
-    branch, tip = own.branch, start.tip
-    is_free = own.refs.get(users.branch) in (None, before.refs.get(users.branch))
-    # An agent that has stayed on the user's branch follows the user to another.
-    if own.branch == before.branch and is_free and start.head == users.head:
-        branch = users.branch
-    untouched = {n for n in (*before.refs, *users.refs) if own.refs.get(n) == before.refs.get(n)}
-    if branch != own.branch:
-        untouched.add(own.branch)
-    wanted = {name: users.refs.get(name) for name in untouched if not name.endswith("/HEAD")}
-    wanted |= {branch: tip} if branch else {}
-    gone = [name for name, commit in wanted.items() if not commit and name in own.refs]
-    in_the_way = {os.fsencode(name) for name in own.refs.keys() - gone}
-    in_the_way_below = {folder for name in in_the_way for folder in ancestors(name)}
-    rows = []
-    for name, commit in wanted.items():
-        encoded = os.fsencode(name)
-        fits = encoded not in in_the_way_below and in_the_way.isdisjoint(ancestors(encoded))
-        if commit and fits and commit != own.refs.get(name):
-            rows.append(f"update {name} {commit}\n")
+def _fits(name: str, others: Collection[str]) -> bool:
+    """Whether a ref can be made: neither it nor another may be the folder of the other."""
+    return not any(other.startswith(f"{name}/") or name.startswith(f"{other}/") for other in others)
 
-    def update(lines: list[str]) -> None:
+
+def _set_refs(copy: WorkspaceCopy, wanted: Mapping[str, str | None]) -> None:
+    deletions = [f"delete {name}\n" for name, commit in wanted.items() if not commit]
+    updates = [f"update {name} {commit}\n" for name, commit in wanted.items() if commit]
+    for rows in filter(None, (deletions, updates)):
         words = ("update-ref", "--no-deref", "-m", "ctx agent sync", "--stdin")
-        if lines:
-            repository.run_git(copy, *words, stdin=os.fsencode("".join(lines)), is_writable=True)
+        repository.run_git(copy, *words, stdin=os.fsencode("".join(rows)), is_writable=True)
 
-    # HEAD keeps the agent's commits while its branch is replaced.
-    update([f"update HEAD {tip}\n", *([f"update ORIG_HEAD {own.head}\n"] if own.head else [])])
-    update([f"delete {name}\n" for name in gone])
-    update(rows)
-    if branch and (branch in own.refs or f"update {branch} {tip}\n" in rows):
+
+def _update_refs(db: CopyDatabase, own: RefState, users: RefState, start: GitStart) -> None:
+    """Give the copy the user's refs, where the agent has not moved its own, and move HEAD.
+
+    HEAD is never detached on the way, so a second try after a cut decides as the first did.
+    """
+    copy, before, tip = db.copy, db.load(db.record.users_refs, list[RefState])[-1], start.tip
+    wanted = {
+        name: users.refs.get(name)
+        for name in before.refs.keys() | users.refs.keys()
+        if own.refs.get(name) == before.refs.get(name) != users.refs.get(name)
+        and name != own.branch
+        and not name.endswith("/HEAD")
+    }
+    staying = [name for name in own.refs if wanted.get(name, True)]
+    # An agent that has stayed on the user's branch follows the user to another.
+    branch = own.branch
+    is_free = own.refs.get(users.branch) in (None, before.refs.get(users.branch), tip)
+    follows = own.branch == before.branch and start.head == users.head
+    if follows and is_free and _fits(users.branch, staying):
+        branch = users.branch
+    wanted = {n: c for n, c in wanted.items() if not c or n in own.refs or _fits(n, staying)}
+    wanted[branch or "HEAD"] = tip
+    if own.head and own.head != tip:
+        wanted["ORIG_HEAD"] = own.head
+    _set_refs(copy, wanted)
+    if branch and branch != own.branch:
         repository.run_git(copy, "symbolic-ref", "HEAD", branch, is_writable=True)
+    if own.branch and branch != own.branch:
+        _set_refs(copy, {own.branch: users.refs.get(own.branch)})
     repository.run_git(copy, "read-tree", "--reset", tip, is_writable=True)
 
 
@@ -135,10 +149,11 @@ def _sync_git(db: CopyDatabase, pending: UnfinishedSync) -> bool:
     record, users = db.record, pending.refs
     start, old_tip = GitStart(users.head, pending.tree, users.head), users.head
     if db.copy.git_at and users.head:
+        repository.remove_locks(db.copy)
         own = repository.refs_of(db.copy)
         if (old_tip := own.head) not in ("", record.starts[-1].head):
             with scratch_git(db) as scratch:
-                start.tip = _rebase(db, scratch, own.head, users)
+                start.tip = _rebase(db, scratch, own.head, pending)
                 if not scratch.is_ancestor(users.head, start.tip):
                     start.head = record.starts[-1].head
         _update_refs(db, own, users, start)
@@ -184,7 +199,9 @@ def _move_base(db: CopyDatabase, pending: UnfinishedSync, skipped: list[Change])
     record.unresolved = {path: record.unresolved[path] for path in unresolved_conflicts(db)}
     for path in plan.conflicts.keys() - left.keys():
         name = f"{db.copy.tree}/{os.fsdecode(path)}"
-        record.unresolved[path] = 0 if path in plan.marked else modified_at(name)
+        if os.path.lexists(name):  # The old name of two renames leaves nothing to resolve.
+            record.unresolved[path] = 0 if path in plan.marked else modified_at(name)
+    record.moves = {id: BaseMove([], move.ignored) for id, move in record.moves.items()}
     record.base, record.rules = edited(db, pending.tree, left), pending.rules
     record.unfinished = record.shown = None
 
@@ -202,7 +219,7 @@ def sync(db: CopyDatabase, skipped: Collection[str]) -> SyncOutcome:
         # A root that is new in the real tree may have been half brought before a cut.
         new = {root for root in wanted if not db.entry_in(pending.own_tree, root)}
         _drop_ignored(db, {*pending.replaced, *new})
-        unwritten = Writer(db, source=db.copy.workspace).write(pending.plan.steps)
+        unwritten = write_plan(Writer(db, source=db.copy.workspace), pending.plan)
         _bring_ignored(db, wanted, taker, skipped)
         has_moved_head = _sync_git(db, pending)
         _move_base(db, pending, unwritten)

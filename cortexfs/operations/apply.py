@@ -95,7 +95,9 @@ def _plan(taking: _Taking, changes: list[Change]) -> MergePlan:
     return plan
 
 
-def _write(taking: _Taking, target: CheckpointDatabase, markers: bool) -> MergePlan:
+def _write(
+    taking: _Taking, target: CheckpointDatabase, *, markers: bool, was_cut_off: bool
+) -> MergePlan:
     """Write the apply that has begun. A file that the user saves meanwhile is merged once more."""
     pending = taking.db.record.unfinished
     assert isinstance(pending, UnfinishedApply)
@@ -104,6 +106,11 @@ def _write(taking: _Taking, target: CheckpointDatabase, markers: bool) -> MergeP
         return done
     left, waiting = applying.without(done, skipped)
     again = applying.plan(taking.db, waiting, never_scanned(taking.selection.instance))
+    if was_cut_off:
+        # A file that needs nothing more was written before the cut, and then edited.
+        open_paths = {step.path for step in again.steps} | again.conflicts.keys()
+        written = [step for step in skipped if step.path not in open_paths]
+        applying.record_as_written(taking.db, target, pending.id, written)
     if again.conflicts and not markers:
         left.conflicts |= again.conflicts
         return left
@@ -152,7 +159,7 @@ def apply(
                 if not pending:
                     applying.begin(db, target, plan, [change.path for change in taking.ignored])
                 try:
-                    plan = _write(taking, target, markers)
+                    plan = _write(taking, target, markers=markers, was_cut_off=bool(pending))
                 except OSError as error:
                     cause = f"the apply stopped halfway: {explain(error).cause}"
                     raise CtxError(

@@ -30,7 +30,9 @@ def _tell_the_model(
         session.add_notice(f"The user undid {what}, in: {names((s.path for s in steps), 1000)}")
 
 
-def _finish(selection: Selection, place: RunPlace, record: RunSpan, left: set[bytes]) -> None:
+def _finish(
+    selection: Selection, place: RunPlace, record: RunSpan, steps: list[Change], left: set[bytes]
+) -> None:
     """End an undo, but first update the session's copy, so that a kill between them loses nothing.
 
     The checkpoints must be closed, because an apply locks them after it has locked the copy.
@@ -38,7 +40,7 @@ def _finish(selection: Selection, place: RunPlace, record: RunSpan, left: set[by
     copy = by_session(selection.instance, record.agent).get(record.session)
     if copy and copy.is_made and not place.copy:
         with open_copy(copy) as db:
-            applying.note_undo(db, record.undoes, record.id, left)
+            applying.note_undo(db, record.undoes, record.id, steps, left)
     with place.open() as checkpoints:
         checkpoints.finish(record.number, record.before)
 
@@ -65,6 +67,8 @@ def undo(
     with selection.history(place) as (history, span):
         if span in history.alive:
             raise CtxError("EBUSY", "that run is still going on", f"ctx agent cancel {span.agent}")
+        if not dry_run:
+            history.recover(span)
         plan = history.plan(span, force)
         if plan.conflicts and not keep_mine:
             raise _refusal(plan)
@@ -75,9 +79,10 @@ def undo(
             except OSError as error:
                 cause = f"the undo stopped halfway: {explain(error).cause}"
                 raise CtxError("EIO", cause, "correct that, and undo again to finish") from None
-            _tell_the_model(selection, place, span, history.changes(record).changes)
+            steps = history.changes(record).changes
+            _tell_the_model(selection, place, span, steps)
     if not dry_run:
-        _finish(selection, place, record, {change.path for change in plan.conflicts})
+        _finish(selection, place, record, steps, {change.path for change in plan.conflicts})
     where = " in its private copy" if place.copy else ""
     return Undone(
         span.id,
