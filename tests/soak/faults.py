@@ -122,14 +122,15 @@ class Faults:
         self.counts[role] += 1
         self.during.update((role, phase) for phase in phases)
         if role == "supervisor":  # Only a shared instance has dispatchers and a provider proxy.
-            done = self._ctx.sh(up := f"ctx up {'--shared' * (self.counts[role] % 2)}")
+            up = "ctx up --shared" if self.counts[role] % 2 else "ctx up"
+            done = self._ctx.sh(up)
             if done.returncode:  # A busy machine may need the second try that the error asks for.
                 print(done.stderr, flush=True)
                 assert "did not come up" in done.stderr and self._ctx.ok(up)
         return True
 
     def _interrupt(self, command, folder):
-        """Run apply or undo, and sometimes kill it once it writes, which a scan would miss."""
+        """Run apply, sync or undo, and at times kill it once it writes, which a scan would miss."""
         if random.random() > 0.3:
             return self._workload.sh(command)
         unchanged = folder.stat().st_mtime_ns

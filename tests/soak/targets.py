@@ -1,6 +1,7 @@
 """The fuzzing targets: for each parser, a function that parses bytes and checks the result."""
 
 import json
+import os
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,7 @@ from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _wi
 from cortexfs.agents.server import connection
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
 from cortexfs.agents.sessions.storage import MemoryFiles
+from cortexfs.copies import git_index
 from cortexfs.http_api import provider_network
 from cortexfs.http_api.formats.chat import ChatTranslation
 from cortexfs.http_api.formats.messages import MessagesTranslation
@@ -268,6 +270,17 @@ def ignore_rules(data):
     assert compile_rules(f"{text.decode(data)}\n/last")("last") is True
 
 
+def index_of_git(data):
+    """Check that an index keeps its size and its header, whatever it holds."""
+    path = _folder_with("git", ["index"], data) + "/index"
+    copied = dict.fromkeys((b"a", b"ab"), ((0, 0, 0), os.stat(path)))
+    for is_sha256 in (False, True):
+        Path(path).write_bytes(data)
+        git_index.restamp(path, is_sha256, copied)
+        restamped = Path(path).read_bytes()
+        assert len(restamped) == len(data) and restamped[:12] == data[:12]
+
+
 # Each parser's target, and the inputs that its fuzzing starts from.
 TARGETS = {
     "policy": (
@@ -359,6 +372,12 @@ TARGETS = {
     "memory-record": (memory_record, b'---\nid: a\ntags:\n  - "b"\n---\npassword="c1!\nd"'),
     "credential": (credential, b'[a]\n# b\n_authToken="""c\n<password>d</password> http://e:f@g'),
     "ignore-rules": (ignore_rules, b"/a/**/*.[b-d]\n!e\\ \n# f\n[[:alpha:]]?/"),
+    "git-index": (
+        index_of_git,
+        b"DIRC\0\0\0\2\0\0\0\1" + bytes(60) + b"\0\1a\0" + bytes(20),
+        b"DIRC\0\0\0\3\0\0\0\1" + bytes(60) + b"\x40\1\x20\0a" + bytes(27),
+        b"DIRC\0\0\0\4\0\0\0\2%s\0\1\0a\0%s\0\2\0b\0%s" % (bytes(60), bytes(60), bytes(20)),
+    ),
 }
 _JSON_VALUES = (None, True, 0, -1, 1.5, 1e308, 10**30, "", "a", "\0\ud800", [], {}, [{}], [None])
 

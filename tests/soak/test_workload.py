@@ -18,6 +18,7 @@ LOSSES = {
     "GuardedFiles": "echo other > $N.md",
     "Undos": "rm $N/f1",
     "Applies": "echo mine > $N/f1",
+    "ParallelEdits": "sed -i /agent$N/d notes*",
 }
 
 
@@ -38,5 +39,15 @@ def test_a_check_passes_until_acknowledged_work_is_lost(kinds, name):
     assert work.run()
     work.check()
     work.ctx.ok(f"N={work.acknowledged[0]}; {LOSSES[name]}", cwd=work.folder)
+    with pytest.raises(AssertionError):
+        work.check()
+
+
+def test_the_check_of_parallel_edits_notices_a_lost_line_of_the_users(kinds):
+    work = kinds["ParallelEdits"]
+    work.lines.clear()
+    assert work.run()
+    work.check()
+    work.ctx.ok("sed -i /user/d notes*", cwd=work.folder)
     with pytest.raises(AssertionError):
         work.check()

@@ -11,8 +11,12 @@ import shlex
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
+from cortexfs.host import linux
+from cortexfs.host.files import open_folder
 from cortexfs.memory.search import indexer_client
 from cortexfs.service.instance import Instance
 from harness import odd_server
@@ -24,6 +28,11 @@ RECOVERY_SECONDS = 180
 _PAUSES = {"model call": 0.2, "proxying": 1.5}
 _OLD = {f"f{n}": "mine\n" for n in range(40)}
 _NEW = dict.fromkeys([*_OLD, "added"], "theirs\n")
+_EXCHANGE = 2
+# A copy has an overlay, and so a keeper to kill, only if an ignored folder is large.
+_PROJECT = """git init -q; git config user.name U; git config user.email u@example.org
+    git config gc.auto 0; mkdir agents build; seq 9 | tee agents/first branch > notes
+    echo build/ > .gitignore; git add -A; git commit -qm first; cd build; seq 1001 | xargs touch"""
 
 
 class Workload:
@@ -179,7 +188,8 @@ class Jobs(Work):
     def step(self, number):
         task = shlex.quote(calls(("shell.exec", {"cmd": f"echo {number} >> ran"})))
         done = self.sh(f"cd {self.folder}; ctx job add {self.workload.caller} {task}")
-        self.ids += [] if done.returncode else done.stdout.split()
+        if not done.returncode:
+            self.ids += done.stdout.split()
         return not done.returncode
 
     def check(self):
@@ -292,7 +302,79 @@ class Applies(Edits):
         assert not (lost := [n for n in self.acknowledged if self.contents(n) != _NEW]), lost
 
 
+class ParallelEdits(Work):
+    """An agent adds lines at the end of a file in its copy, and the user at the start.
+
+    The user saves, commits and switches branch during the run, the sync and the apply.
+    """
+
+    def __init__(self, workload):
+        super().__init__(workload)
+        self.ctx.ok(_PROJECT, cwd=self.folder)
+        self.lines = set()
+        """The user's lines, and those of the agent's whose run was acknowledged."""
+
+    def save(self):
+        """Save by rename, and like an editor keep a version that came after the last reading."""
+        number, path = next(self.workload.numbers), self.folder / "notes"
+        (backup := self.folder / f"notes.{number}").write_text(
+            f"user{number}\n{(read := path.read_text())}"
+        )
+        with open_folder(None, str(self.folder)) as fd:
+            linux.rename(fd, backup.name, fd, path.name, _EXCHANGE)
+        self.lines.add(f"user{number}")
+        if backup.read_text() == read:
+            backup.unlink()
+
+    def use_git(self):
+        number = next(self.workload.numbers)
+        commit = "git commit -qm saved notes"
+        switch = f"""git switch -qc b{number}; echo {number} > branch; git commit -qm new branch
+            git switch -q -; git switch -q b{number}"""
+        self.ctx.sh(random.choice((commit, switch)), cwd=self.folder)
+
+    def work_as_user(self, has_ended):
+        while True:
+            self.save()
+            if random.random() < 0.2:
+                self.use_git()
+            if has_ended.wait(random.uniform(0, 0.3)):
+                return
+
+    def command(self, verb):
+        return f"ctx agent {verb} {self.workload.caller} -s {self.session}"
+
+    def merge(self, verb):
+        """Sync or apply, and return whether that succeeded."""
+        folder = self.folder / "agents"
+        if verb == "sync":
+            folder = Path(self.sh(self.command("path")).stdout.strip() or folder)
+        done = self.workload.interrupt(self.command(verb), folder)
+        assert "these conflict" not in done.stderr and "left conflicts" not in done.stderr, done
+        return not done.returncode
+
+    def step(self, number):
+        cmd = f"echo agent{number} | tee agents/{number} >> notes && echo written"
+        has_ended = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            user = pool.submit(self.work_as_user, has_ended)
+            try:
+                if is_edited := "written" in self.call("shell.exec", {"cmd": cmd}, "--isolate"):
+                    self.lines.add(f"agent{number}")
+                # Either one may have been cut off, and must then come before the other.
+                is_merged = [self.merge(verb) for verb in random.sample(("sync", "apply"), 2)]
+            finally:
+                has_ended.set()
+        user.result()
+        return is_edited and all(is_merged)
+
+    def check(self):
+        self.ctx.ok(f"{self.command('sync')} || :; {self.command('apply')}")
+        kept = {line for path in self.folder.glob("notes*") for line in path.read_text().split()}
+        assert not (lost := self.lines - kept), lost
+
+
 KINDS = (
     *(ModelCalls, AgentRuns, FilesInTheMount, PolicyRules, ProxiedDownloads, McpCalls),
-    *(SandboxedCommands, Jobs, Notes, GuardedFiles, Undos, Applies),
+    *(SandboxedCommands, Jobs, Notes, GuardedFiles, Undos, Applies, ParallelEdits),
 )
