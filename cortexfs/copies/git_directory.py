@@ -20,7 +20,6 @@ _LEFT_OUT = re.compile(
     rb"(?:.*/)?(?:FETCH_HEAD|.*\.lock)|(?:modules/.+/)?(?:worktrees|annex|lfs|gc\.pid|gc\.log)"
     rb"|commondir|gitdir|locked"
 )
-_REF_FOLDERS = re.compile(rb"(?:.*/)?refs/")
 _MAY_HOLD_LOGIN = re.compile(rb"(?:.*/)?(?:config|config\.worktree|logs/.+)")
 _OWN_WORK_TREE = "\n[core]\n\tbare = false\n\tworktree = ..\n"
 
@@ -75,10 +74,12 @@ class UsersGit(NamedTuple):
 
 def copy_directory(users: UsersGit, copy: WorkspaceCopy, clean: Cleaner) -> None:
     """Copy all but the objects, which must be taken afterwards, so that no ref lacks its commit."""
-    objects = {path + b"objects" for path in (b"", *users.repositories())}
+    repositories = (b"", *users.repositories())
+    objects = {path + b"objects" for path in repositories}
+    ref_folders = tuple(path + name for path in repositories for name in (b"refs/", b"logs/refs/"))
 
     def is_left_out(path: bytes) -> bool:
-        if _REF_FOLDERS.match(path):  # A branch may be called anything.
+        if path.startswith(ref_folders):  # A branch may be called anything.
             return path.endswith(b".lock")
         return path in objects or bool(_LEFT_OUT.fullmatch(path))
 

@@ -22,7 +22,13 @@ from cortexfs.checkpoints.database import Change, TreeEntry
 from cortexfs.checkpoints.scan import Pause, entry_at, unstored_entry
 from cortexfs.copies.record import CopyDatabase, Entries
 from cortexfs.copies.snapshots import NOT_SHARED, Kind, Snapshots
-from cortexfs.copies.store import SharedFolder, WorkspaceCopy, is_opaque, is_whiteout
+from cortexfs.copies.store import (
+    SharedFolder,
+    WorkspaceCopy,
+    is_opaque,
+    is_whiteout,
+    renamed_git_folders,
+)
 from cortexfs.host import files
 from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree, open_if_there, walk, walk_entry
 
@@ -103,6 +109,7 @@ class IgnoredCopier:
         self.bases: Entries = {}
         """The base of each file that was put into the copy's own folder."""
         self._copy, self._snapshots, self._pool = copy, snapshots, pool
+        skipped = [*skipped, *renamed_git_folders(copy.workspace)]
         self._skipped = {os.fsencode(os.path.relpath(path, copy.workspace)) for path in skipped}
         self._taken: list[Future[SharedFolder]] = []
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -11,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.checkpoints.changes import edited
 from cortexfs.checkpoints.scan import scan
 from cortexfs.copies import git_directory, git_index, repository, snapshots
@@ -23,6 +22,7 @@ from cortexfs.copies.record import CopyDatabase, GitStart, RefState, open_copy, 
 from cortexfs.copies.scratch_git import scratch_git
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy, new_id
 from cortexfs.host import files
+from cortexfs.host.tree_copy import FOLDER, clone_tree
 from cortexfs.host.trees import remove_tree
 
 _REPORT_SECONDS = 3
@@ -122,6 +122,9 @@ class _Maker:
 
     def make(self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor) -> None:
         copy = self._copy
+        if copy.start and not self._git:
+            cause = f"--from needs a repository, and {copy.workspace}/.git leads to none of its own"
+            raise invalid(cause, "leave it out")
         os.mkdir(copy.tree)
         os.chmod(copy.tree, os.stat(copy.workspace).st_mode & 0o777 | 0o700)
         if self._git:
@@ -196,6 +199,16 @@ def make_flat(copy: WorkspaceCopy) -> None:
     copy.save()
 
 
+def _clone(source: str, target: str) -> None:
+    """`cp` goes by paths, and would follow a link that a running agent puts in a folder's place."""
+    os.mkdir(target, 0o700)
+    with (
+        files.closing_fd(os.open(source, FOLDER)) as old,
+        files.closing_fd(os.open(target, FOLDER)) as new,
+    ):
+        clone_tree(old, new)
+
+
 def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
     """Return a new copy for another session, with the same base, changes and commits."""
     with files.locked(copy.folder):
@@ -207,10 +220,9 @@ def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
             return twin
         try:
             with snapshots.taking(twin), open_copy(copy) as source, open_new(twin) as target:
-                parts = [copy.tree, copy.git] if twin.git_at else [copy.tree]
-                command = ["cp", "-a", "--preserve=xattr", "--reflink=auto", *parts, twin.folder]
-                if failure := subprocess.run(command, capture_output=True).stderr:
-                    raise CtxError("EIO", failure.decode(errors="replace").splitlines()[0])
+                _clone(copy.tree, twin.tree)
+                if twin.git_at:
+                    _clone(copy.git, twin.git)
                 objects = source.db.execute("select * from objects")
                 target.db.executemany("insert into objects values (?, ?)", objects)
                 # The applies, and the runs, stay the other session's to undo.

@@ -10,7 +10,7 @@ from cortexfs.checkpoints.scan import Pause, scan
 from cortexfs.copies.git_directory import UsersGit
 from cortexfs.copies.record import RefState, open_bases
 from cortexfs.copies.repository import read_refs
-from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
 from cortexfs.host import git
 
 _MAX_TRIES = 50
@@ -41,6 +41,7 @@ def read_real_tree(
     Otherwise a branch switch in the middle of the scan would give half of each branch.
     """
     users, last = UsersGit.of(copy.workspace), b""
+    skipped = [*skipped, *renamed_git_folders(copy.workspace)]
     for _ in range(_MAX_TRIES):
         stamp = users and users.stamp()
         read_git()

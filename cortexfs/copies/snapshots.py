@@ -15,6 +15,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import re
 import stat
 import subprocess
 from collections.abc import Callable, Collection, Iterator
@@ -24,7 +25,7 @@ from typing import Literal
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
 from cortexfs.copies import unshare
-from cortexfs.copies.store import SharedFolder, WorkspaceCopy, copies_in
+from cortexfs.copies.store import SharedFolder, WorkspaceCopy, copies_in, renamed_git_folders
 from cortexfs.host import files
 from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree
@@ -32,7 +33,8 @@ from cortexfs.host.trees import remove_tree
 
 Kind = Literal["objects", "packages", "other"]
 
-# Vite renames folders in these, which an overlay refuses for what its lower layer has.
+# Vite renames folders in these, which an overlay refuses for what its lower layer has. So each copy
+# gets those at the top of a shared folder for itself.
 NOT_SHARED = (b".vite", b".vite-temp")
 _MAX_TRIES = 10
 _NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOENT, errno.EOPNOTSUPP)
@@ -41,15 +43,24 @@ _NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOENT, errno.EOPNOTSU
 def _list(top: str, path: bytes, kind: Kind) -> bytes:
     """Return a path and a description for each entry, as `unshare.read_listing` takes them."""
     command: list[str | bytes] = ["find", b"./" + path]
-    for name in (b"tmp_*", b"incoming-*") if kind == "objects" else NOT_SHARED:
-        command += ["-name", name, "-prune", "-o"]
-    if kind == "objects":  # An object's name says what it holds.
-        command += ["-printf", r"%p\0\0"]
+    if kind == "objects":
+        for name in (b"tmp_*", b"incoming-*"):
+            command += ["-name", name, "-prune", "-o"]
+        command += ["-printf", r"%p\0\0"]  # An object's name says what it holds.
     else:
+        literal = re.sub(rb"[\\*?\[]", rb"\\\g<0>", path)
+        for name in NOT_SHARED:
+            command += ["-path", b"./%s/%s" % (literal, name), "-type", "d", "-prune", "-o"]
         command += ["-type", "d", "-printf", r"%p\0\0", "-o"]
         command += ["-printf", r"%p\0%i %m %U:%G %s %T@\0"]
     # It fails for what vanishes or is closed to us, which the snapshot lacks as well.
     return subprocess.run(command, cwd=top, env={"PATH": SYSTEM_PATH}, capture_output=True).stdout
+
+
+def _is_as_listed(folder: int, name: bytes, description: bytes) -> bool:
+    """A link to a file that was saved after the listing would stay: `unshare` goes by the inode."""
+    info = os.lstat(name, dir_fd=folder)
+    return description.startswith(b"%d %o " % (info.st_ino, stat.S_IMODE(info.st_mode)))
 
 
 class _Builder:
@@ -81,7 +92,9 @@ class _Builder:
                 return
             if (description or self._kind == "objects") and self._may_link(description or b""):
                 os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
-                return
+                if not description or _is_as_listed(target, name, description):
+                    return
+                os.unlink(name, dir_fd=target)
         except OSError as error:
             if error.errno not in _NO_LINK:
                 raise
@@ -95,14 +108,16 @@ class Snapshots:
         self, copy: WorkspaceCopy, skipped: Collection[str], pause: Callable[[], None]
     ) -> None:
         self._folder, self._pause = copy.snapshots, pause
-        self._skipped = set(map(os.fsencode, skipped))
+        self._skipped = set(map(os.fsencode, (*skipped, *renamed_git_folders(copy.workspace))))
 
     def _fill(self, partial: str, top: str, path: bytes, builder: _Builder, kind: Kind) -> None:
         def is_skipped(inner: bytes) -> bool:
-            is_own = kind != "objects" and inner.rpartition(b"/")[2] in NOT_SHARED
-            return is_own or prefix + inner in self._skipped
+            if inner in own and os.path.isdir(prefix + inner):
+                return not os.path.islink(prefix + inner)
+            return prefix + inner in self._skipped
 
         prefix = os.fsencode(top) + b"/"
+        own = {path + b"/" + name for name in NOT_SHARED}
         *above, name = os.fsdecode(path).split("/")
         os.makedirs(parent := os.path.join(partial, "files", *above))
         with (

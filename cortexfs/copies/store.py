@@ -28,6 +28,8 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, fnv1a, socket_key
 from cortexfs.host import files
+from cortexfs.host.git_folders import git_folders
+from cortexfs.host.tree_copy import OPAQUE
 from cortexfs.host.trees import remove_tree
 from cortexfs.service.instance import Instance
 
@@ -45,7 +47,7 @@ def is_whiteout(info: os.stat_result) -> bool:
 def is_opaque(folder: str) -> bool:
     """Whether a folder of the copy hides the snapshot's, instead of merging with it."""
     with suppress(OSError):
-        return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"
+        return os.getxattr(folder, OPAQUE, follow_symlinks=False) == b"y"
     return False
 
 
@@ -53,6 +55,20 @@ def _lstat(path: str) -> os.stat_result | None:
     with suppress(OSError):
         return os.lstat(path)
     return None
+
+
+def renamed_git_folders(workspace: str) -> list[str]:
+    """Return the workspace's git directory if it lies inside under another name, such as `.bare`.
+
+    A copy's folder must not get it as source, since its config may hold a credential.
+    """
+    return [
+        folder
+        for folder in git_folders(workspace)
+        if within(folder, workspace)
+        and folder != f"{workspace}/.git"
+        and os.path.isdir(f"{folder}/objects")
+    ]
 
 
 def copies_folder(instance: Instance) -> str:

@@ -15,6 +15,8 @@ from cortexfs.host.files import closing_fd, open_folder
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 MAX_DEPTH = 200
+# An overlay marks a folder with this if it hides the one of the lower layer.
+OPAQUE = "user.overlay.opaque"
 # What a file gives that has just been removed or replaced, or that we may not read.
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EACCES)
 
@@ -158,6 +160,42 @@ def copy_tree(
             with closing_fd(os.open(name, FOLDER, dir_fd=target)) as made:
                 copy_tree(inner, made, at + name + b"/", copier, is_skipped)
                 os.fchmod(made, os.fstat(inner).st_mode & 0o777 | 0o700)
+
+
+def _clone_entry(source: int, target: int, name: bytes, path: bytes) -> None:
+    info = os.lstat(name, dir_fd=source)
+    if stat.S_ISDIR(info.st_mode):
+        if path.count(b"/") > MAX_DEPTH:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        with closing_fd(os.open(name, FOLDER, dir_fd=source)) as inner:
+            os.mkdir(name, 0o700, dir_fd=target)
+            with closing_fd(os.open(name, FOLDER, dir_fd=target)) as made:
+                clone_tree(inner, made, path + b"/")
+    elif stat.S_ISCHR(info.st_mode) and not info.st_rdev:
+        os.mknod(name, stat.S_IFCHR, 0, dir_fd=target)
+    elif not copy_file(source, target, name) and stat.S_ISREG(info.st_mode):
+        os.close(os.open(name, _READ, dir_fd=source))  # This raises the reason.
+
+
+def clone_tree(source: int, target: int, at: bytes = b"") -> None:
+    """Copy all of an open folder, with the deletions that an overlay has recorded in it.
+
+    Unlike `copy_tree`, it raises for what it cannot read. Sockets and pipes are left out.
+    """
+    for name in map(os.fsencode, os.listdir(source)):
+        try:
+            _clone_entry(source, target, name, at + name)
+        except OSError as error:
+            if error.errno in GONE and error.errno != errno.EACCES:
+                continue
+            if error.filename in (None, name):
+                error.filename = os.fsdecode(at + name)
+            raise
+    with suppress(OSError):  # Most folders have no such mark.
+        os.setxattr(target, OPAQUE, os.getxattr(source, OPAQUE))
+    info = os.fstat(source)
+    os.fchmod(target, info.st_mode & 0o777)
+    os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
 
 
 def walk_entry(parent: int, name: bytes, path: bytes) -> Walk:

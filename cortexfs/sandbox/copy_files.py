@@ -3,12 +3,29 @@
 from collections.abc import Callable
 from functools import partial
 
+from cortexfs.abi.errors import invalid
+from cortexfs.abi.mounts import within
 from cortexfs.copies import lifecycle
-from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
 from cortexfs.sandbox.masks import git_text_to_show
+from cortexfs.sandbox.search import find_hidden
 from cortexfs.sandbox.spec import HideLists
 from cortexfs.sandbox.workspace import check_present, check_unmoved, never_scanned
 from cortexfs.service.instance import Instance
+
+
+def _check_git_directory(workspace: str, hide: HideLists) -> None:
+    """An agent may have pointed `.git` at any folder, whose files the copy would show unmasked."""
+    for folder in renamed_git_folders(workspace):
+        remedy = "correct .git, or work without --isolate"
+        if folder == workspace:
+            raise invalid(f"{workspace}/.git names the workspace as its git directory", remedy)
+        for hidden in find_hidden(workspace, hide, []):
+            if within(hidden.path, folder) or within(folder, hidden.path):
+                cause = (
+                    f"a copy of the git directory {folder!r} would show the hidden {hidden.path!r}"
+                )
+                raise invalid(cause, remedy)
 
 
 def made_copy(
@@ -19,4 +36,5 @@ def made_copy(
         return copy
     check_present(copy.workspace)
     check_unmoved(copy.workspace)
+    _check_git_directory(copy.workspace, hide)
     return lifecycle.make(copy, never_scanned(instance), partial(git_text_to_show, hide), report)

@@ -36,6 +36,8 @@ def _compile(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
 
 def hiding_line(lists: HideLists, relative: str) -> str:
     """Return the line that hides a relative path, or "". A folder's path ends in a slash."""
+    # pathspec's patterns stop at a line break, and would miss all that is below such a folder.
+    relative = relative.replace("\n", "\0")
     for patterns in lists:
         if _compile(patterns).match_file(relative):
             lines = zip(patterns, _compile(patterns).patterns, strict=True)

@@ -12,7 +12,7 @@ from cortexfs.sandbox.git_repositories import Repositories
 from cortexfs.sandbox.git_settings import GIT_FILES, REPOSITORIES, TRACE, GitSettings, config_text
 from cortexfs.sandbox.masks import STAND_INS, Masks
 from cortexfs.sandbox.protector import Protector
-from cortexfs.sandbox.search import Search
+from cortexfs.sandbox.search import GitSearch, Search
 from cortexfs.sandbox.spec import (
     Bind,
     Protection,
@@ -89,6 +89,8 @@ def _protect(
     if copy:
         spec.protections += protector.search(copy_view.CopySearch(copy, copy.tree, hide))
         spec.protections += protector.protect(copy_view.in_snapshots(copy, hide))
+        if copy.git_at:  # It was cleaned by the `hide` file of its time, which may have shown more.
+            spec.protections += protector.search(GitSearch(copy.git))
     repositories.update()
 
 
