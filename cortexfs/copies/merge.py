@@ -209,7 +209,8 @@ class _Planner:
             current = self._current(path)
             if all(not entry or entry.is_stored for entry in (old, new, current)):
                 mergeable[path] = old
-                if current not in (old, new):
+                # What both sides lack, one may have renamed and the other deleted.
+                if current not in (old, new) or not (current or new):
                     contested.add(path)
             elif current == old:
                 self._wanted[path] = new

@@ -124,12 +124,23 @@ class Replay:
         self._replayed = set(db.record.replayed)
         self._tree_of = cache(git.tree_of)
         self._new: dict[str, str] = {start.head: onto}
-        merged = git.merge(self._tree_of(start.head), self._tree_of(start.tip), users_tree)
-        self._users_tree = _preferring(git, merged, users_tree)
+        self._users_tree = self._on_tip(users_tree)
         added = git.differences(self._tree_of(start.tip), self._users_tree)
         self._uncommitted_files = {path for path, (old, _) in added.items() if not old}
         self._moved: dict[str, set[bytes]] = {}
         """For a commit, which of those files it, or one before it, has under another name."""
+
+    def _on_tip(self, users_tree: str) -> str:
+        """Return the user's files together with the commits that the last sync has replayed."""
+        git = self._git
+        head, tip = self._tree_of(self._start.head), self._tree_of(self._start.tip)
+        if head == tip:
+            return users_tree
+        # A new name that the user has already was applied, so no edit follows a rename to it.
+        own = git.differences(head, users_tree)
+        added = {path: new for path, (old, new) in git.differences(head, tip).items() if not old}
+        base = git.tree_with_blobs(head, {path: added[path] for path in added.keys() & own.keys()})
+        return _preferring(git, git.merge(base, tip, users_tree), users_tree)
 
     def _note_moved(self, commit: AgentsCommit) -> None:
         moved = {path for parent in commit.parents for path in self._moved.get(parent, ())}

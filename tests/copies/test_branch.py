@@ -176,3 +176,12 @@ def test_a_commit_from_before_a_sync_holds_no_work_that_the_user_has_dropped(new
     copy.agent(f"sed -i s/1/one/ a; {script}")
     copy.user("git checkout -q a; copy sync; copy apply --branch b")
     assert copy.user("git show b:a").split() == ["one", *"23456789"]
+
+
+def test_a_file_of_the_users_under_a_name_that_the_agent_has_freed_is_left_out(new_copy):
+    copy = new_copy()
+    copy.agent("git mv a c; git commit -qm moved")
+    copy.user("copy apply; echo secret > a; copy sync")
+    copy.user("copy apply --branch b")
+    assert subjects(copy) == ["moved", "first"]
+    assert not has_secret(copy)

@@ -126,7 +126,7 @@ class Project(RuleBasedStateMachine):
         self.files = dict(self.bases)
         """What each copy must hold."""
         self.adopted = set()
-        """The user's lines that a diff would have shown as an agent's, as after a `stash pop`."""
+        """The user's lines that an agent has made its own: by `stash pop`, or in a conflict."""
         self.applied = set()
 
     def make_project(self):
@@ -348,6 +348,7 @@ class Project(RuleBasedStateMachine):
         for name in synced.conflicts:
             if (path := self.tree(session) / name).is_file() and not path.is_symlink():
                 path.write_bytes(MARKER.sub(b"", path.read_bytes()))
+                self.adopted |= words_in(path.read_bytes(), b"user")
             if os.path.lexists(path):
                 os.utime(path, (0, next(self.numbers)), follow_symlinks=False)
         self.bases[session] = read_files(self.top)

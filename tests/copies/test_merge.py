@@ -28,6 +28,13 @@ def test_an_edit_follows_the_other_sides_rename(new_copy, side):
     assert copy.changed() == []
 
 
+def test_a_rename_of_a_file_that_the_user_has_deleted_is_a_conflict(new_copy):
+    copy = new_copy()
+    copy.agent("mv old/o c")
+    copy.user("rm old/o")
+    assert "conflict: c (" in copy.refused("copy apply")
+
+
 def test_a_new_file_in_a_folder_that_the_user_has_renamed_is_a_conflict(new_copy):
     copy = new_copy()
     copy.agent("echo > old/new")
