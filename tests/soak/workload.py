@@ -240,10 +240,12 @@ class Edits(Work):
     def contents(self, number):
         return {path.name: path.read_text() for path in (self.folder / str(number)).iterdir()}
 
-    def edit(self, number, flags=""):
+    def add_folder(self, number):
         (self.folder / str(number)).mkdir()
         for name, text in _OLD.items():
             (self.folder / str(number) / name).write_text(text)
+
+    def edit(self, number, flags=""):
         cmd = f"cd {number} && echo theirs | tee f* added > /dev/null && echo written"
         return "written" in self.call("shell.exec", {"cmd": cmd}, flags)
 
@@ -280,6 +282,7 @@ class Edits(Work):
 class Undos(Edits):
     def step(self, number):
         self.settled_at = time.monotonic()
+        self.add_folder(number)
         return self.edit(number) and self.reach("undo", number, _OLD)
 
     def check(self):
@@ -288,7 +291,11 @@ class Undos(Edits):
 
 class Applies(Edits):
     def step(self, number):
-        began, is_edited = time.monotonic(), self.edit(number, "--isolate")
+        began = time.monotonic()
+        self.add_folder(number)
+        # The copy lacks the new folder. If this fails, so does the edit, unless it makes the copy.
+        self.sh(f"ctx agent sync {self.workload.caller} -s {self.session}")
+        is_edited = self.edit(number, "--isolate")
         assert self.contents(number) == _OLD, "an isolated run changed the real tree"
         if not is_edited:
             return False
