@@ -16,6 +16,7 @@ def remove_tree(path: str) -> None:
     with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):
-        subprocess.run(["chmod", "-R", "u+rwX", "--", path], capture_output=True)
+        if not os.path.islink(path):  # chmod follows a link that it is given.
+            subprocess.run(["chmod", "-R", "u+rwX", "--", path], capture_output=True)
         if failure := subprocess.run(["rm", "-rf", "--", path], capture_output=True).stderr:
             raise CtxError("EIO", failure.decode(errors="replace").splitlines()[0])
