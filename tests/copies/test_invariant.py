@@ -33,7 +33,7 @@ from harness.copies import agent_in, work
 from harness.interruptions import disturbed, fill_disk, kill
 from harness.trees import GIT_VARIABLES, File, git, git_apply, git_merge, read_files, write_files
 
-EXAMPLES = int(os.environ.get("APPLY_EXAMPLES", 12))
+EXAMPLES = int(os.environ.get("APPLY_EXAMPLES", 16))
 SESSIONS = st.sampled_from("AB")
 PLACES = st.sampled_from(["n", "a", "d", "d/n", "e", "e/n", "f", "f/g/n", "a/n"])
 KINDS = ["line"] * 6 + ["new", "delete", "rename", "rename", "move folder", "swap kind"]
