@@ -61,7 +61,7 @@ class _Brancher:
         if tree == self._git.tree_of(parent):
             return parent
         parents = ("-p", parent) if parent else ()
-        text = os.fsencode(message.rstrip("\n") + "\n")
+        text = (message.rstrip("\n") + "\n").encode()
         return self._git.run("commit-tree", tree, *parents, stdin=text).decode().strip()
 
     def _check_outside_submodules(self, start: GitStart) -> None:

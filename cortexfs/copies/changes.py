@@ -9,14 +9,15 @@ from typing import NamedTuple
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import PLACEHOLDER
+from cortexfs.abi.mounts import PLACEHOLDER, within
 from cortexfs.checkpoints import patch
-from cortexfs.checkpoints.changes import between, is_folder
+from cortexfs.checkpoints.changes import ancestors, between, is_folder
 from cortexfs.checkpoints.database import Change, TreeEntry
 from cortexfs.checkpoints.scan import entry_at, scan
 from cortexfs.copies import repository
 from cortexfs.copies.ignored import IgnoredFiles, with_contents
 from cortexfs.copies.record import CopyDatabase, UnfinishedSync
+from cortexfs.copies.store import renamed_git_folders
 from cortexfs.host import files, linux
 
 _REPOSITORY = "a git directory"
@@ -100,6 +101,8 @@ class CopyChanges:
         self.refused: dict[bytes, str] = {}
         """What the agent has written and an apply never takes, with the reason."""
         self._repositories: dict[bytes, None] = {}
+        top = self.copy.workspace
+        self._git_folders = [os.path.relpath(path, top) for path in renamed_git_folders(top)]
         self.ignored = IgnoredFiles(db, self._sort_out())
         for change in source_changes(db, db.record.base, self.tree):
             self._add(change)
@@ -120,9 +123,19 @@ class CopyChanges:
                 roots.append(path)
         return roots
 
+    def _git_folder_of(self, change: Change) -> bytes:
+        for folder in self._git_folders:
+            if within(change.name, folder):
+                return os.fsencode(folder)
+        return git_folder_of(change.path)
+
     def _add(self, change: Change) -> None:
         path, old, new = change
-        if not new and (still_there := entry_at(self.db, path)) and not is_folder(still_there):
+        is_shown = not new and self.copy.top_of(change.name)  # A whiteout is not.
+        still_there = entry_at(self.db, path) if is_shown else None
+        if folder := self._git_folder_of(change):
+            self.refused[folder] = _REPOSITORY
+        elif still_there and not is_folder(still_there):
             # The scan's cache is older than the base, or the agent has put a pipe here.
             if still_there.kind == "unreadable":
                 self.refused[path] = "a special file"
@@ -145,7 +158,7 @@ class CopyChanges:
         found = []
         for root in self.ignored.roots:
             for change in self.ignored.changes(root):
-                if folder := git_folder_of(change.path):
+                if folder := self._git_folder_of(change):
                     self.refused[folder] = _REPOSITORY
                     continue
                 path, old, new = with_contents(self.db, change)
@@ -155,7 +168,14 @@ class CopyChanges:
                     self.refused[path] = _MASKED
                 elif old != new:
                     found.append(Change(path, old, _without_set_id(new)))
-        return found
+        return found + self._removed_folders(found)
+
+    def _removed_folders(self, ignored: list[Change]) -> list[Change]:
+        """Return the deletions of the ignored folders that went with these files."""
+        above = {folder for path, _, new in ignored if not new for folder in ancestors(path)}
+        above -= {change.path for change in (*self.changes, *ignored)}
+        gone = (folder for folder in above if not self.copy.top_of(os.fsdecode(folder)))
+        return [Change(folder, TreeEntry("folder", 0o755, b""), None) for folder in gone]
 
     def ignored_names(self, *, with_caches: bool) -> list[str]:
         """Return the changed ignored files and folders. A folder ends in a slash."""

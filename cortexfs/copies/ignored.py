@@ -220,7 +220,7 @@ class IgnoredFiles:
                 if new != old:
                     yield Change(path, old, new)
         for path, old in bases.items():
-            if old and path not in present:
+            if old and old.kind != "folder" and path not in present:
                 yield Change(path, old, None)
         for folder in covered:
             for path, old in self._in_snapshot(root, folder):

@@ -27,6 +27,9 @@ class Direction(NamedTuple):
     """Whether a conflict without markers is written as git would leave it, or not at all."""
 
 
+# Whether the agent may not read the incoming file at a path.
+IsHidden = Callable[[bytes], bool]
+
 APPLY = Direction("here", "in the copy", (b"yours", b"agent"), writes_conflicts=False)
 SYNC = Direction("in the copy", "in the real tree", (b"agent", b"yours"), writes_conflicts=True)
 
@@ -34,6 +37,11 @@ SYNC = Direction("in the copy", "in the real tree", (b"agent", b"yours"), writes
 def _file(entry: TreeEntry | None) -> TreeEntry | None:
     """Return an entry as a merge compares it: without set-id bits, and None for a folder."""
     return entry._replace(mode=entry.mode & 0o777) if entry and not is_folder(entry) else None
+
+
+def _stages(*versions: TreeEntry | None) -> set[int]:
+    """Return git's numbers for those of the base's, the target's and the incoming that exist."""
+    return {number for number, entry in enumerate(versions, 1) if entry}
 
 
 def displacing_steps(steps: list[Change], incoming: list[Change]) -> list[Change]:
@@ -53,7 +61,9 @@ class _Planner:
         incoming: list[Change],
         direction: Direction,
         dropped: Collection[bytes],
+        is_hidden: IsHidden,
     ) -> None:
+        self._is_hidden = is_hidden
         self._db, self._top, self._incoming, self._direction = db, top, incoming, direction
         self._dropped = set(dropped)
         self._entry = cache(self._read_entry)
@@ -202,12 +212,33 @@ class _Planner:
                 self._wanted.pop(path, None)
                 self._held.add(path)
 
+    def _plan_hidden(self, changes: list[Change]) -> None:
+        """Keep each hidden file to its own name, where it is masked. A rename would show it."""
+        edited: Entries = {}
+        for path, old, new in changes:
+            current = self._current(path)
+            if current == old:
+                self._wanted[path] = new
+            elif current == new:
+                continue
+            elif current and new and all(e.kind == "file" for e in (old or new, current, new)):
+                edited[path] = old
+            else:
+                self._conflict(path, _stages(old, current, new))
+                if not current:
+                    self._wanted[path] = new
+        if edited:
+            self._merge_with_git(set(edited), edited)
+
     def _plan_files(self, own_changes: Callable[[], list[Change]]) -> None:
         mergeable: Entries = {}
         contested = set()
+        hidden = []
         for path, old, new in self._files.values():
             current = self._current(path)
-            if all(not entry or entry.is_stored for entry in (old, new, current)):
+            if self._is_hidden(path):
+                hidden.append(Change(path, old, new))
+            elif all(not entry or entry.is_stored for entry in (old, new, current)):
                 mergeable[path] = old
                 # What both sides lack, one may have renamed and the other deleted.
                 if current not in (old, new) or not (current or new):
@@ -215,8 +246,7 @@ class _Planner:
             elif current == old:
                 self._wanted[path] = new
             elif current != new:
-                stages = {n for n, entry in enumerate((old, current, new), 1) if entry}
-                self._conflict(path, stages if old else {2, 3})
+                self._conflict(path, _stages(old, current, new))
         moves: Entries = {}
         if self._may_have_moved():
             for path, old, _ in own_changes():
@@ -228,6 +258,7 @@ class _Planner:
             self._merge_with_git(mergeable.keys() | moves.keys(), mergeable | moves)
         else:
             self._wanted |= {path: self._files[path].new for path in mergeable}
+        self._plan_hidden(hidden)
         if not self._direction.writes_conflicts:
             self._hold_back(contested)
 
@@ -304,13 +335,14 @@ def plan_merge(
     own_changes: Callable[[], list[Change]],
     direction: Direction,
     dropped: Collection[bytes] = (),
+    is_hidden: IsHidden = lambda path: False,
 ) -> MergePlan:
     """Plan to merge `incoming` into the tree at `top`. Every content is stored in `db`.
 
     `own_changes` returns all that this tree has changed since the base, if that is needed.
     The `dropped` files and folders will be gone from it before the plan is written.
     """
-    return _Planner(db, top, incoming, direction, dropped).run(own_changes)
+    return _Planner(db, top, incoming, direction, dropped, is_hidden).run(own_changes)
 
 
 def taken_despite(plan: MergePlan, skipped: list[Change]) -> list[Change]:

@@ -18,7 +18,7 @@ from cortexfs.copies.apply import write_plan
 from cortexfs.copies.changes import CopyChanges, modified_at, source_changes, unresolved_conflicts
 from cortexfs.copies.git_directory import UsersGit
 from cortexfs.copies.ignored import IgnoredCopier
-from cortexfs.copies.merge import SYNC, plan_merge, taken_despite
+from cortexfs.copies.merge import SYNC, IsHidden, plan_merge, taken_despite
 from cortexfs.copies.real_tree import ignored_roots, read_real_tree, users_refs
 from cortexfs.copies.record import (
     BaseMove,
@@ -45,7 +45,9 @@ class SyncOutcome(NamedTuple):
     has_moved_head: bool
 
 
-def _begin(db: CopyDatabase, taker: snapshots.Snapshots, skipped: Collection[str]) -> None:
+def _begin(
+    db: CopyDatabase, taker: snapshots.Snapshots, skipped: Collection[str], is_hidden: IsHidden
+) -> None:
     copy, refs = db.copy, []
     if operation := repository.operation_in_progress(copy):
         cause = f"git is in the middle of {operation} in the copy"
@@ -61,14 +63,16 @@ def _begin(db: CopyDatabase, taker: snapshots.Snapshots, skipped: Collection[str
     found, incoming = CopyChanges(db), source_changes(db, db.record.base, real.tree)
     replaced = list(filter(found.ignored.is_untouched, found.ignored.roots))
     kept = sorted({*found.ignored.roots} - {*replaced})
-    plan = plan_merge(db, copy.tree, incoming, lambda: found.changes, SYNC, replaced)
+    plan = plan_merge(db, copy.tree, incoming, lambda: found.changes, SYNC, replaced, is_hidden)
     db.record.unfinished = UnfinishedSync(
         plan, real.tree, real.rules, refs[-1], found.tree, replaced, kept
     )
     db.commit_durably()
 
 
-def _rebase(db: CopyDatabase, scratch: ScratchGit, tip: str, pending: UnfinishedSync) -> str:
+def _rebase(
+    db: CopyDatabase, scratch: ScratchGit, tip: str, pending: UnfinishedSync, is_hidden: IsHidden
+) -> str:
     """Replay the agent's commits on the user's, and give the results to the copy's repository.
 
     A file that conflicts is left out of them. Its merge is in the copy's files, to be committed.
@@ -84,6 +88,8 @@ def _rebase(db: CopyDatabase, scratch: ScratchGit, tip: str, pending: Unfinished
         return users.head if follows else tip
     paths = touched_paths(scratch, start, (commit.id for commit in commits))
     paths |= {c.path for c in source_changes(db, start.tree, pending.own_tree) if c.has_file}
+    # No commit can have swept up a hidden file, and no merge may carry one into a commit.
+    paths = {path for path in paths if not is_hidden(path)}
     users_files = files_of(db, start.tree, paths, b"")
     users_tree = scratch.tree_with(scratch.tree_of(start.head), users_files)
     replay = Replay(db, scratch, start, users_tree, users.head)
@@ -144,7 +150,7 @@ def _update_refs(db: CopyDatabase, own: RefState, users: RefState, start: GitSta
     repository.run_git(copy, "read-tree", "--reset", tip, is_writable=True)
 
 
-def _sync_git(db: CopyDatabase, pending: UnfinishedSync) -> bool:
+def _sync_git(db: CopyDatabase, pending: UnfinishedSync, is_hidden: IsHidden) -> bool:
     """Returns whether HEAD has moved."""
     record, users = db.record, pending.refs
     start, old_tip = GitStart(users.head, pending.tree, users.head), users.head
@@ -153,7 +159,7 @@ def _sync_git(db: CopyDatabase, pending: UnfinishedSync) -> bool:
         own = repository.refs_of(db.copy)
         if (old_tip := own.head) not in ("", record.starts[-1].head):
             with scratch_git(db) as scratch:
-                start.tip = _rebase(db, scratch, own.head, pending)
+                start.tip = _rebase(db, scratch, own.head, pending, is_hidden)
                 if not scratch.is_ancestor(users.head, start.tip):
                     start.head = record.starts[-1].head
         _update_refs(db, own, users, start)
@@ -206,11 +212,11 @@ def _move_base(db: CopyDatabase, pending: UnfinishedSync, skipped: list[Change])
     record.unfinished = record.shown = None
 
 
-def sync(db: CopyDatabase, skipped: Collection[str]) -> SyncOutcome:
+def sync(db: CopyDatabase, skipped: Collection[str], is_hidden: IsHidden) -> SyncOutcome:
     """Sync the copy, or finish a sync that was cut off. The `skipped` folders are not copied."""
     with snapshots.taking(db.copy, skipped) as taker:
         if not db.record.unfinished:
-            _begin(db, taker, skipped)
+            _begin(db, taker, skipped, is_hidden)
         pending = db.record.unfinished
         assert isinstance(pending, UnfinishedSync)
         real_roots = set(ignored_roots(db, pending.tree))
@@ -221,7 +227,7 @@ def sync(db: CopyDatabase, skipped: Collection[str]) -> SyncOutcome:
         _drop_ignored(db, {*pending.replaced, *new})
         unwritten = write_plan(Writer(db, source=db.copy.workspace), pending.plan)
         _bring_ignored(db, wanted, taker, skipped)
-        has_moved_head = _sync_git(db, pending)
+        has_moved_head = _sync_git(db, pending, is_hidden)
         _move_base(db, pending, unwritten)
         db.commit_durably()
     snapshots.remove_unused(db.copy)

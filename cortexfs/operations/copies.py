@@ -67,16 +67,19 @@ def sync(ref: SessionRef) -> Synced:
     Conflicts are left in the copy, and an apply refuses them until they are resolved.
     """
     from cortexfs.copies import sync as syncing
+    from cortexfs.sandbox.copy_files import hidden_paths
 
     selection = Selection(ref)
     copy = selection.required_copy()
     check_present(copy.workspace)
     release(selection.agent, session := selection.sessions.session(copy.session))
+    skipped = never_scanned(selection.instance)
+    is_hidden = hidden_paths(copy.workspace, selection.agent.sandbox_policy().hide, skipped)
     with copy.unused(), open_copy(WorkspaceCopy.at(copy.folder)) as db:
         if isinstance(db.record.unfinished, UnfinishedApply):
             raise CtxError("EBUSY", "an apply was cut off", f"finish it: {copy.command('apply')}")
         try:
-            outcome = syncing.sync(db, never_scanned(selection.instance))
+            outcome = syncing.sync(db, skipped, is_hidden)
         except OSError as error:
             cause = f"the sync stopped halfway: {explain(error).cause}"
             raise CtxError("EIO", cause, "correct that, and sync again to finish") from None

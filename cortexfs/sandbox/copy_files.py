@@ -1,14 +1,16 @@
 """Making a private copy's files, without what no sandbox may show."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
+from cortexfs.checkpoints.changes import ancestors
 from cortexfs.copies import lifecycle
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
 from cortexfs.sandbox.masks import git_text_to_show
-from cortexfs.sandbox.search import find_hidden
+from cortexfs.sandbox.search import find_hidden, hiding_line
 from cortexfs.sandbox.spec import HideLists
 from cortexfs.sandbox.workspace import check_present, check_unmoved, never_scanned
 from cortexfs.service.instance import Instance
@@ -38,3 +40,15 @@ def made_copy(
     check_unmoved(copy.workspace)
     _check_git_directory(copy.workspace, hide)
     return lifecycle.make(copy, never_scanned(instance), partial(git_text_to_show, hide), report)
+
+
+def hidden_paths(workspace: str, hide: HideLists, skipped: list[str]) -> Callable[[bytes], bool]:
+    """Return a test of whether a relative path is hidden: by its name, or as a link's target."""
+    masks = find_hidden(workspace, hide, skipped)
+    found = {os.fsencode(os.path.relpath(mask.path, workspace)) for mask in masks}
+
+    def is_hidden(path: bytes) -> bool:
+        is_found = not found.isdisjoint((path, *ancestors(path)))
+        return is_found or bool(hiding_line(hide, os.fsdecode(path)))
+
+    return is_hidden

@@ -40,8 +40,9 @@ def test_the_facts_follow_the_policy_and_reading_gits_state_runs_no_filter(ctx, 
     filtered = "git config filter.x=y.clean 'touch ../RAN'; echo 'a filter=x=y' > .gitattributes"
     ctx.ok(f"{REPOSITORY}; {filtered}; echo b > a; $R/agent/{agent} hi", cwd=project)
     ctx.ok(f"ctx policy allow {agent} network:index.example.org connect")
-    ctx.ok(f"$R/agent/{agent} --isolate --allow 'mount:git write' hi", cwd=project)
-    closed, opened = map(prompt, provider.requests)
+    ctx.ok(f"$R/agent/{agent} --allow 'mount:git write' hi", cwd=project)
+    ctx.ok(f"$R/agent/{agent} --isolate hi", cwd=project)
+    closed, opened, isolated = map(prompt, provider.requests)
     for fact in (
         "`work`, and the user had uncommitted changes in 2 paths",
         ".git is read-only",
@@ -49,8 +50,10 @@ def test_the_facts_follow_the_policy_and_reading_gits_state_runs_no_filter(ctx, 
         "- fs.list(path?, glob?)",
     ):
         assert fact in closed
-    for fact in ("You may commit", "only index.example.org", "private copy"):
+    for fact in ("You may commit", "only index.example.org"):
         assert fact in opened and fact not in closed
+    for fact in ("private copy", "you may commit, branch, stash and rebase"):
+        assert fact in isolated and fact not in opened
     assert not (ctx.home / "RAN").exists()
 
 

@@ -136,3 +136,32 @@ def test_a_fork_follows_no_link_that_replaces_a_folder_meanwhile(tmp_path, monke
 def test_a_hidden_file_below_a_name_with_a_line_break_is_masked_without_a_copy_too(ctx):
     copy = Copy(ctx, ctx.agent(), r"mkdir $'a\nb'; echo hush > $'a\nb'/.env")
     assert copy.agent(FIND_SECRET).strip() == ""
+
+
+@pytest.mark.parametrize(
+    ("before", "agents", "users"),
+    [
+        ("", "mkdir x.env; echo a > x.env/a", "echo hunter2 > x.env"),
+        ("", "ln -s a x.env", "echo hunter2 > x.env"),
+        ("", "echo own > x.env", "echo hunter2 > x.env"),
+        ("", "mv b c", "mv b x.env; echo hunter2 >> x.env"),
+        (
+            "seq 100 130 > .npmrc; git add .npmrc; git commit -qm n",
+            "git mv .npmrc notes; git commit -qm moved",
+            "echo _authToken=hunter2 >> .npmrc",
+        ),
+    ],
+)
+def test_a_sync_brings_a_hidden_file_under_no_other_name(ctx, before, agents, users):
+    copy = Copy(ctx, agent_in(ctx), before)
+    copy.agent(agents)
+    copy.user(f"{users}; for _ in 1 2; do copy sync 2>&1 || true; done")
+    seen = copy.agent("grep -rs . .; git cat-file --batch-all-objects --batch")
+    assert "draft" in seen and "hunter2" not in seen
+
+
+def test_an_apply_writes_nothing_into_a_git_directory_of_another_name(ctx):
+    copy = Copy(ctx, agent_in(ctx), "mv .git .bare; echo 'gitdir: .bare' > .git")
+    copy.agent("mkdir -p .bare/hooks; echo trap > .bare/hooks/pre-commit")
+    assert ".bare (a git directory)" in copy.user("copy apply --ignored 2>&1")
+    copy.user("! test -e .bare/hooks/pre-commit")

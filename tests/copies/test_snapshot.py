@@ -328,3 +328,12 @@ def test_a_copy_that_does_not_fit_is_refused_and_leaves_nothing(fresh):
         assert not list(copies.iterdir())
     finally:
         fresh.ok(f"umount -l {copies}")
+
+
+def test_a_removed_folder_with_a_shared_one_in_it_is_applied_whole(ctx, agent):
+    project = project_in(ctx)
+    add_packages(ctx, project, "src/node_modules")
+    work(ctx, agent, project, "whole", "rm -r src")
+    applied = ctx.sh(f"ctx agent apply {agent} -s whole --ignored")
+    assert (applied.returncode, applied.stderr) == (0, "")
+    assert not (project / "src").exists()
