@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cortexfs import __version__
 from cortexfs.abi.controls import TABLES
-from cortexfs.agents.server import command
+from cortexfs.agents.server import agent_file
 from cortexfs.models import command_line
 from cortexfs.terminal import main as ctxterm
 from ctxtool.parser import build_parser, subcommands
@@ -27,8 +27,8 @@ def parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser
 def helps() -> Iterator[tuple[str, str]]:
     """Yield the name and the --help text of every command."""
     os.environ |= {"COLUMNS": "96", "NO_COLOR": "1"}
-    command_line.PARSER.prog, command.PARSER.prog = "/ctx/model/NAME", "/ctx/agent/NAME"
-    for parser in (command_line.PARSER, command.PARSER, *parsers(build_parser([]))):
+    command_line.PARSER.prog, agent_file.PARSER.prog = "/ctx/model/NAME", "/ctx/agent/NAME"
+    for parser in (command_line.PARSER, agent_file.PARSER, *parsers(build_parser([]))):
         yield parser.prog, parser.format_help()
     yield "tsh", tsh.USAGE
     yield "ctxterm", ctxterm.USAGE

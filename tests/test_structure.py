@@ -42,3 +42,11 @@ def test_no_package_imports_anything():
         and any(isinstance(node, ast.Import | ast.ImportFrom) for node in ast.walk(module))
     ]
     assert importing == []
+
+
+def test_no_two_files_have_one_name_unless_it_names_a_role():
+    roles = {"__init__", "main", "base", "client", "database", "dispatcher", "protocol", "registry"}
+    # A command's or a tool's file has the name that users type.
+    named_by_users = ("ctxtool/commands/", "cortexfs/tools/core/", "cortexfs/tools/hosted/")
+    counts = Counter(Path(path).stem for path in MODULES if not path.startswith(named_by_users))
+    assert {name for name, count in counts.items() if count > 1} - roles == set()

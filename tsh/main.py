@@ -7,7 +7,7 @@ from cortexfs import __version__
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.host.console import run_command, say, warn
-from cortexfs.service import runtime_status
+from cortexfs.service import status_reader
 from cortexfs.service.instance import require
 from cortexfs.tools import builtins, catalog
 from cortexfs.tools.arguments import is_json
@@ -38,7 +38,7 @@ def find(name: str) -> ToolObject:
 def _own_builtin(name: str, words: list[str], state: LoadedToolsState) -> Result:
     """Run a built-in outside an agent. The resident workers are those of all the user's agents."""
     instance = require()
-    statuses = runtime_status.read_all(instance.status_folder()).values()
+    statuses = status_reader.read_all(instance.status_folder()).values()
     own = builtins.Builtins(
         tools=lambda: catalog.all_tools(folders()),
         find=find,

@@ -18,7 +18,7 @@ from cortexfs.acp_server.editor_session import EditorSession, message_of
 from cortexfs.acp_server.updates import UpdateWriter
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.prompt.context import is_task
-from cortexfs.agents.sessions import workspace
+from cortexfs.agents.sessions import working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.client.socket import SocketClient
 
@@ -75,7 +75,9 @@ class EditorAgent:
             text = "the editor's MCP servers are not started; give them to the agent: ctx mcp add"
             print(text, file=sys.stderr)
         send, stored = msgspec.structs.replace(self._send, session=name), self._stored()
-        workspace.fill_workspace(self._agent, stored.session(name), send, os.path.realpath(cwd))
+        working_directory.fill_workspace(
+            self._agent, stored.session(name), send, os.path.realpath(cwd)
+        )
         with SocketClient(self._agent.socket) as client:
             client.ask(Open(**msgspec.structs.asdict(send)))
         session = stored.session(name)

@@ -11,7 +11,7 @@ from typing import Any
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.adapters.settings_formats import Path, SettingsFormat, appended, cut, nested
-from cortexfs.mcp.client.results import strings_in
+from cortexfs.mcp.client.tool_results import strings_in
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cortexfs.checkpoints.changes import in_order, is_folder, same
 from cortexfs.checkpoints.database import Change, Interval
+from cortexfs.checkpoints.differences import in_order, is_folder, same
 
 OVERLAP = "changed while another run was writing too"
 CRASH = "changed after the run was cut off, perhaps not by it"

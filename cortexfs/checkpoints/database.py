@@ -19,7 +19,7 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
-from cortexfs.checkpoints.rules import Rules, outer_rules
+from cortexfs.checkpoints.ignore_rules import Rules, outer_rules
 from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30

@@ -6,10 +6,10 @@ import time
 from collections.abc import Collection
 from contextlib import closing
 
-from cortexfs.checkpoints import undo
+from cortexfs.checkpoints import undo_plan
 from cortexfs.checkpoints.attribution import RunChanges, attribute
-from cortexfs.checkpoints.changes import between
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, RunSpan
+from cortexfs.checkpoints.differences import between
 from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
 from cortexfs.checkpoints.scan import scan
 from cortexfs.checkpoints.writer import Writer
@@ -41,14 +41,14 @@ class History:
             if interval.run == span.number and interval.ended == math.inf:
                 Writer(self.db).recover(interval.changes)
 
-    def plan(self, span: RunSpan, force: bool) -> undo.UndoPlan:
+    def plan(self, span: RunSpan, force: bool) -> undo_plan.UndoPlan:
         """Plan to undo a run or, if `span` is an undo that was cut off, to finish that."""
         found = self.changes(span)
         if span.is_unfinished_undo:
             found = RunChanges([Change(path, new, old) for path, old, new in found.changes], {})
-        return undo.plan(self.db, span, found, force)
+        return undo_plan.plan(self.db, span, found, force)
 
-    def carry_out(self, span: RunSpan, plan: undo.UndoPlan) -> RunSpan:
+    def carry_out(self, span: RunSpan, plan: undo_plan.UndoPlan) -> RunSpan:
         """Apply a plan, and return the undo's record, which the caller must finish.
 
         The plan is stored first, so that it can be finished later, and undone. A file that has
@@ -64,5 +64,5 @@ class History:
         db.drop_changes(number, {step.path for step in skipped})
         for step in skipped:
             plan.steps.remove(step)
-            plan.conflicts[Change(step.path, step.new, step.old)] = undo.EDITED
+            plan.conflicts[Change(step.path, step.new, step.old)] = undo_plan.EDITED
         return next(record for record in db.spans() if record.number == number)

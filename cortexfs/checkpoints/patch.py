@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.changes import is_folder
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, TreeEntry
+from cortexfs.checkpoints.differences import is_folder
 
 _BLOCK = 4096
 _SECTION = re.compile(rb"^diff --git a/(\d+) .*\nindex .*\n(?:--- .*\n\+\+\+ .*\n)?", re.MULTILINE)

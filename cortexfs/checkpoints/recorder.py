@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
-from cortexfs.checkpoints.changes import between
 from cortexfs.checkpoints.database import CallKind, CheckpointDatabase, Interval, Opener, RunSpan
+from cortexfs.checkpoints.differences import between
 from cortexfs.checkpoints.scan import Pause, scan
 from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
 

@@ -28,7 +28,7 @@ from cortexfs.checkpoints.folder_cache import (
     stamp_of,
     unchanged_folders,
 )
-from cortexfs.checkpoints.rules import Layers, Rules, ignores, outdated
+from cortexfs.checkpoints.ignore_rules import Layers, Rules, ignores, outdated
 from cortexfs.host.files import closing_fd, open_folder
 from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
 

@@ -20,8 +20,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from cortexfs.checkpoints.changes import is_folder, same
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, TreeEntry
+from cortexfs.checkpoints.differences import is_folder, same
 from cortexfs.checkpoints.scan import entry_in
 from cortexfs.host import linux
 from cortexfs.host.files import closing_fd, open_folder, overwrite, staged, temporary_name

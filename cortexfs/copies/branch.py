@@ -7,8 +7,8 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import PLACEHOLDER
 from cortexfs.abi.text import one_line
-from cortexfs.checkpoints.changes import ancestors
 from cortexfs.checkpoints.database import Change
+from cortexfs.checkpoints.differences import ancestors
 from cortexfs.copies import repository
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import Entries, GitStart

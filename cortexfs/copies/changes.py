@@ -11,8 +11,8 @@ import msgspec
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import PLACEHOLDER, within
 from cortexfs.checkpoints import patch
-from cortexfs.checkpoints.changes import ancestors, between, is_folder
 from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.differences import ancestors, between, is_folder
 from cortexfs.checkpoints.scan import entry_at, scan
 from cortexfs.copies import repository
 from cortexfs.copies.ignored import IgnoredFiles, with_contents

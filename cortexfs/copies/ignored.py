@@ -17,8 +17,8 @@ from contextlib import closing, suppress
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.changes import ancestors
 from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.differences import ancestors
 from cortexfs.checkpoints.scan import Pause, entry_at, unstored_entry
 from cortexfs.copies.record import CopyDatabase, Entries
 from cortexfs.copies.snapshots import NOT_SHARED, Kind, Snapshots

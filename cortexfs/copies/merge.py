@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import NamedTuple
 
-from cortexfs.checkpoints.changes import ancestors, in_order, is_folder
 from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.differences import ancestors, in_order, is_folder
 from cortexfs.checkpoints.scan import entry_at
-from cortexfs.checkpoints.undo import blocked_by_contents
+from cortexfs.checkpoints.undo_plan import blocked_by_contents
 from cortexfs.copies.record import CopyDatabase, Entries, MergePlan
 from cortexfs.copies.scratch_git import LINK, Blob, ScratchGit, TreeMerge, scratch_git
 

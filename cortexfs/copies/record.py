@@ -16,9 +16,9 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints import database
-from cortexfs.checkpoints.changes import is_folder
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Tree, TreeEntry
-from cortexfs.checkpoints.rules import Rules
+from cortexfs.checkpoints.differences import is_folder
+from cortexfs.checkpoints.ignore_rules import Rules
 from cortexfs.copies.store import WorkspaceCopy
 
 T = TypeVar("T")

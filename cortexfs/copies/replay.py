@@ -13,7 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.changes import is_folder
+from cortexfs.checkpoints.differences import is_folder
 from cortexfs.copies import repository
 from cortexfs.copies.changes import git_folder_of
 from cortexfs.copies.record import CopyDatabase, Entries, GitStart

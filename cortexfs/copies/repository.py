@@ -19,7 +19,7 @@ from cortexfs.copies.git_directory import object_mounts
 from cortexfs.copies.record import CopyDatabase, RefState
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
-from cortexfs.host.programs import SYSTEM_PATH, find_bwrap
+from cortexfs.host.executables import SYSTEM_PATH, find_bwrap
 from cortexfs.host.tree_copy import walk
 
 _TOP = "/workspace"

@@ -14,8 +14,8 @@ from typing import IO, NamedTuple
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
-from cortexfs.checkpoints.changes import ancestors
 from cortexfs.checkpoints.database import TreeEntry
+from cortexfs.checkpoints.differences import ancestors
 from cortexfs.copies.record import CopyDatabase, Entries
 from cortexfs.host import files, git
 from cortexfs.host.tree_copy import copy_file

@@ -27,7 +27,7 @@ from cortexfs.abi.names import fnv1a
 from cortexfs.copies import unshare
 from cortexfs.copies.store import SharedFolder, WorkspaceCopy, copies_in, renamed_git_folders
 from cortexfs.host import files
-from cortexfs.host.programs import SYSTEM_PATH
+from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree
 from cortexfs.host.trees import remove_tree
 

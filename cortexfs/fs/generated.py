@@ -12,7 +12,7 @@ from cortexfs.abi.relay_frames import FILE_FLAGS
 from cortexfs.abi.text import one_line
 from cortexfs.build_variables import relay_patterns
 from cortexfs.fs.control_store import read_control
-from cortexfs.service import runtime_status
+from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance
 
 RELAY = f"{cortexfs.__path__[0]}/ctxrelay"
@@ -87,7 +87,7 @@ def report(instance: Instance, info: PathInfo, viewer: int | None) -> bytes:
     """Return the contents of a `status` or `pid` file, as the user `viewer` sees it."""
     if info.family != "agent":
         return b"ready\n"
-    runtime = runtime_status.read(instance.status_folder(viewer), socket_key(info.object))
+    runtime = status_reader.read(instance.status_folder(viewer), socket_key(info.object))
     if info.name == "pid":
         return b"%d\n" % runtime.pid if runtime and runtime.pid else b""
     if runtime is None:
@@ -99,7 +99,7 @@ def residency(instance: Instance, tool: str, uid: int) -> tuple[int, int]:
     """Return the count and bytes of a user's resident workers of a tool, or for tsh of all."""
     sizes = [
         worker.bytes
-        for runtime in runtime_status.read_all(instance.status_folder(uid)).values()
+        for runtime in status_reader.read_all(instance.status_folder(uid)).values()
         for worker in runtime.resident
         if tool in ("tsh", worker.tool)
     ]

@@ -12,9 +12,9 @@ import pyfuse3
 from systemd.daemon import notify
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.state_format import FORMAT
 from cortexfs.fs import state
-from cortexfs.fs.operations import Operations
-from cortexfs.migrations.registry import FORMAT
+from cortexfs.fs.handlers import Operations
 from cortexfs.service import status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.instance import Instance, mounted

@@ -13,11 +13,11 @@ from contextlib import suppress
 import trio
 from systemd.daemon import notify
 
+from cortexfs.abi import state_format
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.fs import state
 from cortexfs.host.identity import Identity
-from cortexfs.migrations import registry
 from cortexfs.service import lifecycle
 from cortexfs.service.activation import log
 from cortexfs.service.child import run_child
@@ -82,7 +82,7 @@ async def _run_function(instance: Instance, function: str, folder: str, uid: int
     raise invalid(f"in {folder}: {cause}", remedy)
 
 
-async def _run_migration(instance: Instance, migration: registry.Migration) -> None:
+async def _run_migration(instance: Instance, migration: state_format.Migration) -> None:
     users = _users(instance) if migration.for_user else []
     if migration.for_instance:
         await _run_function(instance, migration.for_instance, instance.state, os.getuid())
@@ -92,13 +92,17 @@ async def _run_migration(instance: Instance, migration: registry.Migration) -> N
 
 
 async def _run_pending(instance: Instance, stored_format: int) -> None:
-    for target, migration in enumerate(registry.pending(stored_format), stored_format + 1):
+    pending = state_format.pending(stored_format)
+    last_of_format = {migration.to_format: migration for migration in pending}
+    for migration in pending:
+        target = migration.to_format
         progress = f"migrating the state to format {target} ({migration.name})"
         log.info(progress)
         _tell(f"STATUS={progress}")
         try:
             await _run_migration(instance, migration)
-            state.write_format(instance.state, target)
+            if migration is last_of_format[target]:
+                state.write_format(instance.state, target)
         except (CtxError, OSError) as error:
             failure = explain(error)
             cause = f"{progress} failed: {failure.cause}"

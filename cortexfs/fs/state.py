@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.layout import HOME_FOLDERS
+from cortexfs.abi.state_format import FORMAT
 from cortexfs.host import files
-from cortexfs.migrations.registry import FORMAT
 from cortexfs.service import status_files
 from cortexfs.service.instance import Instance
 

@@ -41,10 +41,10 @@ class GuardMessage(NamedTuple):
     text: str
 
     def send(self, instance: Instance) -> None:
-        from cortexfs.inbox import messages
+        from cortexfs.inbox import mail
         from cortexfs.memory.scope import MemoryScope
 
-        messages.send(MemoryScope(instance, "", agent=_AUTHOR), messages.USER, storable(self.text))
+        mail.send(MemoryScope(instance, "", agent=_AUTHOR), mail.USER, storable(self.text))
 
 
 Notification = ProposedLesson | GuardMessage

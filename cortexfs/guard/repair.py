@@ -15,11 +15,11 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.guard import activity, files, rules
+from cortexfs.guard import activity, guard_rules, guarded_files
+from cortexfs.guard.actions import accept
 from cortexfs.guard.damage import REMOVALS, Content, damage
 from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, STOOD_DOWN, GuardDatabase, GuardedFile
-from cortexfs.guard.git import repository_of
-from cortexfs.guard.operations import accept
+from cortexfs.guard.git_versions import repository_of
 
 # A second deletion within this time of a repair is taken to be deliberate.
 REPEAT_SECONDS = 30
@@ -64,7 +64,7 @@ class Repairer:
 
     def __init__(self, settle_times: SettleTimes) -> None:
         self._settle_times = settle_times
-        self._settled: dict[str, tuple[files.Stamp, int, str]] = {}
+        self._settled: dict[str, tuple[guarded_files.Stamp, int, str]] = {}
         self._pending: dict[str, float] = {}
         self._bursts: dict[str, bool] = {}
         self._started = time.time()
@@ -91,11 +91,11 @@ class Repairer:
         self._known, self._bursts = db.files(), {}
         self._replaced, self._outcome = replaced, Outcome([], [])
         for rule, root in db.rules().items():
-            for path in rules.members(rule)[: rules.MAX_FILES]:
+            for path in guard_rules.members(rule)[: guard_rules.MAX_FILES]:
                 self._known.setdefault(path, GuardedFile(path, root))
         pending, self._pending = self._pending, {}
         for file in self._known.values():
-            stamp = files.stamp(file.path)
+            stamp = guarded_files.stamp(file.path)
             if not file.is_watched or self._settled.get(file.path) == self._key(file, stamp):
                 continue
             self._settled.pop(file.path, None)
@@ -114,14 +114,14 @@ class Repairer:
         return self._outcome
 
     @staticmethod
-    def _key(file: GuardedFile, stamp: files.Stamp) -> tuple[files.Stamp, int, str]:
+    def _key(file: GuardedFile, stamp: guarded_files.Stamp) -> tuple[guarded_files.Stamp, int, str]:
         return stamp, file.version, file.state
 
     def _check_file(
-        self, db: GuardDatabase, file: GuardedFile, stamp: files.Stamp, since: float
+        self, db: GuardDatabase, file: GuardedFile, stamp: guarded_files.Stamp, since: float
     ) -> None:
-        path, now = file.path, files.read(file.path)
-        if (now and activity.is_being_written(path)) or files.stamp(path) != stamp:
+        path, now = file.path, guarded_files.read(file.path)
+        if (now and activity.is_being_written(path)) or guarded_files.stamp(path) != stamp:
             raise _Wait
         if not file.version:
             if now and activity.age(path) < self._settle_times.writer and path not in db.rules():
@@ -159,7 +159,7 @@ class Repairer:
     def _is_in_burst(self, root: str, waited: float) -> bool:
         """Whether a bulk deletion, such as `rm -r`, seems to be under way in the project."""
         ours = [file for file in self._known.values() if file.root == root]
-        above = (path for file in ours for path in files.folders_of(file.path))
+        above = (path for file in ours for path in guarded_files.folders_of(file.path))
         folders = {root, *(path for path in above if len(path) >= len(root))}
 
         def is_spreading() -> bool:
@@ -184,12 +184,12 @@ class Repairer:
             return False
         if repository.is_busy():
             raise _Wait
-        index = files.stamp(f"{repository.folder}/index")
+        index = guarded_files.stamp(f"{repository.folder}/index")
         # If the file was last seen before this process started, git may have acted at any time.
         earliest = max(file.seen, since - _GIT_SECONDS if file.seen >= self._started else 0)
         is_known = bool(now and now.data.strip() and db.was_good(file.path, now))
         action = repository.action_on(file.path, now, earliest, file.seen, is_known=is_known)
-        if repository.is_busy() or files.stamp(f"{repository.folder}/index") != index:
+        if repository.is_busy() or guarded_files.stamp(f"{repository.folder}/index") != index:
             raise _Wait
         if action == "written" and now:
             accept(db, file, now, "edited", "by git")
@@ -205,7 +205,7 @@ class Repairer:
         file: GuardedFile,
         good: Content,
         now: Content | None,
-        stamp: files.Stamp,
+        stamp: guarded_files.Stamp,
     ) -> None:
         problem = damage(file.path, good, now)
         if problem in REMOVALS and 0 <= time.time() - file.undeleted < REPEAT_SECONDS:
@@ -216,7 +216,7 @@ class Repairer:
         if now and now != db.content(file.path, db.last_version(file.path)):
             db.log(file.path, "damaged", db.add_version(file.path, now), problem)
             db.commit()  # Save the damaged version before it is overwritten.
-        if not files.write(file.path, good, file.modes, stamp, below=file.root):
+        if not guarded_files.write(file.path, good, file.modes, stamp, below=file.root):
             raise _Wait
         file.state, file.note, file.seen = GUARDED, "", time.time()
         file.undeleted = time.time() if problem in REMOVALS else file.undeleted

@@ -14,7 +14,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
-from cortexfs.guard import files, rules
+from cortexfs.guard import guard_rules, guarded_files
 from cortexfs.host.files import is_folder
 from cortexfs.host.inotify import ENTRY_EVENTS, Event, INotify, flags
 
@@ -29,15 +29,17 @@ def _wanted(guarded: dict[str, str]) -> Iterator[tuple[str, int]]:
     """Yield each path to watch with its events, top down, so that no new entry is missed."""
     for rule, root in guarded.items():
         nearest = "/"
-        for folder in files.folders_of(rule):
+        for folder in guarded_files.folders_of(rule):
             if not is_folder(folder):
                 break
             nearest = folder
             if within(folder, root):
                 yield folder, _FOLDER
         yield nearest, _FOLDER
-        yield from ((folder, _FOLDER) for folder, _ in islice(rules.walk(rule), rules.MAX_FILES))
-        yield from ((path, _FILE) for path in rules.members(rule))
+        yield from (
+            (folder, _FOLDER) for folder, _ in islice(guard_rules.walk(rule), guard_rules.MAX_FILES)
+        )
+        yield from ((path, _FILE) for path in guard_rules.members(rule))
 
 
 class Watches:

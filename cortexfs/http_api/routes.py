@@ -17,11 +17,11 @@ from cortexfs.abi.messages import NativeRequest, Opaque, Request
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.http_api import provider_network
 from cortexfs.http_api.access import ModelAccess
-from cortexfs.http_api.errors import HttpError
+from cortexfs.http_api.error_responses import HttpError
+from cortexfs.http_api.formats.anthropic_format import MessagesTranslation
 from cortexfs.http_api.formats.base import Json, Translation, field, sse
-from cortexfs.http_api.formats.chat import ChatTranslation
-from cortexfs.http_api.formats.messages import MessagesTranslation
-from cortexfs.http_api.formats.responses import ResponsesTranslation
+from cortexfs.http_api.formats.openai_chat_format import ChatTranslation
+from cortexfs.http_api.formats.openai_responses_format import ResponsesTranslation
 from cortexfs.http_api.server import ClientRequest, Responder
 from cortexfs.models import client, passthrough
 from cortexfs.models.protocol import CountTokens, Embed, NativeEvent, Progress, Reply, TokenCount

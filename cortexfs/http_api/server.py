@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from cortexfs.abi.limits import KIB, MIB
-from cortexfs.http_api.errors import HttpError, error_body
+from cortexfs.http_api.error_responses import HttpError, error_body
 from cortexfs.network.tunnel import Socket, send_all
 from cortexfs.service.activation import report
 

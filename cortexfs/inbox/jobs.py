@@ -18,7 +18,7 @@ from cortexfs.abi.transcript import describe_request
 from cortexfs.build_variables import own_variables
 from cortexfs.client.objects import existing_agent
 from cortexfs.host import files
-from cortexfs.inbox.messages import ordered_id
+from cortexfs.inbox.mail import ordered_id
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope, store_of
 from cortexfs.service import sockets

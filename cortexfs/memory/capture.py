@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from cortexfs.host import files
-from cortexfs.memory import records, sessions
+from cortexfs.memory import records, session_journals
 from cortexfs.memory.masking import mask
 from cortexfs.memory.records import CAPTURE, SESSIONS, Fields
 from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
@@ -81,11 +81,13 @@ class SessionCapture:
         self._folder = f"{scope.folder(private=True)}/{SESSIONS}/{session}"
 
     def _write(self, name: str, kind: str, body: str, fields: Fields) -> None:
-        if not sessions.is_captured(self._scope.store, self._session):
+        if not session_journals.is_captured(self._scope.store, self._session):
             # A session of the same name may have been removed by hand.
             if files.is_folder(self._folder):
                 shutil.rmtree(self._folder)
-            files.write(sessions.marker(self._scope.store, self._session), "", durable=False)
+            files.write(
+                session_journals.marker(self._scope.store, self._session), "", durable=False
+            )
         head = {"id": f"session:{self._session}/{name}", "kind": kind, "time": records.timestamp()}
         head |= {"author": self._scope.author, "source": f"session:{self._session}"} | fields
         files.write(f"{self._folder}/{name}.md", records.render(head, body), durable=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cortexfs.host import files
-from cortexfs.memory import capture, notes, records, sessions
+from cortexfs.memory import capture, notes, records, session_journals
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.index import refresh, with_index
 
@@ -34,7 +34,7 @@ def _extract(messages: list[dict[str, Any]]) -> str:
     blocks: list[str] = []
     said: list[str] = []
     for message in messages:
-        text = sessions.spoken(message)
+        text = session_journals.spoken(message)
         if text and message["role"] == "user":
             said.append(text)
         elif text and not message.get("tool_calls"):
@@ -63,9 +63,12 @@ def consolidate(
         captured: dict[str, list[str]] = {}
         for record in with_index(scope, lambda index: index.records("f.kind = 'session'")):
             captured.setdefault(record.session, []).append(record.id)
-        for path, status in sessions.journals(base):
-            name, folder = sessions.label(os.path.dirname(path)), os.path.dirname(f"{base}/{path}")
-            state = sessions.line(folder, "state")
+        for path, status in session_journals.journals(base):
+            name, folder = (
+                session_journals.label(os.path.dirname(path)),
+                os.path.dirname(f"{base}/{path}"),
+            )
+            state = session_journals.line(folder, "state")
             # A removed session's name can be reused, so the id depends on the first line too.
             start = (files.read(f"{base}/{path}", 1 << 16) or b"").partition(b"\n")[0]
             series = f"session-{records.derived_id(name + os.fsdecode(start))}"
@@ -74,11 +77,13 @@ def consolidate(
             control = f"{scope.instance.root}/agent/{name.partition('/')[0]}.d/capture"
             if "off" in files.read_text(control).split():
                 continue
-            if not (text := _extract(list(sessions.entries(f"{base}/{path}")))):
+            if not (text := _extract(list(session_journals.entries(f"{base}/{path}")))):
                 continue
             summary = summarise(text).strip() if summarise else ""
             text = summary if capture.is_answer(summary) else text
-            own_scope = MemoryScope(scope.instance, sessions.line(folder, "workspace"), scope.space)
+            own_scope = MemoryScope(
+                scope.instance, session_journals.line(folder, "workspace"), scope.space
+            )
             fields: records.Fields = {"id": note_id, "time": records.timestamp(status.st_mtime_ns)}
             replaced = list(filter(None, [latest.get(series), *captured.get(name, ())]))
             fields |= {"source": f"session:{name}", "supersedes": replaced}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cortexfs.abi.text import one_line
 from cortexfs.host import files
-from cortexfs.memory import lessons, records, sessions
+from cortexfs.memory import lessons, records, session_journals
 from cortexfs.memory.masking import mask
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.index import refresh
@@ -105,12 +105,12 @@ def reflect(scope: MemoryScope) -> list[Finding]:
     base = os.path.dirname(scope.store)
     scopes: dict[str, MemoryScope] = {}
     groups: dict[tuple[str, str], tuple[MemoryScope, list[FailedCall]]] = {}
-    for folder in sessions.folders(base):
-        workspace = sessions.line(f"{base}/{folder}", "workspace")
+    for folder in session_journals.folders(base):
+        workspace = session_journals.line(f"{base}/{folder}", "workspace")
         own = scopes.setdefault(workspace, MemoryScope(scope.instance, workspace, scope.space))
         project = (own.location.remote or own.location.directory) if own.location else ""
-        events = sessions.entries(f"{base}/{folder}/events.jsonl")
-        for failure in failures(sessions.label(folder), events):
+        events = session_journals.entries(f"{base}/{folder}/events.jsonl")
+        for failure in failures(session_journals.label(folder), events):
             groups.setdefault((project, _signature(failure)), (own, []))[1].append(failure)
     findings = [
         _stage(own, signature, group)

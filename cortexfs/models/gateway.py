@@ -19,9 +19,9 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
 from cortexfs.host import linux
 from cortexfs.models import client
-from cortexfs.models.command import ModelCommand
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.model_caller import ModelCaller
+from cortexfs.models.model_file import ModelCommand
 from cortexfs.models.protocol import (
     CountTokens,
     Embed,

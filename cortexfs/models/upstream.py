@@ -32,7 +32,7 @@ from cortexfs.models import (
     secrets,
     workarounds,
 )
-from cortexfs.models.drivers import debug, history
+from cortexfs.models.drivers import debug, message_conversion
 from cortexfs.models.drivers.base import Driver, ModelTarget, Payload
 from cortexfs.models.drivers.registry import driver_named
 from cortexfs.models.failures import ProviderFailure
@@ -226,7 +226,7 @@ class Upstream:
             target, request = change.apply(target, request)
         while True:
             sent = asked if is_native else await workarounds.as_accepted(target, request)
-            stops = [] if "stop" in sent.options else history.stop_sequences(asked)
+            stops = [] if "stop" in sent.options else message_conversion.stop_sequences(asked)
             attempt = partial(self._stream, model, target, sent, emit, stops)
             try:
                 reply = await _retrying(model.provider, model.ref, attempt, emit)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
-from cortexfs.checkpoints.changes import in_order
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, open_database
-from cortexfs.copies import apply as applying
+from cortexfs.checkpoints.differences import in_order
+from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
 from cortexfs.operations.diff import left_in_copy
@@ -25,7 +25,7 @@ from cortexfs.operations.results import (
 )
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef, check_idle
-from cortexfs.sandbox.workspace import check_present, never_scanned
+from cortexfs.sandbox.workspace_paths import check_present, never_scanned
 
 
 class _Taking:

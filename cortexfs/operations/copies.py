@@ -14,17 +14,17 @@ from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.operations.results import ChangedPath, Synced, decoded, names, with_reasons
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef, check_idle
-from cortexfs.sandbox.workspace import check_present, never_scanned
-from cortexfs.service import runtime_status
+from cortexfs.sandbox.workspace_paths import check_present, never_scanned
+from cortexfs.service import status_reader
 
 
 def release(agent: AgentDefinition, session: Session) -> None:
     """End the sandbox of an idle session, which holds its copy."""
     check_idle(agent.name, session)
     # Connecting to an agent that sleeps would wake it.
-    if runtime_status.read(agent.status_folder, socket_key(f"agent/{agent.name}")):
+    if status_reader.read(agent.status_folder, socket_key(f"agent/{agent.name}")):
         from cortexfs.client.socket import SocketClient
-        from cortexfs.terminal.frames import StopTerminal
+        from cortexfs.terminal.terminal_frames import StopTerminal
 
         with SocketClient(agent.socket) as client:
             client.ask(StopTerminal(session=session.name))
@@ -66,8 +66,8 @@ def sync(ref: SessionRef) -> Synced:
 
     Conflicts are left in the copy, and an apply refuses them until they are resolved.
     """
-    from cortexfs.copies import sync as syncing
-    from cortexfs.sandbox.copy_files import hidden_paths
+    from cortexfs.copies import syncing as syncing
+    from cortexfs.sandbox.workspace.copy_files import hidden_paths
 
     selection = Selection(ref)
     copy = selection.required_copy()
@@ -97,15 +97,15 @@ def sync(ref: SessionRef) -> Synced:
 
 def discard(ref: SessionRef) -> str:
     """Drop the copy's files, and return its session's name. The next run gets a new copy."""
-    from cortexfs.copies import lifecycle
+    from cortexfs.copies import making
 
     selection = Selection(ref)
     copy = selection.required_copy()
     release(selection.agent, session := selection.sessions.session(copy.session))
     if session.settings().copy != copy.id:  # Its session was removed by hand.
-        lifecycle.remove(copy)
+        making.remove(copy)
     elif copy.is_made:
-        lifecycle.discard(copy)
+        making.discard(copy)
         session.save("task", "")
         session.add_notice("The user discarded your copy. It is as the real tree is, again.")
     return copy.session
@@ -113,7 +113,7 @@ def discard(ref: SessionRef) -> str:
 
 def remove(agent: AgentDefinition, session: Session, copy: WorkspaceCopy) -> None:
     """Remove the copy of a session that is to be removed."""
-    from cortexfs.copies import lifecycle
+    from cortexfs.copies import making
 
     release(agent, session)
-    lifecycle.remove(copy)
+    making.remove(copy)

@@ -26,7 +26,7 @@ from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.host import files
 from cortexfs.operations.sessions import SessionRef, agent_and_sessions
-from cortexfs.sandbox.workspace import check_unmoved, never_scanned
+from cortexfs.sandbox.workspace_paths import check_unmoved, never_scanned
 
 
 class RunPlace(NamedTuple):

@@ -2,8 +2,8 @@
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.checkpoints.database import Change, RunSpan
-from cortexfs.checkpoints.undo import UndoPlan
-from cortexfs.copies import apply as applying
+from cortexfs.checkpoints.undo_plan import UndoPlan
+from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import by_session

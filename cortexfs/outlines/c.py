@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
-from cortexfs.outlines.nodes import field_of, field_text, header, text
+from cortexfs.outlines.syntax_nodes import field_of, field_text, header, text
 
 _TYPES = {"struct_specifier", "union_specifier", "enum_specifier", "class_specifier"}
 _DECLARATIONS = {"function_definition", "declaration", "field_declaration", "type_definition"}

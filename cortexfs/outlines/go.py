@@ -8,7 +8,7 @@ from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
-from cortexfs.outlines.nodes import descendants, field_of, field_text, header, text
+from cortexfs.outlines.syntax_nodes import descendants, field_of, field_text, header, text
 
 _HOLDERS = {"source_file", "ERROR", "type_declaration", "const_declaration", "var_declaration"}
 _HOLDERS |= {"var_spec_list", "struct_type", "interface_type", "field_declaration_list"}

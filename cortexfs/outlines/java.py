@@ -7,7 +7,7 @@ from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
-from cortexfs.outlines.nodes import field_of, field_text, header, text
+from cortexfs.outlines.syntax_nodes import field_of, field_text, header, text
 
 _TYPES = {"class_declaration", "interface_declaration", "enum_declaration", "record_declaration"}
 _TYPES |= {"annotation_type_declaration"}

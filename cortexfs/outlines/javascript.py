@@ -10,7 +10,14 @@ from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar, shortened
-from cortexfs.outlines.nodes import descendants, field_of, field_text, header, is_comment, text
+from cortexfs.outlines.syntax_nodes import (
+    descendants,
+    field_of,
+    field_text,
+    header,
+    is_comment,
+    text,
+)
 
 _LAMBDAS = {"arrow_function", "function_expression", "generator_function"}
 _FUNCTIONS = {"function_declaration", "generator_function_declaration", "function_signature"}

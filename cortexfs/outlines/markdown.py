@@ -5,7 +5,7 @@ import re
 from markdown_it import MarkdownIt
 
 from cortexfs.outlines.definitions import Definition
-from cortexfs.outlines.nodes import first_line
+from cortexfs.outlines.syntax_nodes import first_line
 
 _FRONT_MATTER = re.compile(r"\A---\n[\w-]+:.*?\n(---|\.\.\.)\n", re.DOTALL)
 

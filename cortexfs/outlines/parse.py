@@ -14,7 +14,7 @@ from tree_sitter import Language, Node, Parser, Query, QueryCursor, Range
 
 from cortexfs.outlines.definitions import Definition, Import, Mention, Source
 from cortexfs.outlines.grammar import Declared, Grammar
-from cortexfs.outlines.nodes import descendants, first_line, header, is_comment, text
+from cortexfs.outlines.syntax_nodes import descendants, first_line, header, is_comment, text
 
 _GRAMMARS = {"typescript": "javascript.TYPESCRIPT", "tsx": "javascript.TSX"}
 _GRAMMARS |= {"javascript": "javascript.JAVASCRIPT", "c": "c.C", "cpp": "c.CPP"}

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cortexfs.abi.tokens import estimate
+from cortexfs.outlines.definition_ranking import ranked
 from cortexfs.outlines.definitions import Definition
-from cortexfs.outlines.ranking import ranked
 from cortexfs.outlines.source_file import SourceFile
 
 # The share of the budget that goes to the top of the tree, before most symbols.

@@ -8,7 +8,14 @@ from tree_sitter import Node
 
 from cortexfs.outlines.definitions import Import, Kind
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
-from cortexfs.outlines.nodes import field_of, field_text, first_line, header, is_comment, text
+from cortexfs.outlines.syntax_nodes import (
+    field_of,
+    field_text,
+    first_line,
+    header,
+    is_comment,
+    text,
+)
 
 _PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern")
 _HOLDERS = ("module", "block", "ERROR")

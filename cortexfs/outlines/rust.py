@@ -9,7 +9,7 @@ from tree_sitter import Language, Node, Parser, Range
 
 from cortexfs.outlines.definitions import Import
 from cortexfs.outlines.grammar import VALUE_CHARACTERS, Declared, Grammar
-from cortexfs.outlines.nodes import field_of, field_text, header, text
+from cortexfs.outlines.syntax_nodes import field_of, field_text, header, text
 
 _TYPES = {"struct_item", "enum_item", "union_item", "trait_item", "mod_item"}
 _VALUES = {"const_item", "static_item", "field_declaration", "enum_variant"}

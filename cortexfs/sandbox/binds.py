@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, ErrorCode, invalid
 from cortexfs.abi.mounts import is_plain_path
-from cortexfs.sandbox import workspace
-from cortexfs.sandbox.plan import covering
+from cortexfs.sandbox import workspace_paths
+from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import (
     HOME,
     WORKSPACE,
@@ -33,7 +33,7 @@ def workspace_binds(policy: SandboxPolicy, session: SessionEnvironment) -> Itera
 def real_source(instance: Instance, path: str, what: str) -> str:
     """Return a source's real path. Only a link in / is followed, such as a /home that was moved."""
     real = os.path.realpath(path)
-    workspace.check_source(instance, real, what)
+    workspace_paths.check_source(instance, real, what)
     top, slash, rest = path[1:].partition("/")
     if real != os.path.normpath(os.path.realpath(f"/{top}") + slash + rest):
         raise CtxError(

@@ -9,16 +9,13 @@ from pathlib import PurePath
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
-from cortexfs.host.programs import SYSTEM_PATH
+from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.sandbox import (
-    copy_view,
-    limits,
-    prompts,
-    system,
-    toolchains,
+    interactive_programs,
+    resource_limits,
+    system_mounts,
     user_skills,
-    workspace,
-    workspace_mounts,
+    workspace_paths,
 )
 from cortexfs.sandbox.binds import mount_binds, real_source
 from cortexfs.sandbox.spec import (
@@ -30,6 +27,8 @@ from cortexfs.sandbox.spec import (
     SandboxSpec,
     Tmpfs,
 )
+from cortexfs.sandbox.toolchains import toolchain_mounts
+from cortexfs.sandbox.workspace import copy_view, workspace_mounts
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog
 from cortexfs.tools.protocol import CHANNEL, TOOL_CODE
@@ -61,7 +60,7 @@ def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
     for folder in dict.fromkeys(policy.tools):
         if folder not in instance.tool_folders():
             yield folder
-        yield from map(workspace.resolve_once, catalog.links_in(instance, folder))
+        yield from map(workspace_paths.resolve_once, catalog.links_in(instance, folder))
 
 
 def _protect_tools(spec: SandboxSpec, instance: Instance, policy: SandboxPolicy) -> None:
@@ -98,8 +97,8 @@ def fill_spec(spec: SandboxSpec) -> None:
     """Add everything that the sandbox shows. This looks at the host, so call it in a thread."""
     instance, policy = spec.instance, spec.policy
     spec.environment |= _VARIABLES
-    system.add(spec, policy.root and real_source(instance, policy.root, "the root"))
-    ours = filter(os.path.lexists, workspace.instance_folders(instance))
+    system_mounts.add(spec, policy.root and real_source(instance, policy.root, "the root"))
+    ours = filter(os.path.lexists, workspace_paths.instance_folders(instance))
     spec.protections += [Protection(folder, "hide-folder") for folder in ours]
     spec.steps += [Tmpfs("/tmp"), Tmpfs("/dev/shm"), Bind(f"{spec.folder}/ctx", "/ctx", own=True)]
     spec.steps.append(Bind(f"{spec.folder}/channel", CHANNEL, own=True))
@@ -110,12 +109,12 @@ def fill_spec(spec: SandboxSpec) -> None:
     mount_lines = workspace_mounts.add(spec, list(mount_binds(instance, policy, spec.workspace)))
     _add_spaces(spec)
     user_skills.add(spec)
-    toolchains.add(spec)
+    toolchain_mounts.add(spec)
     spec.steps += mount_lines
-    system.add_defaults(spec)
+    system_mounts.add_defaults(spec)
     _protect_tools(spec, instance, policy)
     if spec.copy:
         spec.protections += list(copy_view.carried_over(spec.copy.copy, spec.protections))
-    limits.add(spec)
-    prompts.add(spec)
+    resource_limits.add(spec)
+    interactive_programs.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)

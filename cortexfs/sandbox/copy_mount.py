@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.copies import lifecycle, unshare
+from cortexfs.copies import making, unshare
 from cortexfs.copies.store import MOUNT_LOCK, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.sandbox.copy_keeper import READY
@@ -56,7 +56,7 @@ class CopyMount(Monitor):
                     self._start_keeper()
                 except _MountError as error:
                     report(f"copying the large ignored folders, as no overlay works: {error.cause}")
-                    lifecycle.make_flat(self.copy)
+                    making.make_flat(self.copy)
             self._hold = self.copy.hold()
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:

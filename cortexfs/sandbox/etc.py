@@ -18,7 +18,7 @@ from pathlib import Path
 from cortexfs import __version__
 from cortexfs.host.files import replace
 from cortexfs.sandbox import redaction
-from cortexfs.sandbox.plan import covering
+from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import HOME, Bind, SandboxSpec, Step
 
 # Accounts, the machine's identity and networks, and what services are started with.

@@ -14,9 +14,9 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.host import linux
+from cortexfs.host.executables import find_bwrap
 from cortexfs.host.files import closing_fd
-from cortexfs.host.programs import find_bwrap
-from cortexfs.sandbox import etc, plan, premount, seccomp
+from cortexfs.sandbox import bwrap_arguments, etc, premount, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 
 _KILL_SECONDS = 5
@@ -58,7 +58,7 @@ def _check_targets(spec: SandboxSpec, steps: list[Step]) -> None:
     """Refuse a mount point behind a link. bwrap would follow it, and an agent may have made it."""
     writable: list[Step] = []
     for step in steps:
-        cover = plan.covering(writable, step.target)
+        cover = bwrap_arguments.covering(writable, step.target)
         if isinstance(cover, Bind) and cover.writable:
             path = cover.host_path(step.target)
             places = [path]
@@ -75,7 +75,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
 
     Call this from a long-lived thread, since --die-with-parent follows that.
     """
-    bwrap, steps = find_bwrap(), plan.lay_out(spec)
+    bwrap, steps = find_bwrap(), bwrap_arguments.lay_out(spec)
     _check_targets(spec, steps)
     etc.make_mount_points(spec, steps)
     noexec: list[tuple[str, str]] = []
@@ -114,7 +114,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
 
         rules = seccomp.program()
         words = ["--seccomp", in_memory(rules)] if rules else ["--disable-userns"]
-        words += plan.arguments(spec, steps, bind)
+        words += bwrap_arguments.arguments(spec, steps, bind)
         # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         before = []

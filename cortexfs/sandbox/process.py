@@ -19,7 +19,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
 from cortexfs.host import linux
-from cortexfs.sandbox import inner_root, launch, system
+from cortexfs.sandbox import inner_root, launch, system_mounts
 from cortexfs.sandbox.inner_sockets import InnerSockets
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import SandboxPolicy, SandboxSpec, SessionEnvironment
@@ -166,7 +166,7 @@ class Sandbox:
         spec.monitors, spec.index_ports = self.monitors, self.index_ports
         spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
         try:
-            own = system.own_code(has_host_usr=not self.policy.root)
+            own = system_mounts.own_code(has_host_usr=not self.policy.root)
             self.root = inner_root.create(f"{folder}/ctx", own.python, own.path)
             self.code = ToolCode(f"{folder}/tool-code")
             self.root.update(files)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.host.files import entries
-from cortexfs.sandbox.search import find_hidden
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Tmpfs
+from cortexfs.sandbox.workspace.search import find_hidden
 from cortexfs.service.instance import Instance, user_home
 
 SHOWN_AT = "/ctx/home/skill"

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
+from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.files import closing_fd, remove_if_exists
-from cortexfs.host.programs import SYSTEM_PATH
 from cortexfs.service import sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 

@@ -16,8 +16,8 @@ import msgspec
 
 from cortexfs.abi.errors import explain
 from cortexfs.abi.runtime_status import WorkerStatus
+from cortexfs.terminal.persistent_shell import Shell
 from cortexfs.terminal.pty import INTERRUPT, OutputReader, Pty, wait_for_exit
-from cortexfs.terminal.shell import Shell
 from cortexfs.tools import protocol
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Finished, Invocation, Invoke, Printed, Result

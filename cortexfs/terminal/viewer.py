@@ -18,8 +18,8 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import Error
 from cortexfs.abi.text import escape_json, one_line
 from cortexfs.client.socket import SocketClient
-from cortexfs.terminal.frames import Closed, Input, Resize, TerminalOutput, Viewing
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
+from cortexfs.terminal.terminal_frames import Closed, Input, Resize, TerminalOutput, Viewing
 
 DETACH = b"\x1d"
 DETACHED, LOST = "detached", "lost"

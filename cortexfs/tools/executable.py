@@ -6,7 +6,7 @@ from typing import Any
 from cortexfs.abi import frames, schemas
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.text import one_line
-from cortexfs.tools import process
+from cortexfs.tools import child_process
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result, in_sandbox
 
@@ -49,14 +49,14 @@ def run(invocation: Invocation) -> Result:
     whole: list[bytes] = []
     # Only a model's result is cut, since the user may pipe theirs on.
     output = BoundedOutput() if in_sandbox() else BoundedOutput(spill=False, echo=whole.append)
-    errors = BoundedOutput(spill=False, echo=process.echo if in_sandbox() else None)
+    errors = BoundedOutput(spill=False, echo=child_process.echo if in_sandbox() else None)
     with open(os.memfd_create("input"), "w+b") as stdin:
         stdin.write(frames.line(given))
         stdin.seek(0)
         try:
-            status = process.run([invocation.code], seconds, output, errors, stdin)
+            status = child_process.run([invocation.code], seconds, output, errors, stdin)
         except OSError as error:
             cause = f"{tool} cannot start: {error.strerror}"
             raise CtxError("ENOEXEC", cause, "check the interpreter on its #! line") from None
     text = b"".join(whole).decode(errors="replace") or output.finish()
-    return process.result(text if status == 0 else text + errors.finish(), status, seconds)
+    return child_process.result(text if status == 0 else text + errors.finish(), status, seconds)

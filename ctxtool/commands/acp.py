@@ -13,10 +13,10 @@ from typing import Any
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.server.command import add_run_flags
+from cortexfs.agents.server.agent_file import add_run_flags
 from cortexfs.build_variables import own_variables
 from cortexfs.service.instance import locate
-from ctxtool.common.instance import keep_up
+from ctxtool.common.starting import keep_up
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -9,12 +9,12 @@ import argparse
 import os
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.adapters import apply, plan
+from cortexfs.adapters import installing, wanted_edits
 from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.host.console import say
 from cortexfs.service.instance import locate, require
 from ctxtool.common.adapting import adapt, project_of, report_edits
-from ctxtool.common.output import add_json, show_json, show_table
+from ctxtool.common.printing import add_json, show_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +31,12 @@ def _list(args: argparse.Namespace) -> None:
         project = project_of(locate())
     except CtxError:
         project = os.getcwd()
-    backups = apply.read_backup_log()
+    backups = installing.read_backup_log()
     rows = [
         {
             "harness": name,
-            "found": plan.signs_of(name, project),
-            "adapted": backups.has(apply.adapter_key(name, project)),
+            "found": wanted_edits.signs_of(name, project),
+            "adapted": backups.has(installing.adapter_key(name, project)),
         }
         for name in CODING_AGENTS
     ]

@@ -8,7 +8,7 @@ import argparse
 from cortexfs.bootstrap import bootstrap
 from cortexfs.service import lifecycle
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_result
+from ctxtool.common.printing import add_json, show_result
 
 define = add_json
 

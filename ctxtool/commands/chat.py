@@ -20,7 +20,7 @@ from cortexfs.host.console import say, warn
 from cortexfs.models.command_line import keep_switch
 from cortexfs.service.instance import require
 from ctxtool.common import number_args
-from ctxtool.common.output import add_json, show_result, show_table
+from ctxtool.common.printing import add_json, show_result, show_table
 from ctxtool.common.session_output import as_text
 
 _USAGE = "ls | search WORD... | show [SESSION] | rm SESSION... | keep [on|off]"

@@ -36,7 +36,7 @@ def _sessions(instance: Instance, agents: list[str]) -> Iterator["Session"]:
 
 
 def _recent_runs(instance: Instance, agents: list[str]) -> Iterator[str]:
-    from cortexfs.agents.sessions.runs import summaries
+    from cortexfs.agents.sessions.run_records import summaries
 
     for agent in agents:
         for session in itertools.islice(_sessions(instance, [agent]), _RECENT_SESSIONS):
@@ -63,7 +63,7 @@ def _paths(instance: Instance, word: str) -> list[str]:
 def _flags(parser: argparse.ArgumentParser) -> dict[str, argparse.Action]:
     known = actions(parser)
     if parser.prog in ("ctx send", "ctx agent send", "ctx agent repl"):
-        from cortexfs.agents.server.command import PARSER
+        from cortexfs.agents.server.agent_file import PARSER
 
         known = [*(a for a in actions(PARSER) if a.help != argparse.SUPPRESS), *known]
     return {flag: action for action in known for flag in action.option_strings}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_fields
+from ctxtool.common.printing import add_json, show_fields
 
 
 def define(parser: argparse.ArgumentParser) -> None:

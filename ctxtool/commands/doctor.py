@@ -14,8 +14,8 @@ from cortexfs.client import model_catalog
 from cortexfs.host.console import say, warn
 from cortexfs.service import units
 from cortexfs.service.instance import Instance, locate
-from ctxtool.common.instance import bring_up
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
+from ctxtool.common.starting import bring_up
 from ctxtool.doctor.instance_checks import CHECKS, online
 
 

@@ -8,7 +8,7 @@ import os
 import shlex
 
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 define = add_json
 

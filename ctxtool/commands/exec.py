@@ -27,6 +27,6 @@ def run(args: argparse.Namespace) -> int:
         from ctxtool.common.unmounted import call_model
 
         return call_model(instance, name, args.rest)
-    from ctxtool.common.objects import execute
+    from ctxtool.common.object_args import execute
 
     return execute(family, name, args.rest)

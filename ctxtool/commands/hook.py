@@ -31,7 +31,7 @@ def _event_directory(event: dict[str, Any]) -> str:
 
 
 def _workspace(instance: Instance, folder: str) -> str:
-    from cortexfs.sandbox.workspace import workspace_for
+    from cortexfs.sandbox.workspace_paths import workspace_for
 
     try:
         return workspace_for(instance, folder)
@@ -47,7 +47,7 @@ def _handle(args: argparse.Namespace, event: dict[str, Any]) -> str:
     from cortexfs.adapters.hook_session import HookSession
 
     if (instance := locate()).health() != "ready":
-        from ctxtool.common.instance import keep_up
+        from ctxtool.common.starting import keep_up
 
         keep_up(instance)
     workspace = _workspace(instance, folder := _event_directory(event))

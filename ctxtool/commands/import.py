@@ -12,7 +12,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.host.console import say
 from cortexfs.importers.importer import Importer
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 from ctxtool.common.progress import ProgressLine
 
 

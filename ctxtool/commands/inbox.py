@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.copies.store import all_copies
 from cortexfs.host.console import warn
-from cortexfs.inbox import jobs, messages
+from cortexfs.inbox import jobs, mail
 from cortexfs.memory import lessons
 from cortexfs.memory.records import Record
 from cortexfs.memory.scope import MemoryScope
@@ -34,7 +34,7 @@ def _waiting(scope: MemoryScope) -> Iterator[tuple[str, str, str, str, str]]:
     for record in _lessons(scope):
         if record.status == "candidate" and not record.successor:
             yield "lesson", record.id, record.project, record.read()[1], "ctx memory show"
-    for message in messages.list_messages(scope.store, messages.own_mailboxes(scope)):
+    for message in mail.list_messages(scope.store, mail.own_mailboxes(scope)):
         yield "message", message.id, message.sender, message.text, "ctx msg read"
     for job in () if scope.space else jobs.list_jobs(scope.instance):
         if job.unseen or job.state == "blocked":

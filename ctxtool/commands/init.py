@@ -14,9 +14,9 @@ from pathlib import Path
 import cortexfs
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.text import plural
-from cortexfs.adapters import apply, plan
+from cortexfs.adapters import installing, wanted_edits
 from cortexfs.adapters.coding_agents import CODING_AGENTS
-from cortexfs.guard import rules
+from cortexfs.guard import guard_rules
 from cortexfs.host import files
 from cortexfs.host.console import say, warn
 from cortexfs.importers import agentic_stack
@@ -26,7 +26,7 @@ from cortexfs.memory.scope import store_of
 from cortexfs.service.instance import Instance, locate
 from ctxtool.common import guarding
 from ctxtool.common.adapting import adapt, project_of, report_edits
-from ctxtool.common.instance import keep_up
+from ctxtool.common.starting import keep_up
 
 # Each key labels a line of preferences.md, and its value is the question that fills it in.
 _PREFERENCES = {
@@ -102,9 +102,9 @@ class _Setup:
             say(f"added {plural(len(new), 'skill')} to {folder}")
 
     def _adapters(self) -> None:
-        backups = apply.read_backup_log()
-        for name in [name for name in CODING_AGENTS if plan.signs_of(name, self._project)]:
-            is_new = not backups.has(apply.adapter_key(name, self._project))
+        backups = installing.read_backup_log()
+        for name in [name for name in CODING_AGENTS if wanted_edits.signs_of(name, self._project)]:
+            is_new = not backups.has(installing.adapter_key(name, self._project))
             if is_new and self._agrees(f"Give {name} this memory and these skills?"):
                 self.status |= report_edits(adapt(self._instance, name, self._project))
                 say(f"adapted {name}; to undo it: ctx adapt {name} --remove")
@@ -112,7 +112,7 @@ class _Setup:
                     say(note)
 
     def _guard(self) -> None:
-        names = ", ".join(map(os.path.relpath, rules.well_known_paths(self._project)))
+        names = ", ".join(map(os.path.relpath, guard_rules.well_known_paths(self._project)))
         if names and self._agrees(f"Guard {names} against deletion and damage?"):
             guarding.guard_paths([], auto=True)
 

@@ -25,7 +25,7 @@ from cortexfs.service.instance import Instance, require
 from cortexfs.tools import invoke
 from cortexfs.tools.builtins import RESERVED
 from cortexfs.tools.catalog import ToolObject
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 _SDK = re.compile(rb"cortexfs\.sdk\b|from\s+cortexfs\s+import\b.*\bsdk\b")
 

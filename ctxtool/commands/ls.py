@@ -5,8 +5,8 @@ import os
 
 from cortexfs.host.console import say
 from cortexfs.service.instance import Instance, require
-from ctxtool.common.output import add_json, show_json
 from ctxtool.common.paths import inside, path_info
+from ctxtool.common.printing import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from cortexfs.abi.names import check_name
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -23,7 +23,7 @@ from cortexfs.host import files
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog as tools
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 define = add_json
 

@@ -45,7 +45,7 @@ def _check_session(instance: Instance, args: argparse.Namespace, directory: str)
     """Refuse another project's session, since the command's paths were meant for this one."""
     # Only a named session pays for these imports.
     from cortexfs.agents.sessions.directory import SessionDirectory
-    from cortexfs.sandbox.workspace import check_present
+    from cortexfs.sandbox.workspace_paths import check_present
 
     if top := SessionDirectory.of(instance, args.agent).session(args.session).get("workspace"):
         check_present(top)

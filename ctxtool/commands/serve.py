@@ -22,7 +22,7 @@ from cortexfs.http_api.server import serve_connection
 from cortexfs.network import tunnel
 from cortexfs.service.instance import Instance, require
 from ctxtool.common import number_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 
 _MIN_TOKEN_LENGTH = 16
 

@@ -14,7 +14,7 @@ from cortexfs.bootstrap import bootstrap
 from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import SYSTEM, Instance, own_instance, require
-from ctxtool.common.instance import resume_work_of_all_users
+from ctxtool.common.starting import resume_work_of_all_users
 
 
 def define(parser: argparse.ArgumentParser) -> None:

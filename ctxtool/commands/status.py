@@ -10,7 +10,7 @@ from typing import Any
 from cortexfs.host.console import warn
 from cortexfs.service import status_files
 from cortexfs.service.instance import locate
-from ctxtool.common.output import add_json, show_fields
+from ctxtool.common.printing import add_json, show_fields
 
 define = add_json
 

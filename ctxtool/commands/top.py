@@ -18,10 +18,10 @@ from cortexfs.abi.text import one_line
 from cortexfs.client.objects import Object, names_in
 from cortexfs.host import linux
 from cortexfs.host.console import say
-from cortexfs.service import runtime_status
+from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 from cortexfs.service.relay_server import seconds
-from ctxtool.common.output import add_json, show_json, table_lines
+from ctxtool.common.printing import add_json, show_json, table_lines
 
 _REFUSALS = 5
 _ORDER = ("busy", "idle", "sleeping")
@@ -36,7 +36,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
     folder = instance.status_folder(agent.read(AgentFile.uid))
-    awake = runtime_status.read(folder, socket_key(f"agent/{agent.name}"))
+    awake = status_reader.read(folder, socket_key(f"agent/{agent.name}"))
     status = awake or RuntimeStatus(status="sleeping")
     return {
         "name": agent.name,

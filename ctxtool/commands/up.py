@@ -9,12 +9,12 @@ import os
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.state_format import FORMAT
 from cortexfs.fs.state import read_format
 from cortexfs.host.console import say
-from cortexfs.migrations.registry import FORMAT
 from cortexfs.service.instance import locate
 from cortexfs.service.lifecycle import start_command, supervisor_pid
-from ctxtool.common.instance import bring_up
+from ctxtool.common.starting import bring_up
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from cortexfs.host.console import say
 from cortexfs.models.usage_log import CallRecord, OutlineRecord, R, UsageLog
 from cortexfs.service.instance import require
 from ctxtool.common import number_args
-from ctxtool.common.output import add_json, show_json, show_table
+from ctxtool.common.printing import add_json, show_json, show_table
 
 _FIGURES = {"input": "input_tokens", "cached": "cached_tokens", "output": "output_tokens"}
 _FIGURES |= {"cost": "cost"}

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ctxtool.common.objects import find
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.object_args import find
+from ctxtool.common.printing import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from functools import partial
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.adapters import apply, instruction_files, plan
-from cortexfs.adapters.apply import AppliedEdit
-from cortexfs.guard import client, database, files, operations
+from cortexfs.adapters import installing, instruction_files, wanted_edits
+from cortexfs.adapters.installing import AppliedEdit
+from cortexfs.guard import actions, client, database, guarded_files
 from cortexfs.host.console import say, warn
-from cortexfs.sandbox import workspace
+from cortexfs.sandbox import workspace_paths
 from cortexfs.service.instance import Instance
 
 
 def project_of(instance: Instance) -> str:
     """Return the root of the project around the current directory."""
     try:
-        return workspace.workspace_for(instance, os.getcwd())
+        return workspace_paths.workspace_for(instance, os.getcwd())
     except CtxError as error:
         if error.code != "EACCES":
             raise
@@ -33,7 +33,7 @@ def _unguarded(instance: Instance, path: str) -> Iterator[None]:
         with database.open_database(instance) as db:
             file, had_rule = db.files(path).get(path), path in db.rules()
             if file and file.is_watched:
-                operations.remove(db, path, purge=False)
+                actions.remove(db, path, purge=False)
     if not file or not file.is_watched:
         yield
         return
@@ -41,11 +41,11 @@ def _unguarded(instance: Instance, path: str) -> Iterator[None]:
         client.catch_up(instance)
         yield
     finally:
-        if content := files.read(path):
+        if content := guarded_files.read(path):
             with database.open_database(instance) as db:
                 if had_rule:
                     db.add_rule(path, file.root)
-                operations.accept(db, file, content, "edited", "by ctx adapt")
+                actions.accept(db, file, content, "edited", "by ctx adapt")
             client.catch_up(instance)
 
 
@@ -54,9 +54,9 @@ def adapt(
 ) -> list[AppliedEdit]:
     """Add CortexFS to a coding agent's files, or remove it, and return the edits."""
     repairs = [] if remove else repair(instance, project, dry_run=dry_run)
-    adaptation = apply.Adaptation(name, project, dry_run, partial(_unguarded, instance))
+    adaptation = installing.Adaptation(name, project, dry_run, partial(_unguarded, instance))
     return repairs + adaptation.run(
-        plan.plan(instance, name, project, remove=remove), remove=remove
+        wanted_edits.plan(instance, name, project, remove=remove), remove=remove
     )
 
 
@@ -65,16 +65,16 @@ def repair(instance: Instance, project: str, *, dry_run: bool = False) -> list[A
     if not (hiding := instruction_files.hiding(project)):
         return []
     unguarded = partial(_unguarded, instance)
-    steps, names = apply.Adaptation("", project, dry_run, unguarded).unhide(hiding)
+    steps, names = installing.Adaptation("", project, dry_run, unguarded).unhide(hiding)
     for name in () if dry_run else names:
-        adaptation = apply.Adaptation(name, project, dry_run, unguarded)
-        steps += adaptation.run(plan.plan(instance, name, project), remove=False)
+        adaptation = installing.Adaptation(name, project, dry_run, unguarded)
+        steps += adaptation.run(wanted_edits.plan(instance, name, project), remove=False)
     return steps
 
 
 def repair_all(instance: Instance) -> None:
     """Repair every project that this user has adapted, and say so."""
-    for project in sorted(apply.read_backup_log().projects()):
+    for project in sorted(installing.read_backup_log().projects()):
         for step in repair(instance, project):
             if step.outcome == "removed" and step.reason:
                 warn(f"removed {project}/{step.path}, which ctx adapt had made: {step.reason}")

@@ -8,7 +8,7 @@ from itertools import chain
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
-from cortexfs.guard import client, database, operations, rules
+from cortexfs.guard import actions, client, database, guard_rules
 from cortexfs.host.console import say, warn
 from cortexfs.host.files import is_folder
 from cortexfs.service.instance import Instance, require
@@ -43,7 +43,7 @@ def add_scope(parser: argparse.ArgumentParser) -> None:
 def project_root(db: database.GuardDatabase) -> str:
     """Return the root of the project around the current directory."""
     here = os.getcwd()
-    if os.path.lexists(f"{(root := rules.project_at(here))}/.git"):
+    if os.path.lexists(f"{(root := guard_rules.project_at(here))}/.git"):
         return root
     return max((root for root in db.rules().values() if within(here, root)), key=len, default=here)
 
@@ -65,28 +65,30 @@ def report_added(added: list[str]) -> None:
     for rule in dict.fromkeys(added):
         ending = "/" if is_folder(rule) else "" if os.path.lexists(rule) else " once it exists"
         say(f"guarding {display_path(rule)}{ending}")
-        for cause in operations.unguardable_paths(rule).values():
+        for cause in actions.unguardable_paths(rule).values():
             warn(f"left out: {cause}")
 
 
 def guarded_path(db: database.GuardDatabase, word: str) -> str:
     """Return the guarded path that `word` names, even if a link has since replaced a folder."""
     plain = os.path.abspath(word)
-    return plain if word and db.files(plain) else rules.absolute(word)
+    return plain if word and db.files(plain) else guard_rules.absolute(word)
 
 
 def guard_paths(words: list[str], *, auto: bool) -> None:
     """Guard the named paths, and with `auto` the project's usual agent files, and report them."""
     instance, here, added = require(), os.getcwd(), []
-    paths = [rules.absolute(word) for word in words]
+    paths = [guard_rules.absolute(word) for word in words]
     for word, path in zip(words, paths, strict=True):
         if not os.path.lexists(path):
             remedy = "check the name, or restore a file that was guarded with: ctx guard restore"
             raise CtxError("ENOENT", f"there is no file {word}", remedy)
     if auto:
-        root = rules.project_at(here)
-        for path in chain.from_iterable(map(rules.well_known_paths, dict.fromkeys([root, here]))):
-            if cause := operations.unguardable_paths(path).get(path):
+        root = guard_rules.project_at(here)
+        for path in chain.from_iterable(
+            map(guard_rules.well_known_paths, dict.fromkeys([root, here]))
+        ):
+            if cause := actions.unguardable_paths(path).get(path):
                 warn(f"left out: {cause}")
             else:
                 paths.append(path)
@@ -95,5 +97,5 @@ def guard_paths(words: list[str], *, auto: bool) -> None:
             raise CtxError("ENOENT", cause, "name the files: ctx guard add PATH")
     with changing(instance) as db:
         for path in paths:
-            added += operations.add(instance, db, path, rules.root_of(path, here))
+            added += actions.add(instance, db, path, guard_rules.root_of(path, here))
     report_added(added)

@@ -9,7 +9,7 @@ from cortexfs.abi import text
 from cortexfs.host.files import MAX_BYTES, as_text
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 from ctxtool.common.progress import ProgressLine
 
 

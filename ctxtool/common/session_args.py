@@ -10,7 +10,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.operations.sessions import SessionRef, agent_and_sessions
-from cortexfs.service import runtime_status
+from cortexfs.service import status_reader
 
 
 class _Once(argparse.Action):
@@ -57,7 +57,7 @@ def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]
 
 def status_of(agent: AgentDefinition) -> RuntimeStatus | None:
     """Return the agent's status, or None if it sleeps. Connecting to ask would wake it."""
-    return runtime_status.read(agent.status_folder, socket_key(f"agent/{agent.name}"))
+    return status_reader.read(agent.status_folder, socket_key(f"agent/{agent.name}"))
 
 
 def set_session(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:

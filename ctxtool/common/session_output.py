@@ -7,7 +7,7 @@ from cortexfs.abi.transcript import describe_call
 from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt.context import RequestPreview, body_of
 from cortexfs.host.console import say
-from ctxtool.common.output import table_lines
+from ctxtool.common.printing import table_lines
 
 
 def as_text(message: Message) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 
 import trio
 
+from cortexfs.abi import state_format
 from cortexfs.abi.controls import Control, ProviderFile, parse_url
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.names import ALIASES, name_from
@@ -23,11 +24,10 @@ from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, names_in
 from cortexfs.fs import state
 from cortexfs.host.console import warn
-from cortexfs.migrations import registry
 from cortexfs.models import command_line, secrets
-from cortexfs.models.command import ModelCommand
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.model_caller import ModelCaller
+from cortexfs.models.model_file import ModelCommand
 from cortexfs.models.presets import PRESETS, Preset, preset_name
 from cortexfs.models.protocol import ListedModel
 from cortexfs.models.upstream import Upstream
@@ -207,7 +207,7 @@ def call_model(instance: Instance, ref: str, arguments: list[str]) -> int:
     """Run what the model's file would, and return its exit status."""
     stored_format = state.read_format(instance.state)
     # One call must not start a migration, which may be slow and cannot be taken back.
-    if any(migration.blocks_exec for migration in registry.pending(stored_format)):
+    if any(migration.blocks_exec for migration in state_format.pending(stored_format)):
         cause = f"{instance.state} has the older format {stored_format}"
         raise invalid(cause, "migrate it with `ctx up`, or set CTX_STATE to another directory")
     with tempfile.TemporaryDirectory(prefix="cortexfs-") as scratch:

@@ -20,7 +20,7 @@ from cortexfs.build_variables import own_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.client.socket import SocketClient
-from cortexfs.host.programs import SYSTEM_PATH
+from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.models import client, secrets
 from cortexfs.models.presets import preset_of
 from cortexfs.sandbox.process import Sandbox

@@ -13,10 +13,10 @@ from cortexfs.abi.requests import Ping
 from cortexfs.client.socket import SocketClient
 from cortexfs.mcp.client.sandbox import no_tools, running
 from cortexfs.sandbox.limit_values import Limits, format_limit
-from cortexfs.sandbox.limits import ProcessLimits, TmpfsLimits, limit_cgroup
 from cortexfs.sandbox.process import Sandbox
+from cortexfs.sandbox.resource_limits import ProcessLimits, TmpfsLimits, limit_cgroup
 from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
-from cortexfs.service import cgroups, runtime_status
+from cortexfs.service import cgroups, status_reader
 from cortexfs.service.instance import Instance, require
 
 _DEFAULTS = Limits()
@@ -36,7 +36,7 @@ def _try_cgroup(instance: Instance) -> list[str] | None:
     # A model's runtime runs under the same unit file as an agent's, and has no jobs to resume.
     with SocketClient(instance.socket(_ECHO)) as connection:
         connection.ask(Ping())  # This wakes the runtime, and the connection keeps it awake.
-        status = runtime_status.read(instance.status_folder(), socket_key(_ECHO))
+        status = status_reader.read(instance.status_folder(), socket_key(_ECHO))
         if not (folder := status and cgroups.user_folder(status.pid)):
             return None
         held = limit_cgroup(cgroup := cgroups.create(folder), _DEFAULTS)

@@ -21,7 +21,7 @@ from cortexfs.abi.requests import Compact, Reload
 from cortexfs.abi.text import one_line
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.runs import RunSummary, summaries
+from cortexfs.agents.sessions.run_records import RunSummary, summaries
 from cortexfs.host.console import say
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.tools.output import BoundedOutput

@@ -7,7 +7,7 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.server import command
+from cortexfs.agents.server import agent_file
 from cortexfs.agents.sessions.directory import fresh_name
 from cortexfs.client import model_catalog
 from cortexfs.models import command_line
@@ -22,7 +22,7 @@ def open_repl(path: str, flags: list[str]) -> int:
     instance = require()
     kind, _, name = path.partition("/")
     try:
-        options = (command.PARSER if kind == "agent" else command_line.PARSER).parse(flags)
+        options = (agent_file.PARSER if kind == "agent" else command_line.PARSER).parse(flags)
     except HelpRequested as usage:
         print(usage, end="")
         return 0
@@ -32,7 +32,9 @@ def open_repl(path: str, flags: list[str]) -> int:
         if options.files or options.schema:
             raise invalid("the REPL takes no -a or --schema", "give them to ctx send, with a task")
         agent = AgentDefinition.existing(instance, name)
-        send = command.send_from_flags(agent, options, os.getcwd(), dict(os.environ), attended=True)
+        send = agent_file.send_from_flags(
+            agent, options, os.getcwd(), dict(os.environ), attended=True
+        )
     else:
         path = (
             model_catalog.model_at(instance, path) or model_catalog.resolve(instance, name)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from cortexfs.adapters import apply, plan
+from cortexfs.adapters import installing, wanted_edits
 from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.adapters.settings_formats import Json
 from cortexfs.service.instance import Instance
@@ -42,10 +42,10 @@ class UserHome:
         (skill / "SKILL.md").write_text("Run make.")
 
     def plan(self, name, remove=False):
-        return plan.plan(self.instance, name, str(self.project), remove=remove)
+        return wanted_edits.plan(self.instance, name, str(self.project), remove=remove)
 
     def file(self, path):
-        file = self.project / plan.full_path(path, str(self.project))
+        file = self.project / wanted_edits.full_path(path, str(self.project))
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
 
@@ -57,7 +57,7 @@ class UserHome:
         return files
 
     def adapt(self, name, remove=False, dry_run=False):
-        work = apply.Adaptation(name, str(self.project), dry_run, lambda path: nullcontext())
+        work = installing.Adaptation(name, str(self.project), dry_run, lambda path: nullcontext())
         return {step.path: step for step in work.run(self.plan(name, remove), remove=remove)}
 
 

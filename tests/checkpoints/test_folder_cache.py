@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from cortexfs.checkpoints.changes import between
 from cortexfs.checkpoints.database import FILE_CLOCK, open_file
+from cortexfs.checkpoints.differences import between
 from cortexfs.checkpoints.scan import scan
 from harness.instance import wait_for
 
@@ -71,9 +71,11 @@ def test_a_command_that_checks_folders_in_several_processes_misses_no_change(tmp
     for name in changed:
         (top / name).write_text("new")
     code = f"""if True:
-        from cortexfs.checkpoints import changes, database, scan
+        from cortexfs.checkpoints import differences
+        from cortexfs.checkpoints import database
+        from cortexfs.checkpoints import scan
         with database.open_file({str(tmp_path / "db")!r}, {str(top)!r}) as db:
-            for change in changes.between(db, {before!r}, scan.scan(db, None, ())[0]):
+            for change in differences.between(db, {before!r}, scan.scan(db, None, ())[0]):
                 print(change.name)"""
     found = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert sorted(found.split()) == sorted(changed)

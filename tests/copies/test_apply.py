@@ -222,7 +222,7 @@ def test_a_killed_apply_or_undo_is_finished_by_the_next_and_leaves_no_temporary_
     ctx.ok(f"{killed_at(SWAP, apply)}; ls .ctx-*; ctx {apply}; ! ls .ctx-*", cwd=project)
     applied = ctx.ok(STATE, cwd=project)
     assert applied != before
-    for function in (SWAP, "cortexfs.copies.apply.note_undo"):
+    for function in (SWAP, "cortexfs.copies.applying.note_undo"):
         ctx.ok(f"{killed_at(function, undo)}; ctx {undo}", cwd=project)
         assert ctx.ok(STATE, cwd=project) == before
         ctx.ok(f"ctx {apply}", cwd=project)

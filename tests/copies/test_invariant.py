@@ -22,7 +22,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints import database
-from cortexfs.copies import lifecycle, repository, store
+from cortexfs.copies import making, repository, store
 from cortexfs.operations.apply import apply, apply_to_branch
 from cortexfs.operations.copies import sync
 from cortexfs.operations.diff import diff
@@ -115,13 +115,13 @@ class Project(RuleBasedStateMachine):
         counts["examples"] += 1
         self.copies = store.by_session(require(), agent)
         for copy in self.copies.values():
-            lifecycle.discard(copy)
+            making.discard(copy)
         checkpoints = Path(database.path_of(require(), str(top)))
         for path in checkpoints.parent.glob(f"{checkpoints.name}*"):
             path.unlink()
         self.make_project()
         for session, copy in self.copies.items():
-            self.copies[session] = lifecycle.make(copy, (), lambda path, text: text)
+            self.copies[session] = making.make(copy, (), lambda path, text: text)
         self.bases = dict.fromkeys(self.copies, read_files(top))
         self.files = dict(self.bases)
         """What each copy must hold."""

@@ -1,8 +1,8 @@
 import pytest
 
 from cortexfs.abi.errors import explain
-from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.spec import Bind
+from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.service.instance import Instance
 from ctxtool.doctor.instance_checks import CHECKS
 from ctxtool.parser import build_parser

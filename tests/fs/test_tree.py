@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import trio
 
-from cortexfs.fs import operations
+from cortexfs.fs import handlers
 from harness.users import as_uid
 
 
@@ -127,6 +127,6 @@ def test_a_bug_in_a_handler_is_only_that_requests_error(fault, code):
     async def handler():
         raise fault
 
-    with pytest.raises(operations.pyfuse3.FUSEError) as caught:
-        trio.run(operations._errors_as_errno(handler))
+    with pytest.raises(handlers.pyfuse3.FUSEError) as caught:
+        trio.run(handlers._errors_as_errno(handler))
     assert caught.value.errno == code

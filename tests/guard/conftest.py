@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from cortexfs.guard import database, operations
+from cortexfs.guard import actions, database
 from cortexfs.guard.repair import Repairer, SettleTimes
 from cortexfs.service.instance import Instance
 
@@ -33,7 +33,7 @@ class Scene:
 
     def add(self, path=None):
         with database.open_database(self.instance) as db:
-            operations.add(self.instance, db, str(path or self.file), str(self.root))
+            actions.add(self.instance, db, str(path or self.file), str(self.root))
 
     def check(self, script="", **options):
         if script:

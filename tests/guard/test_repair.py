@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from cortexfs.guard import database, files, notifications
+from cortexfs.guard import database, guarded_files, notifications
 from cortexfs.guard.damage import Content
 
 
@@ -158,17 +158,17 @@ def test_a_guarded_link_comes_back_as_a_link_and_its_target_is_guarded_too(scene
 @pytest.mark.parametrize("script", ["rm $F; mkdir $F", "rm $F; mkfifo $F", "truncate -s 5M $F"])
 def test_what_cannot_be_kept_is_not_overwritten(scene, script):
     scene.sh(script)
-    before = files.stamp(str(scene.file))
+    before = guarded_files.stamp(str(scene.file))
     scene.check()
-    assert (scene.state, files.stamp(str(scene.file))) == ("blocked", before)
+    assert (scene.state, guarded_files.stamp(str(scene.file))) == ("blocked", before)
 
 
 def test_a_repair_yields_to_a_save_that_comes_first(scene):
     path, old = str(scene.file), Content(b"old", stat.S_IFREG | 0o644)
-    seen = files.stamp(path)
+    seen = guarded_files.stamp(path)
     scene.file.write_text("Saved.")
-    assert not files.write(path, old, [], seen)
-    assert not files.write(path, old, [], None)
+    assert not guarded_files.write(path, old, [], seen)
+    assert not guarded_files.write(path, old, [], None)
     assert (scene.text, os.listdir(scene.file.parent)) == ("Saved.", ["RULES.md"])
 
 

@@ -8,16 +8,16 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from cortexfs.migrations.registry import Migration
+from cortexfs.abi.state_format import FORMAT, Migration
 
 _EXTEND = """
-from cortexfs.migrations import registry
-from cortexfs.migrations.registry import Migration
+from cortexfs.abi import state_format
+from cortexfs.abi.state_format import Migration
 from cortexfs.service import lifecycle
 
 added = {migrations!r}
-registry.MIGRATIONS += added
-registry.FORMAT += len(added)
+state_format.MIGRATIONS += added
+state_format.FORMAT = state_format.MIGRATIONS[-1].to_format
 lifecycle.TIMEOUT_SECONDS = {timeout}
 """
 # Each function notes its start in `calls`. A file in the same folder makes it fail or wait.
@@ -48,8 +48,8 @@ def first(instance):
 def second(instance):
     _convert("second", Path(instance.private()), instance)
 """
-FIRST = Migration("widgets", "fake_migrations:whole", "fake_migrations:first")
-SECOND = Migration("gadgets", for_user="fake_migrations:second", blocks_exec=False)
+FIRST = Migration(FORMAT + 1, "widgets", "fake_migrations:whole", "fake_migrations:first")
+SECOND = Migration(FORMAT + 2, "gadgets", for_user="fake_migrations:second", blocks_exec=False)
 
 
 def install(folder: Path, *migrations, timeout=30, seen_at=None):

@@ -8,7 +8,7 @@ import pytest
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.client.objects import Object
-from cortexfs.guard import files as guard_files
+from cortexfs.guard import guarded_files as guard_files
 from cortexfs.guard.damage import Content
 from cortexfs.host import files
 from cortexfs.models import secrets

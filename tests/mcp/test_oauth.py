@@ -10,7 +10,7 @@ from mcp.shared.auth import OAuthClientInformationFull
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.mcp.client import oauth
-from cortexfs.mcp.client.definition import LOGIN_FILE, ServerDefinition, read_login
+from cortexfs.mcp.client.server_definition import LOGIN_FILE, ServerDefinition, read_login
 from harness import oauth_server
 from harness.instance import calls, wait_for
 

@@ -2,7 +2,7 @@
 
 import os
 
-from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.client.server_definition import ServerDefinition
 from cortexfs.mcp.install.saved_data import INSTALLED, carry_over
 
 SERVER = ServerDefinition("graph", ["npx", "graph"])

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.mcp.client.results import Redactor, as_result
+from cortexfs.mcp.client.tool_results import Redactor, as_result
 from cortexfs.mcp.install.config_import import draft_of, entries
 from cortexfs.sandbox.spec import on_host
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cortexfs.abi.names import socket_key
-from cortexfs.migrations.registry import FORMAT, MIGRATIONS
+from cortexfs.abi.state_format import FORMAT, MIGRATIONS
 from harness.instance import Ctx, Talk, processes, wait_for
 from harness.next_release import FIRST, SECOND, upgrade
 from harness.users import User, as_uid, unprivileged

@@ -5,7 +5,7 @@ import pytest
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.messages import Function, Message, Request
-from cortexfs.models.drivers.history import ToolNames
+from cortexfs.models.drivers.message_conversion import ToolNames
 from harness.dialects import CACHED, DIALECTS, Thought, signature, sse
 from harness.drivers import ASK, PICTURE, REQUESTS, SCHEMA, TOOLS, calls_of, decoded, encoded
 from harness.provider import Say

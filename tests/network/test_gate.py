@@ -10,7 +10,7 @@ import trio
 from cortexfs.abi.hosts import Destination
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition, SessionGrants
-from cortexfs.agents.engine import grants
+from cortexfs.agents.execution import grants
 from cortexfs.agents.execution.network_gate import NetworkGate
 from cortexfs.network import http_proxy, tunnel
 from cortexfs.service.instance import Instance

@@ -10,7 +10,7 @@ import msgspec
 
 from cortexfs import bootstrap, sdk
 from cortexfs.abi import controls, events, layout, policy
-from cortexfs.agents.server import command, connection
+from cortexfs.agents.server import agent_file, socket_requests
 from cortexfs.fs import xattrs
 from cortexfs.models import command_line
 from ctxtool.parser import actions, build_parser, subcommands
@@ -53,10 +53,10 @@ def facts():
     for name, parser in (
         ("ctx", build_parser([])),
         ("MODEL", command_line.PARSER),
-        ("AGENT", command.PARSER),
+        ("AGENT", agent_file.PARSER),
     ):
         yield from _command(name, parser)
-    for shape in connection._OPS:
+    for shape in socket_requests._OPS:
         yield from _frame("request", shape)
     for shape in typing.get_args(events.AnyEvent):
         yield from _frame("event", shape)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cortexfs.abi.names import fnv1a
-from cortexfs.migrations.registry import FORMAT
+from cortexfs.abi.state_format import FORMAT
 from harness.instance import Ctx, calls
 
 

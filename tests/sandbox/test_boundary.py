@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from cortexfs.host.programs import SYSTEM_PATH
+from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.sandbox import launch
 from harness.instance import SLEEP, calls, running, sleeping, wait_for
 from harness.users import unprivileged

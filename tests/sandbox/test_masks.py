@@ -9,15 +9,15 @@ import pytest
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
-from cortexfs.guard import rules as guard_rules
+from cortexfs.guard import guard_rules as guard_rules
 from cortexfs.host import linux
 from cortexfs.host.inotify import INotify
 from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
-from cortexfs.sandbox import credentials, remount
-from cortexfs.sandbox.masks import IndexEntry, Masks
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.search import Match
 from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
+from cortexfs.sandbox.workspace import credentials, remount
+from cortexfs.sandbox.workspace.masks import IndexEntry, Masks
+from cortexfs.sandbox.workspace.search import Match
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation
 from harness import odd_server

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from cortexfs.sandbox.host_view import HostView
-from cortexfs.sandbox.installations import Installations
 from cortexfs.sandbox.spec import Bind
+from cortexfs.sandbox.toolchains.host_view import HostView
+from cortexfs.sandbox.toolchains.installations import Installations
 from harness.instance import Ctx, calls, unique
 
 

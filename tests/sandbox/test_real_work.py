@@ -7,8 +7,8 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
-from cortexfs.sandbox.host_view import HostView
-from cortexfs.sandbox.installations import Installations
+from cortexfs.sandbox.toolchains.host_view import HostView
+from cortexfs.sandbox.toolchains.installations import Installations
 from harness import npm
 
 

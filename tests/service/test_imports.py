@@ -12,7 +12,11 @@ import pytest
         ("service.supervisor", ["systemd.daemon", "pyfuse3"]),
         (
             "agents.server.service",
-            ["cortexfs.sandbox.build_spec", "cortexfs.sandbox.toolchains", "sqlite3"],
+            [
+                "cortexfs.sandbox.build_spec",
+                "cortexfs.sandbox.toolchains.toolchain_mounts",
+                "sqlite3",
+            ],
         ),
     ],
 )

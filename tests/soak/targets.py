@@ -20,14 +20,14 @@ from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _with_imports
-from cortexfs.agents.server import connection
+from cortexfs.agents.server import socket_requests
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
 from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.copies import git_index
 from cortexfs.http_api import provider_network
-from cortexfs.http_api.formats.chat import ChatTranslation
-from cortexfs.http_api.formats.messages import MessagesTranslation
-from cortexfs.http_api.formats.responses import ResponsesTranslation
+from cortexfs.http_api.formats.anthropic_format import MessagesTranslation
+from cortexfs.http_api.formats.openai_chat_format import ChatTranslation
+from cortexfs.http_api.formats.openai_responses_format import ResponsesTranslation
 from cortexfs.importers import afs, agentic_stack
 from cortexfs.importers.importer import Importer
 from cortexfs.inbox import schedules
@@ -40,7 +40,7 @@ from cortexfs.models.drivers.registry import HTTP_DRIVERS, driver_named
 from cortexfs.models.sse import SseParser
 from cortexfs.models.stop_filter import StopFilter
 from cortexfs.network import http_proxy
-from cortexfs.sandbox import credentials
+from cortexfs.sandbox.workspace import credentials
 from cortexfs.service.instance import Instance
 from cortexfs.terminal.sequences import InteractiveFilter
 
@@ -76,8 +76,8 @@ def controls(data):
 
 
 def frame(data):
-    if (request := _first_parse(requests.parse_request, data, connection._SHAPES)) is not None:
-        assert requests.parse_request(frames.line(request), connection._SHAPES) == request
+    if (request := _first_parse(requests.parse_request, data, socket_requests._SHAPES)) is not None:
+        assert requests.parse_request(frames.line(request), socket_requests._SHAPES) == request
 
 
 def sse(data):

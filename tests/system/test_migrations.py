@@ -1,6 +1,6 @@
 """A later release migrates the machine's state under systemd. The migration is a fake."""
 
-from cortexfs.migrations.registry import FORMAT
+from cortexfs.abi.state_format import FORMAT
 from harness.machine import USER_MANAGER
 from harness.next_release import FIRST, SECOND, install
 

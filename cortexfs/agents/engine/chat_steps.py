@@ -11,9 +11,9 @@ from typing import Any
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Event
 from cortexfs.abi.requests import Send
-from cortexfs.agents.engine.run import ActiveRun
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.prompt.context import Context, Prefix
+from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.tools.protocol import Result
 

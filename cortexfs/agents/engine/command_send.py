@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from cortexfs.abi.requests import Send
-from cortexfs.adapters.programs import PROGRAMS, KnownProgram
+from cortexfs.agents.programs.known_programs import PROGRAMS, KnownProgram
 
 if TYPE_CHECKING:
     from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport

@@ -20,13 +20,13 @@ from cortexfs.abi.requests import Send
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.command_send import CommandSend
 from cortexfs.agents.engine.loop import Loop, window_of
-from cortexfs.agents.engine.run import ActiveRun, Run, Suspended
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt.context import Context, RequestPreview, interrupted
 from cortexfs.agents.prompt.preview_files import PreviewFiles
+from cortexfs.agents.runs.run import ActiveRun, Run, Suspended
 from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.runs import AWAITS_APPROVAL
+from cortexfs.agents.sessions.run_records import AWAITS_APPROVAL
 from cortexfs.agents.sessions.session import MESSAGES, Session, SessionSettings
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.activation import report
@@ -244,7 +244,7 @@ class Conversation:
                 await self._close(run, loop, status, ending)
 
     async def _run_program(self, active: ActiveRun) -> None:
-        from cortexfs.agents.engine.program_run import ProgramRun  # Our own loop does without.
+        from cortexfs.agents.programs.program_run import ProgramRun  # Our own loop does without.
 
         await ProgramRun(active, self.context, self._target, self.steps, self.model).perform()
 

@@ -16,13 +16,13 @@ from cortexfs.abi.events import Delta, Event, Notice, Said, ToolCall, ToolResult
 from cortexfs.abi.messages import Call, Message, Request, make_ids_unique
 from cortexfs.agents.engine import outline_savings
 from cortexfs.agents.engine.chat_steps import ChatSteps
-from cortexfs.agents.engine.check import CheckFailures
+from cortexfs.agents.engine.check_failures import CheckFailures
 from cortexfs.agents.engine.concurrency import started
-from cortexfs.agents.engine.run import ActiveRun
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt import compaction
 from cortexfs.agents.prompt.context import Context
+from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.host import images
 from cortexfs.models import client

@@ -216,11 +216,11 @@ async def _accepted_lessons(scope: "MemoryScope | None") -> "list[tuple[Record, 
 
 
 def _receive(store: str, agent: str, add: Callable[[str], None]) -> None:
-    from cortexfs.inbox import messages
+    from cortexfs.inbox import mail
 
-    for message in messages.receive(store, [agent]):
+    for message in mail.receive(store, [agent]):
         try:
             add(message.as_text())
         except OSError:
-            messages.put_back(message)
+            mail.put_back(message)
             raise

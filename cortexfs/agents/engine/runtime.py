@@ -14,13 +14,13 @@ from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send, SessionOp
 from cortexfs.abi.runtime_status import RunStatus, RuntimeStatus
-from cortexfs.agents.engine import grants
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.conversation import Conversation
-from cortexfs.agents.engine.run import Run
 from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.execution import grants
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
+from cortexfs.agents.runs.run import Run
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
@@ -171,10 +171,10 @@ class Runtime:
             await sandbox.stop()
             with suppress(CtxError, OSError):
                 if sandbox.environment.copy:
-                    from cortexfs.copies import lifecycle  # It loads SQLite.
+                    from cortexfs.copies import making  # It loads SQLite.
 
                     copy = WorkspaceCopy.load(self.target.instance, sandbox.environment.copy)
-                    await trio.to_thread.run_sync(lifecycle.remove, copy)
+                    await trio.to_thread.run_sync(making.remove, copy)
 
     def changed(self, *, at_once: bool = False) -> None:
         """Publish the status: `at_once` where a client may look right away, and otherwise soon."""

@@ -21,24 +21,24 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine import grants
-from cortexfs.agents.engine.approvals import Approvals
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.command_send import CommandSend
-from cortexfs.agents.engine.delegation import AgentToolContext
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
-from cortexfs.agents.engine.run import ActiveRun
-from cortexfs.agents.execution.checks import WritingCall
+from cortexfs.agents.execution import grants
+from cortexfs.agents.execution.approvals import Approvals
+from cortexfs.agents.execution.delegation import AgentToolContext
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
-from cortexfs.agents.prompt import system
+from cortexfs.agents.execution.wrappers import WritingCall
+from cortexfs.agents.prompt import system_prompt
 from cortexfs.agents.prompt.context import Context, Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.agents.sessions import runs
+from cortexfs.agents.runs.run import ActiveRun
+from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.session import Session
-from cortexfs.agents.sessions.workspace import resolve_workspace
+from cortexfs.agents.sessions.working_directory import resolve_workspace
 from cortexfs.copies.store import WorkspaceCopy
-from cortexfs.mcp.client.instructions import instructions_for
+from cortexfs.mcp.client.server_instructions import instructions_for
 from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.process import RequestHandler
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
@@ -46,7 +46,7 @@ from cortexfs.tools import catalog
 from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
 
 if TYPE_CHECKING:
-    from cortexfs.agents.engine.checkpoint import RunCheckpoint
+    from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
     from cortexfs.memory.scope import MemoryScope
 
 _MAX_SEEN = 2000
@@ -107,7 +107,7 @@ class AgentSteps(ChatSteps):
     async def _enter_copy(
         self, send: Send, environment: SessionEnvironment, report: Callable[[str], None]
     ) -> SessionEnvironment:
-        from cortexfs.agents.engine import private_copy  # It loads SQLite.
+        from cortexfs.agents.execution import private_copy  # It loads SQLite.
 
         copy = await private_copy.prepare(self._agent, self._session, send, environment, report)
         if not isinstance(send, CommandSend) or not send.program:
@@ -142,10 +142,12 @@ class AgentSteps(ChatSteps):
 
     async def build_prefix(self, task: str, window: Callable[[], int]) -> Prefix:
         session = self._session
-        place = system.Place(session.get("workspace"), session.settings().copy, session.get("cwd"))
+        place = system_prompt.Place(
+            session.get("workspace"), session.settings().copy, session.get("cwd")
+        )
         agent = grants.outside_plan_mode(self._agent)
         grants.note_changes(agent, session)
-        build = partial(system.build_prefix, agent, place, self._tools.loaded().pinned)
+        build = partial(system_prompt.build_prefix, agent, place, self._tools.loaded().pinned)
         prefix = await trio.to_thread.run_sync(build, window())  # It may wait for git.
         self._instructed = set(prefix.parts)
         if brief := await self._memory.initial_brief(self.tool_context(), task, window()):
@@ -245,9 +247,11 @@ class AgentSteps(ChatSteps):
         if self._borrows_copy:
             await self.sandbox.stop()  # It would keep its owner from discarding the copy.
         notices = await checkpoint.close() if checkpoint else []
-        effects = runs.Effects(run_id, checkpoint.files if checkpoint else 0, [*map(str, refused)])
+        effects = run_records.Effects(
+            run_id, checkpoint.files if checkpoint else 0, [*map(str, refused)]
+        )
         with suppress(OSError):
-            runs.record_effects(self._session, effects)
+            run_records.record_effects(self._session, effects)
         return notices
 
     def log(self, text: str) -> None:
@@ -327,13 +331,13 @@ class AgentSteps(ChatSteps):
 
     def _new_checkpoint(self, active: ActiveRun, workspace: str) -> "RunCheckpoint":
         # These imports load SQLite, which a run that only reads should not pay for.
-        from cortexfs.agents.engine.checkpoint import RunCheckpoint
+        from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
 
         instance = self._agent.instance
         run = instance, workspace, active, self._agent.name, self.sandbox.has_background
         if not (copy := self.sandbox.environment.copy):
             return RunCheckpoint(*run)
-        from cortexfs.agents.engine.private_copy import CopyCheckpoint
+        from cortexfs.agents.execution.private_copy import CopyCheckpoint
 
         return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
 

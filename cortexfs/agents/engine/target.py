@@ -7,8 +7,8 @@ from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine.budget import Budget
 from cortexfs.agents.engine.command_send import CommandSend
+from cortexfs.agents.runs.budget import Budget
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.instance import Instance

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, cast
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.sandbox.host_view import HostView
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import SandboxSpec
-from cortexfs.sandbox.workspace import instance_folders
+from cortexfs.sandbox.toolchains.host_view import HostView
+from cortexfs.sandbox.workspace_paths import instance_folders
 from cortexfs.service.instance import user_home
 from cortexfs.terminal import command_host
 from cortexfs.terminal.command_host import CommandSpec
@@ -33,7 +33,9 @@ class CommandReport(NamedTuple):
 
 def _add_home_files(spec: SandboxSpec, patterns: Sequence[str]) -> None:
     """Show some files of the user's home read-only, and link to them from the agent's."""
-    from cortexfs.sandbox import toolchains  # Slow, so a wake must not wait for it.
+    from cortexfs.sandbox.toolchains import (
+        toolchain_mounts,  # Slow, so a wake must not wait for it.
+    )
 
     writable = [spec.session.workspace, *instance_folders(spec.instance)]
     writable += [os.path.realpath(mount.source) for mount in spec.policy.mounts if mount.writable]
@@ -42,7 +44,7 @@ def _add_home_files(spec: SandboxSpec, patterns: Sequence[str]) -> None:
     for name in names[:_MAX_HOME_FILES]:
         if not view.show(real := view.resolve(f"{view.home}/{name}")):
             continue
-        toolchains.link_in_home(spec, name, real, renew=True)
+        toolchain_mounts.link_in_home(spec, name, real, renew=True)
     view.links.clear()
     spec.steps += view.steps()
 

@@ -15,7 +15,7 @@ from cortexfs.network import dial, tunnel
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import PROXY_ADDRESS
-from cortexfs.sandbox.system import OFFLINE
+from cortexfs.sandbox.system_mounts import OFFLINE
 from cortexfs.tools.protocol import Result
 
 _LOCAL_PORT = re.compile(

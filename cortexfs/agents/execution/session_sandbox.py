@@ -18,7 +18,7 @@ from cortexfs.agents.definition import AgentDefinition, Permissions
 from cortexfs.agents.execution.command_sandbox import CommandSandbox
 from cortexfs.agents.execution.network_gate import NetworkGate
 from cortexfs.agents.execution.network_listeners import NetworkListeners
-from cortexfs.agents.execution.notes import PendingNotes
+from cortexfs.agents.execution.pending_notes import PendingNotes
 from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED, Broadcast, Scrollback
 from cortexfs.agents.execution.shown_files import granted_files, shown_tools
 from cortexfs.agents.execution.worker_cache import WorkerCache

@@ -13,7 +13,7 @@ from cortexfs.abi.messages import Call
 from cortexfs.abi.policy import Right
 from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.execution import checks, executors
+from cortexfs.agents.execution import executors, wrappers
 from cortexfs.agents.execution.executors import PendingCall
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.session import Session
@@ -35,7 +35,7 @@ class ToolRunnerHooks(Protocol):
     async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
         """Raise unless the user agrees to the call."""
 
-    def changing(self, call: checks.WritingCall) -> AbstractAsyncContextManager[None]:
+    def changing(self, call: wrappers.WritingCall) -> AbstractAsyncContextManager[None]:
         """Return the context in which to run a tool that may write."""
 
     def notify(self, text: str) -> None:
@@ -78,10 +78,12 @@ class ToolRunner:
         execute = executors.by_kind(sandbox, self.loaded, hooks.tool_context)
         self.seen: dict[str, str] = {}
         """The stamp of each file as the model last saw it, by its path on the host."""
-        execute = checks.with_seen_files(self.seen, lambda: sandbox.environment.workspace, execute)
-        execute = checks.with_checkpoint(hooks.changing, execute)
-        execute = checks.with_approval(hooks.approve, execute)
-        self._execute = checks.with_policy(execute)
+        execute = wrappers.with_seen_files(
+            self.seen, lambda: sandbox.environment.workspace, execute
+        )
+        execute = wrappers.with_checkpoint(hooks.changing, execute)
+        execute = wrappers.with_approval(hooks.approve, execute)
+        self._execute = wrappers.with_policy(execute)
 
     def loaded(self) -> LoadedTools:
         """Return the tools that this session has loaded and pinned."""

@@ -15,9 +15,9 @@ from cortexfs.abi.mounts import within
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import user_skills
-from cortexfs.sandbox import workspace as workspaces
-from cortexfs.sandbox.search import hiding_line
+from cortexfs.sandbox import workspace_paths as workspaces
 from cortexfs.sandbox.spec import HideLists, SandboxPolicy
+from cortexfs.sandbox.workspace.search import hiding_line
 from cortexfs.service.instance import Instance, user_home
 
 INSTRUCTION_TOKENS = 8000

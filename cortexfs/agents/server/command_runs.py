@@ -17,13 +17,13 @@ from cortexfs.agents.engine.command_send import CommandSend, OutputSink, known_p
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
 from cortexfs.agents.server import viewers
-from cortexfs.agents.sessions import isolation, workspace
+from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.runs import RunSummary
+from cortexfs.agents.sessions.run_records import RunSummary
 from cortexfs.host.identity import Identity
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.terminal.command_host import TO_BACKGROUND, TO_FOREGROUND, CommandSpec
-from cortexfs.terminal.frames import (
+from cortexfs.terminal.terminal_frames import (
     Began,
     CommandOutput,
     CommandSignal,
@@ -158,7 +158,7 @@ def _send_for(agent: AgentDefinition, op: RunCommand, caller: _ConnectedCaller) 
         unattended=not op.session,
     )
     session = SessionDirectory.of(agent.instance, agent.name).session(send.session)
-    workspace.fill_workspace(agent, session, send, op.directory, op.workspace)
+    working_directory.fill_workspace(agent, session, send, op.directory, op.workspace)
     return send
 
 

@@ -14,12 +14,12 @@ from cortexfs.abi.limits import RESULT_BYTES
 from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.requests import Op, Ping, Send, parse_request
 from cortexfs.agents.engine import outline_savings
-from cortexfs.agents.engine.budget import KEYS, Budget
-from cortexfs.agents.engine.run import ActiveRun, Run
 from cortexfs.agents.engine.runtime import Runtime
+from cortexfs.agents.runs.budget import KEYS, Budget
+from cortexfs.agents.runs.run import ActiveRun, Run
 from cortexfs.host.identity import Identity
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
-from cortexfs.terminal.frames import AbortCall, CallTool, Returned, Started
+from cortexfs.terminal.terminal_frames import AbortCall, CallTool, Returned, Started
 from cortexfs.tools.protocol import Result
 
 _SHAPES: dict[str, type[Op]] = {"call": CallTool, "abort": AbortCall, "ping": Ping}

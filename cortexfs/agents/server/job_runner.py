@@ -8,9 +8,9 @@ from cortexfs.abi.events import ApprovalRequest, Done, Error, Event, Said, ToolR
 from cortexfs.abi.names import fnv1a
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine.run import Run
 from cortexfs.agents.engine.runtime import Runtime
-from cortexfs.agents.sessions.workspace import fill_workspace
+from cortexfs.agents.runs.run import Run
+from cortexfs.agents.sessions.working_directory import fill_workspace
 from cortexfs.host.identity import Identity
 from cortexfs.service.activation import report
 

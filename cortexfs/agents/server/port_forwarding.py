@@ -8,7 +8,7 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.agents.server.viewers import SessionTerminal
 from cortexfs.network import dial, tunnel
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
-from cortexfs.terminal.frames import STOPPED, Closed, Forward, Forwarding, Unreachable
+from cortexfs.terminal.terminal_frames import STOPPED, Closed, Forward, Forwarding, Unreachable
 
 
 async def serve(stream: JsonLineStream, terminal: SessionTerminal, op: Forward) -> None:

@@ -8,9 +8,9 @@ from cortexfs.abi import relay_frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.server import command
-from cortexfs.agents.server.connection import serve_connection
+from cortexfs.agents.server import agent_file
 from cortexfs.agents.server.job_runner import JobRunner
+from cortexfs.agents.server.socket_requests import serve_connection
 from cortexfs.copies.store import temp_copies
 from cortexfs.sandbox.process import remove_leftovers
 from cortexfs.service import sockets
@@ -24,7 +24,7 @@ from cortexfs.service.status_files import StatusFile
 async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> None:
     """Serve an executed file or a client of the socket. The first byte tells them apart."""
     if await stream.peek() == relay_frames.HELLO:
-        await serve_relay(stream, functools.partial(command.execute, runtime, stream.peer()))
+        await serve_relay(stream, functools.partial(agent_file.execute, runtime, stream.peer()))
     else:
         await serve_connection(runtime, stream)
     jobs.poll()
@@ -34,7 +34,7 @@ def _clean_up(instance: Instance, agent: str) -> None:
     """Remove what lasts only as long as a runtime: its sandboxes' files, and temp copies."""
     remove_leftovers(instance, agent)
     if copies := temp_copies(instance, agent):
-        from cortexfs.copies.lifecycle import remove_quietly  # It loads SQLite.
+        from cortexfs.copies.making import remove_quietly  # It loads SQLite.
 
         remove_quietly(copies)
 

@@ -11,12 +11,12 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.session_sandbox import select_mount
 from cortexfs.agents.server import external_calls, port_forwarding, viewers
-from cortexfs.agents.sessions import workspace
+from cortexfs.agents.sessions import working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.service.json_stream import JsonLineStream
-from cortexfs.terminal.frames import (
+from cortexfs.terminal.terminal_frames import (
     Attach,
     Forward,
     HostTools,
@@ -58,7 +58,7 @@ def _send_for(agent: AgentDefinition, op: StartTerminal) -> Send:
     send = Send(input="", session=name, scope=op.scope, space=op.space, env=op.env)
     session = sessions.session(name) if op.scope == "private" else Session(name, MemoryFiles())
     if folder:
-        workspace.fill_workspace(agent, session, send, op.directory or folder, op.workspace)
+        working_directory.fill_workspace(agent, session, send, op.directory or folder, op.workspace)
     return send
 
 
@@ -71,7 +71,7 @@ async def _open_session(runtime: Runtime, op: StartTerminal) -> viewers.SessionT
     assert sandbox
     if conversation.runs and sandbox.last_used:
         # The run has set the session up, so only check that the request agrees with it.
-        workspace.resolve_workspace(agent, conversation.session, send)
+        working_directory.resolve_workspace(agent, conversation.session, send)
     else:
         async with conversation.turn():
             await conversation.open(send)

@@ -19,8 +19,16 @@ from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
-from cortexfs.terminal import frames
-from cortexfs.terminal.frames import Attach, Closed, Input, Resize, TerminalOutput, Viewing, Watch
+from cortexfs.terminal import terminal_frames
+from cortexfs.terminal.terminal_frames import (
+    Attach,
+    Closed,
+    Input,
+    Resize,
+    TerminalOutput,
+    Viewing,
+    Watch,
+)
 
 _SHAPES: dict[str, type[Op]] = {"input": Input, "resize": Resize, "ping": Ping}
 _MAX_FRAME = 64 * KIB
@@ -44,7 +52,7 @@ def agent_of(runtime: Runtime) -> AgentDefinition:
     return runtime.target.agent
 
 
-def matching(runtime: Runtime, op: frames.TerminalOp) -> list[SessionTerminal]:
+def matching(runtime: Runtime, op: terminal_frames.TerminalOp) -> list[SessionTerminal]:
     """Return the terminals that `op` could mean, newest last. This does not count as using them."""
     found = []
     for key, conversation, sandbox in runtime.sandboxes():
@@ -135,7 +143,7 @@ async def watch(runtime: Runtime, stream: JsonLineStream, op: Watch) -> None:
             if shown:
                 positions[shown] = await _send_output(stream, shown, positions.get(shown, 0))
                 if op.session and shown.stops != stops:
-                    return await stream.send(Closed(frames.STOPPED))
+                    return await stream.send(Closed(terminal_frames.STOPPED))
             for conversation, sandbox in matching(runtime, op)[-1:]:
                 if not shown or sandbox.last_used > shown.last_used:
                     shown, stops = sandbox, sandbox.stops
@@ -146,7 +154,7 @@ async def watch(runtime: Runtime, stream: JsonLineStream, op: Watch) -> None:
                         stream, sandbox, positions.get(sandbox, 0)
                     )
             if leaving:
-                return await stream.send(Closed(frames.ASLEEP))
+                return await stream.send(Closed(terminal_frames.ASLEEP))
             with trio.move_on_after(_POLL_SECONDS):
                 await changed.wait()
 
@@ -167,7 +175,7 @@ async def attach(runtime: Runtime, stream: JsonLineStream, op: Attach) -> None:
         live = [found for found in others if found.sandbox.held and not op.session]
         if len(live) != 1:
             names = [found.conversation.session.name for found in others]
-            raise frames.no_terminal(agent.name, op, names)
+            raise terminal_frames.no_terminal(agent.name, op, names)
     # Prefer a terminal that is at work or was started to one that is only waiting to idle out.
     live.sort(key=lambda found: bool(found.conversation.runs) or found.sandbox.held)
     conversation, sandbox = live[-1]
@@ -187,7 +195,7 @@ async def attach(runtime: Runtime, stream: JsonLineStream, op: Attach) -> None:
             changed, leaving = TERMINAL_CHANGED.next, sandbox.stops != stops
             position = await _send_output(stream, sandbox, position)
             if leaving:
-                return await stream.send(Closed(frames.STOPPED))
+                return await stream.send(Closed(terminal_frames.STOPPED))
             await changed.wait()
 
     sandbox.hold(stream)

@@ -12,7 +12,7 @@ from cortexfs.copies import store
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_folders
-from cortexfs.sandbox.workspace import instance_folders
+from cortexfs.sandbox.workspace_paths import instance_folders
 
 
 def _starting_commit(workspace: str, name: str) -> StartingCommit:

@@ -14,7 +14,7 @@ from cortexfs.abi.controls import MODEL_OPTIONS
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Delta, ReasoningDelta
 from cortexfs.abi.messages import Call, Function, Image, Message, Request, image_type
-from cortexfs.http_api.errors import HttpError
+from cortexfs.http_api.error_responses import HttpError
 from cortexfs.models.protocol import Reply
 
 T = TypeVar("T")

@@ -14,9 +14,9 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.host import linux
 from cortexfs.host.runtime_sockets import take_connections
-from cortexfs.mcp.client import definition, offers
+from cortexfs.mcp.client import offers, server_definition
 from cortexfs.mcp.client.connection import ServerConnection, as_json
-from cortexfs.mcp.client.results import as_result
+from cortexfs.mcp.client.tool_results import as_result
 from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.tools import executable, protocol
 from cortexfs.tools.protocol import Finished, Invocation, Printed, Result
@@ -28,9 +28,9 @@ class Bridge:
 
     def __init__(self, outbox: Outbox, nursery: trio.Nursery) -> None:
         keys: dict[str, str] = {}
-        with suppress(FileNotFoundError), open(definition.KEYS, "rb") as file:
+        with suppress(FileNotFoundError), open(server_definition.KEYS, "rb") as file:
             keys = json.load(file)
-        self._server = definition.load(definition.DEFINITION)
+        self._server = server_definition.load(server_definition.DEFINITION)
         self._put = outbox.put
         self._nursery = nursery
         self._connection = ServerConnection(self._server, keys, nursery, self._warn)

@@ -17,8 +17,13 @@ from cortexfs.abi.errors import CtxError, ErrorCode
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.mcp.client import oauth
-from cortexfs.mcp.client.definition import LOGIN, WORKSPACE_VARIABLE, ServerDefinition, with_keys
-from cortexfs.mcp.client.results import Redactor
+from cortexfs.mcp.client.server_definition import (
+    LOGIN,
+    WORKSPACE_VARIABLE,
+    ServerDefinition,
+    with_keys,
+)
+from cortexfs.mcp.client.tool_results import Redactor
 from cortexfs.mcp.client.transports import ConnectionLost, HttpTransport, StdioTransport
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import Destination, parse_destination
 from cortexfs.abi.policy import granting, network_right
-from cortexfs.mcp.client.definition import ServerDefinition, read_login
+from cortexfs.mcp.client.server_definition import ServerDefinition, read_login
 from cortexfs.network import dial, tunnel
 from cortexfs.network.dial import Route
 from cortexfs.sandbox.monitor import Monitor

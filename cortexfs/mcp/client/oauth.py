@@ -12,7 +12,7 @@ from mcp.client import oauth
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.host import files
-from cortexfs.mcp.client.definition import (
+from cortexfs.mcp.client.server_definition import (
     LOGIN_FILE,
     LOGIN_NEEDED,
     ServerDefinition,

@@ -21,12 +21,10 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.host.files import entries
-from cortexfs.mcp.client import definition
-from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.client import server_definition
 from cortexfs.mcp.client.network import ServerNetwork
-from cortexfs.sandbox import search, system, workspace
-from cortexfs.sandbox.host_view import HostView
-from cortexfs.sandbox.installations import Installations
+from cortexfs.mcp.client.server_definition import ServerDefinition
+from cortexfs.sandbox import system_mounts, workspace_paths
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import (
     HOME,
@@ -38,6 +36,9 @@ from cortexfs.sandbox.spec import (
     Tmpfs,
     working_path,
 )
+from cortexfs.sandbox.toolchains.host_view import HostView
+from cortexfs.sandbox.toolchains.installations import Installations
+from cortexfs.sandbox.workspace import search
 from cortexfs.service.instance import Instance, user_home
 from cortexfs.tools.protocol import Evict, Invocation, Result, SandboxToolRequest
 
@@ -169,7 +170,7 @@ class ServerSandbox(Sandbox):
         """Bind the package cache. Each agent gets a copy, so none can plant code for another."""
         name, fetched = (
             f"cache-of-{self.policy.agent}",
-            self._private_bind("cache", definition.CACHE),
+            self._private_bind("cache", server_definition.CACHE),
         )
         if self.server.isolated:
             return fetched
@@ -178,7 +179,7 @@ class ServerSandbox(Sandbox):
                 shutil.copytree(fetched.source, f"{spare}/copy", symlinks=True)
                 if not os.path.isdir(f"{self._private}/{name}"):
                     os.rename(f"{spare}/copy", f"{self._private}/{name}")
-        return self._private_bind(name, definition.CACHE)
+        return self._private_bind(name, server_definition.CACHE)
 
     def _add_code(self, spec: SandboxSpec) -> None:
         server, seen = self.server, self.policy.access("mount", "workspace")
@@ -187,13 +188,13 @@ class ServerSandbox(Sandbox):
             if seen_folder and within(path, seen_folder):
                 continue  # There the agent's rights decide.
             real = os.path.realpath(path)
-            workspace.check_source(self.instance, real, f"the path of {server.name}")
+            workspace_paths.check_source(self.instance, real, f"the path of {server.name}")
             if real != path or not os.access(path, os.R_OK):
                 cause = f"the MCP server {server.name} needs {path}, which has moved or gone"
                 raise CtxError("ENOENT", cause, "add the server again")
             spec.steps.append(Bind(path, path, writable))
             if path in server.code:
-                skipped = workspace.instance_folders(self.instance)
+                skipped = workspace_paths.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
                 spec.protections += () if is_packages else search.find_hidden(path, _HIDE, skipped)
         found = Installations(view := HostView(user_home()))
@@ -216,21 +217,23 @@ class ServerSandbox(Sandbox):
         # Models name files by the host's path, so a server must not be confined to the alias.
         words = [working_path(word, spec.workspace) for word in self.server.command]
         server = msgspec.structs.replace(self.server, command=words)
-        spec.environment[definition.WORKSPACE_VARIABLE] = top
+        spec.environment[server_definition.WORKSPACE_VARIABLE] = top
         if server.url:
             spec.environment |= {"no_proxy": "", "NO_PROXY": ""}
         if server.may_log_in:
             os.makedirs(folder := server.login_folder(self.instance), 0o700, exist_ok=True)
-            spec.steps.append(Bind(folder, definition.LOGIN, writable=True, own=True))
-        spec.generate("server.json", msgspec.json.encode(server).decode(), definition.DEFINITION)
+            spec.steps.append(Bind(folder, server_definition.LOGIN, writable=True, own=True))
+        spec.generate(
+            "server.json", msgspec.json.encode(server).decode(), server_definition.DEFINITION
+        )
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
-            spec.steps.append(Bind(f"{self._private}/keys.json", definition.KEYS, own=True))
+            spec.steps.append(Bind(f"{self._private}/keys.json", server_definition.KEYS, own=True))
         if server.isolated:
             spec.steps[spec.steps.index(Tmpfs(HOME))] = self._private_bind("home", HOME)
         if server.fetches:
             spec.steps.append(self._cache())
-            spec.environment |= {k: f"{definition.CACHE}/{v}" for k, v in _CACHES.items()}
+            spec.environment |= {k: f"{server_definition.CACHE}/{v}" for k, v in _CACHES.items()}
             spec.environment |= {} if server.network else _OFFLINE
         self._add_code(spec)
 
@@ -240,7 +243,7 @@ class ServerSandbox(Sandbox):
             return f"\n[its package has not been downloaded; do that: ctx mcp refresh {name}]"
         if problems := list(dict.fromkeys(self._network.problems))[:3]:
             return "".join(f"\n[{problem}]" for problem in problems)
-        if system.OFFLINE.search(failure) and not self.policy.network:
+        if system_mounts.OFFLINE.search(failure) and not self.policy.network:
             if self.has_proxy:
                 return f"\n[{name} must use $https_proxy; if it cannot, add it with --network]"
             return f"\n[{name} has no network; add it with --network, or with --host HOST]"
@@ -288,7 +291,7 @@ def user_environment(instance: Instance, directory: str) -> SessionEnvironment:
     """Return the environment for a command. A directory that is too wide gives no workspace."""
     try:
         return SessionEnvironment(
-            workspace.workspace_for(instance, directory), persistent_home=False
+            workspace_paths.workspace_for(instance, directory), persistent_home=False
         )
     except CtxError:
         return SessionEnvironment(persistent_home=False)
@@ -298,7 +301,7 @@ async def call_as_user(instance: Instance, invocation: Invocation) -> Result:
     """Run one call from a command line. The server sees the project, as it would for an agent."""
     policy, environment = user_policy("read", "write"), user_environment(instance, invocation.cwd)
     policy = dataclasses.replace(policy, rights=policy.rights | {Right("mount", "git", "write")})
-    sandbox = ServerSandbox(instance, definition.load(invocation.code), policy, environment)
+    sandbox = ServerSandbox(instance, server_definition.load(invocation.code), policy, environment)
     async with running(sandbox):
         return await sandbox.ask(invocation)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import trio
 
 from cortexfs.abi.runtime_status import WorkerStatus
-from cortexfs.mcp.client import definition
+from cortexfs.mcp.client import server_definition
 from cortexfs.mcp.client.sandbox import ServerSandbox
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.tools.protocol import Invocation, Printed, Result, WorkerList
@@ -38,7 +38,7 @@ class SessionServers:
         self._lock = trio.Lock()
 
     async def _started(self, agent: Sandbox, invocation: Invocation) -> ServerSandbox:
-        server, key = definition.load(invocation.code), server_key(invocation.tool)
+        server, key = server_definition.load(invocation.code), server_key(invocation.tool)
         sandbox = ServerSandbox(agent.instance, server, agent.policy, agent.environment)
         wanted = _RunningServer(sandbox, (agent, server, server.stamp(agent.instance)))
 

@@ -11,7 +11,7 @@ from cortexfs.abi import frames, jsonc, text
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB, read_within
 from cortexfs.abi.names import name_from
-from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.client.server_definition import ServerDefinition
 from cortexfs.mcp.install import secret_detection
 from cortexfs.mcp.install.server_draft import ServerDraft, check_key, key_name
 from cortexfs.sandbox.spec import WORKSPACE

@@ -11,9 +11,9 @@ from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, invalid, received_code
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.names import is_name
-from cortexfs.mcp.client.definition import ServerDefinition
-from cortexfs.mcp.client.results import strings_in
 from cortexfs.mcp.client.sandbox import UNFETCHED, ServerSandbox, running, user_policy, with_network
+from cortexfs.mcp.client.server_definition import ServerDefinition
+from cortexfs.mcp.client.tool_results import strings_in
 from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation, Printed, Result

@@ -24,9 +24,9 @@ from cortexfs.abi.layout import MCP_SUFFIX, mcp_definition
 from cortexfs.abi.text import one_line
 from cortexfs.client.objects import names_in
 from cortexfs.host import files
-from cortexfs.mcp.client import definition
-from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.client import server_definition
 from cortexfs.mcp.client.sandbox import user_environment
+from cortexfs.mcp.client.server_definition import ServerDefinition
 from cortexfs.mcp.install import discovery, saved_data
 from cortexfs.mcp.install.discovery import DiscoveredTool
 from cortexfs.service.instance import Instance
@@ -61,7 +61,7 @@ class InstallLocation:
         return mcp_definition(self.folder, self.name)
 
     def server(self) -> ServerDefinition:
-        return definition.load(self.file)
+        return server_definition.load(self.file)
 
     def _owns(self, tool: ToolObject) -> bool:
         with suppress(CtxError):
@@ -189,7 +189,7 @@ class InstallLocation:
 def remove_private_files(instance: Instance, name: str) -> bool:
     """Remove this user's keys and files for a server. Return False if there were none."""
     _remove_stale_staging(mcp_folder := f"{instance.private()}/mcp")
-    was_there = os.path.isdir(folder := f"{mcp_folder}/{definition.check_server_name(name)}")
+    was_there = os.path.isdir(folder := f"{mcp_folder}/{server_definition.check_server_name(name)}")
     shutil.rmtree(folder, ignore_errors=True)
     return was_there
 

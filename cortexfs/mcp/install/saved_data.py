@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
-from cortexfs.mcp.client.definition import ServerDefinition
+from cortexfs.mcp.client.server_definition import ServerDefinition
 
 # Whatever is newer than this file was written by the server, and not by its download.
 INSTALLED = "installed"

@@ -2,7 +2,7 @@
 
 import re
 
-from cortexfs.mcp.client.definition import PASSWORD, REFERENCE
+from cortexfs.mcp.client.server_definition import PASSWORD, REFERENCE
 from cortexfs.memory.sources import holds_secret
 
 _NAME = re.compile(

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from cortexfs.abi.controls import parse_url
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import is_plain_path
-from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition, check_server_name
-from cortexfs.mcp.install import programs, secret_detection
+from cortexfs.mcp.client.server_definition import REFERENCE, ServerDefinition, check_server_name
+from cortexfs.mcp.install import secret_detection, server_programs
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -140,4 +140,4 @@ class ServerDraft:
             server.headers["Authorization"] = f"Bearer ${{{unused[0]}}}"
         server.keys = sorted({*server.keys, *used})
         if server.command:
-            programs.locate(server, project)
+            server_programs.locate(server, project)

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from cortexfs.host import files
-from cortexfs.memory import records, sessions
+from cortexfs.memory import records, session_journals
 from cortexfs.memory.masking import mask
 from cortexfs.memory.projects import TABLE
 from cortexfs.memory.records import (
@@ -89,9 +89,9 @@ def _first_line(body: str) -> str:
 
 def _session(tree: IndexedFolder, path: str, modified: str) -> Document:
     folder = os.path.dirname(path)
-    name = storable(f"session:{sessions.label(folder)}")
-    text = storable(mask(without_packs(sessions.transcript(f"{tree.folder}/{path}"))))
-    workspace = sessions.line(f"{tree.folder}/{folder}", "workspace")
+    name = storable(f"session:{session_journals.label(folder)}")
+    text = storable(mask(without_packs(session_journals.transcript(f"{tree.folder}/{path}"))))
+    workspace = session_journals.line(f"{tree.folder}/{folder}", "workspace")
     document = Document(workspace, "", name, name, kind="session", time=modified, text=text)
     return document._replace(title=_first_line(text))
 

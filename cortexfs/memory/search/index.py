@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host import files
-from cortexfs.memory import sessions, state_file
+from cortexfs.memory import session_journals, state_file
 from cortexfs.memory.projects import location_of
 from cortexfs.memory.records import Record, storable
 from cortexfs.memory.scope import IndexedFolder, MemoryScope
@@ -126,7 +126,9 @@ class Index:
         records = []
         for key, folder, path, *rest in self.db.execute(query, values):
             record = Record(key, os.fsdecode(folder + b"/" + path), *rest)
-            if not record.session or sessions.is_captured(os.fsdecode(folder), record.session):
+            if not record.session or session_journals.is_captured(
+                os.fsdecode(folder), record.session
+            ):
                 records.append(record._replace(archived=bool(record.archived)))
         return records
 

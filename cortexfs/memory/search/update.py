@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator
 import xattr
 
 from cortexfs.host import files
-from cortexfs.memory import sessions
+from cortexfs.memory import session_journals
 from cortexfs.memory.records import PREFERENCES, SESSIONS, timestamp
 from cortexfs.memory.scope import IndexedFolder, MemoryScope, Progress
 from cortexfs.memory.search import document, passages, terms
@@ -141,7 +141,7 @@ class IndexUpdate:
             excluded = tuple(self._scope.instance.environment().values())
             return sources.documents(tree.folder, excluded)
         if tree.origin == "session":
-            return sessions.journals(tree.folder)
+            return session_journals.journals(tree.folder)
         with files.if_readable():
             status = os.lstat(f"{tree.folder}/{top}".rstrip("/"))
             if stat.S_ISDIR(status.st_mode):

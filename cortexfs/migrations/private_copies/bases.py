@@ -8,8 +8,8 @@ from functools import cached_property
 
 import msgspec
 
-from cortexfs.checkpoints.changes import ancestors, edited, in_order, is_folder, same
 from cortexfs.checkpoints.database import APPLY_PREFIX, Change, TreeEntry
+from cortexfs.checkpoints.differences import ancestors, edited, in_order, is_folder, same
 from cortexfs.checkpoints.scan import entry_at, scan
 from cortexfs.copies.changes import CopyChanges, git_folder_of
 from cortexfs.copies.ignored import stamp_entry

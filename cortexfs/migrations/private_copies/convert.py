@@ -9,8 +9,8 @@ import msgspec
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints import database
 from cortexfs.checkpoints.database import Change
-from cortexfs.checkpoints.rules import Rules
-from cortexfs.copies import lifecycle, snapshots
+from cortexfs.checkpoints.ignore_rules import Rules
+from cortexfs.copies import making, snapshots
 from cortexfs.copies.changes import CopyChanges, digest
 from cortexfs.copies.real_tree import read_real_tree, users_refs
 from cortexfs.copies.record import RefState, open_bases, open_copy, open_new
@@ -21,7 +21,7 @@ from cortexfs.migrations.private_copies.layer import lay_entry
 from cortexfs.migrations.private_copies.old_copy import OldCopy
 from cortexfs.migrations.private_copies.project import Project
 from cortexfs.operations.results import names
-from cortexfs.sandbox.workspace import never_scanned
+from cortexfs.sandbox.workspace_paths import never_scanned
 from cortexfs.service.instance import Instance
 
 
@@ -68,7 +68,7 @@ def _unfinished_steps(instance: Instance, old: OldCopy) -> list[Change]:
 def convert(instance: Instance, old: OldCopy, project: Project, copy: WorkspaceCopy) -> list[str]:
     """Give `copy`, which has no files, all that the old one has. Returns what it could not take."""
     if project.is_present and not old.is_full:
-        copy = lifecycle.make(copy, never_scanned(instance), git_files.without_logins)
+        copy = making.make(copy, never_scanned(instance), git_files.without_logins)
     else:
         _make_empty(instance, old, project, copy)
     _lay_files(old, copy)

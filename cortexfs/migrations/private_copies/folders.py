@@ -20,7 +20,7 @@ from cortexfs.copies.store import WorkspaceCopy, copies_folder
 from cortexfs.fs.state import as_root
 from cortexfs.host import files, linux
 from cortexfs.host.trees import remove_tree
-from cortexfs.inbox import messages
+from cortexfs.inbox import mail
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.migrations.private_copies.convert import convert
 from cortexfs.migrations.private_copies.old_copy import (
@@ -81,7 +81,7 @@ class _CopiesMigration:
         # In a shared instance, only its owner can reach the tree while it is not mounted.
         with suppress(CtxError, OSError):
             if os.path.isdir((tree := as_root(self._instance)).home()):
-                messages.send(MemoryScope(tree, ""), messages.USER, text)
+                mail.send(MemoryScope(tree, ""), mail.USER, text)
 
     def _keep(self, name: str, problem: str) -> None:
         place = f"{self._kept}/{name}"

@@ -16,7 +16,7 @@ from cortexfs.host import files
 from cortexfs.migrations.private_copies.layer import lay_entry
 from cortexfs.migrations.private_copies.old_copy import OldCopy
 from cortexfs.migrations.private_copies.project import Project
-from cortexfs.sandbox.masks import git_text_to_show
+from cortexfs.sandbox.workspace.masks import git_text_to_show
 
 _MAX_BYTES = 1 << 30
 _ID = r"[0-9a-f]{40}(?:[0-9a-f]{24})?"

@@ -16,9 +16,9 @@ from contextlib import closing
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.changes import ancestors
 from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
-from cortexfs.checkpoints.rules import Rules
+from cortexfs.checkpoints.differences import ancestors
+from cortexfs.checkpoints.ignore_rules import Rules
 from cortexfs.copies.store import is_opaque, is_whiteout
 from cortexfs.host import files
 from cortexfs.host.tree_copy import MAX_DEPTH, walk

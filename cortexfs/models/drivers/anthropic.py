@@ -8,7 +8,7 @@ from urllib.parse import quote
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import json_answers
-from cortexfs.models.drivers import history, model_list
+from cortexfs.models.drivers import message_conversion, model_list
 from cortexfs.models.drivers.anthropic_schema import InexpressibleSchema, reduce
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, token_count
@@ -37,7 +37,11 @@ _UPDATES_BETA = "thinking-display-updates-2026-08-18"
 
 
 def _source(image: Image) -> Json:
-    return {"type": "base64", "media_type": image.media_type, "data": history.base64_of(image)}
+    return {
+        "type": "base64",
+        "media_type": image.media_type,
+        "data": message_conversion.base64_of(image),
+    }
 
 
 def _content(message: Message) -> list[Json]:
@@ -61,7 +65,7 @@ def _blocks(message: Message, target: ModelTarget) -> list[Json]:
             if calls or block["type"] != "tool_use"
         ]
         return blocks + calls
-    content = _content(message) or [{"type": "text", "text": history.EMPTY}]
+    content = _content(message) or [{"type": "text", "text": message_conversion.EMPTY}]
     if message.role == "user":
         return content
     result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
@@ -84,11 +88,11 @@ def _thinking(target: ModelTarget, request: Request) -> Json:
 
 
 def encode(target: ModelTarget, request: Request) -> Payload:
-    messages, tools = history.portable(request)
+    messages, tools = message_conversion.portable(request)
     options, turns = request.options, list[Json]()
-    for message in history.between_user_turns(messages):
+    for message in message_conversion.between_user_turns(messages):
         role = "assistant" if message.role == "assistant" else "user"
-        history.add_turn(turns, role, "content", _blocks(message, target))
+        message_conversion.add_turn(turns, role, "content", _blocks(message, target))
     sampling: Json = {key: options[key] for key in ("temperature", "top_p") if key in options}
     body: Json = {
         "model": target.id,
@@ -105,10 +109,10 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             for tool in tools
         ]
         if (choice := request.tool_choice) and choice.name:
-            body["tool_choice"] = {"type": "tool", "name": history.chosen_tool(request)}
+            body["tool_choice"] = {"type": "tool", "name": message_conversion.chosen_tool(request)}
         elif choice:
             body["tool_choice"] = {"type": "any" if choice.mode == "required" else "none"}
-    if stops := history.stop_sequences(request):
+    if stops := message_conversion.stop_sequences(request):
         body["stop_sequences"] = stops
     # Writing to the cache costs extra, so do it only if the prefix will be sent again.
     if target.settings.get("cache") != "off" and request.is_worth_caching():

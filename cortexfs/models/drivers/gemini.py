@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
-from cortexfs.models.drivers import history, model_list
+from cortexfs.models.drivers import message_conversion, model_list
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, fix_surrogates, token_count
 from cortexfs.models.protocol import ListedModel, Stop
@@ -48,32 +48,34 @@ def _model_parts(message: Message, target: ModelTarget) -> list[Json]:
 
 def _user_parts(message: Message) -> list[Json]:
     parts: list[Json] = [
-        {"inlineData": {"mimeType": image.media_type, "data": history.base64_of(image)}}
+        {"inlineData": {"mimeType": image.media_type, "data": message_conversion.base64_of(image)}}
         for image in message.images
     ]
     parts += [{"text": message.content}] if message.content else []
-    return parts or [{"text": history.EMPTY}]
+    return parts or [{"text": message_conversion.EMPTY}]
 
 
 def _contents(messages: list[Message], target: ModelTarget) -> list[Json]:
     turns: list[Json] = []
     called: dict[str, Json] = {}
-    for message in history.between_user_turns(history.images_after_results(messages)):
+    for message in message_conversion.between_user_turns(
+        message_conversion.images_after_results(messages)
+    ):
         if message.role == "assistant":
             parts = _model_parts(message, target)
             calls = [part["functionCall"] for part in parts if "functionCall" in part]
             called = dict(zip((call.id for call in message.tool_calls), calls, strict=False))
-            history.add_turn(turns, "model", "parts", parts)
+            message_conversion.add_turn(turns, "model", "parts", parts)
         elif message.role == "tool":
             call = called.get(message.tool_call_id, {"name": message.name})
             result: Json = {key: call[key] for key in ("id", "name") if key in call}
             result["response"] = {"error" if message.is_error else "output": message.content}
-            history.add_turn(turns, "user", "parts", [{"functionResponse": result}])
+            message_conversion.add_turn(turns, "user", "parts", [{"functionResponse": result}])
         elif turns and "functionResponse" in turns[-1]["parts"][0]:
             # A turn with tool results may contain nothing else, so start a new one.
             turns.append({"role": "user", "parts": _user_parts(message)})
         else:
-            history.add_turn(turns, "user", "parts", _user_parts(message))
+            message_conversion.add_turn(turns, "user", "parts", _user_parts(message))
     return turns
 
 
@@ -86,7 +88,7 @@ def _thinking(model_id: str, effort: str) -> Json:
 
 
 def encode(target: ModelTarget, request: Request) -> Payload:
-    messages, tools = history.portable(request)
+    messages, tools = message_conversion.portable(request)
     body: Json = {"contents": _contents(messages, target)}
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": request.system}]}
@@ -103,11 +105,13 @@ def encode(target: ModelTarget, request: Request) -> Payload:
         if choice := request.tool_choice:
             calling: Json = {"mode": "ANY" if choice.mode == "required" else "NONE"}
             calling |= (
-                {"allowedFunctionNames": [history.chosen_tool(request)]} if choice.name else {}
+                {"allowedFunctionNames": [message_conversion.chosen_tool(request)]}
+                if choice.name
+                else {}
             )
             body["toolConfig"] = {"functionCallingConfig": calling}
     config = {_OPTIONS[key]: value for key, value in request.options.items() if key in _OPTIONS}
-    if stops := history.stop_sequences(request):
+    if stops := message_conversion.stop_sequences(request):
         config["stopSequences"] = stops
     if effort := request.options.get("effort"):
         config["thinkingConfig"] = _thinking(target.id, effort)

@@ -11,7 +11,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import failures
-from cortexfs.models.drivers import history
+from cortexfs.models.drivers import message_conversion
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
@@ -32,8 +32,11 @@ _OPEN, _CLOSE = "<think>", "</think>"
 
 def _attachment(file: Image) -> Json:
     if file.media_type == PDF:
-        return {"type": "file", "file": {"filename": "a.pdf", "file_data": history.data_url(file)}}
-    return {"type": "image_url", "image_url": {"url": history.data_url(file)}}
+        return {
+            "type": "file",
+            "file": {"filename": "a.pdf", "file_data": message_conversion.data_url(file)},
+        }
+    return {"type": "image_url", "image_url": {"url": message_conversion.data_url(file)}}
 
 
 def _message(message: Message, target: ModelTarget) -> Json:
@@ -62,7 +65,7 @@ def _message(message: Message, target: ModelTarget) -> Json:
 def _alternating(messages: list[Message]) -> list[Message]:
     """Merge consecutive user messages, for chat templates in which roles must alternate."""
     joined: list[Message] = []
-    for message in history.between_user_turns(messages):
+    for message in message_conversion.between_user_turns(messages):
         if joined and message.role == joined[-1].role == "user":
             last = joined.pop()
             text = f"{last.content}\n\n{message.content}"
@@ -73,8 +76,8 @@ def _alternating(messages: list[Message]) -> list[Message]:
 
 def encode(target: ModelTarget, request: Request) -> Payload:
     settings = target.settings
-    messages, tools = history.portable(request)
-    messages = history.images_after_results(messages)
+    messages, tools = message_conversion.portable(request)
+    messages = message_conversion.images_after_results(messages)
     if settings.get("alternate") == "on":
         messages = _alternating(messages)
     system = [Message("system", request.system)] if request.system else []
@@ -98,13 +101,16 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             for tool in tools
         ]
         if choice := request.tool_choice:
-            function = {"type": "function", "function": {"name": history.chosen_tool(request)}}
+            function = {
+                "type": "function",
+                "function": {"name": message_conversion.chosen_tool(request)},
+            }
             body["tool_choice"] = function if choice.name else choice.mode
     token_field = settings.get("token_field", "max_tokens")
     renamed = {"max_tokens": token_field, "effort": "reasoning_effort"}
     renamed["seed"] = settings.get("seed_field", "seed")
     body |= {renamed.get(key, key): value for key, value in request.options.items()}
-    if stops := history.stop_sequences(request):
+    if stops := message_conversion.stop_sequences(request):
         body["stop"] = stops
     if request.schema is not None and settings.get("json") == "object":
         body["response_format"] = {"type": "json_object"}

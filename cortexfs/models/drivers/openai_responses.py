@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cortexfs.abi import frames
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import failures
-from cortexfs.models.drivers import history
+from cortexfs.models.drivers import message_conversion
 from cortexfs.models.drivers.base import Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
@@ -52,8 +52,12 @@ def _assistant(message: Message, target: ModelTarget) -> list[Json]:
 
 def _attachment(file: Image) -> Json:
     if file.media_type == PDF:
-        return {"type": "input_file", "filename": "a.pdf", "file_data": history.data_url(file)}
-    return {"type": "input_image", "detail": "auto", "image_url": history.data_url(file)}
+        return {
+            "type": "input_file",
+            "filename": "a.pdf",
+            "file_data": message_conversion.data_url(file),
+        }
+    return {"type": "input_image", "detail": "auto", "image_url": message_conversion.data_url(file)}
 
 
 def _items(message: Message, target: ModelTarget) -> list[Json]:
@@ -70,7 +74,7 @@ def _items(message: Message, target: ModelTarget) -> list[Json]:
 
 
 def encode(target: ModelTarget, request: Request) -> Payload:
-    messages, tools = history.portable(request)
+    messages, tools = message_conversion.portable(request)
     options = request.options
     body: Json = {
         "model": target.id,
@@ -92,7 +96,7 @@ def encode(target: ModelTarget, request: Request) -> Payload:
             for tool in tools
         ]
         if choice := request.tool_choice:
-            function = {"type": "function", "name": history.chosen_tool(request)}
+            function = {"type": "function", "name": message_conversion.chosen_tool(request)}
             body["tool_choice"] = function if choice.name else choice.mode
     body |= {key: options[key] for key in ("temperature", "top_p") if key in options}
     if "max_tokens" in options:

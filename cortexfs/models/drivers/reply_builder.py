@@ -12,7 +12,7 @@ from cortexfs.abi.events import Delta, ReasoningDelta, Usage
 from cortexfs.abi.limits import KIB, MIB
 from cortexfs.abi.messages import Call, Message, Opaque, Request, make_ids_unique, new_call_id
 from cortexfs.models import failures
-from cortexfs.models.drivers.history import ToolNames
+from cortexfs.models.drivers.message_conversion import ToolNames
 from cortexfs.models.protocol import Progress, Reply, Stop
 from cortexfs.models.sse import SseEvent, SseParser
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cortexfs.abi.limits import MIB
 from cortexfs.outlines.definitions import LANGUAGES, language_of
 from cortexfs.outlines.source_file import SourceFile, is_test
-from cortexfs.tools import process
+from cortexfs.tools import child_process
 from cortexfs.tools.core._textfile import escape_name, format_of, open_regular, real_path
 from cortexfs.tools.function import ToolError
 
@@ -41,7 +41,7 @@ def load(path: str, name: str = "") -> SourceFile:
 def listing(folder: str) -> list[str]:
     """Return the files under a folder that no .gitignore excludes, even outside a repository."""
     os.scandir(folder).close()
-    command = [*process.ripgrep(), "--files", "--null", "--hidden"]
+    command = [*child_process.ripgrep(), "--files", "--null", "--hidden"]
     # Inside a repository, this flag would also apply the rules of the folders above it.
     real = Path(folder).resolve()
     if not any(os.path.lexists(parent / ".git") for parent in (real, *real.parents)):

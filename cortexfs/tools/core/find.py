@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Annotated
 
-from cortexfs.tools import process
+from cortexfs.tools import child_process
 from cortexfs.tools.core._textfile import (
     DETECT_BYTES,
     escape_name,
@@ -106,7 +106,7 @@ def search(
     ignore_case: bool = False,
 ) -> str:
     """Search the text of files, but for those that git ignores."""
-    command = [*process.ripgrep(), "--line-number", "--with-filename", "--no-heading"]
+    command = [*child_process.ripgrep(), "--line-number", "--with-filename", "--no-heading"]
     command += ["--hidden", "--sort=path", "--crlf", "--max-columns=400", "--max-columns-preview"]
     target = "" if path in ("", ".") else real_path(path)
     command += [f"--glob={_anchored(glob)}"] if glob else []
@@ -120,7 +120,7 @@ def search(
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
     with _as_utf8(target) as (copy, note):
         command += ["--", "-" if copy else target] if target else []
-        status = process.run(command, _SEARCH_SECONDS, output, errors, copy)
+        status = child_process.run(command, _SEARCH_SECONDS, output, errors, copy)
     found, error_text = output.finish().replace("\r\n", "\n"), errors.finish().strip()
     if copy:
         found = re.sub("(?m)^<stdin>", lambda _: target, found)

@@ -1,6 +1,6 @@
 """The tool git.diff, with which an agent that has no shell can see a change."""
 
-from cortexfs.tools import process
+from cortexfs.tools import child_process
 from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.output import BoundedOutput
 
@@ -10,7 +10,7 @@ _SECONDS = 60
 def _git(*words: str) -> str:
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
     command = ["git", "--no-pager", "-c", "core.quotePath=false", *words]
-    if process.run(command, _SECONDS, output, errors) != 0:
+    if child_process.run(command, _SECONDS, output, errors) != 0:
         raise ToolError(errors.finish().strip().partition("\nusage:")[0] or "git timed out")
     return output.finish()
 

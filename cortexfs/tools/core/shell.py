@@ -4,7 +4,7 @@ import re
 import shutil
 from typing import Annotated
 
-from cortexfs.tools import process
+from cortexfs.tools import child_process
 from cortexfs.tools.function import Bounds, ToolError, tool
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import ORIGIN, Result, in_sandbox
@@ -22,14 +22,14 @@ Seconds = Annotated[float, Bounds(gt=0)]
 )
 def execute(cmd: str, timeout: Seconds = 120) -> Result:
     """Run a command in a fresh shell."""
-    process.check_command(cmd)
-    output = BoundedOutput(echo=process.echo if in_sandbox() else None)
+    child_process.check_command(cmd)
+    output = BoundedOutput(echo=child_process.echo if in_sandbox() else None)
     shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
-    status = process.run([shell, "-c", cmd], min(timeout, 86400), output)
+    status = child_process.run([shell, "-c", cmd], min(timeout, 86400), output)
     text = output.finish()
     # Some projects force colour, which costs a model more tokens than the text does.
     text = _COLOUR.sub("", text) if ORIGIN.get() == "model" else text
-    return process.result(text, status, timeout)
+    return child_process.result(text, status, timeout)
 
 
 @tool(parameters={"cmd": "A bash command. End a server's with &.", "timeout": "Seconds to wait."})

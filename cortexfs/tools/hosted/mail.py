@@ -2,7 +2,7 @@
 
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
-from cortexfs.inbox import jobs, messages
+from cortexfs.inbox import jobs, mail
 from cortexfs.memory.scope import store_of
 from cortexfs.tools.function import tool
 from cortexfs.tools.hosted_context import ToolContext
@@ -24,9 +24,9 @@ _ENOUGH_CHARACTERS = 12_000
 def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
     """Leave a message for an agent's next turn, or for the user with to="user"."""
     scope = scope_of(context, space, "write")
-    if not messages.mailbox(scope, to).startswith("@"):
+    if not mail.mailbox(scope, to).startswith("@"):
         context.require(Right("agent", to, "write"))
-    return messages.send(scope, to, text)
+    return mail.send(scope, to, text)
 
 
 @tool(
@@ -38,13 +38,13 @@ def send(context: ToolContext, /, to: str, text: str, space: str = "") -> str:
 )
 def read(context: ToolContext, /, space: str = "") -> str:
     """Read your unread messages."""
-    boxes = messages.own_mailboxes(scope_of(context, space))
+    boxes = mail.own_mailboxes(scope_of(context, space))
     texts: list[str] = []
     for name in [space] if space else ["", *granted_spaces(context)]:
-        for message in messages.list_messages(store_of(context.instance, name), boxes):
+        for message in mail.list_messages(store_of(context.instance, name), boxes):
             if texts and sum(map(len, texts)) + len(message.text) > _ENOUGH_CHARACTERS:
                 return "\n\n".join([*texts, "[there are more; read again]"])
-            if messages.claim(message):
+            if mail.claim(message):
                 texts.append(message.as_text())
     return "\n\n".join(texts) or "no unread messages"
 

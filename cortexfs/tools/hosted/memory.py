@@ -6,7 +6,7 @@ from pydantic import Field
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host import files
-from cortexfs.memory import handoffs, lessons, notes, sessions
+from cortexfs.memory import handoffs, lessons, notes, session_journals
 from cortexfs.memory.masking import mask
 from cortexfs.memory.records import Record
 from cortexfs.memory.search.passages import without_packs
@@ -69,7 +69,7 @@ def read_memory(context: ToolContext, /, id: str, lines: str = "", space: str = 
     record = notes.find(scope_of(context, space), id)
     if context.agent and record.kind == "lesson" and record.status != "accepted":
         raise CtxError("EACCES", f"the lesson {record.id} has not been accepted by the user")
-    whole = sessions.transcript if record.origin == "session" else files.read_text
+    whole = session_journals.transcript if record.origin == "session" else files.read_text
     if lines:
         first, last = line_span(lines)
         text = "\n".join(mask(without_packs(whole(record.file))).split("\n")[first - 1 : last])

@@ -13,7 +13,7 @@ from cortexfs.operations.results import with_reasons
 from cortexfs.operations.sessions import SessionRef
 from ctxtool.commands.agent import _patches
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
 from cortexfs.terminal import viewer
-from cortexfs.terminal.frames import Attach, no_terminal
+from cortexfs.terminal.terminal_frames import Attach, no_terminal
 from ctxtool.common import session_args
 
 define = session_args.add_session

@@ -11,7 +11,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
-from cortexfs.copies import lifecycle
+from cortexfs.copies import making
 from cortexfs.copies.store import WorkspaceCopy
 from ctxtool.common import session_args
 
@@ -37,7 +37,7 @@ async def _fork(
         settings = source.settings()
         if settings.copy:
             workspace = WorkspaceCopy.load(agent.instance, settings.copy)
-            settings.copy = lifecycle.duplicate(workspace, agent.name, copy.name).id
+            settings.copy = making.duplicate(workspace, agent.name, copy.name).id
         copy.save("session", settings)
         for name in _COPIED:
             if data := source.files.read(name):

@@ -13,7 +13,7 @@ from cortexfs.build_variables import own_variables
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import Forward
+from cortexfs.terminal.terminal_frames import Forward
 from ctxtool.common import number_args, session_args
 
 

@@ -8,7 +8,7 @@ import argparse
 from cortexfs.abi import frames
 from cortexfs.host.console import say, warn
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 from ctxtool.common.session_output import as_text
 
 

@@ -14,7 +14,7 @@ from cortexfs.host.console import say
 from cortexfs.host.inotify import FolderWatch
 from cortexfs.service.instance import require
 from ctxtool.common import number_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 
 _CALL = re.compile(r"call (?P<status>\w+)(?: \((?P<error>\w+)\))?: (?P<tool>\S+) (?P<input>.*)")
 _KINDS = ("refused", "connected", "connection failed")

@@ -3,7 +3,7 @@
 import argparse
 
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_result
+from ctxtool.common.printing import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:

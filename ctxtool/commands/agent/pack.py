@@ -9,7 +9,7 @@ from cortexfs.agents.prompt.context import RequestPreview, as_markdown
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.console import say
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 from ctxtool.common.session_output import show_pack
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from cortexfs.abi.controls import AgentFile
 from cortexfs.client.objects import Object, names_in
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 define = add_json
 

@@ -9,7 +9,7 @@ from cortexfs.abi.requests import Resume
 from cortexfs.abi.transcript import Transcript
 from cortexfs.client.socket import SocketClient
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 from ctxtool.repl.follower import ask_user, print_plainly
 
 

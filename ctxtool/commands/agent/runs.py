@@ -18,14 +18,14 @@ from cortexfs.abi.names import is_name
 from cortexfs.abi.text import escape, one_line
 from cortexfs.abi.transcript import describe_call
 from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.runs import summaries
+from cortexfs.agents.sessions.run_records import summaries
 from cortexfs.agents.sessions.session import EVENTS, Session
 from cortexfs.client.objects import names_in
 from cortexfs.host import files
 from cortexfs.host.console import say
 from cortexfs.service.instance import Instance, require
 from ctxtool.common import number_args
-from ctxtool.common.output import add_json, show_json, show_table
+from ctxtool.common.printing import add_json, show_json, show_table
 
 Row = dict[str, Any]
 

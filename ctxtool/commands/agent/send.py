@@ -7,7 +7,7 @@ file, such as --session, --json and --check.
 import argparse
 
 from ctxtool.commands.agent._send_args import define, flags
-from ctxtool.common.objects import execute
+from ctxtool.common.object_args import execute
 
 __all__ = ["define", "run"]
 

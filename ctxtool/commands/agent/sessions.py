@@ -23,7 +23,7 @@ from cortexfs.memory import capture
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.operations import copies
 from ctxtool.common import number_args, session_args
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 _ACTIONS = ("rm", "prune")
 _SHOWN = 50

@@ -7,9 +7,9 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.build_variables import own_variables
 from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import StartTerminal
+from cortexfs.terminal.terminal_frames import StartTerminal
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_result
+from ctxtool.common.printing import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import argparse
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import StopTerminal
+from cortexfs.terminal.terminal_frames import StopTerminal
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_result
+from ctxtool.common.printing import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.undo import undo
 from ctxtool.commands.agent import _patches
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -11,12 +11,12 @@ import os
 from cortexfs.abi.names import check_name, socket_key
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
-from cortexfs.service import runtime_status
+from cortexfs.service import status_reader
 from cortexfs.service.instance import require
-from cortexfs.terminal.frames import STOPPED, Watch
+from cortexfs.terminal.terminal_frames import STOPPED, Watch
 from cortexfs.terminal.viewer import DETACHED, Viewer
 from ctxtool.common import session_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 
 _POLL_SECONDS = 0.05
 
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     with viewer.borrowed():
         while True:
             viewer.note(f"waiting for {agent.name} " + (f"in session {name}" if name else "here"))
-            while not (status := runtime_status.read(folder, key)) or status.pid == ended_pid:
+            while not (status := status_reader.read(folder, key)) or status.pid == ended_pid:
                 if not viewer.pause(_POLL_SECONDS):
                     return
                 if not os.path.exists(agent.socket):

@@ -6,10 +6,10 @@ The rules hold relative paths, and no file contents.
 import argparse
 import sys
 
-from cortexfs.guard import rules
+from cortexfs.guard import guard_rules
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with guarding.reading(require()) as db:
-        text = rules.export_rules(db.rules(), guarding.project_root(db))
+        text = guard_rules.export_rules(db.rules(), guarding.project_root(db))
     if args.file == "-":
         sys.stdout.write(text)
     else:

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from cortexfs.abi.limits import MIB, read_within
-from cortexfs.guard import operations, rules
+from cortexfs.guard import actions, guard_rules
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
 
@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> None:
         data = read_within(file.read, MIB, "the file of rules")
     with guarding.changing(instance) as db:
         root = guarding.project_root(db)
-        for path in rules.import_rules(data, root):
-            added += operations.add(instance, db, path, root)
+        for path in guard_rules.import_rules(data, root):
+            added += actions.add(instance, db, path, root)
     guarding.report_added(added)

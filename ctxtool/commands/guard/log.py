@@ -9,7 +9,7 @@ from cortexfs.memory.records import timestamp
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
 from ctxtool.common.number_args import positive
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:

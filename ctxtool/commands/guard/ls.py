@@ -4,13 +4,13 @@ import argparse
 from typing import Any
 
 from cortexfs.abi.mounts import within
-from cortexfs.guard import client, operations
+from cortexfs.guard import actions, client
 from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, REMOVED, GuardDatabase
 from cortexfs.host.console import say
 from cortexfs.host.files import is_folder
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
-from ctxtool.common.output import add_json, show_json, show_table
+from ctxtool.common.printing import add_json, show_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def _rows(db: GuardDatabase, scope: str) -> list[dict[str, Any]]:
     rows = [(f.path, f.state, f.version, f.note) for f in files.values() if f.state != REMOVED]
     for rule in db.rules():
         overlaps = within(rule, scope) or within(scope, rule)
-        gaps = operations.unguardable_paths(rule) if overlaps else {}
+        gaps = actions.unguardable_paths(rule) if overlaps else {}
         unseen = [path for path in gaps if within(path, scope) and path not in files]
         rows += [(path, BLOCKED, 0, gaps[path]) for path in unseen]
         if within(rule, scope) and not gaps and not any(within(path, rule) for path in files):

@@ -7,7 +7,7 @@ import argparse
 import sys
 
 from cortexfs.abi.text import decode
-from cortexfs.guard import operations
+from cortexfs.guard import actions
 from cortexfs.host.console import say
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
@@ -32,14 +32,14 @@ def run(args: argparse.Namespace) -> None:
     if args.print:
         with guarding.reading(instance) as db:
             path = guarding.guarded_path(db, args.path)
-            (file,) = operations.select_files(db, path, single_file=True)
+            (file,) = actions.select_files(db, path, single_file=True)
             data = db.content(file.path, args.version or file.version).data
         _print(data)
         return
     with guarding.changing(instance) as db:
         path = guarding.guarded_path(db, args.path)
-        files = operations.select_files(db, path, single_file=bool(args.version))
-        results = [(file, operations.restore(db, file, args.version)) for file in files]
+        files = actions.select_files(db, path, single_file=bool(args.version))
+        results = [(file, actions.restore(db, file, args.version)) for file in files]
     for file, changed in results:
         verb = "restored to" if changed else "already is"
         say(f"{guarding.display_path(file.path)} {verb} version {file.version}")

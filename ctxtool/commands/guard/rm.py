@@ -5,7 +5,7 @@ The files and their stored versions are kept.
 
 import argparse
 
-from cortexfs.guard import operations
+from cortexfs.guard import actions
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
 
@@ -18,4 +18,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with guarding.changing(require()) as db:
         for path in dict.fromkeys([guarding.guarded_path(db, word) for word in args.paths]):
-            operations.remove(db, path, purge=args.purge)
+            actions.remove(db, path, purge=args.purge)

@@ -8,7 +8,7 @@ import argparse
 from cortexfs.memory import handoffs
 from cortexfs.memory.records import line_of
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_result
+from ctxtool.common.printing import show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:

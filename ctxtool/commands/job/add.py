@@ -9,9 +9,9 @@ import os
 
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine import grants
-from cortexfs.agents.server.command import add_run_flags
-from cortexfs.agents.sessions import isolation, workspace
+from cortexfs.agents.execution import grants
+from cortexfs.agents.server.agent_file import add_run_flags
+from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.host.console import warn
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     send.from_ref = args.from_ref
     agent = AgentDefinition.existing(scope.instance, args.agent)
     grants.authorize(agent, send, Identity.of_user(os.getuid()))
-    workspace.fill_workspace(
+    working_directory.fill_workspace(
         agent, Session("", MemoryFiles()), send, scope.directory, args.workspace
     )
     context |= {"workspace": send.workspace} | ({"allow": send.allow} if send.allow else {})

@@ -6,7 +6,7 @@ from cortexfs.abi.names import check_name
 from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json
+from ctxtool.common.printing import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ import argparse
 from cortexfs.host.console import say, warn
 from cortexfs.inbox import jobs
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

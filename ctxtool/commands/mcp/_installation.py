@@ -11,12 +11,12 @@ from cortexfs.abi.policy import Right
 from cortexfs.abi.text import plural
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.host.console import say, warn
-from cortexfs.mcp.client.definition import LOGIN_NEEDED, ServerDefinition, read_login
+from cortexfs.mcp.client.server_definition import LOGIN_NEEDED, ServerDefinition, read_login
 from cortexfs.mcp.install.installer import InstallLocation, InstallReport
 from cortexfs.mcp.install.server_draft import check_key
 from cortexfs.service.instance import Instance
 from ctxtool.common import keys
-from ctxtool.common.output import add_json, show_json
+from ctxtool.common.printing import add_json, show_json
 
 
 def add_allow(parser: argparse.ArgumentParser) -> None:

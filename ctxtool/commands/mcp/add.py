@@ -17,8 +17,8 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.host.console import warn
-from cortexfs.mcp.client.definition import REFERENCE, ServerDefinition
 from cortexfs.mcp.client.sandbox import user_environment
+from cortexfs.mcp.client.server_definition import REFERENCE, ServerDefinition
 from cortexfs.mcp.install import config_import, installer
 from cortexfs.mcp.install.installer import InstallReport
 from cortexfs.mcp.install.server_draft import ServerDraft, key_name

@@ -7,7 +7,7 @@ from typing import Any
 from cortexfs.abi.errors import CtxError
 from cortexfs.mcp.install import installer
 from cortexfs.service.instance import require
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 define = add_json
 

@@ -15,14 +15,14 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.names import check_name, fnv1a
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.build_variables import own_variables
-from cortexfs.inbox.messages import USER
+from cortexfs.inbox.mail import USER
 from cortexfs.mcp.client.sandbox import user_environment
-from cortexfs.mcp.server.agent_tools import AgentTools
-from cortexfs.mcp.server.project_tools import ClientToolContext, ProjectTools
-from cortexfs.sandbox import workspace as workspaces
+from cortexfs.mcp_server.agent_tools import AgentTools
+from cortexfs.mcp_server.project_tools import ClientToolContext, ProjectTools
+from cortexfs.sandbox import workspace_paths as workspaces
 from cortexfs.service.instance import locate
-from cortexfs.terminal.frames import HostTools
-from ctxtool.common.instance import keep_up
+from cortexfs.terminal.terminal_frames import HostTools
+from ctxtool.common.starting import keep_up
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     keep_up(instance := locate())
     named = args.workspace and workspaces.check_workspace(instance, os.path.abspath(args.workspace))
     root = named or user_environment(instance, os.getcwd()).workspace
-    from cortexfs.mcp.server.stdio import serve  # The SDK is slow to import.
+    from cortexfs.mcp_server.stdio import serve  # The SDK is slow to import.
 
     if args.agent:
         host = HostTools(

@@ -8,7 +8,7 @@ from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search import indexer_client
 from cortexfs.memory.search.meaning import Fuse
 from ctxtool.common import memory_args, number_args
-from ctxtool.common.output import show_json
+from ctxtool.common.printing import show_json
 
 _EMBEDDER = "embed"
 

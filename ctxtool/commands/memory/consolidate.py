@@ -10,7 +10,7 @@ from collections.abc import Callable
 from cortexfs.memory.consolidation import INSTRUCTION, consolidate
 from cortexfs.service.instance import Instance
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_table
+from ctxtool.common.printing import show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import argparse
 
 from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_fields
+from ctxtool.common.printing import show_fields
 
 define = memory_args.add_report_flags
 

@@ -10,7 +10,7 @@ from cortexfs.host.console import say, warn
 from cortexfs.memory.search.query import as_text, search
 from ctxtool.commands.memory import _retrieval
 from ctxtool.common import memory_args, number_args
-from ctxtool.common.output import show_json
+from ctxtool.common.printing import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:

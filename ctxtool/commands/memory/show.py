@@ -4,9 +4,9 @@ import argparse
 
 from cortexfs.host import files
 from cortexfs.host.console import say, warn
-from cortexfs.memory import notes, sessions
+from cortexfs.memory import notes, session_journals
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_json
+from ctxtool.common.printing import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     record = notes.find(memory_args.scope_of(args, everywhere=True), args.id)
-    read_text = sessions.transcript if record.origin == "session" else files.read_text
+    read_text = session_journals.transcript if record.origin == "session" else files.read_text
     if args.json:
         fields, text = ({}, read_text(record.file)) if record.origin == "session" else record.read()
         show_json(fields | record.as_json() | {"text": text})

@@ -11,7 +11,7 @@ from cortexfs.host.console import say, warn
 from cortexfs.memory import sources
 from cortexfs.memory.search.index import Index, with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from cortexfs.memory.search import indexer_client
 from cortexfs.memory.search.index import Index, bulk_progress, index_path, with_index
 from cortexfs.service.instance import Instance
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_fields
+from ctxtool.common.printing import show_fields
 from ctxtool.common.progress import describe
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.inbox import messages
+from cortexfs.inbox import mail
 from ctxtool.common import memory_args
 
 
@@ -14,7 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
-    boxes = [messages.mailbox(scope, args.to)] if args.to else None
-    found = messages.list_messages(scope.store, boxes, read_too=args.all)
+    boxes = [mail.mailbox(scope, args.to)] if args.to else None
+    found = mail.list_messages(scope.store, boxes, read_too=args.all)
     rows = [message.as_json() for message in found]
     memory_args.show_rows(args, rows, "id", "to", "from", "time", "unread", "text")

@@ -4,10 +4,10 @@ import argparse
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host.console import say
-from cortexfs.inbox import messages
+from cortexfs.inbox import mail
 from cortexfs.memory.scope import MemoryScope
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_json
+from ctxtool.common.printing import show_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -16,24 +16,24 @@ def define(parser: argparse.ArgumentParser) -> None:
     memory_args.add_report_flags(parser)
 
 
-def _named(scope: MemoryScope, which: str) -> list[messages.InboxMessage]:
-    for message in messages.list_messages(scope.store, read_too=True):
+def _named(scope: MemoryScope, which: str) -> list[mail.InboxMessage]:
+    for message in mail.list_messages(scope.store, read_too=True):
         if message.id == which:
             if message.unread:
-                messages.claim(message)
+                mail.claim(message)
             return [message]
     try:
-        box = messages.mailbox(scope, which)
+        box = mail.mailbox(scope, which)
     except CtxError:
         cause = f"there is no message or agent {which[:80]}"
         raise CtxError("ENOENT", cause, "list the messages: ctx msg ls --all") from None
-    return list(messages.receive(scope.store, [box]))
+    return list(mail.receive(scope.store, [box]))
 
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args)
-    boxes = messages.own_mailboxes(scope)
-    found = _named(scope, args.which) if args.which else messages.receive(scope.store, boxes)
+    boxes = mail.own_mailboxes(scope)
+    found = _named(scope, args.which) if args.which else mail.receive(scope.store, boxes)
     if args.json:
         show_json([message.as_json() for message in found])
         return

@@ -5,7 +5,7 @@ An agent receives the message at its next turn. The message does not wake it.
 
 import argparse
 
-from cortexfs.inbox import messages
+from cortexfs.inbox import mail
 from ctxtool.common import memory_args
 
 
@@ -16,4 +16,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    print(messages.send(memory_args.scope_of(args), args.to, memory_args.text_of(args.text)))
+    print(mail.send(memory_args.scope_of(args), args.to, memory_args.text_of(args.text)))

@@ -6,7 +6,7 @@ from collections import Counter
 from cortexfs.memory.projects import repo_folder
 from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
-from ctxtool.common.output import show_table
+from ctxtool.common.printing import show_table
 
 define = memory_args.add_report_flags
 

@@ -8,7 +8,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
 from cortexfs.models import secrets
 from cortexfs.service.instance import Instance, require
-from ctxtool.common.output import add_json, show_table
+from ctxtool.common.printing import add_json, show_table
 
 _MAX_NAMES = 4
 

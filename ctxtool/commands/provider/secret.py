@@ -17,7 +17,7 @@ from cortexfs.models.presets import preset_of
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 from ctxtool.common import keys
-from ctxtool.common.output import add_json, show_result
+from ctxtool.common.printing import add_json, show_result
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,104 @@
+"""Rights that the user grants beside an agent's policy: with `--allow`, or when asked."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import ApprovalRequest, Notice
+from cortexfs.abi.messages import new_call_id
+from cortexfs.abi.policy import NETWORK, Right, parse_right_line
+from cortexfs.abi.requests import Send
+from cortexfs.abi.text import one_line
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.runs.run import ActiveRun
+from cortexfs.agents.sessions.session import Session
+from cortexfs.client import model_catalog
+from cortexfs.host.identity import Identity
+
+
+def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> None:
+    """Check what `send` wants to grant. Only a caller who may edit the policy may add to it."""
+    if not (send.allow or send.ask_network or send.model):
+        return
+    if agent is None:
+        if send.allow:
+            raise CtxError("EINVAL", "a model has no policy to add to", "leave out --allow")
+        return
+    may_edit = caller.has_permission(os.stat(agent.folder), os.W_OK)
+    send.ask_network &= may_edit
+    if send.allow and not may_edit:
+        cause = f"--allow is only for those who may edit the policy of {agent.name}"
+        raise CtxError("EACCES", cause, f"make your own: ctx agent new NAME --from {agent.name}")
+    if send.model and may_edit:
+        model = model_catalog.resolve(agent.instance, send.model)
+        if agent.refusal(right := Right("model", send.model, "use"), model):
+            send.allow = [*send.allow, str(right)]
+    if not (rights := set(map(parse_right_line, send.allow))):
+        return
+    permissions = agent.permissions(also=rights)
+    for right in sorted(rights):
+        if refusal := permissions.refusal(right):
+            raise refusal
+
+
+@contextmanager
+def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[None]:
+    """Add the rights of `--allow` for one run, and those that the session has stored."""
+    # Others can write a shared session, and the user can write any of their own.
+    if send.scope == "private" and os.access(agent.folder, os.W_OK):
+        with suppress(CtxError):
+            stored = map(parse_right_line, session.load("grants", list[str]) or [])
+            # The user is asked only about single hosts, so nothing else can be their answer.
+            agent.grants.for_session = {r for r in stored if r.kind == "network" and r != NETWORK}
+    agent.grants.for_run = set(map(parse_right_line, send.allow))
+    agent.grants.is_read_only, agent.grants.depth = send.read_only, send.depth
+    try:
+        yield
+    finally:
+        agent.grants.for_run, agent.grants.is_read_only = set(), False
+
+
+def outside_plan_mode(agent: AgentDefinition) -> AgentDefinition:
+    """Return the agent with its rights to write. The model is told of plan mode separately."""
+    return dataclasses.replace(agent, grants=dataclasses.replace(agent.grants, is_read_only=False))
+
+
+def note_changes(agent: AgentDefinition, session: Session) -> list[str]:
+    """Store the present rights, and return a notice for the model if they are not the last ones.
+
+    The prompt states the rights, and must not change, so what differs is appended to the history.
+    """
+    rights = outside_plan_mode(agent).permissions().rights()
+    present = sorted(str(right) for right in rights if right.kind != "model")
+    if (told := session.load("rights", list[str])) == present:
+        return []
+    session.save("rights", present)
+    if told is None:
+        return []
+    changes = {"now have": {*present} - {*told}, "no longer have": {*told} - {*present}}
+    parts = (f"you {verb} {', '.join(sorted(which))}" for verb, which in changes.items() if which)
+    return [f"[The user has changed your rights: {one_line('; '.join(parts), 2000)}]"]
+
+
+async def ask(
+    agent: AgentDefinition, session: Session, active: ActiveRun, right: Right, shown: dict[str, Any]
+) -> None:
+    """Ask the user for a right, and grant it for as long as they say."""
+    request = ApprovalRequest(new_call_id(), f"{right.kind}:{right.name}", shown)
+    decision = await active.run.ask(request, active.emit)
+    if decision == "allow_once":
+        agent.grants.for_call.add(right)
+    elif decision == "allow_always":
+        try:
+            agent.allow(right)
+        except OSError as error:
+            active.emit(Notice(f"allowed for this session only; the policy: {error.strerror}"))
+            decision = "allow_session"
+    if decision == "allow_session":
+        agent.grants.for_session.add(right)
+        session.save("grants", sorted(map(str, agent.grants.for_session)))
+    if decision.startswith("allow"):
+        agent.log(f"the user granted {right}: {decision}")

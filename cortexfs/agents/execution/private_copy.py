@@ -1,0 +1,98 @@
+"""A run's part in its session's private copy: making it first, and saying what waits in it."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import trio
+
+from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.events import Event, Notice
+from cortexfs.abi.requests import Send
+from cortexfs.abi.text import one_line
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
+from cortexfs.agents.sessions import isolation
+from cortexfs.agents.sessions.session import Session
+from cortexfs.checkpoints.database import Opener
+from cortexfs.copies import making
+from cortexfs.copies.changes import CopyChanges, check_synced
+from cortexfs.copies.record import look_at, open_copy
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.sandbox.spec import SessionEnvironment
+from cortexfs.sandbox.workspace.copy_files import made_copy
+
+
+async def prepare(
+    agent: AgentDefinition,
+    session: Session,
+    send: Send,
+    environment: SessionEnvironment,
+    report: Callable[[str], None],
+) -> WorkspaceCopy:
+    """Return the session's copy, and make it now if it has no files."""
+
+    def report_from_thread(text: str) -> None:
+        trio.from_thread.check_cancelled()
+        if text:
+            trio.from_thread.run_sync(report, text)
+
+    def make() -> WorkspaceCopy:
+        isolation.register(agent, session, send, environment.workspace, environment.copy)
+        try:
+            copy = made_copy(agent.instance, environment.copy, hide, report_from_thread)
+        except BaseException:
+            if is_new:
+                making.remove_quietly([WorkspaceCopy.load(agent.instance, environment.copy)])
+            raise
+        look_at(copy, check_synced)
+        return copy
+
+    hide, is_new = agent.sandbox_policy().hide, not (send.copy or session.exists())
+    return await trio.to_thread.run_sync(make)
+
+
+def _reports_writes_below_overlay() -> bool:
+    """Before Linux 6.5, inotify did not tell an overlay's upper folder of a write to a file."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 5)
+
+
+@dataclass
+class CopyCheckpoint(RunCheckpoint):
+    """The checkpoints of a run in a private copy. They are kept with the copy."""
+
+    copy: WorkspaceCopy
+
+    @property
+    def tree(self) -> str:
+        return self.copy.tree
+
+    @property
+    def has_events(self) -> bool:
+        return not self.copy.lower_layers or _reports_writes_below_overlay()
+
+    def opener(self) -> Opener | None:
+        return None if self.copy.is_temp else partial(open_copy, self.copy)
+
+    async def close(self) -> list[Event]:
+        """Also tell the user where the changes are. `files` then counts those that wait."""
+        notices = await super().close()
+        if self.copy.is_temp or self.active.run.send.copy:
+            return notices
+        try:
+            copy = WorkspaceCopy.at(self.copy.folder)
+            work = await trio.to_thread.run_sync(
+                look_at, copy, lambda db: CopyChanges(db).waiting()
+            )
+        except (CtxError, OSError) as error:
+            text = f"warning: the private copy cannot be read: {explain(error).cause}"
+            return [*notices, Notice(text, is_warning=True)]
+        self.files = work.files if work else 0
+        if work:
+            text = f"changes wait in a private copy ({work}); review: {copy.command('diff')}"
+            notices.append(
+                Notice(f"{one_line(text, 600)}, then `apply` or `discard`", is_warning=True)
+            )
+        return notices

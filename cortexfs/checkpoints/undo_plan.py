@@ -1,0 +1,129 @@
+"""Plan how to undo changes to a workspace. Every conflict is found before anything is written."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from cortexfs.checkpoints.attribution import CRASH, RunChanges
+from cortexfs.checkpoints.database import Change, CheckpointDatabase, RunSpan, TreeEntry
+from cortexfs.checkpoints.differences import is_folder, same
+from cortexfs.checkpoints.scan import entry_at
+from cortexfs.host import linux
+from cortexfs.host.files import open_folder
+
+EDITED = "changed by the run and again later"
+_CLOSED = "folders that the run made unreadable, so that what it changed in them is unknown"
+
+
+@dataclass
+class UndoPlan:
+    """The steps of an undo, and the changes that it must leave alone."""
+
+    steps: list[Change] = field(default_factory=list)
+    """Each step changes the current entry into the wanted one."""
+    conflicts: dict[Change, str] = field(default_factory=dict)
+    """What someone else may have changed too, with the reason."""
+    uncovered: list[Change] = field(default_factory=list)
+    older: list[Change] = field(default_factory=list)
+    """Files that the run only moved here from where checkpoints do not look: the only copies."""
+
+
+def _age(workspace: str, path: bytes, start: float) -> tuple[bool, bool]:
+    """Return whether a file was made, and whether it was last written, before `start`."""
+    *folders, name = os.fsdecode(path).split("/")
+    with suppress(OSError), open_folder(None, workspace, *folders) as fd:
+        written = os.lstat(name, dir_fd=fd).st_mtime
+        return (linux.birth_time(fd, name) or written) < start, written < start
+    return False, False
+
+
+def _older_files(db: CheckpointDatabase, span: RunSpan, changes: list[Change]) -> set[bytes]:
+    """Return the paths at which the run left content that is older than it, and was not stored."""
+    restored = {change.old.hash for change in changes if change.old}
+    produced = {change.new.hash for change in changes if change.new}
+    # A stored file that is gone may explain an old file with new content: moved, then edited.
+    explained = not any(change.is_loss for change in changes) and any(
+        old and not new and old.kind == "file" and old.hash not in produced
+        for _, old, new in changes
+    )
+    older = {}
+    for path, old, new in changes:
+        if new and new.kind in ("file", "link") and new.hash not in restored:
+            made_before, written_before = _age(db.workspace, path, span.time)
+            if made_before and (written_before or not (old or explained)):
+                older[path] = new.hash
+    stored = {entry.hash for _, entry in _entries(db, span.before)} if older else ()
+    return {path for path, digest in older.items() if digest not in stored}
+
+
+def _is_half_written(change: Change, current: TreeEntry | None) -> bool:
+    """Whether a cut may explain an entry: a folder lacks its mode, or a kind is half changed."""
+    if current:
+        return is_folder(current) and is_folder(change.new)
+    return bool(change.old and change.new) and is_folder(change.old) != is_folder(change.new)
+
+
+def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) -> UndoPlan:
+    """Work out how to undo the changes of `span`. It reads only the paths that they name."""
+    current_entry = cache(partial(entry_at, db))
+
+    def objection(change: Change, current: TreeEntry | None) -> str:
+        if force and (not current or current.kind != "unreadable"):
+            return ""
+        # An undo that was cut off may have removed an entry, or made a folder without its mode.
+        if span.is_unfinished_undo and (not current or is_folder(current)):
+            return ""
+        if span.is_apply and _is_half_written(change, current):
+            return ""
+        if is_folder(current) and change.new and change.new.kind == "unreadable":
+            return _CLOSED
+        doubt = found.doubts.get(change.path, "")
+        if doubt == CRASH and not current:
+            doubt = ""  # To bring a file back harms nobody's work.
+        return doubt if same(current, change.new) else EDITED
+
+    result, created = UndoPlan(), set()
+    older = set() if span.undoes or span.is_apply else _older_files(db, span, found.changes)
+    undone = {change.path for change in found.changes if db.covers(span, change)} - older
+    for change in found.changes:
+        if change.path not in undone:
+            (result.older if change.path in older else result.uncovered).append(change)
+            continue
+        current, parent = current_entry(change.path), change.path.rpartition(b"/")[0]
+        if same(current, change.old):
+            continue
+        lacks_parent = change.old and not (parent in created or is_folder(current_entry(parent)))
+        if reason := objection(change, current) or (EDITED if lacks_parent else ""):
+            result.conflicts[change] = reason
+        else:
+            result.steps.append(Change(change.path, current, change.old))
+            if is_folder(change.old):
+                created.add(change.path)
+    for path, current, wanted in blocked_by_contents(db.workspace, result.steps):
+        result.steps.remove(Change(path, current, wanted))
+        result.conflicts[Change(path, wanted, current)] = EDITED
+    return result
+
+
+def blocked_by_contents(workspace: str, steps: list[Change]) -> list[Change]:
+    """Return the steps that put a file in place of a folder which the others do not empty."""
+    top, removed = os.fsencode(workspace) + b"/", {step.path for step in steps}
+
+    def is_emptied(path: bytes) -> bool:
+        walk = os.walk(top + path)
+        inside = (b"%s/%s" % (at, name) for at, *groups in walk for g in groups for name in g)
+        return all(inner.removeprefix(top) in removed for inner in inside)
+
+    replacing = (s for s in steps if s.new and is_folder(s.old) and not is_folder(s.new))
+    return [step for step in replacing if not is_emptied(step.path)]
+
+
+def _entries(
+    db: CheckpointDatabase, digest: bytes, at: bytes = b""
+) -> Iterator[tuple[bytes, TreeEntry]]:
+    for name, entry in db.tree(digest).items():
+        yield at + name, entry
+        if is_folder(entry):
+            yield from _entries(db, entry.hash, at + name + b"/")

@@ -1,0 +1,36 @@
+"""The MCP server that gives our memory to a coding agent under `ctx run`. It runs in the sandbox.
+
+It has no rights of its own: each call goes to the runtime, as one of `tsh` does.
+"""
+
+import trio
+
+from cortexfs.abi import frames
+from cortexfs.mcp_server import stdio
+from cortexfs.service.json_stream import JsonLineStream
+from cortexfs.tools import catalog
+from cortexfs.tools.catalog import ToolObject
+from cortexfs.tools.protocol import CHANNEL, MEMORY_TOOLS, Result, SandboxToolRequest
+
+
+class SandboxTools:
+    """Offers those of the memory tools that the sandbox's /ctx shows."""
+
+    def tools(self) -> list[ToolObject]:
+        return list(filter(None, (catalog.find(["/ctx/tool"], name) for name in MEMORY_TOOLS)))
+
+    def addendum(self, tool: str) -> str:
+        return ""
+
+    async def call(self, tool: ToolObject, arguments: dict[str, object]) -> Result:
+        stream = await JsonLineStream.connect(CHANNEL)
+        try:
+            await stream.send(SandboxToolRequest(tool.name, arguments))
+            answer = frames.parse(await stream.line() or b"", "the runtime's answer")
+            return frames.convert(answer, Result, "the runtime's answer")
+        finally:
+            await stream.aclose()
+
+
+def main() -> None:
+    trio.run(stdio.serve, lambda nursery: SandboxTools(), lambda: None)

@@ -1,0 +1,99 @@
+"""Explaining a command that failed for something outside the sandbox's view.
+
+A note depends only on the command's output and on the sandbox's own mounts. It never looks at the
+host, so an agent cannot use it to learn which files exist there.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+
+from cortexfs.abi.mounts import within
+from cortexfs.abi.policy import Right
+from cortexfs.sandbox import redaction
+from cortexfs.sandbox.bwrap_arguments import covering
+from cortexfs.sandbox.monitor import Monitor, Note
+from cortexfs.sandbox.spec import Bind, SandboxSpec
+from cortexfs.sandbox.toolchains.host_view import HostView, is_system
+from cortexfs.tools.protocol import Result
+
+TOOLCHAIN = Right("mount", "toolchain", "read")
+_NO_COMMAND = re.compile(r": command not found$|^\S*sh: \d+: \S+: not found$", re.MULTILINE)
+_FAILURE = re.compile(
+    r"(read-only file system)|no such file|ENOENT|can't cd|: (?:command )?not found", re.IGNORECASE
+)
+_PATH = re.compile(
+    r"""['"‘`]((?:\.\.)?/[^'"’`\n]+)['"’`]|(?<![\w.:/~-])((?:\.\.)?/[^\s'"’`:,;()]+)"""
+)
+# The program that prints a line, as in `/bin/bash: line 1: x: Read-only file system`.
+_SPEAKER = re.compile(r"^/\S+: (?=.*: )")
+_TEMPORARY = ("/tmp", "/var/tmp")
+_HOST_FOLDERS = ("/opt", "/srv", "/mnt", "/media", "/nix", "/data", "/var/lib", "/home")
+# A build that misses one of these needs the rest of its folder too.
+_MANIFEST = re.compile(r"/(?:Cargo\.toml|package\.json|go\.mod|pyproject\.toml|pom\.xml)$")
+_TAIL = 4000
+
+
+class ViewNotes(Monitor):
+    """Names the rule or the `mount` line that a failed command lacked. It says each thing once."""
+
+    def __init__(self, spec: SandboxSpec, view: HostView) -> None:
+        self._spec = spec
+        self._view = view
+        self._said: set[str] = set()
+
+    def _mount_line(self, path: str, mode: str) -> str:
+        file = f"{self._spec.instance.root}/agent/{self._spec.policy.agent}.d/mount"
+        fields = shlex.join([path, path, mode])
+        # The model chose the path, and some shells' echo turns a \n in it into a second line.
+        is_plain = shlex.quote(path) == path
+        write = f"echo {fields}" if is_plain else f"printf '%s\\t%s\\t%s\\n' {fields}"
+        return f"{write} >> {shlex.quote(file)}"
+
+    def _is_outside(self, path: str) -> bool:
+        if any(map(redaction.is_credential_name, path.split("/"))):
+            return False
+        cover = covering(self._spec.steps, path)
+        projects = {os.path.dirname(self._spec.workspace)} - {"", "/", *_TEMPORARY}
+        is_hosts = any(within(path, top) for top in (self._view.home, *projects, *_HOST_FOLDERS))
+        is_bare = cover is None or (cover.target in _TEMPORARY and not isinstance(cover, Bind))
+        return is_hosts and is_bare and not any(within(s.target, path) for s in self._spec.steps)
+
+    def _explain(self, spelling: str, is_write: bool) -> Iterator[Note]:
+        path = os.path.normpath(os.path.join(self._spec.session.directory, spelling))
+        cover = covering(self._spec.steps, path)
+        if self._is_outside(path):
+            # The command may have changed its directory, which we cannot know.
+            what = path if spelling[0] == "/" else f"if {spelling} means {path}, it"
+            folder = _MANIFEST.sub("", path)
+            shown = folder if self._is_outside(folder) and folder != self._view.home else path
+            line = self._mount_line(shown, "rw" if is_write else "ro")
+            remedy = f"if the host has it, the user can show it: {line}"
+            yield Note(f"{what} is outside the sandbox; {remedy}")
+        elif is_write and is_system(path):
+            yield Note("the system's folders are read-only; only the user can install there")
+        elif is_write and isinstance(cover, Bind) and not cover.writable:
+            for folder in self._view.outermost():
+                if within(path, folder):
+                    line = self._mount_line(folder, "rw")
+                    yield Note(f"{folder} is read-only; the user can make it writable: {line}")
+
+    def _notes(self, result: Result) -> Iterator[Note]:
+        text = result.content[-_TAIL:]
+        if result.error and not self._spec.policy.access("mount", "toolchain"):
+            for _ in _NO_COMMAND.findall(text)[:1]:
+                yield Note("only the system's programs are here, not the user's own", TOOLCHAIN)
+        # Rust's programs give an error's cause on a line of its own.
+        text = re.sub(r"\n\nCaused by:\n", ": ", text)
+        for line in text.splitlines() if _FAILURE.search(text) else ():
+            # A refused write is specific enough to explain behind `| tail`, which hides the status.
+            if (failure := _FAILURE.search(line)) and (result.error or failure[1]):
+                for spellings in _PATH.findall(_SPEAKER.sub("", line) if failure[1] else line)[-1:]:
+                    if (path := "".join(spellings)).isprintable():
+                        yield from self._explain(path, is_write=bool(failure[1]))
+
+    def after_call(self, result: Result) -> list[Note]:
+        new = [note for note in dict.fromkeys(self._notes(result)) if note.text not in self._said]
+        self._said.update(note.text for note in new[:2])
+        return new[:2]

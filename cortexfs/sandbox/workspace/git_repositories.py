@@ -1,0 +1,148 @@
+"""The git settings that keep masks out of each repository's status and history.
+
+git takes a file for unchanged if its size and time are those in the index, so the stand-in of a
+tracked file is given both. Where git reads the file all the same, a clean filter answers with the
+version in the index. An untracked mask is ignored, and the filter refuses to add it by force.
+The host's index thus never gets a placeholder, nor a flag that would hide the user's own edits.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import trio
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.mounts import within
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.host import files, git
+from cortexfs.host.git_folders import git_directory
+from cortexfs.sandbox.spec import Step
+from cortexfs.sandbox.workspace.copy_view import git_directory_in
+from cortexfs.sandbox.workspace.git_settings import REPOSITORIES, GitSettings, Setting, config_text
+from cortexfs.sandbox.workspace.live_mounts import appearances
+from cortexfs.sandbox.workspace.masks import IndexEntry, Mask, Masks
+
+_ENTRY = re.compile(
+    r"(\d+) \w+ \d\t([^\0]+)\0.*\n +mtime: (\d+):.*\n.*\n.*\n +size: (\d+)\t.*\n", re.ASCII
+)
+_FILTER: list[Setting] = [
+    ("filter.masked.clean", "git cat-file blob :0:%f"),
+    ("filter.masked.smudge", "cat"),
+    ("filter.masked.required", "true"),
+]
+
+
+def _pattern(path: str) -> str:
+    """Return the git pattern that matches just this path."""
+    return re.sub(r"(?a)\s", "[[:space:]]", re.sub(r"[\\*?\[]", r"\\\g<0>", path))
+
+
+def _stamp(path: str) -> str:
+    try:
+        return files.stamp(os.stat(path))
+    except OSError:
+        return ""
+
+
+class _ShownRepository(NamedTuple):
+    directory: str
+    is_read_only: bool
+
+
+class Repositories:
+    """The repositories that one sandbox shows, and the settings that it generates for each."""
+
+    def __init__(
+        self, settings: GitSettings, masks: Masks, steps: list[Step], copy: WorkspaceCopy | None
+    ) -> None:
+        self._copy = copy
+        self._settings = settings
+        self._masks = masks
+        self._steps = steps
+        self._known: dict[str, _ShownRepository] = {}
+        self._indexes: list[str] = []
+        self._state: object = None
+        self._lock = trio.Lock()
+
+    def add(self, work_tree: str, is_read_only: bool) -> None:
+        """Take note of a repository. It need not exist yet."""
+        if self._copy and within(work_tree, self._copy.tree):
+            directory = git_directory_in(self._copy, work_tree)
+        else:
+            directory = git_directory(work_tree)
+        self._known[work_tree] = _ShownRepository(directory, is_read_only)
+
+    def _git(self, work_tree: str, *words: str) -> bytes:
+        if not (self._copy and within(work_tree, self._copy.tree)):
+            return git.query(work_tree, *words, variables=self._settings.variables) or b""
+        from cortexfs.copies.repository import run_git  # It loads SQLite.
+
+        with suppress(CtxError):
+            return run_git(
+                self._copy, *words, directory=os.path.relpath(work_tree, self._copy.tree)
+            )
+        return b""
+
+    def _tracked(self, work_tree: str, masks: list[Mask]) -> dict[str, IndexEntry]:
+        paths = [os.path.relpath(mask.match.path, work_tree) for mask in masks]
+        listing = self._git(work_tree, "ls-files", "-z", "--stage", "--debug", "--", *paths)
+        entries = {}
+        for mode, name, mtime, size in _ENTRY.findall(os.fsdecode(listing)):
+            path = os.path.join(work_tree, name)
+            # git stores a size of 0 to force a comparison, and then stores the size that it saw.
+            real_size = os.path.getsize(path) if size == "0" and os.path.isfile(path) else int(size)
+            entries[path] = IndexEntry(int(mode, 8), int(mtime), real_size)
+        return entries
+
+    def _settings_for(self, work_tree: str, masks: list[Mask], name: str) -> Iterator[Setting]:
+        if self._known[work_tree].is_read_only:
+            yield "lfs.storage", "/tmp/.git-lfs"  # Its filter stores each file that it reads.
+        if not masks:
+            return
+        has_index = os.path.isfile(f"{self._known[work_tree].directory}/index")
+        tracked = self._tracked(work_tree, masks) if has_index else {}
+        ignored = attributes = ""
+        for mask in masks:
+            self._masks.imitate(mask, tracked)
+            pattern = "/" + _pattern(os.path.relpath(mask.match.path, work_tree))
+            pattern += "/**" if mask.match.kind == "folder" else ""
+            attributes += f"{pattern} filter=masked -text -ident !working-tree-encoding\n"
+            ignored += "" if _has_below(tracked, mask) else f"{pattern}\n"
+        for key, text in (("core.excludesfile", ignored), ("core.attributesfile", attributes)):
+            text = f"{self._settings.file_text(key)}\n{text}"
+            yield key, self._settings.write(f"{name}.{key}", text)
+        yield from _FILTER
+        if tracked:
+            yield "core.checkstat", "minimal"  # A stand-in cannot have the file's inode.
+
+    def update(self) -> None:
+        """Generate the settings, and match the stand-ins to the indexes. This runs git."""
+        changes, known = self._masks.changes, dict(self._known)
+        by_tree: dict[str, list[Mask]] = defaultdict(list)
+        for path, mask in list(self._masks.by_path.items()):
+            around = [tree for tree in known if within(path, tree) and path != tree]
+            if around and mask.match.kind != "git-file":
+                by_tree[max(around, key=len)].append(mask)
+        self._indexes = [f"{known[tree].directory}/index" for tree in by_tree]
+        self._state = changes, known, [*map(_stamp, self._indexes)]
+        includes: list[Setting] = []
+        for number, (tree, (directory, _)) in enumerate(known.items()):
+            text = config_text(self._settings_for(tree, by_tree[tree], str(number)))
+            file = self._settings.write(f"{number}.config", text)
+            for _, target in appearances(self._steps, directory):
+                includes.append((f"includeIf.gitdir:{_pattern(target)}.path", file))
+        self._settings.write(REPOSITORIES, config_text(includes))
+
+    async def update_if_stale(self) -> None:
+        async with self._lock:
+            state = self._masks.changes, self._known, [*map(_stamp, self._indexes)]
+            if state != self._state:
+                await trio.to_thread.run_sync(self.update)
+
+
+def _has_below(tracked: dict[str, IndexEntry], mask: Mask) -> bool:
+    return any(within(path, mask.match.path) for path in tracked)

@@ -1,0 +1,162 @@
+"""The protections that a search calls for, and the stand-ins that are shown for hidden files."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from cortexfs.abi.limits import KIB, MIB
+from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.host.files import read_head
+from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
+from cortexfs.sandbox.workspace import credentials
+from cortexfs.sandbox.workspace.search import Match, hiding_line
+
+# Where a sandbox has the stand-ins, so that they can be mounted while it runs.
+STAND_INS = "/run/cortexfs/masks"
+
+_GIT_CONFIG = ".git/config"
+# The rest of a long stand-in is a hole, since a hidden folder may hold thousands of large files.
+_MAX_PADDING = 16 * KIB
+
+
+class Mask(NamedTuple):
+    """A host file or folder that is covered by a stand-in."""
+
+    match: Match
+    stand_in: str
+    """The host path of what is shown."""
+    text: str = ""
+    """The harmless part of a file. If there is none, the placeholder is shown."""
+
+
+class IndexEntry(NamedTuple):
+    """What git's index remembers of a file, and compares to tell whether it has changed."""
+
+    mode: int
+    mtime: int
+    size: int
+
+
+def _write(path: str, text: str, entry: IndexEntry | None = None) -> None:
+    """Write a stand-in in place, since it may be mounted. With `entry`, it looks unchanged."""
+    data = os.fsencode(text or PLACEHOLDER)
+    with open(path, "wb") as file:
+        file.write(data.ljust(min(entry.size, _MAX_PADDING), b"\n") if entry else data)
+        if entry and (not text or len(data) <= entry.size):
+            file.truncate(entry.size)
+    if entry:
+        os.chmod(path, 0o755 if entry.mode & 0o100 else 0o644)
+        os.utime(path, (entry.mtime, entry.mtime))
+
+
+def _literal(relative: str) -> str:
+    """Return a path as one `hide` pattern. The agent may have put a `*` or a line break in it."""
+    escaped = re.sub(" $", "?", re.sub(r"[\\*?\[#]", r"\\\g<0>", relative))
+    return "".join(character if character.isprintable() else "?" for character in escaped)
+
+
+def _hides_git_files(hide: HideLists) -> bool:
+    """Tokens in git's files are hidden without a line of their own, but one can exempt them."""
+    return bool(hiding_line(tuple((_GIT_CONFIG, *lines) for lines in hide), _GIT_CONFIG))
+
+
+def git_text_to_show(hide: HideLists, path: str, text: str) -> str:
+    """Return what an agent may read of a git config or reflog."""
+    shown = credentials.git_file_to_show(path, text)
+    return shown if shown == text or _hides_git_files(hide) else text
+
+
+class Masks:
+    """The masks of one sandbox. Each has a stand-in of its own in `folder`."""
+
+    def __init__(self, folder: str, policy: SandboxPolicy, git_is_writable: bool) -> None:
+        self.folder = folder
+        self.by_path: dict[str, Mask] = {}
+        self.changes = 0
+        """How often a mask was added or rewritten."""
+        self._policy = policy
+        self._git_is_writable = git_is_writable
+        self._hides_git_files = _hides_git_files(policy.hide)
+        for name in ("empty", "pins"):
+            os.makedirs(f"{folder}/{name}")
+        self.blank_file = f"{folder}/blank"
+        _write(self.blank_file, "")
+
+    def _shown_text(self, match: Match) -> str | None:
+        """Return the harmless part of a file, or None if it needs no mask."""
+        is_git_file = match.kind == "git-file"
+        if not is_git_file and not credentials.is_settings_file(match.relative):
+            return ""
+        if is_git_file and not self._hides_git_files:
+            return None
+        text = read_head(match.stored_at or match.path, 16 * MIB)
+        clean = credentials.git_file_to_show if is_git_file else credentials.settings_to_show
+        shown = clean(match.path if is_git_file else match.relative, text)
+        is_harmless = shown == text
+        if is_git_file and self._git_is_writable and not credentials.has_login(text):
+            # A mask stops `git config`, which is too high a price for a plain user name in a URL.
+            is_harmless = shown == credentials.without_login(text)
+        return None if is_harmless and match.path not in self.by_path else shown
+
+    def protect(self, match: Match) -> Iterator[Protection]:
+        """Make or update the stand-in for a match, and yield its protection if it needs one."""
+        is_folder = match.kind == "folder"
+        if (text := "" if is_folder else self._shown_text(match)) is None:
+            return
+        earlier = self.by_path.get(match.path)
+        is_same_kind = earlier and earlier.match.kind == match.kind
+        stand_in = earlier.stand_in if earlier and is_same_kind else f"{self.folder}/{self.changes}"
+        if (mask := Mask(match, stand_in, text)) != earlier:
+            self.by_path[match.path] = mask
+            self.changes += 1
+            os.makedirs(stand_in, exist_ok=True) if is_folder else _write(stand_in, text)
+        # git writes its reflogs and FETCH_HEAD in place, and a commit fails if it cannot.
+        is_log = match.kind == "git-file" and not match.path.endswith("/config")
+        writable = is_log and self._git_is_writable
+        yield Protection(
+            match.path, "hide-folder" if is_folder else "hide-file", stand_in, writable
+        )
+
+    def imitate(self, mask: Mask, entries: dict[str, IndexEntry]) -> None:
+        """Make a stand-in look to git like the tracked files that it covers, by their host path."""
+        if mask.match.kind == "folder":
+            _fill_folder(mask, entries)
+        else:
+            _write(mask.stand_in, mask.text, entries.get(mask.match.path))
+
+    def explain(self, mask: Mask, hide_file: str) -> str:
+        """Say why a file is masked, and which line would show it."""
+        path, kind, relative, _ = mask.match
+        if kind == "git-file":
+            cause, line = "holds a credential, so a copy without it is shown", f"!{_GIT_CONFIG}"
+        elif relative:
+            shown = "its credentials are left out" if mask.text else "a placeholder is shown"
+            cause = f"is hidden by the line `{hiding_line(self._policy.hide, relative)}`: {shown}"
+            line = f"!/{_literal(relative)}"
+        else:
+            return f"{path} is shown empty, because it cannot be searched for files to hide"
+        return (
+            f"{path} {cause}, and it cannot be changed or removed;"
+            f" the user can show it by adding the line `{line}` to {hide_file}"
+        )
+
+
+def _fill_folder(mask: Mask, entries: dict[str, IndexEntry]) -> None:
+    """Give a hidden folder a placeholder for each tracked file, or git would see them deleted."""
+    for old in os.scandir(mask.stand_in):
+        shutil.rmtree(old) if old.is_dir(follow_symlinks=False) else os.unlink(old)
+    for path, entry in entries.items():
+        copy = mask.stand_in + path.removeprefix(mask.match.path)
+        # An agent may have written the index, with a path that leads through `..` or a link.
+        if within(path, mask.match.path) and os.path.realpath(copy) == copy:
+            with suppress(OSError):
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                if entry.mode == 0o120000:
+                    os.symlink(os.readlink(path), copy)
+                elif entry.mode == 0o160000:
+                    os.mkdir(copy)
+                else:
+                    _write(copy, "", entry)

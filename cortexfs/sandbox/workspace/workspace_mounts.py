@@ -1,0 +1,137 @@
+"""The mounts of a workspace: the folder itself, its git directories, and the masks."""
+
+import os
+
+from cortexfs.abi.mounts import within
+from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.host.git_folders import git_folders
+from cortexfs.sandbox import workspace_paths
+from cortexfs.sandbox.binds import workspace_binds
+from cortexfs.sandbox.spec import (
+    Bind,
+    Protection,
+    SandboxSpec,
+    fits_at_own_path,
+)
+from cortexfs.sandbox.workspace import copy_view
+from cortexfs.sandbox.workspace.explanations import Explanations
+from cortexfs.sandbox.workspace.git_repositories import Repositories
+from cortexfs.sandbox.workspace.git_settings import (
+    GIT_FILES,
+    REPOSITORIES,
+    TRACE,
+    GitSettings,
+    config_text,
+)
+from cortexfs.sandbox.workspace.masks import STAND_INS, Masks
+from cortexfs.sandbox.workspace.protector import Protector
+from cortexfs.sandbox.workspace.search import GitSearch, Search
+
+
+def _add_git_settings(spec: SandboxSpec, settings: GitSettings) -> None:
+    ours = [
+        ("trace2.normalTarget", f"{GIT_FILES}/{TRACE}"),
+        ("trace2.normalBrief", "true"),
+        ("include.path", f"{GIT_FILES}/{REPOSITORIES}"),
+    ]
+    config = settings.write("config", config_text([*settings.for_sandbox(), *ours]))
+    spec.steps.append(Bind(settings.folder, GIT_FILES, own=True))
+    spec.environment["GIT_CONFIG_SYSTEM"] = config
+    if not spec.policy.root:  # This one is for a git whose caller has cleared the variables.
+        spec.steps.append(Bind(f"{settings.folder}/config", "/etc/gitconfig", own=True))
+
+
+def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
+    """Show the workspace and its git directories, and return the folders to search."""
+    top = spec.workspace
+    spec.steps += workspace_binds(spec.policy, spec.session)
+    roots = [top]
+    for folder in git_folders(top):
+        if not within(folder, top) and fits_at_own_path(folder):
+            spec.steps.append(Bind(folder, folder, git_is_writable))
+            if ".git" not in folder.split("/"):  # It may hold other working trees.
+                roots.append(folder)
+    if top == "/":
+        spec.protections += [
+            Protection(path, "hide-folder") for path in workspace_paths.KERNEL_FOLDERS
+        ]
+    return roots
+
+
+def _add_copy(spec: SandboxSpec, is_writable: bool) -> WorkspaceCopy:
+    """Show the session's private copy in place of the workspace."""
+    # This import loads SQLite, which a session without a copy should not pay for here.
+    from cortexfs.sandbox.copy_mount import CopyMount
+    from cortexfs.sandbox.workspace.copy_files import made_copy
+
+    report = spec.report_progress
+    spec.copy = CopyMount(
+        made_copy(spec.instance, spec.session.copy, spec.policy.hide, report), report
+    )
+    spec.monitors.append(spec.copy)
+    copy = spec.copy.copy
+    for bind in workspace_binds(spec.policy, spec.session):
+        spec.steps += copy_view.redirected(copy, bind)
+    spec.steps += copy_view.git_binds(copy, is_writable)
+    return copy
+
+
+def _protect(
+    spec: SandboxSpec, masks: Masks, mount_lines: list[Bind], roots: list[str], read_only: str
+) -> None:
+    """Search the roots and the copy, and keep git right about what is masked in them."""
+    top, hide = spec.workspace, spec.policy.hide
+    copy = spec.copy.copy if spec.copy else None
+    steps = [*spec.steps, *mount_lines]
+    shown = [step for step in steps if isinstance(step, Bind) and not step.own]
+    writable = [bind.source for bind in shown if bind.writable]
+    settings = GitSettings(spec, [*writable, top] if copy else writable)
+    _add_git_settings(spec, settings)
+    repositories = Repositories(settings, masks, steps, copy)
+    if top:  # The agent may run `git init` there.
+        repositories.add(copy.tree if copy else top, is_read_only=False)
+    protector = Protector(spec, masks, repositories, read_only)
+    spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
+    skipped = [
+        *workspace_paths.instance_folders(spec.instance),
+        *workspace_paths.KERNEL_FOLDERS,
+        top,
+    ]
+    for root in roots:
+        spec.protections += protector.search(Search(root, hide, skipped))
+    if copy:
+        spec.protections += protector.search(copy_view.CopySearch(copy, copy.tree, hide))
+        spec.protections += protector.protect(copy_view.in_snapshots(copy, hide))
+        if copy.git_at:  # It was cleaned by the `hide` file of its time, which may have shown more.
+            spec.protections += protector.search(GitSearch(copy.git))
+    repositories.update()
+
+
+def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
+    """Show the workspace, and mask what is hidden there and below the binds of the `mount` file.
+
+    Returns those binds as the sandbox must have them.
+    """
+    policy, top = spec.policy, spec.workspace
+    has_copy = bool(top and spec.session.copy)
+    git_is_writable = policy.access("mount", "workspace") == "write" and (
+        has_copy or policy.access("mount", "git") == "write"
+    )
+    masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
+    spec.blank_file = masks.blank_file
+    spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
+    sources = {line.source for line in mount_lines if os.path.isdir(line.source)}
+    roots = [source for source in sorted(sources) if not (top and within(source, top))]
+    if top:
+        workspace_paths.check_workspace(spec.instance, top)
+        workspace_paths.check_unmoved(top)
+        if not git_is_writable:
+            spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
+    if has_copy:
+        copy = _add_copy(spec, git_is_writable)
+        mount_lines = [bind for line in mount_lines for bind in copy_view.redirected(copy, line)]
+    elif top:
+        roots = _add_binds(spec, git_is_writable) + roots
+    if top or roots:
+        _protect(spec, masks, mount_lines, roots, "" if git_is_writable else top)
+    return mount_lines
