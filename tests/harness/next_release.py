@@ -48,19 +48,18 @@ def first(instance):
 def second(instance):
     _convert("second", Path(instance.private()), instance)
 """
-FIRST = Migration(FORMAT + 1, "widgets", "fake_migrations:whole", "fake_migrations:first")
-SECOND = Migration(FORMAT + 2, "gadgets", for_user="fake_migrations:second", blocks_exec=False)
+FIRST = Migration(0, "widgets", "fake_migrations:whole", "fake_migrations:first")
+SECOND = Migration(0, "gadgets", for_user="fake_migrations:second", blocks_exec=False)
 
 
 def install(folder: Path, *migrations, timeout=30, seen_at=None):
     """Create or update the installation in `folder`, which its users see as `seen_at`."""
+    migrations = [m._replace(to_format=n) for n, m in enumerate(migrations, FORMAT + 1)]
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
     ours = sysconfig.get_path("purelib")
     (packages / "next.pth").write_text(f"import site; site.addsitedir({ours!r}); import extend\n")
-    (packages / "extend.py").write_text(
-        _EXTEND.format(migrations=list(migrations), timeout=timeout)
-    )
+    (packages / "extend.py").write_text(_EXTEND.format(migrations=migrations, timeout=timeout))
     (packages / "fake_migrations.py").write_text(_FUNCTIONS)
     ctx = folder / "bin/ctx"
     ctx.write_text(f'#!/bin/sh\nexec {seen_at or folder}/bin/python -I -m ctxtool "$@"\n')
