@@ -112,12 +112,6 @@ gradle.properties
 **/.docker/config.json
 **/.m2/settings.xml
 """
-# `ctx agent new` copies the default, so agents that an earlier version made start with these.
-_EARLIER_HIDE = (
-    *(".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", ".envrc", ".netrc"),
-    *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk"),
-    *(".ssh/", ".gnupg/", ".aws/"),
-)
 
 
 @dataclass(frozen=True)
@@ -177,13 +171,6 @@ def _parse_pattern(line: str) -> str:
     if line == "!" or line.endswith("\\"):
         raise invalid("the pattern is unfinished")
     return line
-
-
-def _parse_hide(text: str) -> tuple[str, ...]:
-    """Parse a `hide` file. An earlier default at its start stands for today's."""
-    parse, count = many(_parse_pattern), len(_EARLIER_HIDE)
-    patterns = parse(text)
-    return parse(_HIDE) + patterns[count:] if patterns[:count] == _EARLIER_HIDE else patterns
 
 
 def _parse_schema(text: str) -> dict[str, Any]:
@@ -339,7 +326,7 @@ class AgentFile:
         form="text",
     )
     env = Control("env", many(_parse_variable), "`KEY=VALUE` variables of the sandbox.")
-    hide = Control("hide", _parse_hide, "Workspace patterns that are masked.", _HIDE)
+    hide = Control("hide", many(_parse_pattern), "Workspace patterns that are masked.", _HIDE)
     limits = Control(
         "limits",
         settings(

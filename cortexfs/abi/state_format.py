@@ -40,6 +40,24 @@ MIGRATIONS: list[Migration] = [
         for_user="cortexfs.migrations.private_copies.folders:migrate",
         blocks_exec=False,
     ),
+    Migration(
+        2,
+        "hidden files",
+        for_instance="cortexfs.migrations.hide_defaults:migrate",
+        blocks_exec=False,
+    ),
+    Migration(
+        2,
+        "order of sessions",
+        for_instance="cortexfs.migrations.session_order:migrate",
+        blocks_exec=False,
+    ),
+    Migration(
+        2,
+        "checkpoints",
+        for_user="cortexfs.migrations.checkpoint_runs:migrate",
+        blocks_exec=False,
+    ),
 ]
 
 FORMAT = MIGRATIONS[-1].to_format

@@ -121,7 +121,7 @@ class RunSpan(NamedTuple):
     rules: bytes
     before: bytes
     after: bytes | None
-    """None until it has ended. Only in a record of version 0.1 does it differ from `before`."""
+    """None until it has ended, and then the same as `before`."""
     undoes: str
 
     @property
@@ -277,7 +277,7 @@ class CheckpointDatabase:
             entry.hash for _, *pair in changes for entry in pair if entry and entry.kind != "folder"
         }
         live |= {span.rules for span in recent}
-        trees = {root for span in recent for root in (span.before, span.after) if root}
+        trees = {span.before for span in recent}
         trees |= {self.progress(span)[0] for span in recent}
         seen: set[bytes] = set()
         while trees:

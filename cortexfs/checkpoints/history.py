@@ -9,7 +9,6 @@ from contextlib import closing
 from cortexfs.checkpoints import undo_plan
 from cortexfs.checkpoints.attribution import RunChanges, attribute
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, RunSpan
-from cortexfs.checkpoints.differences import between
 from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
 from cortexfs.checkpoints.scan import scan
 from cortexfs.checkpoints.writer import Writer
@@ -31,8 +30,6 @@ class History:
     def changes(self, span: RunSpan) -> RunChanges:
         intervals = self.db.intervals()
         intervals += [pending(self.db, live, "call", self._scan(live)) for live in self._in_call]
-        if span.after and span.after != span.before:  # Version 0.1 stored only the two trees.
-            return RunChanges(list(between(self.db, span.before, span.after)), {})
         return attribute(span.number, intervals)
 
     def recover(self, span: RunSpan) -> None:

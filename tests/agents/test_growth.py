@@ -111,11 +111,9 @@ def test_a_report_stops_at_old_sessions_but_not_at_one_that_was_only_opened(fres
     assert len(fresh.json("ctx agent runs coder --days 2.5 --json")) == 3
 
 
-@pytest.mark.parametrize("place", ["behind an old session", "not in the index"])
-def test_a_report_finds_a_recent_session_that_the_index_has_misplaced(fresh, many, place):
-    first, *others = (many / "index/list").read_text().split()
-    names = [others.pop(), first, *others] if place == "behind an old session" else others
-    (many / "index/list").write_text("".join(f"{name}\n" for name in names))
+def test_a_report_finds_a_recent_session_that_the_index_lacks(fresh, many):
+    others = (many / "index/list").read_text().split()[1:]
+    (many / "index/list").write_text("".join(f"{name}\n" for name in others))
     for command in ("true", f"ctx agent sessions coder rm {others[-1]}"):
         fresh.ok(command)
         runs = fresh.json("ctx agent runs coder --days 0.5 --json")

@@ -24,10 +24,6 @@ from harness import odd_server
 from harness.instance import SLEEP, sleeping, unique, wait_for
 from tsh.repl import completions
 
-RELEASED_DEFAULT = """.env .env.* !.env.example !.env.sample !.env.template .envrc .netrc *.pem
-*.key *.p12 *.pfx id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk .ssh/ .gnupg/ .aws/
-""".replace(" ", "\n")
-
 
 def session(ctx, agent, project):
     """Return a function that runs a command in one lasting sandbox."""
@@ -157,7 +153,7 @@ def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     for name, text in (secret | harmless | {"kept.env": "exempt\n"}).items():
         (project / name).parent.mkdir(parents=True, exist_ok=True)
         (project / name).write_text(text)
-    (ctx.root / f"agent/{agent}.d/hide").write_text(RELEASED_DEFAULT + "!kept.env\n")
+    (ctx.root / f"agent/{agent}.d/hide").write_text(AgentFile.hide.default + "!kept.env\n")
     cmd = "grep -r PRIVATE .; cat .npmrc pip.conf; echo; cat kept.env"
     cmd += "".join(f"; cat {name}; touch {name}" for name in harmless)
     assert session(ctx, agent, project)(cmd) == (

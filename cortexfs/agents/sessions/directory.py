@@ -20,9 +20,6 @@ from cortexfs.client.objects import Object
 from cortexfs.host import files
 from cortexfs.service.instance import Instance
 
-# Earlier versions moved a session that was only opened to the top, and left its time as it was.
-_OLD_IN_A_ROW = 20
-
 
 def fresh_name() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
@@ -106,22 +103,22 @@ class SessionDirectory:
         """Yield the sessions, for a caller that may need only the first few.
 
         Listing a large folder is slow, so that is left until the index has run out. The rest of the
-        index is skipped after a row of sessions that were last used before `since`.
+        index is skipped from the first session that was last used before `since`.
         """
-        listed, old = dict.fromkeys(["index", *self._listed()]), 0
+        listed = dict.fromkeys(["index", *self._listed()])
         for name in filter(is_name, itertools.islice(listed, 1, None)):
             try:
-                old = old + 1 if os.lstat(f"{self.folder}/{name}").st_mtime < since else 0
+                is_recent = os.lstat(f"{self.folder}/{name}").st_mtime >= since
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if not old:
+            if is_recent:
                 yield name
-            elif old == _OLD_IN_A_ROW:
-                # A restored session may be missing from the index. A folder's link count is two
-                # more than its subfolders, and where it is not kept we list the folder anyway.
-                if os.stat(self.folder).st_nlink == len(listed) + 2:
-                    return
-                break
+                continue
+            # A restored session may be missing from the index. A folder's link count is two
+            # more than its subfolders, and where it is not kept we list the folder anyway.
+            if os.stat(self.folder).st_nlink == len(listed) + 2:
+                return
+            break
         yield from (name for name in self.names() if name not in listed)
 
     async def note(self, name: str, workspace: str, *, default: bool) -> None:
