@@ -1,5 +1,6 @@
 """Render the shipped systemd units, and keep one socket unit running for each object."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -17,6 +18,7 @@ MOUNT = "cortexfs.service"
 ALWAYS_ACTIVE = (MOUNT, "cortexfs-gateway.socket", "cortexfs-sockets.path")
 SYSTEM_FOLDER = "/etc/systemd/system"
 _PACKAGED_PYTHON = "/usr/lib/cortexfs/bin/python"
+_STARTED_MODULE = r"(?m)^Exec\w+=.* -m ((?:cortexfs|ctxtool)(?:\.\w+)*)(?!\S)"
 # A user's systemd manager cannot apply these settings, and would fail the unit.
 _SYSTEM_ONLY = re.compile(r"^# System only:\n(?:.+\n)*\n?", re.MULTILINE)
 
@@ -25,12 +27,39 @@ def user_folder() -> str:
     return f"{os.environ.get('XDG_CONFIG_HOME') or f'{user_home()}/.config'}/systemd/user"
 
 
+def _is_installed_in(folder: str, instance: Instance) -> bool:
+    with suppress(OSError):
+        return f"CTX_STATE={instance.state} " in Path(folder, MOUNT).read_text()
+    return False
+
+
 def runs_for_user(instance: Instance) -> bool:
     """Whether `ctx service install --user` put this instance under a running manager."""
-    with suppress(OSError):
-        ours = f"CTX_STATE={instance.state} " in Path(user_folder(), MOUNT).read_text()
-        return ours and has_user_manager()
-    return False
+    return _is_installed_in(user_folder(), instance) and has_user_manager()
+
+
+def _module_exists(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def missing_modules(instance: Instance) -> dict[str, str]:
+    """Return each installed unit that starts a module which this version lacks, with the module.
+
+    An upgrade with pip does not rewrite the units that `ctx service install` wrote.
+    """
+    folder = SYSTEM_FOLDER if instance.shared else user_folder()
+    missing: dict[str, str] = {}
+    if not _is_installed_in(folder, instance):
+        return missing
+    for unit in sorted(Path(folder).glob("cortexfs*.service")):
+        with suppress(OSError):
+            for module in re.findall(_STARTED_MODULE, unit.read_text(errors="replace")):
+                if not _module_exists(module):
+                    missing[str(unit)] = module
+    return missing
 
 
 def _systemctl(words: list[str], remedy: str, *, check: bool) -> str:

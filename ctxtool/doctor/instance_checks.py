@@ -1,5 +1,6 @@
 """The checks of `ctx doctor`. Each tries one part, and returns what it found or raises."""
 
+import glob
 import os
 import shutil
 import stat
@@ -91,6 +92,11 @@ def _sockets(instance: Instance) -> str:
 
 
 def _units(instance: Instance) -> str:
+    if missing := units.missing_modules(instance):
+        unit, module = min(missing.items())
+        install = "sudo ctx service install" if instance.shared else "ctx service install --user"
+        cause = f"{unit} starts {module}, which this version does not have"
+        raise CtxError("ENXIO", cause, f"write the units again: {install}")
     if not instance.managed:
         if (
             instance.health() == "ready"
@@ -163,6 +169,18 @@ def _controls(instance: Instance) -> str:
     return f"the files of {len(objects)} objects are valid"
 
 
+def _leftovers(instance: Instance) -> str:
+    """Name the old copies that the migration set aside. Nothing depends on them, so it passes."""
+    users = "*" if os.getuid() == 0 else os.getuid()
+    pattern = f"{glob.escape(instance.state)}/user/{users}/copies-0.1"
+    if not (folders := sorted(glob.glob(pattern))):
+        return "no upgrade has left anything behind"
+    return (
+        f"old private copies that an upgrade could not convert are in {', '.join(folders)};"
+        " read the .txt note beside each, take the files that you need, and remove the folder"
+    )
+
+
 def _main(instance: Instance) -> str:
     model_catalog.resolve(require(), "helper")
     ref = model_catalog.resolve(instance, "main").ref
@@ -182,4 +200,5 @@ CHECKS: dict[str, Callable[[Instance], str]] = {
     "controls": _controls,
     "main": _main,
     "keys": _keys,
+    "leftovers": _leftovers,
 }
