@@ -46,7 +46,7 @@ class HttpError(Exception):
         status = _STATUSES.get(error.code, 502)
         # A provider's 401 is about our key, and would send the user to check the client's token.
         if error.code not in ("EACCES", "E2BIG"):
-            status = failures.status_in(error.cause) or status
+            status = failures.http_status_of(error) or status
         message = "; ".join(filter(None, (error.cause, error.remedy)))
         return cls(status, message.encode(errors="backslashreplace").decode(), error.code)
 

@@ -21,6 +21,7 @@ from cortexfs.models.protocol import (
     ModelList,
     Progress,
     Reply,
+    StatusError,
     TokenCount,
     ignore_progress,
 )
@@ -30,7 +31,7 @@ from cortexfs.service.json_stream import JsonLineStream
 T = TypeVar("T", bound=Event)
 
 _decode = msgspec.json.Decoder(
-    Progress | Reply | ModelList | Embedding | TokenCount | LastCall | Error
+    Progress | Reply | ModelList | Embedding | TokenCount | LastCall | Error | StatusError
 ).decode
 
 

@@ -40,7 +40,11 @@ _STATUSES = (
 
 
 class ProviderFailure(CtxError):
-    """A failed call to a provider. `hint` is the wait in seconds that the provider asked for."""
+    """A failed call to a provider.
+
+    `hint` is the wait in seconds that the provider asked for. `http_status` is the status with
+    which it refused, and None if the call failed in another way.
+    """
 
     def __init__(
         self,
@@ -49,10 +53,12 @@ class ProviderFailure(CtxError):
         remedy: str,
         retry: bool = False,
         hint: float | None = None,
+        http_status: int | None = None,
     ) -> None:
         super().__init__(code, cause, remedy)
         self.retry = retry
         self.hint = hint
+        self.http_status = http_status
 
     def wait(self, attempt: int) -> float:
         """Return the seconds to wait before the next try, after `attempt` earlier retries."""
@@ -164,13 +170,14 @@ def _classify(status: int, cause: str, body: str, headers: Mapping[str, str]) ->
 def from_response(status: int, headers: Mapping[str, str], data: bytes) -> ProviderFailure:
     """Return the failure for an HTTP response with an error status."""
     body = "" if data.lstrip().startswith(b"<") else data.decode(errors="replace")
-    return _classify(status, f"answered {status}: {describe(data)}", body, headers)
+    failure = _classify(status, f"answered {status}: {describe(data)}", body, headers)
+    if 400 <= status < 600:
+        failure.http_status = status
+    return failure
 
 
-def status_in(cause: str) -> int | None:
-    """Return the HTTP status that `from_response` wrote into a cause, if there is one."""
-    match = re.match(r"\S+ answered ([45]\d\d): ", cause)
-    return int(match[1]) if match else None
+def http_status_of(error: CtxError) -> int | None:
+    return error.http_status if isinstance(error, ProviderFailure) else None
 
 
 def from_stream(error: Any) -> ProviderFailure:

@@ -18,6 +18,7 @@ from cortexfs.abi.tokens import estimate
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import now
 from cortexfs.models import json_answers, listed_values, saved_prompts
+from cortexfs.models.failures import ProviderFailure, http_status_of
 from cortexfs.models.presets import is_costed, preset_name
 from cortexfs.models.protocol import (
     NO_ORIGIN,
@@ -132,7 +133,8 @@ class ModelCaller:
                 errors.append(error)
         first, *others = errors
         rest = "".join(f"; then {one_line(error.cause, 120)}" for error in others)
-        raise CtxError(first.code, first.cause + rest, first.remedy)
+        status = http_status_of(first)
+        raise ProviderFailure(first.code, first.cause + rest, first.remedy, http_status=status)
 
     async def embed(self, model: ModelObject, message: Embed) -> Embedding:
         self._check_limits(model, Request([Message("user", text) for text in message.texts]))

@@ -41,12 +41,10 @@ def with_model(body: Json, model_id: str) -> Json:
     return {key: body[key] for key in body if key not in _OTHER_MODELS} | {"model": model_id}
 
 
-def _adds_usage(target: ModelTarget, body: Json) -> bool:
-    """Whether the stream would have no usage unless we asked for it."""
-    options = body.get("stream_options") or {}
-    is_silent = isinstance(options, dict) and not options.get("include_usage")
-    is_chat_stream = target.driver == "openai-chat" and bool(body.get("stream"))
-    return is_chat_stream and is_silent and target.settings.get("stream_usage") != "off"
+def _usage_fields(target: ModelTarget, body: Json) -> Json:
+    """Return the fields without which the answer to a client's request would have no usage."""
+    find = driver_named(target.driver).FEATURES.usage_fields
+    return find(target, body) if find else {}
 
 
 def encode(target: ModelTarget, native: NativeRequest) -> Payload:
@@ -57,11 +55,11 @@ def encode(target: ModelTarget, native: NativeRequest) -> Payload:
     body = with_model(native.body, target.id)
     if body.get("background"):
         raise invalid("the usage of a background response cannot be counted", "leave that out")
-    for tool in tools if isinstance(tools := body.get("tools"), list) else ():
-        if isinstance(tool, dict) and tool.get("model") not in (None, target.id):
-            raise invalid("a tool of the request names another model", "leave that tool out")
-    if _adds_usage(target, body):
-        body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
+    if isinstance(tools := body.get("tools"), list):
+        for tool in tools:
+            if isinstance(tool, dict) and tool.get("model") not in (None, target.id):
+                raise invalid("a tool of the request names another model", "leave that tool out")
+    body |= _usage_fields(target, body)
     own = driver_named(target.driver).encode(target, Request([]))
     headers = {name: native.headers[name] for name in HEADERS if name in native.headers}
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
@@ -84,7 +82,7 @@ class EventForwarder:
         self.has_sent = False
         self._builder = builder
         self._wants_stream = bool(native.body.get("stream"))
-        self._hides_usage = _adds_usage(target, native.body)
+        self._hides_usage = bool(_usage_fields(target, native.body))
         self._held: list[Progress] = []
         builder.on_event = self._add
 

@@ -6,10 +6,11 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Delta, Event, Notice, ReasoningDelta, Usage
+from cortexfs.abi.events import Delta, Error, Event, Notice, ReasoningDelta, Usage
 from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.text import one_line
+from cortexfs.models.failures import ProviderFailure, http_status_of
 
 # A request contains a whole history, and each prompt in it may be as large as the public limit.
 GATEWAY_FRAME_BYTES = 16 * FRAME_BYTES
@@ -20,6 +21,23 @@ class NativeEvent(Event, tag="native"):
 
     name: str
     data: str
+
+
+class StatusError(Error, tag="status-error"):
+    """A provider's refusal. The HTTP front answers with the same status."""
+
+    http_status: int
+
+    def exception(self) -> CtxError:
+        error = super().exception()
+        return ProviderFailure(error.code, error.cause, error.remedy, http_status=self.http_status)
+
+
+def error_frame(error: CtxError) -> Error:
+    frame = Error.of(error)
+    if status := http_status_of(error):
+        return StatusError(frame.code, frame.message, status)
+    return frame
 
 
 Progress = Delta | ReasoningDelta | Notice | NativeEvent

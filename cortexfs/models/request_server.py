@@ -6,8 +6,8 @@ import msgspec
 import trio
 
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.events import Error, Event
-from cortexfs.models.protocol import GATEWAY_FRAME_BYTES, GatewayRequest
+from cortexfs.abi.events import Event
+from cortexfs.models.protocol import GATEWAY_FRAME_BYTES, GatewayRequest, error_frame
 from cortexfs.service.activation import report
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
@@ -42,5 +42,5 @@ async def answer_request(
         except DISCONNECTED:
             pass
         except Exception as error:
-            await stream.send(Error.of(report(error)))
+            await stream.send(error_frame(report(error)))
         nursery.cancel_scope.cancel()

@@ -47,6 +47,17 @@ def check_key(key: str) -> str:
     return key
 
 
+def key_from_environment(variables: tuple[str, ...]) -> str:
+    """Return the key in the first of the variables that is set."""
+    if not variables:
+        raise invalid("this provider has no usual key variable", "name one: --key-from-env NAME")
+    for name in variables:
+        if key := os.environ.get(name, "").strip():
+            return check_key(key)
+    # Do not print the name: a user who typed $NAME has passed the key itself.
+    raise invalid("the variable for --key-from-env is not set", "export it, and name it without $")
+
+
 def save(instance: Instance, provider: Object, key: str, url: str) -> None:
     path = _path(instance, provider)
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

@@ -1,13 +1,12 @@
 """Call providers, with retries. This is where a key is added to a request.
 
-Keys are also loaded by the key broker, by `ctx provider` and by `ctx doctor`.
+docs/security.md lists all the code that loads keys.
 """
 
 import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,8 +32,8 @@ from cortexfs.models import (
     workarounds,
 )
 from cortexfs.models.drivers import debug, message_conversion
-from cortexfs.models.drivers.base import Driver, ModelTarget, Payload
-from cortexfs.models.drivers.registry import driver_named
+from cortexfs.models.drivers.base import Driver, DriverFeatures, ModelTarget, Payload
+from cortexfs.models.drivers.registry import driver_named, needs_server
 from cortexfs.models.failures import ProviderFailure
 from cortexfs.models.llama_server import LocalServers, list_entry
 from cortexfs.models.presets import preset_name
@@ -79,7 +78,15 @@ def _redacted(error: CtxError, provider: str, key: str) -> ProviderFailure:
     if error.code == "EACCES" and not key:
         remedy = f"it has no key; store one: ctx provider secret set {provider}"
     cause = one_line(f"{provider} {cause}", 400)
-    return ProviderFailure(error.code, cause, remedy, error.retry, error.hint)
+    return ProviderFailure(error.code, cause, remedy, error.retry, error.hint, error.http_status)
+
+
+def _driver_name(model: ModelObject) -> str:
+    return model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver)
+
+
+def _features(driver: str) -> DriverFeatures:
+    return driver_named(driver).FEATURES if needs_server(driver) else DriverFeatures()
 
 
 async def _retrying(
@@ -249,8 +256,8 @@ class Upstream:
     ) -> Reply:
         """Return the model's reply. If the provider rejects a field, try again without it."""
         provider = model.provider
-        name = model.read(ModelFile.driver) or provider.read(ProviderFile.driver)
-        if name == "debug":
+        name = _driver_name(model)
+        if not needs_server(name):
             passthrough.native_for(request, name, model.ref)
             reply = debug.answer(model.id, request)
             if reply.message.content:
@@ -290,41 +297,39 @@ class Upstream:
         from cortexfs.models.transport import read_body
 
         provider = model.provider
-        name = model.read(ModelFile.driver) or provider.read(ProviderFile.driver)
-        if name == "anthropic" and request.native and request.native.driver == name:
+        name = _driver_name(model)
+        counting = _features(name).counting
+        if counting and request.native and request.native.driver == name:
             target = ModelTarget(model.ref, model.id, name, provider.read(ProviderFile.options))
-            payload = passthrough.encode(target, request.native)
-            payload = replace(payload, path=f"{payload.path}/count_tokens")
+            payload = counting.request(passthrough.encode(target, request.native))
             try:
                 async with self._open(provider, driver_named(name), payload) as chunks:
                     answer = frames.parse(await read_body(chunks, FRAME_BYTES), "the count")
-                    return TokenCount(frames.convert(answer.get("input_tokens"), int, "the count"))
+                    return TokenCount(counting.parse(answer))
             except ProviderFailure as failure:
                 if failure.code != "ENOENT":  # Many servers that imitate the API lack this route.
                     raise
         return TokenCount(request.tokens())
 
     async def embed(self, model: ModelObject, message: Embed) -> Embedding:
-        """Embed texts through Google's API, or through OpenAI's, which most others serve."""
-        from cortexfs.models.drivers import gemini, openai_chat
         from cortexfs.models.transport import read_body
 
         provider = model.provider
-        name = model.read(ModelFile.driver) or provider.read(ProviderFile.driver)
-        if name in ("anthropic", "debug") or provider.read(ProviderFile.gguf):
+        name = _driver_name(model)
+        api = _features(name).embedding
+        if not api or provider.read(ProviderFile.gguf):
             raise invalid(
                 f"{model.ref} cannot give embeddings",
                 "use a provider with a base URL and the gemini driver or one of OpenAI's",
             )
         texts, fields = message.texts, passthrough.with_model(message.fields, model.id)
-        api = gemini if name == "gemini" else openai_chat
-        payload = api.embed_request(model.id, texts, fields)
+        payload = api.request(model.id, texts, fields)
 
         async def attempt() -> Embedding:
             async with self._open(provider, driver_named(name), payload) as chunks:
                 data = await read_body(chunks, FRAME_BYTES)
                 try:
-                    found = api.parse_embeddings(frames.parse(data, "the answer"))
+                    found = api.parse(frames.parse(data, "the answer"))
                     embedding = frames.convert(found, Embedding, "the answer")
                 except (CtxError, KeyError):
                     raise failures.wrong_format(failures.describe(data)) from None
@@ -339,8 +344,8 @@ class Upstream:
 
     async def list_models(self, provider: Object) -> list[ListedModel]:
         name = provider.read(ProviderFile.driver)
-        if name == "debug":
-            return [ListedModel("echo"), ListedModel("tool")]
+        if not needs_server(name):
+            return debug.list_models()
         if path := provider.read(ProviderFile.gguf):
             return [list_entry(path)]
         models: dict[str, ListedModel] = {}

@@ -14,6 +14,7 @@ from cortexfs.abi.messages import PDF, Request
 from cortexfs.abi.tokens import estimate
 from cortexfs.models import json_answers, pdf_text
 from cortexfs.models.drivers.base import Json, ModelTarget
+from cortexfs.models.drivers.registry import driver_named
 
 # These are compiled at their first use, so that a waking gateway does not wait for that.
 _UNSUPPORTED = (
@@ -41,12 +42,6 @@ _SETTINGS = (
     ("stream_options", "stream_usage", "off"),
     ("roles must alternate", "alternate", "on"),
     ("cache_control", "cache", "off"),
-)
-# The same for what differs between a provider's models. Only the drivers read these settings.
-_MODEL_SETTINGS = (
-    (r"thinking\.type\.disabled|between_tools", "thinking_off", "between_tools"),
-    (r"adaptive thinking is not supported|support the effort parameter", "thinking", "budget"),
-    (r"\bdisplay\b|anthropic.beta", "updates", "off"),
 )
 # Below this size, our estimate of a request's tokens says too little.
 _MIN_CHECKED_TOKENS = 3000
@@ -81,7 +76,7 @@ def _for_option(cause: str, target: ModelTarget, request: Request) -> Workaround
             return Workaround(f"without {key}", options={key: None})
     if "stop" in options and re.search(r"\bstop(_?sequences)?\b", cause, re.IGNORECASE):
         return Workaround("and cutting the answer here", options={"stop": None})
-    for pattern, key, value in _MODEL_SETTINGS if target.driver == "anthropic" else ():
+    for pattern, key, value in driver_named(target.driver).FEATURES.model_settings:
         if target.settings.get(key) != value and re.search(pattern, cause):
             return Workaround(f"with {key}={value}", {key: value})
     if "effort" in options and re.search(_EFFORT, cause):
@@ -94,7 +89,8 @@ def _for_option(cause: str, target: ModelTarget, request: Request) -> Workaround
 def _for_content(cause: str, target: ModelTarget, request: Request) -> Workaround | None:
     mode = target.settings.get("json", "schema")
     if request.schema is not None and mode != "prompt" and re.search(_SCHEMA, cause):
-        mode = "object" if (mode, target.driver) == ("schema", "openai-chat") else "prompt"
+        has_json_mode = driver_named(target.driver).FEATURES.has_json_mode
+        mode = "object" if mode == "schema" and has_json_mode else "prompt"
         return Workaround(f"with json={mode}", {"json": mode})
     has_pdf = any(file.media_type == PDF for message in request.messages for file in message.images)
     if has_pdf and re.search(_FILE, cause):
@@ -132,12 +128,11 @@ def describe_losses(ref: str, asked: Request, sent: Request) -> str:
 
 async def as_accepted(target: ModelTarget, request: Request) -> Request:
     """Put the schema and the PDFs into the text, where the provider has no field for them."""
-    mode, is_chat = target.settings.get("json", "schema"), target.driver == "openai-chat"
+    mode, features = target.settings.get("json", "schema"), driver_named(target.driver).FEATURES
     if request.schema is not None and mode != "schema":
         request = json_answers.with_schema_in_prompt(request)
-        request.schema = request.schema if mode == "object" and is_chat else None
-    # Many servers that imitate Chat Completions skip a file in silence.
-    if target.settings.get("pdf", "text" if is_chat else "file") == "text":
+        request.schema = request.schema if mode == "object" and features.has_json_mode else None
+    if target.settings.get("pdf", features.pdf) == "text":
         return await pdf_text.with_text(request)
     return request
 

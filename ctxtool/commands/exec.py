@@ -9,6 +9,7 @@ settings or, if there are none, a vendor's usual key variable.
 import argparse
 
 from cortexfs.abi.errors import invalid
+from cortexfs.host.console import warn
 from cortexfs.service.instance import locate
 
 
@@ -24,9 +25,12 @@ def run(args: argparse.Namespace) -> int:
         raise invalid(f"{args.object!r} is not CLASS/NAME", "the classes are model, agent and tool")
     # Each way needs its own slow imports.
     if family == "model" and instance.health() != "ready":
-        from ctxtool.common.unmounted import call_model
+        from cortexfs.fs.state import as_root
+        from cortexfs.models.unmounted import call_model
+        from ctxtool.common.local_client import LocalClient
 
-        return call_model(instance, name, args.rest)
+        client = LocalClient(f"model/{name}", args.rest, {as_root(instance).root: instance.root})
+        return call_model(instance, name, client, warn)
     from ctxtool.common.object_args import execute
 
     return execute(family, name, args.rest)

@@ -18,6 +18,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.client.objects import Object, names_in
 from cortexfs.host import linux
 from cortexfs.host.console import say
+from cortexfs.operations.agent_log import latest_refusals
 from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 from cortexfs.service.relay_server import seconds
@@ -50,31 +51,15 @@ def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
     }
 
 
-def _refusals(agent: Object) -> list[dict[str, str]]:
-    """Return the refusals in the last 32 KiB of an agent's log."""
-    path = f"{agent.folder}/log"
-    if not (size := os.stat(path).st_size):
-        return []
-    with open(path, "rb") as file:
-        file.seek(max(0, size - 32768))
-        lines = (line.decode(errors="replace").rstrip().partition(" refused: ") for line in file)
-        return [
-            {"time": time, "agent": agent.name, "text": text}
-            for time, _, text in lines
-            if text and " " not in time
-        ]
-
-
 def _snapshot(instance: Instance) -> dict[str, list[dict[str, Any]]]:
-    agents, refusals = [], []
+    agents = []
     for name in names_in(f"{instance.root}/agent"):
         agent = Object("agent", f"{instance.root}/agent/{name}")
         with suppress(PermissionError, FileNotFoundError, CtxError):
             agents.append(_agent(instance, agent))
-            refusals += _refusals(agent)
     agents.sort(key=lambda agent: _ORDER.index(agent["status"]))
-    refusals.sort(key=lambda refusal: refusal["time"])
-    return {"agents": agents, "refusals": refusals[-_REFUSALS:]}
+    refusals = [refusal._asdict() for refusal in latest_refusals(_REFUSALS, instance)]
+    return {"agents": agents, "refusals": refusals}
 
 
 def _lines(snapshot: dict[str, list[dict[str, Any]]], height: int) -> list[str]:

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
+from cortexfs.models import known_models
 from cortexfs.models.presets import PRESETS
 from cortexfs.models.protocol import ListedModel
-from ctxtool.common import known_models
 from harness.dialects import DIALECTS
 from harness.vendor import Vendor
 

@@ -1,16 +1,17 @@
 """The driver for Anthropic's Messages API."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
+from cortexfs.abi import frames
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import json_answers
 from cortexfs.models.drivers import message_conversion, model_list
 from cortexfs.models.drivers.anthropic_schema import InexpressibleSchema, reduce
-from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.base import CountingApi, DriverFeatures, Json, ModelTarget, Payload
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, token_count
 from cortexfs.models.protocol import ListedModel, Stop
 
@@ -34,6 +35,11 @@ _BUDGETS, _MIN_BUDGET = {"minimal": 0, "low": 2048, "medium": 8192, "high": 1638
 # These models return their remarks between tool calls as thinking, which is empty by default.
 _HIDES_REMARKS = re.compile(r"claude-(fable|mythos|[a-z]+-(5-[5-9]\b|[6-9]\b|[1-9]\d\b))")
 _UPDATES_BETA = "thinking-display-updates-2026-08-18"
+_MODEL_SETTINGS = (
+    (r"thinking\.type\.disabled|between_tools", "thinking_off", "between_tools"),
+    (r"adaptive thinking is not supported|support the effort parameter", "thinking", "budget"),
+    (r"\bdisplay\b|anthropic.beta", "updates", "off"),
+)
 
 
 def _source(image: Image) -> Json:
@@ -247,3 +253,16 @@ def parse_list(page: Any) -> tuple[list[ListedModel], str]:
         model.max_tokens = min(limit, _MAX_LISTED_TOKENS) if limit else None
         model.chats &= entry.get("lifecycle") != "retired"
     return models, cursor
+
+
+def _count_request(call: Payload) -> Payload:
+    return replace(call, path=f"{call.path}/count_tokens")
+
+
+def _parse_count(answer: Any) -> int:
+    return frames.convert(answer.get("input_tokens"), int, "the count")
+
+
+FEATURES = DriverFeatures(
+    counting=CountingApi(_count_request, _parse_count), model_settings=_MODEL_SETTINGS
+)

@@ -1,7 +1,8 @@
 """The interface that every driver implements, and the values that it exchanges."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from cortexfs.abi.messages import Message, Opaque, Request
 from cortexfs.models.drivers.reply_builder import ReplyBuilder
@@ -50,12 +51,45 @@ class Payload:
     """Whether `path` starts at the server's root, and not at the base URL's /v1."""
 
 
+class EmbeddingApi(NamedTuple):
+    """How an API format embeds texts."""
+
+    request: Callable[[str, list[str], Json], Payload]
+    """Takes the model's id, the texts and the caller's further fields."""
+    parse: Callable[[Any], Json]
+    """Returns the fields of an `Embedding` from the answer."""
+
+
+class CountingApi(NamedTuple):
+    """How an API format counts the tokens of a request."""
+
+    request: Callable[[Payload], Payload]
+    """Takes the payload that would make the call."""
+    parse: Callable[[Any], int]
+
+
+class DriverFeatures(NamedTuple):
+    """What only some API formats have. Other code asks for these, and never for a driver's name."""
+
+    embedding: EmbeddingApi | None = None
+    counting: CountingApi | None = None
+    has_json_mode: bool = False
+    """Whether it can ask for a JSON object without a schema, for `json=object`."""
+    pdf: Literal["file", "text"] = "file"
+    """How a PDF is sent, unless the provider's options say otherwise."""
+    model_settings: tuple[tuple[str, str, str], ...] = ()
+    """A pattern in a model's refusal, and the setting and value with which `encode` avoids it."""
+    usage_fields: Callable[[ModelTarget, Json], Json] | None = None
+    """Returns what a client's own request lacks for its answer to report the usage."""
+
+
 class Driver(Protocol):
     """What a driver module defines. To add one, also list it in `HTTP_DRIVERS`."""
 
     KEY_HEADER: str
     MISSING_OPTIONS: tuple[str, ...]
     """The options that its API format has no field for."""
+    FEATURES: DriverFeatures
 
     def encode(self, target: ModelTarget, request: Request) -> Payload:
         """Return the streaming HTTP request for a model call."""

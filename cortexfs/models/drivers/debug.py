@@ -7,7 +7,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Request, new_call_id
-from cortexfs.models.protocol import Reply
+from cortexfs.models.protocol import ListedModel, Reply
 
 
 def _call(line: str) -> Call:
@@ -26,6 +26,10 @@ def _next_call(task: str, since: list[Message]) -> Message:
     if len(results) < len(lines):
         return Message("assistant", "", tool_calls=[_call(lines[len(results)])])
     return Message("assistant", "\n".join(results))
+
+
+def list_models() -> list[ListedModel]:
+    return [ListedModel("echo"), ListedModel("tool")]
 
 
 def answer(model: str, request: Request) -> Reply:

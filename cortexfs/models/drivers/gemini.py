@@ -6,7 +6,7 @@ from urllib.parse import quote
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Call, Message, Opaque, Request
 from cortexfs.models.drivers import message_conversion, model_list
-from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.base import DriverFeatures, EmbeddingApi, Json, ModelTarget, Payload
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, fix_surrogates, token_count
 from cortexfs.models.protocol import ListedModel, Stop
 
@@ -180,7 +180,7 @@ class _GeminiDecoder(ReplyBuilder):
 decoder = _GeminiDecoder
 
 
-def embed_request(model_id: str, texts: list[str], fields: Json) -> Payload:
+def _embed_request(model_id: str, texts: list[str], fields: Json) -> Payload:
     name = model_id.removeprefix("models/")
     size = {"outputDimensionality": fields["dimensions"]} if "dimensions" in fields else {}
     items = [
@@ -190,7 +190,7 @@ def embed_request(model_id: str, texts: list[str], fields: Json) -> Payload:
     return Payload(path, {"requests": items}, {}, _VERSION)
 
 
-def parse_embeddings(answer: Any) -> Json:
+def _parse_embeddings(answer: Any) -> Json:
     tokens = (answer.get("usageMetadata") or {}).get("promptTokenCount")
     return {"vectors": [item["values"] for item in answer["embeddings"]], "tokens": tokens}
 
@@ -211,3 +211,6 @@ def parse_list(page: Any) -> tuple[list[ListedModel], str]:
         for entry in (page["models"] if page else ())
     ]
     return models, str(page.get("nextPageToken") or "")
+
+
+FEATURES = DriverFeatures(embedding=EmbeddingApi(_embed_request, _parse_embeddings))

@@ -12,7 +12,7 @@ from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import message_conversion
-from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.base import DriverFeatures, EmbeddingApi, Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
 from cortexfs.models.drivers.reply_builder import ReplyBuilder, parse_arguments, token_count
@@ -330,11 +330,30 @@ class _ChatDecoder(ReplyBuilder):
 decoder = _ChatDecoder
 
 
-def embed_request(model_id: str, texts: list[str], fields: Json) -> Payload:
+def _embed_request(model_id: str, texts: list[str], fields: Json) -> Payload:
     return Payload("/embeddings", {"input": texts} | fields)
 
 
-def parse_embeddings(answer: Any) -> Json:
+def _parse_embeddings(answer: Any) -> Json:
     items = sorted(answer["data"], key=lambda item: item.get("index", 0))
     tokens = (answer.get("usage") or {}).get("prompt_tokens")
     return {"vectors": [item["embedding"] for item in items], "tokens": tokens}
+
+
+def _usage_fields(target: ModelTarget, body: Json) -> Json:
+    """A stream has no usage unless the request asks for it."""
+    if not body.get("stream") or target.settings.get("stream_usage") == "off":
+        return {}
+    options = body.get("stream_options") or {}
+    if not isinstance(options, dict) or options.get("include_usage"):
+        return {}
+    return {"stream_options": options | {"include_usage": True}}
+
+
+EMBEDDING = EmbeddingApi(_embed_request, _parse_embeddings)
+FEATURES = DriverFeatures(
+    embedding=EMBEDDING,
+    has_json_mode=True,
+    pdf="text",  # Many servers that imitate this API skip a file in silence.
+    usage_fields=_usage_fields,
+)

@@ -9,15 +9,16 @@ from cortexfs.abi import frames
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import failures
 from cortexfs.models.drivers import message_conversion
-from cortexfs.models.drivers.base import Json, ModelTarget, Payload
+from cortexfs.models.drivers.base import DriverFeatures, Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
-from cortexfs.models.drivers.openai_chat import usage_of
+from cortexfs.models.drivers.openai_chat import EMBEDDING, usage_of
 from cortexfs.models.drivers.reply_builder import ReplyBuilder
 from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
 MISSING_OPTIONS: tuple[str, ...] = ("seed", "stop")
+FEATURES = DriverFeatures(embedding=EMBEDDING)
 
 _STOPS: dict[str, Stop] = {
     "completed": "end",

@@ -16,7 +16,15 @@ HTTP_DRIVERS = {
 Drivers do no I/O: they turn a request into a payload, and response bytes into events.
 """
 
+LLAMA_CPP_DRIVERS = ("openai-chat", "openai-responses", "anthropic")
+"""The API formats that llama.cpp's server speaks."""
+
 
 def driver_named(name: str) -> Driver:
     """Return a driver. It is imported at its first use, since most gateways need only one."""
     return cast(Driver, importlib.import_module(f"{__package__}.{HTTP_DRIVERS[name]}"))
+
+
+def needs_server(name: str) -> bool:
+    """Whether a driver speaks HTTP. Otherwise `debug.py` answers for it, in this process."""
+    return name in HTTP_DRIVERS

@@ -7,6 +7,7 @@ you have set.
 import argparse
 
 from cortexfs.client import model_catalog
+from cortexfs.operations import provider_models
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 
@@ -21,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     instance = require()
     provider = model_catalog.find_provider(instance, args.name)
     if args.model:
-        listed = _models.from_ids(args.model)
-        _models.finish(instance, provider, listed, _models.add_listed(instance, provider, listed))
+        report = provider_models.add_by_id(instance, provider, args.model)
     else:
-        _models.refresh(instance, provider)
+        report = provider_models.refresh(instance, provider)
+    _models.show(instance, report)

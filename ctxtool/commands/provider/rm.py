@@ -8,8 +8,8 @@ from cortexfs.abi.names import ALIASES
 from cortexfs.client import model_catalog
 from cortexfs.host.console import say
 from cortexfs.models import secrets
+from cortexfs.operations import provider_models
 from cortexfs.service.instance import require
-from ctxtool.commands.provider import _models
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     provider = model_catalog.find_provider(instance, args.name)
     if provider.name == "debug":
         raise invalid("the debug provider is built in, and cannot be removed")
-    before = {alias: _models.alias_target(instance, alias) for alias in ALIASES}
+    before = {alias: provider_models.alias_target(instance, alias) for alias in ALIASES}
     provider.remove()
     secrets.remove(instance, provider)
     lines = [f"removed {provider.name}"]
@@ -30,9 +30,10 @@ def run(args: argparse.Namespace) -> None:
             continue
         if os.path.islink(own := f"{instance.home()}/model/{alias}"):
             os.unlink(own)
-        if shared := _models.alias_target(instance, alias):
+        if shared := provider_models.alias_target(instance, alias):
             lines.append(f"{instance.root}/model/{alias} now leads to {shared}")
         else:
-            echo = model_catalog.resolve(instance, _models.NO_PROVIDER)
-            lines.append(_models.point(instance, alias, echo))
+            echo = model_catalog.resolve(instance, provider_models.NO_PROVIDER)
+            provider_models.point(instance, alias, echo)
+            lines.append(f"{instance.root}/model/{alias} now leads to {echo.ref}")
     say("\n".join(lines))  # Only now, so that a closed pipe cannot leave an alias dangling.

@@ -12,8 +12,11 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
+from cortexfs.host.console import warn
 from cortexfs.models import secrets
 from cortexfs.models.presets import preset_of
+from cortexfs.operations import provider_models
+from cortexfs.operations.providers import store_key
 from cortexfs.service.instance import require
 from ctxtool.commands.provider import _models
 from ctxtool.common import keys
@@ -49,11 +52,11 @@ def run(args: argparse.Namespace) -> None:
     if args.action == "rm":
         secrets.remove(instance, provider)
     elif args.action == "set" and args.from_env is None:
-        keys.store(instance, provider, keys.read("key: "))
+        store_key(instance, provider, keys.read("key: "), warn)
     elif args.action == "set":
         usual = preset_of(provider).key_variables
-        key = keys.from_environment((args.from_env,) if args.from_env else usual)
-        keys.store(instance, provider, key)
+        key = secrets.key_from_environment((args.from_env,) if args.from_env else usual)
+        store_key(instance, provider, key, warn)
     secret = secrets.load(instance, provider)
     origin = secret.origin if secret else ""
     state = f"set for {origin}" if origin else "set" if secret else "not set"
@@ -62,4 +65,4 @@ def run(args: argparse.Namespace) -> None:
     is_usable = args.action == "set" and provider.exists()
     if is_usable and not model_catalog.models_of(instance, provider):
         with redirect_stdout(sys.stderr if args.json else sys.stdout):
-            _models.refresh(instance, provider)
+            _models.show(instance, provider_models.refresh(instance, provider))

@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, names_in
 from cortexfs.fs import state
-from cortexfs.host.console import warn
 from cortexfs.models import command_line, secrets
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.model_caller import ModelCaller
@@ -35,8 +35,7 @@ from cortexfs.models.usage_log import UsageLog, UsageRecord
 from cortexfs.service.activation import IdleTimer
 from cortexfs.service.instance import Instance
 from cortexfs.service.lifecycle import lifecycle_lock
-from ctxtool.common import keys
-from ctxtool.common.local_client import LocalClient
+from cortexfs.service.relay_server import RelayClient
 
 # The variables with which the vendors' SDKs take another address.
 _URL_VARIABLES = {
@@ -67,16 +66,17 @@ class _UnmountedUpstream(Upstream):
         is_vendors = name and secrets.origin_of(url) == secrets.origin_of(_address(name))
         if (stored := super().secret_of(provider)) or not (is_vendors and _has_key(PRESETS[name])):
             return stored
-        key = keys.from_environment(PRESETS[name].key_variables)
+        key = secrets.key_from_environment(PRESETS[name].key_variables)
         return secrets.Secret(key, secrets.origin_of(url))
 
 
 class _LockedUsageLog(UsageLog):
     """Appends to the log in the state directory, or through the mount if one has come up since."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, warn: Callable[[str], None]) -> None:
         super().__init__(state.as_root(instance))
         self._instance = instance
+        self._warn = warn
 
     def _add_locked(self, record: UsageRecord) -> None:
         with lifecycle_lock(self._instance):
@@ -92,7 +92,7 @@ class _LockedUsageLog(UsageLog):
                 return self._add_locked(record)
             except (CtxError, OSError) as error:
                 if not (tries_left and isinstance(error, BlockingIOError)):
-                    return warn(
+                    return self._warn(
                         f"warning: the call is not in the usage log: {explain(error).cause}"
                     )
             time.sleep(0.01)
@@ -134,7 +134,7 @@ def _write_object(owner: Object, files: dict[Control[Any], str]) -> None:
 
 async def _build(upstream: Upstream, root: str, name: str, model_id: str) -> None:
     """Write the settings that `ctx provider add` would, for one model, and point `main` at it."""
-    from ctxtool.common import known_models
+    from cortexfs.models import known_models
 
     preset, provider = PRESETS[name], Object("provider", f"{root}/model/{name}")
     settings: dict[Control[Any], str] = {
@@ -181,13 +181,14 @@ async def _from_variables(
     return settings, model_catalog.resolve(settings, "main")
 
 
-async def _call(instance: Instance, ref: str, arguments: list[str], scratch: str) -> int:
+async def _call(
+    instance: Instance, ref: str, client: RelayClient, warn: Callable[[str], None], scratch: str
+) -> int:
     tree = state.as_root(instance)._replace(runtime=scratch)
     async with trio.open_nursery() as nursery:
         upstream = _UnmountedUpstream(tree, LocalServers(tree, nursery, IdleTimer(lambda: 0)))
-        client = LocalClient(f"model/{ref}", arguments, {tree.root: instance.root})
 
-        async def execute(client: LocalClient) -> None:
+        async def execute(client: RelayClient) -> None:
             # Help and mistakes come first, since finding `main` may take a request to a vendor.
             command_line.PARSER.prog = client.program
             command_line.settings_of(client.parse(command_line.PARSER))
@@ -195,7 +196,7 @@ async def _call(instance: Instance, ref: str, arguments: list[str], scratch: str
             if model is None:
                 settings, model = await _from_variables(instance, upstream, ref, scratch)
             client.object = model.below_root
-            caller = ModelCaller(upstream, _LockedUsageLog(instance))
+            caller = ModelCaller(upstream, _LockedUsageLog(instance, warn))
             await ModelCommand(settings, caller, has_sessions=False).execute(client)
 
         status = await client.run_command(execute)
@@ -203,8 +204,10 @@ async def _call(instance: Instance, ref: str, arguments: list[str], scratch: str
     return status
 
 
-def call_model(instance: Instance, ref: str, arguments: list[str]) -> int:
-    """Run what the model's file would, and return its exit status."""
+def call_model(
+    instance: Instance, ref: str, client: RelayClient, warn: Callable[[str], None]
+) -> int:
+    """Run what the model's file would for `client`, and return its exit status."""
     stored_format = state.read_format(instance.state)
     # One call must not start a migration, which may be slow and cannot be taken back.
     if any(migration.blocks_exec for migration in state_format.pending(stored_format)):
@@ -212,7 +215,7 @@ def call_model(instance: Instance, ref: str, arguments: list[str]) -> int:
         raise invalid(cause, "migrate it with `ctx up`, or set CTX_STATE to another directory")
     with tempfile.TemporaryDirectory(prefix="cortexfs-") as scratch:
         try:
-            return trio.run(_call, instance, ref, arguments, scratch)
+            return trio.run(_call, instance, ref, client, warn, scratch)
         except BaseExceptionGroup as group:
             if group.subgroup((KeyboardInterrupt, trio.BrokenResourceError)):
                 raise KeyboardInterrupt from None
