@@ -23,7 +23,7 @@ class NativeEvent(Event, tag="native"):
     data: str
 
 
-class StatusError(Error, tag="status-error"):
+class StatusError(Error, tag="status-error", kw_only=True):
     """A provider's refusal. The HTTP front answers with the same status."""
 
     http_status: int
@@ -36,7 +36,7 @@ class StatusError(Error, tag="status-error"):
 def error_frame(error: CtxError) -> Error:
     frame = Error.of(error)
     if status := http_status_of(error):
-        return StatusError(frame.code, frame.message, status)
+        return StatusError(frame.code, frame.message, http_status=status)
     return frame
 
 
