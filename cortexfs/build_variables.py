@@ -6,12 +6,18 @@ that builds use, and nothing about it suggests a credential.
 
 import os
 
-_SECRET_PARTS = (
-    *("TOKEN", "SECRET", "PASSW", "PASSPHRASE", "PASSCODE", "CREDENTIAL", "KEY", "COOKIE"),
-    *("BEARER", "WEBHOOK", "AUTHORIZATION", "USERNAME", "SIGNATURE"),
+from cortexfs.abi import secret_vocabulary
+from cortexfs.abi.secret_vocabulary import (
+    holds_token,
+    looks_random,
+    public_url,
+    split_at_punctuation,
 )
-_SECRET_ENDS = ("AUTH", "PASS", "PWD")
-_SECRET_WORDS = {"PAT", "PW", "PIN", "OTP", "JWT", "DSN", "SIG", "CREDS", "IDENT"}
+
+# A variable that is dropped costs little, so a word counts anywhere in a name, whatever the value.
+_SECRET_PARTS = tuple(word.upper() for word in (*secret_vocabulary.LONG_WORDS, "passw", "username"))
+_SECRET_WORDS = {word.upper() for word in secret_vocabulary.SHORT_WORDS}
+_SECRET_ENDS = tuple(word.upper() for word in secret_vocabulary.CERTAIN_SHORT_WORDS)
 _NAMES = {"LANG", "LANGUAGE", "TZ", "CC", "CXX", "FC", "AR", "LD", "CI", "CPP"}
 _STARTS = (
     *("LC_", "PIP_", "UV_", "NPM_CONFIG_", "CARGO_", "RUST", "CGO_", "CMAKE_", "GIT_CONFIG_GLOBAL"),
@@ -36,34 +42,15 @@ _HARMLESS = (
     *("CARGO_HOME", "RUSTUP_HOME", "GOROOT", "GOPATH", "HOME", "LANG", "TZ"),
 )
 _MAX_VALUE = 16384
-_PUNCTUATION = dict.fromkeys(b"!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", " ")
 
 
-def _words(text: str) -> list[str]:
-    return text.translate(_PUNCTUATION).split()
-
-
-def is_secret_name(name: str) -> bool:
+def _suggests_secret(name: str) -> bool:
     """Whether the name of a variable, option or setting suggests that it holds a credential."""
     name = name.upper()
-    return any(map(name.__contains__, _SECRET_PARTS)) or any(
-        word in _SECRET_WORDS or word.endswith(_SECRET_ENDS) for word in _words(name)
-    )
-
-
-def _looks_random(word: str) -> bool:
-    return len(word) >= 16 and not word.isalpha() and not word.isdigit()
-
-
-def public_url(url: str) -> str:
-    """Return a URL without its user, password and query, or "" if its path seems to be a token."""
-    scheme, separator, rest = url.partition("://") if "://" in url else ("", "", url)
-    # A password may hold an unescaped slash. After a host, `/@` starts an npm scope.
-    _, colon, port = rest.partition("/")[0].rpartition("@")[2].rpartition("]")[2].partition(":")
-    at = (rest if colon and not port.isdigit() else rest.replace("/@", "//")).rfind("@")
-    rest = rest[at + 1 :].partition("?")[0]
-    path = rest.partition("/")[2]
-    return "" if any(map(_looks_random, _words(path))) else scheme + separator + rest
+    if any(part in name for part in _SECRET_PARTS):
+        return True
+    words = split_at_punctuation(name)
+    return any(word in _SECRET_WORDS or word.endswith(_SECRET_ENDS) for word in words)
 
 
 def _public_urls(value: str, separators: str = " ,|") -> str:
@@ -82,11 +69,18 @@ def _public_value(name: str, value: str) -> str:
         return value.rpartition("@")[2]
     if value in _SWITCHES or (value.startswith("/") and "=" not in value):
         return value
+    if holds_token(value):
+        return ""
     for word in value.split():
         is_option = word.startswith("-") or "=" in word
-        if is_option and any(map(is_secret_name, word.split("=")[:-1] or [word])):
+        if is_option and any(map(_suggests_secret, word.split("=")[:-1] or [word])):
             return ""
-        if "/" not in word and any(len(w) >= 20 and _looks_random(w) for w in _words(word)):
+        runs = split_at_punctuation(word)
+        if "/" not in word and any(len(run) >= 20 and looks_random(run) for run in runs):
+            return ""
+    if "=" in value:  # This also finds a word inside a name in camel case, such as `githubPat`.
+        pairs = (word.rpartition("=") for word in value.split() if "=" in word)
+        if any(secret_vocabulary.is_secret_setting(key, given) for key, _, given in pairs):
             return ""
     return value
 
@@ -104,7 +98,7 @@ def for_builds(environment: dict[str, str]) -> dict[str, str]:
             and "=" not in name
             and name
             and len(value) <= _MAX_VALUE
-            and not is_secret_name(name)
+            and not _suggests_secret(name)
             and (value := value if name == "PATH" else _public_value(upper, value))
         ):
             chosen[name] = value

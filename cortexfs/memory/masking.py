@@ -7,27 +7,22 @@ masked only if it looks like a value, so that prose and source code stay as they
 import re
 from functools import cache
 
+from cortexfs.abi.secret_vocabulary import (
+    AUTHORIZATION_SCHEME,
+    CERTAIN_NAME,
+    CERTAIN_SHORT_WORDS,
+    CERTAIN_WORDS,
+    FOREIGN_PASSWORD_WORDS,
+    PRIVATE_KEY,
+    TOKEN,
+    TOKEN_STARTS,
+    WEBHOOK,
+    is_secret_setting,
+    named_values,
+)
+
 MASK = "[secret]"
 
-TOKENS = (
-    r"\b(?:A[KS]IA[0-9A-Z]{16}|gh[pousr]_\w{30}|github_pat_\w{30}|sk-[\w-]{24}|[sr]k_live_\w{16}"
-    r"|xox[abprs]-[\w-]{20}|AIza[\w-]{35}|glpat-[\w-]{20})"
-)
-_MORE_TOKENS = (
-    r"\b(?:(?:npm|hf|gsk|whsec|sk_test|dop_v1|shpat)_[A-Za-z0-9]{24}|pypi-AgE[\w-]{20}"
-    r"|(?:xai|xapp|sk)-(?=[a-z-]{0,16}[A-Z\d])[\w-]{16}|(?:ya29|hvs|SG)\.[\w.-]{20}"
-    r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.)"
-)
-_NAME = (
-    r"(?:token|secret|pass(?:word|wd|phrase)|credentials?|(?<![a-z])(?:auth|pass|pwd|psk|sig)"
-    r"|(?:api|access|account|secret|private|signing|encryption|license)[ _.-]?key|(?<=_)key)"
-)
-# "Password" in other languages. A stem stands for its inflected forms.
-_PASSWORD_WORDS = (
-    "passwort", "kennwort", "wachtwoord", "mot de passe", "contraseña", "contrasena", "senha",
-    "lösenord", "passord", "adgangskode", "salasana", "hasło", "heslo", "jelszó", "şifre",
-    "парол", "密码", "密碼", "口令", "パスワード", "비밀번호",
-)  # fmt: skip
 _IS = "(?:[:=：—是为為は는은]| (?:ist|lautet|is|est|es|é|är|er|on|to|je|-) )"
 _PLAIN = r"A-Za-z_@#$%^&*+!=\-"
 _QUOTED = r"""\\?"[^"\n]{4,500}"|'[^'\n]{4,500}'|`[^`\s]{4,500}`"""
@@ -40,18 +35,15 @@ _BARE = f"{_UNQUOTED}{{4,{_EXAMINED}}}"
 _PATTERNS = (
     (
         ("private key",),
-        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----\s?"
+        rf"{PRIVATE_KEY}[A-Z ]{{0,10}}-----\s?"
         r"(?P<value>(?:[\w+/=:,\\\s]|-(?!----)){16,})",
     ),
-    (
-        ("_", "-", "akia", "asia", "aiza", "eyj", "ya29", "hvs.", "sg."),
-        rf"(?P<value>(?:{TOKENS}|{_MORE_TOKENS})[\w-]*)",
-    ),
+    (tuple(start.lower() for start in TOKEN_STARTS), rf"(?P<value>{TOKEN}[\w-]*)"),
     (("://",), r"""://[^\s/:@"']{0,200}:(?P<value>[^\s/"'$<{][^\s/"']{0,500})@"""),
-    (("hooks",), r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{20,})"),
+    (("hooks",), WEBHOOK),
     (
         ("authorization", "cookie"),
-        r"""(?i:authorization["']?: *["']?(?:bearer|basic|token|apikey) +|cookie: *(?=\w+=))"""
+        rf"""(?i:authorization["']?: *["']?{AUTHORIZATION_SCHEME} +|cookie: *(?=\w+=))"""
         r"""(?P<value>[\w.~+/=-]{6,})""",
     ),
     (("bearer",), r"(?i:\bbearer) +(?P<value>(?=[a-z.-]{0,40}[A-Z\d_])[\w.~+/=-]{10,})"),
@@ -63,23 +55,25 @@ _PATTERNS = (
     ),
     (
         ("</",),
-        r"(?i:<[\w.:-]{0,40}(?:password|passphrase|secret|api[_.-]?key|token)>)"
+        rf"(?i:<[\w.:-]{{0,40}}{CERTAIN_NAME}>)"
         r"(?P<value>[^\s<${][^<\n]{3,500})</",
     ),
     (
         (": |", ": >"),  # A YAML block whose first line is one word.
-        r"(?i:password|passphrase|secret|token|(?:api|secret|access)[_.-]?key): [|>][-+]?\s{2,80}"
+        rf"(?i:{CERTAIN_NAME}): [|>][-+]?\s{{2,80}}"
         r"(?P<value>[^\s$<{]\S{3,500})(?![^\r\n])",
     ),
     (
-        _PASSWORD_WORDS,
-        rf"(?i:{'|'.join(_PASSWORD_WORDS)})[^\n.,;。，；]{{0,40}}?{_IS}[ \t\xa0\"'`«„“「]{{0,4}}"
+        FOREIGN_PASSWORD_WORDS,
+        rf"(?i:{'|'.join(FOREIGN_PASSWORD_WORDS)})"
+        rf"[^\n.,;。，；]{{0,40}}?{_IS}[ \t\xa0\"'`«„“「]{{0,4}}"
         rf"(?P<value>(?=[{_PLAIN}]{{0,40}}[0-9])[A-Za-z0-9][{_PLAIN}0-9]{{5,{_EXAMINED - 1}}}+)"
         r"(?![(\[/]|\.[A-Za-z])",
     ),
     (
-        ("token", "secret", "pass", "credential", "auth", "pwd", "psk", "sig", "key"),
-        rf"""(?i:(?P<flag>--[a-z-]{{0,30}})?(?P<name>{_NAME}))(?P<link>\\?["']?[ \t]?[=:][ \t]*"""
+        (*CERTAIN_WORDS, *CERTAIN_SHORT_WORDS, "key"),
+        rf"""(?i:(?P<flag>--[a-z-]{{0,30}})?(?P<name>{CERTAIN_NAME}|(?<=_)key))"""
+        r"""(?P<link>\\?["']?[ \t]?[=:][ \t]*"""
         rf"""|(?: (?:for|of|to|on)(?: [\w.-]+){{1,3}})?"""
         r" (?:(?:(?:is|was|has been|has|got) )?(?:changed|set|reset|rotated) to|is(?: now)?|was|to)"
         r":? | )"
@@ -130,10 +124,24 @@ def _masked_by(pattern: re.Pattern[str], text: str) -> str:
     return "".join([*parts, text[position:]])
 
 
+def _mask_settings(text: str) -> str:
+    """Mask the values that look like secrets, of names such as `GITHUB_PAT`."""
+    parts, position = [], 0
+    for name, start in named_values(text):
+        if start < position:
+            continue
+        pattern = _compiled(r"[^\s<]+" if text[start - 1] == ">" else f"{_UNQUOTED}+")
+        head = pattern.match(text, start, start + _EXAMINED)
+        if head and MASK not in head[0] and is_secret_setting(name, head[0].rstrip(".?)")):
+            parts += [text[position:start], MASK]
+            position = (pattern.match(text, start) or head).end()
+    return "".join([*parts, text[position:]])
+
+
 def mask(text: str) -> str:
     """Return `text` with `MASK` in place of each credential."""
     lowered = text.lower()
     for words, pattern in _PATTERNS:
         if any(word in lowered for word in words):
             text = _masked_by(_compiled(pattern), text)
-    return text
+    return _mask_settings(text)

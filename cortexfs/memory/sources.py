@@ -1,28 +1,22 @@
 """Manage sources: folders of outside documents that are searched together with a project."""
 
 import os
-import re
 from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import IgnoreMatcher, compile_rules
 from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.secret_vocabulary import holds_certain_token, is_secret_document
 from cortexfs.host import files
-from cortexfs.memory.masking import TOKENS
 from cortexfs.memory.projects import location_of
 from cortexfs.memory.scope import SOURCES, MemoryScope, scope_folder, sources_of
 
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
-_SECRET_NAME = (
-    r"(?i)id_(rsa|dsa|ecdsa|ed25519).*|.*\.(pem|key|p12|pfx|jks|keystore|kdbx|env|tfstate|tfvars)"
-    r"|(.*[._-])?(credentials?|secrets?|passwords?|tokens?)(\.(json|ya?ml|toml|ini|txt|csv))?"
-)
-_SECRET_TEXT = f"-----BEGIN [A-Z ]*PRIVATE KEY|{TOKENS}"
 
 
 def holds_secret(path: str, text: str) -> bool:
     """Return whether a file's name or content suggests that it contains a credential."""
-    return bool(re.fullmatch(_SECRET_NAME, os.path.basename(path)) or re.search(_SECRET_TEXT, text))
+    return is_secret_document(os.path.basename(path)) or holds_certain_token(text)
 
 
 def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs import __version__
+from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host.files import replace
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.bwrap_arguments import covering
@@ -42,7 +43,7 @@ def _public_entries(top: str, below: str = "") -> Iterator[tuple[str, Stamp]]:
                 continue
             info, name = entry.stat(follow_symlinks=False), below + entry.name
             if stat.S_ISDIR(info.st_mode):
-                if info.st_mode & 0o005 == 0o005 and not redaction.is_credential_name(entry.name):
+                if info.st_mode & 0o005 == 0o005 and not is_credential_name(entry.name):
                     yield name, (info.st_mode, 0, 0)
                     yield from _public_entries(top, f"{name}/")
             elif info.st_mode & stat.S_IROTH and info.st_size <= _MAX_FILE_BYTES:
@@ -59,7 +60,7 @@ def _copy(source: str, copy: str, mode: int) -> None:
         os.mkdir(copy)
     elif stat.S_ISLNK(mode):
         os.symlink(_USER_HOME.sub(HOME, os.readlink(source)), copy)
-    elif stat.S_ISREG(mode) and not redaction.is_credential_name(os.path.basename(source)):
+    elif stat.S_ISREG(mode) and not is_credential_name(os.path.basename(source)):
         data = Path(source).read_bytes()
         only_certificates = data.startswith(b"-----BEGIN CERT") and b"PRIVATE KEY" not in data
         if b"\0" not in data and not only_certificates:

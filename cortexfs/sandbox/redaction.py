@@ -7,17 +7,21 @@ write a credential, in INI, TOML, YAML, JSON, XML and shell syntax.
 import os
 import re
 
-from cortexfs.build_variables import public_url
-from cortexfs.host.files import read_head
-from cortexfs.memory.sources import holds_secret
-
-_NAME = (
-    r"(?:token|secret|password|passwd|passphrase|credentials?|authorization|authident"
-    r"|(?<![a-z])(?:auth|pass|pwd|psk)|(?:api|access|secret|private|signing)[_.-]?key)"
+from cortexfs.abi.secret_vocabulary import (
+    CERTAIN_NAME,
+    CERTAIN_SHORT_WORDS,
+    CERTAIN_WORDS,
+    holds_token,
+    is_credential_name,
+    is_secret_setting,
+    named_values,
+    public_url,
 )
+from cortexfs.host.files import read_head
+
 # A value that refers to a variable, or is a switch, is no credential.
 _SETTING = re.compile(
-    rf"""({_NAME}(?:["']?[ \t]*[=:][ \t]*|[ \t]+(?=")|>(?=[^<\n]*</)))
+    rf"""({CERTAIN_NAME}(?:["']?[ \t]*[=:][ \t]*|[ \t]+(?=")|>(?=[^<\n]*</)))
     (?!["']?(?:\$[{{(A-Z]|(?:true|false|yes|no|none|null)\b))
     (?:("{{3}}|'{{3}}|["'])(?:(?<=["']{{3}})[\s\S]+?|(?:\\.|[^\\\n])+?|.+?)\2
       |(?<=>)[^<\n]+
@@ -26,48 +30,60 @@ _SETTING = re.compile(
 )
 _URL = re.compile(r"""://(?:[^\s"'<>,|]|[,|](?![\w+]+://)(?=\S*@))+""")
 _USER_IN_URL = re.compile(r"://(?!git@)[^\s/@$]+@")
-_FILE_NAME = re.compile(
-    r"\.?(.*[._-])?(credentials?|secrets?|passwords?|tokens?|auth|history|netrc|pgpass)"
-    r"(\.(json|jsonl|ya?ml|toml|ini|txt|xml|db))?|\.env(\..*)?|\.envrc|.*\.(key|p12|pfx|keytab)"
-    r"|id_(rsa|dsa|ecdsa|ed25519)|\.(ssh|gnupg|aws|azure|kube|docker|password-store)|keyrings",
-    re.IGNORECASE,
-)
+# What ends a value, by the character before it.
+_VALUES = {
+    '"': re.compile(r'(?:\\.|[^"\r\n])*'),
+    "'": re.compile(r"[^'\r\n]*"),
+    ">": re.compile(r"[^<\r\n]*"),
+}
+_REST_OF_LINE = re.compile(r"(?:\\\r?\n|[^\r\n])*")
+# Only a value's start is examined, or a line of many names would take quadratic time.
+_EXAMINED = 500
 _SETTINGS_FILE = re.compile(
     r"\.?(\w*rc|env|conf|config|settings|key)"
     r"|.*\.(toml|json|ya?ml|ini|cfg|conf|properties|xml|env|pem)"
 )
 # Searching for these first spares most files the slow patterns.
-_NAME_PARTS = ("token", "secret", "pass", "credential", "auth", "pwd", "psk", "key")
+_NAME_PARTS = (*CERTAIN_WORDS, *CERTAIN_SHORT_WORDS, "key")
 _COMMENT = re.compile(r"^[ \t]*[#;].*|<!--[\s\S]*?-->", re.MULTILINE)
-
-
-def is_credential_name(name: str) -> bool:
-    """Whether a file or folder of this name is made for keeping credentials."""
-    return bool(_FILE_NAME.fullmatch(name))
 
 
 def without_comments(text: str) -> str:
     return _COMMENT.sub("", text)
 
 
+def _without_doubtful_values(text: str) -> str:
+    """Remove the values that look like secrets, of names such as `openai.key`."""
+    parts, position = [], 0
+    for name, start in named_values(text):
+        pattern = _VALUES.get(text[start - 1], _REST_OF_LINE)
+        head = pattern.match(text, start, start + _EXAMINED)
+        if start < position or not head:
+            continue
+        if is_secret_setting(name, head[0].partition(" #")[0].strip()):
+            parts.append(text[position:start])
+            position = (pattern.match(text, start) or head).end()
+    return "".join([*parts, text[position:]])
+
+
 def _without_values(text: str) -> str:
     lowered = text.lower()
-    if not any(part in lowered for part in _NAME_PARTS):
-        return text
-    return _SETTING.sub(lambda found: found[1] + 2 * (found[2] or "")[:1], text)
+    if any(part in lowered for part in _NAME_PARTS):
+        text = _SETTING.sub(lambda found: found[1] + 2 * (found[2] or "")[:1], text)
+    return _without_doubtful_values(text)
 
 
 def redact(text: str) -> str:
     """Return settings without their credentials, or "" if they hold one that we cannot cut out."""
     text = _without_values(_URL.sub(lambda url: public_url(url[0]) or "://", text))
-    return "" if holds_secret("", text) else text
+    return "" if holds_token(text) else text
 
 
 def holds_credential(text: str) -> bool:
     """Whether settings or a script have a credential written into them."""
     active = without_comments(text)
     return bool(
-        _USER_IN_URL.search(active) or _without_values(active) != active or holds_secret("", text)
+        _USER_IN_URL.search(active) or _without_values(active) != active or holds_token(text)
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.policy import excess, parse_right
-from cortexfs.build_variables import public_url
+from cortexfs.abi.secret_vocabulary import public_url
 from cortexfs.network.dial import is_public
 
 

@@ -26,7 +26,6 @@ LOGIN_FILE = "login.json"
 LOGIN_NEEDED: ErrorCode = "EKEYREJECTED"
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-PASSWORD = re.compile(r"://[^/\s@:]*:([^/\s@]+)@")
 
 # These download the package that they run.
 _FETCHERS = ("npx", "npm", "uvx", "uv")

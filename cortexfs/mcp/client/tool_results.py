@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from cortexfs.abi import frames
 from cortexfs.abi.limits import MIB, RESULT_BYTES
 from cortexfs.abi.messages import Image, image_type
-from cortexfs.mcp.client.server_definition import PASSWORD
+from cortexfs.abi.secret_vocabulary import AUTHORIZATION_SCHEME, URL_PASSWORD
 from cortexfs.tools.protocol import Result
 
 # A provider refuses a larger or an unknown image, and with it every later request of the session.
@@ -20,7 +20,7 @@ _IMAGE_BYTES = 3.75 * MIB
 _MAX_IMAGES = 8
 # A shorter value is a setting, and would match ordinary text.
 _MIN_KEY_LENGTH = 6
-_CREDENTIALS = re.compile(r"\b(?:Bearer|Basic|Token) +(\S*[^\s\"',}])", re.IGNORECASE)
+_CREDENTIALS = re.compile(rf"\b{AUTHORIZATION_SCHEME} +(\S*[^\s\"',}}])", re.IGNORECASE)
 
 
 class Redactor:
@@ -34,7 +34,7 @@ class Redactor:
         forms = dict(self._forms) | {
             form: f"[key {name}]"
             for name, value in keys.items()
-            for secret in (value, *PASSWORD.findall(value), *_CREDENTIALS.findall(value))
+            for secret in (value, *re.findall(URL_PASSWORD, value), *_CREDENTIALS.findall(value))
             for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), unquote(secret))
             if len(secret) >= _MIN_KEY_LENGTH
         }

@@ -2,16 +2,11 @@
 
 import re
 
-from cortexfs.mcp.client.server_definition import PASSWORD, REFERENCE
-from cortexfs.memory.sources import holds_secret
+from cortexfs.abi import secret_vocabulary
+from cortexfs.mcp.client.server_definition import REFERENCE
 
-_NAME = re.compile(
-    r"key|token|secret|passw|passphrase|credential|authorization|cookie|webhook|bearer"
-    r"|connection.?str|[_-]pwd?$|(^|[_-])(pat|pass|auth|dsn|jwt|sig|signature)$",
-    re.IGNORECASE,
-)
 _PATH_NAME = re.compile(r"[_-](file|path|dir)$", re.IGNORECASE)
-_PIN = re.compile(r"pass|pw|secret", re.IGNORECASE)
+_PIN = re.compile(r"pass|pw|secret|(?<![a-z])(pin|otp)$", re.IGNORECASE)
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|[01]", re.IGNORECASE)
 _SCHEME = re.compile(r"\b(Bearer|Basic) +[\w.~+/=-]{8}|\beyJ[\w-]{10,}\.eyJ")
 # A name and a value, as in a header, a query, a connection string or JSON.
@@ -21,15 +16,28 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SHORTEST_ARGUMENT = 16
 
 
+def _has_secret_word(name: str) -> bool:
+    words = secret_vocabulary.name_words(name)
+    joined = "".join(words)
+    if any(word in joined for word in secret_vocabulary.LONG_WORDS):
+        return True
+    if joined == "pwd":  # The shell's working directory.
+        return False
+    return bool(words) and words[-1] in secret_vocabulary.SHORT_WORDS
+
+
 def by_name(name: str, value: str = "") -> bool:
     """Return whether a setting's name suggests a secret, and its value does not rule that out."""
     is_count = value.isdigit() and len(value) < 8 and not _PIN.search(name)
     is_setting = is_count or _SWITCH.fullmatch(value) or _PATH_NAME.search(name)
-    return bool(_NAME.search(name) and not is_setting)
+    if is_setting:
+        return False
+    return _has_secret_word(name) or secret_vocabulary.is_secret_setting(name, value)
 
 
 def _is_obvious(text: str) -> bool:
-    return bool(PASSWORD.search(text) or _SCHEME.search(text) or holds_secret("", text))
+    has_password = re.search(secret_vocabulary.URL_PASSWORD, text)
+    return bool(has_password or _SCHEME.search(text) or secret_vocabulary.holds_token(text))
 
 
 def in_setting(name: str, value: str) -> bool:

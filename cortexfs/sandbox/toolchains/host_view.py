@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.mounts import within
+from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host.files import entries
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.spec import Bind, Step, Symlink, Tmpfs, fits_at_own_path
@@ -110,7 +111,7 @@ class HostView:
         if not real or self.is_writable(real) or f"{real}/".startswith(_NEVER_SHOWN):
             return False
         in_home = real.removeprefix(self.home).split("/")[:2] if within(real, self.home) else ()
-        return fits_at_own_path(real) and not any(map(redaction.is_credential_name, in_home))
+        return fits_at_own_path(real) and not any(map(is_credential_name, in_home))
 
     def show(self, real: str) -> bool:
         """Show a file or folder unless a rule forbids it, and return whether it is visible."""

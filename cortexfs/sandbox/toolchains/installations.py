@@ -8,8 +8,8 @@ import os
 import re
 from functools import lru_cache
 
+from cortexfs.abi.secret_vocabulary import holds_token
 from cortexfs.host.files import entries, read_head
-from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox.toolchains.host_view import HostView, is_system
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
@@ -105,7 +105,7 @@ class Installations:
         # The shims of a version manager are hundreds of copies of one script.
         if not script or script in self._seen:
             return
-        if holds_secret("", script):
+        if holds_token(script):
             self.secret_scripts.append(real)
             return
         self._seen.add(script)

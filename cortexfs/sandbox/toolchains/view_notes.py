@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import Right
-from cortexfs.sandbox import redaction
+from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Bind, SandboxSpec
@@ -52,7 +52,7 @@ class ViewNotes(Monitor):
         return f"{write} >> {shlex.quote(file)}"
 
     def _is_outside(self, path: str) -> bool:
-        if any(map(redaction.is_credential_name, path.split("/"))):
+        if any(map(is_credential_name, path.split("/"))):
             return False
         cover = covering(self._spec.steps, path)
         projects = {os.path.dirname(self._spec.workspace)} - {"", "/", *_TEMPORARY}

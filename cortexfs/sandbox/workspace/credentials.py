@@ -2,17 +2,24 @@
 
 import re
 
+from cortexfs.abi.secret_vocabulary import (
+    CERTAIN_WORDS,
+    KEY_KINDS,
+    holds_token,
+    is_secret_setting,
+    without_login,
+)
 from cortexfs.sandbox import redaction
 
 # Only a setting's name counts, since a branch or a path may be called anything.
-_GIT_SETTING = re.compile(
-    r"(?:^|\])[\s#;]*[\w-]*(?:extraheader|token|passw\w{0,16}|pass|secret|(?:api|access)-?key)\s*="
-    r"|password=|authorization:",
-    re.IGNORECASE,
+_GIT_SETTING = re.compile(r"(?:^|\])[\s#;]*+([\w-]++)\s*=\s*\"?(?=(.{0,500}))")
+_GIT_HEADER = re.compile(r"password=|authorization:", re.IGNORECASE)
+# git's `signingKey` only names a key, and its settings that end in `auth` choose a method.
+_GIT_SECRET_ENDS = (
+    *CERTAIN_WORDS,
+    *(f"{kind}key" for kind in KEY_KINDS if kind != "signing"),
+    *("pass", "extraheader"),
 )
-_URL_LOGIN = re.compile(r"""(?<=://)[^\s/"':]*:[^\s/"']*@|(?<=[?&])\w*token=[^\s&"']+""")
-_URL_USER = re.compile(r"""(?:(?<=http://)|(?<=https://))[^\s/"':]+@""")
-_URL_TOKEN = re.compile(r"""https?://(?:gh[a-z]_|github_pat_|glpat-|[^\s/"':]{20})[^\s/"':]*@""")
 
 # An agent can write these files, and the search of a long one can take quadratic time.
 _MAX_SETTINGS_CHARACTERS = 65536
@@ -25,23 +32,22 @@ _OTHER_FILES = re.compile(
 )
 
 
-def without_login(text: str) -> str:
-    """Remove the user, password and token from each URL. An ssh URL keeps its user."""
-    return _URL_USER.sub("", _URL_LOGIN.sub("", text))
-
-
-def has_login(text: str) -> bool:
-    """Whether a URL holds a password, or a token in place of the user's name."""
-    return bool(_URL_LOGIN.search(text) or _URL_TOKEN.search(text))
-
-
 def is_settings_file(path: str) -> bool:
     """Whether a hidden file is of a kind that is masked only while it holds a credential."""
     return bool(_REDACTED_FILES.fullmatch(path) or _OTHER_FILES.fullmatch(path))
 
 
 def is_git_credential(line: str) -> bool:
-    return _GIT_SETTING.search(line) is not None
+    for name, value in _GIT_SETTING.findall(line):
+        plain = name.lower().replace("-", "")
+        if plain.endswith(_GIT_SECRET_ENDS) or "passw" in plain:
+            return True
+        if plain != "signingkey" and is_secret_setting(name, value.strip()):
+            return True
+        # A ref may be called anything, and a URL loses only its login.
+        if "/" not in value and holds_token(value):
+            return True
+    return _GIT_HEADER.search(line) is not None
 
 
 def settings_to_show(path: str, text: str) -> str:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.mounts import within
+from cortexfs.abi.secret_vocabulary import holds_token, without_login
 from cortexfs.host import git
 from cortexfs.host.files import read_head
-from cortexfs.memory.sources import holds_secret
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
 from cortexfs.sandbox.workspace import credentials
 from cortexfs.service.instance import user_home
@@ -159,6 +159,6 @@ class GitSettings:
                 value = self._copy(key, value)
             elif key in _SHOWN and value.startswith("/"):
                 value = self._show(value)
-            key, value = credentials.without_login(key), credentials.without_login(value)
-            if not holds_secret("", value):
+            key, value = without_login(key), without_login(value)
+            if not holds_token(value):
                 yield key, value

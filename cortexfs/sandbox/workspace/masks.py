@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cortexfs.abi.limits import KIB, MIB
 from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.abi.secret_vocabulary import has_login, without_login
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
 from cortexfs.sandbox.workspace import credentials
@@ -96,9 +97,9 @@ class Masks:
         clean = credentials.git_file_to_show if is_git_file else credentials.settings_to_show
         shown = clean(match.path if is_git_file else match.relative, text)
         is_harmless = shown == text
-        if is_git_file and self._git_is_writable and not credentials.has_login(text):
+        if is_git_file and self._git_is_writable and not has_login(text):
             # A mask stops `git config`, which is too high a price for a plain user name in a URL.
-            is_harmless = shown == credentials.without_login(text)
+            is_harmless = shown == without_login(text)
         return None if is_harmless and match.path not in self.by_path else shown
 
     def protect(self, match: Match) -> Iterator[Protection]:
