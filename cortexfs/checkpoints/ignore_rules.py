@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from cortexfs.abi.ignore import compile_rules
+from cortexfs.abi.text import decode
 from cortexfs.host import git
 
 
@@ -23,23 +23,11 @@ class Rules(Struct):
     """`outside` and `tracked` for each submodule or nested repository, by its folder."""
 
 
-Layers = tuple[tuple[bytes, str], ...]
-
-
-def ignores(layers: Layers, path: bytes) -> bool:
-    """Whether `path` is ignored. `layers` has each rule file's folder and text, outermost first."""
-    for folder, text in reversed(layers):
-        ignored = compile_rules(text)(os.fsdecode(path[len(folder) :]))
-        if ignored is not None:
-            return ignored
-    return False
-
-
 def _read_text(path: str) -> str:
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(1 << 20).decode("utf-8-sig", "replace")
+                return decode(file.read(1 << 20))
     return ""
 
 
@@ -74,7 +62,7 @@ def outer_rules(workspace: str) -> Rules:
     named, own, tracked = _ask_git(workspace, version)
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     texts = map(_read_text, (named or f"{config}/git/ignore", own))
-    lines = (line for text in texts for line in text.splitlines() if line.strip()[:1] not in "#")
+    lines = (line for text in texts for line in text.split("\n") if line[:1] not in "#")
     return Rules({}, "\n".join(lines), tracked)
 
 

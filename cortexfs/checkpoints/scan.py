@@ -16,8 +16,11 @@ from typing import Literal
 
 import msgspec
 
+from cortexfs.abi import ignore
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.ignore import Layers
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.text import decode
 from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
 from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
@@ -28,7 +31,7 @@ from cortexfs.checkpoints.folder_cache import (
     stamp_of,
     unchanged_folders,
 )
-from cortexfs.checkpoints.ignore_rules import Layers, Rules, ignores, outdated
+from cortexfs.checkpoints.ignore_rules import Rules, outdated
 from cortexfs.host.files import closing_fd, open_folder
 from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
 
@@ -176,13 +179,13 @@ class _Scan:
             self._track(path, tracked)
         if not self.frozen and b".gitignore" in record.files:
             data = _read(fd, b".gitignore", MIB) or b""
-            self.rules.files[path] = data.decode("utf-8-sig", "replace")
+            self.rules.files[path] = decode(data)
         return (*layers, (path, text)) if (text := self.rules.files.get(path)) else layers
 
     def _ignored(self, layers: Layers, path: bytes) -> bool:
         if (is_ignored := self.database.is_ignored(path.rstrip(b"/"))) is not None:
             return is_ignored
-        return path not in self._tracked and ignores(layers, path)
+        return path not in self._tracked and ignore.is_ignored(layers, path)
 
     def _store(self, data: bytes) -> bytes:
         self._pause()

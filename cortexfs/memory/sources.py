@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.ignore import IgnoreMatcher, compile_rules
+from cortexfs.abi.ignore import Layers, is_ignored
 from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.secret_vocabulary import holds_certain_token, is_secret_document
+from cortexfs.abi.text import decode
 from cortexfs.host import files
 from cortexfs.memory.projects import location_of
 from cortexfs.memory.scope import SOURCES, MemoryScope, scope_folder, sources_of
@@ -22,16 +23,15 @@ def holds_secret(path: str, text: str) -> bool:
 def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:
     """Yield a source's files, except hidden ones, ignored ones and those in `excluded` folders."""
     root = location_of(folder).root
-    known: dict[str, list[tuple[str, IgnoreMatcher]]] = {}
+    known: dict[str, Layers] = {}
 
-    def rules_in(directory: str) -> list[tuple[str, IgnoreMatcher]]:
-        """Return the ignore rules that apply in a directory, nearest first."""
+    def rules_in(directory: str) -> Layers:
         if directory not in known:
-            names = (".gitignore", ".git/info/exclude") if directory == root else (".gitignore",)
-            texts = (files.read_text(f"{directory}/{name}") for name in names)
-            own = [(directory, compile_rules(text)) for text in texts if text]
+            names = (".git/info/exclude", ".gitignore") if directory == root else (".gitignore",)
+            texts = (decode(files.read(f"{directory}/{name}") or b"") for name in names)
+            own = tuple((os.fsencode(f"{directory}/"), text) for text in texts if text)
             inside = directory != root and within(directory, root)
-            known[directory] = own + (rules_in(os.path.dirname(directory)) if inside else [])
+            known[directory] = (rules_in(os.path.dirname(directory)) if inside else ()) + own
         return known[directory]
 
     def wanted(path: str, is_folder: bool) -> bool:
@@ -39,8 +39,7 @@ def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.
         if name.startswith(".") or (is_folder and (name in _SKIPPED_FOLDERS or full in excluded)):
             return False
         tested = f"{full}/" if is_folder else full
-        verdicts = (rule(tested[len(top) + 1 :]) for top, rule in rules_in(directory))
-        return not next((verdict for verdict in verdicts if verdict is not None), False)
+        return not is_ignored(rules_in(directory), os.fsencode(tested))
 
     return files.walk(folder, "", wanted)
 

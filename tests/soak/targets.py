@@ -267,7 +267,7 @@ def credential(data):
 
 
 def ignore_rules(data):
-    assert compile_rules(f"{text.decode(data)}\n/last")("last") is True
+    assert compile_rules(f"{text.decode(data)}\n/last").ignoring_rule("last")
 
 
 def index_of_git(data):

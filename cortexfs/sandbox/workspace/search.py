@@ -1,19 +1,16 @@
 """Searching a host folder for what a sandbox must protect: hidden files and git directories."""
 
-import fnmatch
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.ignore import RuleList, name_filter
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox.spec import HideLists, Protection
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 # These hold other people's files, among them test keys and CA bundles that must stay readable.
 _PACKAGE_FOLDERS = ("/node_modules", "/site-packages")
@@ -25,23 +22,19 @@ _GIT_FOLDER = re.compile(
 
 
 @lru_cache(64)
-def _compile(patterns: tuple[str, ...]) -> "GitIgnoreSpec":
-    import pathspec  # Slow to import, and a run with no tool call may never need it.
-
-    try:
-        return pathspec.GitIgnoreSpec.from_lines(patterns)
-    except (ValueError, re.error) as error:
-        raise invalid(f"the agent's `hide` file is not usable: {error}") from None
+def _compile(lines: tuple[str, ...]) -> RuleList:
+    rules = RuleList(lines)
+    if rules.errors:  # git would skip the line, but here that would show what it was to hide.
+        line, cause = rules.errors[0]
+        raise invalid(f"the agent's `hide` file is not usable: in `{line}`, {cause}")
+    return rules
 
 
 def hiding_line(lists: HideLists, relative: str) -> str:
     """Return the line that hides a relative path, or "". A folder's path ends in a slash."""
-    # pathspec's patterns stop at a line break, and would miss all that is below such a folder.
-    relative = relative.replace("\n", "\0")
-    for patterns in lists:
-        if _compile(patterns).match_file(relative):
-            lines = zip(patterns, _compile(patterns).patterns, strict=True)
-            return [line for line, rule in lines if rule.include and rule.match_file(relative)][-1]
+    for lines in lists:
+        if rule := _compile(lines).ignoring_rule(relative.lstrip("/")):
+            return rule.line
     return ""
 
 
@@ -66,20 +59,9 @@ class Search:
         """Called for each folder before it is listed, so that a watch on it misses nothing."""
         self._lists = lists
         self._skipped = set(skipped)
-        wanted = (line.rstrip("/") for lines in lists for line in lines if line[0] != "!")
-        names = (line.rpartition("/")[2] if "\\" not in line else "*" for line in wanted)
-        globs = {".git", *names}
-        # Most lines are a name or an ending, and these are much quicker to test than a pattern.
-        self._endings = tuple(g.lstrip("*") for g in globs if not re.search(r"[?\[]|.\*", g))
-        others = [g.replace("[^", "[!") for g in globs if g.lstrip("*") not in self._endings]
-        self._beginnings = tuple(re.split(r"[*?\[]", glob)[0] for glob in others)
-        self._others = re.compile("|".join(map(fnmatch.translate, others)))
-
-    def may_match(self, name: str) -> bool:
+        rules = (rule for lines in ((".git",), *lists) for rule in _compile(lines).rules)
+        self.may_match = name_filter(rules)
         """A quick test of an entry's name, which spares most entries the full one."""
-        if name.endswith(self._endings):
-            return True
-        return name.startswith(self._beginnings) and self._others.match(name) is not None
 
     def enters(self, folder: str) -> bool:
         return not folder.endswith("/.git") and folder not in self._skipped
@@ -141,9 +123,7 @@ class GitSearch(Search):
 
     def __init__(self, root: str) -> None:
         super().__init__(root, (), [])
-
-    def may_match(self, name: str) -> bool:
-        return not name.endswith(".lock")
+        self.may_match = lambda name: not name.endswith(".lock")
 
     def enters(self, folder: str) -> bool:
         return _GIT_FOLDER.fullmatch(folder[len(self.root) + 1 :]) is not None

@@ -63,8 +63,8 @@ def list_directory(path: str = ".", glob: str = "") -> str:
         from cortexfs.abi.ignore import compile_rules
         from cortexfs.tools.core._source_files import listing
 
-        matches = compile_rules("\n".join(_expand_braces(_anchored(glob))))
-        found = sorted(filter(matches, listing(real_path(path or "."))))
+        rules = compile_rules("\n".join(_expand_braces(_anchored(glob))))
+        found = sorted(filter(rules.ignoring_rule, listing(real_path(path or "."))))
         return "".join(f"{escape_name(name)}\n" for name in found) or "no file matches"
     with os.scandir(real_path(path or ".")) as entries:
         lines = sorted(map(_format_entry, entries))
