@@ -91,11 +91,12 @@ class _TreeWatch:
 
     def follow(self, db: CheckpointDatabase) -> None:
         """Watch every folder of the last scan. A new one may have changed since, unseen."""
+        if not self._inotify:
+            return
         top = os.fsencode(db.workspace)
         try:
-            for folder in db.folders() if self._inotify else ():
+            for folder in db.folders():
                 with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    assert self._inotify
                     number = self._inotify.add_watch(b"%s/%s" % (top, folder.rstrip(b"/")), _EVENTS)
                     if number > self._newest:
                         self._newest, self._changed = number, True

@@ -120,7 +120,9 @@ def _follow_aliases(instance: Instance, path: str) -> str | None:
 def resolve(instance: Instance, ref: str) -> ModelObject:
     """Return the model that an alias or PROVIDER/NAME refers to."""
     parse_model_name(ref)
-    for folder in _folders()[not _may_have_own_models(instance) :]:
+    own, shared = _folders()
+    folders = (own, shared) if _may_have_own_models(instance) else (shared,)
+    for folder in folders:
         path = f"{folder}/{ref}"
         if "/" in ref:
             if model := model_at(instance, path):

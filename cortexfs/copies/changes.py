@@ -201,8 +201,10 @@ class CopyChanges:
         by_content = {old.hash: path for path, old in gone if old.hash not in kept}
         by_content.pop(hashlib.sha256().digest(), None)
         by_name = {os.path.basename(path): path for path in by_content.values()}
+        if not by_content:
+            return {}
         moved = {}
-        for root in self.ignored.changed_roots(with_caches=False) if by_content else []:
+        for root in self.ignored.changed_roots(with_caches=False):
             for path, _, new in self.ignored.changes(root):
                 if not new or not (entry := entry_at(self.db, path)):
                     continue

@@ -175,8 +175,10 @@ def own_tips(db: CopyDatabase) -> dict[str, str]:
 
 def changed_submodules(copy: WorkspaceCopy) -> list[bytes]:
     """Return the git directories of the submodules to which the agent has added objects."""
+    if not copy.object_stores:
+        return []
     changed = []
-    for shared in copy.object_stores[0] if copy.object_stores else []:
+    for shared in copy.object_stores[0]:
         if shared.path.startswith(b"modules/") and not shared.path.endswith(b"/lfs/objects"):
             inner = (path.removeprefix(shared.path) for path, _ in walk(copy.git, shared.path))
             if any(path.count(b"/") > 1 and not path.startswith(b"/info/") for path in inner):

@@ -79,7 +79,8 @@ def _messages(unprotected: list[GuardedFile]) -> Iterator[GuardMessage]:
         if not (group := [file for file in unprotected if file.state == state]):
             continue
         names = ", ".join(file.path for file in group[:_MAX_NAMED])
-        names += f" and {len(group) - _MAX_NAMED} more" if len(group) > _MAX_NAMED else ""
+        if len(group) > _MAX_NAMED:
+            names += f" and {len(group) - _MAX_NAMED} more"
         where = shlex.quote(os.path.commonpath([file.path for file in group]))
         if state == STOOD_DOWN:
             yield GuardMessage(

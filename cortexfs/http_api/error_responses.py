@@ -57,8 +57,10 @@ class HttpError(Exception):
 def error_body(error: HttpError, is_anthropic: bool) -> dict[str, Any]:
     kind = _TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     if is_anthropic:
-        # Claude Code compacts its history when it sees these words.
-        message = "prompt is too long: " * (error.code == "E2BIG") + str(error)
+        message = str(error)
+        if error.code == "E2BIG":
+            # Claude Code compacts its history when it sees these words.
+            message = f"prompt is too long: {message}"
         return {"type": "error", "error": {"type": kind, "message": message}}
     code = _OPENAI_CODES.get(error.code)
     kind = code if code == "insufficient_quota" else kind

@@ -61,7 +61,8 @@ class Responder:
         body = value if isinstance(value, bytes) else msgspec.json.encode(value)
         headers |= {"content-type": "application/json", "content-length": str(len(body))}
         data = self._head(status, headers)
-        data += self._parser.send(h11.Data(body)) if self._has_body else b""
+        if self._has_body:
+            data += self._parser.send(h11.Data(body))
         await send_all(self._client, data + self._parser.send(h11.EndOfMessage()))
 
     async def events(self, data: bytes, *, is_last: bool = False) -> None:
@@ -87,7 +88,9 @@ def _check_caller(request: ClientRequest, token: str) -> None:
     if request.headers.get("origin", f"http://{host}").lower() != f"http://{host}":
         raise HttpError(403, "requests from web pages are refused, and this one has an Origin")
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    given = request.headers.get("x-api-key", ""), bearer.strip() * (scheme.lower() == "bearer")
+    given = [request.headers.get("x-api-key", "")]
+    if scheme.lower() == "bearer":
+        given.append(bearer.strip())
     if not any(hmac.compare_digest(text.encode(), token.encode()) for text in given):
         raise HttpError(401, "the token is missing or wrong; use ours as the API key")
 

@@ -141,9 +141,9 @@ def _import_episodes(importer: Importer, project: str) -> None:
     days: dict[str, dict[str, None]] = {}
     sources: dict[str, str] = {}
     for path in importer.files:
-        for item, entry in (
-            importer.lines(path) if re.fullmatch(r"memory/episodic/.*\.jsonl", path) else ()
-        ):
+        if not re.fullmatch(r"memory/episodic/.*\.jsonl", path):
+            continue
+        for item, entry in importer.lines(path):
             keys = ("skill", "action", "result", "detail", "reflection")
             content = "; ".join(filter(None, (line_of(entry, key) for key in keys)))
             if not content or content.endswith("; post-tool; success; ok"):

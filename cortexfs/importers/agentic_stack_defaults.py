@@ -30,7 +30,8 @@ def without_defaults(text: str) -> str:
     kept = []
     for section in re.split(r"^(?=#+ )", text, flags=re.MULTILINE):
         lines = section.strip().split("\n")
-        if not all(map(is_default, lines[section.startswith("#") :])):
+        body = lines[1:] if section.startswith("#") else lines
+        if not all(map(is_default, body)):
             # A line such as "**Status:** active" is the template's, but part of the user's entry.
             own = (
                 line for line in lines if line[:1] not in "->_<" or not (line and is_default(line))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.text import decode
+from cortexfs.abi.text import CONVERT, decode, encoding_warning
 from cortexfs.host import files
 from cortexfs.memory import notes, records
 from cortexfs.memory.masking import mask
@@ -138,7 +138,9 @@ class Importer:
             return ""
         text = files.as_text(data)
         if "\0" in text:
-            self.skip(path, "it is not text")
+            self.skip(path, f"it is not text, or is not UTF-8; {CONVERT}")
+        elif encoding_warning(data, path):
+            self.skip(path, f"it is not UTF-8; {CONVERT}")
         elif not text.strip():
             self.ignore(path, "it is empty")
         else:
@@ -165,9 +167,9 @@ class Importer:
     def project(self, directory: str, aliases: Sequence[str] = ()) -> str:
         """Return the name of the project in `directory`, and record it with its aliases."""
         scope = MemoryScope(self.instance, directory)
-        for alias in ("", *aliases) if scope.location and not self._dry_run else ():
-            assert scope.location
-            scope.projects.claim(scope.location, alias)
+        if scope.location and not self._dry_run:
+            for alias in ("", *aliases):
+                scope.projects.claim(scope.location, alias)
         return scope.project
 
     def record(
@@ -249,8 +251,9 @@ class Importer:
 
     def skill_file(self, path: str, target: str, data: bytes) -> None:
         """Copy one file of a skill, without making it executable."""
-        text = files.as_text(data)
-        data = data if "\0" in text or (masked := mask(text)) == text else masked.encode()
+        text = decode(data, "surrogateescape")
+        if "\0" not in text and (masked := mask(text)) != text:
+            data = masked.encode("utf-8", "surrogateescape")
         file = f"{self.instance.home()}/skill/{target}"
         if not os.path.lexists(file):
             if not self._dry_run:

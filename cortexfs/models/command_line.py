@@ -100,7 +100,8 @@ def read_request(value: dict[str, Any]) -> Request:
             messages.append(Message(message.role, content))
         else:
             system.append(content)
-    messages += [Message("user", given.task)] if given.task else []
+    if given.task:
+        messages.append(Message("user", given.task))
     if not any(message.content.strip() for message in messages):
         raise invalid("the request holds no message", 'give {"task": "..."} or {"messages": [...]}')
     if stop := value.get("stop"):
@@ -121,7 +122,7 @@ def attach(message: Message, name: str, data: bytes) -> None:
     elif "\0" in (content := text.decode(data)):
         raise invalid(
             f"{name} is neither text, a PDF, nor a PNG, JPEG, GIF or WebP image",
-            "convert it to one of those",
+            f"make it one of those; if it is text that is not UTF-8, {text.CONVERT}",
         )
     else:
         message.content += f'\n\n<file name="{name}">\n{content.rstrip()}\n</file>'

@@ -146,7 +146,7 @@ class ItemMapper:
         shows_progress, total = 2 in self._client.terminals, len(self._items)
         self._client.shows_progress = shows_progress
         while self._printed < total:
-            pieces = [(2, _CLEAR_LINE)] * shows_progress
+            pieces = [(2, _CLEAR_LINE)] if shows_progress else []
             while self._printed in self._results:
                 result, item = self._results.pop(self._printed), self._items[self._printed]
                 self._printed += 1
@@ -157,7 +157,7 @@ class ItemMapper:
                         pieces.append((2, f"item {self._printed}: {one_line(result.cause, 400)}\n"))
                         self._remedy = result.remedy
             if shows_progress and self._printed < total:
-                failed = f", {self._failed} failed" * bool(self._failed)
+                failed = f", {self._failed} failed" if self._failed else ""
                 pieces.append((2, f"{self._finished} of {total} done{failed}"))
             self._notify()
             changed = self._changed

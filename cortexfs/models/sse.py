@@ -47,7 +47,8 @@ class SseParser:
         if chunk:
             split_crlf = self._after_cr and chunk.startswith(b"\n")
             self._after_cr = chunk.endswith(b"\r")
-            chunk = chunk[split_crlf:]
+            if split_crlf:
+                chunk = chunk[1:]
         *complete, rest = _LINE_END.split(chunk) if b"\r" in chunk else chunk.split(b"\n")
         if complete:
             complete[0] = bytes(self._line + complete[0]).removeprefix(b"\xef\xbb\xbf")

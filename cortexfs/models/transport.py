@@ -150,7 +150,8 @@ def _request(url: str, outgoing: HttpRequest, timeout: Timeouts) -> httpcore.Req
     host = f"[{target.host.decode()}]" if b":" in target.host else target.host.decode()
     is_usual = target.port in (None, 443 if target.scheme == b"https" else 80)
     headers = {"host": host if is_usual else f"{host}:{target.port}"}
-    headers |= {"content-length": str(len(outgoing.body))} if outgoing.body else {}
+    if outgoing.body:
+        headers["content-length"] = str(len(outgoing.body))
     headers["user-agent"] = f"cortexfs/{__version__}"
     headers |= {name.lower(): text for name, text in outgoing.headers.items()}
     return httpcore.Request(

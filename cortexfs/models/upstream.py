@@ -151,7 +151,8 @@ class Upstream:
         if key:
             header = settings.get("key_header", driver.KEY_HEADER)
             headers[header] = f"Bearer {key}" if header == "authorization" else key
-        url += "" if re.search(r"[^/]/v[0-9]\w*(/|$)", url) else payload.version
+        if not re.search(r"[^/]/v[0-9]\w*(/|$)", url):
+            url += payload.version
         url = url.removesuffix("/v1") if payload.is_outside_api else url
         body = msgspec.json.encode(payload.body) if payload.body else None
         try:

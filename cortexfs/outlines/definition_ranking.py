@@ -90,7 +90,9 @@ class _SymbolIndex:
             self._within[module, name] = [s for s in namesakes if f"/{module}/" in f"/{s[0].path}"]
         if within := self._within.get((module, name)):
             return within, 1
-        return namesakes, _GUESS * (not name.islower() or "_" in name or module in ("", ".", ".."))
+        if not name.islower() or "_" in name or module in ("", ".", ".."):
+            return namesakes, _GUESS
+        return namesakes, 0
 
     def votes(self, voter: SourceFile) -> Iterator[Vote]:
         """Yield the symbols that a file refers to, each group with the weight of the reference."""

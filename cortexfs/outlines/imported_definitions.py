@@ -16,8 +16,10 @@ def _modules(path: str, language: str) -> tuple[list[str], list[str]]:
     folders = [str(folder) for folder in PurePath(path).parents]
     if language == "go":
         return folders[:1], []
-    is_entry = os.path.basename(without_suffix(path)) in (*ENTRY_FILES, "main")
-    return [without_suffix(path), *folders[:is_entry]], folders
+    own = [without_suffix(path)]
+    if os.path.basename(without_suffix(path)) in (*ENTRY_FILES, "main"):
+        own += folders[:1]
+    return own, folders
 
 
 def _resolves_to(module: str, paths: list[str], importer: str, language: str) -> bool:
@@ -44,7 +46,8 @@ def _imported_names(path: str, importer: str, content: str, language: str) -> se
         paths = own if binding.name == "default" else own + packages
         if _resolves_to(binding.module, paths, importer, language):
             names |= everything if binding.name == "*" else {binding.name}
-            aliases += [binding.alias] if not binding.name else []
+            if not binding.name:
+                aliases.append(binding.alias)
         submodule = f"{binding.module}/{binding.name}"
         if binding.alias and _resolves_to(submodule, own, importer, language):
             aliases.append(binding.alias)

@@ -223,7 +223,9 @@ def _imports(node: Node) -> Iterator[Import]:
     module = field_text(node, "source").strip("'\"")
     if any(child.type == "*" for child in node.children):
         yield Import(module, "*")
-    for child in descendants(node) if module else ():
+    if not module:
+        return
+    for child in descendants(node):
         if child.type in ("import_specifier", "export_specifier"):
             yield Import(module, field_text(child))
         elif child.type == "namespace_import":

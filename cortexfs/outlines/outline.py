@@ -49,7 +49,8 @@ def _preface(source: Source, docs: bool) -> str:
     preface = f"[{source.lines} lines; left out: {left_out}]\n"
     if errors := source.errors:
         near = ", ".join(map(str, errors[:_ERRORS_SHOWN]))
-        near += ", …" if len(errors) > _ERRORS_SHOWN else ""
+        if len(errors) > _ERRORS_SHOWN:
+            near += ", …"
         problem = f"syntax errors (or unknown syntax) near line {near}"
         preface += f"[{problem}: this is what could be parsed]\n"
     return preface

@@ -110,9 +110,11 @@ def _collect(grammar: Grammar, roots: Iterable[Node], source: Source) -> Source:
         if isinstance(item, Declared):
             source.definitions.append(definition := _definition(item, outer, above))
             above, taken = [], item.node.start_point[0] if item.members else definition.last - 1
-            stack += [(item.members, definition)] if item.members else []
+            if item.members:
+                stack.append((item.members, definition))
         elif is_comment(item) or item.type in _MARKS:
-            above += [item] if item.start_point[0] != taken else []
+            if item.start_point[0] != taken:
+                above.append(item)
         elif grammar.is_import(item):
             source.imports.append(header(item, limit=_IMPORT_CHARACTERS))
             source.imported += grammar.imports(item)

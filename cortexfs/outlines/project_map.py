@@ -34,7 +34,7 @@ def _tree(entries: list[Entry], sizes: Counter[str]) -> str:
     lines = []
     for path in sorted(shown):
         parent, _, name = path.rstrip("/").rpartition("/")
-        indent = " " * (parent.count("/") + bool(parent))
+        indent = " " * (parent.count("/") + 1) if parent else ""
         if path.endswith("/"):
             hidden = sizes[path] - listed[path]
             lines.append(f"{indent}{name}/" + (f" +{hidden}" if hidden else ""))

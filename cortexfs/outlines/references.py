@@ -115,7 +115,8 @@ class _ReferenceSearch:
                     users.append((file, outer))
             for user, found in lines.items():
                 numbers = ",".join(map(str, list(found)[:_MAX_LINES]))
-                numbers += ",…" if len(found) > _MAX_LINES else ""
+                if len(found) > _MAX_LINES:
+                    numbers += ",…"
                 rows.append(f"{file.path}:{numbers} {user}")
         return _likely_first(rows), users
 
@@ -162,7 +163,8 @@ class _ReferenceSearch:
                 outside.add(mention.name)
             further |= {_where(p): p for p in likely[:_MAX_SHOWN] if _where(p) not in seen}
         seen.update(further)
-        rows += [f"no definition found: {', '.join(sorted(outside))}"] if outside else []
+        if outside:
+            rows.append(f"no definition found: {', '.join(sorted(outside))}")
         return _likely_first(rows), list(further.values())
 
     def callees(self, symbols: list[Symbol], depth: int) -> Iterator[Section]:

@@ -124,7 +124,9 @@ class Translation(ABC):
         if self.request.messages:
             self.request.messages.append(Message("system", text))
         elif text:
-            self.request.system += "\n\n" * bool(self.request.system) + text
+            if self.request.system:
+                self.request.system += "\n\n"
+            self.request.system += text
 
     def _add_function(self, tool: Json, schema_key: str, prefix: str = "") -> None:
         name, description = prefix + field(tool, "name", str), field(tool, "description", str, "")
@@ -154,4 +156,6 @@ class Translation(ABC):
 
 
 def add_text(message: Message, text: str) -> None:
-    message.content += "\n\n" * bool(message.content and text) + text
+    if message.content and text:
+        message.content += "\n\n"
+    message.content += text

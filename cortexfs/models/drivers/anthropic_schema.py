@@ -43,12 +43,14 @@ def _of_type(rest: Json, types: list[Any]) -> Json:
             raise InexpressibleSchema
         kept["properties"] = {k: reduce(inner) for k, inner in rest.pop("properties", {}).items()}
         kept["additionalProperties"] = False
-        kept |= {"required": rest.pop("required")} if "required" in rest else {}
+        if "required" in rest:
+            kept["required"] = rest.pop("required")
     if "string" in types and rest.get("format") in _FORMATS:
         kept["format"] = rest.pop("format")
     if "array" in types:
         kept["items"] = reduce(rest.pop("items", None))
-        kept |= {"minItems": rest.pop("minItems")} if rest.get("minItems") in (0, 1) else {}
+        if rest.get("minItems") in (0, 1):
+            kept["minItems"] = rest.pop("minItems")
     return kept
 
 

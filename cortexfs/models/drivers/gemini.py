@@ -51,7 +51,8 @@ def _user_parts(message: Message) -> list[Json]:
         {"inlineData": {"mimeType": image.media_type, "data": message_conversion.base64_of(image)}}
         for image in message.images
     ]
-    parts += [{"text": message.content}] if message.content else []
+    if message.content:
+        parts.append({"text": message.content})
     return parts or [{"text": message_conversion.EMPTY}]
 
 
@@ -104,11 +105,8 @@ def encode(target: ModelTarget, request: Request) -> Payload:
         body["tools"] = [{"functionDeclarations": declared}]
         if choice := request.tool_choice:
             calling: Json = {"mode": "ANY" if choice.mode == "required" else "NONE"}
-            calling |= (
-                {"allowedFunctionNames": [message_conversion.chosen_tool(request)]}
-                if choice.name
-                else {}
-            )
+            if choice.name:
+                calling["allowedFunctionNames"] = [message_conversion.chosen_tool(request)]
             body["toolConfig"] = {"functionCallingConfig": calling}
     config = {_OPTIONS[key]: value for key, value in request.options.items() if key in _OPTIONS}
     if stops := message_conversion.stop_sequences(request):
@@ -201,6 +199,7 @@ def list_request(settings: Json, cursor: str) -> Payload:
 
 
 def parse_list(page: Any) -> tuple[list[ListedModel], str]:
+    entries = page["models"] if page else []  # With no models, the answer is an empty object.
     models = [
         ListedModel(
             entry["name"].removeprefix("models/"),
@@ -208,7 +207,7 @@ def parse_list(page: Any) -> tuple[list[ListedModel], str]:
             chats="generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
             and model_list.sounds_like_chat(entry["name"]),
         )
-        for entry in (page["models"] if page else ())
+        for entry in entries
     ]
     return models, str(page.get("nextPageToken") or "")
 
