@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cortexfs.abi.session_layout import session_label
 from cortexfs.host import files
 from cortexfs.memory import capture, notes, records, session_journals
 from cortexfs.memory.scope import MemoryScope
@@ -65,7 +66,7 @@ def consolidate(
             captured.setdefault(record.session, []).append(record.id)
         for path, status in session_journals.journals(base):
             name, folder = (
-                session_journals.label(os.path.dirname(path)),
+                session_label(os.path.dirname(path)),
                 os.path.dirname(f"{base}/{path}"),
             )
             state = session_journals.line(folder, "state")

@@ -3,9 +3,7 @@
 Most hook calls have nothing to look up, so the search is imported only when it is needed.
 """
 
-import os
 from collections.abc import Iterable
-from itertools import product
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -15,7 +13,6 @@ if TYPE_CHECKING:
 
 HELD_BACK = "The edit was not made. If it agrees with this, make the same call again."
 _MAX_HELD = 100_000
-_MAX_LESSON = 2000
 _MAX_SHOWN = 2000
 
 
@@ -39,13 +36,12 @@ class HookContext(Struct):
 
     def before_edit(self, scope: "MemoryScope", paths: Iterable[str]) -> str:
         """Return why an edit is held back: the lessons about its files that were not shown yet."""
-        from cortexfs.memory.lessons import accepted, names_file
+        from cortexfs.memory.lessons import about_files, accepted
 
         texts: dict[str, str] = {}  # A lesson may name many of a patch's files.
-        for path, (record, claim) in product(paths, accepted(scope)):
-            if names_file(claim, path) and (key := f"{record.id} {path}") not in self.lessons:
-                self.lessons.append(key)
-                text = f"A lesson about {os.path.basename(path)}: {claim[:_MAX_LESSON]}"
-                texts.setdefault(record.id, text)
+        for lesson in about_files(accepted(scope), paths):
+            if lesson.key not in self.lessons:
+                self.lessons.append(lesson.key)
+                texts.setdefault(lesson.id, f"A {lesson.text}")
         del self.lessons[:-_MAX_SHOWN]
         return "\n".join([*texts.values(), HELD_BACK]) if texts else ""

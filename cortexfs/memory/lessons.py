@@ -6,8 +6,9 @@ in the lesson's history.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.host import files
@@ -20,6 +21,20 @@ from cortexfs.memory.search.index import Index, refresh, with_index
 STATUSES = ("candidate", "accepted", "rejected")
 _ACTIONS = {"accepted": "accept", "rejected": "reject", "candidate": "reopen"}
 _MAX_EVIDENCE = 200
+_MAX_SHOWN_CHARACTERS = 2000
+
+
+class FileLesson(NamedTuple):
+    """An accepted lesson that names a file, to be shown when an agent comes to that file."""
+
+    id: str
+    path: str
+    text: str
+
+    @property
+    def key(self) -> str:
+        """What a session notes, so that it is not shown this again."""
+        return f"{self.id} {self.path}"
 
 
 def _log_entry(scope: MemoryScope, action: str, reason: str) -> dict[str, str]:
@@ -169,3 +184,12 @@ def accepted(scope: MemoryScope) -> list[tuple[Record, str]]:
         return [(one, index.body(one.key).content) for one in index.current("lesson", "accepted")]
 
     return with_index(scope, ask)
+
+
+def about_files(lessons: list[tuple[Record, str]], paths: Iterable[str]) -> Iterator[FileLesson]:
+    """Yield, for each path, those of the `accepted` lessons that name it."""
+    for path in paths:
+        for record, claim in lessons:
+            if names_file(claim, path):
+                text = f"lesson about {os.path.basename(path)}: {claim[:_MAX_SHOWN_CHARACTERS]}"
+                yield FileLesson(record.id, path, text)

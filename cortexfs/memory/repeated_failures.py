@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from cortexfs.abi.session_layout import session_label
 from cortexfs.abi.text import one_line
 from cortexfs.host import files
 from cortexfs.memory import lessons, records, session_journals
@@ -110,7 +111,7 @@ def reflect(scope: MemoryScope) -> list[Finding]:
         own = scopes.setdefault(workspace, MemoryScope(scope.instance, workspace, scope.space))
         project = (own.location.remote or own.location.directory) if own.location else ""
         events = session_journals.entries(f"{base}/{folder}/events.jsonl")
-        for failure in failures(session_journals.label(folder), events):
+        for failure in failures(session_label(folder), events):
             groups.setdefault((project, _signature(failure)), (own, []))[1].append(failure)
     findings = [
         _stage(own, signature, group)

@@ -5,18 +5,17 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from cortexfs.abi.session_layout import INDEX, MESSAGES, sessions_folder
 from cortexfs.host import files
 
-MESSAGES = "messages.jsonl"
 _MAX_JOURNAL_BYTES = 1 << 30
 
 
 def folders(base: str) -> Iterator[str]:
     """Yield the path of each session, relative to a user's home or a space."""
-    agents = (f"agent/{name}" for name in files.visible_names(f"{base}/agent"))
-    for sessions in (f"{owner}/session" for owner in (*agents, "chat")):
+    for sessions in map(sessions_folder, [*files.visible_names(f"{base}/agent"), ""]):
         names = files.visible_names(f"{base}/{sessions}")
-        yield from (f"{sessions}/{name}" for name in names if name != "index")
+        yield from (f"{sessions}/{name}" for name in names if name != INDEX)
 
 
 def journals(base: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -26,15 +25,10 @@ def journals(base: str) -> Iterator[tuple[str, os.stat_result]]:
             yield f"{folder}/{MESSAGES}", os.lstat(f"{base}/{folder}/{MESSAGES}")
 
 
-def label(folder: str) -> str:
-    """Return AGENT/SESSION for a path that `folders` yielded."""
-    return folder.removeprefix("agent/").replace("/session/", "/", 1)
-
-
 def marker(store: str, session: str) -> str:
     """Return the file whose presence keeps alive what was captured from AGENT/SESSION."""
     agent, _, name = session.partition("/")
-    return f"{os.path.dirname(store)}/agent/{agent}/session/{name}/context/captured"
+    return f"{os.path.dirname(store)}/{sessions_folder(agent)}/{name}/context/captured"
 
 
 def is_captured(store: str, session: str) -> bool:

@@ -23,6 +23,7 @@ from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine import session_memory
 from cortexfs.agents.prompt.context import Context
+from cortexfs.agents.runs.run import Run
 from cortexfs.host import files
 from cortexfs.tools.hosted_context import ToolContext
 
@@ -127,20 +128,24 @@ class MemoryHooks:
             self._log(f"the run was not kept in memory: {error}")
 
     def after_run(
-        self, context: ToolContext, history: Context, run: str, send: Send, is_ok: bool
+        self,
+        context: ToolContext,
+        history: Context,
+        run: Run,
+        exchanges: session_memory.Exchanges,
+        is_ok: bool,
     ) -> None:
         """Capture a run. Its session's handoff is closed once the plan is finished."""
-        exchanges = session_memory.exchanges(history, run, send)
 
         def write(capture: "SessionCapture") -> None:
             for number, (said, answer) in enumerate(exchanges, 1):
                 is_cut_short = number == len(exchanges) and not is_ok
-                capture.save_run(f"{run} {number}", said, "" if is_cut_short else answer)
+                capture.save_run(f"{run.id} {number}", said, "" if is_cut_short else answer)
             if is_ok and history.summary and not session_memory.plan(history)[1]:
                 capture.close_open_state()
 
         if exchanges:
-            self._capture(context, send, write)
+            self._capture(context, run.send, write)
 
     def before_compaction(self, context: ToolContext, history: Context, send: Send) -> None:
         """Save the open state as the session's handoff, in case the session goes no further."""
@@ -196,14 +201,13 @@ class MemoryHooks:
             self._accepted = await _accepted_lessons(self.scope(context))
         if not self._accepted:
             return []
-        from cortexfs.memory.lessons import names_file
+        from cortexfs.memory.lessons import about_files
 
         texts = []
-        for record, claim in self._accepted:
-            key = access, f"{record.id} {path}"
-            if key not in self._shown and names_file(claim, path):
-                self._shown.add(key)
-                texts.append(f"[a lesson about {posixpath.basename(path)}: {claim[:2000]}]")
+        for lesson in about_files(self._accepted, [path]):
+            if (access, lesson.key) not in self._shown:
+                self._shown.add((access, lesson.key))
+                texts.append(f"[a {lesson.text}]")
         return texts
 
 

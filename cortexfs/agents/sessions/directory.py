@@ -14,6 +14,7 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, cwd_key, is_name
+from cortexfs.abi.session_layout import INDEX, sessions_folder
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import DiskFiles
 from cortexfs.client.objects import Object
@@ -66,7 +67,7 @@ class SessionDirectory:
             base = f"{instance.root}/shared/{check_name(space, 'space')}"
             if not os.path.isdir(base):
                 raise CtxError("ENOENT", f"there is no space {space}", f"ctx shared new {space}")
-        folder = f"{base}/agent/{agent}/session" if agent else f"{base}/chat/session"
+        folder = f"{base}/{sessions_folder(agent)}"
         if space and os.path.realpath(folder) != folder:
             raise invalid(f"{folder} leads through a symlink, out of its space")
         return cls(folder, _SpaceFiles if space else DiskFiles, agent)
@@ -82,11 +83,11 @@ class SessionDirectory:
         return session
 
     def _indexed(self, name: str) -> list[str]:
-        text = self._files(f"{self.folder}/index").read(name).decode(errors="replace")
-        return [word for word in text.split() if is_name(word) and word != "index"]
+        text = self._files(f"{self.folder}/{INDEX}").read(name).decode(errors="replace")
+        return [word for word in text.split() if is_name(word) and word != INDEX]
 
     def _listed(self) -> list[str]:
-        return self._files(f"{self.folder}/index").read("list").decode(errors="replace").split()
+        return self._files(f"{self.folder}/{INDEX}").read("list").decode(errors="replace").split()
 
     def _in_order(self, names: set[str]) -> list[str]:
         """Sort names by the index. Those that it lacks come last."""
@@ -96,7 +97,7 @@ class SessionDirectory:
     def names(self) -> list[str]:
         """Return the sessions, newest first. The folders say which exist."""
         with suppress(FileNotFoundError):
-            return self._in_order(set(filter(is_name, os.listdir(self.folder))) - {"index"})
+            return self._in_order(set(filter(is_name, os.listdir(self.folder))) - {INDEX})
         return []
 
     def newest_first(self, since: float = -math.inf) -> Iterator[str]:
@@ -105,7 +106,7 @@ class SessionDirectory:
         Listing a large folder is slow, so that is left until the index has run out. The rest of the
         index is skipped from the first session that was last used before `since`.
         """
-        listed = dict.fromkeys(["index", *self._listed()])
+        listed = dict.fromkeys([INDEX, *self._listed()])
         for name in filter(is_name, itertools.islice(listed, 1, None)):
             try:
                 is_recent = os.lstat(f"{self.folder}/{name}").st_mtime >= since
@@ -123,7 +124,7 @@ class SessionDirectory:
 
     async def note(self, name: str, workspace: str, *, default: bool) -> None:
         """Record that a session was used."""
-        index = self._files(f"{self.folder}/index")
+        index = self._files(f"{self.folder}/{INDEX}")
         line = f"{name}\n".encode()
         async with index.locked():
             if index.read("list", 0, len(line)) != line:
@@ -139,7 +140,7 @@ class SessionDirectory:
     async def remove(self, name: str) -> None:
         """Remove a session. Its line in `list` is harmless, and `tidy_index` drops it."""
         session = self.existing(name)
-        index = self._files(f"{self.folder}/index")
+        index = self._files(f"{self.folder}/{INDEX}")
         async with session.files.locked(), index.locked():
             pointers = ("current", f"by-cwd/{cwd_key(session.get('workspace'))}")
             shutil.rmtree(session.files.folder)
@@ -148,7 +149,7 @@ class SessionDirectory:
                     os.unlink(f"{index.folder}/{pointer}")
 
     async def tidy_index(self) -> None:
-        index = self._files(f"{self.folder}/index")
+        index = self._files(f"{self.folder}/{INDEX}")
         async with index.locked():
             # Adding a session that the index lacks would hide it behind older ones.
             listed = set(self._listed())

@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+from cortexfs.abi.session_layout import session_label
 from cortexfs.host import files
 from cortexfs.memory import records, session_journals
 from cortexfs.memory.masking import mask
@@ -89,7 +90,7 @@ def _first_line(body: str) -> str:
 
 def _session(tree: IndexedFolder, path: str, modified: str) -> Document:
     folder = os.path.dirname(path)
-    name = storable(f"session:{session_journals.label(folder)}")
+    name = storable(f"session:{session_label(folder)}")
     text = storable(mask(without_packs(session_journals.transcript(f"{tree.folder}/{path}"))))
     workspace = session_journals.line(f"{tree.folder}/{folder}", "workspace")
     document = Document(workspace, "", name, name, kind="session", time=modified, text=text)
