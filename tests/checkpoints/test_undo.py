@@ -4,6 +4,7 @@ import signal
 import pytest
 
 from cortexfs.checkpoints import database
+from cortexfs.checkpoints.differences import between
 from cortexfs.checkpoints.scan import scan
 from cortexfs.service.instance import Instance
 from harness.instance import SLEEP, calls, sleeping, wait_for
@@ -154,12 +155,16 @@ def test_old_runs_are_pruned_with_their_contents_and_a_same_size_edit_is_seen(tm
             before, rules = scan(db, None, ())
             span = db.begin((str(number), "agent", "session"), rules, before)
             (project / "f").write_text(f"{number:04}")
-            db.finish(span, scan(db, rules, ())[0])
+            changes = list(between(db, before, scan(db, rules, ())[0]))
+            db.add_interval(database.Interval(span, "call", number, number, changes))
+            db.finish(span, before)
             db.prune()
         spans = db.spans()
         assert len(spans) == database.MAX_RUNS
         assert db.get(db.tree(spans[-1].before)[b"f"].hash) == b"0009"
-        assert db.db.execute("select count(*) from objects").fetchone() == (2 * 51 + 1,)
+        assert db.db.execute("select count(*) from objects").fetchone() == (
+            50 + 51 + 1,
+        )  # Trees, texts, rules.
 
 
 def test_the_model_is_told_of_an_undo_once(ctx, agent):
