@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cortexfs.abi import frames, text
+from cortexfs.abi import frames
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, exit_status
 from cortexfs.abi.events import Done, Error, Start, ToolResult
 from cortexfs.abi.limits import FRAME_BYTES, read_within
-from cortexfs.host.console import say, warn
+from cortexfs.host.console import decode_input, say, warn
 from cortexfs.service.instance import require
 from cortexfs.tools.arguments import describe, parse_input
 from cortexfs.tools.catalog import ToolObject
@@ -25,7 +25,9 @@ def _read_stdin() -> str:
         return ""
     if sys.stderr.isatty() and not select.select([0], [], [], 2)[0]:
         warn("waiting for the end of standard input (-n skips it)")
-    return text.decode(read_within(sys.stdin.buffer.read, FRAME_BYTES, "the input"))
+    return decode_input(
+        read_within(sys.stdin.buffer.read, FRAME_BYTES, "the input"), "standard input"
+    )
 
 
 def _split(name: str, arguments: list[str]) -> tuple[set[str], list[str]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.text import BOM, one_line, split_bom
+from cortexfs.abi.text import CONVERT, one_line
 
 T = TypeVar("T")
 
@@ -23,12 +23,10 @@ _UNITS = {"T": 1 << 40, "G": 1 << 30, "M": 1 << 20, "K": 1 << 10, "": 1}
 def to_text(data: bytes) -> str:
     """Decode a control file, which must be UTF-8, and normalize its line endings."""
     try:
-        text = data.decode().removeprefix(BOM)
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        if (encoding := split_bom(data)[1]) != "utf-8":
-            raise invalid(f"the text is {encoding.upper()}", "save it as UTF-8") from None
-        line = data.count(b"\n", 0, error.start) + 1
-        raise invalid(f"line {line} is not UTF-8", "save it as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise invalid(f"line {line} is not UTF-8", CONVERT) from None
     if "\0" in text:
         raise invalid("the text holds a NUL byte", "save it as UTF-8 text")
     # A BOM can also start a later line, where such a file was appended to another.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from cortexfs.abi import frames, tokens
+from cortexfs.abi.text import encoding_warning
 
 # Providers charge by an image's size; this is about what a screenshot costs.
 _IMAGE_TOKENS = 1200
@@ -24,6 +25,13 @@ class Image(Struct):
 
     media_type: str
     data: bytes
+
+
+def attachment_warning(data: bytes, name: str) -> str:
+    """Return the warning for a file that is attached as text and is not UTF-8, or ""."""
+    if data.startswith(b"%PDF-") or image_type(data) or b"\0" in data:
+        return ""
+    return encoding_warning(data, name)
 
 
 def image_type(data: bytes) -> str:

@@ -32,9 +32,11 @@ FOREIGN_PASSWORD_WORDS = (
 )  # fmt: skip
 
 _WORD_START = r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
+# Testing the first letter spares most positions in a text the other tests.
+_INITIALS = "".join(sorted({word[0] for word in CERTAIN_WORDS + CERTAIN_SHORT_WORDS + KEY_KINDS}))
 CERTAIN_NAME = (
-    rf"(?:{'|'.join(CERTAIN_WORDS)}|credentials|(?:{'|'.join(KEY_KINDS)})[ _.-]?key"
-    rf"|(?=[acp]){_WORD_START}(?:{'|'.join(CERTAIN_SHORT_WORDS)}))"
+    rf"(?=[{_INITIALS}])(?:{'|'.join(CERTAIN_WORDS)}|credentials"
+    rf"|(?:{'|'.join(KEY_KINDS)})[ _.-]?key|{_WORD_START}(?:{'|'.join(CERTAIN_SHORT_WORDS)}))"
 )
 """The end of a name that certainly holds a secret. Match it without regard to case."""
 

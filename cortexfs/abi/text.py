@@ -1,53 +1,46 @@
 """Decode text files that users have saved, and make untrusted text safe to display."""
 
-import codecs
 import re
-from contextlib import suppress
+from collections import Counter
+from typing import Literal
+
+ErrorHandler = Literal["replace", "surrogateescape"]
 
 BOM = "\ufeff"
-# These switch character sets with ASCII sequences, so ordinary text can be mistaken for them.
-_ESCAPE_ENCODINGS = (
-    "utf-7", "hz", "iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr",
-)  # fmt: skip
+CONVERT = "convert it from its encoding with: iconv -f ENCODING -t UTF-8"
 # C0 controls except tab and newline, DEL, C1, bidirectional overrides, and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def detect_encoding(data: bytes) -> str | None:
-    """Return the codec that `data` is most likely written in, or None if it is binary.
+def decode(data: bytes, errors: ErrorHandler = "replace") -> str:
+    """Decode UTF-8 without its byte order mark. No other encoding is ever guessed.
 
-    The codec decodes a byte order mark as `BOM`, so the text can be written back as it was.
+    An invalid byte becomes U+FFFD. Text that will be written back needs `surrogateescape`.
     """
-    # chardet takes a quarter of a second to load, and nearly all input is valid UTF-8. So is
-    # ASCII text in UTF-16, and therefore anything with a NUL is left to chardet.
-    with suppress(UnicodeDecodeError):
-        if "\0" not in data.decode():
-            return "utf-8"
-    import chardet
-
-    encoding = chardet.detect(
-        data,
-        max_bytes=len(data),
-        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
-        exclude_encodings=_ESCAPE_ENCODINGS,
-        prefer_superset=True,
-        compat_names=False,
-    )["encoding"]
-    if encoding in ("utf-16", "utf-32"):  # These would write this machine's byte order.
-        return f"{encoding}-le" if data.startswith(codecs.BOM_LE) else f"{encoding}-be"
-    return encoding and encoding.removesuffix("-sig")
+    return data.decode("utf-8-sig", errors)
 
 
-def decode(data: bytes) -> str:
-    """Decode text for reading only: a BOM is dropped, and undecodable bytes become U+FFFD."""
-    return data.decode(detect_encoding(data) or "utf-8", "replace").removeprefix(BOM)
+def encoding_warning(data: bytes, name: str) -> str:
+    """Return what to tell a user whose text is not UTF-8, or "" if it is."""
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return f"{name} is not UTF-8, so its invalid bytes are read as U+FFFD; {CONVERT}"
+    return ""
 
 
-def split_bom(data: bytes) -> tuple[bytes, str]:
-    """Return the byte order mark that starts `data` and its encoding, or b"" and UTF-8."""
-    encoding = detect_encoding(data) or "utf-8"
-    bom = BOM.encode(encoding, "ignore")
-    return (bom, encoding) if bom and data.startswith(bom) else (b"", "utf-8")
+def decode_with_note(data: bytes, name: str) -> str:
+    """Decode text for a model, which sees no stderr, and end it with any warning."""
+    if b"\0" in data:
+        return f"[{name} is not UTF-8 text; {CONVERT}]\n"
+    warning = encoding_warning(data, name)
+    return f"{decode(data)}\n[{warning}]\n" if warning else decode(data)
+
+
+def adds_non_ascii(old: str, new: str) -> bool:
+    """Whether an edit adds a character whose bytes depend on the file's encoding."""
+    before, after = (Counter(re.findall(r"[^\x00-\x7f]", text)) for text in (old, new))
+    return bool(after - before)
 
 
 def _escape_character(match: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ user has edited the file since, and only our part is removed. Several coding age
 file, such as AGENTS.md, which keeps our part until the last of them is removed.
 """
 
+import codecs
 import hashlib
 import os
 import stat
@@ -20,7 +21,7 @@ import msgspec
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.mounts import within
-from cortexfs.abi.text import split_bom
+from cortexfs.abi.text import CONVERT, adds_non_ascii, decode, encoding_warning
 from cortexfs.adapters.edits import Edit
 from cortexfs.adapters.wanted_edits import AdapterPlan, full_path
 from cortexfs.host import files
@@ -99,18 +100,18 @@ def _read(path: str) -> bytes | None:
 
 def _edited(data: bytes | None, edits: list[Edit], *, revert: bool) -> bytes:
     """Apply or revert edits, preserving the file's byte order mark and all its other bytes."""
-    bom, encoding = split_bom(data or b"")
-    try:
-        text = (data or b"")[len(bom) :].decode(encoding, "surrogateescape")
-        if "\0" in text:
-            raise invalid("it is not text")
-        if not revert and not text.strip():
-            text = edits[0].seed or text
-        for edit in edits:
-            text = edit.revert(text) if revert else edit.apply(text)
-        return bom + text.encode(encoding, "surrogateescape")
-    except UnicodeError:
-        raise invalid(f"it is not {encoding} text") from None
+    data = data or b""
+    if b"\0" in data:
+        raise invalid("it is not UTF-8 text", CONVERT)
+    text = before = decode(data, "surrogateescape")
+    if not revert and not text.strip():
+        text = edits[0].seed or text
+    for edit in edits:
+        text = edit.revert(text) if revert else edit.apply(text)
+    if encoding_warning(data, "it") and adds_non_ascii(before, text):
+        raise invalid("it is not UTF-8, and the text to add is not ASCII", CONVERT)
+    encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+    return text.encode(encoding, "surrogateescape")
 
 
 def _as_text(data: bytes | None) -> str:

@@ -8,7 +8,7 @@ from typing import NoReturn, TextIO
 
 from cortexfs.abi.errors import INTERRUPTED, CtxError, explain, invalid
 from cortexfs.abi.limits import FRAME_BYTES, too_large
-from cortexfs.abi.text import decode, escape
+from cortexfs.abi.text import decode, encoding_warning, escape
 
 
 def say(text: str, *, end: str = "\n", file: TextIO | None = None) -> None:
@@ -22,12 +22,19 @@ def warn(text: str) -> None:
     say(text, file=sys.stderr)
 
 
+def decode_input(data: bytes, name: str) -> str:
+    """Decode what the user has piped in or named, and warn if it is not UTF-8."""
+    if warning := encoding_warning(data, name):
+        warn(warning)
+    return decode(data)
+
+
 def input_lines() -> Iterator[str]:
     """Yield the lines of a script on standard input."""
     while line := sys.stdin.buffer.readline(FRAME_BYTES + 1):
         if len(line) > FRAME_BYTES:
             raise too_large("a line of standard input", FRAME_BYTES)
-        yield decode(line)
+        yield decode_input(line, "standard input")
 
 
 def _fill_closed_streams() -> None:

@@ -5,6 +5,7 @@ A function follows no symlink unless its docstring says otherwise.
 
 import fcntl
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from typing import BinaryIO
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import fnv1a
-from cortexfs.abi.text import decode
+from cortexfs.abi.text import CONVERT, ErrorHandler, adds_non_ascii, decode
 
 MAX_BYTES = 16 * MIB
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -72,14 +73,19 @@ def read_head(path: str, size: int = 65536) -> str:
     return ""
 
 
-def as_text(data: bytes) -> str:
+def as_text(data: bytes, errors: ErrorHandler = "replace") -> str:
     """Decode text and normalize newlines. A lone CR counts only if there is no LF, as in grep."""
-    text = decode(data)
+    text = decode(data, errors)
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
 
 
 def read_text(path: str) -> str:
     return as_text(read(path) or b"")
+
+
+def read_to_edit(path: str) -> str:
+    """Read text that `write_edited` will write back, with any invalid bytes as they are."""
+    return as_text(read(path) or b"", "surrogateescape")
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
@@ -288,6 +294,16 @@ def write(path: str, content: str | bytes, *, durable: bool = True) -> None:
     folder, name = os.path.split(path)
     with open_or_create_folder(folder) as folder_fd:
         replace(name, data, durable=durable, dir_fd=folder_fd)
+
+
+def write_edited(path: str, before: str, after: str) -> None:
+    """Write the changed text of a file, of which `read_to_edit` has returned `before`."""
+    if not re.search("[\udc80-\udcff]", before):
+        write(path, after)
+    elif "\0" in before or adds_non_ascii(before, after):
+        raise invalid(f"{path} is not UTF-8, so this text cannot be added to it", CONVERT)
+    else:
+        write(path, after.encode("utf-8", "surrogateescape"))
 
 
 def move(old: str, new: str) -> bool:

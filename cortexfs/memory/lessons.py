@@ -80,7 +80,7 @@ def stage(
             history = [_log_entry(scope, "stage", fields.pop("reason", "proposed"))]
             fields |= {"status": "candidate", "evidence": evidence, "history": history}
             return notes.store(scope, home, "lesson", claim, fields), "staged"
-        old, body = records.parse(files.read_text(file))
+        old, body = records.parse(before := files.read_to_edit(file))
         known, status = list_of(old, "evidence"), line_of(old, "status") or "accepted"
         added = [item for item in dict.fromkeys(evidence) if item not in known]
         if added if is_new is None else is_new:
@@ -89,7 +89,7 @@ def stage(
             if status == "rejected":
                 history = [*list_of(old, "history"), _log_entry(scope, "reopen", "new evidence")]
                 old, status = old | {"status": "candidate", "history": history}, "reopened"
-            files.write(file, records.render(old, body))
+            files.write_edited(file, before, records.render(old, body))
     return fields["id"], status
 
 
@@ -123,8 +123,10 @@ def decide(
         return record
     home = scope.folder(private=True) if record.origin == "repo" else record.home
     with files.locked(f"{home}/lesson"):
-        fields, body = record.read()
+        before = files.read_to_edit(record.file)
+        fields, body = records.parse(before)
         if record.origin == "repo":
+            before, body = "", record.read()[1]
             # The review covers this exact text, so copy it out of the repository's reach.
             if records.derived_id(body) != record.id:
                 raise invalid(f"{record.file} has just changed", "look at it again: ctx lesson ls")
@@ -133,7 +135,7 @@ def decide(
         history = [*list_of(fields, "history"), _log_entry(scope, _ACTIONS[status], reason.strip())]
         fields |= {"status": status, "history": history} | (changes or {})
         file = f"{home}/lesson/{record.id}.md" if record.origin == "repo" else record.file
-        files.write(file, records.render(fields, body))
+        files.write_edited(file, before, records.render(fields, body.strip()))
     if scope.repo and record.project == scope.project and record.origin == "store":
         share(scope.repo, record._replace(status=status))
     refresh(scope)

@@ -71,8 +71,8 @@ def store(scope: MemoryScope, home: str, kind: str, body: str, fields: Fields | 
 
 
 def amend(record: Record, changes: Fields) -> None:
-    fields, body = record.read()
-    files.write(record.file, records.render(fields | changes, body))
+    fields, body = records.parse(before := files.read_to_edit(record.file))
+    files.write_edited(record.file, before, records.render(fields | changes, body.strip()))
 
 
 def home_after(scope: MemoryScope, old: Record) -> str:
@@ -171,10 +171,10 @@ def add_preferences(home: str, text: str) -> bool:
     if os.path.islink(file):
         raise invalid(f"{file} is a link", "memory reads only regular files")
     with files.locked(home):
-        present = files.read_text(file)
+        present = files.read_to_edit(file)
         if added := new_preferences(present, text):
             gap = "\n\n" if added.startswith("#") else "\n"
-            files.write(file, f"{present.rstrip()}{gap}{added}\n".lstrip("\n"))
+            files.write_edited(file, present, f"{present.rstrip()}{gap}{added}\n".lstrip("\n"))
     return bool(added)
 
 

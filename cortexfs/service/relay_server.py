@@ -18,6 +18,7 @@ from cortexfs.abi import frames, relay_frames, text
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Done, Error, Event
 from cortexfs.abi.limits import FRAME_BYTES, MIB, too_large
+from cortexfs.abi.messages import attachment_warning
 from cortexfs.abi.transcript import Piece, Transcript
 from cortexfs.build_variables import for_builds
 from cortexfs.service.activation import report
@@ -130,7 +131,10 @@ class RelayClient:
 
     async def read_file(self, path: str) -> bytes:
         """Read a file that the command line names, with the caller's permissions."""
-        return await self._request(relay_frames.READ_FILE, path.encode(), path)
+        data = await self._request(relay_frames.READ_FILE, path.encode(), path)
+        if warning := attachment_warning(data, path):
+            await self.write((2, f"{text.escape(warning)}\n"))
+        return data
 
     async def ask(self, question: str) -> str:
         """Ask a question on the caller's terminal. Return the answer, or "" if there is none."""
@@ -145,12 +149,15 @@ class RelayClient:
         """Return the text on the caller's standard input, or "" if there is none."""
         if options.no_stdin or not self._has_input:
             return ""
-        piped = text.decode(await self._request(relay_frames.READ_STDIN, b"", "standard input"))
-        if "\0" in piped:
+        data = await self._request(relay_frames.READ_STDIN, b"", "standard input")
+        if b"\0" in data:
             raise invalid(
-                "standard input is not text", "give a model an image or a PDF with -a FILE"
+                "standard input is not text, or is not UTF-8",
+                f"give a model an image or a PDF with -a FILE; if it is text, {text.CONVERT}",
             )
-        return piped
+        if warning := text.encoding_warning(data, "standard input"):
+            await self.write((2, f"{warning}\n"))
+        return text.decode(data)
 
     async def as_request(self, words: list[str], piped: str) -> dict[str, Any] | None:
         """Return the piped input as a JSON request, or None if it is ordinary text."""

@@ -73,13 +73,13 @@ class _Setup:
         file = f"{store_of(self._instance)}/{PREFERENCES}"
         if os.path.islink(file):
             raise invalid(f"{file} is a link", "memory reads only regular files")
-        present = files.read_text(file)
+        present = files.read_to_edit(file)
         unanswered = {k: v for k, v in _PREFERENCES.items() if f"- {k}: " not in present}
         if unanswered and not self._yes:
             warn("Preferences go to every agent, in every project. Enter skips a question.")
         answers = ((label, self._ask(question)) for label, question in unanswered.items())
         if lines := "".join(f"- {label}: {answer}\n" for label, answer in answers if answer):
-            files.write(file, f"{present.rstrip()}\n{lines}".lstrip("\n"))
+            files.write_edited(file, present, f"{present.rstrip()}\n{lines}".lstrip("\n"))
             say(f"wrote {file}")
 
     def _import(self) -> None:

@@ -18,9 +18,8 @@ from cortexfs.abi.controls import Control, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.limits import CONTROL_BYTES, TOOL_CODE_BYTES, read_within
 from cortexfs.abi.names import check_name
-from cortexfs.abi.text import decode
 from cortexfs.host import files
-from cortexfs.host.console import say
+from cortexfs.host.console import decode_input, say
 from cortexfs.service.instance import Instance, require
 from cortexfs.tools import invoke
 from cortexfs.tools.builtins import RESERVED
@@ -97,7 +96,7 @@ def _program_tool(
         raise invalid("a program needs a description for the model", "give --description TEXT")
     text = args.schema or ""
     if text and not text.lstrip().startswith("{"):
-        text = decode(_read(text, CONTROL_BYTES))
+        text = decode_input(_read(text, CONTROL_BYTES), text)
         if not text.strip():
             raise invalid(f"the schema file {args.schema} is empty", "fill it in, or leave it out")
     schema = {"type": "object"} | ToolFile.schema.parse(text)

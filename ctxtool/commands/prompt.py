@@ -10,14 +10,14 @@ import os
 import sys
 from typing import Any
 
-from cortexfs.abi import frames, lines, text
+from cortexfs.abi import frames, lines
 from cortexfs.abi.controls import MODEL_OPTIONS, Control, ModelFile, ProviderFile, stop_sequences
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.limits import CONTROL_BYTES, read_within
 from cortexfs.abi.names import check_name
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.host.console import say
+from cortexfs.host.console import decode_input, say
 from cortexfs.models import command_line, secrets
 from cortexfs.service.instance import Instance, require
 
@@ -36,14 +36,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 def _schema(given: str) -> str:
     if not command_line.is_inline(content := given):
         with open(given, "rb") as file:
-            content = text.decode(read_within(file.read, CONTROL_BYTES, given))
+            content = decode_input(read_within(file.read, CONTROL_BYTES, given), given)
     return frames.dumps(command_line.parse_schema(content, given))
 
 
 def _control_files(args: argparse.Namespace) -> dict[Control[Any], str]:
     system = args.system
     if system == "-":
-        system = text.decode(read_within(sys.stdin.buffer.read, CONTROL_BYTES, "the prompt"))
+        data = read_within(sys.stdin.buffer.read, CONTROL_BYTES, "the prompt")
+        system = decode_input(data, "the prompt")
     if not system.strip():
         raise invalid("the prompt is empty", "give it as an argument, or pipe it in with -")
     options = dict(lines.setting(option, MODEL_OPTIONS) for option in args.options)

@@ -6,6 +6,8 @@ import sys
 from typing import Any
 
 from cortexfs.abi import text
+from cortexfs.abi.errors import invalid
+from cortexfs.host.console import warn
 from cortexfs.host.files import MAX_BYTES, as_text
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.service.instance import require
@@ -41,7 +43,12 @@ def text_of(words: list[str]) -> str:
     """Join the words, or read standard input if the only word is `-`."""
     if words != ["-"]:
         return " ".join(words)
-    return as_text(sys.stdin.buffer.read(MAX_BYTES + 1))
+    data = sys.stdin.buffer.read(MAX_BYTES + 1)
+    if b"\0" in data:
+        raise invalid("standard input holds a NUL byte, so it is not UTF-8 text", text.CONVERT)
+    if warning := text.encoding_warning(data, "standard input"):
+        warn(warning)
+    return as_text(data)
 
 
 def scope_of(

@@ -8,7 +8,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from cortexfs.abi.limits import FRAME_BYTES
-from cortexfs.abi.messages import Message
+from cortexfs.abi.messages import Message, attachment_warning
 from cortexfs.host.console import warn
 from cortexfs.models.command_line import attach
 
@@ -37,6 +37,8 @@ def with_mentioned_files(text: str, typed: str) -> Message:
     for path in dict.fromkeys(named):
         if os.path.isfile(os.path.expanduser(path)):
             with open(os.path.expanduser(path), "rb") as file:
-                attach(message, path, file.read(FRAME_BYTES + 1))
+                attach(message, path, data := file.read(FRAME_BYTES + 1))
             warn(f"attached {path}")
+            if warning := attachment_warning(data, path):
+                warn(warning)
     return message

@@ -44,7 +44,7 @@ def test_a_control_file_means_the_same_however_it_was_saved(saved):
         ("policy", b"deny a_t tool:x execute", "expected: allow"),
         ("policy", b"allow a_t tool:x read", "no permission"),
         ("policy", b"allow a_t mount:/etc read", "no mount:/etc"),
-        ("policy", RULE.encode("utf-16"), "UTF-16"),
+        ("policy", RULE.encode("utf-16"), "line 1 is not UTF-8"),
         ("system.md", b"ok\ncaf\xe9", "line 2 is not UTF-8"),
         ("prompt.template.md", b"{{sytem}}", "unknown placeholder"),
         ("model", b"main\nhelper\n", "one value"),

@@ -26,8 +26,7 @@ ECHO = "$R/model/debug/echo"
         ("""echo '{"messages": [{"role": "user", "content": "m"}]}' | @""", "m\n"),
         ("""echo '{"other": 1}' | @""", '{"other": 1}\n'),
         ("""echo '{"task": "t"}' | @ explain""", 'explain\n\n{"task": "t"}\n'),
-        (r"printf 'caf\xe9 \033[1m' | @", "caf\ufffd \x1b[1m\n"),
-        ("echo wide | iconv -t utf-16 | @", "wide\n"),
+        (r"printf 'café \033[1m' | @", "café \x1b[1m\n"),
         (": | @ --skip-empty summarise", ""),
     ],
 )

@@ -132,7 +132,7 @@ def test_changes_from_before_a_restart_are_found(project):
         b"---\nferret here\n---\nbody",
         b"---\nid: x\nferret here\n---\nbody",
         b"\xff\x00 The ferret sleeps in the barn all day. \xfe",
-        "ferret".encode("utf-16"),
+        "café ferret".encode("cp1252"),
         b"---\nid: {a: b}\ntime: [1]\nsupersedes: {x: y}\n---\nferret",
     ],
 )

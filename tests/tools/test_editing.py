@@ -14,7 +14,7 @@ from PIL import Image
 from pypdf.generic import DictionaryObject as Dictionary
 from pypdf.generic import NameObject as Name
 
-from cortexfs.tools.core import read, write
+from cortexfs.tools.core import read, web, write
 from cortexfs.tools.function import ToolError
 from harness.instance import calls
 from harness.provider import Say, error, tsh
@@ -73,6 +73,34 @@ def test_a_tall_image_is_scaled_and_one_that_is_refused_does_not_end_the_session
     assert Image.open(io.BytesIO(base64.b64decode(sent[1][0]))).size == (284, 2000)
 
 
+@pytest.mark.parametrize(
+    "kind,body,encoding,expected",
+    [
+        ("text/plain; charset=koi8-r", "мир".encode("koi8-r"), "", "мир"),
+        ("text/html; charset=utf-8", "<meta charset=latin1>é".encode(), "", "é"),
+        ("text/plain; charset=iso-8859-1", b"\x80", "", "€"),
+        ("text/plain; charset=unknown", "é".encode("utf-8-sig"), "", "é"),
+        ("text/plain; charset=utf-8", b"caf\xe9", "cp1252", "café"),
+        ("text/html", b"\xc3\xa9\xff", "", "é\ufffd\n[the page is not UTF-8; name its encoding"),
+    ],
+)
+def test_a_page_is_read_in_the_encoding_that_it_declares(kind, body, encoding, expected):
+    class Page(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            text = web.fetch(f"http://127.0.0.1:{server.server_port}/", encoding=encoding)
+        finally:
+            server.shutdown()
+    assert text.partition(", such as")[0] == expected
+
+
 def test_a_pdf_and_an_allowed_page_come_as_text(ctx):
     agent, project = ctx.agent(), ctx.folder()
     page = (writer := pypdf.PdfWriter()).add_blank_page(200, 200)
@@ -109,7 +137,7 @@ def test_a_line_deep_in_a_large_file_has_its_right_number(tmp_path, newline, enc
     lines = "".join(f"é{number}{newline}" for number in range(1, 400_001))
     (file := tmp_path / "log").write_bytes(lines.encode(encoding))
     for number in (1500, 270_000, 400_000):
-        result = read.read(str(file), lines=f"{number}-{number}")
+        result = read.read(str(file), lines=f"{number}-{number}", encoding=encoding)
         assert getattr(result, "content", result).startswith(f"é{number}{newline}")
     with pytest.raises(ToolError, match="only 400000 lines"):
-        read.read(str(file), lines="500000-")
+        read.read(str(file), lines="500000-", encoding=encoding)

@@ -1,11 +1,13 @@
 """The file tools on files as users really have them."""
 
 import os
+import random
 import tracemalloc
 
 import pytest
 
 from cortexfs.sdk import ToolError
+from cortexfs.tools.core.code import map_tree, outline
 from cortexfs.tools.core.find import list_directory, search
 from cortexfs.tools.core.read import read
 from cortexfs.tools.core.write import replace, write
@@ -27,10 +29,10 @@ def test_a_file_keeps_its_encoding_and_line_endings(file, encoding, newline):
         return text.replace("\n", newline).encode(encoding)
 
     file.write_bytes(stored("café\none\ntwo\nend"))
-    assert read("f", lines="1") == f"café{newline}"
-    replace("f", "é\none\n", "è\n1\n1b\n")
+    assert read("f", lines="1", encoding=encoding) == f"café{newline}"
+    replace("f", "é\none\n", "è\n1\n1b\n", encoding=encoding)
     assert file.read_bytes() == stored("cafè\n1\n1b\ntwo\nend")
-    write("f", "née\nnew\n")
+    write("f", "née\nnew\n", encoding)
     assert file.read_bytes() == stored("née\nnew\n")
 
 
@@ -62,25 +64,90 @@ def as_model():
         ("ascii", "printf '~{<:Ky2;S{#,NpJ)l6HK!#~}'", "printf"),
     ],
 )
-def test_every_tool_handles_an_encoding_and_says_if_it_is_not_utf8(
-    file, as_model, encoding, line, word
-):
+def test_every_tool_takes_an_encoding(file, as_model, encoding, line, word):
     file.write_bytes(f"{line}\n".encode(encoding))
-    results = [read("f"), search(word, "f"), replace("f", word, word * 2)]
-    assert results[0].startswith(f"{line}\n") and results[1].startswith(f"f:1:{line}\n")
+    assert read("f", encoding=encoding) == f"{line}\n"
+    assert search(word, "f", encoding=encoding) == f"f:1:{line}\n"
+    assert search(word, encoding=encoding) == f"f:1:{line}\n"
+    assert replace("f", word, word * 2, encoding=encoding) == "replaced 1 in f, from line 1"
     assert file.read_bytes() == f"{line.replace(word, word * 2)}\n".encode(encoding)
-    results.append(write("f", line))
-    assert file.read_bytes() == line.encode(encoding)
-    is_utf8 = encoding in ("utf-8", "utf-8-sig", "ascii")
-    assert ["is not UTF-8" not in result for result in results] == [is_utf8] * 4
+    write("f", line, encoding)
+    write("new", line, encoding)
+    assert file.read_bytes() == file.with_name("new").read_bytes() == line.encode(encoding)
 
 
-def test_an_accent_far_into_a_file_decides_its_encoding(file):
-    start = b"plain line of text\n" * 20_000
-    file.write_bytes(start + b"caf\xe9 cr\xe8me\n")
-    assert read("f", lines="20001") == "café crème\n"
-    replace("f", "café", "thé")
-    assert file.read_bytes() == start + b"th\xe9 cr\xe8me\n"
+def test_every_tool_says_that_a_file_is_not_utf8(file, as_model):
+    file.with_name("a.py").write_bytes(b"def old(): return 'caf\xe9'\n")
+    results = [read("a.py"), outline("a.py"), map_tree(), search("old"), search("é", "a.py")]
+    results += [replace("a.py", "old", "new"), write("a.py", "plain")]
+    assert [text for text in results if "not UTF-8" not in text or "encoding" not in text] == []
+
+
+def test_a_stray_byte_spoils_no_other_character(file, capsys):
+    file.write_bytes("Größe".encode() + b"\xff" + " und Maße\n".encode())
+    assert read("f") == "Größe\ufffd und Maße\n"
+    assert "not UTF-8" in capsys.readouterr().err
+
+
+def test_an_invalid_byte_is_reported_far_into_a_huge_file(file, as_model):
+    file.write_bytes(b"plain line of text\n" * 1_000_000 + b"caf\xe9\n")
+    assert "not UTF-8" in read("f", lines="1000001").content
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_that_is_not_ascii_needs_the_encoding_of_such_a_file(file, encoding):
+    file.write_bytes(before := "café tea\n".encode(encoding))
+    with pytest.raises(ToolError, match="name its encoding"):
+        replace("f", "tea", "thé")
+    with pytest.raises(ToolError, match="name its encoding"):
+        write("f", "caf\ufffd tea")
+    assert file.read_bytes() == before
+
+
+def test_naming_utf8_adds_text_beside_a_stray_byte(file):
+    file.write_bytes(b"\xff tea")
+    replace("f", "tea", "thé", encoding="utf-8")
+    assert file.read_bytes() == b"\xff th\xc3\xa9"
+
+
+def test_an_edit_may_quote_the_accents_that_a_file_with_a_stray_byte_has(file):
+    file.write_bytes(b"\xff " + "Größe = 1".encode())
+    replace("f", "Größe = 1", "Größe = 2")
+    assert file.read_bytes() == b"\xff " + "Größe = 2".encode()
+
+
+def test_a_byte_order_mark_is_not_shown_and_is_kept(file):
+    file.write_bytes("one".encode("utf-8-sig"))
+    assert read("f") == "one"
+    replace("f", "one", "two")
+    assert file.read_bytes() == "two".encode("utf-8-sig")
+    write("f", "three")
+    assert file.read_bytes() == "three".encode("utf-8-sig")
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex", "idna", "a\0"])
+def test_an_unknown_encoding_is_refused(file, encoding):
+    with pytest.raises(ToolError, match="not a known encoding"):
+        write("f", "text", encoding)
+    assert not file.exists()
+
+
+def test_search_says_when_ripgrep_lacks_an_encoding(file):
+    file.write_text("word")
+    with pytest.raises(ToolError, match="iconv"):
+        search("word", encoding="cp437")
+
+
+@pytest.mark.parametrize("encoding", ["", "cp1252", "cp932"])
+def test_an_edit_of_random_bytes_changes_only_the_match(file, encoding):
+    chance = random.Random(1)
+    pieces = [bytes([byte]) for byte in range(1, 256)]
+    pieces += [b"\r\n", b"\xef\xbb\xbf", b"\xed\xa0\x80", "é日😀".encode()] * 20
+    for _ in range(200):
+        parts = [b"".join(chance.choices(pieces, k=chance.randrange(12))) for _ in range(3)]
+        file.write_bytes(b" OLD ".join(parts))
+        replace("f", "OLD", "newer", all=True, encoding=encoding)
+        assert file.read_bytes() == b" newer ".join(parts)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +170,7 @@ def test_an_edit_changes_no_byte_outside_the_replaced_text(file, rest):
 
 def test_big_endian_utf16_keeps_its_byte_order(file):
     file.write_bytes("\ufeffcafé\n".encode("utf-16-be"))
-    replace("f", "café", "thé")
+    replace("f", "café", "thé", encoding="utf-16")
     assert file.read_bytes() == "\ufeffthé\n".encode("utf-16-be")
 
 
@@ -147,7 +214,7 @@ def test_an_edit_keeps_the_mode_and_every_link(file):
         (b"if  x:", "if x:", "", "differs only in spacing"),
         (b"a", "", "b", "old is empty"),
         (b"a\0\0\1b", "a", "b", "binary"),
-        (b"caf\xe9 cr\xe8me x", "x", "日", "cp1252"),
+        (b"caf\xe9 cr\xe8me x", "x", "日", "name its encoding"),
     ],
 )
 def test_a_doubtful_edit_is_refused_and_changes_nothing(file, content, old, new, cause):

@@ -70,8 +70,8 @@ def test_a_symbol_is_read_with_its_comment_and_decorators(encoding, newline):
     wanted = "    # Café.\n    @cached\n    def go(self):\n        pass\n".replace("\n", newline)
     before = "é = '\f'\nclass A:\n".replace("\n", newline)
     Path("a.py").write_bytes(f"{before}{wanted}def go(): ...".encode(encoding))
-    assert read("a.py", symbol="A.go") == wanted
-    assert read("a.py", symbol="go") == "def go(): ..."
+    assert read("a.py", symbol="A.go", encoding=encoding) == wanted
+    assert read("a.py", symbol="go", encoding=encoding) == "def go(): ..."
 
 
 def test_a_symbol_is_found_in_each_spelling_and_namesakes_are_all_given():

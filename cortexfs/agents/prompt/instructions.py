@@ -51,7 +51,7 @@ class ConfinedFolder:
                 is_visible = self._is_visible(real) and not hiding_line(self.hide, named)
                 if is_visible and stat.S_ISREG(os.fstat(handle).st_mode):
                     with open(f"/proc/self/fd/{handle}", "rb") as file:
-                        return re.sub("\r\n?", "\n", text.decode(file.read(MIB)))
+                        return re.sub("\r\n?", "\n", text.decode_with_note(file.read(MIB), named))
             finally:
                 os.close(handle)
         return None

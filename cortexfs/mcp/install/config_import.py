@@ -55,7 +55,10 @@ def _of_this_project(found: dict[str, Any]) -> dict[str, Any]:
 def entries(path: str) -> dict[str, Any]:
     """Return the enabled servers in a configuration file, keyed by names that are valid here."""
     with open(path, "rb") as file:
-        found = jsonc.loads(text.decode(read_within(file.read, _MAX_BYTES, path)), path)
+        data = read_within(file.read, _MAX_BYTES, path)
+    if text.encoding_warning(data, path):  # A command or a key would be stored with U+FFFD in it.
+        raise invalid(f"{path} is not UTF-8", text.CONVERT)
+    found = jsonc.loads(text.decode(data), path)
     lists = (found.get(key) for key in ("mcpServers", "servers", "mcp"))
     servers = next((value for value in lists if isinstance(value, dict) and value), {})
     servers = (servers["servers"] if _is_nested(servers) else servers) | _of_this_project(found)

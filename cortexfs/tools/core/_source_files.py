@@ -9,7 +9,13 @@ from cortexfs.abi.limits import MIB
 from cortexfs.outlines.definitions import LANGUAGES, language_of
 from cortexfs.outlines.source_file import SourceFile, is_test
 from cortexfs.tools import child_process
-from cortexfs.tools.core._textfile import escape_name, format_of, open_regular, real_path
+from cortexfs.tools.core._textfile import (
+    TextFormat,
+    escape_name,
+    open_regular,
+    real_path,
+    text_format_of,
+)
 from cortexfs.tools.function import ToolError
 
 # A syntax tree can take a hundred times the memory of its text.
@@ -22,20 +28,19 @@ _LIST_SECONDS = 60
 _SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
 
-def load(path: str, name: str = "") -> SourceFile:
+def load(path: str, name: str = "", encoding: str = "") -> tuple[SourceFile, TextFormat]:
     """Read a source file, or raise if it has no outline. `name` is the name to show for it."""
     name = escape_name(name or path)
     with open_regular(path) as file:
         data = file.read(FILE_BYTES + 1)
-    if (text_format := format_of(data)) is None:
-        raise ToolError(f"{name} is binary; inspect it with a program")
+    text_format = text_format_of(data, encoding, name)
     if len(data) > FILE_BYTES:
         raise ToolError(f"{name} is over {FILE_BYTES // MIB} MiB; use fs.search, then read lines")
-    text = data[len(text_format.bom) :].decode(text_format.encoding, "replace")
+    text = text_format.read(data)
     if not (language := language_of(path, text)):
         known = " ".join(LANGUAGES)
         raise ToolError(f"{name} has no outline; use fs.search or read lines. These have: {known}")
-    return SourceFile(name, language, text)
+    return SourceFile(name, language, text), text_format
 
 
 def listing(folder: str) -> list[str]:
@@ -57,6 +62,11 @@ def listing(folder: str) -> list[str]:
     return sorted(os.fsdecode(result.stdout).split("\0")[:-1])
 
 
+def _not_utf8(names: list[str]) -> str:
+    which = f"{names[0]} and {len(names) - 1} more are" if names[1:] else f"{names[0]} is"
+    return f"{which} not UTF-8; fs.outline and fs.read take an encoding"
+
+
 def tree(
     path: str, max_bytes: int, prefix: bool = False, max_names: int | None = None
 ) -> tuple[list[str], list[SourceFile], str]:
@@ -66,9 +76,11 @@ def tree(
     """
     path = real_path(path or ".")
     if os.path.isfile(path):
-        file = load(path, "" if prefix else os.path.basename(path))
-        return [file.path], [] if file.language == "markdown" else [file], ""
+        file, text_format = load(path, "" if prefix else os.path.basename(path))
+        note = "" if text_format.is_valid else _not_utf8([file.path])
+        return [file.path], [] if file.language == "markdown" else [file], note
     names, files, skipped = listing(path), [], 0
+    invalid: list[str] = []
     code = (name for name in names if language_of(name) not in ("", "markdown"))
     for name in sorted(code, key=lambda name: (is_test(name), name.count("/"))):
         skipped += 1
@@ -77,12 +89,18 @@ def tree(
         with suppress(OSError, ToolError):
             size = os.path.getsize(full_path := os.path.normpath(f"{path}/{name}"))
             if size <= min(max_bytes, _TREE_FILE_BYTES) and ".min." not in name:
-                files.append(load(full_path, "" if prefix else name))
+                file, text_format = load(full_path, "" if prefix else name)
+                files.append(file)
+                if not text_format.is_valid:
+                    invalid.append(file.path)
                 max_bytes, skipped = max_bytes - size, skipped - 1
                 if max_names is not None:
                     source = files[-1].source
                     max_names -= _NAMES_PER_FILE + len(source.definitions) + len(source.imported)
-    note = (
-        f"{skipped} source files not parsed (too large, too many or unreadable)" if skipped else ""
-    )
+    notes = []
+    if skipped:
+        notes.append(f"{skipped} source files not parsed (too large, too many or unreadable)")
+    if invalid:
+        notes.append(_not_utf8(invalid))
+    note = "; ".join(notes)
     return list(map(escape_name, names)), sorted(files, key=lambda file: file.path), note

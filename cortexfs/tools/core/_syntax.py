@@ -31,10 +31,7 @@ def syntax_note(path: str, text_format: TextFormat, before: bytes, after: bytes)
     """Return a note if the file parsed before, or is new, and does not parse now."""
     if ORIGIN.get() != "model" or max(len(before), len(after)) > MIB or not after.strip():
         return ""
-    old, new = (
-        d.removeprefix(text_format.bom).decode(text_format.encoding, "replace")
-        for d in (before, after)
-    )
+    old, new = text_format.read(before), text_format.read(after)
     if not (error := _error(path, new)) or (old.strip() and _error(path, old)):
         return ""
     return f"\n[the file was saved, but now seems to have a syntax error: {error}]"

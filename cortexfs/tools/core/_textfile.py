@@ -1,5 +1,10 @@
-"""Read and write users' text files, whatever their encoding, line endings and names."""
+"""Read and write users' text files, whatever their line endings and names.
 
+A file is UTF-8 unless the caller names its encoding. Nothing is guessed: invalid bytes are
+reported, are read as U+FFFD, and survive an edit.
+"""
+
+import codecs
 import errno
 import os
 import re
@@ -11,15 +16,18 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB, MIB, RESULT_BYTES, STORED_RESULT_BYTES
-from cortexfs.abi.text import BOM, detect_encoding
+from cortexfs.abi.text import BOM
 from cortexfs.host import files
 from cortexfs.tools.function import ToolError
-from cortexfs.tools.protocol import in_sandbox
+from cortexfs.tools.protocol import ORIGIN, in_sandbox
 
-# The encoding of a larger file is detected from its start, so that memory use stays bounded.
-DETECT_BYTES = 16 * MIB
+# Only this much of a file is checked for invalid bytes, so that memory use stays bounded.
+CHECKED_BYTES = 16 * MIB
 # Line endings are counted, and a NUL is looked for, in this much of a file.
 SAMPLE_BYTES = 64 * KIB
+
+ENCODING_HELP = 'Only for a file that is not UTF-8, such as "cp1252".'
+NAME_ENCODING = 'name its encoding, such as encoding "cp1252", "shift_jis" or "utf-16"'
 
 _ESCAPED_BYTE = re.compile(rb"\\x([0-9a-f]{2})")
 _RANGE = re.compile(r"\s*(\d{0,12})\s*(?:([-:,–]|\.\.)\s*(\d{0,12}))?\s*")
@@ -72,37 +80,76 @@ def open_regular(path: str) -> Iterator[BinaryIO]:
         yield file
 
 
+def codec_name(encoding: str) -> str:
+    """Return Python's name for the encoding that a caller has named, or for UTF-8."""
+    try:
+        name = codecs.lookup(encoding.strip() or "utf-8").name
+        b"\xff".decode(name, "replace")  # Some codecs are not for text, or not for files.
+    except (LookupError, ValueError):
+        raise ToolError(f"{encoding[:40]!r} is not a known encoding; {NAME_ENCODING}") from None
+    return name
+
+
+def with_note(text: str, note: str) -> str:
+    """Add a note to a model's result. Others may pipe theirs, and get the note on stderr."""
+    if ORIGIN.get() == "model":
+        return text + note
+    if note:
+        print(note.strip(), file=sys.stderr)
+    return text
+
+
 @dataclass(frozen=True)
 class TextFormat:
-    """How a text file is stored: its byte order mark, its encoding and its usual line ending."""
+    """How a text file is stored."""
 
-    bom: bytes = b""
-    encoding: str = "utf-8"
-    newline: str = "\n"
+    encoding: str
+    """A codec that neither adds nor drops a byte order mark."""
+    has_bom: bool
+    newline: str
+    is_valid: bool
+    is_binary: bool
+    is_named: bool
+    """Whether the caller has named the encoding."""
 
     @property
     def note(self) -> str:
-        """What a tool's result adds for a file that is not UTF-8, as detection can be wrong."""
-        if self.encoding == "utf-8":
+        """What a tool says of a file with invalid bytes."""
+        if self.is_valid:
             return ""
-        return f"\n[the file is not UTF-8; its encoding was detected as {self.encoding}]"
+        if self.is_named:
+            return f"\n[the file has bytes that are not valid {self.encoding}]"
+        return f"\n[the file is not UTF-8; {NAME_ENCODING}]"
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.encoding.startswith(("utf-16", "utf-32"))
+
+    @property
+    def reading_codec(self) -> str:
+        """The codec that leaves out the byte order mark."""
+        if self.has_bom and self._is_wide:
+            return self.encoding[:-3]
+        return "utf-8-sig" if self.encoding == "utf-8" else self.encoding
 
     @property
     def _errors(self) -> str:
         """The error handler under which invalid bytes survive decoding and encoding."""
-        is_wide = self.encoding.startswith(("utf-16", "utf-32"))
-        return "surrogatepass" if is_wide else "surrogateescape"
+        return "surrogatepass" if self._is_wide else "surrogateescape"
+
+    def read(self, data: bytes) -> str:
+        """Decode a file for reading."""
+        return data.decode(self.reading_codec, "replace")
 
     def decode(self, data: bytes) -> str:
         """Decode a file for editing. Encoding a part of the text gives its length in the file."""
         with suppress(UnicodeError):
-            text = data[len(self.bom) :].decode(self.encoding, self._errors)
-            if len(self.bom) + len(text.encode(self.encoding, self._errors)) == len(data):
+            text = data.decode(self.encoding, self._errors)
+            if len(text.encode(self.encoding, self._errors)) == len(data):
                 return text
         raise ToolError(f"the file is not valid {self.encoding}; use shell.exec")
 
     def encode(self, text: str) -> bytes:
-        """Encode text without a byte order mark."""
         try:
             return text.encode(self.encoding, self._errors)
         except UnicodeEncodeError as error:
@@ -112,15 +159,42 @@ class TextFormat:
             ) from None
 
 
-def format_of(data: bytes) -> TextFormat | None:
-    """Return the format of a file that starts with `data`, or None if the file is binary."""
-    encoding = detect_encoding(data)
-    if not encoding or "\0" in (text := data[:SAMPLE_BYTES].decode(encoding, "replace")):
-        return None
-    crlf = text.count("\r\n")
-    endings = {"\n": text.count("\n") - crlf, "\r\n": crlf, "\r": text.count("\r") - crlf}
-    bom = BOM.encode(encoding) if text.startswith(BOM) else b""
-    return TextFormat(bom, encoding, max(endings, key=endings.__getitem__))
+def _is_valid(data: bytes, codec: str) -> bool:
+    try:
+        # The start of a larger file may end inside a character.
+        codecs.getincrementaldecoder(codec)().decode(data, len(data) != CHECKED_BYTES)
+    except UnicodeError:
+        return False
+    return True
+
+
+def format_of(data: bytes, encoding: str = "") -> TextFormat:
+    """Return the format of a file that starts with `data`, in the named encoding or UTF-8."""
+    codec = codec_name(encoding).removesuffix("-sig")
+    if codec in ("utf-16", "utf-32"):  # These names leave the byte order to the file's mark.
+        codec += "-be" if data.startswith(BOM.encode(f"{codec}-be")) else "-le"
+    sample = data[:SAMPLE_BYTES].decode(codec, "replace")
+    crlf = sample.count("\r\n")
+    endings = {"\n": sample.count("\n") - crlf, "\r\n": crlf, "\r": sample.count("\r") - crlf}
+    return TextFormat(
+        codec,
+        has_bom=sample.startswith(BOM),
+        newline=max(endings, key=endings.__getitem__),
+        is_valid=_is_valid(data, codec),
+        is_binary="\0" in sample,
+        is_named=bool(encoding.strip()),
+    )
+
+
+def text_format_of(data: bytes, encoding: str, name: str) -> TextFormat:
+    """Return the format of a text file, or raise if the file is binary."""
+    text_format = format_of(data, encoding)
+    if text_format.is_binary:
+        raise ToolError(
+            f"{name} is binary, or is not {encoding.strip() or 'UTF-8'}; use a program on it,"
+            f" or if it is text, {NAME_ENCODING}"
+        )
+    return text_format
 
 
 def save(path: str, data: bytes) -> None:

@@ -4,7 +4,13 @@ import os
 from dataclasses import replace
 
 from cortexfs.abi.limits import MIB, RESULT_BYTES
-from cortexfs.tools.core._textfile import line_span, max_result_bytes, real_path
+from cortexfs.tools.core._textfile import (
+    ENCODING_HELP,
+    line_span,
+    max_result_bytes,
+    real_path,
+    with_note,
+)
 from cortexfs.tools.function import ToolError, tool
 
 _MIN_BUDGET = 50
@@ -24,9 +30,12 @@ _REFS_BYTES = 128 * MIB
         "docs": "Add the first line of each doc comment.",
         "used_by": "Keep only what this other file imports.",
         "lines": 'Keep only a range, such as "10-400".',
+        "encoding": ENCODING_HELP,
     },
 )
-def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -> str:
+def outline(
+    path: str, docs: bool = False, used_by: str = "", lines: str = "", encoding: str = ""
+) -> str:
     """Outline a source or Markdown file: imports, signatures and line ranges. docs adds first doc
     lines. used_by, a file, keeps only what that file imports.
     """
@@ -37,10 +46,11 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
     first, last = line_span(lines)
     if os.path.isdir(path := real_path(path)):
         raise ToolError("that is a directory; use fs.map")
-    source, notes = load(path).source, []
+    file, text_format = load(path, encoding=encoding)
+    source, notes = file.source, []
     definitions = source.definitions
     if used_by:
-        importer = load(used_by := real_path(used_by))
+        importer, _ = load(used_by := real_path(used_by))
         if "markdown" in (importer.language, source.language):
             raise ToolError("used_by takes source files; Markdown has no imports")
         paths = os.path.realpath(path), os.path.realpath(used_by)
@@ -50,10 +60,10 @@ def outline(path: str, docs: bool = False, used_by: str = "", lines: str = "") -
         definitions = [item for item in definitions if item.first <= last and item.last >= first]
         notes.append(f"lines {lines.strip()}")
     if not notes:
-        return render(source, max_result_bytes(), docs=docs)
+        return with_note(render(source, max_result_bytes(), docs=docs), text_format.note)
     note = f"only {' in '.join(notes)}: {len(definitions)} of {len(source.definitions)} definitions"
     source = replace(source, definitions=definitions, imports=[])
-    return render(source, max_result_bytes(), docs=docs, note=note)
+    return with_note(render(source, max_result_bytes(), docs=docs, note=note), text_format.note)
 
 
 @tool(

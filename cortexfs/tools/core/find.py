@@ -2,25 +2,40 @@
 
 import os
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import IO, Annotated
+from contextlib import suppress
+from typing import Annotated
 
 from cortexfs.tools import child_process
 from cortexfs.tools.core._textfile import (
-    DETECT_BYTES,
+    CHECKED_BYTES,
+    NAME_ENCODING,
+    codec_name,
     escape_name,
     format_of,
     open_regular,
     real_path,
+    with_note,
 )
 from cortexfs.tools.function import Bounds, ToolError, tool
 from cortexfs.tools.output import BoundedOutput
-from cortexfs.tools.protocol import ORIGIN
 
 _MAX_GLOBS = 256
 _SEARCH_SECONDS = 60
+# ripgrep takes the web's names of encodings. These differ from Python's by more than a hyphen.
+_RIPGREP_ENCODINGS = {
+    "utf-8-sig": "utf-8",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
+    "cp874": "windows-874",
+    "cp932": "shift_jis",
+    "cp949": "euc-kr",
+    "cp950": "big5",
+    "big5hkscs": "big5",
+    "iso2022_jp": "iso-2022-jp",
+    "iso8859-16": "iso-8859-16",
+    "mac-roman": "macintosh",
+    "mac-cyrillic": "x-mac-cyrillic",
+}
 
 
 def _format_entry(entry: os.DirEntry[str]) -> str:
@@ -71,19 +86,16 @@ def list_directory(path: str = ".", glob: str = "") -> str:
     return "".join(f"{line}\n" for line in lines) or "(empty)"
 
 
-@contextmanager
-def _as_utf8(path: str) -> Iterator[tuple[IO[bytes] | None, str]]:
-    """Yield a UTF-8 copy and a note if `path` is one file in another encoding, for ripgrep."""
-    data = b""
-    with suppress(OSError, ToolError), open_regular(path) as file:
-        data = file.read(DETECT_BYTES + 1)
-    if len(data) > DETECT_BYTES or not (text_format := format_of(data)) or not text_format.note:
-        yield None, ""
-        return
-    with tempfile.TemporaryFile() as copy:
-        copy.write(data[len(text_format.bom) :].decode(text_format.encoding, "replace").encode())
-        copy.seek(0)
-        yield copy, text_format.note
+def _encoding_note(target: str, encoding: str, found: str) -> str:
+    """Return a note if the one file that was searched has invalid bytes, or if a match has."""
+    with suppress(OSError, ToolError), open_regular(target) as file:
+        text_format = format_of(file.read(CHECKED_BYTES), encoding)
+        if text_format.note or not file.read(1):
+            return text_format.note
+    if "\ufffd" in found:
+        expected = encoding or "UTF-8"
+        return f"\n[a file with \ufffd in its lines is not {expected}; {NAME_ENCODING}]"
+    return ""
 
 
 @tool(
@@ -96,6 +108,7 @@ def _as_utf8(path: str) -> Iterator[tuple[IO[bytes] | None, str]]:
         "glob": 'Search only matching files, such as "*.py".',
         "context": "How many lines to show around each match.",
         "ignore_case": "Match upper and lower case alike.",
+        "encoding": 'Only for files that are not UTF-8, such as "cp1252".',
     },
 )
 def search(
@@ -104,6 +117,7 @@ def search(
     glob: str = "",
     context: Annotated[int, Bounds(ge=0, le=100)] = 0,
     ignore_case: bool = False,
+    encoding: str = "",
 ) -> str:
     """Search the text of files, but for those that git ignores."""
     command = [*child_process.ripgrep(), "--line-number", "--with-filename", "--no-heading"]
@@ -118,14 +132,17 @@ def search(
     command += [f"--context={context}", *["--ignore-case"] * ignore_case]
     command += ["--glob=!.git", f"--regexp={pattern}"]
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
-    with _as_utf8(target) as (copy, note):
-        command += ["--", "-" if copy else target] if target else []
-        status = child_process.run(command, _SEARCH_SECONDS, output, errors, copy)
+    if encoding:
+        codec = codec_name(encoding)
+        command.append(f"--encoding={_RIPGREP_ENCODINGS.get(codec, codec.replace('_', '-'))}")
+    if target:
+        command += ["--", target]
+    status = child_process.run(command, _SEARCH_SECONDS, output, errors)
     found, error_text = output.finish().replace("\r\n", "\n"), errors.finish().strip()
-    if copy:
-        found = re.sub("(?m)^<stdin>", lambda _: target, found)
+    if encoding and "unknown encoding" in error_text:
+        raise ToolError(f"ripgrep cannot search {encoding}; pipe the file through iconv to grep")
     if status is None:
         raise ToolError(f"{found}[timed out after {_SEARCH_SECONDS} seconds; name a smaller path]")
     if status > 1 and not found and "No files were searched" not in error_text:
         raise ToolError(error_text)
-    return (found or "no matches") + (note if ORIGIN.get() == "model" else "")
+    return with_note(found or "no matches", _encoding_note(target, encoding, found))

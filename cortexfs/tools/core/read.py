@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB, MIB
@@ -12,15 +13,17 @@ from cortexfs.abi.tokens import estimate
 from cortexfs.tools import seen
 from cortexfs.tools.core._documents import PDF_START, image_result, pdf_text
 from cortexfs.tools.core._textfile import (
-    DETECT_BYTES,
+    CHECKED_BYTES,
+    ENCODING_HELP,
     SAMPLE_BYTES,
     TextFormat,
     escape_name,
-    format_of,
     line_span,
     max_result_bytes,
     open_regular,
     real_path,
+    text_format_of,
+    with_note,
 )
 from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.protocol import ORIGIN, LargeFileRead, Result
@@ -84,8 +87,8 @@ def _lines(
     file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int, numbers: bool
 ) -> str:
     """Return a range of lines, cut with a note if it takes more than `max_bytes`."""
-    file.seek(len(text_format.bom))
-    text = io.TextIOWrapper(file, text_format.encoding, "replace", newline="")
+    file.seek(0)
+    text = io.TextIOWrapper(file, text_format.reading_codec, "replace", newline="")
     try:
         return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, max_bytes, numbers)
     finally:
@@ -98,7 +101,7 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str, num
 
     from cortexfs.tools.core._source_files import load
 
-    source = load(path).source
+    source = load(path, encoding=text_format.encoding)[0].source
     if not (found := source.find(symbol)):
         known = {
             name: definition.symbol
@@ -125,7 +128,7 @@ def _symbol(file: BinaryIO, text_format: TextFormat, path: str, symbol: str, num
     return "".join(parts)
 
 
-def _outline(path: str, text: str, size: int) -> str:
+def _outline(path: str, text: str, size: int, encoding: str) -> str:
     """Return the outline to give a model instead of `text`, or "" if it is empty or longer."""
     from cortexfs.outlines.definitions import language_of
 
@@ -135,7 +138,7 @@ def _outline(path: str, text: str, size: int) -> str:
     from cortexfs.tools.core._source_files import load
 
     with suppress(ToolError, RecursionError):
-        source = load(path).source
+        source = load(path, encoding=encoding)[0].source
         note = 'an outline, not the text: fs.read with symbol "Class.method", lines "10-40",'
         outline = render(source, max_result_bytes(), note=f"{note} or raw: true for all")
         if source.definitions and len(outline) < size:
@@ -153,10 +156,16 @@ def _outline(path: str, text: str, size: int) -> str:
         "symbol": 'A definition, such as "Class.method".',
         "raw": "Give the text of a source file over 10 KiB, and not its outline.",
         "numbers": "Put its number before each line.",
+        "encoding": ENCODING_HELP,
     },
 )
 def read(
-    path: str, lines: str = "", symbol: str = "", raw: bool = False, numbers: bool = False
+    path: str,
+    lines: str = "",
+    symbol: str = "",
+    raw: bool = False,
+    numbers: bool = False,
+    encoding: str = "",
 ) -> str | Result:
     """Read a file, its lines ("10-40") or a symbol ("Class.method"). It shows images too."""
     path, lines, symbol = real_path(path), lines.strip(), symbol.strip()
@@ -165,25 +174,25 @@ def read(
     first, last = line_span(lines)
     seen.current().note(path)  # Before the read, so that a change during it counts as unseen.
     with open_regular(path) as file:
-        start = file.read(DETECT_BYTES)
+        start = file.read(CHECKED_BYTES)
         file.seek(0)
         if ORIGIN.get() == "model" and image_type(start) and b"\0" in start:
             return image_result(file, escape_name(path))
         if start.startswith(PDF_START) and not raw:
             return pdf_text(file, first, last, max_result_bytes())
-        text_format, size = format_of(start), os.fstat(file.fileno()).st_size
-        if text_format is None:
-            cause = f"{escape_name(path)} is binary ({size} bytes)"
-            raise ToolError(f"{cause}; inspect it with a program")
+        size = os.fstat(file.fileno()).st_size
+        text_format = text_format_of(start, encoding, f"{escape_name(path)} ({size} bytes)")
         if symbol:
             text = _symbol(file, text_format, path, symbol, numbers)
         else:
             text = _lines(file, text_format, first, last, max_result_bytes(), numbers)
-    if ORIGIN.get() != "model":
-        return text  # A user or a program may pipe it, so nothing is added.
-    if size <= OUTLINE_OVER_BYTES:
-        return text + text_format.note
+    if size > CHECKED_BYTES and "\ufffd" in text:
+        text_format = replace(text_format, is_valid=False)
+    if ORIGIN.get() != "model" or size <= OUTLINE_OVER_BYTES:
+        return with_note(text, text_format.note)
     name = escape_name(os.path.realpath(path))
-    if not (lines or symbol or raw or numbers) and (outline := _outline(path, text, size)):
+    if not (lines or symbol or raw or numbers) and (
+        outline := _outline(path, text, size, encoding)
+    ):
         return Result(outline + text_format.note, reading=LargeFileRead(name, estimate(text)))
     return Result(text + text_format.note, reading=LargeFileRead(name))

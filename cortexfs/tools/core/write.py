@@ -8,17 +8,21 @@ from typing import Annotated, Any
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
-from cortexfs.abi.text import BOM
+from cortexfs.abi.text import BOM, adds_non_ascii
 from cortexfs.tools import seen
 from cortexfs.tools.core._syntax import syntax_note
 from cortexfs.tools.core._textfile import (
-    DETECT_BYTES,
+    CHECKED_BYTES,
+    ENCODING_HELP,
+    NAME_ENCODING,
     TextFormat,
+    codec_name,
     escape_name,
     format_of,
     open_regular,
     real_path,
     save,
+    text_format_of,
 )
 from cortexfs.tools.function import ToolError, tool
 
@@ -47,7 +51,7 @@ class _InlineSchema:
 def _start_of(path: str) -> bytes:
     try:
         with open_regular(path) as file:
-            return file.read(DETECT_BYTES)
+            return file.read(CHECKED_BYTES)
     except FileNotFoundError:
         return b""
 
@@ -57,28 +61,44 @@ def _changed(path: str) -> ToolError:
     return ToolError(f"{cause}; read it again with fs.read, and keep that change")
 
 
+def _needs_encoding(path: str) -> ToolError:
+    cause = (
+        f"{escape_name(path)} is not UTF-8 and the new text is not ASCII, so nothing was written"
+    )
+    return ToolError(f'{cause}; {NAME_ENCODING}, or "utf-8" to write the new text as UTF-8')
+
+
 @tool(
     name="fs.write",
     parameters={
         "path": "The file. Missing directories are made.",
         "content": "Its whole new text.",
+        "encoding": ENCODING_HELP,
     },
 )
-def write(path: str, content: str) -> str:
+def write(path: str, content: str, encoding: str = "") -> str:
     """Create or overwrite a file."""
     target = real_path(path)
     if seen.current().has_changed(target):
         raise _changed(path)
-    # A model writes plain newlines and ignores encodings, so keep the file's own.
-    text_format = format_of(before := _start_of(target)) or TextFormat()
-    if "\r" not in content:
+    text_format = format_of(before := _start_of(target), encoding)
+    is_other_format = text_format.is_binary or not text_format.is_valid
+    note = ""
+    if is_other_format and not text_format.is_named:
+        if not content.isascii():
+            raise _needs_encoding(path)
+        note = f"\n[the file was not UTF-8, and is now ASCII; to write another, {NAME_ENCODING}]"
+    # A model writes plain newlines and no byte order mark, so keep the file's own.
+    if "\r" not in content and not text_format.is_binary:
         content = content.replace("\n", text_format.newline)
-    content = content.removeprefix(BOM) if text_format.bom else content
-    data = text_format.bom + text_format.encode(content)
+    has_bom = text_format.has_bom or codec_name(encoding) in ("utf-8-sig", "utf-16", "utf-32")
+    if has_bom and not content.startswith(BOM):
+        content = BOM + content
+    data = text_format.encode(content)
     save(target, data)
     seen.current().note(target)
-    broken = syntax_note(target, text_format, before, data)
-    return f"wrote {len(data)} bytes to {escape_name(path)}{text_format.note}{broken}"
+    broken = syntax_note(target, format_of(data, encoding), before, data)
+    return f"wrote {len(data)} bytes to {escape_name(path)}{note}{broken}"
 
 
 def _line_of(text: str, offset: int) -> int:
@@ -102,6 +122,7 @@ def _not_found(text: str, old: str, path: str, note: str) -> ToolError:
     loose = re.search(r"\s+".join(map(re.escape, old.split()[:200])), text) if old.strip() else None
     hint = f"line {_line_of(text, loose.start())} differs only in spacing" if loose else ""
     hint = hint or _nearest_line(text, old) or "read the file and copy it exactly"
+    hint = re.sub("[\ud800-\udfff]", "\ufffd", hint)
     return ToolError(f"old is not in {escape_name(path)}; {hint}{note}")
 
 
@@ -123,6 +144,8 @@ def _apply(data: bytes, text_format: TextFormat, edit: Edit, path: str) -> tuple
             f"old occurs {max(2, len(starts))} times in {escape_name(path)},"
             f" first on lines {lines}; give more of its surroundings, or set all"
         )
+    if not text_format.is_valid and not text_format.is_named and adds_non_ascii(old, new):
+        raise _needs_encoding(path)
 
     def replacement(match: re.Match[str]) -> str:
         """Give `new` the line endings of the match in order, and then the nearest one."""
@@ -133,13 +156,20 @@ def _apply(data: bytes, text_format: TextFormat, edit: Edit, path: str) -> tuple
         return _NEWLINE.sub(lambda _: next(remaining, usual), new)
 
     # Copy the bytes between the matches: some encodings have two spellings for one character.
-    edited, position, offset = bytearray(text_format.bom), 0, len(text_format.bom)
+    edited, position, offset = bytearray(), 0, 0
     for match in pattern.finditer(text):
         start = offset + len(text_format.encode(text[position : match.start()]))
         edited += data[offset:start] + text_format.encode(replacement(match))
         position, offset = match.end(), start + len(text_format.encode(match[0]))
+    edited += data[offset:]
+    # In other encodings, the meaning of a byte can depend on the bytes before it.
+    if text_format.encoding != "utf-8" and text_format.decode(bytes(edited)) != pattern.sub(
+        replacement, text
+    ):
+        cause = f"this edit would change other text of a file in {text_format.encoding}"
+        raise ToolError(f"{cause}; convert it first, with iconv")
     report = f"replaced {len(starts)} in {escape_name(path)}, from line {_line_of(text, starts[0])}"
-    return bytes(edited) + data[offset:], report
+    return bytes(edited), report
 
 
 @tool(
@@ -150,6 +180,7 @@ def _apply(data: bytes, text_format: TextFormat, edit: Edit, path: str) -> tuple
         "new": "What replaces it; empty to delete it.",
         "all": "Replace every match.",
         "edits": "Several edits of this file, in order: all are made, or none.",
+        "encoding": ENCODING_HELP,
     },
 )
 def replace(
@@ -158,6 +189,7 @@ def replace(
     new: str | None = None,
     all: bool = False,
     edits: Sequence[Annotated[Edit, _InlineSchema()]] = (),
+    encoding: str = "",
 ) -> str:
     """Replace the exact text old with new in a file. It must occur once, unless all is true."""
     if new is None and (old or not edits):
@@ -171,9 +203,7 @@ def replace(
         if os.fstat(file.fileno()).st_size > _EDIT_BYTES:
             raise ToolError(f"{escape_name(path)} is over {_EDIT_BYTES // MIB} MiB; use shell.exec")
         data = before = file.read()
-    text_format = format_of(data)
-    if text_format is None:
-        raise ToolError(f"{escape_name(path)} is binary; change it with a program")
+    text_format = text_format_of(data, encoding, escape_name(path))
     reports = []
     for number, edit in enumerate(edits, 1):
         try:

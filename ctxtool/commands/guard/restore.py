@@ -6,9 +6,8 @@ The content that is replaced is kept as a version.
 import argparse
 import sys
 
-from cortexfs.abi.text import decode
 from cortexfs.guard import actions
-from cortexfs.host.console import say
+from cortexfs.host.console import decode_input, say
 from cortexfs.service.instance import require
 from ctxtool.common import guarding
 from ctxtool.common.number_args import positive
@@ -22,7 +21,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def _print(data: bytes) -> None:
     if sys.stdout.isatty():
-        say(decode(data), end="")
+        say(decode_input(data, "this version"), end="")
     else:
         sys.stdout.buffer.write(data)
 

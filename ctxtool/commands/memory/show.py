@@ -2,6 +2,7 @@
 
 import argparse
 
+from cortexfs.abi.text import encoding_warning
 from cortexfs.host import files
 from cortexfs.host.console import say, warn
 from cortexfs.memory import notes, session_journals
@@ -16,6 +17,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     record = notes.find(memory_args.scope_of(args, everywhere=True), args.id)
+    if warning := encoding_warning(files.read(record.file) or b"", record.file):
+        warn(warning)
     read_text = session_journals.transcript if record.origin == "session" else files.read_text
     if args.json:
         fields, text = ({}, read_text(record.file)) if record.origin == "session" else record.read()
