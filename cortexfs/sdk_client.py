@@ -5,16 +5,16 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from cortexfs.abi import frames
-from cortexfs.abi.errors import CtxError, code_of
+from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.events import AnyEvent, ApprovalRequest, Delta, Done, Error, Event, Said
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import parse_model_name
-from cortexfs.abi.requests import Approve, Send
+from cortexfs.abi.requests import RUN_OPTIONS, Approve, RunOptions, Send
 from cortexfs.build_variables import own_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import existing_agent
@@ -94,13 +94,20 @@ class Model:
         return _collect_answer(self.events(prompt, session=session))
 
 
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    if unknown := options.keys() - set(RUN_OPTIONS):
+        raise invalid(f"there is no option {min(unknown)}", f"they are: {', '.join(RUN_OPTIONS)}")
+    given = frames.convert(options, RunOptions, "the options").chosen()
+    return {name: given[name] for name in options}
+
+
 class Agent:
     """An agent to give tasks to. Each run opens its own connection.
 
     `workspace` is the folder that a new session may access. Without it, the session has none.
     `approve` decides the calls that need the user's approval. Without it, they are denied.
-    `isolate` gives each new session a private copy of the workspace, to review and apply later.
-    `from_ref` starts that copy at a commit or branch.
+    The other arguments are the options of its runs: `isolate`, `from_ref`, `model`, `check`,
+    `allow`, `limits`, `read_only` and `group`. `events` and `ask` take them too, for one run.
     """
 
     def __init__(
@@ -111,13 +118,14 @@ class Agent:
         approve: Approver | None = None,
         isolate: bool | None = None,
         from_ref: str = "",
+        **options: Any,
     ) -> None:
         self.name = check_name(name, "agent")
-        self._isolate, self._from_ref = isolate, from_ref
+        self._options = _checked({"isolate": isolate, "from_ref": from_ref, **options})
         self._workspace = "" if workspace is None else os.path.abspath(workspace)
         self._approve = approve
 
-    def events(self, task: str, *, session: str = "") -> Events:
+    def events(self, task: str, *, session: str = "", **options: Any) -> Events:
         """Yield the events of one run, up to its `Done`. Closing the iterator cancels the run.
 
         Without `session`, the run starts a new session, whose name is in the `Start` event.
@@ -128,11 +136,10 @@ class Agent:
             input=task,
             session=session or f"sdk-{os.urandom(6).hex()}",
             workspace=self._workspace,
-            isolate=self._isolate,
-            from_ref=self._from_ref,
             env=own_variables(),
             attached=True,
             unattended=not session,
+            **(self._options | _checked(options)),
         )
         with SocketClient(instance.socket(f"agent/{self.name}")) as client:
             client.send(send)
@@ -144,9 +151,9 @@ class Agent:
                     with suppress(CtxError):  # If the runtime has gone, the next read reports it.
                         client.send(answer)
 
-    def ask(self, task: str, *, session: str = "") -> str:
+    def ask(self, task: str, *, session: str = "", **options: Any) -> str:
         """Return the answer. Raise CtxError if the run fails."""
-        return _collect_answer(self.events(task, session=session))
+        return _collect_answer(self.events(task, session=session, **options))
 
     def _ref(self, session: str | None) -> "SessionRef":
         from cortexfs.operations.sessions import SessionRef

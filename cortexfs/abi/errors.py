@@ -55,6 +55,14 @@ class CtxError(Exception):
         return exit_status(self.code)
 
 
+class LimitReached(CtxError):
+    """A run has used up its limit of this `key`, such as `steps`."""
+
+    def __init__(self, key: str, cause: str, remedy: str) -> None:
+        super().__init__("EDQUOT", cause, remedy)
+        self.key = key
+
+
 def invalid(cause: str, remedy: str = "") -> CtxError:
     """Return the error for invalid input."""
     return CtxError("EINVAL", cause, remedy)

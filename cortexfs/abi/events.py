@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from cortexfs.abi.errors import CtxError, received_code
+from cortexfs.abi.errors import CtxError, LimitReached, received_code
 
 Status = Literal["ok", "error", "cancelled"]
+RunKind = Literal["loop", "program", "command", "external", "compaction"]
+CheckResult = Literal["passed", "failed"]
 
 
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
@@ -18,10 +20,16 @@ class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
 
 
 class Start(Event, tag="start"):
-    """A run has started."""
+    """A run has started. A call of a model without a session has no `kind`."""
 
     session: str = ""
     model: str = ""
+    kind: RunKind | None = None
+    task: str = ""
+    """The start of its input."""
+    ancestors: list[str] = []
+    group: str = ""
+    copy: str = ""
 
 
 class Delta(Event, tag="delta"):
@@ -97,11 +105,15 @@ class Error(Event, tag="error"):
 
     code: str
     message: str
+    limit: str = ""
+    """The limit that ended the run, if one did."""
 
     @classmethod
     def of(cls, error: CtxError, run: str = "") -> "Error":
         # The message may hold a path that is not UTF-8, and must still be sent.
-        return cls(error.code, str(error).encode("utf-8", "backslashreplace").decode(), run=run)
+        message = str(error).encode("utf-8", "backslashreplace").decode()
+        limit = error.key if isinstance(error, LimitReached) else ""
+        return cls(error.code, message, limit, run=run)
 
     def exception(self) -> CtxError:
         cause, _, remedy = self.message.partition("\n")
@@ -112,6 +124,14 @@ class Done(Event, tag="done"):
     """The last event of a run."""
 
     status: Status
+    exit_status: int | None = None
+    """That of its command or program, as a shell would give it."""
+    check: CheckResult | None = None
+    files: int = 0
+    """How many files it changed. In a private copy, how many were waiting at its end."""
+    refused: list[str] = []
+    question: ApprovalRequest | None = None
+    """The call at which it was suspended."""
 
 
 class Pong(Event, tag="pong"):

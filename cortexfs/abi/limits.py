@@ -14,6 +14,9 @@ RESULT_BYTES = 64 * KIB
 STORED_RESULT_BYTES = 16 * MIB
 TOOL_CODE_BYTES = 256 * MIB
 
+# What a run can use up.
+BUDGET_KEYS = ("steps", "seconds", "tokens", "cost")
+
 
 def too_large(what: str, limit: int) -> CtxError:
     return CtxError("EMSGSIZE", f"{what} is larger than the limit of {limit // MIB} MiB")

@@ -13,11 +13,11 @@ Decision = Literal["allow_once", "allow_prefix", "allow_session", "allow_always"
 RunId = Annotated[str, Meta(max_length=256)] | int
 
 
-class Op(Struct, tag_field="op", kw_only=True, omit_defaults=True):
+class Op(Struct, tag_field="op", kw_only=True, omit_defaults=True, frozen=True):
     """The base of all requests. The `op` field selects the subclass."""
 
 
-class SessionOp(Op, kw_only=True):
+class SessionOp(Op, kw_only=True, frozen=True):
     """A request about one session."""
 
     session: str = "default"
@@ -25,7 +25,7 @@ class SessionOp(Op, kw_only=True):
     space: str = ""
 
 
-class Approve(Op, tag="approve"):
+class Approve(Op, tag="approve", frozen=True):
     """Answer an approval request."""
 
     run: RunId
@@ -35,7 +35,35 @@ class Approve(Op, tag="approve"):
     """The user's own words for the model: the reason for a no, or the answer to a question."""
 
 
-class Send(SessionOp, tag="send", kw_only=True):
+class RunOptions(SessionOp, kw_only=True, frozen=True):
+    """What a user can choose for a run, in every front end. `run_flags` has a flag for each."""
+
+    model: str = ""
+    """The model for this run alone."""
+    check: str = ""
+    """A command that must pass in the sandbox before the run counts as done."""
+    allow: list[str] = []
+    """Rights for this run alone, each as `CLASS:NAME PERMISSION`."""
+    limits: dict[str, float] = {}
+    """Limits for this run. They can only lower the agent's own."""
+    isolate: bool | None = None
+    """Whether a new session works in a private copy. By default, the agent's `isolate` decides."""
+    from_ref: str = ""
+    """The commit or branch at which a new private copy starts. It implies `isolate`."""
+    read_only: bool = False
+    """Let this run write no mount, whatever the policy allows."""
+    group: str = ""
+    """A name that the run shares with others, such as the attempts at one task."""
+
+    def chosen(self) -> dict[str, Any]:
+        """Return the options as keyword arguments for another request."""
+        return {name: getattr(self, name) for name in RUN_OPTIONS}
+
+
+RUN_OPTIONS = RunOptions.__struct_fields__[len(SessionOp.__struct_fields__) :]
+
+
+class Send(RunOptions, tag="send", kw_only=True, frozen=True):
     """Start a run with this input."""
 
     input: str
@@ -44,24 +72,10 @@ class Send(SessionOp, tag="send", kw_only=True):
     workspace: str = ""
     env: dict[str, str] = {}
     """The caller's PATH and the like, from which its toolchains are found."""
-    check: str = ""
-    """A command that must pass in the sandbox before the run counts as done."""
-    model: str = ""
-    """The model for this run alone."""
-    limits: dict[str, float] = {}
-    """Limits for this run. They can only lower the agent's own."""
-    allow: list[str] = []
-    """Rights for this run alone, each as `CLASS:NAME PERMISSION`."""
     ask_network: bool = False
     """Send an `approval_request` for a host that has no rule, instead of refusing it at once."""
-    isolate: bool | None = None
-    """Whether a new session works in a private copy. By default, the agent's `isolate` decides."""
-    from_ref: str = ""
-    """The commit or branch at which a new private copy starts. It implies `isolate`."""
     copy: str = ""
     """The id of a calling agent's private copy, to work in that."""
-    read_only: bool = False
-    """Let this run write no mount, whatever the policy allows."""
     suspends: bool = False
     """If nobody is there to approve a call, end the run with EAGAIN, and leave the call open."""
     answer: Approve | None = None
@@ -72,25 +86,29 @@ class Send(SessionOp, tag="send", kw_only=True):
     """Do not make this the default session."""
     depth: int = 0
     """The number of delegating agents between the user and this run."""
+    ancestors: list[str] = []
+    """The ids of the runs that wait for this one and count its usage, outermost first."""
     system: str = ""
     options: dict[str, str | int | float] = {}
     schema: dict[str, Any] | None = None
     images: list[Image] = []
 
 
-class Open(Send, tag="open", kw_only=True):
+class Open(Send, tag="open", kw_only=True, frozen=True):
     """Create a session as `Send` would, without running anything."""
 
     input: str = ""
 
 
-class Resume(SessionOp, tag="resume"):
+class Resume(SessionOp, tag="resume", frozen=True):
     """Replay a session's events, starting after the sequence number `after`."""
 
     after: int = 0
+    answers: bool = True
+    """Whether this client answers the live run's questions. No question waits for a watcher."""
 
 
-class Cancel(SessionOp, tag="cancel"):
+class Cancel(SessionOp, tag="cancel", frozen=True):
     """Cancel a run."""
 
     id: RunId = ""
@@ -98,26 +116,26 @@ class Cancel(SessionOp, tag="cancel"):
     session: str = ""
 
 
-class Steer(Op, tag="steer"):
+class Steer(Op, tag="steer", frozen=True):
     """Give a run a message before its next step. One that it takes has a `message` event."""
 
     run: RunId
     input: str
 
 
-class Ping(Op, tag="ping"):
+class Ping(Op, tag="ping", frozen=True):
     """Ask for a `pong`."""
 
 
-class PackRequest(SessionOp, tag="pack"):
+class PackRequest(SessionOp, tag="pack", frozen=True):
     """Ask for a preview of the session's next model request."""
 
 
-class Compact(SessionOp, tag="compact"):
+class Compact(SessionOp, tag="compact", frozen=True):
     """Compact the session's history now."""
 
 
-class Reload(SessionOp, tag="reload"):
+class Reload(SessionOp, tag="reload", frozen=True):
     """Reload the session's configuration, and optionally change its model."""
 
     model: str | None = None

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from cortexfs.abi.events import ApprovalRequest
+
 
 class RunStatus(Struct):
     """A run in progress, with the model and the tool that it is using now."""
@@ -10,6 +12,9 @@ class RunStatus(Struct):
     model: str = ""
     tool: str = ""
     tokens: int = 0
+    id: str = ""
+    question: ApprovalRequest | None = None
+    """The oldest of its open questions."""
 
 
 class WorkerStatus(Struct):

@@ -58,6 +58,12 @@ MIGRATIONS: list[Migration] = [
         for_user="cortexfs.migrations.checkpoint_runs:migrate",
         blocks_exec=False,
     ),
+    Migration(
+        2,
+        "records of runs",
+        for_instance="cortexfs.migrations.run_summaries:migrate",
+        blocks_exec=False,
+    ),
 ]
 
 FORMAT = MIGRATIONS[-1].to_format

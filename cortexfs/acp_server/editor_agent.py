@@ -41,8 +41,9 @@ def _as_protocol_errors() -> Iterator[None]:
         raise RequestError(code, str(failure), {"code": failure.code}) from None
 
 
-def _modes() -> schema.SessionModeState:
-    return schema.SessionModeState(current_mode_id="default", available_modes=_MODES)
+def _modes(send: Send) -> schema.SessionModeState:
+    mode = "plan" if send.read_only else "default"
+    return schema.SessionModeState(current_mode_id=mode, available_modes=_MODES)
 
 
 class EditorAgent:
@@ -75,7 +76,7 @@ class EditorAgent:
             text = "the editor's MCP servers are not started; give them to the agent: ctx mcp add"
             print(text, file=sys.stderr)
         send, stored = msgspec.structs.replace(self._send, session=name), self._stored()
-        working_directory.fill_workspace(
+        send = working_directory.with_workspace(
             self._agent, stored.session(name), send, os.path.realpath(cwd)
         )
         with SocketClient(self._agent.socket) as client:
@@ -104,7 +105,7 @@ class EditorAgent:
     ) -> schema.NewSessionResponse:
         with _as_protocol_errors():
             await asyncio.to_thread(self._open, name := fresh_name(), cwd, mcp_servers)
-        return schema.NewSessionResponse(session_id=name, modes=_modes())
+        return schema.NewSessionResponse(session_id=name, modes=_modes(self._send))
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
@@ -113,7 +114,7 @@ class EditorAgent:
             stored = self._stored().existing(session_id)
             session = await asyncio.to_thread(self._open, session_id, cwd, mcp_servers)
             await session.replay([message for _, message in stored.messages()[0]])
-        return schema.LoadSessionResponse(modes=_modes())
+        return schema.LoadSessionResponse(modes=_modes(self._send))
 
     def _page(self, cwd: str | None, cursor: str) -> schema.ListSessionsResponse:
         stored = self._stored()
@@ -140,7 +141,8 @@ class EditorAgent:
         with _as_protocol_errors():
             if mode_id not in (mode.id for mode in _MODES):
                 raise invalid(f"there is no mode {mode_id[:40]!r}", "use default or plan")
-            self._session(session_id).send.read_only = mode_id == "plan"
+            session = self._session(session_id)
+            session.send = msgspec.structs.replace(session.send, read_only=mode_id == "plan")
         return schema.SetSessionModeResponse()
 
     async def prompt(

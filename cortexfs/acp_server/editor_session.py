@@ -163,7 +163,7 @@ class EditorSession:
             self._cancelled.discard(run)
         if was_cancelled or not error:
             return schema.PromptResponse(stop_reason="cancelled" if was_cancelled else "end_turn")
-        if error.code not in ("EOVERFLOW", "ENOMSG") and "limit steps=" not in error.message:
+        if error.code not in ("EOVERFLOW", "ENOMSG") and error.limit != "steps":
             raise error.exception()
         await self._editor.session_update(self.send.session, agent_text(f"\n\n[{error.message}]"))
         reasons = {"EOVERFLOW": "max_tokens", "ENOMSG": "refusal", "EDQUOT": "max_turn_requests"}

@@ -22,9 +22,9 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.messages import Message
 from cortexfs.abi.mounts import within
 from cortexfs.abi.transcript import describe_request
-from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt.context import is_task
 from cortexfs.sandbox.spec import on_host
+from cortexfs.tools.shell_calls import unwrap
 
 Json = dict[str, Any]
 Update = (

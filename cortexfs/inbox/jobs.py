@@ -9,11 +9,13 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
+
 from cortexfs.abi import frames
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.names import is_name
-from cortexfs.abi.requests import Approve, Decision
+from cortexfs.abi.requests import Approve, Decision, RunOptions
 from cortexfs.abi.transcript import describe_request
 from cortexfs.build_variables import own_variables
 from cortexfs.client.objects import existing_agent
@@ -31,6 +33,8 @@ STATES = ("repeating", *PENDING, "blocked", *FINAL)
 _ORDER = ("repeating", *PENDING, "blocked", "running", *FINAL)
 # The schedule of a repeating job, and the job of which a job is a repetition.
 _REPETITION = ("every", "repeats")
+_FIELD_NAMES = {"from_ref": "from"}
+_SWITCHES = {True: "on", False: "off"}
 _MAX_DEPTH = 4
 _POLL_SECONDS = 0.05
 _WAKE_SECONDS = 2
@@ -94,6 +98,12 @@ class Job(NamedTuple):
         files.write(f"{self.folder}/result/{self.id}.md", describe_request(request) + "\n")
         self.move_to("blocked")
 
+    def request(self) -> ApprovalRequest | None:
+        """Return the call at which the job was last blocked."""
+        if not (data := files.read(f"{self.folder}/request/{self.id}.json")):
+            return None
+        return frames.convert(frames.parse_object(data, "it"), ApprovalRequest, "its request")
+
     def last_answer(self) -> Approve | None:
         data = files.read(f"{self.folder}/answer/{self.id}.json")
         return (
@@ -125,10 +135,11 @@ def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STA
 
 def find(instance: Instance, job_id: str) -> Job:
     top = f"{store_of(instance)}/job"
-    for agent in files.visible_names(top) if is_name(job_id) else ():
-        for state in _ORDER:
-            if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
-                return job
+    if is_name(job_id):
+        for agent in files.visible_names(top):
+            for state in _ORDER:
+                if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
+                    return job
     raise CtxError("ENOENT", f"there is no job {job_id[:80]}", "list them with: ctx job ls")
 
 
@@ -148,6 +159,28 @@ def depth_of(fields: records.Fields) -> int:
     """Return the job's depth: 0 if the user added it, and one more for each agent since."""
     depth = records.line_of(fields, "depth")
     return int(depth) if depth.isdecimal() else 0
+
+
+def option_fields(options: RunOptions) -> records.Fields:
+    """Return the fields that store a run's options in a job. Its file spells a switch on or off."""
+    fields: records.Fields = {}
+    for name, value in options.chosen().items():
+        if value != getattr(RunOptions(), name):
+            stored = _SWITCHES[value] if isinstance(value, bool) else value
+            fields[_FIELD_NAMES.get(name, name)] = stored
+    return fields
+
+
+def options_of(fields: records.Fields) -> RunOptions:
+    given: dict[str, Any] = {}
+    for name, default in RunOptions().chosen().items():
+        if value := fields.get(_FIELD_NAMES.get(name, name)):
+            is_switch = default is None or default is False
+            given[name] = value != "off" if is_switch else value
+    try:
+        return msgspec.convert(given, RunOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"the job's options cannot be read: {error}", "add it again") from None
 
 
 def current_location() -> records.Fields:
@@ -202,10 +235,9 @@ def repeat(instance: Instance, job_id: str) -> tuple[Job, bool]:
 def answer(instance: Instance, job_id: str, decision: Decision, text: str = "") -> None:
     """Decide the call that a blocked job waits for, and wake its agent."""
     job = find(instance, job_id)
-    data = files.read(f"{job.folder}/request/{job.id}.json")
-    if job.state != "blocked" or not data:
+    request = job.request()
+    if job.state != "blocked" or not request:
         raise CtxError("ESRCH", f"the job {job.id} waits for no approval: it is {job.state}")
-    request = frames.convert(frames.parse_object(data, "it"), ApprovalRequest, "its request")
     decided = Approve(request.run, request.id, decision, text)
     files.write(f"{job.folder}/answer/{job.id}.json", frames.line(decided))
     if job.move_to("running"):

@@ -39,9 +39,10 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
     return []
 
 
-def rewrite(instance: Instance, path: str, data: bytes) -> None:
-    """Replace a file's content atomically. It keeps its owner, its mode and its attributes."""
-    info = os.lstat(path)
+def rewrite(instance: Instance, path: str, data: bytes, *, like: str = "") -> None:
+    """Write a file atomically. It keeps its owner, mode and attributes, or gets those of `like`."""
+    like = like or path
+    info = os.lstat(like)
     mode, owner = stat.S_IMODE(info.st_mode), (info.st_uid, info.st_gid)
     # The mount empties this folder when it starts, so a kill leaves nothing behind.
     os.makedirs(staging := f"{instance.state}/tree/{STAGING}", exist_ok=True)
@@ -49,7 +50,7 @@ def rewrite(instance: Instance, path: str, data: bytes) -> None:
         owner = (-1, -1)
     with files.staged(f"{staging}/file", data, durable=True, mode=0o600, owner=owner) as temporary:
         with suppress(OSError):  # Not every file system has attributes.
-            for name in os.listxattr(path):
-                os.setxattr(temporary, name, os.getxattr(path, name))
+            for name in os.listxattr(like):
+                os.setxattr(temporary, name, os.getxattr(like, name))
         os.chmod(temporary, mode)
         os.rename(temporary, path)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
+from cortexfs.agents.sessions import run_records
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, open_database
 from cortexfs.checkpoints.differences import in_order
 from cortexfs.copies import applying as applying
@@ -69,6 +70,10 @@ class _Taking:
             for path, new in self.found.moved_to_ignored(changes).items()
             if new not in chosen
         }
+
+    def note(self, outcome: run_records.Outcome) -> None:
+        with suppress(OSError):  # The work has been taken, whether or not the record says so.
+            run_records.note_outcome(self.selection.sessions.session(self.copy.session), outcome)
 
     def left(self) -> LeftInCopy:
         if self._paths:
@@ -165,6 +170,8 @@ def apply(
                     raise CtxError(
                         "EIO", cause, "correct that, and apply again to finish"
                     ) from None
+            if not (paths or plan.conflicts.keys() - set(plan.marked)):
+                taking.note("applied")
     return Applied(
         db.copy.session,
         [ChangedPath.of(step, is_covered=True) for step in plan.steps],
@@ -208,4 +215,5 @@ def apply_to_branch(
         )
         if not paths:
             db.record.on_branch = digest(taking.found.changes)
+            taking.note("branched")
         return Branched(db.copy.session, [Branch(*new) for new in made], taking.left())

@@ -7,6 +7,7 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.session import Session
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import UnfinishedApply, look_at, open_copy
@@ -66,7 +67,7 @@ def sync(ref: SessionRef) -> Synced:
 
     Conflicts are left in the copy, and an apply refuses them until they are resolved.
     """
-    from cortexfs.copies import syncing as syncing
+    from cortexfs.copies import syncing
     from cortexfs.sandbox.workspace.copy_files import hidden_paths
 
     selection = Selection(ref)
@@ -107,6 +108,7 @@ def discard(ref: SessionRef) -> str:
     elif copy.is_made:
         making.discard(copy)
         session.save("task", "")
+        run_records.note_outcome(session, "discarded")
         session.add_notice("The user discarded your copy. It is as the real tree is, again.")
     return copy.session
 

@@ -1,14 +1,17 @@
 """Take back a run, an apply or an earlier undo: in the real tree, or in a private copy."""
 
+from contextlib import suppress
+
 from cortexfs.abi.errors import CtxError, explain
+from cortexfs.agents.sessions import run_records
 from cortexfs.checkpoints.database import Change, RunSpan
 from cortexfs.checkpoints.undo_plan import UndoPlan
-from cortexfs.copies import applying as applying
+from cortexfs.copies import applying
 from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
-from cortexfs.copies.store import by_session
+from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.operations.results import ChangedPath, Undone, by_reason, names
-from cortexfs.operations.selection import RunPlace, Selection, describe_span
+from cortexfs.operations.selection import RunPlace, Selection, describe_span, waits
 from cortexfs.operations.sessions import SessionRef, check_idle
 
 
@@ -30,6 +33,16 @@ def _tell_the_model(
         session.add_notice(f"The user undid {what}, in: {names((s.path for s in steps), 1000)}")
 
 
+def _note_outcome(selection: Selection, copy: WorkspaceCopy) -> None:
+    """Correct the runs' outcome after an apply was undone, or such an undo was."""
+    session = selection.sessions.session(copy.session)
+    with suppress(OSError):
+        if waits(copy):
+            run_records.forget_apply(session)
+        else:
+            run_records.note_outcome(session, "applied")
+
+
 def _finish(
     selection: Selection, place: RunPlace, record: RunSpan, steps: list[Change], left: set[bytes]
 ) -> None:
@@ -40,7 +53,10 @@ def _finish(
     copy = by_session(selection.instance, record.agent).get(record.session)
     if copy and copy.is_made and not place.copy:
         with open_copy(copy) as db:
+            was_apply = record.undoes in db.record.moves
             applying.note_undo(db, record.undoes, record.id, steps, left)
+        if was_apply:
+            _note_outcome(selection, copy)
     with place.open() as checkpoints:
         checkpoints.finish(record.number, record.before)
 

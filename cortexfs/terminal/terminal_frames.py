@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.requests import Op, SessionOp
+from cortexfs.abi.requests import Op, RunOptions, SessionOp
 from cortexfs.terminal.command_host import StreamKind
 from cortexfs.tools.protocol import Result
 
 Extent = Annotated[int, Meta(ge=1, le=9999)]
 
 
-class TerminalOp(SessionOp, kw_only=True):
+class TerminalOp(SessionOp, kw_only=True, frozen=True):
     """A request about the terminal of one session."""
 
     session: str = ""
@@ -20,7 +20,7 @@ class TerminalOp(SessionOp, kw_only=True):
     """The caller's directory on the host. It chooses the session if none is named."""
 
 
-class StartTerminal(TerminalOp, tag="start"):
+class StartTerminal(TerminalOp, tag="start", frozen=True):
     """Start a session's sandbox, and keep it running until `stop`."""
 
     workspace: str = ""
@@ -28,18 +28,18 @@ class StartTerminal(TerminalOp, tag="start"):
     env: dict[str, str] = field(default_factory=dict)
 
 
-class HostTools(StartTerminal, tag="host"):
+class HostTools(StartTerminal, tag="host", frozen=True):
     """Hold a terminal for as long as this connection lasts, and take `call` on it."""
 
 
-class Forward(StartTerminal, tag="forward", kw_only=True):
+class Forward(StartTerminal, tag="forward", kw_only=True, frozen=True):
     """Forward a port of the host's loopback into the sandbox, while this connection lasts."""
 
     port: Annotated[int, Meta(ge=1, le=65535)]
     host_port: Annotated[int, Meta(ge=0, le=65535)] = 0
 
 
-class CallTool(Op, tag="call"):
+class CallTool(Op, tag="call", frozen=True):
     """A tool call on a hosted terminal. It is checked and shown as a model's call is."""
 
     id: int
@@ -47,70 +47,70 @@ class CallTool(Op, tag="call"):
     input: dict[str, Any] = field(default_factory=dict)
 
 
-class AbortCall(Op, tag="abort"):
+class AbortCall(Op, tag="abort", frozen=True):
     """Cancel the `call` with this id."""
 
     id: int
 
 
-class StopTerminal(TerminalOp, tag="stop"):
+class StopTerminal(TerminalOp, tag="stop", frozen=True):
     """Stop a session's terminal or, with no session, every terminal of the agent."""
 
 
-class Watch(TerminalOp, tag="watch"):
+class Watch(TerminalOp, tag="watch", frozen=True):
     """Follow a terminal without typing into it."""
 
 
-class Attach(TerminalOp, tag="attach"):
+class Attach(TerminalOp, tag="attach", frozen=True):
     """Follow a terminal, and take `input` and `resize` for it."""
 
     rows: Extent = 24
     columns: Extent = 80
 
 
-class Input(Op, tag="input"):
+class Input(Op, tag="input", frozen=True):
     """Keys from an attached viewer."""
 
     text: str
 
 
-class Resize(Op, tag="resize"):
+class Resize(Op, tag="resize", frozen=True):
     """The new size of an attached viewer's terminal."""
 
     rows: Extent
     columns: Extent
 
 
-class RunCommand(StartTerminal, tag="run", kw_only=True):
+class RunCommand(RunOptions, tag="run", kw_only=True, frozen=True):
     """Run a command in a new sandbox. `ctx run` is its client, and the frames are not public."""
 
     command: list[bytes]
+    session: str = ""
+    directory: str = ""
+    workspace: str = ""
+    env: dict[str, str] = field(default_factory=dict)
     streams: tuple[StreamKind, StreamKind, StreamKind] = ("pipe", "pipe", "pipe")
     modes: bytes = b""
     size: bytes = b""
     is_foreground: bool = False
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     variables: dict[str, str] = field(default_factory=dict)
-    model: str = ""
-    allow: list[str] = field(default_factory=list)
-    isolate: bool | None = None
-    from_ref: str = ""
     own_login: bool = False
 
 
-class CommandSignal(Op, tag="signal"):
+class CommandSignal(Op, tag="signal", frozen=True):
     """Send a signal to the command."""
 
     number: Annotated[int, Meta(ge=1, le=64)]
 
 
-class ToForeground(Op, tag="foreground"):
+class ToForeground(Op, tag="foreground", frozen=True):
     """Make the command the foreground job of its terminal, or else a background one."""
 
     is_on: bool
 
 
-class CommandOutput(Op, tag="output"):
+class CommandOutput(Op, tag="output", frozen=True):
     """A copy of the command's output, for those who watch it."""
 
     text: str

@@ -12,8 +12,8 @@ from typing import Any
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.requests import Send
+from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.server.agent_file import add_run_flags
 from cortexfs.build_variables import own_variables
 from cortexfs.service.instance import locate
 from ctxtool.common.starting import keep_up
@@ -21,7 +21,6 @@ from ctxtool.common.starting import keep_up
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the agent")
-    parser.add_argument("--model", default="", help="use this model instead of the agent's own")
     add_run_flags(parser)
 
 
@@ -32,9 +31,7 @@ def run(args: argparse.Namespace) -> None:
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         cause = "ctx acp speaks to an editor, through pipes on its standard input and output"
         raise invalid(cause, f"to talk to the agent yourself: ctx repl {args.name}")
-    send = Send(input="", env=own_variables(), attached=True, ask_network=True)
-    send.model, send.allow = args.model.removeprefix("model/"), args.allow
-    send.isolate, send.from_ref = args.isolate, args.from_ref
+    send = Send(input="", env=own_variables(), attached=True, ask_network=True, **run_options(args))
     import asyncio
 
     from acp import run_agent  # The library is slow to import.

@@ -36,11 +36,11 @@ def _sessions(instance: Instance, agents: list[str]) -> Iterator["Session"]:
 
 
 def _recent_runs(instance: Instance, agents: list[str]) -> Iterator[str]:
-    from cortexfs.agents.sessions.run_records import summaries
+    from cortexfs.agents.sessions.run_records import newest_first
 
     for agent in agents:
         for session in itertools.islice(_sessions(instance, [agent]), _RECENT_SESSIONS):
-            yield from (run.id for run in summaries(session))
+            yield from (run.id for run in newest_first(session))
 
 
 def _models(instance: Instance) -> list[str]:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
+from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.build_variables import for_builds
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance, require
@@ -28,13 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--agent", default="coder", metavar="NAME", help="whose sandbox and policy (coder)")
     add("-s", "--session", help="continue, or start, the session of this name")
-    text = "start a session in a private copy of the workspace, to review and apply later"
-    add("--isolate", action=argparse.BooleanOptionalAction, help=text)
-    text = "start the private copy at this commit or branch; implies --isolate"
-    add("--from", dest="from_ref", default="", metavar="REF", help=text)
-    text = "grant a right for this run alone, such as 'network:example.org connect'"
-    add("--allow", action="append", default=[], metavar="RIGHT", help=text)
-    add("--model", default="", help="use this model, for this run alone")
+    add_run_flags(parser)
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
     text = "give no models, so that a coding agent signs in with your subscription"
     add("--own-login", action="store_true", help=text)
@@ -67,7 +62,10 @@ def _check_descriptors(words: list[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if not (words := args.command[args.command[:1] == ["--"] :]):
+    words = args.command
+    if words[:1] == ["--"]:
+        words = words[1:]
+    if not words:
         raise invalid("there is no command to run", "give one, as in: ctx run claude")
     _check_descriptors(words)
     instance = require()
@@ -84,7 +82,9 @@ def run(args: argparse.Namespace) -> int:
         "env": for_builds(dict(os.environ)),
         "variables": {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
         "umask": umask,
+        "workspace": args.workspace,
+        "own_login": args.own_login,
+        **run_options(args),
     }
-    flags = ("isolate", "from_ref", "allow", "model", "workspace", "own_login")
     with sockets.connect(instance.socket(f"agent/{args.agent}")) as runtime:
-        return CommandClient(runtime).run(request | {flag: getattr(args, flag) for flag in flags})
+        return CommandClient(runtime).run(request)

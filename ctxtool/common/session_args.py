@@ -2,6 +2,9 @@
 
 import argparse
 import os
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.requests import SessionOp
@@ -26,6 +29,9 @@ class _Once(argparse.Action):
         if getattr(namespace, self.dest) not in (None, values):
             parser.error(f"{option_string} takes one session; run the command once for each")
         setattr(namespace, self.dest, values)
+
+
+T = TypeVar("T", bound=SessionOp)
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -60,8 +66,7 @@ def status_of(agent: AgentDefinition) -> RuntimeStatus | None:
     return status_reader.read(agent.status_folder, socket_key(f"agent/{agent.name}"))
 
 
-def set_session(op: SessionOp, args: argparse.Namespace, session: str) -> SessionOp:
-    """Fill in the session, space and scope of a request, and return it."""
-    op.session, op.space = session, args.space
-    op.scope = "shared" if args.space else "private"
-    return op
+def for_session(op: T, args: argparse.Namespace, session: str) -> T:
+    """Return the request with its session, space and scope filled in."""
+    scope = "shared" if args.space else "private"
+    return replace(op, session=session, space=args.space, scope=scope)

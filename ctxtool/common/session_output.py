@@ -4,9 +4,9 @@ from cortexfs.abi.events import ToolCall
 from cortexfs.abi.messages import Message
 from cortexfs.abi.text import one_line
 from cortexfs.abi.transcript import describe_call
-from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt.context import RequestPreview, body_of
 from cortexfs.host.console import say
+from cortexfs.tools.shell_calls import unwrap
 from ctxtool.common.printing import table_lines
 
 

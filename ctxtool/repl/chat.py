@@ -38,16 +38,20 @@ class Chat:
         """Open a connection for one request, so that the agent can sleep while the REPL idles."""
         return SocketClient(self.target.instance.socket(self.target.path))
 
-    def _set_session(self, op: SessionOp) -> SessionOp:
-        op.session, op.scope, op.space = self.send.session, self.send.scope, self.send.space
-        return op
+    def change(self, **fields: Any) -> None:
+        """Change fields of the template for the messages from now on."""
+        self.send = msgspec.structs.replace(self.send, **fields)
+
+    def _in_session(self, op: SessionOp) -> SessionOp:
+        send = self.send
+        return msgspec.structs.replace(op, session=send.session, scope=send.scope, space=send.space)
 
     def ask(self, op: SessionOp | None = None) -> RequestPreview:
         """Send `op`, creating the session if needed, and return the resulting request preview."""
         with self.connect() as client:
             answer: dict[str, Any] = client.ask(Open(**msgspec.structs.asdict(self.send)))
             if op:
-                answer = client.ask(self._set_session(op))
+                answer = client.ask(self._in_session(op))
         return msgspec.convert(answer["pack"], RequestPreview)
 
     def say(self, text: str) -> None:
@@ -68,7 +72,7 @@ class Chat:
     def run(self, op: SessionOp) -> None:
         """Start a run and show its events until it ends."""
         with self.connect() as client:
-            client.send(self._set_session(op))
+            client.send(self._in_session(op))
             follower = RunFollower(client, self.send.session, as_json=self._as_json)
             try:
                 self.status = follower.follow()

@@ -21,7 +21,7 @@ from cortexfs.abi.requests import Compact, Reload
 from cortexfs.abi.text import one_line
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.run_records import RunSummary, summaries
+from cortexfs.agents.sessions.run_records import Spending, newest_first
 from cortexfs.host.console import say
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.tools.output import BoundedOutput
@@ -75,7 +75,7 @@ def _model(chat: Chat, argument: str) -> None:
     """show the model; /model NAME changes it for this session, and /model - resets it"""
     change = Reload(model="" if argument == "-" else argument.removeprefix("model/"))
     if argument:
-        chat.send.model = ""
+        chat.change(model="")
     say(chat.send.model or chat.ask(change if argument else None).model)
 
 
@@ -97,10 +97,10 @@ def _new(chat: Chat, argument: str) -> None:
     if sessions.session(name).exists():
         raise invalid(f"there already is a session {name}", f"continue it with --session {name}")
     if chat.send.scope == "private" and not chat.send.workspace:
-        chat.send.workspace = sessions.session(chat.send.session).get("workspace")
+        chat.change(workspace=sessions.session(chat.send.session).get("workspace"))
     if chat.send.isolate is None and sessions.session(chat.send.session).settings().copy:
-        chat.send.isolate = True
-    chat.send.session = name
+        chat.change(isolate=True)
+    chat.change(session=name)
 
 
 def _sessions(chat: Chat) -> SessionDirectory:
@@ -109,7 +109,7 @@ def _sessions(chat: Chat) -> SessionDirectory:
 
 def _plan(chat: Chat, argument: str) -> None:
     """switch plan mode, in which the sandbox is read-only, on or off; /plan TASK starts it"""
-    chat.send.read_only = bool(argument) or not chat.send.read_only
+    chat.change(read_only=bool(argument) or not chat.send.read_only)
     say(f"plan mode is {'on; /plan ends it' if chat.send.read_only else 'off'}")
     if argument:
         chat.say(argument)
@@ -136,10 +136,10 @@ def _resume(chat: Chat, argument: str) -> None:
         say("\n".join(lines) or "there is no session here yet")
         return
     session = sessions.existing(argument if argument in names else numbered.get(argument, argument))
-    chat.send.session, chat.send.isolate, chat.send.from_ref = session.name, None, ""
+    chat.change(session=session.name, isolate=None, from_ref="")
     if session.get("workspace") != workspace:
-        chat.send.workspace = chat.send.cwd = ""
-    for run in summaries(session)[-3:]:
+        chat.change(workspace="", cwd="")
+    for run in reversed(list(itertools.islice(newest_first(session), 3))):
         say(f"you: {one_line(run.task, 200)}")
     say(f"{chat.target.name or 'model'}: {one_line(session.get('latest.md'), 600)}")
 
@@ -148,10 +148,10 @@ def _cost(chat: Chat, argument: str) -> None:
     """show this session's tokens and cost"""
     if chat.send.scope == "temp":
         raise invalid("a temp session keeps no record", "see today's total: ctx usage --days 1")
-    total = RunSummary("", "")
+    total = Spending()
     for event in _sessions(chat).session(chat.send.session).events():
         if isinstance(event, Usage):
-            total.add(event)
+            total.add_call(event)
     tokens = "?" if total.tokens is None else f"{total.tokens:,}"
     cost = "unknown, as a model has no price" if total.cost is None else f"{total.cost:.4f}"
     say(f"{total.steps} model calls, {tokens} tokens, cost {cost}")

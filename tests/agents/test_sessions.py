@@ -132,8 +132,6 @@ def test_a_session_that_was_stored_at_the_alias_goes_on_at_the_host_path(ctx):
     (ctx.session(agent, "old") / "cwd").write_text("/workspace/src\n")
     result = ctx.call(agent, "shell.exec", {"cmd": "pwd; ls /workspace"}, "-s old")
     assert result["content"] == f"{project}/src\nsrc\n"
-    ctx.ok(f"$R/agent/{agent} -s old again")
-    assert ctx.ok(f"ctx agent history {agent} -s old").count(f"work in {project}, and not") == 1
 
 
 def test_a_session_of_another_project_says_where_it_works(ctx):

@@ -189,6 +189,12 @@ def test_runs_keep_their_effects(opened):
     runs = {run["session"]: run for run in ctx.json("ctx agent runs --days 0 --json")}
     assert (runs["direct"]["files"], runs["direct"]["refused"]) == (1, ["tool:job.add execute"])
     assert [runs[name]["files"] for name in ("overlay", "full", "commits")] == [8, 8, 2]
+    assert runs["overlay"]["copy"] and runs["overlay"]["task"] and not runs["direct"]["copy"]
+    assert (
+        "tool:job.add execute"
+        in ctx.sh(f"ctx policy grant {runs['direct']['agent']} -s direct").stdout
+    )
+    assert not list(ctx.own_home.glob("agent/*/session/*/context/effects.jsonl"))
 
 
 def test_captured_memory_is_found_in_its_project(opened):

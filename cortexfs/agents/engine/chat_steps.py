@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Event
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import Done, Event
 from cortexfs.abi.requests import Send
+from cortexfs.agents.engine.session_memory import Exchanges
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.prompt.context import Context, Prefix
-from cortexfs.agents.runs.run import ActiveRun
+from cortexfs.agents.runs.run import CurrentRun, Run
 from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.tools.protocol import Result
 
@@ -22,19 +23,20 @@ class ChatSteps:
     """The steps for a chat with a bare model. The conversation owns it, and shares its life."""
 
     sandbox: SessionSandbox | None = None
-    active: ActiveRun | None = None
-    """The run in progress, which the conversation sets."""
+
+    def __init__(self) -> None:
+        self.current = CurrentRun()
 
     def granting(self, send: Send) -> AbstractContextManager[None]:
         """Return a context in which the agent also has the rights of `send`."""
         return nullcontext()
 
     async def enter_workspace(
-        self, send: Send, report: Callable[[str], None]
+        self, send: Send, task: str, report: Callable[[str], None]
     ) -> tuple[SessionEnvironment, str]:
         """Return the session's environment and directory after `send`, and start to use them.
 
-        `report` gets the progress, if making a private copy takes long.
+        `task` describes a new private copy. `report` gets the progress, if making that takes long.
         """
         return SessionEnvironment(), ""
 
@@ -70,7 +72,7 @@ class ChatSteps:
     def before_compaction(self, context: Context, send: Send) -> None:
         """Save the session's open state in memory."""
 
-    def capture(self, context: Context, run: str, send: Send, is_ok: bool) -> None:
+    def capture(self, context: Context, run: Run, exchanges: Exchanges, is_ok: bool) -> None:
         """Keep in memory what was said in a run."""
 
     async def call_tool(
@@ -79,12 +81,15 @@ class ChatSteps:
         """Run a model's call. Returns the tool's real name, and the result."""
         raise CtxError("EPROTO", f"the model called {name}, though it has no tools")
 
-    async def run_check(self, active: ActiveRun) -> Result | None:
-        """Run the command of `--check`, if the run has one. Returns its result if it fails."""
-        return None
+    def standing_check(self) -> str:
+        """Return the check for a run that names none."""
+        return ""
 
-    async def finish_run(self, run_id: str) -> list[Event]:
-        """Return the notices that close the run."""
+    async def run_check(self, command: str, seconds: float) -> Result:
+        raise invalid("a model has no sandbox to run a check in", "send this to an agent")
+
+    async def finish_run(self, done: Done) -> list[Event]:
+        """Add the run's files and refusals to `done`, and return the notices that precede it."""
         return []
 
     def log(self, text: str) -> None:

@@ -1,8 +1,21 @@
 """A session while its runtime is awake: its queue of runs, and how each run begins and ends.
 
-Runs take turns. A turn holds the session's file lock, so the session has one writer across all
-processes. Every event is stored before it is shown. If a crash cuts a run off, the next turn
-finds a journal that does not end in `done`, and closes that run first.
+The rules:
+
+1. Runs take turns, in the order in which they were sent. A turn holds the session's file lock, so
+   the session has one writer across all processes.
+2. A run that is refused before its `start` changes no journal. From `start` on, it ends with
+   exactly one stored `done`, even if it is cancelled. Its record follows that.
+3. Every event is stored before it is shown, and `start` and `done` are on disk by then.
+4. `done` is shown last of all: the lock is free, the status is published and the session's small
+   files are written. So a client may act on it at once.
+5. Every tool call gets a result, as providers require. The exception is a run that is suspended at
+   an approval. The next run either makes that call or closes it.
+6. If a crash cuts a run off, the next turn finds a journal that does not end in `done`, and closes
+   that run first.
+7. A run whose id is in the journal already is replayed, and not done again.
+
+What happens between `start` and `done` is up to the run's `Work`.
 """
 
 import os
@@ -14,22 +27,23 @@ import trio
 
 from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Done, Error, Event, Notice, Said, Start, Status, ToolResult
+from cortexfs.abi.events import Done, Error, Event, Notice, Start, ToolResult
 from cortexfs.abi.messages import Message
 from cortexfs.abi.requests import Send
 from cortexfs.agents.engine.chat_steps import ChatSteps
-from cortexfs.agents.engine.command_send import CommandSend
-from cortexfs.agents.engine.loop import Loop, window_of
+from cortexfs.agents.engine.loop import LoopWork
 from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.execution.tool_runner import unwrap
+from cortexfs.agents.engine.work import RunParts, Work
+from cortexfs.agents.prompt.compaction import window_of
 from cortexfs.agents.prompt.context import Context, RequestPreview, interrupted
 from cortexfs.agents.prompt.preview_files import PreviewFiles
 from cortexfs.agents.runs.run import ActiveRun, Run, Suspended
+from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.run_records import AWAITS_APPROVAL
 from cortexfs.agents.sessions.session import MESSAGES, Session, SessionSettings
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.activation import report
+from cortexfs.tools.shell_calls import unwrap
 
 _STATES = {"ok": "done", "error": "error", "cancelled": "cancelled"}
 _ECHO = "debug/echo"  # It never calls a tool.
@@ -94,7 +108,13 @@ class Conversation:
                 ending = (Error("ECONNRESET", cause), Done("error"))
                 self.session.add_events(crashed, [*self._close_calls(crashed), *ending])
                 self.session.set("state", "error")
+                self._store_record()
             yield
+
+    def _store_record(self) -> None:
+        if self.session.is_stored:
+            with suppress(OSError):  # Readers sum the events up, and the next run tries again.
+                run_records.store_ended(self.session)
 
     def _close_calls(self, run_id: str, unapproved: str = "") -> list[Event]:
         """Give each call that has no result an "interrupted" one, as providers require.
@@ -112,37 +132,34 @@ class Conversation:
         return events
 
     async def _apply_settings(
-        self, send: Send, run: Run | None = None, *, expects_calls: bool = False
+        self, send: Send, work: Work, run: Run | None = None, *, expects_calls: bool = False
     ) -> None:
         """Store the workspace, directory and system prompt of `send`. Call this during a turn."""
         settings = self._settings
 
         def show(text: str) -> None:
-            # This comes before `start`, which a program may take for the first event.
-            if run and (send.ask_network or isinstance(send, CommandSend)):
+            if run and work.takes_early_notices(send):
                 run.publish([Notice(text, is_warning=True, run=run.id)])
 
-        environment, cwd = await self.steps.enter_workspace(send, show)
+        environment, cwd = await self.steps.enter_workspace(send, work.task(send), show)
         settings.environment = environment.variables if send.scope != "shared" else {}
         settings.copy = environment.copy
         settings.unattended = send.unattended and (settings.unattended or not self.session.exists())
-        changed_system = send.system and send.system != settings.system
+        changed_system = send.system not in ("", settings.system)
         settings.system = send.system or settings.system
         self.session.set("workspace", environment.workspace)
         self.session.set("cwd", cwd)
         self.session.save("session", settings)
         if expects_calls:
             self.steps.expect_calls()
-        if isinstance(send, CommandSend):
-            if send.program:  # It starts afresh, so it needs a new brief.
-                await self.reload(task=send.task or " ")
-        elif self.context.prefix is None or changed_system:
-            await self.reload(task=send.input)
+        task = work.brief_for(send, is_stale=self.context.prefix is None or changed_system)
+        if task is not None:
+            await self.reload(task=task)
 
     async def open(self, send: Send) -> None:
         """Set the session up as `send` would, and make it exist without a run."""
         with self._using(send):
-            await self._apply_settings(send)
+            await self._apply_settings(send, LoopWork())
         if not self.session.exists():
             self.session.set("state", "idle")
         await self._update_index(send)
@@ -172,7 +189,7 @@ class Conversation:
         model = self.model()
         return self._preview_files.save(model.ref, model.read(ModelFile.window))
 
-    async def perform(self, run: Run, earlier: list[Run]) -> None:
+    async def perform(self, run: Run, work: Work, earlier: list[Run]) -> None:
         """Take a run from the queue to exactly one `done`, whatever happens to it."""
         # The events that close the run are shown last, when everything else is in place.
         ending: list[Event] = []
@@ -185,7 +202,7 @@ class Conversation:
                         ending += self.session.events_of(run.id)
                     if not ending:
                         with self._using(run.send):
-                            await self._perform(run, ending)
+                            await self._perform(run, work, ending)
         except Exception as error:
             ending = [Error.of(report(error), run.id), Done("error", run=run.id)]
         finally:
@@ -198,17 +215,14 @@ class Conversation:
                 ending.append(Done("cancelled", run=run.id))
             run.publish(ending)
 
-    async def _perform(self, run: Run, ending: list[Event]) -> None:
+    def _parts(self, run: Run, work: Work) -> RunParts:
         def emit(*events: Event) -> None:
             self.session.add_events(run.id, events)
             run.publish(events)
 
-        is_interactive = isinstance(run.send, CommandSend) and run.send.is_interactive
-        active = ActiveRun(run, self._target.budget(run.send.limits, is_interactive), emit)
-        if not run.work and self._target.uses_program(run.send):
-            run.work = self._run_program
-        loop = Loop(
-            active,
+        budget = self._target.budget(run.send.limits, work.is_interactive)
+        return RunParts(
+            ActiveRun(run, budget, emit),
             self.context,
             self._target,
             self.steps,
@@ -216,47 +230,55 @@ class Conversation:
             reload=lambda window: self.reload(window=window),
             changed=self._changed,
         )
-        model = self.model()
-        notices = await self._accept(run, model) if run.send.input else []
+
+    def _start_event(self, send: Send, work: Work, model: ModelObject) -> Start:
+        return Start(
+            self.session.name,
+            model.ref,
+            kind=work.kind,
+            task=send.input[: run_records.TASK_CHARACTERS],
+            ancestors=send.ancestors,
+            group=send.group,
+            copy=self._settings.copy,
+        )
+
+    async def _perform(self, run: Run, work: Work, ending: list[Event]) -> None:
+        parts, model = self._parts(run, work), self.model()
+        notices = await self._accept(run, work, model) if run.send.input else []
         if run.send.answer:
-            await self._apply_settings(run.send)
+            await self._apply_settings(run.send, work)
         self.session.set("state", "active")
-        opening = [Start(self.session.name, model.ref), *notices]
+        opening = [self._start_event(run.send, work, model), *notices]
         self.session.add_events(run.id, opening)
-        status: Status = "cancelled"
-        self.steps.active = active
+        done = Done("cancelled")
+        self.steps.current.active = parts.active
         try:
             with trio.CancelScope(shield=True):
                 await self.session.files.sync()
                 run.publish(opening)
                 await self._update_index(run.send)
-            await _work(active, loop, model)
-            status = "ok"
-        except Suspended:
-            status, run.is_suspended = "error", True
-            ending.append(Error("EAGAIN", AWAITS_APPROVAL, run=run.id))
+            await _within_time_limit(work, parts)
+            done.status = "ok"
+        except Suspended as suspension:
+            done.status, done.question = "error", suspension.question
+            ending.append(Error("EAGAIN", "the run waits for an approval", run=run.id))
         except Exception as error:
-            status = "error"
+            done.status = "error"
             ending.append(Error.of(report(error), run.id))
         finally:
-            self.steps.active = None
+            self.steps.current.active = None
             with trio.CancelScope(shield=True):
-                await self._close(run, loop, status, ending)
+                await self._close(run, work, done, ending)
 
-    async def _run_program(self, active: ActiveRun) -> None:
-        from cortexfs.agents.programs.program_run import ProgramRun  # Our own loop does without.
-
-        await ProgramRun(active, self.context, self._target, self.steps, self.model).perform()
-
-    async def _accept(self, run: Run, model: ModelObject) -> list[Event]:
+    async def _accept(self, run: Run, work: Work, model: ModelObject) -> list[Event]:
         """Store the run's input, or refuse it with nothing changed. Returns notices to show."""
-        send, notices = run.send, []
+        send, notices, is_loop = run.send, [], work.kind == "loop"
         message = Message("user", send.input, send.images, run=run.id)
         window = model.read(ModelFile.window)
         if window and (needed := message.tokens()) > window:
             cause = f"the input is about {needed} tokens, and the window of {model.ref}"
             raise CtxError("E2BIG", f"{cause} holds {window}", "send less, or name a file to read")
-        await self._apply_settings(send, run, expects_calls=not run.work and model.ref != _ECHO)
+        await self._apply_settings(send, work, run, expects_calls=is_loop and model.ref != _ECHO)
         if self._damaged:
             journal = f"{self.session.files.folder}/{MESSAGES}"
             notices.append(f"warning: skipped {self._damaged} damaged record(s) of {journal}")
@@ -264,51 +286,48 @@ class Conversation:
             self._damaged = 0
         self._close_calls(run.id)
         pending = [*self.session.pending_notices(), *self.steps.changed_rights()]
-        if pending := [*pending, _READ_ONLY] if send.read_only else pending:
+        if send.read_only:
+            pending.append(_READ_ONLY)
+        if pending:
             self.context.add(Message("user", "\n".join(pending), name="aside"))
             self.session.save("asides", [])
-        if not run.work and (skills := self.steps.skills_for(send.input, window_of(model))):
+        if is_loop and (skills := self.steps.skills_for(send.input, window_of(model))):
             self.context.add(Message("user", "\n".join(skills.values()), name="skills"))
             notices.append(f"offered with the task: the skills {', '.join(skills)}")
         # After a crash between this line and `start`, the same id finds its input stored.
         last = self.context.last_message()
         if not last or (last.run, last.content) != (run.id, send.input):
-            asked = "" if isinstance(send, CommandSend) else send.input
+            asked = "" if work.kind == "command" else send.input  # A program asks for its own.
             if recalled := await self.steps.recall(self.context, asked, window_of(model)):
                 self.context.add(Message("user", recalled, name="memory"))
             self.context.add(message)
         return [Notice(text) for text in notices]
 
-    async def _close(self, run: Run, loop: Loop, status: Status, ending: list[Event]) -> None:
-        notices = await self.steps.finish_run(run.id)
+    async def _close(self, run: Run, work: Work, done: Done, ending: list[Event]) -> None:
+        done.exit_status, done.check = run.exit_status, run.check
+        notices = await self.steps.finish_run(done)
         if run.send.read_only and self.steps.sandbox:
             # A process that it left could call tools, with the rights that now come back.
             await self.steps.sandbox.stop("the sandbox was ended with the read-only run")
-        if text := "".join(loop.unsaved_text):
-            loop.add(Message("assistant", text))
-            ending.insert(0, Said("assistant", text))
-        closed = [] if run.is_suspended else self._close_calls(run.id, run.unapproved)
+        closed = [] if done.question else self._close_calls(run.id, run.unapproved)
         ending[:0] = [*closed, *notices]
         last = self.context.last_message()
         if last and (last.role, last.run) == ("assistant", run.id):
             self.session.files.put("latest.md", last.content.removesuffix("\n").encode() + b"\n")
         with suppress(CtxError, OSError):  # The preview is derived, and the model may be gone.
             self.save_preview()
-        self.steps.capture(self.context, run.id, run.send, status == "ok")
-        self.session.set("state", _STATES[status])
-        ending.append(Done(status))
+        exchanges = work.exchanges(self.context, run)
+        self.steps.capture(self.context, run, exchanges, done.status == "ok")
+        self.session.set("state", _STATES[done.status])
+        ending.append(done)
         self.session.add_events(run.id, ending)
         await self.session.files.sync()
+        self._store_record()
 
 
-async def _work(active: ActiveRun, loop: Loop, model: ModelObject) -> None:
-    """Run the loop within the time limit. A run with no input is a request to compact."""
-    with trio.move_on_after(max(0, active.budget.left("seconds"))):
-        if active.run.work:
-            await active.run.work(active)
-        elif active.run.send.input or active.run.send.answer:
-            await loop.converse()
-        elif not await loop.compact(window_of(model), kept=0):
-            active.emit(Notice("there is nothing to compact"))
+async def _within_time_limit(work: Work, parts: RunParts) -> None:
+    budget = parts.active.budget
+    with trio.move_on_after(max(0, budget.left("seconds"))):
+        await work.perform(parts)
         return
-    raise active.budget.exceeded("seconds")
+    raise budget.exceeded("seconds")

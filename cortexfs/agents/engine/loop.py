@@ -10,32 +10,24 @@ import trio
 from msgspec.structs import replace
 
 from cortexfs.abi import lines
-from cortexfs.abi.controls import MODEL_OPTIONS, ModelFile
+from cortexfs.abi.controls import MODEL_OPTIONS
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta, Event, Notice, Said, ToolCall, ToolResult
 from cortexfs.abi.messages import Call, Message, Request, make_ids_unique
 from cortexfs.agents.engine import outline_savings
-from cortexfs.agents.engine.chat_steps import ChatSteps
-from cortexfs.agents.engine.check_failures import CheckFailures
+from cortexfs.agents.engine.checking import until_check_passes
 from cortexfs.agents.engine.concurrency import started
-from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.execution.tool_runner import unwrap
+from cortexfs.agents.engine.work import RunParts, Work, fit_result, max_result
 from cortexfs.agents.prompt import compaction
-from cortexfs.agents.prompt.context import Context
-from cortexfs.agents.runs.run import ActiveRun
+from cortexfs.agents.prompt.compaction import window_of
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.host import images
 from cortexfs.models import client
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Generate, Reply
 from cortexfs.tools.protocol import Result
+from cortexfs.tools.shell_calls import unwrap
 
-# No single result may take more than this share of the model's window.
-_RESULT_SHARE = 0.25
 _MAX_AT_ONCE = 4
-
-
-def window_of(model: ModelObject) -> int:
-    return model.read(ModelFile.window) or compaction.ASSUMED_WINDOW
 
 
 def _without_images(message: Message) -> Message:
@@ -44,68 +36,47 @@ def _without_images(message: Message) -> Message:
 
 
 class Loop:
-    """The exchange between a model and its tools during one run.
+    """The exchange between a model and its tools. It lives for one run."""
 
-    The conversation makes one for each run, and hands it everything that it uses.
-    """
-
-    def __init__(
-        self,
-        active: ActiveRun,
-        context: Context,
-        target: ChatTarget,
-        steps: ChatSteps,
-        *,
-        model: Callable[[], ModelObject],
-        reload: Callable[[int], Awaitable[None]],
-        changed: Callable[[], None],
-    ) -> None:
-        """`model` is asked at each step, since an alias or the policy may change during a run.
-
-        `reload` rebuilds the prefix for a window. `changed` reports a new model or tool.
-        """
-        self.unsaved_text: list[str] = []
-        """The text of a reply that is still arriving."""
+    def __init__(self, parts: RunParts) -> None:
+        active = parts.active
+        self._parts = parts
         self._run, self._budget, self._emit = active.run, active.budget, active.emit
-        self._active = active
-        self._context = context
-        self._target = target
-        self._steps = steps
-        self._model = model
-        self._reload = reload
-        self._changed = changed
+        self._context, self._target, self._steps = parts.context, parts.target, parts.steps
+        self._unsaved_text: list[str] = []
+        """The text of a reply that is still arriving."""
         self._window = compaction.ASSUMED_WINDOW
         given = (f"{key}={value}" for key, value in active.run.send.options.items())
         self._options: dict[str, Any] = dict(lines.setting(line, MODEL_OPTIONS) for line in given)
 
-    def add(self, message: Message) -> None:
-        """Append a message of this run to the history."""
-        message.run = self._run.id
-        self._context.add(message)
-
-    async def converse(self) -> None:
-        """Return once the model has answered and the run's check, if it has one, passes."""
-        self._steps.show_progress()
-        await self._call_tools(self._context.open_calls())  # Only a run that resumes has any.
+    async def answer(self) -> bool:
+        """Go on until the model has answered. Returns whether it called a tool."""
+        calls = self._context.open_calls()  # Only a run that resumes has any.
+        has_called = False
         while True:
+            has_called = has_called or bool(calls)
+            await self._call_tools(calls)
             self._steps.deliver_messages(self._add_mail)
             while self._run.steering:
-                self.add(Message("user", text := self._run.steering.pop(0)))
-                self._emit(Said("user", text))
+                self._parts.say(Message("user", self._run.steering.pop(0)))
             reply = await self._next_reply()
             if shortfall := reply.incomplete_error():
                 raise shortfall
-            await self._call_tools(reply.message.tool_calls)
-            if not (reply.message.tool_calls or self._run.steering) and await self._check_passes():
-                return
+            calls = reply.message.tool_calls
+            if not (calls or self._run.steering):
+                return has_called
+
+    def save_partial_reply(self) -> None:
+        """Keep the text of a reply that was cut off."""
+        if text := "".join(self._unsaved_text):
+            self._parts.say(Message("assistant", text))
 
     def _add_mail(self, text: str) -> None:
-        self.add(Message("user", text, name="mail"))
-        self._emit(Said("user", text))
+        self._parts.say(Message("user", text, name="mail"))
 
     async def _next_reply(self) -> Reply:
         """Ask the model, and compact the history first if it is too long."""
-        model = self._model()
+        model = self._parts.model()
         self._window, self._run.model = window_of(model), model.ref
         self._budget.check(model)
         if self._tokens() * self._context.undercount > self._window * compaction.FULL:
@@ -122,11 +93,6 @@ class Loop:
 
     def _tokens(self) -> int:
         return self._context.next_request.tokens()
-
-    @cached_property
-    def _check(self) -> CheckFailures:
-        """It is made at its first use, since a run gets the agent's standing check as it starts."""
-        return CheckFailures(self._run.send.check)
 
     @cached_property
     def _project(self) -> str:
@@ -152,7 +118,7 @@ class Loop:
             if model.ref not in self._context.blind_models:
                 return await send(request.messages)
         except CtxError as error:
-            if error.code not in ("EINVAL", "EIO") or self.unsaved_text:
+            if error.code not in ("EINVAL", "EIO") or self._unsaved_text:
                 raise
             self._emit(Notice(f"warning: sending no images, since {error.cause}", is_warning=True))
         reply = await send(list(map(_without_images, request.messages)))
@@ -163,22 +129,25 @@ class Loop:
         self._budget.check(model)
         request, tokens = self._context.next_request.request(), self._tokens()
         request.options, request.schema = self._options, self._run.send.schema
-        self._changed()
+        self._parts.changed()
         reply = await self._send(model, request)
-        self.unsaved_text.clear()
+        self._unsaved_text.clear()
         self._budget.spend(reply.usage, tokens)
         self._run.tokens = int(self._budget.spent["tokens"])
         self._context.undercount = min(3, max(1, (reply.usage.input_tokens or 0) / tokens))
         # Some servers number every reply's calls from 0, and others refuse an id used twice.
         if calls := reply.message.tool_calls:
             make_ids_unique(calls, self._context.next_request.call_ids)
-        self.add(reply.message)
+        self._parts.add(reply.message)
         text = reply.message.content
-        self._emit(*([Said("assistant", text)] if text or not calls else []), reply.usage)
+        if text or not calls:
+            self._emit(Said("assistant", text), reply.usage)
+        else:
+            self._emit(reply.usage)
         return reply
 
     async def _on_progress(self, events: Sequence[Event]) -> None:
-        self.unsaved_text += [event.text for event in events if isinstance(event, Delta)]
+        self._unsaved_text += [event.text for event in events if isinstance(event, Delta)]
         self._emit(*events)
 
     async def _call_tools(self, calls: list[Call]) -> None:
@@ -203,11 +172,10 @@ class Loop:
         name, given = unwrap(call)
         self._emit(ToolCall(call.id, name, given))
         self._run.tool = name
-        self._check.note_tool_call()
-        self._changed()
+        self._parts.changed()
         tool, result = await perform()
         self._run.tool = ""
-        text, failed = self._fit(result.content), bool(result.error)
+        text, failed = fit_result(result.content, self._window), bool(result.error)
         pictures = []
         for image in result.images:
             try:
@@ -215,7 +183,7 @@ class Loop:
             except CtxError:
                 pictures.append(image)  # The provider decides, and a refusal is handled.
         await self._run.wait_for_answers()  # A call that runs beside this one may have asked.
-        self.add(
+        self._parts.add(
             Message(
                 role="tool",
                 content=text,
@@ -227,27 +195,11 @@ class Loop:
         )
         self._emit(ToolResult(call.id, name, text, failed))
         if isinstance(given, dict):
-            sent = outline_savings.SentResult(tool, given, result.reading, text, self._max_result)
+            sent = outline_savings.SentResult(
+                tool, given, result.reading, text, max_result(self._window)
+            )
             outline_savings.record(self._target, self._context.session, self._run.model, sent)
         self._budget.note_call(name, given, failed)
-
-    @property
-    def _max_result(self) -> int:
-        return int(self._window * _RESULT_SHARE)
-
-    def _fit(self, text: str) -> str:
-        note = "cut to fit the model's window; ask for less at a time"
-        return compaction.clip(text, self._max_result, note)
-
-    async def _check_passes(self) -> bool:
-        """Run the command of `--check`. If it fails, tell the model why."""
-        if failure := await self._steps.run_check(self._active):
-            self._check.add(failure.content)
-            command, output = self._run.send.check, self._fit(failure.content)
-            text = f"The check `{command}` failed. Fix the cause.\n\n{output}"
-            self.add(Message("user", text, name="check"))
-            self._emit(Said("user", text))
-        return not failure
 
     async def compact(self, window: int, kept: float = compaction.KEPT) -> bool:
         """Replace the older history by a summary. Returns False if there is nothing to replace."""
@@ -260,7 +212,7 @@ class Loop:
         if not await compaction.compact(self._context, window, summarise, kept):
             return False
         # After an overflow, a brief that suits the supposed window would take the room just made.
-        await self._reload(window)
+        await self._parts.reload(window)
         after = self._tokens()
         self._emit(Notice(f"compacted the context from about {before} to {after} tokens"))
         return True
@@ -283,3 +235,27 @@ class Loop:
         self._budget.spend(reply.usage)
         self._emit(reply.usage)
         return reply.message.content
+
+
+class LoopWork(Work):
+    """Our own loop answers a message, or goes on from a suspended call."""
+
+    kind = "loop"
+
+    async def perform(self, parts: RunParts) -> None:
+        loop = Loop(parts)
+        parts.steps.show_progress()
+        try:
+            await until_check_passes(parts, loop.answer)
+        finally:
+            loop.save_partial_reply()
+
+
+class CompactionWork(Work):
+    """The user has asked for a summary of the history."""
+
+    kind = "compaction"
+
+    async def perform(self, parts: RunParts) -> None:
+        if not await Loop(parts).compact(window_of(parts.model()), kept=0):
+            parts.active.emit(Notice("there is nothing to compact"))

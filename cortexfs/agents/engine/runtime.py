@@ -18,6 +18,7 @@ from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.conversation import Conversation
 from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.engine.work import Work
 from cortexfs.agents.execution import grants
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.runs.run import Run
@@ -109,23 +110,27 @@ class Runtime:
             if sandbox := conversation.steps.sandbox:
                 yield key, conversation, sandbox
 
-    def submit(self, send: Send, caller: Identity) -> Run:
+    def submit(self, send: Send, work: Work, caller: Identity) -> Run:
         """Queue a run, or return the live one with that id. A run outlives whoever sent it."""
-        grants.authorize(self.target.agent, send, caller)
+        if send.group:
+            check_name(send.group, "group")
+        send = grants.authorize(self.target.agent, send, caller)
         conversation = self.conversation(send)
         run_id = str(send.id) or os.urandom(8).hex()
         if run_id not in conversation.runs:
             # Tasks begin in no fixed order, so each waits for those that were sent before it.
             earlier = list(conversation.runs.values())
-            run = conversation.runs[run_id] = Run(run_id, send)
+            run = conversation.runs[run_id] = Run(run_id, send, partial(self.changed, at_once=True))
             self.idle_timer.retain()
-            self.nursery.start_soon(self._perform, conversation, run, earlier)
+            self.nursery.start_soon(self._perform, conversation, run, work, earlier)
             self.changed(at_once=True)
         return conversation.runs[run_id]
 
-    async def _perform(self, conversation: Conversation, run: Run, earlier: list[Run]) -> None:
+    async def _perform(
+        self, conversation: Conversation, run: Run, work: Work, earlier: list[Run]
+    ) -> None:
         try:
-            await conversation.perform(run, earlier)
+            await conversation.perform(run, work, earlier)
         finally:
             self._tokens += run.tokens
             self.changed()
@@ -182,7 +187,7 @@ class Runtime:
             self._changed.set()
             return
         runs = [
-            RunStatus(key.name, run.model, run.tool, run.tokens)
+            RunStatus(key.name, run.model, run.tool, run.tokens, run.id, run.question)
             for key, conversation in self.conversations.items()
             for run in conversation.runs.values()
         ]

@@ -2,13 +2,14 @@
 
 from itertools import takewhile
 
-from cortexfs.abi.requests import Send
 from cortexfs.abi.text import one_line
-from cortexfs.agents.engine.command_send import CommandSend
-from cortexfs.agents.execution.tool_runner import unwrap
 from cortexfs.agents.prompt.context import Context, is_task
+from cortexfs.tools.shell_calls import unwrap
 
 _MAX_FILES = 20
+
+# What the user said, with each answer.
+Exchanges = list[tuple[list[str], str]]
 
 
 def held_text(context: Context) -> str:
@@ -18,13 +19,13 @@ def held_text(context: Context) -> str:
     return "\n".join([*parts, *(entry.message.content for entry in context.entries)])
 
 
-def exchanges(context: Context, run: str, send: Send) -> list[tuple[list[str], str]]:
+def exchanges(context: Context, run: str, task: str) -> Exchanges:
     """Return what the user said in a run, with each answer. The last may have no answer."""
     latest = takewhile(lambda entry: entry.message.run in (run, ""), reversed(context.entries))
     messages = [entry.message for entry in latest if entry.message.run][::-1]
-    found: list[tuple[list[str], str]] = []
+    found: Exchanges = []
     # A compaction may have taken the task out of the context.
-    said = [send.input] if all(message.content != send.input for message in messages) else []
+    said = [task] if all(message.content != task for message in messages) else []
     for message in messages:
         if is_task(message):
             said.append(message.content)
@@ -32,11 +33,6 @@ def exchanges(context: Context, run: str, send: Send) -> list[tuple[list[str], s
             # After a failed check, the later answer replaces the earlier.
             found.append((said or (found.pop()[0] if found else []), message.content))
             said = []
-    if isinstance(send, CommandSend):  # Its input is a command line, which may hold a task.
-        return [
-            ([send.task if t == send.input else t for t in texts], answer)
-            for texts, answer in found
-        ]
     return [*found, (said, "")] if any(said) else found
 
 

@@ -1,10 +1,8 @@
 """The steps of a conversation that only an agent has: workspace, tools, memory and checkpoints."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import (
-    ExitStack,
-    asynccontextmanager,
     contextmanager,
     suppress,
 )
@@ -16,37 +14,32 @@ import trio
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Event, Notice
+from cortexfs.abi.events import Done, Event, Notice
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.chat_steps import ChatSteps
-from cortexfs.agents.engine.command_send import CommandSend
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
+from cortexfs.agents.engine.session_memory import Exchanges
 from cortexfs.agents.execution import grants
-from cortexfs.agents.execution.approvals import Approvals
-from cortexfs.agents.execution.delegation import AgentToolContext
+from cortexfs.agents.execution.change_tracker import ChangeTracker
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
-from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.prompt import system_prompt
 from cortexfs.agents.prompt.context import Context, Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.agents.runs.run import ActiveRun
-from cortexfs.agents.sessions import run_records
+from cortexfs.agents.runs.run import Run
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
-from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.mcp.client.server_instructions import instructions_for
 from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.process import RequestHandler
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
 from cortexfs.tools import catalog
-from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
+from cortexfs.tools.protocol import Result, SandboxToolRequest
 
 if TYPE_CHECKING:
-    from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
     from cortexfs.memory.scope import MemoryScope
 
 _MAX_SEEN = 2000
@@ -65,20 +58,19 @@ class AgentSteps(ChatSteps):
         nursery: trio.Nursery,
         changed: Callable[[], None],
     ) -> None:
+        super().__init__()
         self._agent = agent
         self._session = session
         self.sandbox = SessionSandbox(agent, nursery, self._serve_request, changed, self._on_loss)
         self.answer_hook: RequestHandler | None = None
         """Set while a coding agent runs in the sandbox."""
-        self._tools: ToolRunner = ToolRunner(agent, session, self.sandbox, self)
+        self.changes = ChangeTracker(agent, session, self.sandbox, self.current)
+        self._tools = ToolRunner(agent, session, self.sandbox, self.current, self.changes)
         self._memory = MemoryHooks(agent, space, session.is_stored)
-        self._approvals = Approvals(agent)
-        self._calls, self._asking = 0, ExitStack()
         self._held_progress: list[str] | None = None
         self._borrows_copy = False
         self._instructed: set[str] = set()
         self.sandbox.on_progress = self._on_progress
-        self._checkpoint: RunCheckpoint | None = None
 
     async def _serve_request(self, request: SandboxToolRequest) -> Result:
         if request.hook:
@@ -86,10 +78,10 @@ class AgentSteps(ChatSteps):
         return await self._tools.serve_request(request)
 
     def claim_project(self) -> None:
-        self._memory.claim_project(self.tool_context())
+        self._memory.claim_project(self._tools.tool_context())
 
     def readable_memory(self) -> "MemoryScope | None":
-        return self._memory.scope(self.tool_context())
+        return self._memory.scope(self._tools.tool_context())
 
     @contextmanager
     def granting(self, send: Send) -> Iterator[None]:
@@ -110,8 +102,6 @@ class AgentSteps(ChatSteps):
         from cortexfs.agents.execution import private_copy  # It loads SQLite.
 
         copy = await private_copy.prepare(self._agent, self._session, send, environment, report)
-        if not isinstance(send, CommandSend) or not send.program:
-            self._session.note_task(send.input)
         # The caller may be in a folder that the user has made since.
         start = on_host(environment.directory, copy.workspace)
         if within(start, copy.workspace) and not os.path.isdir(copy.stored_at(start)):
@@ -119,21 +109,18 @@ class AgentSteps(ChatSteps):
         return environment
 
     async def enter_workspace(
-        self, send: Send, report: Callable[[str], None]
+        self, send: Send, task: str, report: Callable[[str], None]
     ) -> tuple[SessionEnvironment, str]:
         environment = resolve_workspace(self._agent, self._session, send)[0]
         if environment.copy:
             environment = await self._enter_copy(send, environment, report)
-        stored, top, cwd = self._session.get("cwd"), environment.workspace, environment.directory
-        if working_path(stored, top) != stored:
-            # A session from version 0.1 has a frozen prompt that names only the alias.
-            self._tell_model(f"work in {top}, and not through its alias {WORKSPACE}")
+            self._session.note_task(task)
+        cwd = environment.directory
         # A changed PATH is not worth the loss of a running sandbox.
         if not self.sandbox.running or not self._session.exists():
             self.sandbox.environment = environment
         self.sandbox.cwd, self.sandbox.network.variables = cwd, environment.variables
         self.sandbox.mark_used()
-        send.check = send.check or self._agent.read(AgentFile.check)
         self._borrows_copy = bool(send.copy)
         self._memory.forget_lessons()
         self._tools.seen.clear()
@@ -150,7 +137,7 @@ class AgentSteps(ChatSteps):
         build = partial(system_prompt.build_prefix, agent, place, self._tools.loaded().pinned)
         prefix = await trio.to_thread.run_sync(build, window())  # It may wait for git.
         self._instructed = set(prefix.parts)
-        if brief := await self._memory.initial_brief(self.tool_context(), task, window()):
+        if brief := await self._memory.initial_brief(self._tools.tool_context(), task, window()):
             prefix.parts["memory"] = brief
         return prefix
 
@@ -173,25 +160,26 @@ class AgentSteps(ChatSteps):
         self.sandbox.start_early()
 
     def deliver_messages(self, add: Callable[[str], None]) -> None:
-        self._memory.deliver_messages(self.tool_context(), add)
+        self._memory.deliver_messages(self._tools.tool_context(), add)
 
     async def recall(self, context: Context, message: str, window: int) -> str:
-        return await self._memory.recall(self.tool_context(), context, message, window)
+        return await self._memory.recall(self._tools.tool_context(), context, message, window)
 
     def before_compaction(self, context: Context, send: Send) -> None:
-        self._memory.before_compaction(self.tool_context(), context, send)
+        self._memory.before_compaction(self._tools.tool_context(), context, send)
 
-    def capture(self, context: Context, run: str, send: Send, is_ok: bool) -> None:
+    def capture(self, context: Context, run: Run, exchanges: Exchanges, is_ok: bool) -> None:
         with suppress(CtxError, OSError):  # The agent may have been removed.
-            self._memory.after_run(self.tool_context(), context, run, send, is_ok)
+            self._memory.after_run(self._tools.tool_context(), context, run, exchanges, is_ok)
 
     async def call_tool(
         self, name: str, given: dict[str, Any] | str, call_id: str = ""
     ) -> tuple[str, Result]:
         name = self._tools.resolve_name(name)
-        lessons = await self._memory.before_call(self.tool_context(), name, given, self.sandbox.cwd)
-        with self._asking_for_hosts():
-            result = await self._tools.call(name, given, call_id)
+        lessons = await self._memory.before_call(
+            self._tools.tool_context(), name, given, self.sandbox.cwd
+        )
+        result = await self._tools.call_for_model(name, given, call_id)
         new = [*self._new_instructions(result), *self._server_instructions(name, given, result)]
         result.content = "\n".join([*lessons, result.content, *new])
         return name, result
@@ -220,46 +208,26 @@ class AgentSteps(ChatSteps):
         self._instructed |= {folder, *found}
         return new
 
-    async def run_check(self, active: ActiveRun) -> Result | None:
-        # The check is the caller's own command, so it needs no rule. The sandbox bounds it.
-        if not (command := active.run.send.check):
-            return None
-        active.emit(Notice(f"checking: {command}"))
-        given = {"cmd": command, "timeout": max(1, active.budget.left("seconds"))}
-        invocation = Invocation("shell.exec", "core", "shell", given, self.sandbox.cwd)
-        with self._asking_for_hosts():
-            async with self.changing(WritingCall()):
-                result = await (await self.sandbox.ready()).call(invocation)
-        self._tools.append_notes(result)
-        active.emit(Notice("the check failed" if result.error else "the check passed"))
-        return result if result.error else None
+    def standing_check(self) -> str:
+        return self._agent.read(AgentFile.check)
 
-    async def finish_run(self, run_id: str) -> list[Event]:
+    async def run_check(self, command: str, seconds: float) -> Result:
+        return await self._tools.run_check(command, seconds)
+
+    async def finish_run(self, done: Done) -> list[Event]:
         self.sandbox.cancel_early_start()
-        checkpoint, self._checkpoint = self._checkpoint, None
-        refused, self._agent.grants.refused = self._agent.grants.refused, {}
+        done.refused = list(map(str, self._agent.grants.refused))
+        self._agent.grants.refused = {}
         with suppress(OSError):
             if seen := list(self._tools.seen.items())[-_MAX_SEEN:]:
                 self._session.save("seen", dict(seen))
-        if refused or self._session.files.size("context/refused.json"):
-            with suppress(OSError):
-                self._session.save("refused", list(map(str, refused)))
         if self._borrows_copy:
             await self.sandbox.stop()  # It would keep its owner from discarding the copy.
-        notices = await checkpoint.close() if checkpoint else []
-        effects = run_records.Effects(
-            run_id, checkpoint.files if checkpoint else 0, [*map(str, refused)]
-        )
-        with suppress(OSError):
-            run_records.record_effects(self._session, effects)
+        notices, done.files = await self.changes.end_run()
         return notices
 
     def log(self, text: str) -> None:
         self._agent.log(text)
-
-    def notify(self, text: str) -> None:
-        if self.active:
-            self.active.emit(Notice(text))
 
     def show_progress(self) -> None:
         held, self._held_progress = self._held_progress, None
@@ -269,80 +237,13 @@ class AgentSteps(ChatSteps):
     def _on_progress(self, text: str) -> None:
         if self._held_progress is not None:
             self._held_progress.append(text)
-        elif self.active:
-            self.active.emit(Notice(text, is_warning=True))
+        else:
+            self.current.emit(Notice(text, is_warning=True))
 
     def _on_loss(self, text: str) -> None:
         """Tell the model that its background processes are gone: now, or at its next turn."""
-        if self.active:
+        if self.current.active:
             self.sandbox.notes.add(Note(text))
-        else:
-            self._tell_model(text)
-
-    def _tell_model(self, text: str) -> None:
-        """Leave a notice that the model gets before the next message."""
+            return
         with suppress(OSError):  # The session may have been removed.
             self._session.add_notice(text)
-
-    @contextmanager
-    def _asking_for_hosts(self) -> Iterator[None]:
-        """While any call runs, let an attending user allow the hosts that have no rule."""
-        if not self._calls:
-            active = self.active
-            attended = active and active.run.send.ask_network
-            ask = partial(grants.ask, self._agent, self._session, active) if active else None
-            self._asking.enter_context(self.sandbox.network.asking(ask if attended else None))
-            self._asking.callback(self._agent.grants.for_call.clear)
-        self._calls += 1
-        try:
-            yield
-        finally:
-            self._calls -= 1
-            if not self._calls:
-                self._asking.close()
-
-    def tool_context(self) -> AgentToolContext:
-        return AgentToolContext(
-            self._agent,
-            self._session.name,
-            self.sandbox.environment,
-            active=self.active,
-            approve=self.approve,
-            configure=self._tools.configure,
-        )
-
-    async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
-        """Raise unless the user agrees to this call, or has allowed the tool for the session."""
-        await self._approvals.require(self.active, tool, given, call_id)
-
-    @asynccontextmanager
-    async def changing(self, call: WritingCall) -> AsyncIterator[None]:
-        """Sync the history, so that a crash cannot repeat the call, and record what it changes."""
-        await self._session.files.sync()
-        agent, active, workspace = self._agent, self.active, self._session.get("workspace")
-        if not (
-            active and workspace and agent.sandbox_policy().access("mount", "workspace") == "write"
-        ):
-            yield
-            return
-        self._checkpoint = self._checkpoint or self._new_checkpoint(active, workspace)
-        async with self._checkpoint.around(call):
-            yield
-
-    def _new_checkpoint(self, active: ActiveRun, workspace: str) -> "RunCheckpoint":
-        # These imports load SQLite, which a run that only reads should not pay for.
-        from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
-
-        instance = self._agent.instance
-        run = instance, workspace, active, self._agent.name, self.sandbox.has_background
-        if not (copy := self.sandbox.environment.copy):
-            return RunCheckpoint(*run)
-        from cortexfs.agents.execution.private_copy import CopyCheckpoint
-
-        return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
-
-    async def end_step(self) -> None:
-        """Take a checkpoint between two steps of a program, all of whose life is one call."""
-        if self._checkpoint:
-            await self._checkpoint.end_step()
-        self.sandbox.refresh_copy()

@@ -5,9 +5,7 @@ from contextlib import suppress
 
 from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine.command_send import CommandSend
 from cortexfs.agents.runs.budget import Budget
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
@@ -51,11 +49,6 @@ class ChatTarget:
             return self.limits()["idle"]
         except (CtxError, OSError):
             return RUN_LIMITS["idle"]
-
-    def uses_program(self, send: Send) -> bool:
-        """Whether a command, or the agent's `program`, does this run in place of our loop."""
-        has_program = self.agent and send.input and self.agent.read(AgentFile.program)
-        return isinstance(send, CommandSend) or bool(has_program)
 
     def _interactive_limits(self) -> dict[str, float]:
         """Return the limits for a program at the user's terminal, whose one run has many tasks."""

@@ -9,6 +9,7 @@ import msgspec
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid, received_code
 from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error, Notice, Said, Usage
+from cortexfs.abi.limits import BUDGET_KEYS
 from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.mounts import narrows, parse_mount
 from cortexfs.abi.policy import Right, Rule, excess, parse_right_line
@@ -19,7 +20,6 @@ from cortexfs.agents.definition import MAX_DEPTH, AgentDefinition
 from cortexfs.agents.execution.approvals import Denied
 from cortexfs.agents.execution.wrappers import Approver
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
-from cortexfs.agents.runs import budget
 from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.sandbox.spec import SessionEnvironment
@@ -134,7 +134,7 @@ class AgentToolContext(ToolContext):
             self.require(Right("session", session, "resume" if known else "write"))
             if (name, session) == (self.agent, self.session):
                 raise invalid("that is this very session, which is busy with this call")
-        left = {key: active.budget.left(key) for key in budget.KEYS}
+        left = {key: active.budget.left(key) for key in BUDGET_KEYS}
         if not active.budget.limits_cost():
             del left["cost"]
         send = Send(
@@ -147,9 +147,11 @@ class AgentToolContext(ToolContext):
             env=self._variables,
             limits=left,
             read_only=active.run.send.read_only,
+            group=active.run.send.group,
             attached=True,
             unattended=True,
             depth=active.run.send.depth + 1,
+            ancestors=[*active.run.send.ancestors, active.run.id],
         )
         stream = await JsonLineStream.connect(callee.socket, CHANNEL_FRAME_BYTES)
         try:

@@ -1,7 +1,7 @@
 """The one interface that every tool runs through, and an executor for each kind of tool.
 
 To add a kind of tool, write an executor here and list it in `by_kind`. Policy, approval and
-checkpoints are wrappers around all of them, in `checks`.
+checkpoints are wrappers around all of them, in `wrappers`.
 """
 
 from collections.abc import Awaitable, Callable

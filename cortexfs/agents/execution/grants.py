@@ -4,7 +4,9 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Notice
@@ -18,30 +20,37 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.host.identity import Identity
 
+S = TypeVar("S", bound=Send)
 
-def authorize(agent: AgentDefinition | None, send: Send, caller: Identity) -> None:
-    """Check what `send` wants to grant. Only a caller who may edit the policy may add to it."""
+
+def authorize(agent: AgentDefinition | None, send: S, caller: Identity) -> S:
+    """Check what `send` wants to grant, and return it as it takes effect.
+
+    Only a caller who may edit the policy may add to it.
+    """
     if not (send.allow or send.ask_network or send.model):
-        return
+        return send
     if agent is None:
         if send.allow:
             raise CtxError("EINVAL", "a model has no policy to add to", "leave out --allow")
-        return
-    may_edit = caller.has_permission(os.stat(agent.folder), os.W_OK)
-    send.ask_network &= may_edit
-    if send.allow and not may_edit:
-        cause = f"--allow is only for those who may edit the policy of {agent.name}"
-        raise CtxError("EACCES", cause, f"make your own: ctx agent new NAME --from {agent.name}")
-    if send.model and may_edit:
+        return send
+    if not caller.has_permission(os.stat(agent.folder), os.W_OK):
+        if send.allow:
+            cause = f"--allow is only for those who may edit the policy of {agent.name}"
+            remedy = f"make your own: ctx agent new NAME --from {agent.name}"
+            raise CtxError("EACCES", cause, remedy)
+        return replace(send, ask_network=False)
+    if send.model:
         model = model_catalog.resolve(agent.instance, send.model)
         if agent.refusal(right := Right("model", send.model, "use"), model):
-            send.allow = [*send.allow, str(right)]
+            send = replace(send, allow=[*send.allow, str(right)])
     if not (rights := set(map(parse_right_line, send.allow))):
-        return
+        return send
     permissions = agent.permissions(also=rights)
     for right in sorted(rights):
         if refusal := permissions.refusal(right):
             raise refusal
+    return send
 
 
 @contextmanager

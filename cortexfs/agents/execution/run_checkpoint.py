@@ -27,7 +27,7 @@ def _warning(text: str) -> Notice:
 
 @dataclass
 class RunCheckpoint:
-    """Drives the `Recorder` of one run in a thread. `AgentSteps` owns it until the run ends.
+    """Drives the `Recorder` of one run in a thread. A `ChangeTracker` owns it until its end.
 
     It starts only when a tool is about to write, so a run that only reads pays nothing. If it
     fails, the run goes on with a warning.

@@ -1,60 +1,34 @@
 """The one path from an agent's call to a result: find the tool, check it, run it, log it."""
 
 import time
-from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Protocol
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.messages import Call
+from cortexfs.abi.events import Notice
 from cortexfs.abi.policy import Right
 from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.execution import executors, wrappers
+from cortexfs.agents.execution import executors, grants, wrappers
+from cortexfs.agents.execution.approvals import Approvals
+from cortexfs.agents.execution.change_tracker import ChangeTracker
+from cortexfs.agents.execution.delegation import AgentToolContext
 from cortexfs.agents.execution.executors import PendingCall
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
+from cortexfs.agents.runs.run import CurrentRun
 from cortexfs.agents.sessions.session import Session
 from cortexfs.service.activation import log, report
 from cortexfs.tools import arguments, builtins, catalog
 from cortexfs.tools.catalog import TSH, ToolObject
-from cortexfs.tools.hosted_context import ToolContext
 from cortexfs.tools.loaded import LoadedTools, LoadedToolsState, default_config
 from cortexfs.tools.output import bounded
-from cortexfs.tools.protocol import Origin, Result, SandboxToolRequest
-
-
-class ToolRunnerHooks(Protocol):
-    """What a `ToolRunner` needs from the conversation that it works for."""
-
-    def tool_context(self) -> ToolContext:
-        """Return the context for a tool that runs in this process."""
-
-    async def approve(self, tool: str, given: dict[str, Any], call_id: str) -> None:
-        """Raise unless the user agrees to the call."""
-
-    def changing(self, call: wrappers.WritingCall) -> AbstractAsyncContextManager[None]:
-        """Return the context in which to run a tool that may write."""
-
-    def notify(self, text: str) -> None:
-        """Show a notice to whoever follows the run."""
-
-
-def unwrap(call: Call) -> tuple[str, dict[str, Any] | str]:
-    """Return the tool that a call means, and its input. Input that is not an object stays text."""
-    arguments = call.arguments
-    if call.name != TSH.name or isinstance(arguments, str) or "tool" not in arguments:
-        return call.name, arguments
-    # Small models put the input beside `tool`, or quote it. The meaning is clear either way.
-    given = arguments.get("input", {k: v for k, v in arguments.items() if k != "tool"}) or {}
-    if isinstance(given, str):
-        try:
-            given = frames.parse_object(given, "the input")
-        except CtxError:
-            return str(arguments["tool"]), given
-    return str(arguments["tool"]), given if isinstance(given, dict) else frames.dumps(given)
+from cortexfs.tools.protocol import Invocation, Origin, Result, SandboxToolRequest
 
 
 class ToolRunner:
@@ -68,22 +42,68 @@ class ToolRunner:
         agent: AgentDefinition,
         session: Session,
         sandbox: SessionSandbox,
-        hooks: ToolRunnerHooks,
+        current: CurrentRun,
+        changes: ChangeTracker,
     ) -> None:
         self._agent = agent
         self._session = session
         self._sandbox = sandbox
-        self._notify = hooks.notify
+        self._current = current
+        self._changes = changes
+        self._approvals = Approvals(agent, current)
+        self._calls, self._asking = 0, ExitStack()
         self._state: LoadedToolsState | None = None
-        execute = executors.by_kind(sandbox, self.loaded, hooks.tool_context)
+        execute = executors.by_kind(sandbox, self.loaded, self.tool_context)
         self.seen: dict[str, str] = {}
         """The stamp of each file as the model last saw it, by its path on the host."""
         execute = wrappers.with_seen_files(
             self.seen, lambda: sandbox.environment.workspace, execute
         )
-        execute = wrappers.with_checkpoint(hooks.changing, execute)
-        execute = wrappers.with_approval(hooks.approve, execute)
+        execute = wrappers.with_checkpoint(changes.changing, execute)
+        execute = wrappers.with_approval(self._approvals.require, execute)
         self._execute = wrappers.with_policy(execute)
+
+    def tool_context(self) -> AgentToolContext:
+        """Return the context for a tool that runs in this process."""
+        return AgentToolContext(
+            self._agent,
+            self._session.name,
+            self._sandbox.environment,
+            active=self._current.active,
+            approve=self._approvals.require,
+            configure=self._configure,
+        )
+
+    @contextmanager
+    def _asking_for_hosts(self) -> Iterator[None]:
+        """While any call runs, let an attending user allow the hosts that have no rule."""
+        if not self._calls:
+            ask, active = None, self._current.active
+            if active and active.run.send.ask_network:
+                ask = partial(grants.ask, self._agent, self._session, active)
+            self._asking.enter_context(self._sandbox.network.asking(ask))
+            self._asking.callback(self._agent.grants.for_call.clear)
+        self._calls += 1
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            if not self._calls:
+                self._asking.close()
+
+    async def call_for_model(self, name: str, given: dict[str, Any] | str, call_id: str) -> Result:
+        with self._asking_for_hosts():
+            return await self._call(name, given, call_id)
+
+    async def run_check(self, command: str, seconds: float) -> Result:
+        """Run a check. It is the caller's own command, so it needs no rule, only the sandbox."""
+        given = {"cmd": command, "timeout": seconds}
+        invocation = Invocation("shell.exec", "core", "shell", given, self._sandbox.cwd)
+        with self._asking_for_hosts():
+            async with self._changes.changing(wrappers.WritingCall()):
+                result = await (await self._sandbox.ready()).call(invocation)
+        self._append_notes(result)
+        return result
 
     def loaded(self) -> LoadedTools:
         """Return the tools that this session has loaded and pinned."""
@@ -123,7 +143,7 @@ class ToolRunner:
         self._agent.permissions().require(Right("tool", tool.name, "execute"), tool)
         return tool
 
-    async def call(
+    async def _call(
         self,
         name: str,
         given: dict[str, Any] | str,
@@ -153,19 +173,19 @@ class ToolRunner:
                 raise
             if origin != "program":
                 scrollback.result(name, result)
-                self.append_notes(result)
+                self._append_notes(result)
         outcome = f"failed ({result.error})" if result.error else "ok"
         log.debug("tool call %.80r: %s in %.3f s", name, outcome, time.monotonic() - began)
         if result.error != "EACCES":  # A refusal has logged itself.
             self._agent.log(f"call {outcome}: {name} {frames.dumps(given)[:300]}")
         return result
 
-    def append_notes(self, result: Result) -> None:
+    def _append_notes(self, result: Result) -> None:
         """Add what the sandbox refused or stopped to a result, and show it to the user too."""
         for note in self._sandbox.notes.take():
             result.content = Result.ended(result.content, note).content
             self._sandbox.scrollback.note(note)
-            self._notify(note)
+            self._current.emit(Notice(note))
 
     async def _builtin(self, name: str, given: dict[str, Any]) -> Result:
         if name == "loads":
@@ -183,7 +203,7 @@ class ToolRunner:
             await self._save(loaded)
         return Result(bounded(text, spill=False))
 
-    async def configure(self, changes: dict[str, int]) -> dict[str, int]:
+    async def _configure(self, changes: dict[str, int]) -> dict[str, int]:
         """Change the tool shell's settings for this session, and return all of them."""
         loaded = self.loaded()
         loaded.configure(changes)
@@ -210,4 +230,4 @@ class ToolRunner:
                 self._sandbox.scrollback.result("", Result.of(error))
             return Result.of(error)
         origin: Origin = "user" if request.typed else "program"
-        return await self.call(name, given, cwd=request.cwd, origin=origin)
+        return await self._call(name, given, cwd=request.cwd, origin=origin)

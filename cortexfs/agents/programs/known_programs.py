@@ -6,6 +6,7 @@ runtime imports this table, so it imports the adapters' descriptions only at a l
 """
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable
@@ -265,3 +266,8 @@ PROGRAMS = {
     ),
     "aider": KnownProgram(_aider, ("--yes-always", "--no-pretty", "--message-file=/dev/stdin"), ()),
 }
+
+
+def known_program(word: bytes) -> KnownProgram | None:
+    """Return the coding agent that a command's first word names, if it names one."""
+    return PROGRAMS.get(os.fsdecode(os.path.basename(word)))

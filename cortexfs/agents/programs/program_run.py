@@ -1,125 +1,85 @@
-"""A run whose work is done by a program in the sandbox, in place of our own loop.
+"""Running a program in the sandbox, for a run that it does in place of our own loop.
 
-It is either a command of `ctx run`, or a task for an agent that has a `program` file. The program
-gets a new sandbox with an HTTP front, and whatever it leaves running ends with it.
+The program gets a new sandbox with an HTTP front, and whatever it leaves running ends with it.
 """
 
 import itertools
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import trio
 
-from cortexfs.abi.controls import AgentFile, ModelFile, ProviderFile
-from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.events import Delta, Notice, Said
-from cortexfs.abi.limits import FRAME_BYTES, KIB, too_large
-from cortexfs.abi.messages import Message
+from cortexfs.abi.controls import ModelFile, ProviderFile
+from cortexfs.abi.events import Notice
+from cortexfs.abi.limits import KIB
 from cortexfs.abi.text import one_line
-from cortexfs.agents.engine.chat_steps import ChatSteps
-from cortexfs.agents.engine.check_failures import CheckFailures
-from cortexfs.agents.engine.command_send import CommandSend, OutputSink, known_program
 from cortexfs.agents.engine.steps import AgentSteps
-from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
 from cortexfs.agents.execution.wrappers import WritingCall
-from cortexfs.agents.programs.known_programs import FrontSettings, Launch, LaunchContext
+from cortexfs.agents.programs.known_programs import (
+    FrontSettings,
+    Launch,
+    LaunchContext,
+    known_program,
+)
 from cortexfs.agents.programs.program_hooks import ProgramHooks
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
-from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
-from cortexfs.agents.runs.run import ActiveRun
-from cortexfs.client.model_catalog import ModelObject
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
 from cortexfs.network import tunnel
 from cortexfs.sandbox import system_mounts
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.terminal.sequences import SequenceStripper
-from cortexfs.tools.protocol import EDITORS, MEMORY_TOOLS, SHELLS, Printed
+from cortexfs.tools.protocol import MEMORY_TOOLS, Printed
 from cortexfs.tools.workers.spawn import python_command
 
 if TYPE_CHECKING:
     from cortexfs.http_api.server import RequestAnswerer
 
 _KEPT_OUTPUT = 16 * KIB
-_MAX_HISTORY = 48 * KIB
 _MEMORY_SERVER = "cortexfs.mcp_server.sandbox_tools"
 _HOOK = "cortexfs.adapters.sandbox_hook"
 
+# Takes a piece of a command's output, for those who watch it.
+OutputSink = Callable[[str], None]
 # Connects a command's streams, and returns once it has ended.
 Attendant = Callable[[CommandProcess, OutputSink], Awaitable[CommandReport]]
 
 
-def _ending(report: CommandReport) -> str:
+def how_it_ended(report: CommandReport) -> str:
     if report.signal:
         return f"was killed by signal {report.signal} ({signal.strsignal(report.signal)})"
     return f"exited with status {report.status}"
 
 
-class _PipedTask:
-    """Gives a program its task on standard input, and collects what it prints."""
-
-    def __init__(self, task: str) -> None:
-        self._task = task
-        self.stdout = bytearray()
-
-    async def attend(self, process: CommandProcess, show: OutputSink) -> CommandReport:
-        async def feed() -> None:
-            with closing(writer), suppress(trio.BrokenResourceError):
-                await writer.send_all(self._task.encode())
-
-        async def collect(stream: trio.lowlevel.FdStream, kept: bytearray | None) -> None:
-            async for data in stream:
-                show(data.decode(errors="replace"))
-                if kept is not None and len(kept) <= FRAME_BYTES:
-                    kept += data
-
-        writer, stdout, stderr = (trio.lowlevel.FdStream(process.fds.pop(0)) for _ in range(3))
-        with closing(writer), closing(stdout), closing(stderr):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(feed)
-                nursery.start_soon(collect, stdout, self.stdout)
-                nursery.start_soon(collect, stderr, None)
-                while (report := await process.next_report()).is_stopped:
-                    pass
-                # A process that it has left running keeps the pipes open.
-                nursery.cancel_scope.relative_deadline = 0.2
-        return report
-
-
 class ProgramRun:
-    """Does the work of one run with a program. It lives for that run, as a `Loop` does."""
+    """Runs the programs of one run. It lives for that run, as a `Loop` does."""
 
-    def __init__(
-        self,
-        active: ActiveRun,
-        context: Context,
-        target: ChatTarget,
-        steps: ChatSteps,
-        model: Callable[[], ModelObject],
-    ) -> None:
+    def __init__(self, parts: RunParts, *, has_own_prompt: bool) -> None:
+        """`has_own_prompt` is set where the user talks to the program, and we give it no task."""
+        target, steps, active = parts.target, parts.steps, parts.active
         assert target.agent and isinstance(steps, AgentSteps)
-        self._active, self._send, self._emit = active, active.run.send, active.emit
-        self._context = context
+        self._active, self._context, self._model = active, parts.context, parts.model
         self._agent, self._target = target.agent, target
         self._steps, self._sandbox = steps, steps.sandbox
-        self._model = model
-        session = context.session
+        self._has_own_prompt = has_own_prompt
+        session = parts.context.session
         origin = CallOrigin(session.name, active.run.id, session.get("workspace"))
         origin = origin if session.is_stored else NO_ORIGIN
-        self._models = ProgramModels(target, active, origin, model, steps.end_step)
+        self.models = ProgramModels(target, active, origin, parts.model, steps.changes.end_step)
+        steps.claim_project()
         self._token = f"ctx-{os.urandom(16).hex()}"
 
     @cached_property
     def _answer_request(self) -> "RequestAnswerer":
         from cortexfs.http_api.routes import Routes  # Most commands call no model.
 
-        return Routes(self._models).answer
+        return Routes(self.models).answer
 
     async def _serve_front(self, client: tunnel.Socket) -> None:
         from cortexfs.http_api.server import serve_connection
@@ -133,7 +93,7 @@ class ProgramRun:
         copy = WorkspaceCopy.load(self._agent.instance, copy_id)
         parts = [f"Your workspace is {PRIVATE_COPY}", OWN_GIT if copy.git_at else ""]
         # The task of an agent's file comes with the session's earlier messages.
-        if isinstance(self._send, CommandSend):
+        if self._has_own_prompt:
             messages = (entry.message for entry in reversed(self._context.entries))
             unanswered = itertools.takewhile(lambda m: m.role != "assistant", messages)
             parts += reversed([m.content for m in unanswered if m.name == "aside"])
@@ -157,12 +117,14 @@ class ProgramRun:
         memory = prefix.parts.get("memory", "") if prefix else ""
         return LaunchContext(
             front,
-            has_network=self._models.has_network(),
+            has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
             brief="\n\n".join(filter(None, [memory, *self._about_copy()])),
-            memory_server=python_command(own.python, own.path, _MEMORY_SERVER) * has_memory,
-            hook=python_command(own.python, own.path, _HOOK) * has_memory,
-            recalls=isinstance(self._send, CommandSend),
+            memory_server=python_command(own.python, own.path, _MEMORY_SERVER)
+            if has_memory
+            else [],
+            hook=python_command(own.python, own.path, _HOOK) if has_memory else [],
+            recalls=self._has_own_prompt,
         )
 
     def _complete(self, spec: CommandSpec, url: str) -> CommandSpec:
@@ -207,9 +169,10 @@ class ProgramRun:
             async with sandbox.command(self._complete(spec, url)) as process:
                 report = await attend(process, show)
             nursery.cancel_scope.cancel()
+        self._active.run.exit_status = 128 + report.signal if report.signal else report.status
         return report, process.output
 
-    async def _execute(
+    async def execute(
         self, spec: CommandSpec, attend: Attendant, *, has_front: bool = True
     ) -> tuple[CommandReport, str]:
         """Run a command to its end. Returns how it ended, and the last of its output."""
@@ -218,10 +181,10 @@ class ProgramRun:
         self._active.run.tool = one_line(os.path.basename(name), 40)
         self._agent.log(f"run: {one_line(os.fsdecode(b' '.join(spec['words'])), 300)}")
         try:
-            with scrollback.call("run", self._send.input, "model"):
+            with scrollback.call("run", self._active.run.send.input, "model"):
                 async with (
                     self._sandbox.for_command(program.home_files if program else ()) as sandbox,
-                    self._steps.changing(WritingCall()),
+                    self._steps.changes.changing(WritingCall()),
                 ):
                     try:
                         return await self._attend(sandbox, spec, attend, has_front)
@@ -233,93 +196,4 @@ class ProgramRun:
             self._active.run.tool, self._steps.answer_hook = "", None
             for note in self._sandbox.notes.take():
                 scrollback.note(note)
-                self._emit(Notice(note, is_warning=True))
-
-    def _add(self, message: Message) -> None:
-        message.run = self._active.run.id
-        self._context.add(message)
-        self._emit(Said(message.role, message.content))
-
-    async def _run_command(self, send: CommandSend) -> None:
-        caller = send.caller
-        try:
-            report, _ = await self._execute(
-                caller.spec, caller.attend, has_front=not caller.has_own_login
-            )
-        finally:
-            # From these, memory learns what the user said and what was concluded.
-            exchanges = self._models.exchanges() if send.program else []
-            if self._sandbox.environment.copy:
-                self._context.session.note_task(exchanges[0].asked if exchanges else send.task)
-            for asked, answer in exchanges:
-                if asked and asked not in send.input:
-                    self._add(Message("user", asked))
-                self._add(Message("assistant", answer))
-            if refusal := self._models.refusal:
-                self._emit(Notice(f"{refusal.cause}; {refusal.remedy}", is_warning=True))
-        if report.status or report.signal:
-            raise CtxError("EIO", f"the command {_ending(report)}")
-
-    def _full_task(self) -> str:
-        """Return the task for a coding agent, which starts each run without our session."""
-        entries = [entry.message for entry in self._context.entries]
-        turns = "\n\n".join(f"{m.role}: {m.content}" for m in entries[:-1] if m.role != "tool")
-        earlier = f"<earlier-conversation>\n{turns[-_MAX_HISTORY:]}\n</earlier-conversation>"
-        instructions = self._agent.read(AgentFile.system), self._context.session.settings().system
-        return "\n\n".join(filter(None, (*instructions, turns and earlier, entries[-1].content)))
-
-    async def _ask_program(self, words: list[bytes]) -> None:
-        program, before = known_program(words[0]), len(self._models.exchanges())
-        task = _PipedTask(
-            self._full_task() if program else self._context.entries[-1].message.content
-        )
-        spec = CommandSpec(
-            words=[*words, *map(os.fsencode, program.headless if program else ())],
-            cwd="",
-            umask=0o022,
-            variables={},
-            files={},
-            json_defaults={},
-            streams=["pipe"] * 3,
-            modes=b"",
-            size=b"",
-            is_foreground=False,
-        )
-        report, output = await self._execute(spec, task.attend)
-        if refusal := self._models.refusal:
-            raise refusal
-        if report.status or report.signal:
-            cause = f"{os.fsdecode(words[0])} {_ending(report)}: {one_line(output[-400:], 400)}"
-            remedy = f"install it, or correct {self._agent.quoted_path(AgentFile.program)}"
-            raise CtxError("EIO", cause.removesuffix(": "), remedy * (report.status == 127))
-        # A coding agent also prints its progress, so its model's last reply is the better answer.
-        if program and (exchanges := self._models.exchanges()[before:]):
-            answer = exchanges[-1].answer
-        elif len(task.stdout) > FRAME_BYTES:
-            raise too_large("the program's output", FRAME_BYTES)
-        else:
-            answer = task.stdout.decode(errors="replace").removesuffix("\n")
-        self._emit(Delta(answer))
-        self._add(Message("assistant", answer))
-
-    async def perform(self) -> None:
-        """Return once the program has ended well and the run's check, if it has one, passes."""
-        send = self._send
-        self._steps.claim_project()
-        if isinstance(send, CommandSend):
-            return await self._run_command(send)
-        if send.images or send.schema is not None or send.options:
-            cause = f"{self._agent.name} is another program, which takes only text"
-            raise invalid(cause, "leave out images, --schema and -o")
-        if tool := next(filter(self._agent.permissions().needs_approval, (*SHELLS, *EDITORS)), ""):
-            cause = f"{tool} needs approval, and the program of {self._agent.name} would not ask"
-            raise CtxError("EACCES", cause, "take it out of `approval`, and review with --isolate")
-        words, failures = self._agent.read(AgentFile.program), CheckFailures(send.check)
-        while True:
-            await self._ask_program(list(map(os.fsencode, words)))
-            if not (failure := await self._steps.run_check(self._active)):
-                return None
-            failures.note_tool_call()
-            failures.add(failure.content)
-            text = f"The check `{send.check}` failed. Fix the cause.\n\n{failure.content}"
-            self._add(Message("user", text, name="check"))
+                self._active.emit(Notice(note, is_warning=True))

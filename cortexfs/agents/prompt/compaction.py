@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from cortexfs.abi import frames, tokens
+from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.messages import Message
 from cortexfs.abi.text import one_line
 from cortexfs.agents.prompt.context import Context, HistoryEntry, Summary, is_task
 from cortexfs.agents.sessions.session import MESSAGES
+from cortexfs.client.model_catalog import ModelObject
 
 # Shares of the window: compact at FULL, keep a tail of KEPT, and write at most SUMMARY.
 FULL, KEPT, SUMMARY = 0.8, 0.25, 0.1
@@ -22,6 +24,10 @@ INSTRUCTION = (
 
 # Takes the user's own messages, the whole conversation in brief, and the most tokens to write.
 Summarise = Callable[[str, str, int], Awaitable[str]]
+
+
+def window_of(model: ModelObject) -> int:
+    return model.read(ModelFile.window) or ASSUMED_WINDOW
 
 
 def clip(text: str, budget: int, note: str = "cut") -> str:

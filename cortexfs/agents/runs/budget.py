@@ -6,12 +6,12 @@ import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.controls import ModelFile
-from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.errors import CtxError, LimitReached, invalid
 from cortexfs.abi.events import Usage
+from cortexfs.abi.limits import BUDGET_KEYS
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.models.presets import is_costed
 
-KEYS = ("steps", "seconds", "tokens", "cost")
 _MAX_REPEATS = 4
 
 
@@ -31,7 +31,7 @@ class Budget:
         self._file = file
         self.limits_cost = limits_cost
         self._began = trio.current_time()
-        self.spent = dict.fromkeys(KEYS, 0.0)
+        self.spent = dict.fromkeys(BUDGET_KEYS, 0.0)
         self._failures: list[str] = []
 
     def limit(self, key: str) -> float:
@@ -42,16 +42,17 @@ class Budget:
         self.spent["seconds"] = trio.current_time() - self._began
         return self.limit(key) - self.spent[key]
 
-    def exceeded(self, key: str) -> CtxError:
+    def exceeded(self, key: str, again: str = "send again") -> LimitReached:
+        """Return the error for a limit. `again` says how the user starts another run."""
         if self.limit(key) == self._asked.get(key):
             remedy = "that limit came with the request"
         else:
-            remedy = f"send again to go on, or raise it: echo {key}=N >> {self._file}"
-        return CtxError("EDQUOT", f"the run reached its limit {key}={self.limit(key):.12g}", remedy)
+            remedy = f"{again} to go on, or raise it: echo {key}=N >> {self._file}"
+        return LimitReached(key, f"the run reached its limit {key}={self.limit(key):.12g}", remedy)
 
     def check(self, model: ModelObject) -> None:
         """Raise if a limit is used up. The loop calls this before each call of a model."""
-        for key in KEYS:
+        for key in BUDGET_KEYS:
             if self.left(key) <= 0:
                 raise self.exceeded(key)
         if self.limits_cost() and not is_costed(model):

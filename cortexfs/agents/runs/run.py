@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import trio
 
-from cortexfs.abi.events import ApprovalRequest, Done, Event
+from cortexfs.abi.events import ApprovalRequest, CheckResult, Done, Event
 from cortexfs.abi.requests import Decision, Send
 from cortexfs.agents.runs.budget import Budget
 
@@ -18,6 +18,9 @@ EventSink = Callable[[Sequence[Event]], Awaitable[None]]
 class Suspended(BaseException):
     """Ends a run at a call that waits for approval. It is no failure, so nothing may catch it."""
 
+    def __init__(self, question: ApprovalRequest) -> None:
+        self.question = question
+
 
 class Emit(Protocol):
     """Stores events in the session, and then shows them to the run's followers."""
@@ -25,10 +28,16 @@ class Emit(Protocol):
     def __call__(self, *events: Event) -> None: ...
 
 
+class _OpenQuestion(NamedTuple):
+    request: ApprovalRequest
+    answers: trio.MemorySendChannel[Decision]
+
+
 class Run:
     """The work for one `send`. Its conversation owns it until `done`, even if the sender leaves."""
 
-    def __init__(self, run_id: str, send: Send) -> None:
+    def __init__(self, run_id: str, send: Send, changed: Callable[[], None]) -> None:
+        """`changed` is called when a question opens or ends."""
         self.id = run_id
         self.send = send
         self.scope = trio.CancelScope()
@@ -37,11 +46,12 @@ class Run:
         self.tool = ""
         self.model = ""
         self.tokens = 0
-        self.is_suspended = False
+        self.exit_status: int | None = None
+        self.check: CheckResult | None = None
+        self.stored_answer = send.answer
+        """The decision with which a suspended run goes on, until its call has used it."""
         self.unapproved = ""
         """The id of the model's call that waits for the user's decision."""
-        self.work: Callable[[ActiveRun], Awaitable[None]] | None = None
-        """What to do in place of the loop, where another program's model makes the calls."""
         self.steering: list[str] = []
         """What the user has said during the run, and the model has not been given yet."""
         self.replies: dict[str, str] = {}
@@ -49,7 +59,13 @@ class Run:
         self._published = trio.Event()
         self._question_ended = trio.Event()
         self._approvers: set[object] = set()
-        self._questions: dict[str, trio.MemorySendChannel[Decision]] = {}
+        self._changed = changed
+        self._questions: dict[str, _OpenQuestion] = {}
+
+    @property
+    def question(self) -> ApprovalRequest | None:
+        """The oldest question that waits for an answer."""
+        return next((question.request for question in self._questions.values()), None)
 
     def publish(self, events: Sequence[Event]) -> None:
         """Show events to the followers. This never waits, so a slow follower slows only itself."""
@@ -69,20 +85,21 @@ class Run:
                 await self._published.wait()
 
     def add_approver(self, approver: object) -> None:
+        """Let questions wait for this client. Following a run does not make one its approver."""
         self._approvers.add(approver)
 
     def drop_approver(self, approver: object) -> None:
         self._approvers.discard(approver)
         if not self._approvers:
             for question in self._questions.values():
-                question.close()
+                question.answers.close()
 
     def answer(self, call_id: str, decision: Decision, text: str = "") -> bool:
         """Decide an open approval. Returns False if that call is not waiting."""
         question = self._questions.pop(call_id, None) if self._approvers else None
         if question:
             self.replies[call_id] = text
-            question.send_nowait(decision)
+            question.answers.send_nowait(decision)
         return question is not None
 
     async def ask(
@@ -91,14 +108,17 @@ class Run:
         """Wait for the user's decision, or return why there is none."""
         if not self._approvers:
             return "nobody"
-        self._questions[request.id], answers = trio.open_memory_channel[Decision](1)
+        sender, answers = trio.open_memory_channel[Decision](1)
+        self._questions[request.id] = _OpenQuestion(request, sender)
         try:
             emit(request)
+            self._changed()
             with trio.move_on_after(APPROVAL_SECONDS):
                 return await anext(answers, None) or "nobody"
             return "timeout"
         finally:
             self._questions.pop(request.id, None)
+            self._changed()
             self._question_ended.set()
             self._question_ended = trio.Event()
 
@@ -115,3 +135,15 @@ class ActiveRun:
     run: Run
     budget: Budget
     emit: Emit
+
+
+@dataclass
+class CurrentRun:
+    """The run that a session is doing, if any. The conversation sets it, and its parts read it."""
+
+    active: ActiveRun | None = None
+
+    def emit(self, *events: Event) -> None:
+        """Emit events as part of the run. Between runs, nobody is there to see them."""
+        if self.active:
+            self.active.emit(*events)

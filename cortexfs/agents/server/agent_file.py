@@ -6,16 +6,19 @@ import os
 from collections.abc import Sequence
 
 import trio
+from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
 from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.mounts import within
 from cortexfs.abi.requests import Send
+from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.abi.transcript import approval_from, approval_question
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.server import model_chats
+from cortexfs.agents.server.message_runs import submit_message
 from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.agents.sessions.session import Session
@@ -24,16 +27,6 @@ from cortexfs.build_variables import for_builds
 from cortexfs.host.identity import Identity
 from cortexfs.models import command_line
 from cortexfs.service.relay_server import RelayClient, RelayParser, join_prompt, no_input
-
-
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that a job takes too."""
-    text = "start a session in a private copy of the workspace, to review and apply later"
-    parser.add_argument("--isolate", action=argparse.BooleanOptionalAction, help=text)
-    text = "start the private copy at this commit or branch; implies --isolate"
-    parser.add_argument("--from", dest="from_ref", default="", metavar="REF", help=text)
-    text = "grant a right for this run alone, such as 'network:example.org connect'"
-    parser.add_argument("--allow", action="append", default=[], metavar="RIGHT", help=text)
 
 
 def _parser() -> RelayParser:
@@ -49,8 +42,6 @@ def _parser() -> RelayParser:
     add = parser.add_argument
     add("--space", default="", help="keep the session in this shared space")
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
-    add("--check", default="", metavar="COMMAND", help="work until this passes in the sandbox")
-    add("--model", default="", help="use this model, for this run alone")
     command_line.add_request_flags(parser)
     add_run_flags(parser)
     add("--send", action="store_true", help=argparse.SUPPRESS)
@@ -97,18 +88,13 @@ def send_from_flags(
         scope="temp" if options.temp else "shared" if options.space else "private",
         space=options.space,
         env=for_builds(env),
-        check=options.check,
-        model=options.model.removeprefix("model/"),
         options=command_line.settings_of(options),
-        allow=options.allow,
-        isolate=options.isolate,
-        from_ref=options.from_ref,
         unattended=not (attended or options.send or options.session is not None),
+        **run_options(options),
     )
     # A shared session's own record of its workspace is not trusted, so treat it as a new one.
     session = Session(name, MemoryFiles()) if send.scope != "private" else sessions.session(name)
-    working_directory.fill_workspace(agent, session, send, directory, options.workspace)
-    return send
+    return working_directory.with_workspace(agent, session, send, directory, options.workspace)
 
 
 def _other_workspace(agent: AgentDefinition, send: Send, directory: str) -> str:
@@ -136,11 +122,14 @@ async def _agent_send(
     )
     request = Request([message := Message("user", task)])
     await command_line.apply_request_flags(client.read_file, options, request)
-    send.input = message.content if message.content.strip() else "(see the attachment)"
-    send.images, send.schema = message.images, request.schema
-    send.ask_network = bool(client.terminals)
     client.transcript.answer_only = 1 not in client.terminals
-    return send
+    return replace(
+        send,
+        input=message.content if message.content.strip() else "(see the attachment)",
+        images=message.images,
+        schema=request.schema,
+        ask_network=bool(client.terminals),
+    )
 
 
 async def _model_send(
@@ -175,7 +164,7 @@ async def execute(runtime: Runtime, caller: Identity, client: RelayClient) -> No
         session = runtime.conversation(send).session
         if text := isolation.new_session_notice(agent, session, send):
             await client.show(Notice(text, is_warning=True))
-    run = runtime.submit(send, caller)
+    run = submit_message(runtime, send, caller)
     client.run = run.id
     if client.terminals:
         run.add_approver(client)

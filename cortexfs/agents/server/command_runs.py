@@ -11,15 +11,17 @@ import trio
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Done, Error, Event, Notice, Usage
 from cortexfs.abi.policy import Right
-from cortexfs.abi.requests import Op, parse_request
+from cortexfs.abi.requests import Op, Send, parse_request
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.engine.command_send import CommandSend, OutputSink, known_program
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
+from cortexfs.agents.programs.command_work import CommandWork
+from cortexfs.agents.programs.known_programs import known_program
+from cortexfs.agents.programs.program_run import OutputSink
 from cortexfs.agents.server import viewers
 from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.run_records import RunSummary
+from cortexfs.agents.sessions.run_records import Spending
 from cortexfs.host.identity import Identity
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.terminal.command_host import TO_BACKGROUND, TO_FOREGROUND, CommandSpec
@@ -67,14 +69,13 @@ def _spec(op: RunCommand) -> CommandSpec:
 class _ConnectedCaller:
     """One `ctx run`, for as long as its connection lasts."""
 
-    def __init__(self, stream: JsonLineStream, op: RunCommand) -> None:
-        self.spec, self.has_own_login = _spec(op), op.own_login
+    def __init__(self, stream: JsonLineStream) -> None:
         self._stream = stream
         self._sending = trio.StrictFIFOLock()
         self._process: CommandProcess | None = None
         self._show: OutputSink = lambda text: None
         self._has_all_output = trio.Event()
-        self._spent = RunSummary("", "")
+        self._spent = Spending()
 
     async def _send(self, *values: object) -> None:
         async with self._sending:
@@ -120,9 +121,9 @@ class _ConnectedCaller:
         spent = self._spent
         for event in events:
             if isinstance(event, Usage):
-                spent.add(event)
+                spent.add_call(event)
             elif isinstance(event, Done) and spent.steps:
-                text = f"{spent.steps} model call{'s' * (spent.steps > 1)}"
+                text = f"{spent.steps} model call{'s' if spent.steps > 1 else ''}"
                 text += "" if spent.tokens is None else f", {spent.tokens:,} tokens"
                 await self._send(
                     Spent(text + ("" if spent.cost is None else f", cost {spent.cost:.4f}"))
@@ -143,34 +144,30 @@ def _authorize(agent: AgentDefinition, caller: Identity) -> None:
             )
 
 
-def _send_for(agent: AgentDefinition, op: RunCommand, caller: _ConnectedCaller) -> CommandSend:
+def _send_for(agent: AgentDefinition, op: RunCommand) -> Send:
     program = known_program(op.command[0])
     own_settings = program.home_variables if program else ()
-    send = CommandSend(
+    send = Send(
         input=shlex.join(word.decode(errors="replace") for word in op.command),
-        caller=caller,
         session=op.session or fresh_name(),
         env={name: value for name, value in op.env.items() if name not in own_settings},
-        model=op.model.removeprefix("model/"),
-        allow=op.allow,
-        isolate=op.isolate,
-        from_ref=op.from_ref,
         unattended=not op.session,
+        **op.chosen(),
     )
     session = SessionDirectory.of(agent.instance, agent.name).session(send.session)
-    working_directory.fill_workspace(agent, session, send, op.directory, op.workspace)
-    return send
+    return working_directory.with_workspace(agent, session, send, op.directory, op.workspace)
 
 
 async def serve(runtime: Runtime, stream: JsonLineStream, op: RunCommand) -> None:
     """Run the command as a run of its session. If the client leaves, the run is cancelled."""
-    agent, caller = viewers.agent_of(runtime), _ConnectedCaller(stream, op)
+    agent, caller = viewers.agent_of(runtime), _ConnectedCaller(stream)
+    work = CommandWork(_spec(op), caller.attend, has_own_login=op.own_login)
     _authorize(agent, stream.peer())
-    send = _send_for(agent, op, caller)
+    send = _send_for(agent, op)
     session = runtime.conversation(send).session
     if op.session and (text := isolation.new_session_notice(agent, session, send)):
         await caller.report([Notice(text, is_warning=True)])
-    run = runtime.submit(send, stream.peer())
+    run = runtime.submit(send, work, stream.peer())
     try:
         if len(runtime.conversation(send).runs) > 1:
             await caller.report([Notice(f"waiting for the run in {send.session}", is_warning=True)])

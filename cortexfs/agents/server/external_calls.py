@@ -10,12 +10,13 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error, Pong, ToolCall, ToolResult
-from cortexfs.abi.limits import RESULT_BYTES
+from cortexfs.abi.limits import BUDGET_KEYS, RESULT_BYTES
 from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.requests import Op, Ping, Send, parse_request
 from cortexfs.agents.engine import outline_savings
 from cortexfs.agents.engine.runtime import Runtime
-from cortexfs.agents.runs.budget import KEYS, Budget
+from cortexfs.agents.engine.work import RunParts, Work
+from cortexfs.agents.runs.budget import Budget
 from cortexfs.agents.runs.run import ActiveRun, Run
 from cortexfs.host.identity import Identity
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
@@ -29,8 +30,10 @@ _POLL_SECONDS = 0.2
 _YIELD_SECONDS = 1
 
 
-class ExternalRuns:
+class ExternalRuns(Work):
     """Runs one client's calls, and starts a run whenever it has none. It lasts one connection."""
+
+    kind = "external"
 
     def __init__(self, runtime: Runtime, send: Send, caller: Identity) -> None:
         self.conversation = runtime.conversation(send)
@@ -51,7 +54,9 @@ class ExternalRuns:
         limit = _YIELD_SECONDS if is_wanted else self._runtime.target.idle_seconds()
         return not self._call and (self._has_left or pause >= limit)
 
-    async def _keep_open(self, active: ActiveRun) -> None:
+    async def perform(self, parts: RunParts) -> None:
+        """Keep the run open for the client's calls."""
+        active = parts.active
         self._active, self._spent = active, active.budget
         self._began.set()
         try:
@@ -69,8 +74,7 @@ class ExternalRuns:
     async def _start_run(self) -> None:
         self._began = began = trio.Event()
         send = msgspec.structs.replace(self._send, input=_TASK)
-        self._run = run = self._runtime.submit(send, self._caller)
-        run.work = self._keep_open
+        self._run = run = self._runtime.submit(send, self, self._caller)
 
         async def notice_failure() -> None:
             await run.finished.wait()
@@ -82,7 +86,7 @@ class ExternalRuns:
         errors = (e for e in (self._run.events if self._run else ()) if isinstance(e, Error))
         return next(map(Error.exception, errors), CtxError("ECANCELED", "the run was cancelled"))
 
-    async def _perform(self, call: CallTool) -> Result:
+    async def _run_call(self, call: CallTool) -> Result:
         if not self._active:
             if self._began.is_set() or not self._run:
                 await self._start_run()
@@ -117,7 +121,7 @@ class ExternalRuns:
             else:
                 self._spent = None
             with self._call:
-                return await self._perform(call)
+                return await self._run_call(call)
         except CtxError as error:
             return Result.of(error)
         finally:
@@ -136,11 +140,9 @@ class ExternalRuns:
 
 
 def _check_limits(budget: Budget) -> None:
-    for key in KEYS:
+    for key in BUDGET_KEYS:
         if budget.left(key) <= 0:
-            error = budget.exceeded(key)
-            remedy = error.remedy.replace("send again", "have the user connect again")
-            raise CtxError(error.code, error.cause, remedy)
+            raise budget.exceeded(key, again="have the user connect again")
 
 
 async def serve(stream: JsonLineStream, runs: ExternalRuns) -> None:

@@ -4,13 +4,14 @@ import os
 from typing import TYPE_CHECKING
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import ApprovalRequest, Done, Error, Event, Said, ToolResult
+from cortexfs.abi.events import ApprovalRequest, Done, Error, Event, Said
 from cortexfs.abi.names import fnv1a
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.runs.run import Run
-from cortexfs.agents.sessions.working_directory import fill_workspace
+from cortexfs.agents.server.message_runs import submit_message
+from cortexfs.agents.sessions.working_directory import with_workspace
 from cortexfs.host.identity import Identity
 from cortexfs.service.activation import report
 
@@ -29,14 +30,12 @@ def _was_cut_off(events: list[Event]) -> bool:
 
 
 def _outcome(events: list[Event]) -> tuple[str, str] | ApprovalRequest:
-    calls = [event for event in events if isinstance(event, ApprovalRequest | ToolResult)]
-    is_suspended = any(isinstance(event, Error) and event.code == "EAGAIN" for event in events)
-    if is_suspended and calls and isinstance(calls[-1], ApprovalRequest):
-        return calls[-1]
+    done = next(event for event in events if isinstance(event, Done))
+    if done.question:
+        return done.question
     said = [e.content for e in events if isinstance(e, Said) and e.role == "assistant"]
     errors = [event.message for event in events if isinstance(event, Error)]
-    status = next(event.status for event in events if isinstance(event, Done))
-    state = {"ok": "done", "error": "failed", "cancelled": "cancelled"}[status]
+    state = {"ok": "done", "error": "failed", "cancelled": "cancelled"}[done.status]
     return state, (errors or said or [""])[-1]
 
 
@@ -68,9 +67,10 @@ class JobRunner:
                 job = min(pending, key=lambda job: job.state != "running")
                 if claimed := job if job.state == "running" else job.move_to("running"):
                     outcome = await self._perform(claimed)
-                    claimed.finish(*outcome) if isinstance(outcome, tuple) else claimed.block(
-                        outcome
-                    )
+                    if isinstance(outcome, ApprovalRequest):
+                        claimed.block(outcome)
+                    else:
+                        claimed.finish(*outcome)
         except (CtxError, OSError) as error:
             if self._runtime.target.agent:
                 self._runtime.target.agent.log(f"jobs are held up: {report(error).cause}")
@@ -86,13 +86,16 @@ class JobRunner:
         The task is sent once, since its id would only replay it. After a restart, a new run
         tells the model to continue.
         """
-        from cortexfs.inbox.jobs import depth_of
+        from cortexfs.inbox.jobs import depth_of, options_of
 
         fields, task = job.read()
         if not task.strip():
             return "failed", "the job has no task"
         env, agent = fields.get("env"), AgentDefinition.named(self._instance, self._agent)
-        allow, isolate = fields.get("allow"), fields.get("isolate")
+        try:
+            options = options_of(fields)
+        except CtxError as error:
+            return "failed", str(error)
         directory, workspace = (str(fields.get(key) or "") for key in ("directory", "workspace"))
         answer = job.last_answer()
         stage = f".{fnv1a(f'{answer.run} {answer.id}')[:8]}" if answer else ""
@@ -104,18 +107,16 @@ class JobRunner:
                 suspends=True,
                 session=job.session,
                 env={k: str(v) for k, v in env.items()} if isinstance(env, dict) else {},
-                allow=list(map(str, allow)) if isinstance(allow, list) else [],
-                isolate=isolate != "off" if isolate else None,
-                from_ref=str(fields.get("from") or ""),
                 unattended=True,
                 depth=depth_of(fields),
+                **options.chosen(),
             )
             try:
                 session = self._runtime.conversation(send).session
                 replayed = session.events_of(str(send.id))
                 if directory or workspace:
-                    fill_workspace(agent, session, send, directory or workspace, workspace)
-                run = self._runtime.submit(send, Identity.of_user(os.getuid()))
+                    send = with_workspace(agent, session, send, directory or workspace, workspace)
+                run = submit_message(self._runtime, send, Identity.of_user(os.getuid()))
             except CtxError as error:
                 return "failed", str(error)
             self._current = job, run

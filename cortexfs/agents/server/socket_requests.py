@@ -22,10 +22,12 @@ from cortexfs.abi.requests import (
     Steer,
 )
 from cortexfs.agents.engine.conversation import Conversation
+from cortexfs.agents.engine.loop import CompactionWork
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution import grants
 from cortexfs.agents.runs.run import Run
 from cortexfs.agents.server import terminal_requests
+from cortexfs.agents.server.message_runs import submit_message
 from cortexfs.service.activation import report
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
@@ -84,9 +86,9 @@ class Connection:
 
         self.nursery.start_soon(answered)
 
-    def _join(self, run: Run) -> None:
+    def _join(self, run: Run, *, answers: bool) -> None:
         self._followed.add(run)
-        if self._reading:
+        if answers and self._reading:
             run.add_approver(self)
 
     async def _follow(self, run: Run, position: int = 0) -> None:
@@ -94,23 +96,20 @@ class Connection:
         self._followed.discard(run)
         self._attached.discard(run)
 
-    async def _start(self, send: Send) -> None:
+    async def send(self, send: Send) -> None:
+        if not (send.input.strip() or send.answer):
+            raise invalid("the input is empty")
         try:
-            run = self.runtime.submit(send, self.stream.peer())
+            run = submit_message(self.runtime, send, self.stream.peer())
         except CtxError as error:
             await self.stream.send_all(
                 [Error.of(error, str(send.id)), Done("error", run=str(send.id))]
             )
             return
-        self._join(run)
+        self._join(run, answers=True)
         if send.attached:
             self._attached.add(run)
         self.nursery.start_soon(self._follow, run)
-
-    async def send(self, send: Send) -> None:
-        if not (send.input.strip() or send.answer):
-            raise invalid("the input is empty")
-        await self._start(send)
 
     def _existing(self, op: requests.SessionOp, permission: str = "write") -> Conversation:
         conversation = self.runtime.conversation(op, permission)
@@ -129,7 +128,7 @@ class Connection:
             live = next(iter(conversation.runs.values()), None)
             stored = conversation.session.events(max(0, resume.after))
             if live:
-                self._join(live)
+                self._join(live, answers=resume.answers)
                 stored = [event for event in stored if event.run != live.id]
             await self.stream.send_all(stored)
             if live:
@@ -177,16 +176,19 @@ class Connection:
 
     async def compact(self, op: Compact) -> None:
         self._existing(op)
-        await self._start(Send(input="", session=op.session, scope=op.scope, space=op.space))
+        send = Send(input="", session=op.session, scope=op.scope, space=op.space)
+        run = self.runtime.submit(send, CompactionWork(), self.stream.peer())
+        self._join(run, answers=False)
+        self.nursery.start_soon(self._follow, run)
 
     async def preview(self, op: PackRequest | Reload | Open) -> None:
         """Answer any of these three requests with the session's request preview."""
         if isinstance(op, Open):
-            grants.authorize(self.runtime.target.agent, op, self.stream.peer())
+            op = grants.authorize(self.runtime.target.agent, op, self.stream.peer())
         conversation = self.runtime.conversation(op) if isinstance(op, Open) else self._existing(op)
 
         async def answer() -> None:
-            if conversation.steps.active and isinstance(op, PackRequest):
+            if conversation.steps.current.active and isinstance(op, PackRequest):
                 preview = conversation.save_preview()
             else:
                 async with conversation.turn():

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import Mount, parse_mount
@@ -55,17 +57,25 @@ def _send_for(agent: AgentDefinition, op: StartTerminal) -> Send:
         name = name if same else sessions.to_send("/")
     elif not op.session and not agent.sandbox_policy().access("mount", "workspace"):
         name = "default" if not sessions.session("default").get("workspace") else name
-    send = Send(input="", session=name, scope=op.scope, space=op.space, env=op.env)
+    send = Send(
+        input="",
+        session=name,
+        scope=op.scope,
+        space=op.space,
+        env=op.env,
+        unattended=isinstance(op, HostTools),
+    )
     session = sessions.session(name) if op.scope == "private" else Session(name, MemoryFiles())
     if folder:
-        working_directory.fill_workspace(agent, session, send, op.directory or folder, op.workspace)
+        send = working_directory.with_workspace(
+            agent, session, send, op.directory or folder, op.workspace
+        )
     return send
 
 
 async def _open_session(runtime: Runtime, op: StartTerminal) -> viewers.SessionTerminal:
     agent = viewers.agent_of(runtime)
     send = _send_for(agent, op)
-    send.unattended = isinstance(op, HostTools)
     conversation = runtime.conversation(send)
     sandbox = conversation.steps.sandbox
     assert sandbox
@@ -82,8 +92,16 @@ async def _host(runtime: Runtime, stream: JsonLineStream, op: HostTools) -> None
     if op.mounts:
         raise invalid("host takes no mounts", "select them with start, on the same session")
     conversation, _ = await _open_session(runtime, op)
-    send = Send(input="", session=conversation.session.name, scope=op.scope, space=op.space)
-    send.env, send.unattended, send.workspace = op.env, True, conversation.session.get("workspace")
+    session = conversation.session
+    send = Send(
+        input="",
+        session=session.name,
+        scope=op.scope,
+        space=op.space,
+        env=op.env,
+        workspace=session.get("workspace"),
+        unattended=True,
+    )
     await external_calls.serve(stream, external_calls.ExternalRuns(runtime, send, stream.peer()))
 
 
@@ -118,7 +136,7 @@ async def _start(runtime: Runtime, stream: JsonLineStream, op: StartTerminal) ->
 async def _stop(runtime: Runtime, stream: JsonLineStream, op: StopTerminal) -> None:
     """Stop terminals. Their runs are cancelled too, as the next call would restart the sandbox."""
     viewers.agent_of(runtime)
-    op.directory, stopped = "", []
+    op, stopped = replace(op, directory=""), []
     for terminal in viewers.matching(runtime, op):
         if terminal.is_live:
             stopped.append(terminal.conversation.session.name)

@@ -1,79 +1,193 @@
-"""The runs of a session, summed up from its journals."""
+"""The record of each run of a session, in its `runs.jsonl`.
 
-from collections.abc import Iterator
-from contextlib import suppress
+A record sums up one run's events, and is appended once the run's `done` is stored. It notes the
+last event that it covers. So whatever has no record yet is the end of the journal: a run that is
+going on, or one that a crash cut off. Readers sum that up themselves, and the next writer stores
+it. The newest records are read from the end of the file, without the older ones.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
 import msgspec
 
 from cortexfs.abi import frames
-from cortexfs.abi.events import Done, Error, Start, Usage
-from cortexfs.agents.sessions.session import Session
+from cortexfs.abi.events import (
+    ApprovalRequest,
+    CheckResult,
+    Done,
+    Error,
+    Event,
+    RunKind,
+    Start,
+    Usage,
+)
+from cortexfs.abi.limits import KIB
+from cortexfs.agents.sessions.session import DAMAGE, Session
 
-AWAITS_APPROVAL = "the run waits for an approval"
-_EFFECTS = "context/effects.jsonl"
+RUNS = "runs.jsonl"
+TASK_CHARACTERS = 2000
+_BLOCK = 16 * KIB
+
+RunState = Literal["running", "ok", "error", "cancelled", "blocked", "unfinished"]
+Outcome = Literal["applied", "branched", "discarded"]
 
 
-class Effects(msgspec.Struct, omit_defaults=True):
-    """What a run did that its events do not show."""
+class Spending(msgspec.Struct, kw_only=True):
+    """Model calls, with their tokens and cost. A figure that one of them lacks is None."""
 
-    run: str
-    files: int = 0
-    """How many files it changed. In a private copy, how many were waiting at its end."""
-    refused: list[str] = []
-
-
-class RunSummary(msgspec.Struct):
-    """One run. A figure that a provider did not report makes its sum None."""
-
-    id: str
-    time: str
-    task: str = ""
-    status: str = "unfinished"
-    error: str = ""
     steps: int = 0
     tokens: int | None = 0
     cost: float | None = 0
+
+    def add(self, steps: int, tokens: int | None, cost: float | None) -> None:
+        self.steps += steps
+        self.tokens = None if self.tokens is None or tokens is None else self.tokens + tokens
+        self.cost = None if self.cost is None or cost is None else self.cost + cost
+
+    def add_call(self, usage: Usage) -> None:
+        tokens = None
+        if usage.input_tokens is not None and usage.output_tokens is not None:
+            tokens = usage.input_tokens + usage.output_tokens
+        self.add(1, tokens, usage.cost)
+
+
+class RunRecord(Spending, kw_only=True):
+    """One run. Its figures include those of the agents that it called."""
+
+    id: str
+    time: str
+    end: str | None = None
+    kind: RunKind | None = None
+    model: str = ""
+    task: str = ""
+    status: RunState = "unfinished"
+    error: str = ""
+    exit_status: int | None = None
+    check: CheckResult | None = None
+    parent: str | None = None
+    ancestors: list[str] = []
+    group: str | None = None
+    copy: str | None = None
     files: int = 0
     refused: list[str] = []
-
-    def add(self, usage: Usage) -> None:
-        self.steps += 1
-        if self.tokens is None or usage.input_tokens is None or usage.output_tokens is None:
-            self.tokens = None
-        else:
-            self.tokens += usage.input_tokens + usage.output_tokens
-        self.cost = None if self.cost is None or usage.cost is None else self.cost + usage.cost
+    question: ApprovalRequest | None = None
+    seq: int = 0
+    """The number of its last event."""
 
 
-def record_effects(session: Session, effects: Effects) -> None:
-    if effects.files or effects.refused:
-        session.files.append(_EFFECTS, frames.line(effects))
+_decode = msgspec.json.Decoder(RunRecord).decode
 
 
-def _effects(session: Session) -> Iterator[Effects]:
-    for line in session.files.read(_EFFECTS).splitlines():
-        with suppress(msgspec.DecodeError):
-            yield msgspec.json.decode(line, type=Effects)
+def _begin(start: Start) -> RunRecord:
+    return RunRecord(
+        id=start.run,
+        time=start.time,
+        kind=start.kind,
+        model=start.model,
+        task=start.task,
+        parent=start.ancestors[-1] if start.ancestors else None,
+        ancestors=start.ancestors,
+        group=start.group or None,
+        copy=start.copy or None,
+    )
 
 
-def summaries(session: Session) -> list[RunSummary]:
-    """Return the session's runs, oldest first."""
-    runs: dict[str, RunSummary] = {}
-    for event in session.events():
+def _end(record: RunRecord, done: Done) -> None:
+    record.end = done.time
+    record.status = "blocked" if done.question else done.status
+    record.exit_status, record.check = done.exit_status, done.check
+    record.files, record.refused, record.question = done.files, done.refused, done.question
+
+
+def sum_up(events: Iterable[Event]) -> list[RunRecord]:
+    """Return the records of the runs that start among these events, oldest first."""
+    records: list[RunRecord] = []
+    for event in events:
         if isinstance(event, Start):
-            runs[event.run] = RunSummary(event.run, event.time)
-        elif run := runs.get(event.run):
-            match event:
-                case Usage():
-                    run.add(event)
-                case Error():
-                    run.error = event.message
-                case Done():
-                    run.status = "blocked" if run.error == AWAITS_APPROVAL else event.status
-    for _, message in session.messages()[0]:
-        if message.role == "user" and not message.name and (run := runs.get(message.run)):
-            run.task = run.task or message.content
-    for effects in _effects(session):
-        if run := runs.get(effects.run):
-            run.files, run.refused = effects.files, effects.refused
-    return list(runs.values())
+            records.append(_begin(event))
+        elif not records or event.run != records[-1].id:
+            continue
+        elif isinstance(event, Usage):
+            records[-1].add_call(event)
+        elif isinstance(event, Error):
+            records[-1].error = event.message
+        elif isinstance(event, Done):
+            _end(records[-1], event)
+        records[-1].seq = event.seq
+    return records
+
+
+def _stored(session: Session) -> Iterator[RunRecord]:
+    """Yield the stored records, newest first. A damaged line is skipped."""
+    end, rest = session.files.size(RUNS), b""
+    while end:
+        start = max(0, end - _BLOCK - len(rest))
+        lines = (session.files.read(RUNS, start, end - start) + rest).split(b"\n")
+        end = start
+        if start:
+            rest = lines.pop(0)
+        for line in filter(None, reversed(lines)):
+            try:
+                yield _decode(line)
+            except DAMAGE:
+                continue
+
+
+def _without_record(session: Session, last: RunRecord | None) -> list[RunRecord]:
+    seq = last.seq if last else session.load("fork", int) or 0
+    return sum_up(session.events(seq))
+
+
+def newest_first(session: Session) -> Iterator[RunRecord]:
+    """Yield the session's own runs. Those that a fork has inherited belong to its source."""
+    stored = _stored(session)
+    last = next(stored, None)
+    yield from reversed(_without_record(session, last))
+    if last:
+        yield last
+        yield from stored
+
+
+def store_ended(session: Session) -> None:
+    """Store the record of each run that has ended and has none. Call this during a turn."""
+    last, event = next(_stored(session), None), session.last_event()
+    if last and event and event.seq < last.seq:
+        last = None  # The journal was emptied, and its numbers have started again.
+    records = _without_record(session, last)
+    if ended := [record for record in records if record.end]:
+        session.files.append(RUNS, b"".join(map(frames.line, ended)))
+
+
+def note_fork(session: Session) -> None:
+    """Mark the events that a new session has now as those of another."""
+    if last := session.last_event():
+        session.save("fork", last.seq)
+
+
+def outcomes(session: Session) -> dict[int, Outcome]:
+    """Return what became of the private copy, by the last event before each time that it did."""
+    return session.load("outcomes", dict[int, Outcome]) or {}
+
+
+def outcome_of(record: RunRecord, known: dict[int, Outcome]) -> Outcome | None:
+    later = [seq for seq in known if seq >= record.seq]
+    return known[min(later)] if later else None
+
+
+def note_outcome(session: Session, outcome: Outcome) -> None:
+    """Record what became of the work that has waited in the session's copy."""
+    if not (last := session.last_event()):
+        return
+    known = outcomes(session)
+    # Work that was taken stays taken when the copy is then dropped.
+    if outcome != "discarded" or last.seq not in known:
+        session.save("outcomes", known | {last.seq: outcome})
+
+
+def forget_apply(session: Session) -> None:
+    """Make the work of the last apply wait again."""
+    known = outcomes(session)
+    if applies := [seq for seq, outcome in known.items() if outcome == "applied"]:
+        del known[max(applies)]
+        session.save("outcomes", known)

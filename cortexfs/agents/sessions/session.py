@@ -22,7 +22,7 @@ EVENTS = "events.jsonl"
 _decode_message = msgspec.json.Decoder(Message).decode
 _decode_event = msgspec.json.Decoder(AnyEvent).decode
 _RUN_ID = re.compile(rb'"run":("(?:[^"\\\n]|\\.)*")')
-_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class SessionSettings(msgspec.Struct, omit_defaults=True):
@@ -40,7 +40,7 @@ def _events_in(data: bytes) -> Iterator[Event]:
     for line in data.split(b"\n"):
         try:
             yield _decode_event(line)
-        except _DAMAGE:
+        except DAMAGE:
             continue
 
 
@@ -76,7 +76,7 @@ class Session:
         """Read a JSON file of `context/`, or return None if it is missing or damaged."""
         try:
             return msgspec.json.decode(self.files.read(f"context/{name}.json"), type=shape)
-        except _DAMAGE:
+        except DAMAGE:
             return None
 
     def save(self, name: str, value: Any) -> None:
@@ -98,7 +98,7 @@ class Session:
         for line in self.files.read(MESSAGES, offset).split(b"\n"):
             try:
                 found.append((offset, _decode_message(line)))
-            except _DAMAGE:
+            except DAMAGE:
                 damaged += bool(line.strip())
             offset += len(line) + 1
         return found, damaged
@@ -106,7 +106,7 @@ class Session:
     def first_task(self) -> str:
         """Return the user's first message. One that is not near the journal's start is missed."""
         for line in self.files.read(MESSAGES, 0, 256 * KIB).split(b"\n", 3)[:3]:
-            with suppress(*_DAMAGE):
+            with suppress(*DAMAGE):
                 if (message := _decode_message(line)).role == "user" and not message.name:
                     return message.content
         return ""

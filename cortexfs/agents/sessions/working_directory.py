@@ -3,6 +3,8 @@
 import dataclasses
 import os
 
+from msgspec.structs import replace
+
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import is_plain_path, within
@@ -18,22 +20,22 @@ from cortexfs.sandbox.binds import check_cwd
 from cortexfs.sandbox.spec import HOME, WORKSPACE, SessionEnvironment, on_host, working_path
 
 
-def fill_workspace(
+def with_workspace(
     agent: AgentDefinition, session: Session, send: Send, directory: str, named: str = ""
-) -> None:
-    """Set the workspace and cwd of `send`, for a caller in `directory` who may have named one."""
+) -> Send:
+    """Return `send` with its workspace and cwd, for a caller in `directory` who may name one."""
     permissions = agent.permissions(also=list(map(parse_right_line, send.allow)))
     has_workspace = permissions.sandbox_policy().access("mount", "workspace")
+    chosen, cwd = send.workspace, send.cwd
     if named:
-        send.workspace = workspaces.check_workspace(agent.instance, os.path.join(directory, named))
+        chosen = workspaces.check_workspace(agent.instance, os.path.join(directory, named))
     elif has_workspace and not session.exists():
-        send.workspace = workspaces.workspace_for(
-            agent.instance, directory, send.env.get("HOME", "")
-        )
-    workspace = send.workspace or session.get("workspace")
+        chosen = workspaces.workspace_for(agent.instance, directory, send.env.get("HOME", ""))
+    workspace = chosen or session.get("workspace")
     if has_workspace and workspace and within(directory, workspace):
         here = os.path.normpath(f"{WORKSPACE}/{os.path.relpath(directory, workspace)}")
-        send.cwd = agent.read(AgentFile.cwd) or here
+        cwd = agent.read(AgentFile.cwd) or here
+    return replace(send, workspace=chosen, cwd=cwd)
 
 
 def resolve_workspace(

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     agent = AgentDefinition.existing(require(), args.agent)
     rows, columns = viewer.size()
     attach = Attach(directory=os.getcwd(), rows=rows, columns=columns)
-    session_args.set_session(attach, args, args.session or "")
+    attach = session_args.for_session(attach, args, args.session or "")
     if not session_args.status_of(agent):
         raise no_terminal(agent.name, attach, [])
     if not (os.isatty(0) and os.isatty(1)):

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
         port=args.port, host_port=args.host_port, directory=os.getcwd(), env=own_variables()
     )
     with SocketClient(agent.socket) as client:
-        answer = client.ask(session_args.set_session(forward, args, args.session or ""))
+        answer = client.ask(session_args.for_session(forward, args, args.session or ""))
         say(answer["url"])
         target = f"port {args.port} of the session {answer['session']}"
         warn(f"forwarding to {target}; Ctrl-C ends it")

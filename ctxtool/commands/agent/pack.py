@@ -22,7 +22,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     agent, session = session_args.session_to_read(args)
-    request = session_args.set_session(requests.PackRequest(), args, session.name)
+    request = session_args.for_session(requests.PackRequest(), args, session.name)
     with SocketClient(agent.socket) as client:
         pack = client.ask(request)["pack"]
     if args.json:

@@ -29,7 +29,11 @@ def run(args: argparse.Namespace) -> int:
     # A live run may ask for approval, so our side of the socket must then stay open.
     live_from = last.seq if last and not isinstance(last, Done) and sys.stdin.isatty() else 0
     with SocketClient(agent.socket) as client:
-        client.send(session_args.set_session(Resume(after=args.after), args, session.name))
+        client.send(
+            session_args.for_session(
+                Resume(after=args.after, answers=bool(live_from)), args, session.name
+            )
+        )
         if not live_from:
             client.socket.shutdown(socket.SHUT_WR)
         for event in client.events():

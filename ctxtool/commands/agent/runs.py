@@ -6,28 +6,19 @@ Given a run's id, or the start of one, it shows that run's calls.
 import argparse
 import os
 import sys
-import time
-from collections.abc import Iterator
-from typing import Any
+from typing import get_args
 
 import msgspec
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.events import ToolCall, ToolResult
-from cortexfs.abi.names import is_name
 from cortexfs.abi.text import escape, one_line
-from cortexfs.abi.transcript import describe_call
-from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.run_records import summaries
-from cortexfs.agents.sessions.session import EVENTS, Session
-from cortexfs.client.objects import names_in
-from cortexfs.host import files
+from cortexfs.abi.transcript import describe_call, describe_request
+from cortexfs.agents.sessions.run_records import RunState, Spending
 from cortexfs.host.console import say
-from cortexfs.service.instance import Instance, require
+from cortexfs.operations import runs
+from cortexfs.operations.runs import ListedRun
 from ctxtool.common import number_args
-from ctxtool.common.printing import add_json, show_json, show_table
-
-Row = dict[str, Any]
+from ctxtool.common.printing import add_json, show_json, show_result, show_table
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -35,78 +26,94 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("words", nargs="*", metavar="NAME | ID", help="an agent, a run, or both")
     summary = "the last N days (default: 7; 0: all)"
     add("--days", type=number_args.amount, default=7, metavar="N", help=summary)
+    add("--project", default="", metavar="DIR", help="only runs in this folder's project, or below")
+    add("-s", "--session", default="", help="only runs of this session")
+    summary = "only runs with this status; may be repeated"
+    add("--status", action="append", default=[], choices=get_args(RunState), help=summary)
+    add("--group", default="", metavar="NAME", help="only runs that were started with this --group")
+    add("--total", action="store_true", help="print only the sum")
     add_json(parser)
     parser.set_defaults(trailing="words")
 
 
-def _runs(instance: Instance, agents: list[str], since: float) -> Iterator[tuple[Session, Row]]:
-    first = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(since))
-    for agent in agents:
-        with files.if_readable():
-            sessions = SessionDirectory.of(instance, agent)
-            for session in map(sessions.session, sessions.newest_first(since)):
-                journal = f"{session.files.folder}/{EVENTS}"
-                if os.path.exists(journal) and os.stat(journal).st_mtime >= since:
-                    where = {"agent": agent, "session": session.name}
-                    where["project"] = session.get("workspace")
-                    recent = (run for run in summaries(session) if run.time >= first)
-                    yield from ((session, msgspec.to_builtins(run) | where) for run in recent)
-
-
-def _cells(row: Row) -> dict[str, str]:
+def _figures(spent: Spending) -> dict[str, str]:
     return {
-        "id": row["id"],
-        "time": row["time"][:16].replace("T", " "),
-        "session": f"{row['agent']}/{row['session']}",
-        "project": os.path.basename(row["project"]),
-        "status": row["status"],
-        "steps": str(row["steps"]),
-        "tokens": "?" if row["tokens"] is None else f"{row['tokens']:,}",
-        "cost": "?" if row["cost"] is None else f"{row['cost']:.4f}",
-        "files": str(row["files"]),
-        "refused": str(len(row["refused"])),
-        "task": one_line(row["task"], 60 if sys.stdout.isatty() else 200),
+        "steps": str(spent.steps),
+        "tokens": "?" if spent.tokens is None else f"{spent.tokens:,}",
+        "cost": "?" if spent.cost is None else f"{spent.cost:.4f}",
     }
 
 
-def _show_run(args: argparse.Namespace, session: Session, row: Row) -> None:
-    events = session.events_of(row["id"])
-    calls = [event for event in events if isinstance(event, ToolCall)]
-    results = {event.id: event for event in events if isinstance(event, ToolResult)}
+def _cells(listed: ListedRun) -> dict[str, str]:
+    return {
+        "id": listed.id,
+        "time": listed.time[:16].replace("T", " "),
+        "session": f"{listed.agent}/{listed.session}",
+        "project": os.path.basename(listed.project),
+        "status": listed.status,
+        "check": listed.check or "",
+        **_figures(listed),
+        "files": f"{listed.files} {listed.outcome or ''}".rstrip(),
+        "refused": str(len(listed.refused)),
+        "task": one_line(listed.task, 60 if sys.stdout.isatty() else 200),
+    }
+
+
+def _show_run(args: argparse.Namespace, listed: ListedRun) -> None:
+    calls = runs.calls_of(listed)
     if args.json:
-        listed = [{"call": call, "result": results.get(call.id)} for call in calls]
-        show_json(row | {"calls": msgspec.to_builtins(listed)})
+        pairs = msgspec.to_builtins([call._asdict() for call in calls])
+        show_json(msgspec.to_builtins(listed) | {"calls": pairs})
         return
-    show_table(args, [_cells(row)])
-    for call in calls:
-        result = results.get(call.id)
+    show_table(args, [_cells(listed)])
+    for call, result in calls:
         say(f"\n{call.time[11:19]} {describe_call(call, 400)}")
         mark = "failed: " if result and result.is_error else ""
         say(f"    {mark}{one_line(result.content, 240) if result else '(no result)'}")
-    for line in (*(f"refused: {right}" for right in row["refused"]), row["error"]):
-        say(escape(line), end="\n" if line else "")
+    for right in listed.refused:
+        say(f"refused: {escape(right)}")
+    if listed.error:
+        say(escape(listed.error))
+    if listed.question:
+        say(f"waiting for an answer: {escape(describe_request(listed.question))}")
+
+
+def _show_list(args: argparse.Namespace, found: list[ListedRun]) -> None:
+    total = runs.total(found)
+    count = "1 run" if total.runs == 1 else f"{total.runs} runs"
+    summed = "{count}, {steps} steps, {tokens} tokens, cost {cost}".format(
+        count=count, **_figures(total)
+    )
+    if args.total:
+        show_result(args, msgspec.to_builtins(total), summed)
+    elif args.json:
+        show_json(msgspec.to_builtins(found))
+    elif not found:
+        say("no runs")
+    else:
+        show_table(args, [_cells(listed) for listed in found])
+        if sys.stdout.isatty():  # In a pipe, each line is a run.
+            say(f"\n{summed}")
 
 
 def run(args: argparse.Namespace) -> None:
-    instance = require()
     if args.words[2:]:
         raise invalid("expected at most an agent and a run", "see: ctx agent runs --help")
-    # A removed agent keeps its sessions.
-    known = {*names_in(f"{instance.root}/agent"), *files.visible_names(f"{instance.home()}/agent")}
-    agents, words = sorted(filter(is_name, known)), list(args.words)
-    if words and words[0] in agents:
-        agents = [words.pop(0)]
-    since = max(0, time.time() - args.days * 86400) if args.days and not words else 0
-    found = sorted(_runs(instance, agents, since), key=lambda pair: pair[1]["time"])
-    if not words:
-        if args.json:
-            show_json([row for _, row in found])
-        else:
-            show_table(args, [_cells(row) for _, row in found]) if found else say("no runs")
-        return
-    matching = [pair for pair in found if pair[1]["id"] == words[0]]
-    matching = matching or [pair for pair in found if pair[1]["id"].startswith(words[0])]
-    if len(matching) != 1 or words[1:]:
-        cause = "several runs match" if matching[1:] else "there is no agent or run"
-        raise CtxError("ENOENT", f"{cause} {one_line(words[0], 80)}", "list them: ctx agent runs")
-    _show_run(args, *matching[0])
+    agent, words = "", list(args.words)
+    if words and words[0] in runs.agent_names():
+        agent = words.pop(0)
+    if words[1:]:
+        cause = f"there is no agent or run {one_line(words[0], 80)}"
+        raise CtxError("ENOENT", cause, "list them: ctx agent runs")
+    found = runs.list_runs(
+        agent,
+        days=0 if words else args.days,
+        project=args.project,
+        session=args.session,
+        status=args.status,
+        group=args.group,
+    )
+    if words:
+        _show_run(args, runs.find_run(found, words[0]))
+    else:
+        _show_list(args, found)

@@ -5,23 +5,12 @@ prune` removes those that have not been used recently. What memory captured from
 """
 
 import argparse
-import itertools
-import os
 import sys
-import time
-from typing import Any
 
-import trio
-
-from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import one_line
-from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.session import EVENTS, Session
-from cortexfs.copies.store import by_session
 from cortexfs.host.console import say, warn
-from cortexfs.memory import capture
-from cortexfs.memory.scope import MemoryScope
-from cortexfs.operations import copies
+from cortexfs.operations import stored_sessions
 from ctxtool.common import number_args, session_args
 from ctxtool.common.printing import add_json, show_table
 
@@ -42,78 +31,50 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def _last_used(session: Session) -> float:
-    journal = f"{session.files.folder}/{EVENTS}"
-    return os.stat(journal if os.path.exists(journal) else session.files.folder).st_mtime
+def _list(args: argparse.Namespace) -> None:
+    is_capped = args.last is None and not args.json and sys.stdout.isatty()
+    last = _SHOWN + 1 if is_capped else args.last
+    found = stored_sessions.list_sessions(args.agent, space=args.space, last=last)
+    has_more = is_capped and len(found) > _SHOWN
+    if has_more:
+        found.pop()
+    rows = [listed._asdict() | {"task": one_line(listed.task, 60)} for listed in found]
+    if not any(listed.copy for listed in found):
+        for row in rows:
+            del row["copy"]
+    show_table(args, rows)
+    if has_more:
+        warn(f"these are the {_SHOWN} newest; for more, add --last N or use a pipe")
 
 
-def _row(session: Session) -> dict[str, Any]:
-    used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_last_used(session)))
-    fields = {name: session.get(name) for name in ("state", "workspace")}
-    return {
-        "session": session.name,
-        "used": used,
-        **fields,
-        "task": one_line(session.first_task(), 60),
-    }
-
-
-async def _remove(sessions: SessionDirectory, name: str) -> None:
-    with trio.move_on_after(0.5):
-        await sessions.remove(name)
-        return
-    raise CtxError("EBUSY", f"the session {name} is running", "cancel it first: ctx agent cancel")
+def _remove(args: argparse.Namespace, names: list[str], *, is_pruning: bool) -> int:
+    status = 0
+    for name, result, error in stored_sessions.remove_sessions(
+        args.agent, names, space=args.space, discard=args.discard, dry_run=args.dry_run
+    ):
+        if not error:
+            say(f"{'would remove' if args.dry_run else 'removed'} {name}")
+            continue
+        warn(str(error))
+        if not (is_pruning and result == "kept"):
+            status = error.status
+    return status
 
 
 def run(args: argparse.Namespace) -> int:
     if args.agent in _ACTIONS and args.words and args.words[0] not in _ACTIONS:
         args.agent, args.words[0] = args.words[0], args.agent
-    agent, sessions = session_args.agent_sessions(args)
-    owned = {} if args.space else by_session(agent.instance, agent.name)
     match args.words:
         case []:
-            is_capped = args.last is None and not args.json and sys.stdout.isatty()
-            names, count = sessions.newest_first(), _SHOWN if is_capped else args.last
-            listed = itertools.islice(names, count)
-            rows = [_row(sessions.session(name)) for name in listed]
-            for row in rows if owned else ():
-                copy = owned.get(row["session"])
-                row["copy"] = (copies.describe(copy) or "nothing waits") if copy else ""
-            show_table(args, rows)
-            if is_capped and next(names, None):
-                warn(f"these are the {_SHOWN} newest; for more, add --last N or use a pipe")
+            _list(args)
             return 0
         case ["rm", *named] if named or args.session:
-            to_remove = [sessions.existing(name).name for name in named or [args.session]]
+            names = named or [args.session]
+            sessions = session_args.agent_sessions(args)[1]
+            return _remove(args, [sessions.existing(name).name for name in names], is_pruning=False)
         case ["prune"]:
-            before = time.time() - args.days * 86400
-            older = sessions.names()[args.keep :]
-            to_remove = [name for name in older if _last_used(sessions.session(name)) < before]
-        case _:
-            raise invalid("expected `rm SESSION...` or `prune`", "see: ctx agent sessions --help")
-    status, removed = 0, []
-    for name in dict.fromkeys(to_remove):
-        try:
-            copy = owned.get(name)
-            if copy and not args.discard and (waiting := copies.describe(copy)):
-                kept = CtxError(
-                    "EBUSY",
-                    f"kept {name}, as its private copy is not applied ({waiting})",
-                    f"apply it, or add --discard; see it with: {copy.command('diff')}",
-                )
-                warn(str(kept))
-                status = status if args.words == ["prune"] else kept.status
-                continue
-            if not args.dry_run:
-                if copy:
-                    copies.remove(agent, sessions.session(name), copy)
-                trio.run(_remove, sessions, name)
-                removed.append(f"{agent.name}/{name}")
-            say(f"{'would remove' if args.dry_run else 'removed'} {name}")
-        except CtxError as error:
-            warn(str(error))
-            status = error.status
-    if removed:
-        trio.run(sessions.tidy_index)
-    capture.forget(MemoryScope(agent.instance, "", args.space, everywhere=True), removed)
-    return status
+            names = stored_sessions.unused_sessions(
+                args.agent, days=args.days, keep=args.keep, space=args.space
+            )
+            return _remove(args, names, is_pruning=True)
+    raise invalid("expected `rm SESSION...` or `prune`", "see: ctx agent sessions --help")

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         env=own_variables(),
     )
     with SocketClient(agent.socket) as client:
-        answer = client.ask(session_args.set_session(start, args, args.session or ""))
+        answer = client.ask(session_args.for_session(start, args, args.session or ""))
     session, workspace = answer["session"], answer["workspace"]
     text = f"started {agent.name}, session {session}" + (f", on {workspace}" if workspace else "")
     text += f"\njoin it with: ctx agent attach {agent.name} --session {session}"

@@ -19,7 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     agent, stopped = AgentDefinition.existing(require(), args.agent), []
     if session_args.status_of(agent):
-        request = session_args.set_session(StopTerminal(), args, args.session or "")
+        request = session_args.for_session(StopTerminal(), args, args.session or "")
         with SocketClient(agent.socket) as client:
             stopped = client.ask(request)["sessions"]
     text = f"stopped {agent.name}: {', '.join(stopped)}" if stopped else "nothing is running"

@@ -29,7 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     agent = AgentDefinition.existing(require(), args.agent)
     name = "" if args.session is None else check_name(args.session, "session")
-    watch = session_args.set_session(Watch(directory=os.getcwd()), args, name)
+    watch = session_args.for_session(Watch(directory=os.getcwd()), args, name)
     viewer, ended_pid = Viewer(agent.name, typing=False, as_json=args.json), None
     # Look these up once, so that the wait survives a restart of the mount.
     folder, key = agent.status_folder, socket_key(f"agent/{agent.name}")

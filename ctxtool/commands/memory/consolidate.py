@@ -23,8 +23,7 @@ def _summariser(instance: Instance, ref: str) -> Callable[[str], str]:
     import trio
 
     from cortexfs.abi.messages import Message, Request
-    from cortexfs.agents.engine.loop import window_of
-    from cortexfs.agents.prompt.compaction import clip
+    from cortexfs.agents.prompt.compaction import clip, window_of
     from cortexfs.client import model_catalog
     from cortexfs.models import client
     from cortexfs.models.protocol import Generate

@@ -1,0 +1,131 @@
+"""A task for an agent that has a `program` file."""
+
+import os
+from contextlib import closing, suppress
+from functools import partial
+
+import trio
+
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import Delta
+from cortexfs.abi.limits import FRAME_BYTES, KIB, too_large
+from cortexfs.abi.messages import Message
+from cortexfs.abi.text import one_line
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.engine.checking import until_check_passes
+from cortexfs.agents.engine.work import RunParts, Work
+from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
+from cortexfs.agents.programs.known_programs import known_program
+from cortexfs.agents.programs.program_run import OutputSink, ProgramRun, how_it_ended
+from cortexfs.agents.prompt.context import Context
+from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.tools.protocol import EDITORS, SHELLS
+
+_MAX_HISTORY = 48 * KIB
+
+
+class _PipedTask:
+    """Gives a program its task on standard input, and collects what it prints."""
+
+    def __init__(self, task: str) -> None:
+        self._task = task
+        self.stdout = bytearray()
+
+    async def attend(self, process: CommandProcess, show: OutputSink) -> CommandReport:
+        async def feed() -> None:
+            with closing(writer), suppress(trio.BrokenResourceError):
+                await writer.send_all(self._task.encode())
+
+        async def collect(stream: trio.lowlevel.FdStream, kept: bytearray | None) -> None:
+            async for data in stream:
+                show(data.decode(errors="replace"))
+                if kept is not None and len(kept) <= FRAME_BYTES:
+                    kept += data
+
+        writer, stdout, stderr = (trio.lowlevel.FdStream(process.fds.pop(0)) for _ in range(3))
+        with closing(writer), closing(stdout), closing(stderr):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(feed)
+                nursery.start_soon(collect, stdout, self.stdout)
+                nursery.start_soon(collect, stderr, None)
+                while (report := await process.next_report()).is_stopped:
+                    pass
+                # A process that it has left running keeps the pipes open.
+                nursery.cancel_scope.relative_deadline = 0.2
+        return report
+
+
+def _piped(words: list[bytes]) -> CommandSpec:
+    return CommandSpec(
+        words=words,
+        cwd="",
+        umask=0o022,
+        variables={},
+        files={},
+        json_defaults={},
+        streams=["pipe"] * 3,
+        modes=b"",
+        size=b"",
+        is_foreground=False,
+    )
+
+
+class ProgramWork(Work):
+    """The agent's program gets the task on standard input, and prints its answer."""
+
+    kind = "program"
+
+    def __init__(self, agent: AgentDefinition, words: tuple[str, ...]) -> None:
+        self._agent = agent
+        self._words = list(map(os.fsencode, words))
+        self._known = known_program(self._words[0])
+
+    async def perform(self, parts: RunParts) -> None:
+        agent, send = self._agent, parts.active.run.send
+        if send.images or send.schema is not None or send.options:
+            cause = f"{agent.name} is another program, which takes only text"
+            raise invalid(cause, "leave out images, --schema and -o")
+        if tool := next(filter(agent.permissions().needs_approval, (*SHELLS, *EDITORS)), ""):
+            cause = f"{tool} needs approval, and the program of {agent.name} would not ask"
+            raise CtxError("EACCES", cause, "take it out of `approval`, and review with --isolate")
+        program = ProgramRun(parts, has_own_prompt=False)
+        await until_check_passes(parts, partial(self._attempt, parts, program))
+
+    def _full_task(self, context: Context) -> str:
+        """Return the task for a coding agent, which starts each run without our session."""
+        entries = [entry.message for entry in context.entries]
+        turns = "\n\n".join(f"{m.role}: {m.content}" for m in entries[:-1] if m.role != "tool")
+        earlier = f"<earlier-conversation>\n{turns[-_MAX_HISTORY:]}\n</earlier-conversation>"
+        instructions = self._agent.read(AgentFile.system), context.session.settings().system
+        return "\n\n".join(filter(None, (*instructions, turns and earlier, entries[-1].content)))
+
+    def _failure(self, report: CommandReport, output: str) -> CtxError:
+        name = os.fsdecode(self._words[0])
+        cause = f"{name} {how_it_ended(report)}: {one_line(output[-400:], 400)}"
+        remedy = ""
+        if report.status == 127:
+            remedy = f"install it, or correct {self._agent.quoted_path(AgentFile.program)}"
+        return CtxError("EIO", cause.removesuffix(": "), remedy)
+
+    async def _attempt(self, parts: RunParts, program: ProgramRun) -> bool:
+        words, text = self._words, parts.context.entries[-1].message.content
+        if self._known:
+            words = [*words, *map(os.fsencode, self._known.headless)]
+            text = self._full_task(parts.context)
+        task, before = _PipedTask(text), len(program.models.exchanges())
+        report, output = await program.execute(_piped(words), task.attend)
+        if refusal := program.models.refusal:
+            raise refusal
+        if report.status or report.signal:
+            raise self._failure(report, output)
+        # A coding agent also prints its progress, so its model's last reply is the better answer.
+        if self._known and (exchanges := program.models.exchanges()[before:]):
+            answer = exchanges[-1].answer
+        elif len(task.stdout) > FRAME_BYTES:
+            raise too_large("the program's output", FRAME_BYTES)
+        else:
+            answer = task.stdout.decode(errors="replace").removesuffix("\n")
+        parts.active.emit(Delta(answer))
+        parts.say(Message("assistant", answer))
+        return True
