@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.names import fnv1a
 from cortexfs.abi.state_format import FORMAT
 from harness.instance import Ctx, calls
@@ -71,6 +72,15 @@ def test_a_released_state_directory_opens_whole(version):
             events = talk.run(calls(("greet", {}), ("fs.read", {"path": "file"})))
             assert "it is [key ODD_KEY]" in talk.run(calls(("odd.leak", {})))[-3]["content"]
         assert events[-3]["content"] == "hello from a tool\nlasting"
+
+
+def test_format_1_keeps_its_hidden_files_and_its_undo():
+    with closing(Ctx()) as ctx:
+        _unpack(ctx, Path(__file__).with_name("state-1.tar.gz"))
+        (ctx.work / "notes").write_text("an agent wrote this")
+        assert ctx.ok("ctx up >&2; cat $R/agent/scribe.d/hide") == AgentFile.hide.default
+        ctx.ok("ctx agent undo scribe -s edit --force")
+        assert (ctx.work / "notes").read_text() == "earlier\n"
 
 
 @pytest.fixture(scope="module", params=range(2, FORMAT + 1))
