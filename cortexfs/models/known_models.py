@@ -89,8 +89,9 @@ def pick(preset: Preset, listed: list[ListedModel]) -> ListedModel:
 
 def default_models(preset: Preset) -> list[ListedModel]:
     """Return the main model of a provider that lists none, if the price data knows of one."""
-    vendor = _vendors().get(preset.prices)
-    current = (info.id for info in (vendor.models if vendor else ()) if not info.deprecated)
+    if not (vendor := _vendors().get(preset.prices)):
+        return []
+    current = (info.id for info in vendor.models if not info.deprecated)
     # The data has the ids of Bedrock's other endpoint, with a region and a revision.
     ids = (re.sub(r"^global\.|-v1:0$", "", model_id) for model_id in current)
     found = [_look_up(preset, name) for name in ids if re.fullmatch(preset.main_pattern, name)]
