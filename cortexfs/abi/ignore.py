@@ -38,7 +38,7 @@ _STAR = b"[^/]*"
 _FOLDERS = b"(?:[^/]+/)*"
 
 
-class Rule(NamedTuple):
+class IgnoreRule(NamedTuple):
     """One line of rules."""
 
     line: str
@@ -135,7 +135,7 @@ def _literal_start(segment: list[bytes]) -> bytes:
     return bytes(piece[-1] for piece in takewhile(lambda piece: len(piece) <= 2, segment))
 
 
-def parse_rule(line: str) -> Rule | None:
+def parse_rule(line: str) -> IgnoreRule | None:
     """Parse a line. Return None for a comment or a blank line, and raise ValueError if invalid."""
     glob = line.rstrip(" ")
     backslashes = len(glob) - len(glob.rstrip("\\"))
@@ -153,14 +153,16 @@ def parse_rule(line: str) -> Rule | None:
     name = _name_pattern(last)
     pattern = _joined([*pieces, name], _FOLDERS) + (b"/" if is_for_folders else b"/?")
     start, end = _literal_start(last), _literal_start(last[::-1])[::-1]
-    return Rule(line, is_negated, "/" in glob, pattern, name, os.fsdecode(start), os.fsdecode(end))
+    return IgnoreRule(
+        line, is_negated, "/" in glob, pattern, name, os.fsdecode(start), os.fsdecode(end)
+    )
 
 
 class RuleList:
     """The rules of one file. An invalid line matches nothing, as in git."""
 
     def __init__(self, lines: Iterable[str]) -> None:
-        self.rules: list[Rule] = []
+        self.rules: list[IgnoreRule] = []
         self.errors: list[tuple[str, str]] = []
         """Each invalid line, and what is wrong with it."""
         for line in lines:
@@ -180,7 +182,7 @@ class RuleList:
     def _patterns(self) -> list[tuple[re.Pattern[bytes], list[int]]]:
         return [self._compile(is_anchored=True), self._compile(is_anchored=False)]
 
-    def last_match(self, path: bytes) -> Rule | None:
+    def last_match(self, path: bytes) -> IgnoreRule | None:
         """Return the last rule that matches an entry itself, whatever holds for its folders."""
         name_start = path.rfind(b"/", 0, -1) + 1
         last = -1
@@ -189,7 +191,7 @@ class RuleList:
                 last = max(last, numbers[found.lastindex - 1])
         return self.rules[last] if last >= 0 else None
 
-    def ignoring_rule(self, path: str) -> Rule | None:
+    def ignoring_rule(self, path: str) -> IgnoreRule | None:
         """Return the rule that ignores a path or a folder above it, if these are the only rules."""
         encoded, end = os.fsencode(path), 0
         while end < len(encoded):
@@ -230,7 +232,7 @@ def _is_entry_ignored(layers: Layers, path: bytes) -> bool:
     return False
 
 
-def name_filter(rules: Iterable[Rule]) -> Callable[[str], bool]:
+def name_filter(rules: Iterable[IgnoreRule]) -> Callable[[str], bool]:
     """Return a quick test of a name. No entry that fails it is itself ignored by the rules."""
     wanted = [rule for rule in rules if not rule.is_negated]
     # Most names are ruled out by how they start and end, which is much quicker than a pattern.

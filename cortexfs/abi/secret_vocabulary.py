@@ -31,7 +31,8 @@ FOREIGN_PASSWORD_WORDS = (
     "парол", "密码", "密碼", "口令", "パスワード", "비밀번호",
 )  # fmt: skip
 
-_WORD_START = r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
+# In camel case, `Auth` mostly names a method, as in `transparentAuth=disabled`.
+_WORD_START = r"(?:(?<![a-z])|(?-i:(?<=[a-z])(?=[A-Z])(?!Auth)))"
 # Testing the first letter spares most positions in a text the other tests.
 _INITIALS = "".join(sorted({word[0] for word in CERTAIN_WORDS + CERTAIN_SHORT_WORDS + KEY_KINDS}))
 CERTAIN_NAME = (
@@ -139,10 +140,11 @@ def is_secret_setting(name: str, value: str) -> bool:
     words = name_words(name)
     if value.isdigit() and words[-1] in ("pin", "otp"):
         return len(value) >= 4
-    if words == ["key"] and len(value) < 12:  # Every table and every sort has a `key`.
-        return False
-    has_symbol = re.search(r"\w[!#$%^*]\w", value)
-    return bool(has_symbol) or any(map(_is_random, re.findall(r"[A-Za-z0-9]+", value)))
+    runs = re.findall(r"[A-Za-z0-9]+", value)
+    # Every table has a `key`, and many addresses have a part such as `v1beta`.
+    if words == ["key"] or "://" in value:
+        return any(len(run) >= 12 and _is_random(run) for run in runs)
+    return re.search(r"\w[!#$%^*]\w", value) is not None or any(map(_is_random, runs))
 
 
 def named_values(text: str) -> Iterator[tuple[str, int]]:

@@ -102,7 +102,7 @@ def _edited(data: bytes | None, edits: list[Edit], *, revert: bool) -> bytes:
     """Apply or revert edits, preserving the file's byte order mark and all its other bytes."""
     data = data or b""
     if b"\0" in data:
-        raise invalid("it is not UTF-8 text", CONVERT)
+        raise invalid("it is not text, or is not UTF-8", CONVERT)
     text = before = decode(data, "surrogateescape")
     if not revert and not text.strip():
         text = edits[0].seed or text
@@ -284,8 +284,8 @@ class Adaptation:
         def remove(path: str) -> AppliedEdit:
             before = _as_text(_read(real := self._resolve(path)))
             self._set_path(real, None)
-            entry = self._backups.files.pop(real, None)
-            names.extend(user.partition(" ")[0] for user in (entry.users if entry else ()))
+            if entry := self._backups.files.pop(real, None):
+                names.extend(user.partition(" ")[0] for user in entry.users)
             return AppliedEdit(path, "removed", f"it was hiding {hiding[path]}", before)
 
         with self._using_backups():

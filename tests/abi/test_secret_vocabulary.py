@@ -16,6 +16,7 @@ LONG = "q8Zr4Lm2Xv9Tb7Kd1Wn5Hy3Pc6Fs0Ja8Ue2G"
 NAMES = [
     *(f"service.{word}" for word in secret_vocabulary.LONG_WORDS + secret_vocabulary.SHORT_WORDS),
     *("openai.key", "github.pat", "session.cookie", "GITHUB_PAT", "githubPat", "smtpPass"),
+    *("key", "basicAuth"),
     *("apikey", "OPENAI_KEY_2", "SECRET_KEY_BASE", "token.github", "db.password.prod"),
     *("DB_CONNECTION_STRING", "SLACK_WEBHOOK_URL", "aws.credentials", "X-Api-Key"),
 ]
@@ -60,6 +61,9 @@ HARMLESS_WITH_A_SECRET_WORD = [
     ("tokenizer", "cl100k_base"),
     ("pin", "1.24.3"),
     ("key", "ctrl+f12"),
+    ("key1", "value1"),
+    ("ntlm.transparentAuth", "disabled"),
+    ("token_url", "https://login.example/v1beta/exchange"),
 ]
 
 
