@@ -68,7 +68,8 @@ class Model:
     def events(self, prompt: str, *, session: str = "") -> Events:
         """Yield the events of one call, up to its `Done`. Closing the iterator cancels it."""
         command = [model_catalog.resolve(require(), self.name).path, "--json", *self._flags]
-        command += [f"--session={session}"] if session else []
+        if session:
+            command.append(f"--session={session}")
         with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as errors:
             request.write(frames.line({"messages": [{"role": "user", "content": prompt}]}))
             request.seek(0)

@@ -98,7 +98,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         args.rest = [*args.rest, *rest]
     elif hasattr(args, "trailing") and (rest[:1] == ["--"] or all(w[:1] != "-" for w in rest)):
         # argparse gives a list of names only the words before the first flag.
-        getattr(args, args.trailing).extend(rest[rest[:1] == ["--"] :])
+        if rest[:1] == ["--"]:
+            rest = rest[1:]
+        getattr(args, args.trailing).extend(rest)
     elif rest:
         args.usage_error(f"unknown arguments: {' '.join(rest)}")
     return args

@@ -1,8 +1,10 @@
-"""Rules about the source's names and docstrings. import-linter holds those about its imports."""
+"""Rules about the source's names, docstrings and forms. import-linter checks its imports."""
 
 import ast
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 CHECKOUT = Path(__file__).parents[1]
 MODULES = {
@@ -50,3 +52,67 @@ def test_no_two_files_have_one_name_unless_it_names_a_role():
     named_by_users = ("ctxtool/commands/", "cortexfs/tools/core/", "cortexfs/tools/hosted/")
     counts = Counter(Path(path).stem for path in MODULES if not path.startswith(named_by_users))
     assert {name for name, count in counts.items() if count > 1} - roles == set()
+
+
+def is_boolean(node):
+    """Whether an expression is a truth value, as far as its form or its name shows."""
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.op, ast.Not)
+    if isinstance(node, ast.BoolOp):
+        return all(map(is_boolean, node.values))
+    named = node.func if isinstance(node, ast.Call) else node
+    name = getattr(named, "id", getattr(named, "attr", "")).lstrip("_")
+    is_test = named is not node and name in ("bool", "any", "all", "startswith", "endswith")
+    return isinstance(node, ast.Compare) or is_test or name.startswith(("is_", "has_"))
+
+
+def is_optional(node):
+    """Whether an expression is a conditional with nothing on one side."""
+    empty = ("()", "[]", "{}", "''", "b''")
+    return isinstance(node, ast.IfExp) and any(
+        ast.unparse(side) in empty for side in (node.body, node.orelse)
+    )
+
+
+def hides_an_if(node):
+    match node:
+        case ast.BinOp(op=ast.Mult()):
+            return is_boolean(node.left) or is_boolean(node.right)
+        case ast.Subscript(slice=ast.Slice(lower=lower, upper=upper)):
+            return is_boolean(lower) or is_boolean(upper)
+        case ast.Subscript():
+            return is_boolean(node.slice)
+        case ast.For() | ast.AsyncFor() | ast.comprehension():
+            return is_optional(node.iter)
+        case ast.AugAssign():
+            return is_optional(node.value)
+        case ast.Expr():
+            return isinstance(node.value, ast.IfExp)
+    return False
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "text = remedy * (status == 127)",
+        "words = [flag] * self.is_quiet",
+        "words = words[words[:1] == ['--'] :]",
+        "side = sides[old is None]",
+        "for x in xs if wanted else (): pass",
+        "found = [x for x in (() if done else xs)]",
+        "found += [] if same else [change]",
+        "show(a) if as_json else print(a)",
+    ],
+)
+def test_each_form_that_hides_an_if_is_recognised(code):
+    assert any(map(hides_an_if, ast.walk(ast.parse(code))))
+
+
+def test_a_choice_is_written_as_a_plain_if():
+    hiding = [
+        f"{path}: {ast.unparse(node)[:80]}"
+        for path, module in MODULES.items()
+        for node in ast.walk(module)
+        if hides_an_if(node)
+    ]
+    assert hiding == []

@@ -100,7 +100,8 @@ def report(name: str, result: Result, *, as_json: bool = False) -> int:
     if as_json:
         run, failed = os.urandom(8).hex(), bool(result.error)
         events = [Start(run=run), ToolResult(run, name, result.content, failed, run=run)]
-        events += [Error(result.error, result.content, run=run)] if failed else []
+        if failed:
+            events.append(Error(result.error, result.content, run=run))
         for event in (*events, Done("error" if failed else "ok", run=run)):
             say(frames.dumps(event))
     if result.error:

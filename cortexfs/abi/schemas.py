@@ -37,10 +37,11 @@ def _with_ecma_patterns(base: Any) -> Any:
             yield ValidationError(f"{value!r} does not match {wanted!r}")
 
     def pattern_properties(check: Any, patterns: Any, value: Any, schema: Any) -> Iterator[Any]:
-        for key, item in value.items() if isinstance(value, dict) else ():
-            for wanted, inner in patterns.items():
-                if _matcher(wanted)(key):
-                    yield from check.descend(item, inner, path=key, schema_path=wanted)
+        if isinstance(value, dict):
+            for key, item in value.items():
+                for wanted, inner in patterns.items():
+                    if _matcher(wanted)(key):
+                        yield from check.descend(item, inner, path=key, schema_path=wanted)
 
     def additional_properties(check: Any, inner: Any, value: Any, schema: Any) -> Any:
         patterns = schema.get("patternProperties", ())

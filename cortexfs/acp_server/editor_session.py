@@ -77,8 +77,11 @@ def _options(request: ApprovalRequest) -> list[schema.PermissionOption]:
     options = [
         ("allow_once", "Allow once", "allow_once"),
         ("allow_session", "Allow in this session", "allow_always"),
-        *[("allow_always", "Add to the policy", "allow_always")]
-        * request.name.startswith("network:"),
+        *(
+            [("allow_always", "Add to the policy", "allow_always")]
+            if request.name.startswith("network:")
+            else []
+        ),
         ("deny", "Reject", "reject_once"),
     ]
     fields = (dict(zip(("optionId", "name", "kind"), option, strict=True)) for option in options)

@@ -34,7 +34,6 @@ _ORDER = ("repeating", *PENDING, "blocked", "running", *FINAL)
 # The schedule of a repeating job, and the job of which a job is a repetition.
 _REPETITION = ("every", "repeats")
 _FIELD_NAMES = {"from_ref": "from"}
-_SWITCHES = {True: "on", False: "off"}
 _MAX_DEPTH = 4
 _POLL_SECONDS = 0.05
 _WAKE_SECONDS = 2
@@ -166,8 +165,9 @@ def option_fields(options: RunOptions) -> records.Fields:
     fields: records.Fields = {}
     for name, value in options.chosen().items():
         if value != getattr(RunOptions(), name):
-            stored = _SWITCHES[value] if isinstance(value, bool) else value
-            fields[_FIELD_NAMES.get(name, name)] = stored
+            if isinstance(value, bool):
+                value = "on" if value else "off"
+            fields[_FIELD_NAMES.get(name, name)] = value
     return fields
 
 

@@ -67,9 +67,10 @@ def as_body(said: Sequence[str], answer: str) -> str:
 def _remove_records(scope: MemoryScope, sessions_named: Sequence[str]) -> None:
     for project in (COMMON, *scope.projects.names()):
         top = f"{scope_folder(scope.store, project)}/{SESSIONS}"
-        for session in sessions_named if files.is_folder(top) else ():
-            if files.is_folder(f"{top}/{session}"):
-                shutil.rmtree(f"{top}/{session}")
+        if files.is_folder(top):
+            for session in sessions_named:
+                if files.is_folder(f"{top}/{session}"):
+                    shutil.rmtree(f"{top}/{session}")
 
 
 class SessionCapture:

@@ -31,9 +31,10 @@ class AddedRecord(NamedTuple):
     def remarks(self, how_to_supersede: str) -> list[str]:
         """Return what to tell whoever added it, beside its id."""
         lines = [] if self.is_new else ["memory had this text already, so no record was added"]
-        lines += [f"a secret in it was replaced by {MASK}"] if self.is_masked else []
+        if self.is_masked:
+            lines.append(f"a secret in it was replaced by {MASK}")
         lines += [f"similar: {r.id} ({r.time[:10]}) {r.title}" for r in self.similar]
-        return lines + [f"if one is no longer true, {how_to_supersede}"] * bool(self.similar)
+        return lines + ([f"if one is no longer true, {how_to_supersede}"] if self.similar else [])
 
 
 def _matching(index: Index, ref: str) -> list[Record]:

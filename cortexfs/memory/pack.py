@@ -182,8 +182,9 @@ class _Packer:
     def widen(self) -> None:
         """Spend the remaining tokens on the neighbours of the passages that were selected."""
         for record, number in self.picks:  # The list grows during the loop.
-            for neighbour in (number + 1, number - 1) if self.available > 0 else ():
-                self.take(record, neighbour)
+            if self.available > 0:
+                for neighbour in (number + 1, number - 1):
+                    self.take(record, neighbour)
 
     def add_context(self, hits: set[int]) -> None:
         """Add the passage after and before each of these hits, where an answer often is."""
@@ -214,7 +215,8 @@ def _left_out(packer: _Packer, wanted: list[Record], ranking: Ranking) -> str:
     cut = sum(any(r.key << BITS | n not in shown for n in range(packer.size(r))) for r in records)
     bound = "" if ranking.complete else "at least "
     parts = [f"{bound}{plural(len(absent), 'record')}"] if absent else []
-    parts += [f"parts of {plural(cut, 'record')} above"] if cut else []
+    if cut:
+        parts.append(f"parts of {plural(cut, 'record')} above")
     topics = [r.topic or r.id for r in wanted if r.kind == "handoff" and r.key not in present]
     named = f" (the open handoffs {one_line(', '.join(topics), 600)})" if topics else ""
     return ", ".join(parts) + named or "nothing"

@@ -65,8 +65,10 @@ class Record(NamedTuple):
     def marks(self) -> list[str]:
         """Labels for whatever keeps the record from being current, such as `archived`."""
         marks = [f"superseded by {self.successor}"] if self.successor else []
-        marks += ["archived"] if self.archived else []
-        marks += ["past session"] if self.kind == "session" else []
+        if self.archived:
+            marks.append("archived")
+        if self.kind == "session":
+            marks.append("past session")
         return marks + ([self.status] if self.status not in ("", "open", "accepted") else [])
 
     def read(self) -> tuple[Fields, str]:
@@ -77,7 +79,8 @@ class Record(NamedTuple):
         """Return the record's metadata as the object that `--json` prints."""
         names = ("id", "kind", "title", "time", "author", "project", "space", "status", "archived")
         metadata = {name: getattr(self, name) for name in names}
-        metadata |= {"topic": self.topic} if self.kind == "handoff" else {}
+        if self.kind == "handoff":
+            metadata |= {"topic": self.topic}
         return metadata | {"path": self.file, "superseded_by": self.successor or None}
 
 

@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from cortexfs.agents.sessions.session import EVENTS, Session
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.operations import copies
 from cortexfs.operations.sessions import SessionRef, agent_and_sessions

@@ -94,10 +94,11 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
             cover = covering(steps, target)
             if isinstance(cover, Bind) and cover.target_of(protection.path) == target:
                 steps += _protecting_steps(protection, cover, target, spec.blank_file)
-                for above in _between(cover, target) if cover.writable else ():
-                    if cover.host_path(above) not in pinned:
-                        pinned.add(cover.host_path(above))
-                        pins[cover].append(above)
+                if cover.writable:
+                    for above in _between(cover, target):
+                        if cover.host_path(above) not in pinned:
+                            pinned.add(cover.host_path(above))
+                            pins[cover].append(above)
         if len(steps) + len(pinned) > _MAX_STEPS:
             raise invalid(
                 "the agent's `hide` patterns match too many files to mask",
@@ -110,7 +111,8 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
 def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
     """Return bwrap's arguments. `bind` gives those of one bind, which depend on its version."""
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
-    words += ["--share-net"] if spec.policy.network else []
+    if spec.policy.network:
+        words.append("--share-net")
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"]
     words += ["--proc", "/proc", "--dev", "/dev"]
     for step in steps:

@@ -52,7 +52,10 @@ def _public_entries(top: str, below: str = "") -> Iterator[tuple[str, Stamp]]:
 
 def _remove(path: str) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
-        shutil.rmtree(path) if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink(path)
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
 
 
 def _copy(source: str, copy: str, mode: int) -> None:
@@ -83,7 +86,8 @@ def update_copy(source: str, folder: str) -> str:
             renewed: tuple[str, ...] = ()
             for name, stamp in wanted.items():
                 if copied.get(name) != stamp or name.startswith(renewed):
-                    renewed += (f"{name}/",) if name in copied else ()
+                    if name in copied:
+                        renewed += (f"{name}/",)
                     _remove(f"{copy}/{name}")
                     with suppress(FileNotFoundError, PermissionError):
                         _copy(f"{source}/{name}", f"{copy}/{name}", stamp[0])
@@ -95,7 +99,8 @@ def _generated(network: bool) -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
     hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
     with suppress(OSError):
-        hosts += Path("/etc/hosts").read_text(errors="replace") if network else ""
+        if network:
+            hosts += Path("/etc/hosts").read_text(errors="replace")
     return {
         "passwd": f"agent:x:{uid}:{gid}:agent:{HOME}:/bin/bash\n"
         "nobody:x:65534:65534:nobody:/:/bin/false\n",

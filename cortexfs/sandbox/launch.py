@@ -98,7 +98,10 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
                 raise _symlink_error(step.source)
             if step.noexec:
                 copy = f"{spec.folder}/noexec-{len(noexec)}"
-                os.mkdir(copy) if os.path.isdir(step.source) else os.mknod(copy)
+                if os.path.isdir(step.source):
+                    os.mkdir(copy)
+                else:
+                    os.mknod(copy)
                 noexec.append((step.source, copy))
                 return [flag, copy, step.target]
             if not _binds_descriptors(bwrap):

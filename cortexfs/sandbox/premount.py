@@ -95,7 +95,10 @@ def _prepare(
     descriptors: dict[int, str],
     memory_bytes: int,
 ) -> None:
-    _join_namespaces(namespaces) if namespaces else enter_namespaces()
+    if namespaces:
+        _join_namespaces(namespaces)
+    else:
+        enter_namespaces()
     for path, store in overlays:
         _mount_disposable(path, store, memory_bytes)
     for source, copy in noexec:

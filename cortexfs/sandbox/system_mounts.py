@@ -73,7 +73,8 @@ def _relocated(python: str, prefix: str) -> tuple[list[Step], list[str]]:
         mapped = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
     loader = next(path for path in sorted(mapped) if os.path.basename(path).startswith("ld-"))
     wanted = [python, sysconfig.get_path("stdlib"), os.path.dirname(loader)]
-    wanted += glob.glob(f"{glob.escape(prefix)}/lib/*.so*") if prefix != "/usr" else []
+    if prefix != "/usr":
+        wanted += glob.glob(f"{glob.escape(prefix)}/lib/*.so*")
     steps = [step for path in wanted for step in _bind_or_link(path, _HOST + path)]
     libraries = f"{_HOST}{prefix}/lib:{_HOST}{os.path.dirname(loader)}"
     return steps, [_HOST + loader, "--library-path", libraries, _HOST + python]

@@ -194,7 +194,8 @@ def main() -> None:
     connection.sendall(b'{"op":"ready"}\n')
     has_command = False
     # Frames wait until the command has started, since forking is safe only before any thread.
-    while requests in select.select([requests, *[connection] * has_command], [], [])[0]:
+    watched = [requests, connection] if has_command else [requests]
+    while requests in select.select(watched, [], [])[0]:
         if not (family := requests.recv(1)):
             return
         if family[0] == socket.AF_UNIX:

@@ -165,7 +165,7 @@ class Shell:
         self._show(text)
         if self._output:
             text = self._carried + self._stripper.feed(text)
-            self._carried = "\r" * text.endswith("\r")
+            self._carried = "\r" if text.endswith("\r") else ""
             self._output.add(text.removesuffix("\r").replace("\r\n", "\n").encode())
 
     async def run(self, invocation: Invocation) -> Result:

@@ -201,7 +201,9 @@ STOPPED, ASLEEP = "stopped", "asleep"
 
 def no_terminal(agent: str, op: TerminalOp, others: list[str]) -> CtxError:
     where = f"in the session {op.session}" if op.session else "for this directory"
-    remedy = f"start one: ctx agent start {agent}" + f" --session {op.session}" * bool(op.session)
+    remedy = f"start one: ctx agent start {agent}" + (
+        f" --session {op.session}" if op.session else ""
+    )
     if others:
         remedy += f"; or give --session one of: {', '.join(others)}"
     return CtxError("ENXIO", f"{agent} has no terminal running {where}", remedy)

@@ -89,7 +89,7 @@ class Viewer:
 
     def _reset_modes(self) -> None:
         with suppress(OSError):
-            self._write(self._filter.undo() + "\r\n" * (not self._at_margin))
+            self._write(self._filter.undo() + ("\r\n" if not self._at_margin else ""))
         self._at_margin = True
 
     def note(self, text: str) -> None:
@@ -138,7 +138,7 @@ class Viewer:
         elif isinstance(answer, Viewing):
             how = "attached to" if self._typing else "watching"
             leave = "Ctrl-] detaches" if self._typing else "q leaves"
-            where = f", on {one_line(answer.workspace)}" * bool(answer.workspace)
+            where = f", on {one_line(answer.workspace)}" if answer.workspace else ""
             self.note(f"{how} {self._agent}, session {answer.session}{where}; {leave}")
         elif text := self._filter.feed(answer.text):
             self._write(_STYLE.sub("", text) if os.environ.get("NO_COLOR") else text)

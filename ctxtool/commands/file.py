@@ -48,6 +48,9 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             show_json({"ok": not problems, "problems": problems})
         else:
-            warn("\n".join(problems)) if problems else say("ok")
+            if problems:
+                warn("\n".join(problems))
+            else:
+                say("ok")
         return 2 if problems else 0
     return 0

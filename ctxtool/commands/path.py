@@ -15,4 +15,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = f"{require().root}/shared/{check_name(args.name, 'space')}"
-    show_json({"path": path}) if args.json else print(path)
+    if args.json:
+        show_json({"path": path})
+    else:
+        print(path)

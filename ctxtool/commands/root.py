@@ -10,4 +10,7 @@ define = add_json
 
 def run(args: argparse.Namespace) -> None:
     root = locate().root
-    show_json({"root": root}) if args.json else print(root)
+    if args.json:
+        show_json({"root": root})
+    else:
+        print(root)

@@ -14,4 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     path = find(args.family, args.name).path
-    show_json({"path": path}) if args.json else print(path)
+    if args.json:
+        show_json({"path": path})
+    else:
+        print(path)

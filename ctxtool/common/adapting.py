@@ -66,9 +66,10 @@ def repair(instance: Instance, project: str, *, dry_run: bool = False) -> list[A
         return []
     unguarded = partial(_unguarded, instance)
     steps, names = installing.Adaptation("", project, dry_run, unguarded).unhide(hiding)
-    for name in () if dry_run else names:
-        adaptation = installing.Adaptation(name, project, dry_run, unguarded)
-        steps += adaptation.run(wanted_edits.plan(instance, name, project), remove=False)
+    if not dry_run:
+        for name in names:
+            adaptation = installing.Adaptation(name, project, dry_run, unguarded)
+            steps += adaptation.run(wanted_edits.plan(instance, name, project), remove=False)
     return steps
 
 

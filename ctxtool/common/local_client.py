@@ -27,8 +27,9 @@ class LocalClient(RelayClient):
 
     async def write(self, *pieces: Piece) -> None:
         for fd, text in pieces:
-            for real, known in self._paths.items() if fd == 2 else ():
-                text = text.replace(real, known)
+            if fd == 2:
+                for real, known in self._paths.items():
+                    text = text.replace(real, known)
             data = memoryview(text.encode())
             while data:
                 select.select([], [fd], [])

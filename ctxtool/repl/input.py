@@ -76,7 +76,7 @@ def _typed_lines(chat: Chat) -> Iterator[str]:
         while True:
             unsent, chat.unsent = chat.unsent, ""
             line = session.prompt(
-                f"{chat.title}{' (plan)' * chat.send.read_only} ❯ ", default=unsent
+                f"{chat.title}{' (plan)' if chat.send.read_only else ''} ❯ ", default=unsent
             )
             chat.typed = _around(pasted, line)
             yield (

@@ -211,7 +211,8 @@ class RunRenderer:
                 self._line(event.message, "red")
             case Done():
                 notes = ["cancelled"] if event.status == "cancelled" else []
-                notes += [describe_usage(self._usage())] if self._usages else []
+                if self._usages:
+                    notes.append(describe_usage(self._usage()))
                 if notes:
                     self._line(f"[{'; '.join(notes)}]", "dim")
 

@@ -16,12 +16,13 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta
 from cortexfs.abi.ignore import compile_rules
 from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _with_imports
 from cortexfs.agents.server import socket_requests
-from cortexfs.agents.sessions.session import EVENTS, MESSAGES, Session
+from cortexfs.agents.sessions.session import EVENTS, Session
 from cortexfs.agents.sessions.storage import MemoryFiles
 from cortexfs.copies import git_index
 from cortexfs.http_api import provider_network

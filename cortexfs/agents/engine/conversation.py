@@ -30,6 +30,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Error, Event, Notice, Start, ToolResult
 from cortexfs.abi.messages import Message
 from cortexfs.abi.requests import Send
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.loop import LoopWork
 from cortexfs.agents.engine.target import ChatTarget
@@ -40,7 +41,7 @@ from cortexfs.agents.prompt.preview_files import PreviewFiles
 from cortexfs.agents.runs.run import ActiveRun, Run, Suspended
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.agents.sessions.session import MESSAGES, Session, SessionSettings
+from cortexfs.agents.sessions.session import Session, SessionSettings
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.service.activation import report
 from cortexfs.tools.shell_calls import unwrap

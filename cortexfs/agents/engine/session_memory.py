@@ -15,7 +15,8 @@ Exchanges = list[tuple[list[str], str]]
 def held_text(context: Context) -> str:
     """Return the text of the next request."""
     parts = [*context.prefix.parts.values()] if context.prefix else []
-    parts += [context.summary.message().content] if context.summary else []
+    if context.summary:
+        parts.append(context.summary.message().content)
     return "\n".join([*parts, *(entry.message.content for entry in context.entries)])
 
 
@@ -58,6 +59,8 @@ def open_state(context: Context) -> tuple[list[str], list[str]]:
             match unwrap(call):
                 case "fs.write" | "fs.replace", {"path": str(path)}:
                     paths[path] = None
-    done += [f"Edits were tried in: {', '.join([*paths][-_MAX_FILES:])}"] if paths else []
-    done += [f"The agent last said: {one_line(remark, 600)}"] if remark else []
+    if paths:
+        done.append(f"Edits were tried in: {', '.join([*paths][-_MAX_FILES:])}")
+    if remark:
+        done.append(f"The agent last said: {one_line(remark, 600)}")
     return done, [f"The task: {context.task()}", *next_steps]

@@ -68,6 +68,7 @@ class Approvals:
             prefixes.update(command_prefixes.prefixes_of(command))
         elif decision != "allow_once":
             cause = f"{tool} was denied: it needs a person's approval, and {_DENIALS[decision]}"
-            cause += f": {reason}" if reason else ""
+            if reason:
+                cause += f": {reason}"
             self._agent.log(f"refused: {cause}: {frames.dumps(given)[:300]}")
             raise Denied(cause, reason)

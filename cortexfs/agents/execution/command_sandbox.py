@@ -122,6 +122,9 @@ class CommandSandbox(Sandbox):
         finally:
             for monitor in self.monitors:
                 monitor.call_ended()
-        for monitor in () if self.stopping else self.monitors:
-            for note in monitor.after_call(Result(process.output, "EIO" * process.has_failed)):
-                self.on_note(note)
+        if not self.stopping:
+            for monitor in self.monitors:
+                for note in monitor.after_call(
+                    Result(process.output, "EIO" if process.has_failed else "")
+                ):
+                    self.on_note(note)

@@ -43,7 +43,9 @@ def _heading(name: str, given: dict[str, Any] | str) -> str:
         return one_line(given)
     if name in SHELLS and isinstance(cmd := given.get("cmd"), str):
         lines = cmd.strip().split("\n")
-        more = [f"… {len(lines) - _HEADING_LINES} more lines"] * (len(lines) > _HEADING_LINES)
+        more = (
+            [f"… {len(lines) - _HEADING_LINES} more lines"] if len(lines) > _HEADING_LINES else []
+        )
         return escape("\n".join(lines[:_HEADING_LINES] + more))
     if len(given) == 1 and isinstance(only := next(iter(given.values())), str):
         return one_line(only)
@@ -107,13 +109,15 @@ class Scrollback:
 
     def _show_prompt(self) -> None:
         if not self._prompt_shown:
-            self._write("\r\n" * (not self._at_margin) + self._prompt)
+            self._write(("\r\n" if not self._at_margin else "") + self._prompt)
             self._prompt_shown = True
 
     def _line(self, text: str, style: str = "") -> None:
         self._hide_prompt()
         text = text.removesuffix("\n").replace("\n", "\r\n")
-        self._write("\r\n" * (not self._at_margin) + f"{style}{text}{_PLAIN * bool(style)}\r\n")
+        self._write(
+            ("\r\n" if not self._at_margin else "") + f"{style}{text}{_PLAIN if style else ''}\r\n"
+        )
 
     def printed(self, frame: Printed) -> None:
         if frame.source == "tsh":
@@ -169,6 +173,6 @@ class Scrollback:
         if name in SHELLS:
             # Its output was shown as it came.
             ending = _ENDINGS.search(text[-2000:])
-            text = ending[0] if ending else text * bool(result.error)
+            text = ending[0] if ending else (text if result.error else "")
         if text:
-            self._line(escape(text), _RED * bool(result.error))
+            self._line(escape(text), _RED if result.error else "")

@@ -28,8 +28,9 @@ def granted_files(permissions: Permissions) -> dict[str, str]:
         elif name != "index":
             session = SessionDirectory.of(agent.instance, agent.name).session(name)
             folder = os.path.relpath(session.files.folder, agent.instance.root)
-            for file in ("latest.md", "messages.jsonl") if session.exists() else ():
-                files[f"{folder}/{file}"] = session.files.read(file).decode(errors="replace")
+            if session.exists():
+                for file in ("latest.md", "messages.jsonl"):
+                    files[f"{folder}/{file}"] = session.files.read(file).decode(errors="replace")
     return files
 
 

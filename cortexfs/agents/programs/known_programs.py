@@ -70,10 +70,12 @@ def _hooks(context: LaunchContext, name: str) -> dict[str, list[dict[str, Any]]]
     settings, found = CODING_AGENTS[name].hooks, {}
     assert settings
     matchers = {"start": "compact", "edit": settings.editing_tools}
-    for kind in ("start", "edit", *["prompt"] * context.recalls) if context.hook else ():
-        entry = settings.entry(shlex.join([*context.hook, name, kind]))
-        matcher = matchers.get(kind)
-        found[settings.events[kind]] = [entry | ({"matcher": matcher} if matcher else {})]
+    kinds = ["start", "edit", "prompt"] if context.recalls else ["start", "edit"]
+    if context.hook:
+        for kind in kinds:
+            entry = settings.entry(shlex.join([*context.hook, name, kind]))
+            matcher = matchers.get(kind)
+            found[settings.events[kind]] = [entry | ({"matcher": matcher} if matcher else {})]
     return found
 
 
@@ -151,7 +153,8 @@ def _codex(context: LaunchContext) -> Launch:
     if front := context.front:
         provider = {"name": "CortexFS", "base_url": f"{front.url}/v1", "env_key": "OPENAI_API_KEY"}
         settings |= {"model": front.model, "model_provider": "ctx", "model_providers.ctx": provider}
-        settings |= {"model_context_window": front.window} if front.window else {}
+        if front.window:
+            settings |= {"model_context_window": front.window}
         if not (context.has_network and front.driver == "openai-responses"):
             settings["web_search"] = "disabled"
     return Launch([f"--config={key}={_toml(value)}" for key, value in settings.items()])
@@ -169,7 +172,7 @@ def _opencode(context: LaunchContext) -> Launch:
     if context.hook:
         from cortexfs.adapters.instruction_files import plugin_code
 
-        events = ["edit", *["prompt"] * context.recalls]
+        events = ["edit", "prompt"] if context.recalls else ["edit"]
         launch.files[_PLUGIN_FILE] = plugin_code("opencode", context.hook, events)
         settings["plugin"] = [f"file://{_PLUGIN_FILE}"]
     if context.brief:

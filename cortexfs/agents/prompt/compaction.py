@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from cortexfs.abi import frames, tokens
 from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.messages import Message
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.abi.text import one_line
 from cortexfs.agents.prompt.context import Context, HistoryEntry, Summary, is_task
-from cortexfs.agents.sessions.session import MESSAGES
 from cortexfs.client.model_catalog import ModelObject
 
 # Shares of the window: compact at FULL, keep a tail of KEPT, and write at most SUMMARY.

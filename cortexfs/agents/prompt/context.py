@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from cortexfs.abi import frames, tokens
 from cortexfs.abi.messages import Call, Function, Message, Request
-from cortexfs.agents.sessions.session import MESSAGES, Session
+from cortexfs.abi.session_layout import MESSAGES
+from cortexfs.agents.sessions.session import Session
 
 INTERRUPTED = "interrupted: the outcome of this call is unknown, and it was not run again"
 

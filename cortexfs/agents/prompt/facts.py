@@ -33,7 +33,7 @@ def _git_state(workspace: str) -> str:
         return "The workspace is a git repository."
     heading, *changed = lines
     branch = heading.removeprefix("## ").removeprefix("No commits yet on ").partition("...")[0]
-    paths = f"{len(changed)} path{'s' * (len(changed) > 1)}"
+    paths = f"{len(changed)} path{'s' if len(changed) > 1 else ''}"
     state = f"the user had uncommitted changes in {paths}" if changed else "was clean"
     return f"When this was written, git was on `{one_line(branch, 80)}`, and {state}."
 

@@ -153,12 +153,13 @@ def _imported_path(top: str, importer: str, word: str) -> str:
 def _with_imports(source: Source, top: str, name: str, met: set[str], depth: int = 0) -> str:
     """Return a file's text, followed by that of each file in `top` that it names as `@path`."""
     parts = [content := source.read(name) or ""]
-    for named in _IMPORT.findall(_CODE.sub("", content)) if depth < _IMPORT_DEPTH else ():
-        path = _imported_path(top, name, named)
-        if path not in met and len(met) < _MAX_IMPORTS:
-            met.add(path)
-            if imported := _with_imports(source, top, path, met, depth + 1).strip():
-                parts.append(f'<file name="{path}">\n{imported}\n</file>')
+    if depth < _IMPORT_DEPTH:
+        for named in _IMPORT.findall(_CODE.sub("", content)):
+            path = _imported_path(top, name, named)
+            if path not in met and len(met) < _MAX_IMPORTS:
+                met.add(path)
+                if imported := _with_imports(source, top, path, met, depth + 1).strip():
+                    parts.append(f'<file name="{path}">\n{imported}\n</file>')
     return "\n\n".join(part.strip() for part in parts)
 
 

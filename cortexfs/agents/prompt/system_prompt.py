@@ -80,7 +80,8 @@ def _list_tools(tools: list[ToolObject], *, is_short: bool) -> str:
     has_many = len(added) > _MAX_DESCRIBED
     described = (tool for tool in tools if tool.shipped or not has_many)
     lines = [f"- {_signature(tool, is_short=False)}: {_summary(tool)}" for tool in described]
-    lines += [f"- and these, which `load` describes: {named(added)}."] if has_many else []
+    if has_many:
+        lines.append(f"- and these, which `load` describes: {named(added)}.")
     return "\n".join(["Tools that tsh runs (? marks an optional input):", *lines])
 
 
@@ -119,8 +120,13 @@ def _surroundings(
         place.copy,
         has_shell=bool(tools & {"shell.exec", "bash"}),
     )
-    guidance = _READING + _WRITING * (access == "write") + _STOPPING if access else ""
-    guidance += _REMEMBERING * ("memory.add" in tools)
+    guidance = ""
+    if access == "write":
+        guidance = _READING + _WRITING + _STOPPING
+    elif access:
+        guidance = _READING + _STOPPING
+    if "memory.add" in tools:
+        guidance += _REMEMBERING
     return "\n".join([text, *lines]) + (f"\n\n{guidance.lstrip()}\n" if guidance else "\n")
 
 

@@ -124,7 +124,8 @@ class _ConnectedCaller:
                 spent.add_call(event)
             elif isinstance(event, Done) and spent.steps:
                 text = f"{spent.steps} model call{'s' if spent.steps > 1 else ''}"
-                text += "" if spent.tokens is None else f", {spent.tokens:,} tokens"
+                if spent.tokens is not None:
+                    text += f", {spent.tokens:,} tokens"
                 await self._send(
                     Spent(text + ("" if spent.cost is None else f", cost {spent.cost:.4f}"))
                 )

@@ -83,8 +83,11 @@ class ExternalRuns(Work):
         self._runtime.nursery.start_soon(notice_failure)
 
     def _failure(self) -> CtxError:
-        errors = (e for e in (self._run.events if self._run else ()) if isinstance(e, Error))
-        return next(map(Error.exception, errors), CtxError("ECANCELED", "the run was cancelled"))
+        if self._run:
+            for event in self._run.events:
+                if isinstance(event, Error):
+                    return event.exception()
+        return CtxError("ECANCELED", "the run was cancelled")
 
     async def _run_call(self, call: CallTool) -> Result:
         if not self._active:

@@ -8,9 +8,9 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Notice
 from cortexfs.abi.messages import Request
 from cortexfs.abi.requests import Send
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.agents.sessions.session import MESSAGES
 from cortexfs.models import client as gateway
 from cortexfs.models.protocol import LastCall
 from cortexfs.models.request_server import IDLE_SECONDS

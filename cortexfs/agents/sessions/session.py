@@ -11,12 +11,12 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import AnyEvent, Done, Event
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message
+from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.sessions.storage import Files
 from cortexfs.client.objects import now
 
 T = TypeVar("T")
 
-MESSAGES = "messages.jsonl"
 EVENTS = "events.jsonl"
 
 _decode_message = msgspec.json.Decoder(Message).decode

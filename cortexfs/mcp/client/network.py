@@ -53,10 +53,11 @@ class ServerNetwork(Monitor):
         # Programs do not use a proxy for loopback, so those ports are served at their own address.
         for port in map(parse_destination, self._server.hosts):
             addresses = dial.LOOPBACK if port.host == "localhost" else [port.host]
-            for address in addresses if port.is_loopback and port.port else ():
-                with suppress(OSError):  # This kernel may lack IPv6.
-                    listener = await self._listen((address, port.port))
-                    nursery.start_soon(tunnel.serve, listener, partial(self._relay, port))
+            if port.is_loopback and port.port:
+                for address in addresses:
+                    with suppress(OSError):  # This kernel may lack IPv6.
+                        listener = await self._listen((address, port.port))
+                        nursery.start_soon(tunnel.serve, listener, partial(self._relay, port))
 
     async def _relay(self, port: Destination, client: tunnel.Socket) -> None:
         with suppress(CtxError):

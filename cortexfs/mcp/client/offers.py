@@ -33,9 +33,8 @@ async def _all(list_page: Callable[..., Awaitable[Any]], field: str) -> list[Jso
 
 def _listing(items: list[Json], fields: tuple[str, ...], cursor: str | None) -> Json:
     lines = [frames.dumps({key: item[key] for key in fields if key in item}) for item in items]
-    lines += [f"[there are more; call again with {frames.dumps({'cursor': cursor})}]"] * bool(
-        cursor
-    )
+    if cursor:
+        lines.append(f"[there are more; call again with {frames.dumps({'cursor': cursor})}]")
     return {"content": [{"type": "text", "text": "\n".join(lines) or "there are none"}]}
 
 
@@ -69,7 +68,8 @@ async def _get_prompt(client: Client, given: Json) -> Json:
     has_roles = any(message["role"] != "user" for message in messages)
     blocks = []
     for message in messages:
-        blocks += [{"type": "text", "text": f"[{message['role']}]"}] * has_roles
+        if has_roles:
+            blocks.append({"type": "text", "text": f"[{message['role']}]"})
         blocks.append(message["content"])
     return {"content": blocks}
 

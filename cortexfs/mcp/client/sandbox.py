@@ -74,16 +74,17 @@ def _check_code_is_safe(
     writable = [os.path.realpath(mount.source) for mount in policy.mounts if mount.writable]
     if environment.workspace and policy.access("mount", "workspace") == "write":
         writable.append(environment.workspace)
-    for folder in writable if policy.agent != _USER else ():
-        reached = [path for path in server.code if within(folder, path)]
-        reached += [path for path in (*server.code, *server.path) if within(path, folder)]
-        if reached:
-            raise CtxError(
-                "EACCES",
-                f"the MCP server {server.name} has a key or the network,"
-                f" and {policy.agent} can change its code in {reached[0]}",
-                f"install it outside {folder}, and add it again",
-            )
+    if policy.agent != _USER:
+        for folder in writable:
+            reached = [path for path in server.code if within(folder, path)]
+            reached += [path for path in (*server.code, *server.path) if within(path, folder)]
+            if reached:
+                raise CtxError(
+                    "EACCES",
+                    f"the MCP server {server.name} has a key or the network,"
+                    f" and {policy.agent} can change its code in {reached[0]}",
+                    f"install it outside {folder}, and add it again",
+                )
 
 
 class ServerSandbox(Sandbox):
@@ -196,7 +197,8 @@ class ServerSandbox(Sandbox):
             if path in server.code:
                 skipped = workspace_paths.instance_folders(self.instance)
                 is_packages = os.path.basename(path) == "node_modules"
-                spec.protections += () if is_packages else search.find_hidden(path, _HIDE, skipped)
+                if not is_packages:
+                    spec.protections += search.find_hidden(path, _HIDE, skipped)
         found = Installations(view := HostView(user_home()))
         for program in server.command[:1]:
             view.resolve(program)
@@ -234,7 +236,8 @@ class ServerSandbox(Sandbox):
         if server.fetches:
             spec.steps.append(self._cache())
             spec.environment |= {k: f"{server_definition.CACHE}/{v}" for k, v in _CACHES.items()}
-            spec.environment |= {} if server.network else _OFFLINE
+            if not server.network:
+                spec.environment |= _OFFLINE
         self._add_code(spec)
 
     def _hint(self, failure: str) -> str:
@@ -265,7 +268,8 @@ class ServerSandbox(Sandbox):
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
         with trio.move_on_after(2 * seconds + _SPARE_SECONDS):
             result = await self.call(invocation)
-            result.content += self._hint(result.content[-8000:]) if result.error else ""
+            if result.error:
+                result.content += self._hint(result.content[-8000:])
             return result
         super().request_stop()
         return Result(f"the MCP server {self.server.name} does not answer", "ETIMEDOUT")

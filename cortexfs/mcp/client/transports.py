@@ -173,7 +173,7 @@ class HttpTransport:
             raise httpx2.ConnectError("the proxy could not connect")  # That was our own proxy.
         if response.request.method == "POST":
             self.diagnostics = (
-                f"HTTP {response.status_code} {response.reason_phrase}" * response.is_error
+                f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
             )
 
     @asynccontextmanager

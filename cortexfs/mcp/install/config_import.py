@@ -45,10 +45,11 @@ def _of_this_project(found: dict[str, Any]) -> dict[str, Any]:
     """Return the servers that ~/.claude.json keeps for the nearest project around this folder."""
     projects = found.get("projects")
     here = Path.cwd()
-    for folder in map(str, (here, *here.parents)) if isinstance(projects, dict) else ():
-        match found["projects"].get(folder):
-            case {"mcpServers": dict(servers)} if servers:
-                return servers
+    if isinstance(projects, dict):
+        for folder in map(str, (here, *here.parents)):
+            match found["projects"].get(folder):
+                case {"mcpServers": dict(servers)} if servers:
+                    return servers
     return {}
 
 

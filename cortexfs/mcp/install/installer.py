@@ -231,7 +231,7 @@ def existing(instance: Instance, name: str) -> InstallLocation:
 
 def location_for(instance: Instance, name: str, system: bool) -> InstallLocation:
     """Return where to install a server. Raise if another folder has a server of that name."""
-    location = InstallLocation(instance, instance.tool_folders()[not system], name)
+    location = InstallLocation(instance, instance.tool_folders()[0 if system else 1], name)
     for other in installed(instance):
         if other.name == name and other != location:
             remedy = f"choose another name, or first: ctx mcp rm {name}"

@@ -35,15 +35,16 @@ def newer_first(index: Index, ranking: Ranking, among: Ranking | None = None) ->
         return {n for n, t in found if t.is_specific and not t.is_pair and place[key] in t.scores}
 
     for position, old in enumerate(oldest_first):
-        for new in oldest_first[position + 1 :] if old.key in best else ():
-            before, after = index.body(old.key).content, index.body(new.key).content
-            # Of two notes in one form about different services, only one has the query's service.
-            is_rival = specific_terms(old.key) <= specific_terms(new.key)
-            if similarity.announces_change(before, after) or (
-                is_rival and similarity.is_alike(before, after)
-            ):
-                row = place[new.key]
-                scores[row] = max(scores.get(row, 0), abs(scores[place[old.key]]) * 1.001)
-                lifted.add(row)
-                best.add(new.key)
+        if old.key in best:
+            for new in oldest_first[position + 1 :]:
+                before, after = index.body(old.key).content, index.body(new.key).content
+                # Of two like notes about different services, only one has the query's service.
+                is_rival = specific_terms(old.key) <= specific_terms(new.key)
+                if similarity.announces_change(before, after) or (
+                    is_rival and similarity.is_alike(before, after)
+                ):
+                    row = place[new.key]
+                    scores[row] = max(scores.get(row, 0), abs(scores[place[old.key]]) * 1.001)
+                    lifted.add(row)
+                    best.add(new.key)
     return ranking._replace(scores=scores, matches=ranking.matches | lifted)

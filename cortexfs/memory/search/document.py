@@ -81,7 +81,7 @@ def _locate(tree: IndexedFolder, path: str) -> tuple[str, str, list[str]]:
     if parts[0] == "project" and len(parts) > 2:
         return f"{tree.folder}/project/{parts[1]}", parts[1], parts[2:]
     inside = parts[0] == COMMON and len(parts) > 1
-    return scope_folder(tree.folder, COMMON), COMMON, parts[inside:]
+    return scope_folder(tree.folder, COMMON), COMMON, parts[1:] if inside else parts
 
 
 def _first_line(body: str) -> str:
@@ -107,7 +107,8 @@ def read(tree: IndexedFolder, path: str, modified_ns: int) -> Document:
     is_captured &= parts[-1].endswith(".md") and f"/{project}/{SESSIONS}/" in f"/{path}"
     home = f"{home}/{SESSIONS}" if is_captured else home
     archived = tree.origin != "source" and parts[0] == ARCHIVE and len(parts) > 1
-    parts = parts[archived:]
+    if archived:
+        parts = parts[1:]
     name, path_id = parts[-1].removesuffix(".md"), "/".join(parts).removesuffix(".md")
     if tree.origin == "source":
         path_id = storable(f"{os.path.basename(tree.folder)}/{path}")

@@ -272,8 +272,9 @@ def with_index(
         trees.append(IndexedFolder("session", base, scope.store, space=scope.space))
 
     def attempt(rebuild: bool) -> T:
-        for name in (path, f"{path}-journal") if rebuild else ():
-            files.remove_if_exists(name)
+        if rebuild:
+            for name in (path, f"{path}-journal"):
+                files.remove_if_exists(name)
         with closing(_open(path)) as db:
             update = IndexUpdate(db, scope, unneeded)
             if (behind := update.bounded(trees)) and waits:
@@ -282,8 +283,9 @@ def with_index(
                 indexer_client.wake(scope)
             index = Index(db, scope, trees)
             index.is_building = not waits and any(tree.origin == "store" for tree in behind)
-            for store in () if index.is_building else update.changed_stores:
-                state_file.publish(store, index.current_by_project(store))
+            if not index.is_building:
+                for store in update.changed_stores:
+                    state_file.publish(store, index.current_by_project(store))
             return ask(index)
 
     with open(f"{path}.lock", "ab") as lock:

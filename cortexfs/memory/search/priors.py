@@ -40,11 +40,12 @@ _DATES = (
 
 def _day(text: str) -> float | None:
     """Return the first date in a text as a count of days, which is right to within a day or two."""
-    for pattern in _DATES if re.search(r"\d{4}", text) else ():
-        if found := re.search(pattern, text.lower()):
-            month = found["month"]
-            number = int(month) if month.isdecimal() else _MONTHS.index(month) + 1
-            return int(found["year"]) * 365.25 + number * 30.44 + int(found["day"])
+    if re.search(r"\d{4}", text):
+        for pattern in _DATES:
+            if found := re.search(pattern, text.lower()):
+                month = found["month"]
+                number = int(month) if month.isdecimal() else _MONTHS.index(month) + 1
+                return int(found["year"]) * 365.25 + number * 30.44 + int(found["day"])
     return None
 
 
@@ -57,9 +58,12 @@ def _share_of(named: set[str], text: str) -> float:
 
 def _as_turn(text: str, query: str, named: set[str]) -> float:
     prior = _NAMED_SPEAKER * math.sqrt(_share_of(named, text))
-    prior += _ASKS * text.endswith("?")
+    if text.endswith("?"):
+        prior += _ASKS
     if _TIME.search(text.lower()):
-        prior += _TELLS_TIME + _TELLS_TIME_IF_ASKED * query.lower().startswith("when")
+        prior += _TELLS_TIME
+        if query.lower().startswith("when"):
+            prior += _TELLS_TIME_IF_ASKED
     prior += _NAMES * math.log1p(len(_NAME.findall(text)))
     return prior + _FIRST_PERSON * math.log1p(len(_SELF.findall(text)))
 
@@ -79,8 +83,12 @@ def adjusted(index: Index, query: str, ranking: Ranking) -> Ranking:
         key, number = divmod(row, 1 << BITS)
         if number < 1 << BITS - 1 and number < len((body := index.body(key)).passages):
             text = body.text[body.passages[number].start : body.passages[number].end]
-            prior = _LENGTH * math.log((len(text) + 30) / 180) + _NEAR_DATE * (key in near_date)
+            prior = _LENGTH * math.log((len(text) + 30) / 180)
+            if key in near_date:
+                prior += _NEAR_DATE
             if not body.is_code and len(body.passages) > 3 and SPEAKER.search(text):
-                prior += _as_turn(text, query, named) + _OPENS * (number == 0)
+                prior += _as_turn(text, query, named)
+                if number == 0:
+                    prior += _OPENS
             scores[row] += prior * ranking.unit
     return ranking._replace(scores=scores)

@@ -65,7 +65,8 @@ def quick_rank(index: Index, query: str, condition: str) -> Ranking:
     totals = {row: totals.get(row, 0) for row in best}
     # With `+`, SQLite reads a term's rows once, which is quicker than a search for each candidate.
     among = f"SELECT rowid {_MATCH} AND +rowid IN ({','.join(map(str, totals))})"
-    for found, match in common if totals else ():
-        _add(totals, found, [row for (row,) in db.execute(among, (match,))], passages)
+    if totals:
+        for found, match in common:
+            _add(totals, found, [row for (row,) in db.execute(among, (match,))], passages)
     unit = max(totals.values(), default=1)
     return Ranking(totals, set(totals), False, [found for found, _ in scored], passages, unit, {})

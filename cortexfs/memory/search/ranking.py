@@ -135,12 +135,15 @@ def _by_term(ranker: _Ranker, query: str) -> tuple[list[ScoredTerm], bool]:
             scored.scores.update(ranker.scores(counts, term.weight, None))
         else:
             common.append((scored, counts))
-    for scored, counts, term in counted if rows_left > 0 else ():
-        for phrase in term.variants(bool(counts)):
-            if 0 < (count := ranker.count(phrase)) <= rows_left and count != scored.frequency:
-                rows_left -= count
-                others = ranker.scores({phrase: count}, _VARIANT, None)
-                scored.scores.update({r: others[r] for r in others.keys() - scored.scores.keys()})
+    if rows_left > 0:
+        for scored, counts, term in counted:
+            for phrase in term.variants(bool(counts)):
+                if 0 < (count := ranker.count(phrase)) <= rows_left and count != scored.frequency:
+                    rows_left -= count
+                    others = ranker.scores({phrase: count}, _VARIANT, None)
+                    scored.scores.update(
+                        {r: others[r] for r in others.keys() - scored.scores.keys()}
+                    )
     if common:
         best: Counter[int] = Counter()
         for scored, _, _ in counted:
@@ -188,9 +191,10 @@ def rank(index: Index, query: str, condition: str, anchors: int) -> Ranking:
     sources = [(step, share, {row - step for row in near}) for step, share in NEARBY]
     for term in scored:
         credit = {row: term.scores[row] for row in term.scores.keys() & near}
-        for row, score in credit.items() if not term.is_pair else ():
-            # A word that nearly every passage has earns less.
-            scores[row] += _COVERED * min(unit, score * unit) * term.weight
+        if not term.is_pair:
+            for row, score in credit.items():
+                # A word that nearly every passage has earns less.
+                scores[row] += _COVERED * min(unit, score * unit) * term.weight
         for step, share, rows in sources:
             for row in term.scores.keys() & rows:
                 gain = share * term.scores[row] * (_NEARBY_IN_CODE if row >> BITS in code else 1)
@@ -240,8 +244,9 @@ def follow_names(index: Index, query: str, condition: str, ranking: Ranking) -> 
                 followed.add(name)
                 rows = ranker.rows(name, _MAX_MENTIONS + 1)
                 gain = leads[lead] * _LEAD_SHARE * (1 - len(rows) / (2 * _MAX_MENTIONS))
-                for row in set(rows) - used if len(rows) <= _MAX_MENTIONS else ():
-                    gains[row] = max(gain, gains.get(row, 0))
+                if len(rows) <= _MAX_MENTIONS:
+                    for row in set(rows) - used:
+                        gains[row] = max(gain, gains.get(row, 0))
         leads = {row: gain + ranking.scores.get(row, 0) for row, gain in gains.items()}
         scores |= {row: max(score, scores.get(row, 0)) for row, score in leads.items()}
     return ranking._replace(scores=scores)

@@ -152,7 +152,8 @@ def names(text: str) -> list[str]:
         # A capital at the start of a sentence does not indicate a name.
         opens = text[: match.start()].rstrip(" ")[-1:] in '.!?:\n-"#'
         if not _STOP.issuperset(pieces) and (len(pieces) > 1 or not opens):
-            found.append(_phrase(*pieces[pieces[0] in _STOP :]))
+            kept = pieces[1:] if pieces[0] in _STOP else pieces
+            found.append(_phrase(*kept))
     return found
 
 

@@ -85,7 +85,10 @@ class CacheLayers(Monitor):
             _discard(f"{store.path}/work")
 
     def close(self) -> None:
-        self._clear_work_folders() if self._is_kept else _discard(self.folder)
+        if self._is_kept:
+            self._clear_work_folders()
+        else:
+            _discard(self.folder)
         self._lock.close()
 
 

@@ -131,11 +131,12 @@ class Installations:
         self.names |= (names := {entry.name for entry in listed})
         self._add_data_of(names)
         # Any venv may have been in a workspace, so its programs are not followed.
-        for entry in () if is_venv else listed:
-            if entry.is_symlink() or (entry.is_file() and not is_shown):
-                self.add_program(entry.path)
-            elif entry.is_file():
-                self._follow_script(entry.path)
+        if not is_venv:
+            for entry in listed:
+                if entry.is_symlink() or (entry.is_file() and not is_shown):
+                    self.add_program(entry.path)
+                elif entry.is_file():
+                    self._follow_script(entry.path)
 
     def _add_data_of(self, programs: set[str]) -> None:
         for name in programs.intersection(_DATA_OF):

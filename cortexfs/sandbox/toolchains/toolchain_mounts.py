@@ -41,10 +41,13 @@ def _nearest(spec: SandboxSpec, names: tuple[str, ...], mark: str) -> str:
     """Return the folder of such a name that is nearest above the starting directory, or ""."""
     start = on_host(spec.session.directory, spec.workspace)
     start = start if within(start, spec.workspace) else spec.workspace
-    for folder in map(str, (PurePath(start), *PurePath(start).parents)) if spec.workspace else ():
-        for path in (os.path.join(folder, name) for name in names):
-            if within(folder, spec.workspace) and os.path.exists(spec.stored_at(f"{path}/{mark}")):
-                return path
+    if spec.workspace:
+        for folder in map(str, (PurePath(start), *PurePath(start).parents)):
+            for path in (os.path.join(folder, name) for name in names):
+                if within(folder, spec.workspace) and os.path.exists(
+                    spec.stored_at(f"{path}/{mark}")
+                ):
+                    return path
     return ""
 
 
@@ -161,7 +164,8 @@ def add(spec: SandboxSpec) -> None:
     for name, value in variables.items():
         if _LOCALE.fullmatch(name) or (is_direct and _PROXY.fullmatch(name)):
             spec.environment[name] = value
-    spec.environment |= _NO_UPDATE_CHECKS if spec.has_proxy else {}
+    if spec.has_proxy:
+        spec.environment |= _NO_UPDATE_CHECKS
     if spec.policy.network or spec.has_proxy:
         certificates.add(spec, view, settings)
     spec.monitors.append(ViewNotes(spec, view))

@@ -86,12 +86,15 @@ class ViewNotes(Monitor):
                 yield Note("only the system's programs are here, not the user's own", TOOLCHAIN)
         # Rust's programs give an error's cause on a line of its own.
         text = re.sub(r"\n\nCaused by:\n", ": ", text)
-        for line in text.splitlines() if _FAILURE.search(text) else ():
-            # A refused write is specific enough to explain behind `| tail`, which hides the status.
-            if (failure := _FAILURE.search(line)) and (result.error or failure[1]):
-                for spellings in _PATH.findall(_SPEAKER.sub("", line) if failure[1] else line)[-1:]:
-                    if (path := "".join(spellings)).isprintable():
-                        yield from self._explain(path, is_write=bool(failure[1]))
+        if _FAILURE.search(text):
+            for line in text.splitlines():
+                # A refused write is explained even where `| tail` hides the status.
+                if (failure := _FAILURE.search(line)) and (result.error or failure[1]):
+                    for spellings in _PATH.findall(_SPEAKER.sub("", line) if failure[1] else line)[
+                        -1:
+                    ]:
+                        if (path := "".join(spellings)).isprintable():
+                            yield from self._explain(path, is_write=bool(failure[1]))
 
     def after_call(self, result: Result) -> list[Note]:
         new = [note for note in dict.fromkeys(self._notes(result)) if note.text not in self._said]

@@ -130,16 +130,17 @@ class Explanations(Monitor):
     def _pin_notes(self, failure: str) -> Iterator[Note]:
         """Explain a folder that could not be renamed, because of what is protected below it."""
         top = self._spec.workspace
-        for protection in self._spec.protections if failure and top else ():
-            folder = path = self._as_seen(protection.path)
-            while within(folder := os.path.dirname(folder), top) and folder not in (top, "/"):
-                name = re.escape(os.path.basename(folder))
-                if re.search(rf"""[\s/'"‘]{name}/?['"’:]""", failure):
-                    yield Note(
-                        f"{folder} cannot be renamed or removed here, since {path} in it is hidden"
-                        " or read-only; move its other files, or ask the user to rename it"
-                    )
-                    return
+        if failure and top:
+            for protection in self._spec.protections:
+                folder = path = self._as_seen(protection.path)
+                while within(folder := os.path.dirname(folder), top) and folder not in (top, "/"):
+                    name = re.escape(os.path.basename(folder))
+                    if re.search(rf"""[\s/'"‘]{name}/?['"’:]""", failure):
+                        yield Note(
+                            f"{folder} cannot be renamed or removed here, as {path} in it is hidden"
+                            " or read-only; move its other files, or ask the user to rename it"
+                        )
+                        return
 
     def _mask_notes(self, failure: str, read: set[str]) -> Iterator[Note]:
         """Explain the masks that a failure names, and once each, those that it has read."""
@@ -148,7 +149,8 @@ class Explanations(Monitor):
         spec = self._spec
         notes: list[Note] = []
         hide_file = f"{spec.instance.root}/agent/{spec.policy.agent}.d/hide"
-        hide_file += ", and to that of its ancestors" if len(spec.policy.hide) > 1 else ""
+        if len(spec.policy.hide) > 1:
+            hide_file += ", and to that of its ancestors"
         for path, mask in self._masks.by_path.items():
             name = os.path.basename(path)
             if mask.match.kind == "git-file":

@@ -109,9 +109,11 @@ class Repositories:
         for mask in masks:
             self._masks.imitate(mask, tracked)
             pattern = "/" + _pattern(os.path.relpath(mask.match.path, work_tree))
-            pattern += "/**" if mask.match.kind == "folder" else ""
+            if mask.match.kind == "folder":
+                pattern += "/**"
             attributes += f"{pattern} filter=masked -text -ident !working-tree-encoding\n"
-            ignored += "" if _has_below(tracked, mask) else f"{pattern}\n"
+            if not _has_below(tracked, mask):
+                ignored += f"{pattern}\n"
         for key, text in (("core.excludesfile", ignored), ("core.attributesfile", attributes)):
             text = f"{self._settings.file_text(key)}\n{text}"
             yield key, self._settings.write(f"{name}.{key}", text)

@@ -113,7 +113,10 @@ class Masks:
         if (mask := Mask(match, stand_in, text)) != earlier:
             self.by_path[match.path] = mask
             self.changes += 1
-            os.makedirs(stand_in, exist_ok=True) if is_folder else _write(stand_in, text)
+            if is_folder:
+                os.makedirs(stand_in, exist_ok=True)
+            else:
+                _write(stand_in, text)
         # git writes its reflogs and FETCH_HEAD in place, and a commit fails if it cannot.
         is_log = match.kind == "git-file" and not match.path.endswith("/config")
         writable = is_log and self._git_is_writable
@@ -148,7 +151,10 @@ class Masks:
 def _fill_folder(mask: Mask, entries: dict[str, IndexEntry]) -> None:
     """Give a hidden folder a placeholder for each tracked file, or git would see them deleted."""
     for old in os.scandir(mask.stand_in):
-        shutil.rmtree(old) if old.is_dir(follow_symlinks=False) else os.unlink(old)
+        if old.is_dir(follow_symlinks=False):
+            shutil.rmtree(old)
+        else:
+            os.unlink(old)
     for path, entry in entries.items():
         copy = mask.stand_in + path.removeprefix(mask.match.path)
         # An agent may have written the index, with a path that leads through `..` or a link.

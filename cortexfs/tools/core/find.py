@@ -123,13 +123,18 @@ def search(
     command = [*child_process.ripgrep(), "--line-number", "--with-filename", "--no-heading"]
     command += ["--hidden", "--sort=path", "--crlf", "--max-columns=400", "--max-columns-preview"]
     target = "" if path in ("", ".") else real_path(path)
-    command += [f"--glob={_anchored(glob)}"] if glob else []
+    if glob:
+        command.append(f"--glob={_anchored(glob)}")
     if target and "/" in glob and glob[0] != "!":  # ripgrep starts a glob here, not at the target.
         command.append(f"--glob=**/{_anchored(glob).lstrip('/')}")
     # ripgrep refuses a line break or a look-around without these flags, which no caller can give.
-    command += ["--multiline"] if re.search(r"\\n|\n", pattern) else []
-    command += ["--engine=auto"] if re.search(r"\(\?<?[=!]|\\[1-9]", pattern) else []
-    command += [f"--context={context}", *["--ignore-case"] * ignore_case]
+    if re.search(r"\\n|\n", pattern):
+        command.append("--multiline")
+    if re.search(r"\(\?<?[=!]|\\[1-9]", pattern):
+        command.append("--engine=auto")
+    command.append(f"--context={context}")
+    if ignore_case:
+        command.append("--ignore-case")
     command += ["--glob=!.git", f"--regexp={pattern}"]
     output, errors = BoundedOutput(), BoundedOutput(spill=False)
     if encoding:

@@ -29,7 +29,9 @@ def diff(base: str = "HEAD", path: str = "", stat: bool = False) -> str:
     """Show the uncommitted changes as a patch, or those since a commit. It names new files too."""
     _git("rev-parse", "--git-dir")
     paths = ["--", path or ":/"]
-    flags = ["--no-color", "--no-ext-diff", "--no-textconv", *["--stat=200"] * stat]
+    flags = ["--no-color", "--no-ext-diff", "--no-textconv"]
+    if stat:
+        flags.append("--stat=200")
     text = _git("diff", *flags, "--end-of-options", base or "HEAD", *paths)
     if ".." not in base and (new := _git("ls-files", "--others", "--exclude-standard", *paths)):
         text += f"[new files that git does not track yet; read them with fs.read]\n{new}"

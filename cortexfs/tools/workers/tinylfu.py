@@ -154,7 +154,8 @@ class TinyLFU:
         best = max(self._trials, key=lambda trial: trial.score)
         present = next(trial for trial in self._trials if trial.percent == real.percent)
         # Going back to a smaller window needs no margin, so noise cannot leave us with a large one.
-        if best.score > present.score + _MARGIN * (best.percent > present.percent):
+        margin = _MARGIN if best.percent > present.percent else 0
+        if best.score > present.score + margin:
             real.percent = best.percent
         left = real.access(key)
         if key in left:

@@ -81,7 +81,8 @@ def _apply_flags(args: argparse.Namespace, server: ServerDefinition) -> None:
 def _hints(server: ServerDefinition, project: str) -> list[str]:
     """Return warnings about paths the server cannot see, and about its keys and network."""
     seen = [*server.mounts, *server.code, "/usr", "/etc/ssl", "/workspace"]
-    seen += [project] if project and (server.workspace or not server.isolated) else []
+    if project and (server.workspace or not server.isolated):
+        seen.append(project)
     words = [*server.command[1:], *server.env.values()]
     paths = [word for word in words if word.startswith("/") and os.path.exists(word)]
     unseen = [p for p in paths if not any(within(os.path.realpath(p), path) for path in seen)]
