@@ -15,7 +15,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error
 from cortexfs.abi.limits import FRAME_BYTES, too_large
-from cortexfs.abi.messages import Message
+from cortexfs.abi.messages import Message, attachment_warning
 from cortexfs.abi.requests import Approve, Cancel, Decision, Send
 from cortexfs.abi.transcript import QUESTION
 from cortexfs.acp_server.updates import UpdateWriter, agent_text
@@ -68,6 +68,8 @@ def message_of(blocks: Sequence[object]) -> Message:
         message.content += word if is_spaced else f" {word}"
     for name, data in files:
         attach(message, name, data)
+        if warning := attachment_warning(data, name):  # An editor shows no stderr.
+            message.content += f"\n[{warning}]"
     if not (message.content.strip() or message.images):
         raise invalid("the prompt is empty")
     return message

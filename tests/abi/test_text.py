@@ -68,3 +68,11 @@ def test_utf8_that_is_cut_inside_a_character_loses_only_that_character():
 
 def test_utf8_with_one_bad_byte_loses_only_that_byte():
     assert decode(FRENCH.encode() + b"\xff" + FRENCH.encode()) == f"{FRENCH}\ufffd{FRENCH}"
+
+
+def test_a_record_that_is_not_utf8_is_read_with_a_warning(ctx):
+    project = ctx.folder()
+    record = ctx.ok("ctx memory add 'The heron drinks tea'", cwd=project).strip()
+    ctx.ok(rf"printf 'caf\xe9' >> $(find $R/home -name {record}.md)")
+    assert "not UTF-8" in ctx.ok(f"tsh memory.read {record}", cwd=project)
+    assert "not UTF-8" in ctx.sh(f"ctx memory show {record}", cwd=project).stderr

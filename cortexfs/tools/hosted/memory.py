@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.text import encoding_warning
 from cortexfs.host import files
 from cortexfs.memory import handoffs, lessons, notes, session_journals
 from cortexfs.memory.masking import mask
@@ -76,6 +77,8 @@ def read_memory(context: ToolContext, /, id: str, lines: str = "", space: str = 
     else:
         text = whole(record.file) if record.origin == "session" else record.read()[1]
         text = mask(without_packs(text))
+    if warning := encoding_warning(files.read(record.file) or b"", "the record's file"):
+        text += f"\n[{warning}]"
     return f"{_heading(record)}\n{text}"
 
 
