@@ -226,7 +226,9 @@ def _format_settings(values: dict[str, Any], comment: str = "") -> str:
     return "".join(f"{comment}{key}={value:.15g}\n" for key, value in values.items())
 
 
-_PRICES = ("input", "output", "cached", "cache_write", "long_input", "long_output")
+_PRICES = ("input", "output", "cached", "cache_write", "cache_write_hour")
+_LONG_PRICES = ("long_input", "long_output")
+_TIERS = ("fast", "priority", "flex", "batch")
 _ID = integer(0, 2**32 - 2)
 _POLICY_DOC = "If this file has any rule, an agent also needs a rule here."
 
@@ -278,9 +280,14 @@ class ModelFile:
     window = Control("window", optional(integer(1)), "The context size in tokens, if known.")
     price = Control(
         "price",
-        settings(long_after=integer(0), **dict.fromkeys(_PRICES, number(0))),
+        settings(
+            long_after=integer(0),
+            search=number(0),
+            **dict.fromkeys((*_PRICES, *_LONG_PRICES, *_TIERS), number(0)),
+        ),
         f"`KEY=VALUE`, for a million tokens: {', '.join(_PRICES)}."
-        " The last two hold for more than long_after tokens of input.",
+        " long_input and long_output hold for more than long_after tokens of input."
+        f" search is for a thousand web searches. {', '.join(_TIERS)} are factors for those tiers.",
     )
     limits = Control(
         "limits",

@@ -90,6 +90,16 @@ class Usage(Event, tag="usage"):
     reasoning_tokens: int | None = None
     cost: float | None = None
     model: str = ""
+    hour_cache_write_tokens: int | None = None
+    """The part of `cache_write_tokens` that is kept for an hour."""
+    searches: int | None = None
+    tier: str = ""
+    """The speed or service tier, if it is not the standard one."""
+    is_lower_bound: bool = False
+    """Whether the true cost may be higher: a count is missing, or a charge has no known price."""
+    estimated_tokens: int | None = None
+    """This and `estimated_cost` are what limits count, where the provider's counts are missing."""
+    estimated_cost: float | None = None
 
 
 class Notice(Event, tag="notice"):

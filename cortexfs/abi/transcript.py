@@ -38,6 +38,8 @@ def describe_usage(usage: Usage) -> str:
     )
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
+    if cost and usage.is_lower_bound:
+        cost += "+"
     return f"{inputs} tokens in{cached}, {outputs} out{cost}"
 
 

@@ -116,7 +116,7 @@ class Gateway:
         if isinstance(message, CountTokens):
             return await self._caller.upstream.count_tokens(models[0], message.request)
         return await self._caller.generate(
-            models, message.request, stream.send_all, message.agent, message.origin
+            models, message.request, stream.send_all, message.agent, message.origin, is_metered=True
         )
 
 

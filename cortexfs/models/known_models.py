@@ -19,6 +19,8 @@ _PRICE_KEYS = {
     "output": "output_mtok",
     "cached": "cache_read_mtok",
     "cache_write": "cache_write_mtok",
+    "cache_write_hour": "cache_write_1h_mtok",
+    "search": "web_searches_kcount",
 }
 # The output price, in dollars for a million tokens, of the vendors' middle tiers.
 _MIDDLE_TIER = (3, 12)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from cortexfs.abi.controls import ModelFile, ProviderFile
 from cortexfs.client.model_catalog import ModelObject
@@ -93,6 +94,15 @@ def preset_name(provider: Object) -> str:
 
 def preset_of(provider: Object) -> Preset:
     return PRESETS.get(preset_name(provider), Preset())
+
+
+def is_local(model: ModelObject) -> bool:
+    """Whether the model runs on this machine, so that its calls cost nothing."""
+    provider = model.provider
+    host = urlsplit(provider.read(ProviderFile.url)).hostname or "localhost"
+    is_loopback = host in ("localhost", "::1") or host.startswith("127.")
+    preset = PRESETS.get(preset_name(provider))
+    return is_loopback and not (preset and preset.prices)
 
 
 def is_costed(model: ModelObject) -> bool:

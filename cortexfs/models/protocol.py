@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta, Error, Event, Notice, ReasoningDelta, Usage
@@ -40,7 +40,23 @@ def error_frame(error: CtxError) -> Error:
     return frame
 
 
-Progress = Delta | ReasoningDelta | Notice | NativeEvent
+class UsageSoFar(Event, tag="usage-so-far"):
+    """What a call has used, as far as it is known. That is its bill if the caller leaves."""
+
+    usage: Usage
+    price: dict[str, float] = field(default_factory=dict)
+
+
+class Charged(Event, tag="charged"):
+    """A call has ended, with this usage in the log, or with none if it was refused.
+
+    One request may take several calls: for a fallback, or to correct an answer.
+    """
+
+    usage: Usage | None
+
+
+Progress = Delta | ReasoningDelta | Notice | NativeEvent | UsageSoFar | Charged
 Emit = Callable[[Sequence[Progress]], Awaitable[None]]
 Stop = Literal["end", "length", "refusal", "misfit", "malformed", "other"]
 

@@ -9,7 +9,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.models import failures
 from cortexfs.models.drivers.reply_builder import ReplyBuilder
 from cortexfs.models.passthrough import EventForwarder
-from cortexfs.models.protocol import Emit, Reply
+from cortexfs.models.protocol import Emit, Reply, UsageSoFar
 from cortexfs.models.stop_filter import StopFilter
 
 # After its last event, a server has this long to end the body so the connection can be reused.
@@ -35,7 +35,7 @@ class ReplyReader:
     async def _feed_all(self, body: AsyncIterator[bytes], emit: Emit) -> None:
         builder, deadline = self._builder, trio.current_time() + self._patience
         while not builder.ended:
-            size, chunk = builder.size, None
+            size, usage, chunk = builder.size, builder.usage, None
             with trio.move_on_at(deadline):
                 chunk = await anext(body, b"")
             if chunk is None:
@@ -44,7 +44,11 @@ class ReplyReader:
             builder.ended |= not chunk
             if self._filter:
                 progress = self._filter.feed(progress, builder.ended or bool(builder.stop))
-            if progress := self._forwarder.take(progress) if self._forwarder else progress:
+            if self._forwarder:
+                progress = self._forwarder.take(progress)
+            if builder.usage != usage and not builder.ended:
+                progress.insert(0, UsageSoFar(builder.usage))
+            if progress:
                 await emit(progress)
             if self._filter and self._filter.has_stopped:
                 return

@@ -3,9 +3,11 @@
 Each line is one record. Records are distinguished by `type`, and readers skip unknown types.
 """
 
+import errno
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +21,7 @@ from cortexfs.host.files import closing_fd, make_folders
 from cortexfs.service.instance import Instance
 
 _START = b'{"type"'
+_MAX_UNWRITTEN = 10_000
 
 
 class UsageRecord(msgspec.Struct, tag_field="type", omit_defaults=True):
@@ -48,6 +51,16 @@ class CallRecord(UsageRecord, tag="call"):
     estimated_tokens: int | None = None
     """This and `estimated_cost` count against daily limits when the real usage is unknown."""
     estimated_cost: float | None = None
+    hour_cache_write_tokens: int | None = None
+    searches: int | None = None
+    tier: str = ""
+    is_lower_bound: bool = False
+
+
+class BeginRecord(UsageRecord, tag="begin"):
+    """A call under a daily limit begins. Writing this shows that its usage can be logged."""
+
+    model: str
 
 
 class OutlineRecord(UsageRecord, tag="outline"):
@@ -94,19 +107,33 @@ class UsageLog:
         self.folder = f"{instance.home()}/usage"
         self._totals: dict[str, UsageTotals] = {}
         self._counted_file, self._offset = ("", 0), 0
+        self._unwritten: deque[tuple[str, UsageRecord]] = deque(maxlen=_MAX_UNWRITTEN)
 
     def _path(self, day: str) -> str:
         return f"{self.folder}/{day}.jsonl"
 
-    def add(self, record: UsageRecord) -> None:
+    def _write(self, day: str, record: UsageRecord) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
         try:
-            fd = os.open(self._path(today()), flags, 0o600)
+            fd = os.open(self._path(day), flags, 0o600)
         except FileNotFoundError:
             make_folders(self.folder, 0o700)
-            fd = os.open(self._path(today()), flags, 0o600)
+            fd = os.open(self._path(day), flags, 0o600)
         with closing_fd(fd):
-            os.write(fd, frames.line(record))
+            if os.write(fd, line := frames.line(record)) < len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._path(day))
+
+    def add(self, record: UsageRecord) -> None:
+        """Append a record. If that fails, it raises, and a call's is written with the next one."""
+        self._unwritten.append((today(), record))
+        try:
+            while self._unwritten:
+                self._write(*self._unwritten[0])
+                self._unwritten.popleft()
+        except OSError:
+            if not isinstance(record, CallRecord):
+                self._unwritten.pop()
+            raise
 
     def days(self) -> list[str]:
         try:
@@ -137,5 +164,5 @@ class UsageLog:
             totals = self._totals.setdefault(record.model, UsageTotals())
             counted = (record.input_tokens or 0) + (record.output_tokens or 0)
             totals.tokens += record.estimated_tokens or counted
-            totals.cost += record.cost or record.estimated_cost or 0
+            totals.cost += record.estimated_cost or record.cost or 0
         return self._totals.get(model, UsageTotals())

@@ -141,7 +141,7 @@ def total(runs: Sequence[ListedRun]) -> RunTotal:
     ids, result = {run.id for run in runs}, RunTotal(runs=len(runs))
     for run in runs:
         if ids.isdisjoint(run.ancestors):
-            result.add(run.steps, run.tokens, run.cost)
+            result.add(run)
     return result
 
 

@@ -25,6 +25,7 @@ class UsageSums(NamedTuple):
     calls_without_tokens: int
     calls_without_cost: int
     saved_tokens: int
+    calls_with_lower_bound: int
 
     @property
     def tokens(self) -> int:
@@ -71,6 +72,7 @@ def _sums(calls: list[CallRecord], reads: list[OutlineRecord]) -> UsageSums:
         calls_without_tokens=sum(None in (c.input_tokens, c.output_tokens) for c in calls),
         calls_without_cost=len(calls) - len(costs),
         saved_tokens=sum(read.saved for read in reads),
+        calls_with_lower_bound=sum(call.is_lower_bound for call in calls),
     )
 
 

@@ -1,7 +1,7 @@
 """Show the tokens and cost of your model calls.
 
 A figure that the provider did not report, or a cost without a price, is shown as ? and never as
-zero. A + marks a sum that lacks such figures. SAVED estimates the tokens that outlines saved in
+zero. A + marks a sum that may be higher. SAVED estimates the tokens that outlines saved in
 agents' whole-file reads, minus what the agents then fetched anyway.
 """
 
@@ -38,7 +38,9 @@ def _cells(sums: UsageSums) -> dict[str, str]:
     cells = {"calls": f"{sums.calls:,}"}
     for title, field in _FIGURES.items():
         value, is_cost = getattr(sums, field), field == "cost"
-        partial = sums.calls_without_cost if is_cost else sums.calls_without_tokens
+        partial = sums.calls_without_tokens
+        if is_cost:
+            partial = sums.calls_without_cost + sums.calls_with_lower_bound
         form = "," if not is_cost else ".6f" if value and value < 0.001 else ",.4f"
         cells[title] = "?" if value is None else f"{value:{form}}{'+' if partial else ''}"
     return cells

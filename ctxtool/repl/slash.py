@@ -152,8 +152,8 @@ def _cost(chat: Chat, argument: str) -> None:
     for event in _sessions(chat).session(chat.send.session).events():
         if isinstance(event, Usage):
             total.add_call(event)
-    tokens = "?" if total.tokens is None else f"{total.tokens:,}"
-    cost = "unknown, as a model has no price" if total.cost is None else f"{total.cost:.4f}"
+    tokens = total.shown("tokens")
+    cost = "unknown, as a model has no price" if total.cost is None else total.shown("cost")
     say(f"{total.steps} model calls, {tokens} tokens, cost {cost}")
 
 

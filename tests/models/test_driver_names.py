@@ -10,8 +10,7 @@ from cortexfs.models.drivers.base import DriverFeatures
 from cortexfs.models.drivers.registry import HTTP_DRIVERS, driver_named
 
 CHECKOUT = Path(__file__).parents[2]
-# The second writes other programs' settings, in which they name an API format themselves.
-MAY_BRANCH = ("cortexfs/models/drivers/", "cortexfs/agents/programs/known_programs.py")
+MAY_BRANCH = "cortexfs/models/drivers/"
 
 
 def _names_a_driver(node):

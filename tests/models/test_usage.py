@@ -1,11 +1,15 @@
 import datetime
 import json
+import os
 import shutil
+import subprocess
 import threading
+from contextlib import closing
 
 import pytest
 
-from harness.provider import Say
+from harness.instance import Ctx, wait_for
+from harness.provider import Provider, Say
 from harness.vendor import Vendor
 
 
@@ -14,6 +18,12 @@ def server(ctx):
     shutil.rmtree(ctx.own_home / "usage", ignore_errors=True)
     with Vendor("openai-responses") as vendor:
         yield vendor.add_to(ctx)
+
+
+@pytest.fixture
+def provider_without_instance():
+    with Provider() as server:
+        yield server
 
 
 def test_usage_sums_by_day_model_and_agent(ctx, server):
@@ -32,6 +42,7 @@ def test_usage_sums_by_day_model_and_agent(ctx, server):
         "calls_without_tokens": 0,
         "calls_without_cost": 0,
         "saved_tokens": 0,
+        "calls_with_lower_bound": 0,
     }
     assert (free["model"], free["cost"]) == ("debug/echo", None)
     by_agent = {row["agent"]: row["calls"] for row in ctx.json("ctx usage --by agent --json")}
@@ -81,12 +92,33 @@ def test_a_limit_on_cost_needs_a_price(ctx, server):
     assert "cost=0.02; you have used 0.018" in ctx.fails(1, f"{server.file} hi")
 
 
-def test_calls_under_way_count_against_a_limit(ctx, provider):
+def test_a_call_waits_for_one_under_way_that_may_use_up_the_limit(ctx, provider):
     file, release = ctx.root / "model" / provider.model, threading.Event()
-    ctx.ok(f"echo tokens=8 > {file}.d/limits")
+    ctx.ok(f"echo tokens=18 > {file}.d/limits")
     provider.script.append(Say("first\n", hold=release))
     with ctx.popen(f"{file} hi") as first:
         first.stdout.readline()
-        assert "daily limit" in ctx.fails(1, f"{file} hi")
-        release.set()
-        assert first.wait() == 0
+        with ctx.popen(f"{file} hi") as second:
+            wait_for(lambda: ctx.ok("cat $R/home/*/usage/*").count(provider.model) == 2)
+            release.set()
+            assert "daily limit" in second.stderr.read()
+        assert first.wait() == 0 and len(provider.requests) == 1
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root to mount a small disk")
+def test_a_daily_limit_holds_on_a_full_disk_and_no_call_is_lost(provider_without_instance):
+    ctx, server = Ctx(), provider_without_instance
+    ctx.state.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", ctx.state], check=True)
+    with closing(ctx):
+        try:
+            ctx.ok("ctx up")
+            file = f"$R/model/{server.add_to(ctx).model}"
+            ctx.ok(f"echo tokens=36 > {file}.d/limits; ! cat /dev/zero > $R/home/0/filler")
+            assert "cannot be logged" in ctx.fails(1, f"{file} hi")
+            ctx.ok("$R/model/debug/echo hi; rm $R/home/0/filler")
+            ctx.ok(f"{file} hi; {file} hi; ! {file} hi")
+            calls = {row["model"]: row["calls"] for row in ctx.json("ctx usage --by model --json")}
+            assert calls == {server.model: 2, "debug/echo": 1} and len(server.requests) == 2
+        finally:
+            ctx.sh("ctx down; umount -l $CTX_STATE")

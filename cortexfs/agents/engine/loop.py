@@ -17,13 +17,13 @@ from cortexfs.abi.messages import Call, Message, Request, make_ids_unique
 from cortexfs.agents.engine import outline_savings
 from cortexfs.agents.engine.checking import until_check_passes
 from cortexfs.agents.engine.concurrency import started
+from cortexfs.agents.engine.metered_calls import MeteredCalls, metered
 from cortexfs.agents.engine.work import RunParts, Work, fit_result, max_result
 from cortexfs.agents.prompt import compaction
 from cortexfs.agents.prompt.compaction import window_of
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.host import images
-from cortexfs.models import client
-from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Generate, Reply
+from cortexfs.models.protocol import NO_ORIGIN, CallOrigin, Generate, Reply, ignore_progress
 from cortexfs.tools.protocol import Result
 from cortexfs.tools.shell_calls import unwrap
 
@@ -105,12 +105,12 @@ class Loop:
         origin = origin if session.is_stored else NO_ORIGIN
         return Generate(self._target.chain(model), request, self._target.name, origin)
 
-    async def _send(self, model: ModelObject, request: Request) -> Reply:
+    async def _send(self, meter: MeteredCalls, model: ModelObject, request: Request) -> Reply:
         """Ask the model. If it refuses the history's images, ask again without them."""
 
         async def send(messages: list[Message]) -> Reply:
             generate = self._generate(model, replace(request, messages=messages))
-            return await client.generate(self._target.instance, generate, self._on_progress)
+            return await meter.generate(self._target.instance, generate, self._on_progress)
 
         if not self._context.next_request.has_images:
             return await send(request.messages)
@@ -126,24 +126,19 @@ class Loop:
         return reply
 
     async def _ask(self, model: ModelObject) -> Reply:
-        self._budget.check(model)
         request, tokens = self._context.next_request.request(), self._tokens()
         request.options, request.schema = self._options, self._run.send.schema
         self._parts.changed()
-        reply = await self._send(model, request)
-        self._unsaved_text.clear()
-        self._budget.spend(reply.usage, tokens)
-        self._run.tokens = int(self._budget.spent["tokens"])
-        self._context.undercount = min(3, max(1, (reply.usage.input_tokens or 0) / tokens))
-        # Some servers number every reply's calls from 0, and others refuse an id used twice.
-        if calls := reply.message.tool_calls:
-            make_ids_unique(calls, self._context.next_request.call_ids)
-        self._parts.add(reply.message)
-        text = reply.message.content
-        if text or not calls:
-            self._emit(Said("assistant", text), reply.usage)
-        else:
-            self._emit(reply.usage)
+        async with metered(self._parts.active, model, request) as meter:
+            reply = await self._send(meter, model, request)
+            self._unsaved_text.clear()
+            self._context.undercount = min(3, max(1, (reply.usage.input_tokens or 0) / tokens))
+            # Some servers number every reply's calls from 0, and others refuse an id used twice.
+            if calls := reply.message.tool_calls:
+                make_ids_unique(calls, self._context.next_request.call_ids)
+            self._parts.add(reply.message)
+            if reply.message.content or not calls:
+                self._emit(Said("assistant", reply.message.content))
         return reply
 
     async def _on_progress(self, events: Sequence[Event]) -> None:
@@ -221,19 +216,18 @@ class Loop:
         """Ask the `helper` model for a summary. Returns "" if it cannot give one."""
         try:
             helper = self._target.model("helper")
-            self._budget.check(helper)
             if helper.provider.name == "debug":
                 return ""
             window = window_of(helper)
             text = compaction.fit_for_summary(said, transcript, window)
             options = {"max_tokens": min(2 * max_tokens, window // 4)}
             request = Request([Message("user", text)], compaction.INSTRUCTION, options=options)
-            reply = await client.generate(self._target.instance, self._generate(helper, request))
+            async with metered(self._parts.active, helper, request) as meter:
+                generate = self._generate(helper, request)
+                reply = await meter.generate(self._target.instance, generate, ignore_progress)
         except CtxError as error:
             self._emit(Notice(f"helper could not summarise, so the cut is plain: {error.cause}"))
             return ""
-        self._budget.spend(reply.usage)
-        self._emit(reply.usage)
         return reply.message.content
 
 

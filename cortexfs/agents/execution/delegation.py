@@ -168,7 +168,7 @@ class AgentToolContext(ToolContext):
                 case Said(role="assistant"):
                     answer = event.content
                 case Usage():
-                    active.budget.spend(event)
+                    active.spend(event)
                     active.emit(event)
                 case ApprovalRequest():
                     await stream.send(await self._decide(name, event))

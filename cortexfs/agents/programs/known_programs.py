@@ -28,7 +28,8 @@ class FrontSettings(NamedTuple):
     model: str
     """The provider's id, from which a program knows what the model can do."""
     small_model: str
-    driver: str
+    is_native: bool
+    """Whether the provider speaks the program's own API format, so that nothing is translated."""
     window: int | None
     max_tokens: int | None
 
@@ -104,9 +105,9 @@ def _claude(context: LaunchContext) -> Launch:
             "ANTHROPIC_MODEL": front.model,
             "ANTHROPIC_DEFAULT_HAIKU_MODEL": front.small_model,
         }
-        if front.window or front.driver != "anthropic":
+        if front.window or not front.is_native:
             launch.variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(front.window or _WINDOW)
-        if front.max_tokens or front.driver != "anthropic":
+        if front.max_tokens or not front.is_native:
             launch.variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(front.max_tokens or _MAX_TOKENS)
     return launch
 
@@ -155,7 +156,7 @@ def _codex(context: LaunchContext) -> Launch:
         settings |= {"model": front.model, "model_provider": "ctx", "model_providers.ctx": provider}
         if front.window:
             settings |= {"model_context_window": front.window}
-        if not (context.has_network and front.driver == "openai-responses"):
+        if not (context.has_network and front.is_native):
             settings["web_search"] = "disabled"
     return Launch([f"--config={key}={_toml(value)}" for key, value in settings.items()])
 
@@ -181,7 +182,7 @@ def _opencode(context: LaunchContext) -> Launch:
         limit = {"context": front.window or _WINDOW, "output": front.max_tokens or _MAX_TOKENS}
         provider = {
             "name": "CortexFS",
-            "npm": f"@ai-sdk/{'anthropic' if front.driver == 'anthropic' else 'openai-compatible'}",
+            "npm": f"@ai-sdk/{'anthropic' if front.is_native else 'openai-compatible'}",
             "options": {"baseURL": f"{front.url}/v1", "apiKey": front.token},
             "models": {name: {"limit": limit} for name in (front.model, front.small_model)},
         }
@@ -236,6 +237,8 @@ class KnownProgram(NamedTuple):
     """Patterns for the user's own instructions and skills, below their home."""
     home_variables: tuple[str, ...] = ()
     """Variables that would lead it to the user's own settings, which hold credentials."""
+    api_format: str = "openai-chat"
+    """The driver whose format it prefers."""
 
 
 def _below(folder: str, *patterns: str) -> tuple[str, ...]:
@@ -250,12 +253,14 @@ PROGRAMS = {
         ("--print",),
         _below(".claude", "*.md", "skills/*", "commands/*", "agents/*", "rules/*"),
         ("CLAUDE_CONFIG_DIR",),
+        api_format="anthropic",
     ),
     "codex": KnownProgram(
         _codex,
         ("exec", "--skip-git-repo-check", "-"),
         (*_below(".codex", "AGENTS*.md", "skills/*", "prompts/*"), _SHARED_SKILLS),
         ("CODEX_HOME",),
+        api_format="openai-responses",
     ),
     "opencode": KnownProgram(
         _opencode,
@@ -266,6 +271,7 @@ PROGRAMS = {
             _SHARED_SKILLS,
         ),
         ("OPENCODE_CONFIG_DIR",),
+        api_format="anthropic",
     ),
     "aider": KnownProgram(_aider, ("--yes-always", "--no-pretty", "--message-file=/dev/stdin"), ()),
 }

@@ -1,27 +1,25 @@
 """The model calls that a sandboxed program makes through its HTTP front."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
-import trio
-
-from cortexfs.abi import tokens
 from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Delta, Notice, ReasoningDelta, ToolCall, ToolResult, Usage
+from cortexfs.abi.events import Notice, ToolCall, ToolResult, Usage
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.messages import Request
+from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.policy import NETWORK, Right
+from cortexfs.agents.engine.metered_calls import MeteredCalls, metered
 from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.http_api.access import ModelAccess
 from cortexfs.memory.hook_context import HELD_BACK
-from cortexfs.models.client import generate
-from cortexfs.models.model_caller import cost_of
+from cortexfs.models.call_meter import CallMeter
 from cortexfs.models.protocol import CallOrigin, Embed, Embedding, Emit, Generate, Progress, Reply
 
 # What coding agents and our hooks add to the user's own words.
@@ -51,7 +49,7 @@ class ProgramModels(ModelAccess):
         active: ActiveRun,
         origin: CallOrigin,
         model: Callable[[], ModelObject],
-        before_call: Callable[[], Awaitable[None]],
+        steps: ProgramSteps,
     ) -> None:
         super().__init__(target.instance)
         assert target.agent
@@ -61,8 +59,7 @@ class ProgramModels(ModelAccess):
         self._active = active
         self._origin = origin
         self._model = model
-        self._before_call = before_call
-        self._in_progress = 0
+        self._steps = steps
         self._tool_names: dict[str, str] = {}
         # By whether a call had tools, and by the start of its instructions.
         self._exchanges: dict[tuple[bool, str], list[Exchange]] = {}
@@ -93,26 +90,16 @@ class ProgramModels(ModelAccess):
         main = max(self._exchanges, key=lambda key: key[0], default=None)
         return self._exchanges[main] if main else []
 
-    def _check_limits(self, model: ModelObject) -> None:
-        budget, self.refusal = self._active.budget, None
-        try:
-            budget.check(model)
-            if budget.left("steps") <= self._in_progress:
-                raise budget.exceeded("steps")
-        except CtxError as error:
-            self.refusal = error
-            raise
-
-    def _spend(self, usage: Usage, estimate: int = 0) -> None:
-        self._active.budget.spend(usage, estimate)
-        self._active.run.tokens = int(self._active.budget.spent["tokens"])
-        self._active.emit(usage)
-
-    def _spend_estimate(self, model: ModelObject, request: Request, output: int) -> None:
-        """Count a call whose usage is unknown, or a program could avoid its limits by leaving."""
-        usage = Usage(request.tokens(), output, model=model.ref)
-        usage.cost = cost_of(usage, model.read(ModelFile.price))
-        self._spend(usage)
+    @asynccontextmanager
+    async def _metered(self, model: ModelObject, request: Request) -> AsyncIterator[MeteredCalls]:
+        async with AsyncExitStack() as stack:
+            try:
+                meter = await stack.enter_async_context(metered(self._active, model, request))
+            except CtxError as error:
+                self.refusal = error
+                raise
+            self.refusal = None
+            yield meter
 
     def _record_results(self, request: Request) -> None:
         for message in request.messages:
@@ -133,43 +120,30 @@ class ProgramModels(ModelAccess):
             exchanges.append(Exchange(asked, reply.message.content))
 
     async def generate(self, model: ModelObject, request: Request, emit: Emit) -> Reply:
-        await self._before_call()
-        self._check_limits(model)
-        self._record_results(request)
-        self._active.run.model, output = model.ref, 0
+        await self._steps.before_call(request)
 
         async def on_progress(events: Sequence[Progress]) -> None:
-            nonlocal output
-            texts = (event.text for event in events if isinstance(event, Delta | ReasoningDelta))
-            output += tokens.estimate("".join(texts))
             if notices := [event for event in events if isinstance(event, Notice)]:
                 self._active.emit(*notices)
             await emit(events)
 
-        message = Generate(self._target.chain(model), request, self._target.name, self._origin)
-        self._in_progress += 1
-        try:
-            reply = await generate(self.instance, message, on_progress)
-        except BaseException as error:
-            if output or isinstance(error, trio.Cancelled):
-                self._spend_estimate(model, request, output)
-            raise
-        finally:
-            self._in_progress -= 1
-        self._record_reply(request, reply)
-        if reply.usage.input_tokens is None or reply.usage.output_tokens is None:
-            self._spend_estimate(model, request, output)
-        else:
-            self._spend(reply.usage)
+        async with self._metered(model, request) as meter:
+            self._record_results(request)
+            self._active.run.model = model.ref
+            message = Generate(self._target.chain(model), request, self._target.name, self._origin)
+            reply = await meter.generate(self.instance, message, on_progress)
+            with suppress(OSError):  # The mount may be down, and the answer is paid for.
+                self._record_reply(request, reply)
+        await self._steps.before_reply(reply.message)
         return reply
 
     async def embed(self, model: ModelObject, request: Embed) -> Embedding:
-        self._check_limits(model)
+        texts = Request([Message("user", text) for text in request.texts])
         request.agent, request.origin = self._target.name, self._origin
-        answer = await super().embed(model, request)
-        usage = Usage(answer.tokens, 0, model=model.ref)
-        usage.cost = cost_of(usage, {"output": 0.0} | model.read(ModelFile.price))
-        self._spend(usage, sum(map(tokens.estimate, request.texts)))
+        async with self._metered(model, texts) as meter:
+            price = {"output": 0.0} | model.read(ModelFile.price)
+            answer = await super().embed(model, request)
+            meter.charge(CallMeter(texts, model.ref, price).bill(Usage(answer.tokens, 0)))
         return answer
 
 

@@ -22,12 +22,14 @@ from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandRep
 from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.programs.known_programs import (
     FrontSettings,
+    KnownProgram,
     Launch,
     LaunchContext,
     known_program,
 )
 from cortexfs.agents.programs.program_hooks import ProgramHooks
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
+from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
@@ -71,7 +73,8 @@ class ProgramRun:
         session = parts.context.session
         origin = CallOrigin(session.name, active.run.id, session.get("workspace"))
         origin = origin if session.is_stored else NO_ORIGIN
-        self.models = ProgramModels(target, active, origin, parts.model, steps.changes.end_step)
+        self._program_steps = ProgramSteps(steps.changes.end_step)
+        self.models = ProgramModels(target, active, origin, parts.model, self._program_steps)
         steps.claim_project()
         self._token = f"ctx-{os.urandom(16).hex()}"
 
@@ -99,15 +102,16 @@ class ProgramRun:
             parts += reversed([m.content for m in unanswered if m.name == "aside"])
         return parts
 
-    def _launch_context(self, url: str) -> LaunchContext:
+    def _launch_context(self, program: KnownProgram, url: str) -> LaunchContext:
         model, front = self._model(), None
         if url:
+            driver = model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver)
             front = FrontSettings(
                 url,
                 self._token,
                 model.id,
                 small_model(self._target, model).id,
-                driver=model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver),
+                is_native=driver == program.api_format,
                 window=model.read(ModelFile.window),
                 max_tokens=model.read(ModelFile.default).get("max_tokens"),
             )
@@ -135,7 +139,7 @@ class ProgramRun:
             variables |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": self._token}
             variables |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self._token}
         if program := known_program(name):
-            launch = program.launch(context := self._launch_context(url))
+            launch = program.launch(context := self._launch_context(program, url))
             hooks = ProgramHooks(context.brief, self._steps.readable_memory)
             self._steps.answer_hook = hooks.answer
             variables |= dict.fromkeys(program.home_variables) | launch.variables
@@ -186,12 +190,14 @@ class ProgramRun:
                     self._sandbox.for_command(program.home_files if program else ()) as sandbox,
                     self._steps.changes.changing(WritingCall()),
                 ):
+                    self._program_steps.begin(writes_in_tools=bool(program and program.has_tools))
                     try:
                         return await self._attend(sandbox, spec, attend, has_front)
                     finally:
                         # Nothing may write once the checkpoint is taken.
                         with trio.CancelScope(shield=True):
                             await sandbox.stop("" if sandbox.stopping else "the command ended")
+                            await self._program_steps.end_step()
         finally:
             self._active.run.tool, self._steps.answer_hook = "", None
             for note in self._sandbox.notes.take():

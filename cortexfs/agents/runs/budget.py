@@ -5,14 +5,18 @@ from collections.abc import Callable
 import trio
 
 from cortexfs.abi import frames
-from cortexfs.abi.controls import ModelFile
+from cortexfs.abi.controls import RUN_LIMITS, ModelFile
 from cortexfs.abi.errors import CtxError, LimitReached, invalid
 from cortexfs.abi.events import Usage
 from cortexfs.abi.limits import BUDGET_KEYS
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.models.presets import is_costed
+from cortexfs.models.presets import is_costed, is_local
+from cortexfs.models.reservations import Reservations
 
 _MAX_REPEATS = 4
+# At a usual price, this many tokens cost about the default limit of a run.
+_UNPRICED_TOKENS = 3_000_000
+_CACHED_SHARE = 0.1
 
 
 class Budget:
@@ -32,10 +36,14 @@ class Budget:
         self.limits_cost = limits_cost
         self._began = trio.current_time()
         self.spent = dict.fromkeys(BUDGET_KEYS, 0.0)
+        self.in_progress = Reservations()
+        self._has_unpriced_model = False
         self._failures: list[str] = []
 
     def limit(self, key: str) -> float:
         own = self._limits()[key]
+        if key == "tokens" and self._has_unpriced_model and own == RUN_LIMITS[key]:
+            own = _UNPRICED_TOKENS
         return min(own, self._asked.get(key, own))
 
     def left(self, key: str) -> float:
@@ -62,11 +70,28 @@ class Budget:
                 " or drop the limit",
             )
 
-    def spend(self, usage: Usage, estimate: int = 0) -> None:
-        """Count one model call. `estimate` is used where the provider gave no input count."""
+    def note_model(self, model: ModelObject) -> str:
+        """Bound the run by tokens if the model's cost is unknown. Returns a warning, only once."""
+        if self._has_unpriced_model or is_costed(model) or is_local(model):
+            return ""
+        self._has_unpriced_model = True
+        return (
+            f"warning: {model.ref} has no price, so this run is limited to"
+            f" {self.limit('tokens'):,.0f} tokens and not by its cost;"
+            f" write input= and output= to {model.quoted_path(ModelFile.price)}"
+        )
+
+    def spend(self, usage: Usage) -> None:
+        """Count one model call. Its reads from the cache are left to the limit on cost."""
+        tokens = usage.estimated_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        cached = min(tokens, usage.cached_tokens or 0)
+        used = {"tokens": float(tokens - cached), "cost": usage.estimated_cost or usage.cost or 0}
+        if usage.cost is None:
+            used["tokens"] += cached * _CACHED_SHARE
         self.spent["steps"] += 1
-        self.spent["tokens"] += (usage.input_tokens or estimate) + (usage.output_tokens or 0)
-        self.spent["cost"] += usage.cost or 0
+        for key, amount in used.items():
+            self.spent[key] += amount
+        self.in_progress.note(used)
 
     def note_call(self, name: str, arguments: object, failed: bool) -> None:
         """Stop a model that repeats one failing call, or a short cycle of them."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import trio
 
-from cortexfs.abi.events import ApprovalRequest, CheckResult, Done, Event
+from cortexfs.abi.events import ApprovalRequest, CheckResult, Done, Event, Usage
 from cortexfs.abi.requests import Decision, Send
 from cortexfs.agents.runs.budget import Budget
 
@@ -135,6 +135,12 @@ class ActiveRun:
     run: Run
     budget: Budget
     emit: Emit
+
+    def spend(self, usage: Usage) -> None:
+        """Count a model call against the limits. The caller emits it."""
+        self.budget.spend(usage)
+        counted = (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        self.run.tokens += usage.estimated_tokens or counted
 
 
 @dataclass

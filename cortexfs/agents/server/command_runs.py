@@ -125,9 +125,9 @@ class _ConnectedCaller:
             elif isinstance(event, Done) and spent.steps:
                 text = f"{spent.steps} model call{'s' if spent.steps > 1 else ''}"
                 if spent.tokens is not None:
-                    text += f", {spent.tokens:,} tokens"
+                    text += f", {spent.shown('tokens')} tokens"
                 await self._send(
-                    Spent(text + ("" if spent.cost is None else f", cost {spent.cost:.4f}"))
+                    Spent(text + ("" if spent.cost is None else f", cost {spent.shown('cost')}"))
                 )
             if isinstance(event, Notice | Error | Done):
                 await self._send(event)

@@ -34,22 +34,46 @@ Outcome = Literal["applied", "branched", "discarded"]
 
 
 class Spending(msgspec.Struct, kw_only=True):
-    """Model calls, with their tokens and cost. A figure that one of them lacks is None."""
+    """Model calls, with their tokens and cost. A figure that none of them has is None."""
 
     steps: int = 0
     tokens: int | None = 0
     cost: float | None = 0
+    lower_bounds: list[str] = []
+    """Which of `tokens` and `cost` may be higher, since a count or a price is missing."""
 
-    def add(self, steps: int, tokens: int | None, cost: float | None) -> None:
-        self.steps += steps
-        self.tokens = None if self.tokens is None or tokens is None else self.tokens + tokens
-        self.cost = None if self.cost is None or cost is None else self.cost + cost
+    def add(self, other: "Spending") -> None:
+        if not other.steps:
+            return
+        if not self.steps:
+            self.tokens, self.cost = other.tokens, other.cost
+        else:
+            self._add_figure("tokens", other.tokens)
+            self._add_figure("cost", other.cost)
+        self.steps += other.steps
+        self.lower_bounds = sorted({*self.lower_bounds, *other.lower_bounds})
+
+    def _add_figure(self, name: str, more: float | None) -> None:
+        known = [figure for figure in (getattr(self, name), more) if figure is not None]
+        setattr(self, name, sum(known) if known else None)
+        if len(known) == 1:
+            self.lower_bounds = [*self.lower_bounds, name]
 
     def add_call(self, usage: Usage) -> None:
-        tokens = None
-        if usage.input_tokens is not None and usage.output_tokens is not None:
-            tokens = usage.input_tokens + usage.output_tokens
-        self.add(1, tokens, usage.cost)
+        counts = [n for n in (usage.input_tokens, usage.output_tokens) if n is not None]
+        call = Spending(steps=1, tokens=sum(counts) if counts else None, cost=usage.cost)
+        if len(counts) == 1:
+            call.lower_bounds.append("tokens")
+        if usage.is_lower_bound:
+            call.lower_bounds.append("cost")
+        self.add(call)
+
+    def shown(self, name: str) -> str:
+        """Return `tokens` or `cost` as text. A ? is unknown, and a + marks a lower bound."""
+        if (figure := getattr(self, name)) is None:
+            return "?"
+        text = f"{figure:.4f}" if name == "cost" else f"{figure:,}"
+        return f"{text}+" if name in self.lower_bounds else text
 
 
 class RunRecord(Spending, kw_only=True):

@@ -1,5 +1,6 @@
 """A session's files: in a folder of the mount or, for a temp session, in memory."""
 
+import errno
 import fcntl
 import os
 from collections.abc import AsyncIterator
@@ -47,6 +48,7 @@ class DiskFiles:
         self.folder = folder
         self._journals: dict[str, int] = {}
         self._unsynced: set[int] = set()
+        self._lock: int | None = None
 
     def size(self, name: str) -> int:
         try:
@@ -105,6 +107,26 @@ class DiskFiles:
 
     def append(self, name: str, data: bytes) -> None:
         """Append whole records, under the lock. If the disk fills, none of them stays."""
+        try:
+            self._append(name, data)
+        except OSError as error:
+            if error.errno != errno.ENOTCONN or self._lock is None:
+                raise
+            self._lock_again(self._lock)
+            self._append(name, data)
+
+    def _lock_again(self, lock: int) -> None:
+        """Go on after a restart of the mount, which ends each open file and the lock."""
+        for name in list(self._journals):
+            self._close(name)
+        with files.closing_fd(self._open_folder()) as fd:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.dup2(fd, lock, inheritable=False)
+
+    def _open_folder(self) -> int:
+        return os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+
+    def _append(self, name: str, data: bytes) -> None:
         if name not in self._journals:
             self._journals[name] = fd = self._open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND)
             # A torn record must not swallow the next one.
@@ -140,7 +162,7 @@ class DiskFiles:
         import trio
 
         files.make_folders(self.folder)
-        fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        fd = self._open_folder()
         try:
             while True:
                 try:
@@ -148,8 +170,10 @@ class DiskFiles:
                     break
                 except BlockingIOError:
                     await trio.sleep(0.02)
+            self._lock = fd
             yield
         finally:
+            self._lock = None
             for name in list(self._journals):
                 self._close(name)
             os.close(fd)

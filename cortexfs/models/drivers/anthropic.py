@@ -12,7 +12,7 @@ from cortexfs.models import json_answers
 from cortexfs.models.drivers import message_conversion, model_list
 from cortexfs.models.drivers.anthropic_schema import InexpressibleSchema, reduce
 from cortexfs.models.drivers.base import CountingApi, DriverFeatures, Json, ModelTarget, Payload
-from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, token_count
+from cortexfs.models.drivers.reply_builder import ReplyBuilder, TextBuffer, tier_of, token_count
 from cortexfs.models.protocol import ListedModel, Stop
 
 KEY_HEADER = "x-api-key"
@@ -140,6 +140,40 @@ def encode(target: ModelTarget, request: Request) -> Payload:
     return Payload("/messages", body, {"anthropic-version": version} | beta, "/v1")
 
 
+def _usage_of(counts: Json) -> Usage:
+    """The API's `input_tokens` exclude the cache, and its totals exclude a compaction's tokens."""
+    iterations = counts.get("iterations") or []
+    parts = [counts, *(part for part in iterations if part.get("type") == "compaction")]
+
+    def total(tables: list[Json], key: str) -> int | None:
+        known = [count for table in tables if (count := token_count(table.get(key))) is not None]
+        return sum(known) if known else None
+
+    fresh, read, written, output = (
+        total(parts, f"{key}_tokens")
+        for key in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    writes = [part.get("cache_creation") or {} for part in parts]
+    tools = dict(counts.get("server_tool_use") or {})
+    searches = token_count(tools.pop("web_search_requests", None))
+    tools.pop("web_fetch_requests", None)  # They cost only their tokens.
+    tier = "fast" if counts.get("speed") == "fast" else tier_of(counts.get("service_tier"))
+    has_other_model = any(part.get("type") not in ("message", "compaction") for part in iterations)
+    return Usage(
+        None if fresh is None else fresh + (read or 0) + (written or 0),
+        output,
+        cached_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=total([counts.get("output_tokens_details") or {}], "thinking_tokens"),
+        hour_cache_write_tokens=total(writes, "ephemeral_1h_input_tokens") or None,
+        searches=searches or None,
+        tier=tier,
+        is_lower_bound=has_other_model
+        or any(tools.values())
+        or counts.get("inference_geo") == "us",
+    )
+
+
 @dataclass
 class _ContentBlock:
     fields: Json
@@ -205,17 +239,9 @@ class _AnthropicDecoder(ReplyBuilder):
             self.end(message["stop_reason"], _STOPS, "other")
             details = message.get("stop_details") or {}
             self.reason = str(details.get("explanation") or details.get("category") or self.reason)
-        # The counts are running totals, and `input_tokens` excludes cache reads and writes.
+        # The counts are running totals.
         self._counts |= {key: value for key, value in (usage or {}).items() if value is not None}
-        fresh, read, written, output = (
-            token_count(self._counts.get(f"{key}_tokens"))
-            for key in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        total = None if fresh is None else fresh + (read or 0) + (written or 0)
-        thought = token_count(self._counts.get("output_tokens_details", {}).get("thinking_tokens"))
-        self.usage = Usage(
-            total, output, cached_tokens=read, cache_write_tokens=written, reasoning_tokens=thought
-        )
+        self.usage = _usage_of(self._counts)
 
     def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
         calls, state = [], list[Json]()

@@ -143,6 +143,8 @@ class _GeminiDecoder(ReplyBuilder):
         if reason := (event.get("promptFeedback") or {}).get("blockReason"):
             self.end(reason, {}, "refusal")
         for candidate in (event.get("candidates") or [])[:1]:
+            if queries := (candidate.get("groundingMetadata") or {}).get("webSearchQueries"):
+                self.usage.searches = len(queries)
             for part in (candidate.get("content") or {}).get("parts") or ():
                 self._part(part)
             if (reason := candidate.get("finishReason")) and "UNSPECIFIED" not in reason:

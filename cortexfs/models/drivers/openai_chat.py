@@ -15,7 +15,12 @@ from cortexfs.models.drivers import message_conversion
 from cortexfs.models.drivers.base import DriverFeatures, EmbeddingApi, Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
-from cortexfs.models.drivers.reply_builder import ReplyBuilder, parse_arguments, token_count
+from cortexfs.models.drivers.reply_builder import (
+    ReplyBuilder,
+    parse_arguments,
+    tier_of,
+    token_count,
+)
 from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
@@ -124,6 +129,15 @@ def encode(target: ModelTarget, request: Request) -> Payload:
     return Payload("/chat/completions", body)
 
 
+# What these count has a price of its own, which a `price` file does not hold.
+_UNPRICED_COUNTS = (
+    "audio_tokens",
+    "num_sources_used",
+    "num_server_side_tools_used",
+    "num_search_queries",
+)
+
+
 def _first_count(table: Json, *keys: str) -> int | None:
     return next((n for key in keys if (n := token_count(table.get(key))) is not None), None)
 
@@ -137,13 +151,21 @@ def _reported_cost(given: Json) -> float | None:
     return float(sum(costs)) if costs == parts else None
 
 
-def usage_of(given: Json) -> Usage:
+def usage_of(given: Json, tier: Any) -> Usage:
     """Parse usage. Servers mix the names of both OpenAI APIs, and some flatten the details."""
     for side in ("prompt", "completion", "input", "output"):
-        given = given | (given.get(f"{side}_tokens_details") or {})
+        details = given.get(f"{side}_tokens_details") or {}
+        given = given | {key: value for key, value in details.items() if value or key not in given}
+    inputs = _first_count(given, "prompt_tokens", "input_tokens")
+    outputs = _first_count(given, "completion_tokens", "output_tokens")
+    if inputs is not None and outputs is not None:
+        # Some vendors leave reasoning out of the output's count, though they charge for it.
+        outputs = max(outputs, (_first_count(given, "total_tokens") or 0) - inputs)
     return Usage(
-        input_tokens=_first_count(given, "prompt_tokens", "input_tokens"),
-        output_tokens=_first_count(given, "completion_tokens", "output_tokens"),
+        input_tokens=inputs,
+        output_tokens=outputs,
+        tier=tier_of(tier),
+        is_lower_bound=any(map(given.get, _UNPRICED_COUNTS)),
         cached_tokens=_first_count(
             given, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"
         ),
@@ -184,7 +206,7 @@ class _ChatDecoder(ReplyBuilder):
         choices = [item for item in event.get("choices") or () if item and not item.get("index")]
         for holder in (event, event.get("x_groq") or {}, *choices):
             if holder.get("usage"):
-                self.usage = usage_of(holder["usage"])
+                self.usage = usage_of(holder["usage"], event.get("service_tier"))
         for choice in choices[:1]:
             reason = choice.get("finish_reason") or ""
             if choice.get("error") or reason in _FAILED:

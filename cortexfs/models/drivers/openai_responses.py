@@ -18,6 +18,7 @@ from cortexfs.models.protocol import Stop
 
 KEY_HEADER = "authorization"
 MISSING_OPTIONS: tuple[str, ...] = ("seed", "stop")
+_CHARGED_CALLS = ("file_search_call", "code_interpreter_call", "image_generation_call")
 FEATURES = DriverFeatures(embedding=EMBEDDING)
 
 _STOPS: dict[str, Stop] = {
@@ -192,7 +193,10 @@ class _ResponsesDecoder(ReplyBuilder):
     def _close(self, response: Json, kind: str) -> None:
         status = response.get("status") or kind
         if response.get("usage"):
-            self.usage = usage_of(response["usage"])
+            self.usage = usage_of(response["usage"], response.get("service_tier"))
+            kinds = [item.get("type") for item in response.get("output") or ()]
+            self.usage.searches = kinds.count("web_search_call") or None
+            self.usage.is_lower_bound |= any(kind in _CHARGED_CALLS for kind in kinds)
         if response.get("error") or status in ("failed", "cancelled"):
             raise failures.from_stream(response.get("error") or f"the response has {status}")
         streamed = {item.fields["type"] for item in self._items}

@@ -33,6 +33,11 @@ def token_count(value: Any) -> int | None:
     return int(value) if is_count else None
 
 
+def tier_of(value: Any) -> str:
+    """Return a reply's service tier if it changes the price, and otherwise ""."""
+    return value if value in ("fast", "priority", "flex", "batch") else ""
+
+
 def fix_surrogates(text: str) -> str:
     """Join the halves of surrogate pairs, and replace any half that has no partner."""
     if text.isascii():

@@ -39,8 +39,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 def _figures(spent: Spending) -> dict[str, str]:
     return {
         "steps": str(spent.steps),
-        "tokens": "?" if spent.tokens is None else f"{spent.tokens:,}",
-        "cost": "?" if spent.cost is None else f"{spent.cost:.4f}",
+        "tokens": spent.shown("tokens"),
+        "cost": spent.shown("cost"),
     }
 
 
