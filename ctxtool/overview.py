@@ -47,7 +47,7 @@ GROUPS = {
         "import": "Import another program's memory.",
     },
     "Inbox": {
-        "inbox": "List the lessons, messages, jobs and copies that wait for you.",
+        "inbox": "List the questions, lessons, messages, jobs and copies that wait for you.",
         "msg": "Leave messages for agents, and read your own.",
         "job": "Queue tasks for agents, and collect the results.",
     },

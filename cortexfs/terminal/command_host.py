@@ -192,15 +192,14 @@ def _start_monitor(requests: socket.socket, private: socket.socket) -> None:
 def main() -> None:
     connection, requests = take_connections()
     connection.sendall(b'{"op":"ready"}\n')
-    has_command = False
+    watched = [requests]
     # Frames wait until the command has started, since forking is safe only before any thread.
-    watched = [requests, connection] if has_command else [requests]
     while requests in select.select(watched, [], [])[0]:
         if not (family := requests.recv(1)):
             return
         if family[0] == socket.AF_UNIX:
             _start_monitor(requests, connection)
-            has_command = True
+            watched = [requests, connection]
         else:
             supply_socket(requests, family)
     from cortexfs.terminal.main import serve_terminal
