@@ -11,7 +11,7 @@ import pytest
 from harness import npm
 from harness.instance import processes, wait_for
 from harness.open_vendor import OpenVendor
-from harness.provider import Say
+from harness.provider import Raw, Say
 from harness.terminal import Terminal
 
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
@@ -261,3 +261,34 @@ def test_it_is_an_agent_file_that_sleeps(ctx, vendors, name):
     wait_for(
         lambda: not processes(f"agent-my{name}") and not processes("ANTHROPIC_BASE_URL=http://127")
     )
+
+
+def test_a_sessions_cost_is_what_claude_code_itself_reports(ctx, vendors):
+    usage = {"input_tokens": 321, "cache_read_input_tokens": 40_000, "output_tokens": 1}
+    usage |= {"cache_creation_input_tokens": 9000}
+    usage |= {
+        "cache_creation": {"ephemeral_1h_input_tokens": 6000, "ephemeral_5m_input_tokens": 3000}
+    }
+
+    def reply(body):
+        say = said.pop(0) if said and body.get("tools") else Say("Title")
+        stream = vendor.dialect.stream(say).decode()
+        events = [json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data:")]
+        for event in events:
+            if event["type"] == "message_start":
+                event["message"] |= {"model": body["model"], "usage": usage}
+            elif event["type"] == "message_delta":
+                event["usage"] = {"output_tokens": 777}
+        text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+        return Raw(200, text.encode(), {"content-type": "text/event-stream"})
+
+    project = new_project(ctx)
+    said = replies("claude", project)
+    with OpenVendor("anthropic", KEY, ["claude-sonnet-5"]) as vendor:
+        vendor.add_to(ctx, "preset=anthropic").respond = reply
+        agent = ctx.agent(model=vendor.model)
+        ctx.ok(f"ctx provider refresh {vendor.name}")
+        own = ctx.json(f"ctx run --agent {agent} claude -p go --output-format json", cwd=project)
+    (run,) = ctx.json(f"ctx agent runs {agent} --json")
+    assert run["steps"] >= 5 and not run["lower_bounds"]
+    assert run["cost"] == pytest.approx(own["total_cost_usd"])
