@@ -137,8 +137,9 @@ class Explanations(Monitor):
                     name = re.escape(os.path.basename(folder))
                     if re.search(rf"""[\s/'"‘]{name}/?['"’:]""", failure):
                         yield Note(
-                            f"{folder} cannot be renamed or removed here, as {path} in it is hidden"
-                            " or read-only; move its other files, or ask the user to rename it"
+                            f"{folder} cannot be renamed or removed here, since {path} in it is"
+                            " hidden or read-only; move its other files, or ask the user to"
+                            " rename it"
                         )
                         return
 
