@@ -20,7 +20,7 @@ PERMISSIONS = {
     "network": ("connect",),
     "memory": ("read",),
 }
-_FIXED_NAMES = {"mount": ("workspace", "git", "toolchain"), "memory": ("sessions",)}
+_FIXED_NAMES = {"mount": ("workspace", "git", "autorun", "toolchain"), "memory": ("sessions",)}
 _SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
 
 

@@ -9,8 +9,9 @@ OVERLAP = "changed while another run was writing too"
 CRASH = "changed after the run was cut off, perhaps not by it"
 BACKGROUND = "changed between its calls, by its background process or by you"
 INTERLEAVED = "changed by someone else between two of the run's changes"
+UNSEEN = "changed while a long command ran, by it or by you"
 
-_DOUBTS = {"crash": CRASH, "background": BACKGROUND}
+_DOUBTS = {"crash": CRASH, "background": BACKGROUND, "unseen": UNSEEN}
 
 
 class RunChanges(NamedTuple):
@@ -19,6 +20,8 @@ class RunChanges(NamedTuple):
     changes: list[Change]
     doubts: dict[bytes, str]
     """For each path that someone else may have changed, the reason."""
+    spared: tuple[bytes, ...] = ()
+    """The other files that changed while its coding agent was in no tool call."""
 
 
 def _claims(interval: Interval, others: list[Interval]) -> dict[bytes, list[Interval]]:
@@ -31,13 +34,20 @@ def _claims(interval: Interval, others: list[Interval]) -> dict[bytes, list[Inte
     return claims
 
 
-def attribute(number: int, intervals: list[Interval]) -> RunChanges:
-    """Combine the calls of the run `number`. `intervals` has those of all runs, in order."""
-    others = [interval for interval in intervals if interval.run != number]
+def attribute(number: int, intervals: list[Interval], *, with_idle: bool = False) -> RunChanges:
+    """Combine the calls of the run `number`. `intervals` has those of all runs, in order.
+
+    `with_idle` also counts what changed while its coding agent was in no tool call.
+    """
+    others = [other for other in intervals if other.run != number and other.kind != "idle"]
+    idle: set[bytes] = set()
     written = {change for other in others if other.kind == "exact" for change in other.changes}
     total: dict[bytes, Change] = {}
     doubts: dict[bytes, str] = {}
     for interval in (interval for interval in intervals if interval.run == number):
+        if interval.kind == "idle" and not with_idle:
+            idle |= {change.path for change in interval.changes if change.has_file}
+            continue
         claims = _claims(interval, others)
         for change in interval.changes:
             kinds = {other.kind for other in claims.get(change.path, ())}
@@ -60,4 +70,4 @@ def attribute(number: int, intervals: list[Interval]) -> RunChanges:
             if doubt:
                 doubts[change.path] = doubt
     changes = [change for change in total.values() if not same(change.old, change.new)]
-    return RunChanges(in_order(changes), doubts)
+    return RunChanges(in_order(changes), doubts, tuple(sorted(idle - total.keys())))

@@ -8,6 +8,7 @@ import glob
 import hashlib
 import os
 import sqlite3
+import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,14 +19,17 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import fnv1a
+from cortexfs.checkpoints.call_kinds import CallKind
 from cortexfs.checkpoints.ignore_rules import Rules, outer_rules
 from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30
+MAX_STORED_BYTES = 4096 * MIB
 APPLY_PREFIX = "apply-"
-# Pruning walks every tree, so it waits until there are this many extra runs.
-_PRUNE_SLACK = 10
+# Pruning walks every tree, so it waits until there are this many extra runs, or this much growth.
+_PRUNE_SLACK, _PRUNE_SLACK_MIB = 10, 512
 # CLOCK_REALTIME_COARSE, which stamps files. A file made after a run began is never older by it.
 FILE_CLOCK = 5
 
@@ -59,7 +63,14 @@ class TreeEntry(NamedTuple):
         return self.kind in ("file", "link", "folder")
 
 
-_REASONS = {"ignored": "ignored by git", "large": "too large", "unreadable": "unreadable"}
+def unstored_entry(
+    kind: Literal["large", "ignored", "unreadable"], info: os.stat_result
+) -> TreeEntry:
+    stamp = repr((info.st_mtime_ns, info.st_size)).encode()
+    return TreeEntry(kind, stat.S_IMODE(info.st_mode), stamp)
+
+
+_REASONS = {"ignored": "ignored and not stored", "large": "too large", "unreadable": "unreadable"}
 
 
 class Change(NamedTuple):
@@ -87,17 +98,6 @@ class Change(NamedTuple):
         """The reason why the change cannot be undone, or "" if it can."""
         entry = self.old or self.new
         return _REASONS.get(entry.kind, "") if entry else ""
-
-    @property
-    def is_loss(self) -> bool:
-        """Whether content is gone that was not stored. An ignored file's mere change is routine."""
-        return bool(self.old and self.uncovered and (not self.new or self.old.kind == "large"))
-
-
-# call: a tool call. exact: a write whose one file is known, or an undo. delegating: a call of
-# another agent, and delegated: one of that agent's calls. background: the time between two calls,
-# with a process of the run's still running. crash: all that followed a run's last checkpoint.
-CallKind = Literal["call", "exact", "delegating", "delegated", "background", "crash"]
 
 
 class Interval(NamedTuple):
@@ -145,6 +145,8 @@ class CheckpointDatabase:
 
     is_limited = True
     """Whether a scan gives up on a workspace that is too large."""
+    stores_ignored = True
+    """Whether a scan also stores ignored and large files, as far as the budget goes."""
 
     def __init__(self, db: sqlite3.Connection, path: str, workspace: str) -> None:
         self.db = db
@@ -182,12 +184,22 @@ class CheckpointDatabase:
         return _decode_tree(self.get(digest))
 
     def kept_file(self, path: bytes, entry: TreeEntry) -> str:
-        """Return where a large file is kept once an apply or an undo has replaced it."""
+        """Return where a version of a large file is kept, if it is."""
         return f"{self.path}.kept-{hashlib.sha256(path + entry.hash).hexdigest()[:32]}"
 
-    def covers(self, span: RunSpan, change: Change) -> bool:
-        """Whether a change of that span can be undone."""
-        if change.uncovered != _REASONS["large"] or not (span.is_apply or span.undoes):
+    def kept_files(self) -> list[str]:
+        return glob.glob(f"{glob.escape(self.path)}.kept-*")
+
+    def replaced_files(self) -> set[str]:
+        """Return the kept files that an undo of some run would bring back."""
+        changes = (change for interval in self.intervals() for change in interval.changes)
+        return {
+            self.kept_file(path, old) for path, old, _ in changes if old and old.kind == "large"
+        }
+
+    def covers(self, change: Change) -> bool:
+        """Whether a change can be undone."""
+        if change.uncovered != _REASONS["large"]:
             return not change.uncovered
         return not change.old or os.path.exists(self.kept_file(change.path, change.old))
 
@@ -207,6 +219,9 @@ class CheckpointDatabase:
         self.db.execute("update intervals set ended = min(ended, ?) where run = ?", (now, number))
         empty = "before = after and number not in (select run from intervals)"
         self.db.execute(f"delete from runs where {empty}")
+
+    def set_rules(self, number: int, rules: bytes) -> None:
+        self.db.execute("update runs set rules = ? where number = ?", (rules, number))
 
     def add_interval(self, interval: Interval) -> None:
         if interval.changes:
@@ -256,23 +271,33 @@ class CheckpointDatabase:
         """Return the recorded runs, newest first."""
         return [RunSpan(*row) for row in self.db.execute("select * from runs order by number desc")]
 
+    def _size(self) -> int:
+        query = "select page_count * page_size from pragma_page_count, pragma_page_size"
+        return int(self.db.execute(query).fetchone()[0])
+
     def prune(self) -> None:
         """Delete old runs, and the objects that no remaining run refers to."""
         spans, oldest = self.spans(), time.time() - MAX_AGE_DAYS * 86400
         recent = [span for at, span in enumerate(spans[:MAX_RUNS]) if span.time > oldest or not at]
         few_extra = len(recent) == MAX_RUNS and len(spans) < MAX_RUNS + _PRUNE_SLACK
-        if len(recent) == len(spans) or few_extra:
-            return
-        self.db.execute(
-            "delete from runs where number < ? and after not null", (recent[-1].number,)
-        )
-        self.db.execute("delete from intervals where run not in (select number from runs)")
+        is_due = len(recent) < len(spans) and not few_extra
+        # An ignored log is stored again whenever it has grown, even if no run has changed it.
+        pruned_mib = self.db.execute("pragma user_version").fetchone()[0]
+        has_grown = self._size() // MIB > pruned_mib + _PRUNE_SLACK_MIB
+        total = self._size() + sum(os.stat(path).st_blocks * 512 for path in self.kept_files())
+        if total > MAX_STORED_BYTES and len(recent) > 1 and not has_grown:
+            recent, is_due = recent[: len(recent) // 2], True
+        if is_due:
+            delete = "delete from runs where number < ? and after not null"
+            self.db.execute(delete, (recent[-1].number,))
+            self.db.execute("delete from intervals where run not in (select number from runs)")
+        if is_due or has_grown:
+            self._delete_unused_objects()
+
+    def _delete_unused_objects(self) -> None:
+        """The large files go at the next run's start, which knows their present versions."""
         recent = self.spans()
         changes = [change for interval in self.intervals() for change in interval.changes]
-        large = ((c.path, c.old) for c in changes if c.old and c.old.kind == "large")
-        needed = {self.kept_file(path, entry) for path, entry in large}
-        for unneeded in set(glob.glob(f"{glob.escape(self.path)}.kept-*")) - needed:
-            os.unlink(unneeded)
         live = {
             entry.hash for _, *pair in changes for entry in pair if entry and entry.kind != "folder"
         }
@@ -289,6 +314,8 @@ class CheckpointDatabase:
         dead = [row for row in self.db.execute("select hash from objects") if row[0] not in live]
         self.db.executemany("delete from objects where hash = ?", dead)
         self.db.execute("delete from folders")  # This cache may refer to deleted objects.
+        used = self.db.execute("select total(length(data)) from objects").fetchone()[0]
+        self.db.execute(f"pragma user_version = {int(used) // MIB}")
 
 
 def path_of(instance: Instance, workspace: str) -> str:

@@ -38,6 +38,10 @@ class CachedFolder(Struct, array_like=True):
     ignored: list[bytes] = []
     below: Tree = {}
     hash: bytes = b""
+    ignored_files: list[bytes] = []
+    large: list[bytes] = []
+    stored: list[bytes] = []
+    """Those of the ignored files and folders that were stored."""
 
 
 # By each folder's path, which is empty or ends in a slash.

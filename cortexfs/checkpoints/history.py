@@ -27,10 +27,10 @@ class History:
     def _scan(self, span: RunSpan) -> bytes:
         return scan(self.db, span.rules, self._skipped)[0]
 
-    def changes(self, span: RunSpan) -> RunChanges:
+    def changes(self, span: RunSpan, *, with_idle: bool = False) -> RunChanges:
         intervals = self.db.intervals()
         intervals += [pending(self.db, live, "call", self._scan(live)) for live in self._in_call]
-        return attribute(span.number, intervals)
+        return attribute(span.number, intervals, with_idle=with_idle)
 
     def recover(self, span: RunSpan) -> None:
         """Clear up after an apply or an undo that was cut off, before it is planned against."""
@@ -40,7 +40,7 @@ class History:
 
     def plan(self, span: RunSpan, force: bool) -> undo_plan.UndoPlan:
         """Plan to undo a run or, if `span` is an undo that was cut off, to finish that."""
-        found = self.changes(span)
+        found = self.changes(span, with_idle=force)
         if span.is_unfinished_undo:
             found = RunChanges([Change(path, new, old) for path, old, new in found.changes], {})
         return undo_plan.plan(self.db, span, found, force)

@@ -21,6 +21,10 @@ class Rules(Struct):
     """The paths that git tracks although a rule matches them."""
     nested: dict[bytes, tuple[str, list[bytes]]] = {}
     """`outside` and `tracked` for each submodule or nested repository, by its folder."""
+    stored: dict[bytes, list[bytes]] = {}
+    """The names of the ignored entries that are stored all the same, by their folder."""
+    unlisted: list[bytes] = []
+    """The ignored folders that have too many entries for that."""
 
 
 def _read_text(path: str) -> str:

@@ -15,9 +15,12 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
-from cortexfs.checkpoints.database import CallKind, CheckpointDatabase, Interval, Opener, RunSpan
-from cortexfs.checkpoints.differences import between
-from cortexfs.checkpoints.scan import Pause, scan
+from cortexfs.checkpoints.call_kinds import CallKind, StepKind
+from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, Opener, RunSpan
+from cortexfs.checkpoints.differences import between, same
+from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
+from cortexfs.checkpoints.rebuilt import CACHE_NAME
+from cortexfs.checkpoints.scan import Pause, scan, scan_and_choose_again
 from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
 
 _EVENTS = ENTRY_EVENTS | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
@@ -66,6 +69,14 @@ def close_crashed(
                 db.add_interval(pending(db, span, "crash", now))
                 db.finish(span.number, span.before)
     return alive
+
+
+def _needs_storing(change: Change) -> bool:
+    """Whether a change has made an ignored or large file that the last choice has not covered."""
+    path, old, new = change
+    if not new or CACHE_NAME.search(path):
+        return False
+    return new.kind == "large" or (new.kind == "ignored" and not old)
 
 
 class _TreeWatch:
@@ -132,10 +143,11 @@ class Recorder:
         self._open, self._skipped = open_database, skipped
         self._call_kind: CallKind = "delegated" if is_delegated else "call"
         self._began = 0.0
-        self.changed: set[bytes] = set()
-        """The files that the run has changed, but for ignored ones."""
-        self.lost: dict[str, None] = {}
-        """The files that the run destroyed, and that undo cannot bring back."""
+        self._total: dict[bytes, Change] = {}
+        self.files = 0
+        """Once it is closed, how many files the run has changed, but for ignored ones."""
+        self.lost: list[str] = []
+        """Once it is closed, the files that the run destroyed, and that undo cannot bring back."""
         with ExitStack() as on_failure, self._open() as db:
             self._locks, self._watch = RunLocks(db), _TreeWatch(has_events)
             on_failure.callback(self.abandon)
@@ -158,15 +170,20 @@ class Recorder:
         with self._open() as db:
             close_crashed(db, self._locks, self._skipped, self._number)
             started, now = time.time(), scan(db, self._rules, self._skipped)[0]
-            self._watch.follow(db)
             changes = list(between(db, self._tree, now))
+            # What the user has made meanwhile must be stored before the next call can destroy it.
+            if kind in (None, "idle") and db.stores_ignored and any(map(_needs_storing, changes)):
+                now, self._rules = scan_and_choose_again(db, self._rules, self._skipped)
+                db.set_rules(self._number, self._rules)
+            self._watch.follow(db)
             if only is not None:
                 changes = [c for c in changes if (only + b"/").startswith(c.path + b"/")]
             if kind:
                 db.add_interval(Interval(self._number, kind, began, time.time(), changes))
-                entries = ((c.path, c.new or c.old) for c in changes if c.has_file)
-                self.changed |= {p for p, e in entries if e and e.kind != "ignored"}
-                self.lost |= {change.name: None for change in changes if change.is_loss}
+            if kind and kind != "idle":
+                for change in changes:
+                    first = self._total.get(change.path, change)
+                    self._total[change.path] = change._replace(old=first.old)
             db.set_progress(self._number, now, started)
         self._tree, self._scanned = now, started
 
@@ -185,15 +202,19 @@ class Recorder:
         self._record("exact" if wrote is not None else kind, self._began, wrote)
         self._locks.set(self._number, in_call=True, held=False)
 
-    def end_step(self) -> None:
+    def end_step(self, kind: StepKind = "call") -> None:
         """Store what a long call has changed so far, and let it go on."""
-        self._record(self._call_kind, self._began)
+        self._record(self._call_kind if kind == "call" else kind, self._began)
         self._began = self._scanned
 
     def close(self, has_background: Callable[[], bool]) -> None:
         if self._watch.has_changed() and has_background():
             self._record("background", self._scanned)
         with self._open() as db:
+            changes = [c for c in self._total.values() if not same(c.old, c.new)]
+            ignored = ignored_roots(db, self._rules, changes) if changes else {}
+            self.files = sum(c.has_file and c.path not in ignored for c in changes)
+            self.lost = [change.name for change in changes if is_loss(db, change)]
             db.finish(self._number, self._first)
             db.prune()
         self.abandon()

@@ -3,6 +3,9 @@
 The database caches what the last scan found in each folder. A file is read again only if its
 timestamps or size have changed, so an unchanged folder costs one lstat for each file.
 
+Of the files that git ignores, it stores those that fit a budget (`stored_choice`). The choice is
+part of the rules, so all scans of one run agree on it.
+
 An agent may be writing during the scan, so every step uses a descriptor and follows no link.
 """
 
@@ -12,7 +15,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection
-from typing import Literal
 
 import msgspec
 
@@ -21,7 +23,8 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.ignore import Layers
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.text import decode
-from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
+from cortexfs.checkpoints import large_files, stored_choice
+from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry, unstored_entry
 from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
     Stamp,
@@ -32,12 +35,15 @@ from cortexfs.checkpoints.folder_cache import (
     unchanged_folders,
 )
 from cortexfs.checkpoints.ignore_rules import Rules, outdated
+from cortexfs.checkpoints.stored_choice import MAX_FILE_BYTES
 from cortexfs.host.files import closing_fd, open_folder
 from cortexfs.host.tree_copy import FOLDER, MAX_DEPTH
 
-MAX_FILE_BYTES = 32 * MIB
 MAX_FILES = 300_000
 MAX_NEW_BYTES = 2048 * MIB
+
+# The rules inside an ignored folder, where no other rule counts.
+_ALL_IGNORED: Layers = ((b"", "*"),)
 
 Pause = Callable[[], None]
 
@@ -72,13 +78,6 @@ def _safe_mode(info: os.stat_result) -> int:
     foreign = stat.S_ISUID if info.st_uid != os.geteuid() else 0
     foreign |= stat.S_ISGID if info.st_gid != os.getegid() else 0
     return stat.S_IMODE(info.st_mode) & ~foreign
-
-
-def unstored_entry(
-    kind: Literal["large", "ignored", "unreadable"], info: os.stat_result
-) -> TreeEntry:
-    stamp = repr((info.st_mtime_ns, info.st_size)).encode()
-    return TreeEntry(kind, stat.S_IMODE(info.st_mode), stamp)
 
 
 def read_entry(
@@ -140,7 +139,15 @@ class _Scan:
         self._unchanged: set[bytes] = set()
         self._visited: set[bytes] = set()
         self._tracked: set[bytes] = set()
-        self._salt = b""
+        if not self.frozen and database.stores_ignored:  # The last choice most often still holds.
+            self.rules.stored = {
+                path: old.stored for path, old in self._cache.items() if old.stored
+            }
+        self._scanned = dict(self._cache)
+        self.met: set[bytes] = set()
+        """The folders that the scan has entered."""
+        # A record that was cached without its ignored and large files must not be used.
+        self._salt = b"stores ignored" if database.stores_ignored else b""
         self._track(b"", self.rules.tracked)
         self._started = time.time_ns()
         self._files = self._bytes = 0
@@ -168,6 +175,8 @@ class _Scan:
         return record
 
     def _layers(self, fd: int, path: bytes, record: CachedFolder, layers: Layers) -> Layers:
+        if layers is _ALL_IGNORED:
+            return layers
         if b".git" in path.split(b"/"):
             return ()
         is_nested = path and b".git" in (*record.files, *record.folders)
@@ -183,6 +192,8 @@ class _Scan:
         return (*layers, (path, text)) if (text := self.rules.files.get(path)) else layers
 
     def _ignored(self, layers: Layers, path: bytes) -> bool:
+        if layers is _ALL_IGNORED:
+            return True
         if (is_ignored := self.database.is_ignored(path.rstrip(b"/"))) is not None:
             return is_ignored
         return path not in self._tracked and ignore.is_ignored(layers, path)
@@ -195,30 +206,45 @@ class _Scan:
         self._bytes = size
         return self.database.put(data)
 
-    def _entry(self, fd: int, name: bytes, info: os.stat_result, ignored: bool) -> TreeEntry | None:
-        if ignored and (stat.S_ISLNK(info.st_mode) or stat.S_ISREG(info.st_mode)):
+    def _store_ignored(self, data: bytes) -> bytes:
+        self._pause()
+        return self.database.put(data)
+
+    def _entry(
+        self, fd: int, name: bytes, info: os.stat_result, is_ignored: bool, is_chosen: bool
+    ) -> TreeEntry | None:
+        if not is_ignored:
+            return read_entry(fd, name, info, self._store)
+        if is_chosen:
+            return read_entry(fd, name, info, self._store_ignored)
+        if stat.S_ISLNK(info.st_mode) or stat.S_ISREG(info.st_mode):
             return unstored_entry("ignored", info)
-        return read_entry(fd, name, info, self._store)
+        return None
 
     def _scan_files(
         self, fd: int, path: bytes, record: CachedFolder, old: CachedFolder | None, layers: Layers
     ) -> None:
         """Fill in `known` and `stamps`, reading only the files that have changed."""
         before = decode_known(old.known) if old and old.layers == record.layers else {}
-        known, stamps = {}, []
+        known, stamps, chosen = {}, [], set(record.stored)
+        was_ignored = set(old.ignored_files) if old else set()
         for name in record.files:
             try:
                 info = os.lstat(name, dir_fd=fd)
                 stamps.append(stamp := stamp_of(info))
                 if name in before and before[name][0] == stamp:
                     known[name] = before[name]
+                    if name in was_ignored:
+                        record.ignored_files.append(name)
                 elif self._root + path + name not in self._skipped:
-                    entry = self._entry(fd, name, info, self._ignored(layers, path + name))
-                    if entry:
+                    if is_ignored := self._ignored(layers, path + name):
+                        record.ignored_files.append(name)
+                    if entry := self._entry(fd, name, info, is_ignored, name in chosen):
                         known[name] = stamp if self._is_settled(stamp) else (0, 0, 0), entry
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.EINVAL):
                     raise
+        record.large = [name for name, (_, entry) in known.items() if entry.kind == "large"]
         record.known = msgspec.msgpack.encode(known)
         record.stamps = hash(tuple(stamps)) if all(map(self._is_settled, stamps)) else 0
 
@@ -235,7 +261,9 @@ class _Scan:
     ) -> TreeEntry:
         info = os.lstat(name, dir_fd=fd)
         if ignored:
-            return unstored_entry("ignored", info)
+            if name not in self.rules.stored.get(path, ()):
+                return unstored_entry("ignored", info)
+            layers = _ALL_IGNORED
         if path.count(b"/") > MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=fd):
             return unstored_entry("unreadable", info)
         with closing_fd(os.open(name, FOLDER, dir_fd=fd)) as inner:
@@ -246,17 +274,21 @@ class _Scan:
         """Store the tree at `path`, which is empty or ends in a slash, and return its hash."""
         old = self._cache.get(path)
         record = self._listing(fd, old)
-        self._files += len(record.files)
+        if layers is not _ALL_IGNORED:
+            self._files += len(record.files)
         if self._files > MAX_FILES and self.database.is_limited:
             raise CtxError("EFBIG", f"it has over {MAX_FILES} files that git would not ignore")
         layers = self._layers(fd, path, record, layers)
-        record.layers = hashlib.sha256(repr(layers).encode() + self._salt).digest()
+        record.stored = self.rules.stored.get(path, [])
+        in_force = (layers, path, record.stored) if record.stored else layers
+        record.layers = hashlib.sha256(repr(in_force).encode() + self._salt).digest()
         if (
             old
             and path in self._unchanged
             and (old.layers, old.stamp) == (record.layers, record.stamp)
         ):
             record.known, record.stamps = old.known, old.stamps
+            record.ignored_files, record.large = old.ignored_files, old.large
         else:
             self._scan_files(fd, path, record, old, layers)
         if old and (old.layers, old.folders) == (record.layers, record.folders):
@@ -280,6 +312,8 @@ class _Scan:
         else:
             files = {name: entry for name, (_, entry) in decode_known(record.known).items()}
             record.hash = self.database.put_tree(files | record.below)
+        self._scanned[path] = record
+        self.met.add(path)
         if record != old:
             row = path, msgspec.msgpack.encode(record)
             self.database.db.execute("insert or replace into folders values (?, ?)", row)
@@ -288,9 +322,46 @@ class _Scan:
     def workspace(self) -> bytes:
         with closing_fd(os.open(self.database.workspace, FOLDER)) as fd:
             self._unchanged = unchanged_folders(fd, self._cache)
-            ruled = {*self.rules.files, *self.rules.nested}
+            ruled = {*self.rules.files, *self.rules.nested, *self.rules.stored}
             self._visited = folders_to_visit(self._cache, self._unchanged, ruled)
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
+
+    def choose(self) -> stored_choice.Choice:
+        """Return what fits the budget, of the ignored and large files that this scan has met."""
+        return stored_choice.choose(self.database, self._scanned, self._skipped)
+
+
+def _store_chosen(
+    walk: _Scan, root: bytes, skipped: Collection[str], pause: Pause
+) -> tuple[bytes, Rules]:
+    """Store the ignored and large files that fit the budget. Returns the tree and its rules."""
+    choice = walk.choose()
+    rules = msgspec.structs.replace(walk.rules, stored=choice.ignored, unlisted=choice.unlisted)
+    # The cache also has the choices for folders that are gone.
+    met = {path: names for path, names in walk.rules.stored.items() if path in walk.met}
+    if choice.ignored != met:
+        root = _Scan(walk.database, rules, skipped, pause).workspace()
+    large_files.keep_present(walk.database, choice.large)
+    return root, rules
+
+
+def scan_and_choose_again(
+    database: CheckpointDatabase, rules: bytes, skipped: Collection[str]
+) -> tuple[bytes, bytes]:
+    """Scan with an earlier scan's rules, but also store the ignored and large files made since."""
+    frozen = msgspec.msgpack.decode(database.get(rules), type=Rules)
+    walk = _Scan(database, frozen, skipped, lambda: None)
+    root = walk.workspace()
+    choice = walk.choose()
+    # What the run has deleted must stay among the chosen, which tell what is ignored.
+    stored = dict(frozen.stored)
+    for path, names in choice.ignored.items():
+        stored[path] = sorted({*names, *stored.get(path, ())})
+    wider = msgspec.structs.replace(frozen, stored=stored, unlisted=choice.unlisted)
+    if stored != frozen.stored:
+        root = _Scan(database, wider, skipped, lambda: None).workspace()
+    large_files.keep_present(database, choice.large)
+    return root, database.put(msgspec.msgpack.encode(wider))
 
 
 def scan(
@@ -307,4 +378,9 @@ def scan(
     root = (walk := _Scan(database, frozen, skipped, pause)).workspace()
     if not frozen and outdated(database.workspace, walk.rules):
         root = (walk := _Scan(database, None, skipped, pause)).workspace()
-    return root, rules or database.put(msgspec.msgpack.encode(walk.rules))
+    if rules:
+        return root, rules
+    used = walk.rules
+    if database.stores_ignored:
+        root, used = _store_chosen(walk, root, skipped, pause)
+    return root, database.put(msgspec.msgpack.encode(used))

@@ -7,9 +7,18 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from cortexfs.checkpoints.attribution import CRASH, RunChanges
-from cortexfs.checkpoints.database import Change, CheckpointDatabase, RunSpan, TreeEntry
+from cortexfs.checkpoints.database import (
+    Change,
+    CheckpointDatabase,
+    RunSpan,
+    TreeEntry,
+    unstored_entry,
+)
 from cortexfs.checkpoints.differences import is_folder, same
+from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss, stored_rules
+from cortexfs.checkpoints.rebuilt import is_rebuilt
 from cortexfs.checkpoints.scan import entry_at
+from cortexfs.checkpoints.stored_choice import MAX_BYTES
 from cortexfs.host import linux
 from cortexfs.host.files import open_folder
 
@@ -28,6 +37,40 @@ class UndoPlan:
     uncovered: list[Change] = field(default_factory=list)
     older: list[Change] = field(default_factory=list)
     """Files that the run only moved here from where checkpoints do not look: the only copies."""
+    lost: list[Change] = field(default_factory=list)
+    """Those of the uncovered changes that have destroyed something."""
+    spared: tuple[bytes, ...] = ()
+    """What changed while the run's coding agent was in no tool call."""
+    ignored: dict[bytes, bytes] = field(default_factory=dict)
+    """For each changed path that git ignores, the topmost ignored path at or above it."""
+    unlisted: list[bytes] = field(default_factory=list)
+    """The ignored folders in which a change may have gone unseen."""
+
+
+def _with_content(db: CheckpointDatabase, change: Change) -> Change:
+    """Give its content to an ignored file that the run has added, so that undo removes it.
+
+    If it stayed, a database's new journal would be played into the restored database.
+    """
+    path, old, new = change
+    if old or not new or new.kind != "ignored" or is_rebuilt([db.workspace], path):
+        return change
+    *folders, name = change.name.split("/")
+    with suppress(OSError), open_folder(None, db.workspace, *folders) as fd:
+        if unstored_entry("ignored", os.lstat(name, dir_fd=fd)) == new:
+            current = entry_at(db, path)
+            if current and current.kind in ("file", "link", "large"):
+                return Change(path, None, current)
+    return change
+
+
+def _is_too_large_to_remove(db: CheckpointDatabase, change: Change) -> bool:
+    """Undo keeps what it removes, and an added file above the budget could fill the disk."""
+    if change.old or not change.new or change.new.kind != "large":
+        return False
+    with suppress(OSError):
+        return os.lstat(f"{db.workspace}/{change.name}").st_blocks * 512 > MAX_BYTES
+    return False
 
 
 def _age(workspace: str, path: bytes, start: float) -> tuple[bool, bool]:
@@ -41,20 +84,22 @@ def _age(workspace: str, path: bytes, start: float) -> tuple[bool, bool]:
 
 def _older_files(db: CheckpointDatabase, span: RunSpan, changes: list[Change]) -> set[bytes]:
     """Return the paths at which the run left content that is older than it, and was not stored."""
-    restored = {change.old.hash for change in changes if change.old}
+    restored = {change.old.hash for change in changes if change.old and db.covers(change)}
     produced = {change.new.hash for change in changes if change.new}
     # A stored file that is gone may explain an old file with new content: moved, then edited.
-    explained = not any(change.is_loss for change in changes) and any(
+    explained = not any(is_loss(db, change) for change in changes) and any(
         old and not new and old.kind == "file" and old.hash not in produced
         for _, old, new in changes
     )
     older = {}
     for path, old, new in changes:
-        if new and new.kind in ("file", "link") and new.hash not in restored:
+        if new and new.kind in ("file", "link", "large") and new.hash not in restored:
             made_before, written_before = _age(db.workspace, path, span.time)
             if made_before and (written_before or not (old or explained)):
                 older[path] = new.hash
-    stored = {entry.hash for _, entry in _entries(db, span.before)} if older else ()
+    if not older:
+        return set()
+    stored = {entry.hash for _, entry in _entries(db, span.before) if entry.is_stored}
     return {path for path, digest in older.items() if digest not in stored}
 
 
@@ -84,12 +129,22 @@ def plan(db: CheckpointDatabase, span: RunSpan, found: RunChanges, force: bool) 
             doubt = ""  # To bring a file back harms nobody's work.
         return doubt if same(current, change.new) else EDITED
 
-    result, created = UndoPlan(), set()
-    older = set() if span.undoes or span.is_apply else _older_files(db, span, found.changes)
-    undone = {change.path for change in found.changes if db.covers(span, change)} - older
-    for change in found.changes:
-        if change.path not in undone:
-            (result.older if change.path in older else result.uncovered).append(change)
+    result, created = UndoPlan(spared=found.spared), set()
+    result.ignored = ignored_roots(db, span.rules, found.changes)
+    changes, older = found.changes, set()
+    is_run = not (span.undoes or span.is_apply)
+    if is_run:
+        changes = [c if c.path in found.doubts else _with_content(db, c) for c in changes]
+        older = _older_files(db, span, changes)
+        result.unlisted = stored_rules(db, span.rules).unlisted
+    for change in changes:
+        if not db.covers(change) or (is_run and _is_too_large_to_remove(db, change)):
+            result.uncovered.append(change)
+            if is_loss(db, change):
+                result.lost.append(change)
+            continue
+        if change.path in older:
+            result.older.append(change)
             continue
         current, parent = current_entry(change.path), change.path.rpartition(b"/")[0]
         if same(current, change.old):

@@ -20,6 +20,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from cortexfs.checkpoints import large_files
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, TreeEntry
 from cortexfs.checkpoints.differences import is_folder, same
 from cortexfs.checkpoints.scan import entry_in
@@ -155,18 +156,8 @@ class Writer:
                     _chmod_folder(fd, ".", mode)
 
     def _keep(self, fd: int, name: str, path: bytes, entry: TreeEntry) -> None:
-        if entry.kind != "large" or os.path.exists(kept := self._db.kept_file(path, entry)):
-            return
-        folder, kept_name = os.path.split(kept)
-        with open_folder(None, folder) as store:
-            partial = temporary_name(kept_name)
-            with suppress(FileNotFoundError):
-                os.unlink(partial, dir_fd=store)
-            if not copy_file(fd, store, os.fsencode(name), os.fsencode(partial)):
-                raise _Skipped
-            with closing_fd(os.open(partial, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=store)) as file:
-                os.fsync(file)
-            os.rename(partial, kept_name, src_dir_fd=store, dst_dir_fd=store)
+        if entry.kind == "large" and not large_files.keep(self._db, fd, name, path, entry):
+            raise _Skipped
 
     def _remove(self, fd: int, name: str, step: Change) -> None:
         now = _look(fd, name)

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import msgspec
 
-from cortexfs.checkpoints.database import TreeEntry
+from cortexfs.checkpoints.database import TreeEntry, unstored_entry
 from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
     Stamp,
@@ -18,7 +18,7 @@ from cortexfs.checkpoints.folder_cache import (
     decode_known,
     stamp_of,
 )
-from cortexfs.checkpoints.scan import Pause, unstored_entry
+from cortexfs.checkpoints.scan import Pause
 from cortexfs.copies.ignored import IgnoredCopier
 from cortexfs.copies.real_tree import RealTree
 from cortexfs.copies.record import CopyDatabase, Entries

@@ -17,9 +17,10 @@ from contextlib import closing, suppress
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.database import Change, TreeEntry
+from cortexfs.checkpoints.database import Change, TreeEntry, unstored_entry
 from cortexfs.checkpoints.differences import ancestors
-from cortexfs.checkpoints.scan import Pause, entry_at, unstored_entry
+from cortexfs.checkpoints.rebuilt import CACHE_NAME, PACKAGE_SIGNS, has_any, is_rebuilt
+from cortexfs.checkpoints.scan import Pause, entry_at
 from cortexfs.copies.record import CopyDatabase, Entries
 from cortexfs.copies.snapshots import NOT_SHARED, Kind, Snapshots
 from cortexfs.copies.store import (
@@ -36,32 +37,18 @@ from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree, open_if_there,
 _MAX_FILES, _MAX_BYTES = 1000, 32 << 20
 # An overlay's options must fit one page.
 _MAX_SHARED = 150
-_CACHE = re.compile(
-    rb"(?:^|/)(?:node_modules|site-packages|__pycache__|[^/]+\.(?:py[co]|egg-info|tsbuildinfo)"
-    rb"|\.(?:\w+_cache|cache|coverage|eslintcache|gradle|hypothesis|next|nox|nuxt|parcel-cache"
-    rb"|svelte-kit|tox|turbo|vite))(?:/|$)"
-)
 _SCRATCH = re.compile(
     rb"(?:^|/)(?:__pycache__|\.\w+_cache|node_modules/\.cache|\.vite|\.vite-temp)/"
 )
-_PACKAGE_SIGNS = ("pyvenv.cfg", "conda-meta")
 
 
 def stamp_entry(info: os.stat_result) -> TreeEntry:
     return unstored_entry("ignored", info)._replace(mode=info.st_mode & 0o777)
 
 
-def _has_any(top: str, root: bytes, names: Collection[str]) -> bool:
-    return any(os.path.lexists(f"{top}/{os.fsdecode(root)}/{name}") for name in names)
-
-
 def is_cache(copy: WorkspaceCopy, path: bytes) -> bool:
     """Whether a path is, or lies in, a folder that a tool makes again."""
-    if _CACHE.search(path):
-        return True
-    tops = [copy.tree, *copy.lower_layers]
-    folders = (path, *ancestors(path))
-    return any(_has_any(top, f, (*_PACKAGE_SIGNS, "CACHEDIR.TAG")) for top in tops for f in folders)
+    return is_rebuilt([copy.tree, *copy.lower_layers], path)
 
 
 def _is_large(parent: int, name: bytes) -> bool:
@@ -137,7 +124,7 @@ class IgnoredCopier:
         has_room = len(self._copy.shared) + len(self._taken) < _MAX_SHARED
         if is_shared := has_room and _is_large(source, name):
             # A venv that ignores itself is not a root, but its `lib` is.
-            in_venv = any(_has_any(top, f, _PACKAGE_SIGNS) for f in (root, *ancestors(root)))
+            in_venv = any(has_any(top, f, PACKAGE_SIGNS) for f in (root, *ancestors(root)))
             kind: Kind = "packages" if in_venv or name == b"node_modules" else "other"
             self._taken.append(self._pool.submit(self._snapshots.take, top, root, kind))
         else:
@@ -237,7 +224,7 @@ class IgnoredFiles:
         if with_caches:
             return [root for root in self.roots if not self.is_untouched(root)]
         others = (root for root in self.roots if not is_cache(self._copy, root))
-        return [root for root in others if self._has_change(root, _CACHE)]
+        return [root for root in others if self._has_change(root, CACHE_NAME)]
 
     def is_untouched(self, root: bytes) -> bool:
         """Whether the agent has changed nothing in a root, apart from what merely running does."""

@@ -121,7 +121,7 @@ class CopyRecord(msgspec.Struct):
 class BaseStore(CheckpointDatabase):
     """The checkpoints of a real tree from which its copies start."""
 
-    is_limited = False
+    is_limited = stores_ignored = False
 
     def put(self, data: bytes) -> bytes:
         """Nothing is compressed, as that would take as long as the rest of making a first copy."""
@@ -133,7 +133,7 @@ class BaseStore(CheckpointDatabase):
 class CopyDatabase(CheckpointDatabase):
     """The database of one copy. It is valid only inside `open_copy`."""
 
-    is_limited = False
+    is_limited = stores_ignored = False
 
     def __init__(self, db: sqlite3.Connection, bases: BaseStore, copy: WorkspaceCopy) -> None:
         super().__init__(db, copy.database, copy.tree)

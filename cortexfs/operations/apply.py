@@ -13,7 +13,8 @@ from cortexfs.checkpoints.differences import in_order
 from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
-from cortexfs.operations.diff import left_in_copy
+from cortexfs.memory import conclusions
+from cortexfs.operations.diff import autorun_files, left_in_copy
 from cortexfs.operations.results import (
     Applied,
     Branch,
@@ -74,6 +75,7 @@ class _Taking:
     def note(self, outcome: run_records.Outcome) -> None:
         with suppress(OSError):  # The work has been taken, whether or not the record says so.
             run_records.note_outcome(self.selection.sessions.session(self.copy.session), outcome)
+        conclusions.release(self.selection.instance, self.copy.id)
 
     def left(self) -> LeftInCopy:
         if self._paths:
@@ -179,6 +181,7 @@ def apply(
         list(map(os.fsdecode, plan.marked)),
         left,
         was_cut_off=pending is not None,
+        autorun=autorun_files(db.copy.workspace, plan.steps),
     )
 
 
@@ -216,4 +219,5 @@ def apply_to_branch(
         if not paths:
             db.record.on_branch = digest(taking.found.changes)
             taking.note("branched")
-        return Branched(db.copy.session, [Branch(*new) for new in made], taking.left())
+        autorun = autorun_files(db.copy.workspace, changes)
+        return Branched(db.copy.session, [Branch(*new) for new in made], taking.left(), autorun)

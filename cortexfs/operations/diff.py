@@ -4,13 +4,17 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
+from cortexfs.abi.autorun_paths import PLACES, is_autorun
+from cortexfs.abi.mounts import within
 from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.attribution import OVERLAP
 from cortexfs.checkpoints.database import Change
+from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
 from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
 from cortexfs.copies.record import CopyDatabase, look_at
 from cortexfs.copies.reverts import reverted_work
 from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.host.git_hooks import hook_paths
 from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy, decoded
 from cortexfs.operations.selection import Selection, describe_span
 from cortexfs.operations.sessions import SessionRef
@@ -24,6 +28,20 @@ def left_in_copy(found: CopyChanges, *, with_ignored: bool = True) -> LeftInCopy
     ignored = found.ignored_names(with_caches=True) if with_ignored else []
     reverted = list(map(os.fsdecode, reverted_work(found.db, found.changes)))
     return LeftInCopy(ignored, decoded(found.refused), found.waiting_commits(), reverted)
+
+
+def autorun_files(workspace: str, changes: list[Change]) -> list[str]:
+    """Return the written files that make git, an editor or a coding agent run commands."""
+    written = [change for change in changes if change.new and change.new.kind != "folder"]
+    named = hook_paths(workspace) if written else set()
+    found = []
+    for change in written:
+        is_link = change.new and change.new.kind == "link"
+        leads_there = is_link and os.path.basename(change.name) in PLACES
+        is_named = any(within(f"{workspace}/{change.name}", path) for path in named)
+        if is_autorun(change.name) or leads_there or is_named:
+            found.append(change.name)
+    return found
 
 
 def _unshown(changes: list[Change]) -> list[str]:
@@ -46,6 +64,7 @@ def _of_copy(
             left=left_in_copy(found),
             unresolved=list(map(os.fsdecode, unresolved_conflicts(db))),
             has_unfinished_apply=db.record.unfinished is not None,
+            autorun=autorun_files(copy.workspace, changes),
         )
         return result, [] if kind == "none" else patch.load(db, changes)
 
@@ -64,15 +83,23 @@ def _of_run(selection: Selection, run: str, paths: Sequence[str], kind: PatchKin
         found, db = history.changes(span), history.db
         remedy = "to list the run's changes, give --stat and no path"
         named = selection.at_paths(found.changes, paths, place.workspace, remedy)
+        roots = ignored_roots(db, span.rules, found.changes)
+        ignored = {os.fsdecode(roots[c.path]): None for c in named if c.path in roots}
+        lost = [ChangedPath.of(change) for change in named if is_loss(db, change)]
+        named = [change for change in named if change.path not in roots]
         doubts = {c: found.doubts[c.path] for c in named if c.path in found.doubts}
         changes = [change for change in named if doubts.get(change) != OVERLAP]
         result = Diff(
             span.session,
             span.id,
             describe_span(span),
-            [ChangedPath.of(change, is_covered=db.covers(span, change)) for change in changes],
-            unshown=_unshown([change for change in changes if db.covers(span, change)]),
+            [ChangedPath.of(change, is_covered=db.covers(change)) for change in changes],
+            unshown=_unshown([change for change in changes if db.covers(change)]),
             doubtful=[(ChangedPath.of(change), why) for change, why in doubts.items()],
+            ignored=list(ignored),
+            lost=lost,
+            autorun=autorun_files(place.workspace, changes),
+            spared=list(map(os.fsdecode, found.spared)),
         )
         return result, [] if kind == "none" else patch.load(db, changes)
 

@@ -21,12 +21,15 @@ class ChangedPath(Struct):
     """False if there is only a folder, on both sides."""
     uncovered: str = ""
     """Why undo cannot take the change back, if it cannot."""
+    ignored_root: str = ""
+    """If git ignores the path, the topmost ignored path at or above it."""
 
     @classmethod
-    def of(cls, change: Change, *, is_covered: bool = False) -> "ChangedPath":
+    def of(cls, change: Change, *, is_covered: bool = False, root: bytes = b"") -> "ChangedPath":
         entry = change.new or change.old
         reason = "" if is_covered else change.uncovered
-        return cls(change.name, change.how, entry.kind if entry else "", change.has_file, reason)
+        kind = entry.kind if entry else ""
+        return cls(change.name, change.how, kind, change.has_file, reason, os.fsdecode(root))
 
 
 class LeftInCopy(Struct):
@@ -60,6 +63,14 @@ class Diff(Struct):
     unresolved: list[str] = []
     """The conflicts that a sync has left in the copy."""
     has_unfinished_apply: bool = False
+    ignored: list[str] = []
+    """The ignored files and folders in which the run has changed something, left out above."""
+    lost: list[ChangedPath] = []
+    """What the run has destroyed, and undo cannot bring back."""
+    spared: list[str] = []
+    """What changed while the run's coding agent was in no tool call."""
+    autorun: list[str] = []
+    """The changed files that make git, an editor or a coding agent run commands."""
 
 
 class Applied(Struct):
@@ -74,6 +85,8 @@ class Applied(Struct):
     left: LeftInCopy
     was_cut_off: bool = False
     """Whether this finished an earlier apply."""
+    autorun: list[str] = []
+    """The changed files that make git, an editor or a coding agent run commands."""
 
 
 class Branch(Struct):
@@ -90,6 +103,8 @@ class Branched(Struct):
     session: str
     branches: list[Branch]
     left: LeftInCopy
+    autorun: list[str] = []
+    """The changed files that make git, an editor or a coding agent run commands."""
 
 
 class Synced(Struct):
@@ -117,7 +132,13 @@ class Undone(Struct):
     was_cut_off: bool
     """Whether this finished an earlier undo."""
     is_complete: bool
-    """False if a file changed while the undo was writing."""
+    """False if something is lost, or if a file changed while the undo was writing."""
+    lost: list[ChangedPath] = []
+    """Those of the uncovered changes that have destroyed something."""
+    spared: list[str] = []
+    """What stays, since it changed while the run's coding agent was in no tool call."""
+    unlisted: list[str] = []
+    """The ignored folders with so many files that a change in them may have gone unseen."""
 
 
 def names(paths: Iterable[str | bytes], limit: int = 400) -> str:

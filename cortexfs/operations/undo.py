@@ -1,5 +1,6 @@
 """Take back a run, an apply or an earlier undo: in the real tree, or in a private copy."""
 
+import os
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, explain
@@ -10,6 +11,7 @@ from cortexfs.copies import applying
 from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
+from cortexfs.memory import conclusions
 from cortexfs.operations.results import ChangedPath, Undone, by_reason, names
 from cortexfs.operations.selection import RunPlace, Selection, describe_span, waits
 from cortexfs.operations.sessions import SessionRef, check_idle
@@ -38,8 +40,10 @@ def _note_outcome(selection: Selection, copy: WorkspaceCopy) -> None:
     session = selection.sessions.session(copy.session)
     with suppress(OSError):
         if waits(copy):
+            conclusions.withdraw(selection.instance, copy.id)
             run_records.forget_apply(session)
         else:
+            conclusions.release(selection.instance, copy.id)
             run_records.note_outcome(session, "applied")
 
 
@@ -103,10 +107,16 @@ def undo(
     return Undone(
         span.id,
         describe_span(span) + where,
-        [ChangedPath.of(step, is_covered=True) for step in plan.steps],
+        [
+            ChangedPath.of(step, is_covered=True, root=plan.ignored.get(step.path, b""))
+            for step in plan.steps
+        ],
         [change.name for change in plan.conflicts],
         [change.name for change in plan.older],
         list(map(ChangedPath.of, plan.uncovered)),
         was_cut_off=span.is_unfinished_undo,
-        is_complete=len(plan.steps) == planned,
+        is_complete=len(plan.steps) == planned and not plan.lost,
+        lost=list(map(ChangedPath.of, plan.lost)),
+        spared=list(map(os.fsdecode, plan.spared)),
+        unlisted=list(map(os.fsdecode, plan.unlisted)),
     )

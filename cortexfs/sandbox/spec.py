@@ -181,6 +181,8 @@ class SandboxSpec:
     copy: "CopyMount | None" = None
     report_progress: Callable[[str], None] = lambda text: None
     """Tells the user about a slow start. It raises if the start has been cancelled."""
+    has_background: Callable[[], bool] = lambda: False
+    """Tells whether a process that the agent started is running in it."""
     tmpfs_bytes: int = 1 << 30
     blank_file: str = "/dev/null"
     """The host file that is shown in place of a hidden one."""

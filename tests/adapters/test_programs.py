@@ -171,6 +171,25 @@ def test_it_is_told_of_its_copy_and_of_a_syncs_conflict_and_a_branch_names_its_t
     assert "Resolve the conflict markers in: a.txt" in json.dumps(vendor.requests)
 
 
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_in_the_real_tree_its_settings_are_read_only_and_undo_takes_back_its_calls(
+    ctx, vendors, name
+):
+    vendor, project = vendors["anthropic"], new_project(ctx)
+    ctx.ok("mkdir .claude .codex; echo {} > .claude/settings.json", cwd=project)
+    write = "echo new > a.txt; echo bad >> .claude/settings.json; echo {} > .mcp.json"
+    call = ("Bash", {"command": write}) if name == "claude" else ("exec_command", {"cmd": write})
+    script(vendor, name, [Say(calls=[call]), Say(DONE)])
+    done = ctx.sh(
+        f"ctx run --model {vendor.model} {name} {HEADLESS[name]}", cwd=project, timeout=400
+    )
+    assert done.returncode == 0 and "mount:autorun write" in done.stderr, done.stderr
+    assert ctx.ok("cat a.txt .claude/settings.json; ls .mcp*", cwd=project).split() == [
+        *("new", "{}", ".mcp.json.proposed")
+    ]
+    assert ctx.ok("ctx agent undo coder >&2; cat a.txt", cwd=project) == "old\n"
+
+
 # What each shows when it is ready, and the command that ends it.
 AT_TERMINAL = [
     ("claude", "❯", "/exit"),

@@ -1,7 +1,7 @@
 """Undo removes or overwrites only what its run made, and whatever it removes can be had back.
 
 Two runs, the user, crashes and a full disk take random turns on one real tree. Every write has
-content of its own, so each file tells who made it.
+content of its own, so each file tells who made it. Some of the files are ignored by git.
 """
 
 import errno
@@ -27,7 +27,7 @@ from cortexfs.service.instance import Instance
 from harness.instance import wait_for
 
 AGENTS = st.sampled_from("AB")
-NAMES = st.sampled_from(["one", "two", "sub/three"])
+NAMES = st.sampled_from(["one", "two", "sub/three", "local.db", "server/data/db"])
 
 
 @contextmanager
@@ -50,9 +50,9 @@ class Workspace(RuleBasedStateMachine):
         self.instance = Instance(*(str(self.base / name) for name in "abc"))
         self.top, self.numbers = self.base / "work", itertools.count()
         (self.top / "server/data").mkdir(parents=True)
-        (self.top / ".gitignore").write_text("/server/data/\n")
+        (self.top / ".gitignore").write_text("/server/data/\n*.db\n")
         (self.top / "server/data/db").write_text("the only copy")
-        self.runs, self.in_call, self.authors, self.changed_at = {}, set(), {}, {}
+        self.runs, self.in_call, self.authors, self.moved = {}, set(), {}, {}
         self.write("user", "one")
         made = time.time()
         wait_for(lambda: time.clock_gettime(database.FILE_CLOCK) > made)
@@ -68,7 +68,7 @@ class Workspace(RuleBasedStateMachine):
 
     def write(self, author, name, blamed=()):
         """`blamed` are the runs that cannot be told from the author: they were in a call."""
-        (self.top / name).parent.mkdir(exist_ok=True)
+        (self.top / name).parent.mkdir(parents=True, exist_ok=True)
         (self.top / name).write_text(text := f"{author} {next(self.numbers)}")
         self.authors[text] = {author, *blamed}
 
@@ -98,9 +98,12 @@ class Workspace(RuleBasedStateMachine):
 
     @rule(agent=AGENTS)
     def a_command_renames_the_ignored_folders_parent(self, agent):
-        if (self.top / "server/data").exists():
+        if (self.top / "server/data").exists() and not (self.top / "backend").exists():
             self.enter_call(agent)
             (self.top / "server").rename(self.top / "backend")
+            for name, text in self.files().items():
+                if name.startswith("backend/"):
+                    self.moved.setdefault(self.runs[agent][0], set()).add(text)
 
     @rule(agent=AGENTS)
     def the_call_ends(self, agent):
@@ -121,6 +124,21 @@ class Workspace(RuleBasedStateMachine):
     @rule(name=NAMES)
     def the_user_edits(self, name):
         self.write("user", name, [self.runs[agent][0] for agent in self.in_call])
+
+    @rule(agent=AGENTS, name=NAMES)
+    def the_user_edits_while_a_coding_agent_waits(self, agent, name):
+        self.enter_call(agent)
+        self.runs[agent][1].end_step("call")
+        self.write("user", name, [self.runs[other][0] for other in self.in_call - {agent}])
+        self.runs[agent][1].end_step("idle")
+
+    @rule(name=NAMES)
+    def a_lone_run_destroys_a_file_and_undo_brings_it_back(self, name):
+        if not self.runs and name in (before := self.files()):
+            self.a_command_writes("A", name, removes=True, goes_on=False)
+            self.the_run_ends("A", is_killed=False)
+            self.undo_last("A")
+            assert self.files() == before
 
     def undo_last(self, agent):
         """Undo as `--keep-mine` does. Returns the run, or None if there was nothing to do."""
@@ -152,7 +170,11 @@ class Workspace(RuleBasedStateMachine):
         after = self.files()
         for name, text in before.items():
             if after.get(name) != text:
-                assert last.id in self.authors.get(text, ()), f"undo took {text!r} from {name}"
+                is_moved = name.startswith("backend/") and any(
+                    text in t for t in self.moved.values()
+                )
+                is_runs = is_moved or last.id in self.authors.get(text, ())
+                assert is_runs, f"undo took {text!r} from {name}"
         self.undo_last(agent)
         assert self.files() == before
 

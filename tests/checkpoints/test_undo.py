@@ -108,7 +108,7 @@ def test_undo_never_writes_through_a_link_that_appeared_since(ctx, agent):
     assert not list(outside.iterdir())
 
 
-def test_what_is_not_covered_is_named_and_a_tracked_file_always_is_covered(ctx, agent):
+def test_a_run_cannot_change_what_is_covered_and_a_new_ignored_folder_is_named(ctx, agent):
     project = ctx.folder()
     ctx.ok(
         """git init -q; printf '*.db\\nbuild/\\n' > .gitignore; echo data | tee a.db kept.db
@@ -118,10 +118,11 @@ def test_what_is_not_covered_is_named_and_a_tracked_file_always_is_covered(ctx, 
     done = work(
         ctx, agent, project, ": > .gitignore; rm *.db huge; mkdir build; echo > build/o", "-v"
     )
-    assert "undo cannot restore these, which are ignored or too large: a.db, huge" in done.stderr
+    assert "undo cannot restore" not in done.stderr
     done = ctx.sh(f"ctx agent undo {agent}", cwd=project)
-    assert "ignored by git: a.db was deleted" in done.stderr and "too large: huge" in done.stderr
-    assert ctx.ok("ls; cat kept.db", cwd=project).split() == ["build", "kept.db", "data"]
+    assert (done.returncode, done.stderr) == (0, "left, as checkpoints do not store them: build\n")
+    listed = ctx.ok("ls; cat kept.db", cwd=project).split()
+    assert listed == ["a.db", "build", "huge", "kept.db", "data"]
 
 
 def test_a_tracked_file_stays_covered_when_a_new_rule_comes_to_match_it(ctx, agent):
@@ -240,6 +241,7 @@ def test_undo_keeps_an_ignored_file_that_was_moved_and_a_files_links_and_owner(c
     project, owner = ctx.folder(), "0:4242" if os.getuid() == 0 else f"{os.getuid()}:{os.getgid()}"
     ctx.ok(
         f"""mkdir -p server/data; echo /server/data/ > .gitignore; echo rows > server/data/db
+        touch server/data/CACHEDIR.TAG
         echo code > server/main; echo old | tee linked owned moved; ln linked ../{project.name}.link
         chown {owner} owned""",
         cwd=project,
@@ -247,7 +249,7 @@ def test_undo_keeps_an_ignored_file_that_was_moved_and_a_files_links_and_owner(c
     edit = "mv server backend; echo new | tee linked owned; mv moved edited; echo more >> edited"
     work(ctx, agent, project, edit)
     done = ctx.sh(f"ctx agent undo {agent} --force", cwd=project)
-    assert "from an ignored place: backend/data/db" in done.stderr
+    assert "from an ignored place: backend/data/CACHEDIR.TAG, backend/data/db" in done.stderr
     show = f"cat backend/data/db server/main ../{project.name}.link moved; stat -c %u:%g owned"
     assert ctx.ok(show, cwd=project).split() == ["rows", "code", "old", "old", owner]
 
@@ -263,7 +265,7 @@ def test_submodules_and_worktrees_are_ignored_as_git_sees_them(ctx, agent):
     tree, caches = f"{main}-tree", "mkdir -p {a,b,c}.local"
     work(ctx, agent, tree, f"rm lib/t.gen; {caches}")
     done = ctx.sh(f"ctx agent undo {agent}; cat lib/t.gen", cwd=tree)
-    assert done.stdout.endswith("\nx\n") and done.stderr.count("not covered") == 1
+    assert done.stdout.endswith("\nx\n") and done.stderr.count("do not store") == 1
     assert "a.local, b.local, c.local" in done.stderr
 
 

@@ -10,6 +10,7 @@ from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.runs.run import ActiveRun, CurrentRun
 from cortexfs.agents.sessions.session import Session
+from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.copies.store import WorkspaceCopy
 
 if TYPE_CHECKING:
@@ -55,10 +56,10 @@ class ChangeTracker:
 
         return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
 
-    async def end_step(self) -> None:
+    async def end_step(self, kind: StepKind) -> None:
         """Take a checkpoint between two steps of a program, all of whose life is one call."""
         if self._checkpoint:
-            await self._checkpoint.end_step()
+            await self._checkpoint.end_step(kind)
         self._sandbox.refresh_copy()
 
     async def end_run(self) -> tuple[list[Event], int]:

@@ -16,6 +16,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
 from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
+from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.checkpoints.database import Opener
 from cortexfs.copies import making
 from cortexfs.copies.changes import CopyChanges, check_synced
@@ -75,6 +76,10 @@ class CopyCheckpoint(RunCheckpoint):
 
     def opener(self) -> Opener | None:
         return None if self.copy.is_temp else partial(open_copy, self.copy)
+
+    async def end_step(self, kind: StepKind) -> None:
+        """All that changes in a copy counts as the run's, since the user works in the real tree."""
+        await super().end_step("call")
 
     async def close(self) -> list[Event]:
         """Also tell the user where the changes are. `files` then counts those that wait."""

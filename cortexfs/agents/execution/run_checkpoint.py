@@ -15,6 +15,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.checkpoints import database
+from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.checkpoints.recorder import Recorder
 from cortexfs.sandbox.spec import on_host
 from cortexfs.sandbox.workspace_paths import never_scanned
@@ -134,18 +135,25 @@ class RunCheckpoint:
                     if not self._calls and (failure := await self._attempt(end)):
                         self.active.emit(failure)
 
-    async def end_step(self) -> None:
+    async def end_step(self, kind: StepKind) -> None:
         """Take a checkpoint in the middle of a long call."""
         async with self._lock:
-            if self._calls and (failure := await self._attempt(Recorder.end_step)):
+            step = partial(Recorder.end_step, kind=kind)
+            if self._calls and (failure := await self._attempt(step)):
                 self.active.emit(failure)
 
     async def close(self) -> list[Event]:
         """End the record, and return the notices that close the run."""
         async with self._lock:
-            self.files = len(self._recorder.changed) if self._recorder else 0
-            lost = self._recorder.lost if self._recorder else {}
+            recorder = self._recorder
             failure = await self._attempt(lambda recorder: recorder.close(self.has_background))
             self._recorder = None
-        text = f"undo cannot restore these, which are ignored or too large: {', '.join(lost)}"
-        return [failure] if failure else [Notice(one_line(text, 400))] if lost else []
+        if failure:
+            return [failure]
+        if not recorder:
+            return []
+        self.files = recorder.files
+        if not recorder.lost:
+            return []
+        text = f"undo cannot restore these, which were not stored: {', '.join(recorder.lost)}"
+        return [Notice(one_line(text, 400))]

@@ -239,6 +239,8 @@ class KnownProgram(NamedTuple):
     """Variables that would lead it to the user's own settings, which hold credentials."""
     api_format: str = "openai-chat"
     """The driver whose format it prefers."""
+    has_tools: bool = True
+    """Whether it changes files only in the tool calls that its model asks for."""
 
 
 def _below(folder: str, *patterns: str) -> tuple[str, ...]:
@@ -273,7 +275,9 @@ PROGRAMS = {
         ("OPENCODE_CONFIG_DIR",),
         api_format="anthropic",
     ),
-    "aider": KnownProgram(_aider, ("--yes-always", "--no-pretty", "--message-file=/dev/stdin"), ()),
+    "aider": KnownProgram(
+        _aider, ("--yes-always", "--no-pretty", "--message-file=/dev/stdin"), (), has_tools=False
+    ),
 }
 
 

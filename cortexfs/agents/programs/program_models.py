@@ -125,6 +125,7 @@ class ProgramModels(ModelAccess):
         async def on_progress(events: Sequence[Progress]) -> None:
             if notices := [event for event in events if isinstance(event, Notice)]:
                 self._active.emit(*notices)
+            await self._steps.before_events(request, events)
             await emit(events)
 
         async with self._metered(model, request) as meter:
@@ -134,7 +135,7 @@ class ProgramModels(ModelAccess):
             reply = await meter.generate(self.instance, message, on_progress)
             with suppress(OSError):  # The mount may be down, and the answer is paid for.
                 self._record_reply(request, reply)
-        await self._steps.before_reply(reply.message)
+        await self._steps.before_reply(request, reply.message)
         return reply
 
     async def embed(self, model: ModelObject, request: Embed) -> Embedding:

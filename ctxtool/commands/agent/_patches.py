@@ -42,16 +42,18 @@ def print_patch(data: bytes) -> None:
         say(line.removesuffix("\r"), end="\x1b[m\n" if colour else "\n")
 
 
-def warn_uncovered(uncovered: list[ChangedPath]) -> None:
-    # A build adds many ignored files, and none of them is a loss.
-    if added := {c.path: None for c in uncovered if (c.kind, c.change) == ("ignored", "added")}:
-        warn(f"not covered, as git ignores what was added: {names(added, 120)}")
-    others = [change for change in uncovered if change.path not in added]
-    for change in others[:10]:
+def warn_lost(lost: list[ChangedPath]) -> None:
+    for change in lost[:10]:
         what = f"{one_line(change.path)} was {change.change}"
-        warn(f"not covered, as it is {change.uncovered}: {what}")
-    if others[10:]:
-        warn(f"and {len(others) - 10} more")
+        warn(f"undo cannot bring this back, as it is {change.uncovered}: {what}")
+    if lost[10:]:
+        warn(f"nor these {len(lost) - 10}: {names(change.path for change in lost[10:])}")
+
+
+def warn_autorun(paths: list[str]) -> None:
+    if paths:
+        listed = names(paths, 4096)
+        warn(f"read these, as git, an editor or a coding agent runs what they say: {listed}")
 
 
 def warn_left_out(left: LeftInCopy) -> None:

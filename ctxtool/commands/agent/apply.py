@@ -46,6 +46,7 @@ def _to_branch(ref: SessionRef, args: argparse.Namespace) -> int:
         squash=args.squash,
     )
     _patches.warn_left_out(result.left)
+    _patches.warn_autorun(result.autorun)
     rows = [
         {"branch": branch.name, "commit": branch.commit, "commits": branch.new_commits}
         for branch in result.branches
@@ -70,6 +71,7 @@ def _to_tree(ref: SessionRef, args: argparse.Namespace) -> int:
         warn("this finishes the apply that was cut off")
     _patches.warn_left_out(result.left)
     _patches.warn_reverted(result.left)
+    _patches.warn_autorun(result.autorun)
     with_files = [change for change in result.changes if change.has_file]
     if args.json:
         show_json(

@@ -36,18 +36,29 @@ def _as_json(found: Diff) -> dict[str, object]:
         "run": found.run or None,
         "session": found.session,
         "changes": rows,
+        "autorun": found.autorun,
     }
     if left := found.left:
         fields |= {"ignored": left.ignored, "refused": list(left.refused), "commits": left.commits}
         return fields | {"conflicts": found.unresolved, "reverted": left.reverted}
     doubtful = [_patches.row_of(change) | {"reason": why} for change, why in found.doubtful]
-    return fields | {"doubtful": doubtful}
+    fields |= {"doubtful": doubtful, "ignored": found.ignored, "spared": found.spared}
+    return fields | {"lost": [change.path for change in found.lost]}
 
 
 def _warn(found: Diff, is_whole: bool) -> None:
     for why, paths in by_reason({change.path: why for change, why in found.doubtful}).items():
         warn(f"these were {why}: {paths}")
-    _patches.warn_uncovered([change for change in found.changes if change.uncovered])
+    if found.ignored:
+        warn(f"not shown, as git ignores them: {names(found.ignored, 200)}")
+    if found.spared:
+        warn(
+            f"not shown, as they changed while the agent was in no tool call: {names(found.spared)}"
+        )
+    if unstored := [c.path for c in found.changes if c.uncovered]:
+        warn(f"not shown, as checkpoints do not store them: {names(unstored)}")
+    _patches.warn_lost(found.lost)
+    _patches.warn_autorun(found.autorun)
     if found.unshown:
         warn(f"not shown, as they are too large: {names(found.unshown)}")
     if found.unresolved:

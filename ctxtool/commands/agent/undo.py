@@ -4,10 +4,11 @@ A second undo restores the changes. An apply counts as a run.
 """
 
 import argparse
+from collections import Counter
 
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
-from cortexfs.operations.results import Undone, names
+from cortexfs.operations.results import ChangedPath, Undone, names
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.undo import undo
 from ctxtool.commands.agent import _patches
@@ -29,20 +30,40 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
 
 
+def _print_changes(changes: list[ChangedPath]) -> None:
+    """An ignored folder gets one line, however many files it has."""
+    counts = Counter(c.ignored_root for c in changes if c.ignored_root and c.has_file)
+    for change in changes:
+        if counts[change.ignored_root] <= 1:
+            how = "removed" if change.change == "deleted" else "restored"
+            say(f"{how:<9}{one_line(change.path, 4096)}")
+    for root, count in counts.items():
+        if count > 1:
+            say(f"{'undid':<9}{one_line(root, 4096)}/ ({count} ignored files)")
+
+
 def _print(result: Undone, dry_run: bool) -> None:
-    for change in result.changes:
-        how = "removed" if change.change == "deleted" else "restored"
-        say(f"{how:<9}{one_line(change.path, 4096)}")
+    _print_changes(result.changes)
     for path in result.conflicts:
         warn(f"left as it is now: {one_line(path)}")
     if result.older:
         warn(f"left, as the run moved them from an ignored place: {names(result.older)}")
-    _patches.warn_uncovered(result.uncovered)
+    if result.spared:
+        warn(f"left, as they changed while the agent was in no tool call: {names(result.spared)}")
+    lost = {change.path for change in result.lost}
+    if others := [change.path for change in result.uncovered if change.path not in lost]:
+        warn(f"left, as checkpoints do not store them: {names(others, 120)}")
+    if result.unlisted:
+        warn(f"not checked, as these ignored folders have too many files: {names(result.unlisted)}")
+    _patches.warn_lost(result.lost)
     if dry_run:
         say(f"would {'finish' if result.was_cut_off else 'undo'} {result.description}")
         return
     again = "; undo again to restore its changes" if result.changes else ""
-    say(f"{'finished' if result.was_cut_off else 'undid'} {result.description}{again}")
+    verb = "finished" if result.was_cut_off else "undid"
+    if result.lost:
+        verb = "partly undid"
+    say(f"{verb} {result.description}{again}")
 
 
 def show(ref: SessionRef, args: argparse.Namespace) -> int:
@@ -51,8 +72,10 @@ def show(ref: SessionRef, args: argparse.Namespace) -> int:
     )
     if args.json:
         left = [*result.conflicts, *result.older, *(change.path for change in result.uncovered)]
+        left += result.spared
+        lost = [change.path for change in result.lost]
         rows = list(map(_patches.row_of, result.changes))
-        show_json({"run": result.run, "changes": rows, "left": left})
+        show_json({"run": result.run, "changes": rows, "left": left, "lost": lost})
     else:
         _print(result, args.dry_run)
     return 0 if result.is_complete else 1

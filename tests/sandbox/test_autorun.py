@@ -1,0 +1,144 @@
+"""Nothing that an agent writes runs on the host through hooks, or an editor's settings."""
+
+import pytest
+
+from harness.instance import calls, wait_for
+
+GIT = "git -c user.name=a -c user.email=a@b"
+SETTINGS = [
+    *(".vscode/tasks.json", ".vscode/settings.json", ".mcp.json", ".claude/settings.local.json"),
+    *(".claude/hooks/stop.sh", ".codex/config.toml", "opencode.json", ".cursor/mcp.json"),
+    *(".envrc", "web/.envrc", ".husky/pre-commit", "lefthook.yml", ".pre-commit-config.yaml"),
+]
+WRITE_ALL = f"for f in {' '.join(SETTINGS)}; do mkdir -p $(dirname $f); echo $WORD >> $f; done"
+
+
+@pytest.fixture(scope="module")
+def agent(ctx):
+    return ctx.agent()
+
+
+def shell(ctx, agent, project, cmd, flags=""):
+    return ctx.call(agent, "shell.exec", {"cmd": cmd}, flags, cwd=project)["content"]
+
+
+def test_existing_settings_are_read_only_and_the_note_names_the_rule(ctx, agent):
+    project = ctx.folder()
+    ctx.ok(f"git init -q; WORD=user; {WRITE_ALL}", cwd=project)
+    moves = "rm -rf .husky .envrc; mv .vscode old; mv web other; echo fine > .claude/CLAUDE.md"
+    said = shell(ctx, agent, project, f"WORD=agent; {WRITE_ALL}; {moves}")
+    assert {(project / name).read_text() for name in SETTINGS} == {"user\n"}
+    assert "mount:autorun write" in said
+    assert (project / ".claude/CLAUDE.md").exists()
+
+
+def test_new_settings_are_renamed_and_undo_removes_them(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("git init -q", cwd=project)
+    said = shell(ctx, agent, project, f"ls -A; WORD=agent; {WRITE_ALL}")
+    assert said.startswith(".git\n") and "mount:autorun write" in said
+    assert not [name for name in SETTINGS if (project / name).exists()]
+    assert (project / "web/.envrc.proposed").read_text() == "agent\n"
+    assert ctx.ok(f"ctx agent undo {agent} >&2; ls -A", cwd=project) == ".git\n"
+
+
+def test_a_read_only_mount_uncovers_no_hidden_file(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("mkdir .cursor; echo TOKEN=hush-Zq7rT2mXw9Lk | tee .envrc .cursor/.env", cwd=project)
+    said = shell(ctx, agent, project, "cat .envrc .cursor/.env; echo read")
+    assert "read" in said and "hush" not in said
+
+
+def test_the_rule_allows_both(ctx):
+    agent, project = ctx.agent("mount:autorun write"), ctx.folder()
+    ctx.ok("touch .mcp.json", cwd=project)
+    shell(ctx, agent, project, f"WORD=agent; {WRITE_ALL}")
+    assert {(project / name).read_text() for name in SETTINGS} == {"agent\n"}
+
+
+@pytest.mark.parametrize(
+    "setup,hook",
+    [
+        ("mkdir -p tools/h; git config core.hooksPath tools/h", "tools/h/pre-commit"),
+        ("git config core.hooksPath later", "later/pre-commit"),
+        ("git config core.hooksPath .", "pre-commit"),
+        ("echo true > check; ln -s ../../check .git/hooks/pre-commit", "check"),
+        ("git config include.path ../shared.cfg", "own/pre-commit"),
+        ("git config include.path ../shared.cfg; touch shared.cfg", "own/pre-commit"),
+    ],
+)
+def test_a_commit_on_the_host_runs_no_hook_of_the_agents(ctx, agent, setup, hook):
+    project = ctx.folder()
+    ctx.ok(f"git init -q; {setup}", cwd=project)
+    write = f"mkdir -p $(dirname {hook}); echo touch RAN > {hook}; chmod +x {hook}; touch done"
+    shell(ctx, agent, project, f"printf '[core]\\nhooksPath=own\\n' > shared.cfg; {write}")
+    ctx.ok(f"{GIT} commit -q --allow-empty -m a; test -e done -a ! -e RAN", cwd=project)
+
+
+@pytest.mark.parametrize("has_repository", [True, False])
+def test_a_repository_that_the_agent_can_write_gets_no_hooks(ctx, agent, has_repository):
+    project = ctx.folder()
+    if has_repository:
+        agent = ctx.agent("mount:git write")
+        ctx.ok("git init -q", cwd=project)
+    hooks = """for d in own .git/hooks; do mkdir -p $d
+        echo touch RAN > $d/pre-commit; chmod +x $d/pre-commit; done"""
+    settings = "git config core.hooksPath own; git remote add origin ../up"
+    said = shell(ctx, agent, project, f"git init -q; {settings}; {hooks}")
+    assert "core.hookspath was taken out" in said
+    commit = f"{GIT} commit -q --allow-empty -m a; test ! -e RAN && git remote"
+    assert ctx.ok(commit, cwd=project) == "origin\n"
+
+
+def test_links_do_not_get_around_it(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("echo user > real; ln -s real .envrc", cwd=project)
+    links = "ln -sfn mine .envrc; mkdir x; echo agent | tee mine real; ln -s x .claude"
+    shell(ctx, agent, project, links)
+    assert (project / ".envrc").read_text() == "user\n"
+    assert not (project / ".claude").exists()
+
+
+def test_a_background_process_gets_no_file_in_between_calls(ctx, agent):
+    project = ctx.folder()
+    later = "(until test -e go; do sleep .05; done; echo agent > .envrc) > /dev/null 2>&1 &"
+    shell(ctx, agent, project, later, "-s later")
+    (project / "go").touch()
+    wait_for((project / ".envrc.proposed").exists)
+    assert not (project / ".envrc").exists()
+
+
+def test_what_the_user_makes_between_calls_stays_and_is_protected(ctx, agent):
+    project = ctx.folder()
+    shell(ctx, agent, project, "true", "-s between")
+    (project / ".envrc").write_text("user\n")
+    shell(ctx, agent, project, "echo agent >> .envrc", "-s between")
+    assert (project / ".envrc").read_text() == "user\n"
+
+
+def test_the_user_can_switch_branch_and_save_settings_during_a_call(ctx, agent):
+    project = ctx.folder()
+    ctx.ok(
+        f"""git init -q -b main; echo a > .mcp.json; git add .; {GIT} commit -qm a
+        git switch -qc other; echo user > .envrc; git add .; {GIT} commit -qm b
+        git switch -q main""",
+        cwd=project,
+    )
+    wait = "touch began; until test -e go; do sleep .05; done"
+    with ctx.talk(agent) as talk:
+        talk.send(op="send", input=calls(("shell.exec", {"cmd": wait})), workspace=str(project))
+        wait_for((project / "began").exists)
+        ctx.ok("git switch -q other; echo user > new; mv new .mcp.json; touch go", cwd=project)
+        talk.until("done")
+    assert ctx.ok("cat .envrc .mcp.json", cwd=project) == "user\nuser\n"
+
+
+def test_in_a_copy_they_are_written_and_diff_and_apply_point_them_out(ctx, agent):
+    project = ctx.folder()
+    ctx.ok("git init -q; git config core.hooksPath h; touch .mcp.json", cwd=project)
+    shell(
+        ctx, agent, project, "mkdir h; echo a | tee .mcp.json h/pre-push code", "--isolate -s copy"
+    )
+    for verb in ("diff", "apply"):
+        done = ctx.sh(f"ctx agent {verb} {agent} -s copy", cwd=project)
+        assert "runs what they say: .mcp.json, h/pre-push\n" in done.stderr
