@@ -12,8 +12,9 @@ from cortexfs.abi.events import Delta, Notice, Usage
 from cortexfs.abi.messages import PDF, Image, Message, Request
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.models import listed_values
-from cortexfs.models.model_caller import ModelCaller, cost_of
+from cortexfs.models.model_caller import ModelCaller
 from cortexfs.models.presets import PRESETS
+from cortexfs.models.pricing import cost_of
 from cortexfs.models.stop_filter import StopFilter
 from cortexfs.models.upstream import Upstream
 from cortexfs.models.usage_log import CallRecord, UsageLog, today
