@@ -87,9 +87,17 @@ class Loop:
             except CtxError as error:
                 # The provider knows better than our estimate, or than the `window` file.
                 window = min(self._window, self._tokens())
-                if error.code != "E2BIG" or not await self.compact(window, kept):
+                if error.code != "E2BIG" or not await self._shrink(window, kept):
                     raise
         return await self._ask(model)
+
+    async def _shrink(self, window: int, kept: float) -> bool:
+        """Make the request smaller. With no history to compact, a shorter brief may do that."""
+        before = self._tokens()
+        if await self.compact(window, kept):
+            return True
+        await self._parts.reload(window)
+        return self._tokens() < before
 
     def _tokens(self) -> int:
         return self._context.next_request.tokens()
