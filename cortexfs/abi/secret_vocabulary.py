@@ -24,6 +24,8 @@ DOUBTFUL_WORDS = ("key", "cookie", "bearer", "webhook", "signature", "connection
 DOUBTFUL_SHORT_WORDS = ("pat", "pin", "otp", "jwt", "dsn", "sig", "ident")
 LONG_WORDS = (*CERTAIN_WORDS, *DOUBTFUL_WORDS)
 SHORT_WORDS = (*CERTAIN_SHORT_WORDS, *DOUBTFUL_SHORT_WORDS)
+# In a sentence, what follows one of these may be a secret although it is made of plain words.
+SPOKEN_PASSWORD_WORDS = ("password", "passwd", "passphrase", "passcode", "pw", "pin")
 # "Password" in other languages. A stem stands for its inflected forms.
 FOREIGN_PASSWORD_WORDS = (
     "passwort", "kennwort", "wachtwoord", "mot de passe", "contraseña", "contrasena", "senha",

@@ -18,8 +18,12 @@ _PERMISSIONS = "protocols/permissions.md"
 _BULLET = re.compile(r"[-*+] +(.*(?:\n[ \t]+\S.*)*)")
 _ACTIONS = {"staged": "stage", "graduated": "accept", "rejected": "reject", "reopened": "reopen"}
 _CANDIDATE = re.compile(r"memory/candidates/(graduated/|rejected/)?[^/]+\.json")
-_OWN_PATH = re.compile(
-    r"\.agent/|(?<![\w/.-])(?:memory/(?:working|episodic|semantic|personal|candidates)|protocols/permissions)"
+# A skill needs its folder if it runs a script there, requires a file there, or edits its list of
+# skills. Any other mention of a file does not keep it from working elsewhere.
+_NEEDS_FOLDER = re.compile(
+    r"\.agent/[\w./-]+\.(?:py|sh|js)\b|\b_manifest\.jsonl"
+    r"|^preconditions:.*(?:\.agent/|\b(?:memory|protocols)/)",
+    re.MULTILINE,
 )
 _NO_MEMORY = {
     r"^(harness|tools|protocols/tool_schemas)/|\.pyc?$|^protocols/hook_patterns\.json$": (
@@ -79,7 +83,7 @@ class _Lessons:
         lesson_id = foreign_id if is_name(foreign_id) else derived_id(claim)
         self._imported |= {lesson_id, derived_id(claim)}
         if status == "accepted" and defaults.is_default(claim):
-            self._importer.ignore(item, "it is about agentic-stack itself")
+            self._importer.ignore(item, "it is an example that agentic-stack ships")
             return
         head = {"id": lesson_id, "status": status, "conditions": list_of(entry, "conditions")}
         head |= {"evidence": list_of(entry, "evidence_ids")} | fields
@@ -171,7 +175,7 @@ def _own_text(importer: Importer, project: str, path: str) -> str:
 def _import_skill(importer: Importer, paths: list[str]) -> None:
     """Copy a skill to the user's own, unless it works only beside its project's `.agent`."""
     contents = {path: data for path in paths if (data := importer.data(path)) is not None}
-    is_bound = any(_OWN_PATH.search(files.as_text(data)) for data in contents.values())
+    is_bound = any(_NEEDS_FOLDER.search(files.as_text(data)) for data in contents.values())
     for path, data in contents.items():
         if is_bound:
             copy = f"{importer.instance.home()}/{path.replace('skills/', 'skill/', 1)}"

@@ -4,7 +4,7 @@ import re
 
 from cortexfs.memory.records import derived_id
 
-# The starts of the `derived_id`s of the lines in the templates of version 0.13.
+# The starts of the `derived_id`s of the templates' lines and the example lessons of version 0.13.
 _DIGESTS = """
 bnnfcnj bppwgcg cgctkrd cmnqzmh cxjcjbs dcdmhbb dcztfcs dnrsnjc dqkzjfj dzdfssj fmhxrdb gbfhmqs
 ggnxrrm gjcgppr gsfvmgd htwrjmb jbvpvwx jfdtrkm jhqxbqj jmtmhvw jxxqbzc kbdhmwf kqmbdbn kztprhz
@@ -12,7 +12,7 @@ mgbcwqv mjjhsfk nbcmmwf ndqzbqm nhsfsgq nktrwjw nxmszrg pdkzqxs qmqqdjr qnxbrds 
 rdnjjqx rjpwpzf rkkwkcq rrgzjvm rwqtgmw sjnzhhv sjshqzb sjtsjnp sqzthwm stmwncx stnxjsg tbjdzhb
 thqcqhb tmcgwsr tmkmjqs tsfznrj tstwmrw twcskvj txcczdr vmkthct vnfnchn vqwnvwn wbwgzjd wpccfnp
 wrxnpvr wwvkxqh xcnmwwk xjqrgnm xnpgczr xqbvqvz zbmbgck zkhqrrd zpgbtgr zppzfxm zsjwqbk zsnfkfq
-zxnxmrc
+zxnxmrc qhkmnhs kptxvcp qbmnxkq
 """
 _DEFAULTS = frozenset(_DIGESTS.split())
 _PLACEHOLDER = re.compile(

@@ -11,9 +11,11 @@ import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 
+from cortexfs.abi.session_layout import session_label
 from cortexfs.host import files
-from cortexfs.memory import records, session_journals
+from cortexfs.memory import records, session_journals, waiting
 from cortexfs.memory.masking import mask
+from cortexfs.memory.projects import location_of
 from cortexfs.memory.records import CAPTURE, SESSIONS, Fields
 from cortexfs.memory.scope import COMMON, MemoryScope, scope_folder
 from cortexfs.memory.search import indexer_client
@@ -93,12 +95,29 @@ class SessionCapture:
         head |= {"author": self._scope.author, "source": f"session:{self._session}"} | fields
         files.write(f"{self._folder}/{name}.md", records.render(head, body), durable=False)
 
-    def save_run(self, run: str, said: Sequence[str], answer: str) -> None:
+    def save_run(self, run: str, said: Sequence[str], answer: str, time: str = "") -> None:
         """Store a run's exchange, in place of any earlier version of it."""
         if body := as_body(said, answer):
-            self._write(records.derived_id(run)[:8], "session", body, {})
+            self._write(
+                records.derived_id(run)[:8], "session", body, {"time": time} if time else {}
+            )
             if indexer_client.model_folder(self._scope.instance):
                 indexer_client.wake(self._scope)
+
+    def save_run_in_copy(self, copy: str, run: str, said: Sequence[str], answer: str) -> None:
+        """Store what the user said. The answer waits until the private copy's work is taken."""
+        scope, time = self._scope, records.timestamp()
+        self.save_run(run, said, "", time)
+        if is_answer(answer):
+            agent, _, session = self._session.partition("/")
+            origin = scope.directory, scope.space, agent, session
+            conclusion = waiting.Conclusion(
+                "answer", run, *origin, cleaned(answer), time, list(map(cleaned, said))
+            )
+            waiting.hold(scope.instance, copy, conclusion)
+
+    def remove_run(self, run: str) -> None:
+        files.remove_if_exists(f"{self._folder}/{records.derived_id(run)[:8]}.md")
 
     def save_open_state(self, body: str) -> None:
         """Store the session's own handoff. It expires, since nobody may ever close it."""
@@ -112,6 +131,20 @@ class SessionCapture:
             if fields.get("status") == "open":
                 closed = fields | {"status": "closed", "reason": "the work was finished"}
                 files.write(file, records.render(closed, body), durable=False)
+
+
+def fetch_own_sessions(scope: MemoryScope, former: str) -> None:
+    """Move what was captured in this scope's folder out of the project that it has left."""
+    old, new = (f"{scope_folder(scope.store, name)}/{SESSIONS}" for name in (former, scope.project))
+    base = os.path.dirname(scope.store)
+    for folder in session_journals.folders(base):
+        session, workspace = (
+            session_label(folder),
+            session_journals.line(f"{base}/{folder}", "workspace"),
+        )
+        is_own = workspace and scope.projects.name_of(location_of(workspace)) == scope.project
+        if is_own and files.is_folder(f"{old}/{session}"):
+            files.move(f"{old}/{session}", f"{new}/{session}")
 
 
 def forget(scope: MemoryScope, removed: Sequence[str]) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from cortexfs.abi.session_layout import session_label
 from cortexfs.host import files
-from cortexfs.memory import capture, notes, records, session_journals
-from cortexfs.memory.scope import MemoryScope
+from cortexfs.memory import capture, notes, records, session_journals, waiting
+from cortexfs.memory.scope import MemoryScope, scope_folder
 from cortexfs.memory.search.index import refresh, with_index
 
 INSTRUCTION = (
@@ -61,9 +61,9 @@ def consolidate(
         existing = with_index(scope, lambda index: index.records("f.id GLOB 'session-*'"))
         known = {note.id for note in existing}
         latest = {note.id[:18]: note.id for note in reversed(existing)}
-        captured: dict[str, list[str]] = {}
+        captured: dict[str, list[records.Record]] = {}
         for record in with_index(scope, lambda index: index.records("f.kind = 'session'")):
-            captured.setdefault(record.session, []).append(record.id)
+            captured.setdefault(record.session, []).append(record)
         for path, status in session_journals.journals(base):
             name, folder = (
                 session_label(os.path.dirname(path)),
@@ -78,7 +78,15 @@ def consolidate(
             control = f"{scope.instance.root}/agent/{name.partition('/')[0]}.d/capture"
             if "off" in files.read_text(control).split():
                 continue
-            if not (text := _extract(list(session_journals.entries(f"{base}/{path}")))):
+            turns = captured.get(name, [])
+            if copy := session_journals.copy_of(folder):
+                if waiting.held(scope.instance, copy):
+                    continue
+                # The journal also has what was concluded from work that was discarded.
+                text = "\n\n".join(turn.read()[1] for turn in reversed(turns))
+            else:
+                text = _extract(list(session_journals.entries(f"{base}/{path}")))
+            if not text:
                 continue
             summary = summarise(text).strip() if summarise else ""
             text = summary if capture.is_answer(summary) else text
@@ -86,9 +94,12 @@ def consolidate(
                 scope.instance, session_journals.line(folder, "workspace"), scope.space
             )
             fields: records.Fields = {"id": note_id, "time": records.timestamp(status.st_mtime_ns)}
-            replaced = list(filter(None, [latest.get(series), *captured.get(name, ())]))
+            replaced = list(filter(None, [latest.get(series), *(turn.id for turn in turns)]))
             fields |= {"source": f"session:{name}", "supersedes": replaced}
             body = f"# Session {name} ({state})\n\n{text}"
-            notes.store(scope, own_scope.folder(private=True), "note", body, fields)
-            yield {"id": note_id, "session": name, "project": own_scope.project}
+            # By now, another project's folder may have the path of the session's workspace.
+            project = turns[0].project if turns else own_scope.project
+            home = scope_folder(scope.store, project) if turns else own_scope.folder(private=True)
+            notes.store(scope, home, "note", body, fields)
+            yield {"id": note_id, "session": name, "project": project}
     refresh(scope)

@@ -55,31 +55,42 @@ def sections(body: str) -> dict[str, list[str]]:
     return found
 
 
+def checked(
+    done: Sequence[str], next_steps: Sequence[str], blocked: Sequence[str], topic: str
+) -> tuple[str, str]:
+    """Return a handoff's body and its topic, or raise if they cannot be stored."""
+    if not (body := as_body(done, next_steps, blocked)):
+        raise invalid("the handoff is empty", "say what is done and what is next")
+    records.checked(body, "the handoff")
+    if len(topic := " ".join(mask(topic).split())) > _MAX_TOPIC:
+        raise invalid(f"a topic has at most {_MAX_TOPIC} characters", "name it in a few words")
+    return body, topic
+
+
 def write(
     scope: MemoryScope,
     done: Sequence[str],
     next_steps: Sequence[str],
     blocked: Sequence[str],
     topic: str = "",
+    new_id: str = "",
 ) -> str:
     """Store a handoff that supersedes the project's open ones of its topic, and return its id."""
-    if not (body := as_body(done, next_steps, blocked)):
-        raise invalid("the handoff is empty", "say what is done and what is next")
-    records.checked(body, "the handoff")
-    if len(topic := " ".join(mask(topic).split())) > _MAX_TOPIC:
-        raise invalid(f"a topic has at most {_MAX_TOPIC} characters", "name it in a few words")
+    body, topic = checked(done, next_steps, blocked, topic)
     home = scope.folder()
     with files.locked(scope_folder(scope.store, COMMON)):
         own = (record for record in all_open(scope) if record.project == scope.project)
         earlier = [record for record in own if _is_about(record, topic)]
         # A record in the repository cannot supersede one outside it.
         for record in earlier:
-            if record.home != home and (home == scope.repo or not record.declared):
+            is_apart = record.home != home and (home == scope.repo or not record.declared)
+            if is_apart and not notes.is_read_only(scope, record):
                 notes.amend(record, {"status": "closed"})
         ids = [record.id for record in earlier]
         title = " ".join(mask([*next_steps, *done, *blocked][0]).split())[:100]
         fields: records.Fields = {"title": title, "topic": topic, "status": "open"}
         fields["supersedes"] = ids[0] if len(ids) == 1 else ids
+        fields["id"] = new_id or records.new_id()
         new = notes.store(scope, home, "handoff", body, fields)
     refresh(scope)
     return new
@@ -107,6 +118,7 @@ def close(scope: MemoryScope, ref: str = "", topic: str = "", reason: str = "") 
             raise invalid("several handoffs are open", f"add --topic with one of: {topics}")
         if record.successor:
             raise invalid(f"{record.id} is superseded by {record.successor}", "close that one")
+        notes.check_writable(scope, record)
         notes.amend(record, {"status": "closed", "reason": mask(reason)})
     refresh(scope)
     return record

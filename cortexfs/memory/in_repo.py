@@ -26,6 +26,7 @@ def move_to_repo(scope: MemoryScope) -> int:
         if os.path.lexists(target) and files.read(target) != files.read(file):
             raise CtxError("EEXIST", f"{target} differs from {file}", "rename one; nothing moved")
     files.write(f"{repo}/.gitkeep", "")
+    scope.projects.allow_repo(scope.location)
     for file, target in targets.items():
         with open(file, "rb") as original:
             files.write(target, original.read())

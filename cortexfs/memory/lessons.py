@@ -136,7 +136,7 @@ def decide(
         fields |= {"status": status, "history": history} | (changes or {})
         file = f"{home}/lesson/{record.id}.md" if record.origin == "repo" else record.file
         files.write_edited(file, before, records.render(fields, body.strip()))
-    if scope.repo and record.project == scope.project and record.origin == "store":
+    if scope.writable_repo and record.project == scope.project and record.origin == "store":
         share(scope.repo, record._replace(status=status))
     refresh(scope)
     return record._replace(status=status)

@@ -20,6 +20,7 @@ from cortexfs.abi.secret_vocabulary import (
     is_secret_setting,
     named_values,
 )
+from cortexfs.memory import spoken_secrets
 
 MASK = "[secret]"
 
@@ -138,10 +139,19 @@ def _mask_settings(text: str) -> str:
     return "".join([*parts, text[position:]])
 
 
+def _mask_spoken(text: str) -> str:
+    parts, position = [], 0
+    for start, end in sorted(spoken_secrets.spans(text)):
+        if start >= position:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join([*parts, text[position:]])
+
+
 def mask(text: str) -> str:
     """Return `text` with `MASK` in place of each credential."""
     lowered = text.lower()
     for words, pattern in _PATTERNS:
         if any(word in lowered for word in words):
             text = _masked_by(_compiled(pattern), text)
-    return _mask_settings(text)
+    return _mask_spoken(_mask_settings(text))

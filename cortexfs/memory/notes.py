@@ -76,16 +76,25 @@ def amend(record: Record, changes: Fields) -> None:
     files.write_edited(record.file, before, records.render(fields | changes, body.strip()))
 
 
+def is_read_only(scope: MemoryScope, record: Record) -> bool:
+    return record.origin == "repo" and record.home != scope.writable_repo
+
+
+def check_writable(scope: MemoryScope, record: Record) -> None:
+    if is_read_only(scope, record):
+        cause = f"{record.id} is a file of the repository, where memory does not write"
+        raise CtxError("EACCES", cause, f"edit {record.file}, or allow that: ctx project in-repo")
+
+
 def home_after(scope: MemoryScope, old: Record) -> str:
     """Return the folder for a new version of `old`.
 
     It goes beside the old version where possible, so that whoever saw that one also sees this one.
     """
-    read_only = old.origin == "repo" and not scope.may_write_repo
-    return scope.folder(private=True) if read_only or old.session else old.home
+    return scope.folder(private=True) if is_read_only(scope, old) or old.session else old.home
 
 
-def _replaceable(scope: MemoryScope, ref: str) -> Record:
+def replaceable(scope: MemoryScope, ref: str) -> Record:
     """Return the record that `ref` names, or raise if a note may not supersede it."""
     old = find(scope, ref)
     if old.kind in ("lesson", "preferences") and scope.agent:
@@ -99,6 +108,8 @@ def _replaceable(scope: MemoryScope, ref: str) -> Record:
     if old.successor:
         cause = f"{old.id} is already superseded by {old.successor}"
         raise invalid(cause, f"supersede {old.successor} instead")
+    if not old.declared:  # Only a record beside it can supersede a file without an id.
+        check_writable(scope, old)
     return old
 
 
@@ -129,6 +140,7 @@ def remember(
     common: bool = False,
     supersedes: str = "",
     expires: str = "",
+    new_id: str = "",
 ) -> AddedRecord:
     """Store a record, which may supersede another.
 
@@ -141,7 +153,7 @@ def remember(
         fields["expires"] = records.expiry(expires)
     shared = scope_folder(scope.store, COMMON)
     with files.locked(shared):  # If two writers replace one record, the second gets an error.
-        if old := _replaceable(scope, supersedes) if supersedes else None:
+        if old := replaceable(scope, supersedes) if supersedes else None:
             home = shared if common and old.declared else home_after(scope, old)
             kind, fields["supersedes"] = kind or ("" if old.session else old.kind), old.id
         else:
@@ -154,6 +166,8 @@ def remember(
                 fields["supersedes"] = [*records.list_of(earlier, "supersedes"), old.id]
             if fields or "expires" in earlier:
                 amend(copy, {"expires": ""} | fields)
+        elif new_id:
+            fields["id"] = new_id
         new = copy.id if copy else store(scope, home, kind or "note", text, fields)
     refresh(scope)
     return AddedRecord(new, not copy, [r for r in similar if r != old], text != given)
@@ -191,6 +205,7 @@ def archive(scope: MemoryScope, ref: str) -> str:
         return record.file
     if record.kind not in KINDS or record.session:
         raise invalid(f"{record.id} is of kind {record.kind}, which cannot be archived")
+    check_writable(scope, record)
     inside = record.file.startswith(f"{record.home}/")
     path = os.path.relpath(record.file, record.home if inside else scope.store)
     target = f"{record.home}/{ARCHIVE}/{path}"

@@ -20,6 +20,7 @@ from cortexfs.memory.records import Record
 from cortexfs.memory.scope import COMMON, MemoryScope
 from cortexfs.memory.search import priors, similarity
 from cortexfs.memory.search.conflicts import newer_first
+from cortexfs.memory.search.corrections import MAX_CHAIN, Place, corrections_of
 from cortexfs.memory.search.index import Index, with_index
 from cortexfs.memory.search.meaning import Fuse, local_ranker
 from cortexfs.memory.search.passages import BITS, PACK_CLOSING, PACK_OPENING
@@ -115,6 +116,7 @@ class _Packer:
         self._index = index
         self._held = held
         self._citations: dict[int, str] = {}
+        self._corrections: dict[tuple[int, int], list[Place]] = {}
         self.available = available
         self.misses = 0
         self.picks: list[tuple[Record, int]] = []
@@ -130,8 +132,21 @@ class _Packer:
     def size(self, record: Record) -> int:
         return len(self._index.body(record.key).passages)
 
-    def take(self, record: Record, number: int, floor: float = 0) -> bool:
-        """Add a passage if `floor` tokens remain after it. Return whether the pack has its text."""
+    def take(self, record: Record, number: int, floor: float = 0, depth: int = 0) -> bool:
+        """Add a passage if `floor` tokens remain after it. Return whether the pack has its text.
+
+        Its corrections are added first, and it is left out if one of them does not fit.
+        """
+        is_new = 0 <= number < self.size(record) and number not in self._selected.get(record, ())
+        if is_new and depth < MAX_CHAIN and self.available > floor:
+            if (record.key, number) not in self._corrections:
+                self._corrections[record.key, number] = corrections_of(self._index, record, number)
+            for later, position in self._corrections[record.key, number]:
+                if not self.take(later, position, floor, depth + 1):
+                    return False
+        return self._take_alone(record, number, floor)
+
+    def _take_alone(self, record: Record, number: int, floor: float) -> bool:
         text, spans, _ = self._index.body(record.key)
         selected = self._selected.get(record, set())
         if not 0 <= number < len(spans) or number in selected:

@@ -1,7 +1,11 @@
 """Decide which project a directory belongs to. Git's files are read, but git is never run.
 
+A project belongs to a folder, whatever that folder's name and remote become. A remote does not
+identify one in a user's store: two projects that start from one template have the same remote. In
+a shared space it does, since that is all that the members' clones have in common.
+
 A store's `projects` file has a line for each directory that was used, with the tab-separated fields
-NAME, DIRECTORY and REMOTE.
+of `ProjectEntry`. The line of a renamed folder stays, because its older sessions name that path.
 """
 
 import os
@@ -12,11 +16,13 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, is_name, name_from
 from cortexfs.host import files
+from cortexfs.memory.folder_identity import identity_of, is_inside
 from cortexfs.memory.records import storable
 from cortexfs.service.instance import user_home
 
 TABLE = "projects"
 IN_REPO = ".ctx/memory"
+_WRITES_REPO = "in-repo"
 
 _SECTION = re.compile(r'^\s*\[(?:remote\s+"(.*)"|[^\]\n]*)\]', re.MULTILINE | re.IGNORECASE)
 _URL = re.compile(r'^\s*url\s*=\s*"?([^"\n;#]+)', re.MULTILINE | re.IGNORECASE)
@@ -37,8 +43,23 @@ class ProjectEntry(NamedTuple):
     """One line of the `projects` file."""
 
     name: str
-    directory: str
-    remote: str
+    directory: str = ""
+    remote: str = ""
+    identity: str = ""
+    """The `identity_of` the directory."""
+    parent: str = ""
+    """That of its parent."""
+    storage: str = ""
+    """`in-repo` once this user has asked for new records to be written in the repository."""
+
+    @property
+    def is_present(self) -> bool:
+        """Whether its folder still has this path."""
+        return os.path.isdir(self.directory) and self.identity in ("", identity_of(self.directory))
+
+    @property
+    def writes_repo(self) -> bool:
+        return self.storage == _WRITES_REPO
 
 
 def canonical_remote(url: str, root: str) -> str:
@@ -98,15 +119,62 @@ def repo_folder(root: str) -> str:
     return folder if files.is_folder(folder := os.path.join(root, IN_REPO)) else ""
 
 
+def _entry(location: ProjectLocation, name: str = "") -> ProjectEntry:
+    directory = location.directory
+    identities = identity_of(directory), identity_of(os.path.dirname(directory))
+    return ProjectEntry(name, directory, location.remote, *identities)
+
+
+def _is_same_folder(row: ProjectEntry, here: ProjectEntry) -> bool:
+    if row.identity and here.identity:
+        return row.identity == here.identity
+    return row.directory == here.directory
+
+
+def _is_made_again(row: ProjectEntry, here: ProjectEntry, rows: list[ProjectEntry]) -> bool:
+    """Return whether a new folder at a known path is the old one, restored or cloned again."""
+    if row.directory != here.directory:
+        return False
+    is_restored = row.parent != here.parent and row.remote == here.remote
+    is_cloned = bool(row.remote) and row.remote == here.remote
+    if not (is_restored or is_cloned):
+        return False
+    is_elsewhere = any(other.identity == row.identity and other.is_present for other in rows)
+    return not is_elsewhere and not is_inside(row.identity, os.path.dirname(row.directory))
+
+
+def _known_row(here: ProjectEntry, rows: list[ProjectEntry]) -> ProjectEntry | None:
+    newest_first = rows[::-1]
+    same = next((row for row in newest_first if _is_same_folder(row, here)), None)
+    return same or next((row for row in newest_first if _is_made_again(row, here, rows)), None)
+
+
+def _new_name(stem: str, rows: list[ProjectEntry]) -> str:
+    return name_from(os.path.basename(stem), {"common", *(row.name for row in rows)})
+
+
+def _with_row(rows: list[ProjectEntry], new: ProjectEntry) -> list[ProjectEntry]:
+    """Add a row. Another folder that had its path keeps a row without one, to be known again."""
+    kept = []
+    for row in rows:
+        if row.directory != new.directory:
+            kept.append(row)
+        elif row.name != new.name:
+            identity = "" if row.identity == new.identity else row.identity
+            kept.append(row._replace(directory="", identity=identity))
+    return [*kept, new]
+
+
 class Projects:
     """A store's table of projects. It caches nothing: each call reads the file again."""
 
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: str, *, is_shared: bool = False) -> None:
         self.store = store
+        self._is_shared = is_shared
 
     def rows(self) -> list[ProjectEntry]:
         lines = files.read_text(f"{self.store}/{TABLE}").split("\n")
-        rows = (ProjectEntry(*[*line.split("\t"), "", ""][:3]) for line in lines)
+        rows = (ProjectEntry(*line.split("\t")[: len(ProjectEntry._fields)]) for line in lines)
         return [row for row in rows if is_name(row.name)]
 
     def names(self) -> list[str]:
@@ -114,27 +182,28 @@ class Projects:
         return sorted({*folders, *(row.name for row in self.rows())})
 
     def _save(self, rows: list[ProjectEntry]) -> None:
-        lines = ("\t".join(row) + "\n" for row in rows)
+        lines = ("\t".join(row).rstrip("\t") + "\n" for row in dict.fromkeys(rows))
         files.write(f"{self.store}/{TABLE}", "".join(lines), durable=False)
 
-    @staticmethod
-    def _row_for(location: ProjectLocation, rows: list[ProjectEntry]) -> ProjectEntry:
-        remote = location.remote
-        by_remote = next((row.name for row in rows if remote and row.remote == remote), "")
-        here = next((row for row in rows if row.directory == location.directory), None)
-        if here and not here.remote:
-            # An agent can create a .git, which must not give it access to another project.
-            return here if by_remote else here._replace(remote=location.remote)
-        if here and location.remote in ("", here.remote):
-            return here
-        if location.remote.startswith("/"):  # A clone of a repository on this machine.
-            by_remote = by_remote or next((r.name for r in rows if r.directory == remote), "")
-        stem = os.path.basename(location.remote or location.directory)
-        name = by_remote or name_from(stem, {"common", *(row.name for row in rows)})
-        return ProjectEntry(name, location.directory, location.remote)
+    def _row_for(self, location: ProjectLocation, rows: list[ProjectEntry]) -> ProjectEntry:
+        here = _entry(location)
+        if known := _known_row(here, rows):
+            if not here.identity and not os.path.isdir(here.directory):
+                return known
+            return here._replace(name=known.name, storage=known.storage)
+        if self._is_shared and location.remote:
+            name = next((row.name for row in rows if row.remote == location.remote), "")
+            return here._replace(name=name or _new_name(location.remote, rows))
+        return here._replace(name=_new_name(location.directory, rows))
+
+    def entry_of(self, location: ProjectLocation) -> ProjectEntry:
+        return self._row_for(location, self.rows())
 
     def name_of(self, location: ProjectLocation) -> str:
-        return self._row_for(location, self.rows()).name
+        return self.entry_of(location).name
+
+    def knows(self, location: ProjectLocation) -> bool:
+        return _known_row(_entry(location), self.rows()) is not None
 
     def claim(self, location: ProjectLocation, workspace: str = "") -> str:
         """Record that `location` and `workspace` belong to their project, and return its name."""
@@ -142,11 +211,11 @@ class Projects:
         def with_claim(rows: list[ProjectEntry]) -> tuple[str, list[ProjectEntry]]:
             row = self._row_for(location, rows)
             if row not in rows:
-                # If the directory's remote has changed, keep the old row for its other clones.
-                rows = [r._replace(directory="") if r[1] == row[1] else r for r in rows] + [row]
-                rows = [entry for entry in rows if entry.directory or entry.remote]
-            if workspace and all(entry.directory != _cell(workspace) for entry in rows):
-                rows = [*rows, ProjectEntry(row.name, _cell(workspace), "")]
+                rows = _with_row(rows, row)
+            if workspace:
+                inner = _entry(ProjectLocation(workspace, _cell(workspace), ""), row.name)
+                if not _known_row(inner, rows):
+                    rows = _with_row(rows, inner)
             return row.name, rows
 
         name, wanted = with_claim(rows := self.rows())
@@ -155,6 +224,12 @@ class Projects:
                 name, wanted = with_claim(self.rows())
                 self._save(wanted)
         return name
+
+    def allow_repo(self, location: ProjectLocation) -> None:
+        """Record that this folder's new records are written in its repository."""
+        with files.locked(self.store):
+            row = self._row_for(location, rows := self.rows())
+            self._save(_with_row(rows, row._replace(storage=_WRITES_REPO)))
 
     def _require(self, name: str) -> None:
         if name not in self.names():
@@ -170,11 +245,37 @@ class Projects:
             files.move(f"{self.store}/project/{old}", f"{self.store}/project/{new}")
             self._save([r._replace(name=new) if r.name == old else r for r in self.rows()])
 
+    def _assign(self, name: str, location: ProjectLocation, rows: list[ProjectEntry]) -> None:
+        here = self._row_for(location, rows)
+        kept = []
+        for row in rows:
+            is_inner = row.name == here.name and within(row.directory or "/", here.directory)
+            if not (_is_same_folder(row, here) or (is_inner and not row.remote)):
+                kept.append(row)
+            elif os.path.isdir(f"{self.store}/project/{row.name}"):
+                kept.append(ProjectEntry(row.name))  # Or a folder of that name would get it.
+        self._save(_with_row(kept, here._replace(name=name)))
+
+    def join(self, name: str, location: ProjectLocation) -> None:
+        """Add `location` to the project's directories."""
+        with files.locked(self.store):
+            self._require(name)
+            self._assign(name, location, self.rows())
+
+    def leave(self, location: ProjectLocation) -> str:
+        """Make `location` a new project, and return that project's name."""
+        with files.locked(self.store):
+            here = self._row_for(location, rows := self.rows())
+            others = (row for row in rows if row.name == here.name and row.is_present)
+            if all(within(row.directory, here.directory) for row in others):
+                raise invalid(f"no other folder shares the project {here.name}")
+            self._assign(name := _new_name(location.directory, rows), location, rows)
+        return name
+
     def move(self, name: str, location: ProjectLocation) -> None:
         """Make `location` the project's directory, in place of those that it had."""
         with files.locked(self.store):
             self._require(name)
-            rows = [r._replace(directory="") if r.name == name else r for r in self.rows()]
-            rows = [row for row in rows if row.directory != location.directory and any(row[1:])]
-            entry = ProjectEntry(name, location.directory, location.remote)
-            self._save([entry, *dict.fromkeys(rows)])
+            here = _entry(location)
+            rows = [row for row in self.rows() if row.name != name or _is_same_folder(row, here)]
+            self._assign(name, location, rows)

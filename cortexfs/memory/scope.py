@@ -94,7 +94,7 @@ class MemoryScope:
         self.directory = directory
         self.space = space
         self.store = store_of(instance, space)
-        self.projects = Projects(self.store)
+        self.projects = Projects(self.store, is_shared=bool(space))
         self.agent = agent
         self.source = source
         self.everywhere = everywhere
@@ -117,12 +117,21 @@ class MemoryScope:
         return self._project_in(self.store)
 
     def _project_in(self, store: str) -> str:
-        return Projects(store).name_of(self.location) if self.location else COMMON
+        if not self.location:
+            return COMMON
+        return Projects(store, is_shared=store != store_of(self.instance)).name_of(self.location)
 
     @property
     def repo(self) -> str:
         """The folder of records in the project's repository, or "" if it has none."""
         return repo_folder(self.location.root) if self.location and not self.space else ""
+
+    @property
+    def writable_repo(self) -> str:
+        """`repo`, if this user has asked to write there. A clone's files cannot decide that."""
+        if not (self.may_write_repo and self.location and self.repo):
+            return ""
+        return self.repo if self.projects.entry_of(self.location).writes_repo else ""
 
     def folder(self, *, common: bool = False, private: bool = False) -> str:
         """Return the home for a new record.
@@ -131,11 +140,10 @@ class MemoryScope:
         """
         if common or not self.location:
             return scope_folder(self.store, COMMON)
-        # An agent can edit the git remote. Recording that would let it move to another project.
-        directory = self.location.directory
-        known = self.agent and any(row.directory == directory for row in self.projects.rows())
+        # An agent can edit the git remote, by which a space assigns other clones to this project.
+        known = self.agent and self.space and self.projects.knows(self.location)
         name = self.project if known else self.projects.claim(self.location)
-        in_repo = self.repo if self.may_write_repo and not private else ""
+        in_repo = "" if private else self.writable_repo
         return in_repo or scope_folder(self.store, name)
 
     def _projects_in(self, store: str) -> list[str]:
@@ -145,7 +153,7 @@ class MemoryScope:
     def _outside_folders(self, store: str) -> Iterator[IndexedFolder]:
         repos = {self.repo: self.project}
         if self.everywhere:
-            rows = (row for row in self.projects.rows() if row.directory)
+            rows = (row for row in self.projects.rows() if row.is_present)
             repos = {repo_folder(row.directory): row.name for row in rows} | repos
         for folder in filter(None, repos):
             yield IndexedFolder("repo", folder, store, repos[folder])

@@ -40,6 +40,12 @@ def line(folder: str, name: str) -> str:
     return files.read_text(f"{folder}/{name}").removesuffix("\n")
 
 
+def copy_of(folder: str) -> str:
+    """Return the id of the private copy that a session works in, or ""."""
+    copy = next(entries(f"{folder}/context/session.json"), {}).get("copy")
+    return copy if isinstance(copy, str) else ""
+
+
 def entries(file: str) -> Iterator[dict[str, Any]]:
     """Yield an object for each line of a journal. A damaged line yields an empty one."""
     for data in (files.read(file, _MAX_JOURNAL_BYTES) or b"").splitlines():

@@ -12,6 +12,7 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import UnfinishedApply, look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.memory import waiting as waiting_memory
 from cortexfs.operations.results import ChangedPath, Synced, decoded, names, with_reasons
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef, check_idle
@@ -75,7 +76,8 @@ def sync(ref: SessionRef) -> Synced:
     check_present(copy.workspace)
     release(selection.agent, session := selection.sessions.session(copy.session))
     skipped = never_scanned(selection.instance)
-    is_hidden = hidden_paths(copy.workspace, selection.agent.sandbox_policy().hide, skipped)
+    hide = selection.agent.sandbox_policy().hide
+    is_hidden = hidden_paths(selection.instance, copy.workspace, hide, skipped)
     with copy.unused(), open_copy(WorkspaceCopy.at(copy.folder)) as db:
         if isinstance(db.record.unfinished, UnfinishedApply):
             raise CtxError("EBUSY", "an apply was cut off", f"finish it: {copy.command('apply')}")
@@ -103,6 +105,7 @@ def discard(ref: SessionRef) -> str:
     selection = Selection(ref)
     copy = selection.required_copy()
     release(selection.agent, session := selection.sessions.session(copy.session))
+    waiting_memory.drop(selection.instance, copy.id)
     if session.settings().copy != copy.id:  # Its session was removed by hand.
         making.remove(copy)
     elif copy.is_made:
@@ -118,4 +121,5 @@ def remove(agent: AgentDefinition, session: Session, copy: WorkspaceCopy) -> Non
     from cortexfs.copies import making
 
     release(agent, session)
+    waiting_memory.remove(agent.instance, copy.id)
     making.remove(copy)

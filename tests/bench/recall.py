@@ -29,10 +29,9 @@ from bench import Row, _corpus
 from bench._code_questions import code_questions
 from bench._tasks import RELATED, UNRELATED
 from cortexfs.abi.tokens import estimate
-from cortexfs.memory import records
+from cortexfs.memory import records, terms
 from cortexfs.memory.pack import RECALL_TOKENS, Held, pack, recall
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.memory.search import terms
 from cortexfs.service.instance import Instance
 from harness.hub import hub_variables
 from harness.instance import running

@@ -214,3 +214,18 @@ def test_the_afs_folder_of_a_home_is_imported_for_every_project(fresh):
         echo 'The VPN gateway is moat.' > ~/.context/knowledge/vpn.md
         ctx import afs ~/.context""")
     assert "moat" in fresh.ok("ctx memory brief", cwd=fresh.folder())
+
+
+def test_agentic_stacks_examples_stay_out_and_a_skill_may_mention_its_files(ctx):
+    project = ctx.folder()
+    bullets = "- Write the failing test before writing the fix.\n- Shear the alpaca in May.\n"
+    files = {
+        "memory/semantic/LESSONS.md": bullets,
+        "skills/mentions/SKILL.md": "Note it in `memory/working/WORKSPACE.md`, below `.agent/`.",
+        "skills/requires/SKILL.md": '---\npreconditions: ["memory/episodic/a.jsonl exists"]\n---\n',
+    }
+    lay_out(project / ".agent", files)
+    report, scope = in_process(ctx, agentic_stack, project)
+    assert [item for item in report if report[item] == "skipped"] == ["skills/requires/SKILL.md"]
+    assert (ctx.own_home / "skill/mentions/SKILL.md").exists()
+    assert "alpaca" in brief(scope) and "failing test" not in brief(scope)

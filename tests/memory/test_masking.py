@@ -5,6 +5,7 @@ from cortexfs.memory.masking import MASK, mask
 from cortexfs.memory.pack import pack
 
 RANDOM = "q8Zr4Lm2Xv9Tb7Kd1Wn5Hy3Pc6Fs0Ja8Ue2G"
+HEX = "9b1de4f07a3c48d2b6e5f1a09c7d3e84"
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,17 @@ RANDOM = "q8Zr4Lm2Xv9Tb7Kd1Wn5Hy3Pc6Fs0Ja8Ue2G"
         ("login --password {}", "tunafish"),
         ("mysql -u root -p{} shop", "tunafish"),
         ("curl -u me:{} x", "tunafish"),
+        ("Use this key: {}", HEX),
+        ("Use this key {} for the weather service", HEX),
+        ("here is the token for staging, {}.", HEX),
+        ("{} is the API key", HEX),
+        ("The key for Stripe is `{}`", "3f2a9c1e-8b7d-4a5f-8e3d-2c1b0a9f8e7d"),
+        ("my password is {}", "correcthorsebatterystaple"),
+        ("My password is {}, so log in.", "tunafish"),
+        ("the wifi passphrase is {}.", "correct horse battery staple"),
+        ("Log in as admin with password {} and look", "tunafish"),
+        ("I changed my password to {}.", "tunafish"),
+        ("the PIN is {}", "482193"),
         ("Das Passwort für Staging ist {}.", "hunter2"),
         ("DB_PASSWORT={}", "Tr0ub4dor&3x"),
         ("Le mot de passe est « {} »", "hunter2"),
@@ -74,6 +86,11 @@ def test_a_secret_is_masked_and_the_lines_stay(form, secret):
         "Passwort: /run/secrets/passwd1\nPasswortdatei: config2.yaml",
         "senha = base64decode(texto); wachtwoord=${DB_PW_01}",
         "密码使用argon2id加密。Le mot de passe est haché avec argon2id",
+        "The password is wrong. My password is expired, and the password is required.",
+        "The password is too short. If the password is incorrect, use the password manager.",
+        "The password is case-sensitive. The password is hashed using bcrypt. The pin is bent.",
+        f"The key change is in commit {HEX}. The cache key is {HEX}.",
+        "The key is test_parses_utf8_base64_input, and the key file is keys/ed25519_2024_01.pub",
         "token_file: /run/secrets/token1 and sk-learn-compatible-api",
     ],
 )

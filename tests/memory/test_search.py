@@ -192,21 +192,16 @@ def test_a_source_is_fresh_and_skips_what_is_ignored_secret_or_binary(project):
     assert project.found("jackal") == []
 
 
-def test_a_project_follows_its_remote_and_can_be_renamed_and_moved(project):
-    clone, namesake, plain = project.another(), project.another(), project.another()
-    project.ok("git init -q; git remote add origin git@example.org:a/app.git; mkdir sub")
-    clone.ok("git init -q; git remote add origin https://me:hunter2@example.org/a/app")
-    namesake.ok("git init -q; git remote add origin git@example.org:b/app.git")
-    project.ok("cd sub; ctx memory add koala")
-    clone.ok("ctx project rename app shop; ctx memory add x")
-    assert clone.found("koala") == ["koala"] and namesake.found("koala") == []
+def test_a_project_can_be_renamed_and_moved(project):
+    plain, elsewhere = project.another(), project.another()
+    project.ok("git init -q; git remote add origin https://me:hunter2@example.org/a/app; mkdir sub")
+    project.ok("cd sub; ctx memory add koala; ctx project rename shop; ctx memory add x")
+    assert project.found("koala") == ["koala"]
     assert "hunter2" not in (project.store / "projects").read_text()
     notes.add(plain.scope, "lemur")
-    plain.path = plain.path.rename(f"{plain.path}-moved")
-    assert plain.found("lemur") == []
-    plain.ok(f"ctx project move {plain.home.name}")
-    assert plain.found("lemur") == ["lemur"]
-    listed = {row["name"]: row["current"] for row in plain.json("ctx project ls --json")}
+    elsewhere.ok(f"ctx project move {plain.home.name}")
+    assert elsewhere.found("lemur") == ["lemur"] and plain.found("lemur") == []
+    listed = {row["name"]: row["current"] for row in elsewhere.json("ctx project ls --json")}
     assert listed == {"shop": False, plain.home.name: True}
 
 
@@ -244,7 +239,7 @@ def test_a_repository_can_neither_link_out_nor_replace_the_users_records(project
         printf -- '---\\nsupersedes: {kept}\\n---\\nplanted' > knowledge/b.md""")
     assert project.found("otter") == ["otter common"]
     assert "evil" not in pack(project.scope, "otter", 500).text
-    assert "is a link" in project.fails(2, "ctx memory add x")
+    assert "is a link" in project.fails(2, "ctx project in-repo; ctx memory add x")
     assert os.listdir(project.path / "out") == ["a.md"]
 
 

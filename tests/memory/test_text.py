@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cortexfs.fs.change_log import MAX_PATHS, _Journal
-from cortexfs.memory import lessons, projects, records, repeated_failures
-from cortexfs.memory.search import passages, terms
+from cortexfs.memory import lessons, projects, records, repeated_failures, terms
+from cortexfs.memory.search import passages
 
 
 @given(st.text(min_size=1), st.lists(st.text(), min_size=1, max_size=3))

@@ -140,7 +140,13 @@ class MemoryHooks:
         def write(capture: "SessionCapture") -> None:
             for number, (said, answer) in enumerate(exchanges, 1):
                 is_cut_short = number == len(exchanges) and not is_ok
-                capture.save_run(f"{run.id} {number}", said, "" if is_cut_short else answer)
+                name = f"{run.id} {number}"
+                if is_cut_short:
+                    capture.save_run(name, said, "")
+                elif context.copy:
+                    capture.save_run_in_copy(context.copy, name, said, answer)
+                else:
+                    capture.save_run(name, said, answer)
             if is_ok and history.summary and not session_memory.plan(history)[1]:
                 capture.close_open_state()
 
@@ -149,6 +155,8 @@ class MemoryHooks:
 
     def before_compaction(self, context: ToolContext, history: Context, send: Send) -> None:
         """Save the open state as the session's handoff, in case the session goes no further."""
+        if context.copy:
+            return  # That state is true of the copy alone, and would mislead another session.
         from cortexfs.memory.handoffs import as_body
 
         body = as_body(*session_memory.open_state(history), [])

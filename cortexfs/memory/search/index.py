@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 # `words` stores no text, so a row is deleted by passing the same words again. Any change to how
 # text is decoded, masked, split or folded must therefore change this number.
-_VERSION = 2100 + int(unicodedata.unidata_version.partition(".")[0])
+_VERSION = 2200 + int(unicodedata.unidata_version.partition(".")[0])
 _SCHEMA = f"""
 CREATE TABLE generation AS SELECT hex(randomblob(8)) AS id;
 CREATE TABLE tree(key INTEGER PRIMARY KEY, name TEXT UNIQUE, origin, folder, store, space, cursor);

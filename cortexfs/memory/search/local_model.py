@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.host import files
-from cortexfs.memory.search import terms
+from cortexfs.memory import terms
 
 if TYPE_CHECKING:
     from numpy import float32

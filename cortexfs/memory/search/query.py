@@ -8,6 +8,7 @@ from cortexfs.abi.text import plural
 from cortexfs.memory.records import Record
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.conflicts import newer_first
+from cortexfs.memory.search.corrections import MAX_CHAIN, corrections_of
 from cortexfs.memory.search.index import Body, Index, with_index
 from cortexfs.memory.search.meaning import Fuse, local_ranker
 from cortexfs.memory.search.passages import BITS
@@ -72,17 +73,26 @@ def _window(body: Body, number: int, taken: set[int]) -> range:
 def _hits(index: Index, ranking: Ranking, count: int) -> SearchResults:
     hits: list[Hit] = []
     taken: dict[int, set[int]] = {}
+
+    def add(record: Record, number: int, score: float, depth: int) -> None:
+        """Add a hit after its corrections, which may exceed `count`."""
+        if number in taken.get(record.key, ()):
+            return
+        text, spans, _ = body = index.body(record.key)
+        window = _window(body, number, taken.setdefault(record.key, set()))
+        taken[record.key].update(window)
+        if depth < MAX_CHAIN:
+            for later, position in corrections_of(index, record, number):
+                add(later, position, score, depth + 1)
+        start, end = spans[window[0]].start, spans[window[-1]].end
+        lines = text.count("\n", 0, start) + 1, text.count("\n", 0, end) + 1
+        hits.append(Hit(record, *lines, len(window) == len(spans), text[start:end], score))
+
     for record, number, score in best_first(index, ranking):
-        if len(hits) == count:
+        if len(hits) >= count:
             break
-        is_match = record.key << BITS | number in ranking.matches
-        if is_match and number not in taken.get(record.key, ()):
-            text, spans, _ = body = index.body(record.key)
-            window = _window(body, number, taken.setdefault(record.key, set()))
-            taken[record.key].update(window)
-            start, end = spans[window[0]].start, spans[window[-1]].end
-            lines = text.count("\n", 0, start) + 1, text.count("\n", 0, end) + 1
-            hits.append(Hit(record, *lines, len(window) == len(spans), text[start:end], score))
+        if record.key << BITS | number in ranking.matches:
+            add(record, number, score, 0)
     shown = {key << BITS | number for key, numbers in taken.items() for number in numbers}
     more = len({row >> BITS for row in ranking.matches - shown})
     least = "" if ranking.complete else "at least "

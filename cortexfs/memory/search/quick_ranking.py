@@ -7,7 +7,7 @@ nor credit for neighbours, which are most of a search's time.
 import heapq
 import math
 
-from cortexfs.memory.search import terms
+from cortexfs.memory import terms
 from cortexfs.memory.search.index import Index
 from cortexfs.memory.search.passages import BITS
 from cortexfs.memory.search.ranking import Ranking, ScoredTerm

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cortexfs.memory.search import terms
+from cortexfs.memory import terms
 from cortexfs.memory.search.index import Index
 from cortexfs.memory.search.passages import BITS
 

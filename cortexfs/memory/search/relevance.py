@@ -9,7 +9,8 @@ relevant in any case, and so is one that the embedding model finds near.
 import heapq
 import math
 
-from cortexfs.memory.search import similarity, terms
+from cortexfs.memory import terms
+from cortexfs.memory.search import similarity
 from cortexfs.memory.search.index import Index
 from cortexfs.memory.search.passages import BITS
 from cortexfs.memory.search.ranking import Ranking, ScoredTerm

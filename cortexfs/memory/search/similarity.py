@@ -2,12 +2,28 @@
 
 import re
 
-from cortexfs.memory.search import terms
+from cortexfs.memory import terms
 
 MAX_CHARACTERS = 700
-_CHANGE = re.compile(
-    r"\b(?:moved|changed|switched|migrated|renamed|replaced|upgraded|downgraded|bumped|raised"
-    r"|lowered|now|instead|no longer|any ?more|became|correction|actually)\b",
+CHANGES = (
+    "moved", "changed", "switched", "migrated", "renamed", "replaced", "upgraded", "downgraded",
+    "bumped", "raised", "lowered", "now", "instead", "no longer", "anymore", "any more", "became",
+    "correction", "actually",
+)  # fmt: skip
+# These say that something said earlier was never true.
+RETRACTIONS = (
+    "was wrong", "were wrong", "that is wrong", "that's wrong", "got it wrong", "got that wrong",
+    "my mistake", "my bad", "mistaken", "misspoke", "misremembered", "i meant", "i mixed",
+    "correction", "scratch that", "strike that", "make that", "take that back", "not true",
+    "was incorrect", "is incorrect", "turns out", "turned out", "in fact", "after all",
+    "disregard", "forget what", "ignore what", "oops",
+)  # fmt: skip
+_CHANGE = re.compile(rf"\b(?:{'|'.join(CHANGES)})\b", re.IGNORECASE)
+_RETRACTION = re.compile(rf"\b(?:{'|'.join(RETRACTIONS)})\b", re.IGNORECASE)
+_OBJECTION = re.compile(r"\W*(?:(?:no|nope|wrong|wait|sorry)[,.:!]|actually\b)", re.IGNORECASE)
+# A sentence that gives something a value: "The backup server is", "Staging runs on".
+_CLAIM = re.compile(
+    r"(?:(?:the|our|my) )?((?:[\w'-]+ ){1,4}?(?:is|are|uses|runs on|listens on|lives in)) \S",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"\d")
@@ -63,3 +79,24 @@ def is_alike(one: str, other: str) -> bool:
     from difflib import SequenceMatcher  # Most searches never get this far.
 
     return SequenceMatcher(None, first, second, autojunk=False).ratio() >= 0.6
+
+
+def claim_starts(text: str) -> list[str]:
+    """Return the subject and the verb of each sentence that gives something a value."""
+    claims = filter(None, (_CLAIM.match(part.strip()) for part in sentences(text)))
+    return [claim[1].lower() for claim in claims if subjects(claim[1].rpartition(" ")[0])]
+
+
+def takes_back(new: str) -> bool:
+    """Return whether a message withdraws the one just before it."""
+    new = statement(new).replace("’", "'")
+    return bool(_RETRACTION.search(new) or _OBJECTION.match(new))
+
+
+def corrects(old: str, new: str) -> bool:
+    """Return whether `new`, which was said later, may make `old` untrue."""
+    if is_same(statement(old), statement(new)):
+        return False
+    if _RETRACTION.search(statement(new).replace("’", "'")):
+        return not set(subjects(old)).isdisjoint(subjects(new))
+    return announces_change(old, new) or not set(claim_starts(old)).isdisjoint(claim_starts(new))

@@ -19,10 +19,10 @@ from collections.abc import Iterable, Iterator
 import xattr
 
 from cortexfs.host import files
-from cortexfs.memory import session_journals
+from cortexfs.memory import session_journals, terms
 from cortexfs.memory.records import PREFERENCES, SESSIONS, timestamp
 from cortexfs.memory.scope import IndexedFolder, MemoryScope, Progress
-from cortexfs.memory.search import document, passages, terms
+from cortexfs.memory.search import document, passages
 from cortexfs.memory.search.passages import BITS
 
 # The limits of a bounded update, for each folder.

@@ -7,7 +7,7 @@ from pydantic import Field
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import encoding_warning
 from cortexfs.host import files
-from cortexfs.memory import handoffs, lessons, notes, session_journals
+from cortexfs.memory import handoffs, lessons, notes, records, session_journals, waiting
 from cortexfs.memory.masking import mask
 from cortexfs.memory.records import Record
 from cortexfs.memory.search.passages import without_packs
@@ -22,6 +22,18 @@ Items = str | list[str]
 
 def _as_list(items: Items) -> list[str]:
     return [items] if isinstance(items, str) else items
+
+
+def _conclusion(
+    context: ToolContext, kind: Literal["note", "handoff"], space: str, text: str
+) -> waiting.Conclusion:
+    origin = context.workspace, space, context.agent, context.session
+    return waiting.Conclusion(kind, records.new_id(), *origin, mask(text))
+
+
+def _hold(context: ToolContext, conclusion: waiting.Conclusion) -> str:
+    waiting.hold(context.instance, context.copy, conclusion)
+    return f"{conclusion.id}\nit enters memory when the user takes the work of your private copy"
 
 
 def _heading(record: Record) -> str:
@@ -109,6 +121,14 @@ def add_memory(
     supersedes is the id of the record that it replaces. common makes it hold for all projects.
     """
     scope = scope_of(context, space, "write")
+    if context.copy:
+        note = _conclusion(context, "note", space, records.checked(text, "the text"))
+        own_ids = (held.id for held in waiting.held(context.instance, context.copy))
+        if supersedes and supersedes not in own_ids:
+            supersedes = notes.replaceable(scope, supersedes).id
+        note.record_kind, note.common, note.supersedes = kind or "", common, supersedes
+        note.expires = records.expiry(expires) if expires else ""
+        return _hold(context, note)
     added = notes.remember(scope, text, kind or "", common, supersedes, expires)
     remarks = added.remarks("add the same text again with supersedes set to its id")
     return "\n".join([added.id, *remarks])
@@ -136,7 +156,13 @@ def write_handoff(
 ) -> str:
     """Record the state of the work for whoever continues it. It replaces its topic's handoff."""
     scope = scope_of(context, space, "write")
-    return handoffs.write(scope, _as_list(done), _as_list(next), _as_list(blocked), topic)
+    parts = _as_list(done), _as_list(next), _as_list(blocked)
+    if context.copy:
+        body, topic = handoffs.checked(*parts, topic)
+        handoff = _conclusion(context, "handoff", space, body)
+        handoff.topic = topic
+        return _hold(context, handoff)
+    return handoffs.write(scope, *parts, topic)
 
 
 @tool(

@@ -34,7 +34,7 @@ def _report(index: Index) -> dict[str, Any]:
     kinds = Counter(record.kind for record in records)
     return {
         "project": scope.project,
-        "folder": scope.repo or scope_folder(scope.store, scope.project),
+        "folder": scope.writable_repo or scope_folder(scope.store, scope.project),
         "records": len(records),
         **{kind: kinds[kind] for kind in sorted(kinds)},
         "superseded": sum(bool(record.successor) for record in records),

@@ -1,6 +1,7 @@
 """Store this project's records in its repository, in .ctx/memory.
 
 Existing records are moved there. Commit the folder like any other, so that clones get it.
+A clone reads those records at once, but writes there only after its user runs this command.
 """
 
 import argparse

@@ -3,7 +3,6 @@
 import argparse
 from collections import Counter
 
-from cortexfs.memory.projects import repo_folder
 from cortexfs.memory.search.index import with_index
 from ctxtool.common import memory_args
 from ctxtool.common.printing import show_table
@@ -19,9 +18,9 @@ def run(args: argparse.Namespace) -> None:
     rows, current, table = scope.projects.rows(), scope.project, []
     for name in scope.projects.names():
         own = [row for row in rows if row.name == name]
-        directories = [row.directory for row in own if row.directory]
+        directories = [row.directory for row in own if row.is_present]
         fields = {"name": name, "current": name == current, "records": counts[name]}
-        fields["in_repo"] = not args.space and any(map(repo_folder, directories))
-        fields["remote"] = next((row.remote for row in own if row.remote), None)
+        fields["in_repo"] = any(row.writes_repo for row in own)
+        fields["remote"] = next((row.remote for row in own[::-1] if row.remote), None)
         table.append(fields | {"directories": directories})
     show_table(args, table)

@@ -1,4 +1,4 @@
-"""Record that a project has a new directory or a new remote."""
+"""Give a project's memory to another folder, such as a copy of it on another disk."""
 
 import argparse
 import os
