@@ -29,7 +29,7 @@ _ENDS = (
     *("VERSION", "TOOLCHAIN", "PROXY", "INDEX", "INDEX_URL", "REGISTRY", "MIRROR"),
     *("CERT", "CERTS", "CERT_FILE", "CERTS_FILE", "CA_BUNDLE", "CAINFO"),
 )
-_SWITCHES = ("0", "1", "true", "false")
+_SWITCHES = ("0", "1", "true", "false", "yes", "no", "y", "n", "on", "off", "enabled", "disabled")
 # These describe the caller's terminal or login. They differ between two shells of one user.
 _SESSION_STARTS = (
     *("CTX_", "SHLVL", "TERM", "TMP", "TMUX", "SSH_", "BASH_", "VSCODE_", "DIRENV_"),
@@ -67,7 +67,7 @@ def _public_value(name: str, value: str) -> str:
         value = _public_urls(value)
     elif name.endswith("PROXY"):
         return value.rpartition("@")[2]
-    if value in _SWITCHES or (value.startswith("/") and "=" not in value):
+    if value.lower() in _SWITCHES or (value.startswith("/") and "=" not in value):
         return value
     if holds_token(value):
         return ""
@@ -92,7 +92,7 @@ def for_builds(environment: dict[str, str]) -> dict[str, str]:
         upper = name.upper()
         wanted = upper.endswith(_ENDS) or upper.startswith(_STARTS) or upper in _NAMES
         if (
-            (wanted or value in _SWITCHES)
+            (wanted or value.lower() in _SWITCHES)
             and not (upper.startswith(_SESSION_STARTS) or upper.endswith(_SESSION_ENDS))
             and (name + value).isprintable()
             and "=" not in name

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import urlsplit
 
-from cortexfs.abi import frames, template
+from cortexfs.abi import approval_names, frames, template
 from cortexfs.abi.errors import advising, invalid
 from cortexfs.abi.limits import CONTROL_BYTES, MIB, too_large
 from cortexfs.abi.lines import (
@@ -26,6 +26,7 @@ from cortexfs.abi.lines import (
     single,
     size,
     to_text,
+    uncommented,
 )
 from cortexfs.abi.mounts import parse_mount, parse_path
 from cortexfs.abi.names import check_name
@@ -70,9 +71,17 @@ _HIDE = """\
 *.env
 .env
 .env.*
-!.env.example
-!.env.sample
-!.env.template
+.env[-_~]*
+[#].env*
+*.env~
+*.env.bak
+*.env.local
+.dev.vars
+.dev.vars.*
+!.dev.vars.example
+!.env*example
+!.env*sample
+!.env*template
 !example.env
 !sample.env
 !template.env
@@ -87,10 +96,37 @@ credentials.tfrc.json
 **/.cargo/credentials.toml
 **/.gem/credentials
 **/.kube/config
+kubeconfig
+*.kubeconfig
+_netrc
+.htpasswd
+.my.cnf
+.s3cfg
+.boto
+.dockercfg
+.vault_pass*
+.vault-pass*
+.secrets
+secrets.json
+secrets.toml
+secrets.yaml
+secrets.yml
+credentials.json
+.credentials.json
+client_secret*.json
+service[-_]account*.json
+*.tfstate
+*.tfstate.*
 *.pem
 *.key
 *.p12
 *.pfx
+*.ppk
+*.jks
+*.keystore
+!debug.keystore
+*.keytab
+*.kdbx
 id_rsa
 id_dsa
 id_ecdsa
@@ -147,12 +183,24 @@ def _words(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
     return lambda text: tuple(item for line in lines(text) for item in line)
 
 
+def _uncommented_variable(line: str) -> str:
+    """Remove a comment, but not a `#` inside a value's quotes."""
+    quoted = re.match(r"""[^=#]*=\s*(["']).*?\1(?=\s*$|\s+#)""", line)
+    return quoted[0].strip() if quoted else uncommented(line)
+
+
+def _parse_variables(text: str) -> tuple[tuple[str, str], ...]:
+    return tuple(each_line(text, _parse_variable, _uncommented_variable))
+
+
 def _parse_variable(line: str) -> tuple[str, str]:
     key, value = pair(line.removeprefix("export "))
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
         raise invalid(f"{key[:40]!r} cannot name a variable")
     if len(value) > 32_000:
         raise invalid(f"the value of {key} is longer than 32000 characters")
+    if value.startswith(("'", '"')) and value[0] not in value[1:]:
+        raise invalid(f"the value of {key} has no closing quote", "close it on the same line")
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     return key, value[1:-1] if quoted else value
 
@@ -332,7 +380,7 @@ class AgentFile:
         template.DEFAULT,
         form="text",
     )
-    env = Control("env", many(_parse_variable), "`KEY=VALUE` variables of the sandbox.")
+    env = Control("env", _parse_variables, "`KEY=VALUE` variables of the sandbox.")
     hide = Control("hide", many(_parse_pattern), "Workspace patterns that are masked.", _HIDE)
     limits = Control(
         "limits",
@@ -366,7 +414,11 @@ class AgentFile:
     capture = Control(
         "capture", single(choice("on", "off"), "on"), "`off` keeps its runs out of memory."
     )
-    approval = Control("approval", _words(_name_of("tool")), "Tools that need approval.")
+    approval = Control(
+        "approval",
+        _words(approval_names.parse_name),
+        "Tools that need approval. `NAME?` is one that need not be installed yet.",
+    )
     pin = Control("pin", _words(_name_of("tool")), "Tools pinned in a new session.")
     parent = Control("parent", single(_name_of("agent"), ""), "The agent that limits its rights.")
 

@@ -37,11 +37,13 @@ def uncommented(line: str) -> str:
     return _COMMENT.sub("", line).strip()
 
 
-def each_line(text: str, parse: Callable[[str], T]) -> list[T]:
+def each_line(
+    text: str, parse: Callable[[str], T], strip: Callable[[str], str] = uncommented
+) -> list[T]:
     """Parse every line that is not blank or a comment. An error names its line."""
     items = []
     for number, raw in enumerate(text.split("\n"), 1):
-        if line := uncommented(raw):
+        if line := strip(raw):
             try:
                 items.append(parse(line))
             except CtxError as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -46,6 +45,14 @@ def _modes(send: Send) -> schema.SessionModeState:
     return schema.SessionModeState(current_mode_id=mode, available_modes=_MODES)
 
 
+def _servers_notice(servers: Sequence[Any], agent: str) -> str:
+    names = one_line(", ".join(server.name for server in servers), 200)
+    return (
+        f"The editor's MCP servers are not started, since policy would not cover them: {names}."
+        f" To give one to this agent, run `ctx mcp add NAME --allow {agent} -- COMMAND`."
+    )
+
+
 class EditorAgent:
     """One agent, for the editor that started `ctx acp`. The library calls its public methods."""
 
@@ -72,9 +79,6 @@ class EditorAgent:
         """Set a session up now, so that a bad folder or model is reported before any prompt."""
         if not os.path.isabs(cwd) or not os.path.isdir(cwd):
             raise invalid(f"cwd must be the absolute path of a directory, and is {cwd[:200]!r}")
-        if servers:
-            text = "the editor's MCP servers are not started; give them to the agent: ctx mcp add"
-            print(text, file=sys.stderr)
         send, stored = msgspec.structs.replace(self._send, session=name), self._stored()
         send = working_directory.with_workspace(
             self._agent, stored.session(name), send, os.path.realpath(cwd)
@@ -84,6 +88,8 @@ class EditorAgent:
         session = stored.session(name)
         updates = UpdateWriter(session.get("workspace"), session.get("cwd"))
         self._sessions[name] = EditorSession(self._editor, self._agent.socket, send, updates)
+        if servers:
+            self._sessions[name].notice = _servers_notice(servers, self._agent.name)
         return self._sessions[name]
 
     async def initialize(self, protocol_version: int, **_: Any) -> schema.InitializeResponse:

@@ -96,6 +96,8 @@ class EditorSession:
     def __init__(self, editor: Client, socket: str, send: Send, updates: UpdateWriter) -> None:
         """`send` has everything for a run but its input."""
         self.send = send
+        self.notice = ""
+        """Shown before the next answer. An editor drops what comes before it knows the session."""
         self._editor = editor
         self._socket = socket
         self._updates = updates
@@ -152,6 +154,9 @@ class EditorSession:
             raise too_large("the prompt", FRAME_BYTES)
         self._runs[run] = None
         try:
+            if notice := self.notice:
+                self.notice = ""
+                await self._editor.session_update(self.send.session, agent_text(f"[{notice}]\n\n"))
             connected = await asyncio.to_thread(sockets.connect, self._socket)
             reader, writer = await asyncio.open_unix_connection(
                 sock=connected, limit=CHANNEL_FRAME_BYTES

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from cortexfs.abi import approval_names
 from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import narrows
@@ -154,6 +155,17 @@ class AgentDefinition(Object):
         found = ((right, tool_catalog.find(path, right.name)) for right in granted)
         return [tool for right, tool in found if tool and not permissions.refusal(right, tool)]
 
+    def check_approval(self) -> None:
+        """Raise if the `approval` file names a tool that is not on the agent's path."""
+        names = [n for n in self.read(AgentFile.approval) if not n.endswith(approval_names.LATER)]
+        if all(tool_catalog.find(self.tool_path(), name) for name in names):
+            return
+        installed = [tool.name for tool in tool_catalog.all_tools(self.tool_path())]
+        try:
+            approval_names.check_installed(names, installed)
+        except CtxError as error:
+            raise invalid(f"agent {self.name}: {error.cause}", error.remedy) from None
+
     def tools_version(self) -> object:
         """Return a value that equals an earlier one only while `tools` and their files stay."""
         found = tool_catalog.version(self.instance, self.tool_path())
@@ -226,7 +238,11 @@ class Permissions:
             raise error
 
     def needs_approval(self, tool: str) -> bool:
-        return any(tool in layer.agent.read(AgentFile.approval) for layer in self.layers)
+        """Raise if an `approval` file names no tool, since it may have meant this one."""
+        agents = [layer.agent for layer in self.layers]
+        for agent in agents:
+            agent.check_approval()
+        return any(approval_names.lists(agent.read(AgentFile.approval), tool) for agent in agents)
 
     def sandbox_policy(self) -> SandboxPolicy:
         """Return the part of these permissions that the sandbox enforces."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import trio
 
+from cortexfs.abi import approval_names
 from cortexfs.abi.controls import AgentFile, Control
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.layout import Kind, PathInfo
@@ -89,9 +90,21 @@ class ControlStore:
         """Raise an OSError, and log the reason, if the caller may not write this data."""
         control = folder.info.controls[name]
         try:
-            _check_identity(control, control.load(data), caller)
+            value = control.load(data)
+            _check_identity(control, value, caller)
+            if control is AgentFile.approval:
+                approval_names.check_spelling(value, self._tool_names(caller.uid))
         except CtxError as error:
             raise self.refuse(folder, name, error, caller) from None
+
+    def _tool_names(self, uid: int) -> set[str]:
+        """Return the tools in the usual folders. Only the runtime knows an agent's whole path."""
+        names = set()
+        for folder in ("tool", f"home/{uid}/tool"):
+            with suppress(OSError):
+                entries = names_in(self._nodes.tree, folder)
+                names |= {entry.removesuffix(".d") for entry in entries}
+        return names
 
     def refuse(self, folder: Node, name: str, error: CtxError, caller: Credentials) -> OSError:
         """Log why a write is refused, since an errno cannot say, and return the error."""

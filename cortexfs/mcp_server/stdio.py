@@ -1,8 +1,9 @@
 """Serve a set of our tools over MCP, on standard input and output."""
 
 import base64
+import os
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 from urllib.parse import unquote
 
@@ -10,12 +11,15 @@ import trio
 from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from cortexfs import __version__
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, explain
+from cortexfs.abi.limits import KIB
 from cortexfs.abi.names import name_from
 from cortexfs.mcp_server.project_tools import ProjectTools
+from cortexfs.service.rpc_lines import Refusal, RpcLines
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.protocol import Result
 
@@ -154,6 +158,32 @@ def _prompts_and_resources(project: ProjectTools, tools: _ToolHandlers) -> dict[
     }
 
 
+class _CheckedInput:
+    """The lines of standard input that are within the limits. It answers the others itself."""
+
+    def __init__(self) -> None:
+        self.outgoing: Any = None
+        # As the library would, leave nothing of the protocol for a child process to read.
+        self._fd = os.dup(0)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        lines = RpcLines()
+        while True:
+            data = await trio.to_thread.run_sync(
+                os.read, self._fd, 256 * KIB, abandon_on_cancel=True
+            )
+            for line in lines.feed(data):
+                if isinstance(line, Refusal):
+                    reply = types.JSONRPCError.model_validate(line.reply())
+                    await self.outgoing.send(SessionMessage(reply))
+                else:
+                    yield line.decode(errors="replace")
+            if not data:
+                return
+
+
 async def serve(
     make_source: Callable[[trio.Nursery], ToolSource],
     ensure_up: Callable[[], object],
@@ -169,6 +199,8 @@ async def serve(
             on_call_tool=tools.call,
             **more,
         )
-        async with stdio_server() as (incoming, outgoing):
+        stdin: Any = _CheckedInput()  # The library only iterates over it.
+        async with stdio_server(stdin) as (incoming, outgoing):
+            stdin.outgoing = outgoing
             await server.run(incoming, outgoing, server.create_initialization_options())
         nursery.cancel_scope.cancel()

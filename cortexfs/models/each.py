@@ -1,5 +1,6 @@
 """`--each`: put every line or JSON record of standard input through a model, in order."""
 
+import csv
 import io
 import math
 import re
@@ -11,6 +12,7 @@ import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, advising, explain, invalid
+from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.text import escape, escape_json, one_line
 from cortexfs.service.relay_server import RelayClient
 
@@ -20,6 +22,7 @@ _HOPELESS = ("EACCES", "EDQUOT", "ENOENT", "ECONNREFUSED")
 # How many batches each job may be ahead of the oldest one that is unfinished.
 _LOOKAHEAD = 64
 _OPENS_DOCUMENT = re.compile(r'[\[{]|\[\s*\{\s*".*(?<!\])')
+_COMMENT = ("#", "//")
 _CLEAR_LINE = "\r\x1b[K"
 
 # Takes the texts of some items, and returns an answer for each: a text, or a JSON value.
@@ -42,17 +45,48 @@ def _record(line: str) -> InputItem:
         return InputItem(line, line, invalid(error.cause, "correct those lines"))
 
 
+def _table_rows(lines: list[str], delimiter: str) -> list[str] | None:
+    """Return the text of each row, if the lines are a table in which a cell has a line break."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, strict=True)
+    rows: list[str] = []
+    widths: list[int] = []
+    start = 0
+    try:
+        for cells in reader:
+            rows.append("\n".join(lines[start : reader.line_num]))
+            start = reader.line_num
+            if cells and (not widths or "\n" in rows[-1]):
+                widths.append(len(cells))
+    except csv.Error:
+        return None
+    is_table = len(rows) < len(lines) and len(set(widths)) == 1 and widths[0] > 1
+    return rows if is_table else None
+
+
+def _text_items(lines: list[str]) -> list[str]:
+    """Return the lines, but keep together those that are one row of CSV."""
+    if any(line.count('"') % 2 for line in lines):
+        csv.field_size_limit(FRAME_BYTES)
+        for delimiter in ",\t;":
+            if rows := _table_rows(lines, delimiter):
+                return rows
+    return lines
+
+
 def split(piped: str) -> tuple[list[InputItem], bool]:
     """Return the items, and whether they are JSON records: an array, or an object on each line."""
     piped = io.StringIO(piped, newline=None).read()
     lines = piped.removesuffix("\n").split("\n") if piped else []
+    # No line of JSON starts as a comment does. In plain text, such lines are items.
+    uncommented = ["" if line.lstrip().startswith(_COMMENT) else line for line in lines]
+    if filled := [line for line in uncommented if line.strip()]:
+        piped = "\n".join(uncommented)
     with suppress(CtxError):
         if piped.lstrip().startswith("["):
             values = frames.parse(piped, "the input")
             return [
                 InputItem(v, v if isinstance(v, str) else frames.dumps(v)) for v in values
             ], True
-    filled = [line for line in lines if line.strip()]
     if all(line.lstrip().startswith("{") for line in filled):
         # A damaged record, such as a last one that was cut off, must not turn the rest into text.
         records = list(map(_record, filled))
@@ -66,7 +100,7 @@ def split(piped: str) -> tuple[list[InputItem], bool]:
         # Each line of a damaged document would be paid for, and would mean nothing.
         with advising("give one valid JSON array, or an object on each line"):
             frames.parse(piped, "the input")
-    return [InputItem(line, line) for line in lines], False
+    return [InputItem(line, line) for line in _text_items(lines)], False
 
 
 class ItemMapper:

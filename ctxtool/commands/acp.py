@@ -8,7 +8,6 @@ import argparse
 import os
 import stat
 from functools import partial
-from typing import Any
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.requests import Send
@@ -34,10 +33,8 @@ def run(args: argparse.Namespace) -> None:
     send = Send(input="", env=own_variables(), attached=True, ask_network=True, **run_options(args))
     import asyncio
 
-    from acp import run_agent  # The library is slow to import.
-
+    # The protocol's library is slow to import.
+    from cortexfs.acp_server import editor_connection
     from cortexfs.acp_server.editor_agent import EditorAgent
 
-    # The library answers "method not found" for the optional methods that this lacks.
-    partial_agent: Any = EditorAgent(agent, send, partial(keep_up, instance))
-    asyncio.run(run_agent(partial_agent))
+    asyncio.run(editor_connection.serve(EditorAgent(agent, send, partial(keep_up, instance))))

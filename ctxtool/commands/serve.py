@@ -40,6 +40,15 @@ def define(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
+def _check_private(path: str, status: os.stat_result) -> None:
+    if status.st_uid not in (os.getuid(), 0):
+        raise CtxError("EACCES", f"{path} belongs to another user", "name a file of your own")
+    if status.st_mode & 0o077:
+        cause = f"other users can open {path}, whose mode is {status.st_mode & 0o777:03o}"
+        remedy = "remove it to get a new token, or keep this one with: chmod 600 FILE"
+        raise CtxError("EACCES", cause, remedy)
+
+
 def _token(path: str | None) -> str:
     token = f"ctx-{secrets.token_urlsafe(24)}"
     if path is None:
@@ -49,6 +58,7 @@ def _token(path: str | None) -> str:
             new.write(f"{token}\n")
     except FileExistsError:
         with open(path, "rb") as old:
+            _check_private(path, os.fstat(old.fileno()))
             token = text.decode(old.read(1024)).strip()
     if len(token) < _MIN_TOKEN_LENGTH or not all("!" <= letter <= "~" for letter in token):
         cause = f"{path} must hold one word of at least {_MIN_TOKEN_LENGTH} ASCII characters"

@@ -123,3 +123,18 @@ def test_cancel_ends_a_command_and_an_open_approval(ctx):
             assert [update.status for update in editor.of("tool_call_update")] == ["failed"] * 2
 
     asyncio.run(drive())
+
+
+def test_the_thread_says_once_that_the_editors_servers_are_left_out(ctx):
+    agent = ctx.agent(model="debug/echo")
+    server = schema.McpServerStdio(name="tickets", command="/bin/false", args=[], env=[])
+
+    async def talk():
+        async with connected(ctx, agent) as (editor, link):
+            session = await link.new_session(cwd=str(ctx.folder()), mcp_servers=[server])
+            for text in ("one", "two"):
+                await link.prompt(session_id=session.session_id, prompt=said(text))
+            return editor.text()
+
+    text = asyncio.run(talk())
+    assert text.count("tickets") == 1 and f"ctx mcp add NAME --allow {agent}" in text

@@ -363,3 +363,8 @@ def test_a_call_while_the_instance_is_down_says_so(fresh):
         finally:
             process.terminate()
     assert status == 503 and "ctx up" in answer
+
+
+def test_a_token_file_that_others_can_open_is_refused(ctx):
+    script = "echo ctx-0123456789abcdef > loose; chmod 644 loose; ctx serve --token-file loose"
+    assert "chmod 600" in ctx.fails(13, script, cwd=ctx.folder())

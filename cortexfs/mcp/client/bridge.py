@@ -15,6 +15,7 @@ from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.host import linux
 from cortexfs.host.runtime_sockets import take_connections
 from cortexfs.mcp.client import offers, server_definition
+from cortexfs.mcp.client.call_timer import CallTimer
 from cortexfs.mcp.client.connection import ServerConnection, as_json
 from cortexfs.mcp.client.tool_results import as_result
 from cortexfs.service.json_stream import JsonLineStream
@@ -54,10 +55,10 @@ class Bridge:
 
     async def _perform(self, invocation: Invocation) -> Result:
         """Call a tool, or list the server's tools if the invocation names none."""
-        connection, seconds = self._connection, invocation.timeout or self._server.timeout
+        connection, timer = self._connection, CallTimer(invocation.timeout or self._server.timeout)
         os.chdir(invocation.cwd)  # A server that has yet to start will start here.
         if not invocation.tool:
-            described = await connection.request(offers.describe, seconds)
+            described = await connection.request(offers.describe, timer)
             return Result("", structured=connection.redact(described))
         given = executable.check_input(invocation.tool, invocation.schema or {}, invocation.input)
         name = invocation.tool.partition(".")[2]
@@ -65,9 +66,9 @@ class Bridge:
         async def call(client: Client) -> offers.Json:
             if name in self._server.wrappers:
                 return await offers.WRAPPERS[name].call(client, given)
-            return as_json(await client.call_tool(name, given))
+            return as_json(await client.call_tool(name, given, progress_callback=timer.renew))
 
-        return as_result(connection.redact(await connection.request(call, seconds)))
+        return as_result(connection.redact(await connection.request(call, timer)))
 
     async def _run(self, run: protocol.Invoke) -> None:
         result = Result("cancelled", "ECANCELED")

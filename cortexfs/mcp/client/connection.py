@@ -17,6 +17,7 @@ from cortexfs.abi.errors import CtxError, ErrorCode
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.mcp.client import oauth
+from cortexfs.mcp.client.call_timer import CallTimer
 from cortexfs.mcp.client.server_definition import (
     LOGIN,
     WORKSPACE_VARIABLE,
@@ -205,11 +206,11 @@ class ServerConnection:
         raise self._failure(f"did not start to answer in {seconds:g} seconds", "ETIMEDOUT")
 
     async def request(
-        self, ask: Callable[[Client], Awaitable[T]], seconds: float, *, again: bool = True
+        self, ask: Callable[[Client], Awaitable[T]], timer: CallTimer, *, again: bool = True
     ) -> T:
         """Make one request. If this is cancelled, the SDK tells the server."""
-        connection, client = await self._connected(max(seconds, self._server.timeout))
-        with trio.move_on_after(seconds) as scope:
+        connection, client = await self._connected(max(timer.seconds, self._server.timeout))
+        with timer.start() as scope:
             connection.requests.add(scope)
             try:
                 return await ask(client)
@@ -232,12 +233,12 @@ class ServerConnection:
             finally:
                 connection.requests.discard(scope)
         if not scope.cancelled_caught:
-            return await self.request(ask, seconds, again=False)
+            return await self.request(ask, timer, again=False)
         if connection.ended.is_set():
             raise self._failure(connection.why or _RESTARTED)
         await trio.sleep(_NOTICE_SECONDS)
         await self._drop(connection)
-        raise self._failure(f"did not answer in {seconds:g} seconds", "ETIMEDOUT")
+        raise self._failure(timer.failure(), "ETIMEDOUT")
 
 
 def as_json(result: pydantic.BaseModel) -> dict[str, Any]:

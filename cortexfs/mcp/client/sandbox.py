@@ -22,6 +22,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.host.files import entries
 from cortexfs.mcp.client import server_definition
+from cortexfs.mcp.client.call_timer import MAX_TIMEOUTS
 from cortexfs.mcp.client.network import ServerNetwork
 from cortexfs.mcp.client.server_definition import ServerDefinition
 from cortexfs.sandbox import system_mounts, workspace_paths
@@ -266,7 +267,7 @@ class ServerSandbox(Sandbox):
         seconds = max(invocation.timeout or 0, self.server.timeout)
         self._lifetime.shield = True
         # The bridge keeps the time, for the start and for the call, unless the server stops it.
-        with trio.move_on_after(2 * seconds + _SPARE_SECONDS):
+        with trio.move_on_after((1 + MAX_TIMEOUTS) * seconds + _SPARE_SECONDS):
             result = await self.call(invocation)
             if result.error:
                 result.content += self._hint(result.content[-8000:])

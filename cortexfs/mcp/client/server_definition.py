@@ -11,6 +11,7 @@ import msgspec
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, ErrorCode, invalid
 from cortexfs.abi.layout import MCP_SUFFIX
+from cortexfs.abi.limits import FRAME_BYTES, read_within
 from cortexfs.abi.names import check_name
 from cortexfs.service.instance import Instance
 
@@ -121,7 +122,8 @@ def load(path: str) -> ServerDefinition:
     name = os.path.basename(path).removesuffix(MCP_SUFFIX).lstrip(".")
     try:
         with open(path, "rb") as file:
-            server = frames.convert(frames.parse_object(file.read(), path), ServerDefinition, path)
+            data = read_within(file.read, FRAME_BYTES, path)
+        server = frames.convert(frames.parse_object(data, path), ServerDefinition, path)
     except FileNotFoundError:
         remedy = f"add it again: ctx mcp add {name} ..."
         raise CtxError("ENOENT", f"the MCP server {name} has no definition", remedy) from None

@@ -32,6 +32,7 @@ _EXIT_SECONDS = 0.5
 # How long a server has to exit after the end of its input, and then after SIGTERM.
 _CLOSE_SECONDS, _TERMINATE_SECONDS = 2, 1
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_TOO_LARGE = f"sent a message of more than {FRAME_BYTES // MIB} MiB"
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
 
 
@@ -85,7 +86,7 @@ class StdioTransport:
                 if message:
                     await deliver.send(SessionMessage(message))
         except CtxError:
-            raise ConnectionLost(f"sent a message of more than {FRAME_BYTES // MIB} MiB") from None
+            raise ConnectionLost(_TOO_LARGE) from None
         except anyio.BrokenResourceError:
             return
         await trio.sleep(_EXIT_SECONDS)  # Its exit status, if one follows, says more.
@@ -149,6 +150,27 @@ class StdioTransport:
                 await process.stderr.aclose()
 
 
+class _BoundedBody(httpx2.AsyncByteStream):
+    """A response's body, which fails if it is too large. The SDK would buffer all of it."""
+
+    def __init__(self, response: httpx2.Response, on_excess: Callable[[], None]) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._stream = response.stream
+        self._on_excess = on_excess
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for data in self._stream:
+            size += len(data)
+            if size > FRAME_BYTES:
+                self._on_excess()
+                raise httpx2.ReadError(_TOO_LARGE)
+            yield data
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 class HttpTransport:
     """Reaches a server over streamable HTTP."""
 
@@ -176,13 +198,24 @@ class HttpTransport:
                 f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
             )
 
+    async def _bound_body(self, response: httpx2.Response) -> None:
+        def note_excess() -> None:
+            self.diagnostics = f"it {_TOO_LARGE}"
+
+        # A stream of events may be endless, and the library limits each event.
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            response.stream = _BoundedBody(response, note_excess)
+
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Streams]:
         # A call's own timeout bounds the rest.
-        timeout, hooks = httpx2.Timeout(None, connect=30), {"response": [self._record_status]}
+        timeout = httpx2.Timeout(None, connect=30)
+        hooks = {"response": [self._record_status, self._bound_body]}
+        # The size of a compressed body would say nothing of the memory that it takes.
+        headers = {"Accept-Encoding": "identity"} | self._headers
         async with (
             httpx2.AsyncClient(
-                headers=self._headers, auth=self._auth, timeout=timeout, event_hooks=hooks
+                headers=headers, auth=self._auth, timeout=timeout, event_hooks=hooks
             ) as http,
             streamable_http_client(self._url, http_client=http) as streams,
         ):

@@ -217,3 +217,15 @@ def save(path: str, data: bytes) -> None:
                 raise
     with open(path, "r+b") as file:
         files.overwrite(file, data)
+
+
+def cut_line_note(number: int, missing: int) -> str:
+    return f'[line {number} is cut here, before {missing} more characters; see lines "{number}"]'
+
+
+def cut_line_in(text: str) -> str:
+    """Return the first `cut_line_note` in a text, or ""."""
+    found = re.search(
+        r'\[line (\d+) is cut here, before \d+ more characters; see lines "\1"\]', text
+    )
+    return found[0] if found else ""

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from typing import BinaryIO
 
 from cortexfs.abi.limits import KIB, MIB
@@ -17,6 +18,7 @@ from cortexfs.tools.core._textfile import (
     ENCODING_HELP,
     SAMPLE_BYTES,
     TextFormat,
+    cut_line_note,
     escape_name,
     line_span,
     max_result_bytes,
@@ -29,7 +31,12 @@ from cortexfs.tools.function import ToolError, tool
 from cortexfs.tools.protocol import ORIGIN, LargeFileRead, Result
 
 OUTLINE_OVER_BYTES = 10 * KIB
+# A source file within both of these is shown whole: asking for its parts would cost more.
+_WHOLE_LINES = 500
+_WHOLE_CHARACTERS = 32 * KIB
 _SKIPPED_LINES = 1000
+_LONG_LINE = 2000
+_SHOWN_OF_LONG_LINE = 500
 
 
 def _skip(text: io.TextIOBase, first: int) -> int:
@@ -56,12 +63,32 @@ def _numbered(text: io.TextIOBase, number: int) -> Iterator[tuple[int, str]]:
         number += piece.endswith(("\n", "\r"))
 
 
+def _shortened(pieces: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Yield whole lines, with a note in place of most of a long one."""
+    for number, group in groupby(pieces, lambda piece: piece[0]):
+        start, length, ending = "", 0, ""
+        for _, piece in group:
+            body = piece.rstrip("\r\n")
+            start, length, ending = start or body, length + len(body), piece[len(body) :]
+        if length > _LONG_LINE:
+            start = start[:_SHOWN_OF_LONG_LINE] + cut_line_note(
+                number, length - _SHOWN_OF_LONG_LINE
+            )
+        yield number, start + ending
+
+
 def _excerpt(
-    text: io.TextIOBase, first: int, last: int, size: int, max_bytes: int, numbers: bool
-) -> str:
+    lines: Iterator[tuple[int, str]],
+    first: int,
+    last: int,
+    size: int,
+    max_bytes: int,
+    numbers: bool,
+) -> tuple[str, bool]:
+    """Return the text of a range, and whether that is all of it."""
     pieces: list[tuple[int, str]] = []
     number = 0
-    for number, piece in _numbered(text, _skip(text, first)):
+    for number, piece in lines:
         if number > last:
             break
         if number < first:
@@ -75,22 +102,31 @@ def _excerpt(
             else:
                 pieces = [line for line in pieces if line[0] < number]
                 note = f'cut after line {number - 1}; go on with lines "{number}-"'
-            return "".join(piece for _, piece in pieces) + f"[{note}; the file has {size} bytes]"
+            shown = "".join(piece for _, piece in pieces)
+            return f"{shown}[{note}; the file has {size} bytes]", False
         max_bytes -= needed
         pieces.append((number, piece))
     if first > max(number, 1):
         raise ToolError(f"the file has only {number} lines")
-    return "".join(piece for _, piece in pieces)
+    return "".join(piece for _, piece in pieces), True
 
 
 def _lines(
     file: BinaryIO, text_format: TextFormat, first: int, last: int, max_bytes: int, numbers: bool
 ) -> str:
-    """Return a range of lines, cut with a note if it takes more than `max_bytes`."""
+    """Return a range of lines, cut with a note if it takes more than `max_bytes`.
+
+    For a model, long lines are cut first, so that they do not crowd out the others.
+    """
     file.seek(0)
     text = io.TextIOWrapper(file, text_format.reading_codec, "replace", newline="")
     try:
-        return _excerpt(text, first, last, os.fstat(file.fileno()).st_size, max_bytes, numbers)
+        wanted = first, last, os.fstat(file.fileno()).st_size, max_bytes, numbers
+        excerpt, is_whole = _excerpt(_numbered(text, _skip(text, first)), *wanted)
+        if is_whole or first == last or ORIGIN.get() != "model":
+            return excerpt
+        text.seek(0)
+        return _excerpt(_shortened(_numbered(text, _skip(text, first))), *wanted)[0]
     finally:
         text.detach()  # Leave the file open for the next range.
 
@@ -154,7 +190,7 @@ def _outline(path: str, text: str, size: int, encoding: str) -> str:
         "path": "The file, absolute or from your starting directory.",
         "lines": 'A range, such as "10-40" or "200-". For a PDF, its pages.',
         "symbol": 'A definition, such as "Class.method".',
-        "raw": "Give the text of a source file over 10 KiB, and not its outline.",
+        "raw": "Give the text of a long source file, and not its outline.",
         "numbers": "Put its number before each line.",
         "encoding": ENCODING_HELP,
     },
@@ -191,8 +227,11 @@ def read(
     if ORIGIN.get() != "model" or size <= OUTLINE_OVER_BYTES:
         return with_note(text, text_format.note)
     name = escape_name(os.path.realpath(path))
-    if not (lines or symbol or raw or numbers) and (
-        outline := _outline(path, text, size, encoding)
+    is_long = text.count("\n") > _WHOLE_LINES or len(text) > _WHOLE_CHARACTERS
+    if (
+        is_long
+        and not (lines or symbol or raw or numbers)
+        and (outline := _outline(path, text, size, encoding))
     ):
         return Result(outline + text_format.note, reading=LargeFileRead(name, estimate(text)))
     return Result(text + text_format.note, reading=LargeFileRead(name))

@@ -17,6 +17,7 @@ from cortexfs.tools.core._textfile import (
     NAME_ENCODING,
     TextFormat,
     codec_name,
+    cut_line_in,
     escape_name,
     format_of,
     open_regular,
@@ -81,6 +82,9 @@ def write(path: str, content: str, encoding: str = "") -> str:
     target = real_path(path)
     if seen.current().has_changed(target):
         raise _changed(path)
+    if (cut := cut_line_in(content)) and os.path.exists(target):
+        cause = f"the content has fs.read's note {cut}, so the rest of that line would be lost"
+        raise ToolError(f"{cause}; edit the file with fs.replace")
     text_format = format_of(before := _start_of(target), encoding)
     is_other_format = text_format.is_binary or not text_format.is_valid
     note = ""
