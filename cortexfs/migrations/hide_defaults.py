@@ -1,7 +1,7 @@
-"""Write today's default into each `hide` file that starts with the default of format 1.
+"""Write today's default into each `hide` file that starts with a default of format 1.
 
-`ctx agent new` copies the default. Format 1 read its older default as standing for the newer one,
-so without this such an agent would see files that were hidden from it.
+`ctx agent new` copies the default, so without this an agent would not get the newer lines. Format 1
+had two defaults, and read the older one as standing for the newer.
 """
 
 import sys
@@ -16,18 +16,32 @@ _OLD_PATTERNS = (
     *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk"),
     *(".ssh/", ".gnupg/", ".aws/"),
 )
-_OLD_HEADING = "# Workspace files that the agent cannot read, in the syntax of .gitignore."
+_NEWER_PATTERNS = (
+    *("*.env", ".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", "!example.env"),
+    *("!sample.env", "!template.env", ".envrc", ".netrc", ".git-credentials", ".pgpass"),
+    *(".vault-token", ".terraformrc", "credentials.tfrc.json", "**/.cargo/credentials"),
+    *("**/.cargo/credentials.toml", "**/.gem/credentials", "**/.kube/config"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "id_*_sk"),
+    *(".ssh/", ".gnupg/", ".aws/", ".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", ".pypirc"),
+    *("pip.conf", "gradle.properties", "*.tfvars", "*.tfvars.json", "**/.docker/config.json"),
+    "**/.m2/settings.xml",
+)
+_OLD_HEADINGS = (
+    "# Workspace files that the agent cannot read, in the syntax of .gitignore.",
+    "# These are masked only if they hold a credential.",
+)
 
 
 def _converted(text: str) -> str:
     """Return the text with the old default replaced. The user's comments and lines follow it."""
     lines = text.removeprefix("\ufeff").split("\n")
     numbers = [number for number, line in enumerate(lines) if uncommented(line)]
-    numbers = numbers[: len(_OLD_PATTERNS)]
-    if tuple(uncommented(lines[number]) for number in numbers) != _OLD_PATTERNS:
-        return text
-    own = [line for at, line in enumerate(lines) if at not in numbers and line != _OLD_HEADING]
-    return AgentFile.hide.default + "\n".join(own)
+    for patterns in (_OLD_PATTERNS, _NEWER_PATTERNS):
+        first = numbers[: len(patterns)]
+        if tuple(uncommented(lines[number]) for number in first) == patterns:
+            own = (line for at, line in enumerate(lines) if at not in first)
+            return AgentFile.hide.default + "\n".join(x for x in own if x not in _OLD_HEADINGS)
+    return text
 
 
 def migrate(instance: Instance) -> None:

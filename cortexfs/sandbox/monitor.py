@@ -29,6 +29,9 @@ class Monitor:
     async def before_call(self) -> None:
         """Prepare for a call. Raising CtxError fails the call and ends the sandbox."""
 
+    def note_input(self, text: str) -> None:
+        """Take note of the arguments of a call that has just begun."""
+
     def call_began(self) -> None:
         """Note that a call is being sent. Calls may overlap."""
 

@@ -165,6 +165,7 @@ class Sandbox:
         self.spec = spec
         spec.monitors, spec.index_ports = self.monitors, self.index_ports
         spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
+        spec.has_background = lambda: bool(self.agents_commands())
         try:
             own = system_mounts.own_code(has_host_usr=not self.policy.root)
             self.root = inner_root.create(f"{folder}/ctx", own.python, own.path)
@@ -323,6 +324,7 @@ class Sandbox:
         number, results = self._expect()
         for monitor in self.monitors:
             monitor.call_began()
+            monitor.note_input("\n".join(map(str, invocation.input.values())))
         self.send(Invoke(number, invocation, origin))
         try:
             result = await anext(results, None)

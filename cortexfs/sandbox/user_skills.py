@@ -7,7 +7,7 @@ from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.host.files import entries
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Tmpfs
-from cortexfs.sandbox.workspace.search import find_hidden
+from cortexfs.sandbox.workspace.search import Search, plain_masks
 from cortexfs.service.instance import Instance, user_home
 
 SHOWN_AT = "/ctx/home/skill"
@@ -42,7 +42,8 @@ def add(spec: SandboxSpec) -> None:
         if entries(folder)[1:]:
             os.makedirs(spec.folder + (target := f"{SHOWN_AT}/{name}"))
             spec.steps.append(Bind(folder, target, own=True))
-            for hidden in find_hidden(folder, (*spec.policy.hide, _GIT), []):
+            search = Search(folder, (*spec.policy.hide, _GIT), []).look_further(None)
+            for hidden in plain_masks(search):
                 place = target + hidden.path.removeprefix(folder)
                 blank = Bind(spec.blank_file, place, own=True)
                 spec.steps.append(blank if hidden.how == "hide-file" else Tmpfs(place, False))

@@ -14,6 +14,14 @@ OLD_HIDE = "# Workspace files that the agent cannot read, in the syntax of .giti
     ".env .env.* !.env.example !.env.sample !.env.template .envrc .netrc *.pem *.key *.p12 *.pfx"
     " id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk .ssh/ .gnupg/ .aws/ "
 ).replace(" ", "\n")
+NEWER_HIDE = (
+    "*.env .env .env.* !.env.example !.env.sample !.env.template !example.env !sample.env "
+    "!template.env .envrc .netrc .git-credentials .pgpass .vault-token .terraformrc "
+    "credentials.tfrc.json **/.cargo/credentials **/.cargo/credentials.toml **/.gem/credentials "
+    "**/.kube/config *.pem *.key *.p12 *.pfx id_rsa id_dsa id_ecdsa id_ed25519 id_*_sk .ssh/ "
+    ".gnupg/ .aws/ .npmrc .yarnrc .yarnrc.yml bunfig.toml .pypirc pip.conf gradle.properties "
+    "*.tfvars *.tfvars.json **/.docker/config.json **/.m2/settings.xml "
+).replace(" ", "\n")
 
 
 @pytest.fixture
@@ -32,11 +40,13 @@ def stored(tmp_path, path, text):
     ("before", "after"),
     [
         (OLD_HIDE, AgentFile.hide.default),
+        (f"{NEWER_HIDE}mine\n", f"{AgentFile.hide.default}mine\n"),
+        (AgentFile.hide.default, AgentFile.hide.default),
         (f"# mine\n{OLD_HIDE}\n!a.pem\n", f"{AgentFile.hide.default}# mine\n\n!a.pem\n"),
         (OLD_HIDE.replace("*.key\n", ""), OLD_HIDE.replace("*.key\n", "")),
         ("", ""),
     ],
-    ids=["unedited", "added to", "edited", "empty"],
+    ids=["unedited", "newer", "current", "added to", "edited", "empty"],
 )
 def test_only_an_unedited_old_default_is_replaced_and_only_once(instance, tmp_path, before, after):
     hide = stored(tmp_path, "agent/mine.d/hide", before)

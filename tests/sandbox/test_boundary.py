@@ -89,7 +89,7 @@ def test_the_instances_folders_are_refused_as_a_source(either):
 
 def test_git_is_read_only_as_a_whole_and_the_workspace_is_not_littered(either, agent):
     project = either.folder()
-    either.ok("git init -q; echo K=1 > .env; find . | sort > ../before", cwd=project)
+    either.ok("git init -q; echo K=PRIVATE > .env; find . | sort > ../before", cwd=project)
     attempts = ["touch .git/hooks/pre-commit", "echo x >> .git/config", "echo . > .git/commondir"]
     attempts += ["mv .git old", "rm -rf .git/HEAD", f"touch {project}/.git/x", "ln .git/config c"]
     cmd = "; ".join(f"({attempt}) 2>/dev/null && echo DID {attempt}" for attempt in attempts)

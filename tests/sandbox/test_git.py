@@ -74,8 +74,8 @@ def test_a_mask_is_no_change_and_never_enters_history(either):
     either.ok(IDENTITY)
     project = repository(
         either,
-        """mkdir tests .aws; echo A=1 | tee .env.development .aws/config 'tests/a b.key'
-        seq 500 > tests/ca.pem; printf 'fund=false\\n_authToken=OLD\\n' > .npmrc""",
+        """mkdir tls .aws; echo A=1 | tee .env.development .aws/config 'tls/a b.key'
+        seq 500 > tls/ca.pem; printf 'fund=false\\n_authToken=OLD\\n' > .npmrc""",
     )
     either.ok("echo PRIVATE | tee .env >> .env.development", cwd=project)
     before = either.ok("git status --short; cat .env.development", cwd=project)
@@ -85,7 +85,7 @@ def test_a_mask_is_no_change_and_never_enters_history(either):
         git add -A; git add -f .env.development; git add --renormalize .; git commit -qm three
         git checkout -q -b side HEAD~; git checkout -q main; git checkout -- .; git clean -fdq
         git read-tree HEAD; git status --short; git reset -q --hard; cd /workspace; git status -s
-        git log --format= --name-only HEAD~2..; cat .env.development tests/ca.pem | grep -c = ||:
+        git log --format= --name-only HEAD~2..; cat .env.development tls/ca.pem | grep -c V ||:
         git add -f .env 2>/dev/null || git ls-files .env"""
     output = shell(either, either.agent(RULE), cmd, cwd=project)
     assert output.startswith("f\nf\n0\n") and "is hidden by the line `.env`" in output
@@ -100,7 +100,7 @@ def test_a_missing_file_is_not_blamed_on_a_mask_of_the_same_name(ctx, reader):
 
 
 def test_a_mask_follows_the_index_and_a_checkout_that_needs_it_says_why(ctx, writer):
-    project = repository(ctx, "echo A=1 > .env.test")
+    project = repository(ctx, "echo TOKEN=PRIVATE > .env.test")
     assert shell(ctx, writer, "git status -s", "-s follow", cwd=project) == ""
     ctx.ok("echo LONGER=2 >> .env.test; git commit -qam two", cwd=project)
     assert shell(ctx, writer, "git status -s", "-s follow", cwd=project) == ""
@@ -193,12 +193,12 @@ def test_no_editor_pager_or_prompt_holds_a_call(ctx, writer, tool):
     project = repository(ctx)
     ctx.ok(
         """git config core.editor vim; git config core.pager less; seq 500 > f; git commit -qam two
-        git checkout -qb side HEAD~; echo 3 > f; git commit -qam three
-        ssh-keygen -qt ed25519 -N secret -f locked""",
+        git checkout -qb side HEAD~; echo 3 > f; git commit -qam three""",
         cwd=project,
     )
     cmd = """git rebase main; git add f; git rebase --continue; git log -p
-        echo 4 > f; git commit -a; $EDITOR f; ssh-keygen -yf locked
+        echo 4 > f; git commit -a; $EDITOR f
+        ssh-keygen -qt ed25519 -N secret -f locked; ssh-keygen -yf locked
         echo url=https://git.example | git credential fill; git commit -S -am signed
         echo "DONE $(git log --format=%s | xargs)" """
     output = shell(ctx, writer, cmd, tool=tool, cwd=project)

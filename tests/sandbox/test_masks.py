@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -31,6 +32,10 @@ def session(ctx, agent, project):
     return lambda cmd: ctx.call(agent, "shell.exec", {"cmd": cmd}, flags, cwd=project)["content"]
 
 
+def without_notes(output):
+    return re.sub(r"(?m)^\[/.* is hidden .*\]\n?", "", output)
+
+
 def test_masks_hold_when_the_host_saves_and_the_sandbox_lives_on(either):
     project = either.folder()
     either.ok("git init -q; mkdir a; echo PRIVATE | tee .env a/x.key; touch .npmrc", cwd=project)
@@ -46,9 +51,9 @@ def test_masks_hold_when_the_host_saves_and_the_sandbox_lives_on(either):
     cmd = """grep -r PRIVATE . /workspace; ls /tmp/same; cat .npmrc; echo > new; ln new b/c
         for try in 'mv b/c d' 'mv b d' 'touch b/repo/.git/x' 'rm .env' 'chmod 777 .env'; do
           $try 2>/dev/null && echo DID $try; done; true"""
-    assert run(cmd) == "/tmp/same\nfund=false\n_authToken=\n"
+    assert without_notes(run(cmd)) == "/tmp/same\nfund=false\n_authToken=\n"
     either.ok("mv b moved; echo PRIVATE > moved/c/.env; sed -i s/P/PP/ .env", cwd=project)
-    assert run("grep -r PRIVATE . /workspace; ls /tmp/same") == "/tmp/same\n"
+    assert without_notes(run("grep -r PRIVATE . /workspace; ls /tmp/same")) == "/tmp/same\n"
 
 
 def test_a_mask_returns_without_a_call(ctx):
@@ -110,16 +115,16 @@ def test_the_agents_own_file_is_usable_until_the_user_writes_to_it(ctx):
     project = ctx.folder()
     run = session(ctx, ctx.agent(), project)
     assert run("mkdir t; echo mine | tee .env > t/key.pem; git init -q t; cat .env") == "mine\n"
-    assert run("sed -i s/m/M/ .env; cat .env t/key.pem; rm -r t") == "Mine\nmine\n"
+    assert run("sed -i s/mine/ours/ .env; cat .env t/key.pem; rm -r t") == "ours\nmine\n"
     ctx.ok("echo PRIVATE >> .env", cwd=project)
     assert "is hidden" in run("cat .env")
 
 
 def test_a_failure_on_a_masked_file_names_the_line(ctx):
     project, agent = ctx.folder(), ctx.agent()
-    ctx.ok("echo URL=x > prod.env; echo '. ./prod.env; test -n \"$URL\"' > check", cwd=project)
+    ctx.ok("echo KEY=k3y > prod.env; echo '. ./prod.env; test $KEY = k3y' > check", cwd=project)
     run = session(ctx, agent, project)
-    assert "hidden by" not in run("cat check prod.env; ls")
+    assert "hidden by" not in run("cat check; ls")
     output = run("sh check")
     assert "by the line `*.env`" in output and f"`!/prod.env` to {ctx.root}/agent/{agent}" in output
     ctx.ok(f"echo '!/prod.env' >> $R/agent/{agent}.d/hide")
@@ -133,7 +138,7 @@ def test_the_line_that_shows_a_file_shows_no_other(ctx):
     line = run("cat '[#]/*.env'; false").partition("adding the line `")[2].partition("`")[0]
     with open(ctx.root / f"agent/{agent}.d/hide", "a") as file:
         file.write(line + "\n")
-    assert run("grep -rhv hidden .") == "one\n"
+    assert without_notes(run("grep -rhv hidden .")) == "one\n"
 
 
 def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
@@ -156,7 +161,7 @@ def test_credentials_are_hidden_and_harmless_settings_stay(ctx):
     (ctx.root / f"agent/{agent}.d/hide").write_text(AgentFile.hide.default + "!kept.env\n")
     cmd = "grep -r PRIVATE .; cat .npmrc pip.conf; echo; cat kept.env"
     cmd += "".join(f"; cat {name}; touch {name}" for name in harmless)
-    assert session(ctx, agent, project)(cmd) == (
+    assert without_notes(session(ctx, agent, project)(cmd)) == (
         "save-exact=true\n//index.example/:_authToken=\n"
         "[global]\nindex-url = https://index.example/simple\nexempt\n" + "".join(harmless.values())
     )
@@ -193,7 +198,7 @@ def test_hides_apply_below_mount_lines(ctx):
     run = session(ctx, agent, ctx.folder())
     assert "is hidden" in run("cat /data/.env")
     ctx.ok(f"echo PRIVATE > {data}/new.key; echo seen > {data}/plain")
-    assert run("grep -rh -e PRIVATE -e seen /data") == "seen\n"
+    assert without_notes(run("grep -rh -e PRIVATE -e seen /data")) == "seen\n"
 
 
 def test_a_child_sees_no_more_than_its_parent(ctx):
@@ -201,7 +206,8 @@ def test_a_child_sees_no_more_than_its_parent(ctx):
     ctx.ok("echo PRIVATE | tee .env notes .env.example; echo seen > plain", cwd=project)
     ctx.ok(f"""cd $R/agent/{child}.d; echo {parent} > parent
         printf '!.env\\nnotes\\n.env.example\\n' > hide""")
-    assert session(ctx, child, project)("grep -rh -e PRIVATE -e seen .") == "seen\n"
+    output = session(ctx, child, project)("grep -rh -e PRIVATE -e seen .")
+    assert without_notes(output) == "seen\n"
     ctx.ok(f"echo / > $R/agent/{child}.d/root")
     assert f"its ancestor {parent} does not" in ctx.fails(13, f"$R/agent/{child} hi", cwd=project)
 

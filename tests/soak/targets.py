@@ -11,6 +11,7 @@ import h11
 from msgspec.structs import replace
 
 from cortexfs.abi import command_prefixes, frames, frontmatter, hosts, requests, schemas, text
+from cortexfs.abi.autorun_paths import is_autorun, named_by_git
 from cortexfs.abi.controls import TABLES, AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta
@@ -19,6 +20,7 @@ from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
+from cortexfs.agents.programs.command_line import masked_command
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _with_imports
 from cortexfs.agents.server import socket_requests
@@ -41,7 +43,8 @@ from cortexfs.models.drivers.registry import HTTP_DRIVERS, driver_named
 from cortexfs.models.sse import SseParser
 from cortexfs.models.stop_filter import StopFilter
 from cortexfs.network import http_proxy
-from cortexfs.sandbox.workspace import credentials
+from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
+from cortexfs.service import rpc_lines
 from cortexfs.service.instance import Instance
 from cortexfs.terminal.sequences import InteractiveFilter
 
@@ -192,6 +195,25 @@ def each_input(data):
         assert are_records or "\n".join(item.text for item in items) == lines
 
 
+def rpc_input(data):
+    def lines(pieces):
+        reader = rpc_lines.RpcLines(40)
+        found = [line for piece in (*pieces, b"") for line in reader.feed(piece)]
+        return [line if isinstance(line, bytes) else frames.line(line.reply()) for line in found]
+
+    assert lines([data]) == lines(data[at : at + 1] for at in range(len(data)))
+
+
+def spoken_secret(data):
+    said = text.decode(data)
+    assert masking.mask(said).count("\n") == said.count("\n")
+
+
+def variables(data):
+    for key, value in _first_parse(AgentFile.env.load, data) or ():
+        assert key.isidentifier() and "\n" not in value
+
+
 def stop_sequence(data):
     """Check that an answer ends at its stop sequence, even if it comes letter by letter."""
     stop, _, answer = text.decode(data).partition("\n")
@@ -267,6 +289,27 @@ def credential(data):
         assert "hunter2x" not in shown or b"hunter2x" in data
 
 
+def dotenv_file(data):
+    written = f"API_TOKEN=hunter2x\n{os.fsdecode(data)}"
+    shown = dotenv.to_show(written)
+    assert len(shown) <= len(written) and ("hunter2x" not in shown or b"hunter2x" in data)
+
+
+def secret_file(data):
+    written = os.fsdecode(data)
+    assert not secret_content.holds_secret(secret_content.without_secrets(written))
+    assert not (secret_content.is_public_pem(written) and secret_content.holds_key(written))
+
+
+def remembered_links(data):
+    assert all("\0" not in target + link for target, link in link_targets.parse(data).items())
+
+
+def typed_command(data):
+    shown = masked_command([b"env", b"GH_TOKEN=hunter2x", *data.split(b" ")])
+    assert "hunter2x" not in shown or b"hunter2x" in data
+
+
 def ignore_rules(data):
     assert compile_rules(f"{text.decode(data)}\n/last").ignoring_rule("last")
 
@@ -283,7 +326,25 @@ def index_of_git(data):
 
 
 # Each parser's target, and the inputs that its fuzzing starts from.
+def git_hook_paths(data):
+    for path in named_by_git(data, "/work", "/home/u"):
+        assert path.startswith("/")
+        is_autorun(path)
+
+
 TARGETS = {
+    "dotenv": (dotenv_file, b'# a\nexport A=1 # b\r\nB="x\\"\ny"\nC=\'z\'\nD=http://u:p@h/\n'),
+    "secret-file": (
+        secret_file,
+        b"-----BEGIN CERTIFICATE-----\nQUJD\n-----END CERTIFICATE-----\n",
+        b'{"a": 1, "refresh_token": "q8Zr7T2mXw9Lkq8Zr7T2mXw9Lk"}',
+    ),
+    "link-targets": (remembered_links, b"conf/a\0.env\0"),
+    "typed-command": (typed_command, b"curl -u a:b --token c PASS='d e'"),
+    "git-hook-paths": (
+        git_hook_paths,
+        b"file:.git/config\0core.hookspath\n.husky/_\0file:/c\0includeif.a.path\n~/b\0",
+    ),
     "policy": (
         partial(round_trip, AgentFile.policy),
         b"allow a_t tool:fs.read execute # why\nallow a_t network:*.example.org:8080 connect\n",
@@ -344,6 +405,10 @@ TARGETS = {
         b'"patternProperties":{"a":{}},"additionalProperties":false,"description":"d"}',
     ),
     "each-input": (each_input, b'{"a":1}\r\n{\n"b":[2]}\n', b'["a",{"b":1}]', b"{\n1"),
+    "csv-input": (each_input, b'# a\nb,c\n1,"d\n""e"""\n'),
+    "rpc-input": (rpc_input, b'{"jsonrpc":"2.0","id":"a","method":"b","params":[[1]]}\n{"id":1}'),
+    "spoken-secret": (spoken_secret, b"my password is a bc def.\nuse key\n9b1de4f07a3c48d2b6e5"),
+    "variables": (variables, b"export A=\"b #c\" # d\nE='f'\n"),
     "stop-sequence": (stop_sequence, b"aab\nxaaaab c"),
     "settings-file": (
         settings_file,

@@ -111,6 +111,7 @@ class CommandSandbox(Sandbox):
             await monitor.before_call()
         for monitor in self.monitors:
             monitor.call_began()
+            monitor.note_input(os.fsdecode(b" ".join(spec["words"])))
         try:
             with await self.sockets.new(socket.AF_UNIX) as control:
                 process = CommandProcess(self, control, await self._spawn(control, spec))

@@ -14,6 +14,7 @@ from cortexfs.agents.programs.known_programs import known_program
 from cortexfs.agents.programs.program_run import Attendant, ProgramRun, how_it_ended
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.runs.run import Run
+from cortexfs.memory.masking import mask
 from cortexfs.terminal.command_host import CommandSpec
 
 
@@ -34,7 +35,7 @@ class CommandWork(Work):
         self._attend = attend
         self._has_own_login = has_own_login
         self._is_agent = known_program(spec["words"][0]) is not None
-        self._argument = _likely_task(spec["words"][1:])
+        self._argument = mask(_likely_task(spec["words"][1:]))
 
     def task(self, send: Send) -> str:
         return "" if self._is_agent else send.input
@@ -58,9 +59,9 @@ class CommandWork(Work):
         exchanges = program.models.exchanges() if self._is_agent else []
         session = parts.context.session
         if session.settings().copy:
-            session.note_task(exchanges[0].asked if exchanges else self._argument)
+            session.note_task(mask(exchanges[0].asked) if exchanges else self._argument)
         for asked, answer in exchanges:
-            if asked and asked not in parts.active.run.send.input:
+            if asked and mask(asked) not in parts.active.run.send.input:
                 parts.say(Message("user", asked))
             parts.say(Message("assistant", answer))
 

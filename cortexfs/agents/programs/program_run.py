@@ -20,6 +20,7 @@ from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
 from cortexfs.agents.execution.wrappers import WritingCall
+from cortexfs.agents.programs.command_line import masked_command
 from cortexfs.agents.programs.known_programs import (
     FrontSettings,
     KnownProgram,
@@ -46,6 +47,10 @@ if TYPE_CHECKING:
 _KEPT_OUTPUT = 16 * KIB
 _MEMORY_SERVER = "cortexfs.mcp_server.sandbox_tools"
 _HOOK = "cortexfs.adapters.sandbox_hook"
+_AUTORUN = (
+    "Git hooks and the settings of editors and coding agents are read-only here, and a new one is"
+    " renamed to NAME.proposed. The user can allow them with the rule `mount:autorun write`."
+)
 
 # Takes a piece of a command's output, for those who watch it.
 OutputSink = Callable[[str], None]
@@ -102,6 +107,14 @@ class ProgramRun:
             parts += reversed([m.content for m in unanswered if m.name == "aside"])
         return parts
 
+    def _about_autorun(self) -> str:
+        """A coding agent runs its own tools, so no note of ours reaches their results."""
+        policy = self._agent.sandbox_policy()
+        is_protected = (
+            policy.access("mount", "autorun") != "write" and not self._sandbox.environment.copy
+        )
+        return _AUTORUN if is_protected and policy.access("mount", "workspace") == "write" else ""
+
     def _launch_context(self, program: KnownProgram, url: str) -> LaunchContext:
         model, front = self._model(), None
         if url:
@@ -123,7 +136,7 @@ class ProgramRun:
             front,
             has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
-            brief="\n\n".join(filter(None, [memory, *self._about_copy()])),
+            brief="\n\n".join(filter(None, [memory, *self._about_copy(), self._about_autorun()])),
             memory_server=python_command(own.python, own.path, _MEMORY_SERVER)
             if has_memory
             else [],
@@ -183,7 +196,7 @@ class ProgramRun:
         name = os.fsdecode(spec["words"][0])
         program, scrollback = known_program(spec["words"][0]), self._sandbox.scrollback
         self._active.run.tool = one_line(os.path.basename(name), 40)
-        self._agent.log(f"run: {one_line(os.fsdecode(b' '.join(spec['words'])), 300)}")
+        self._agent.log(f"run: {one_line(masked_command(spec['words']), 300)}")
         try:
             with scrollback.call("run", self._active.run.send.input, "model"):
                 async with (
@@ -197,7 +210,7 @@ class ProgramRun:
                         # Nothing may write once the checkpoint is taken.
                         with trio.CancelScope(shield=True):
                             await sandbox.stop("" if sandbox.stopping else "the command ended")
-                            await self._program_steps.end_step()
+                            await self._program_steps.end_step(was_interrupted=True)
         finally:
             self._active.run.tool, self._steps.answer_hook = "", None
             for note in self._sandbox.notes.take():

@@ -17,7 +17,8 @@ from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import user_skills
 from cortexfs.sandbox import workspace_paths as workspaces
 from cortexfs.sandbox.spec import HideLists, SandboxPolicy
-from cortexfs.sandbox.workspace.search import hiding_line
+from cortexfs.sandbox.workspace.search import hiding_line, is_exempt
+from cortexfs.sandbox.workspace.secret_content import is_plausible, is_secret_file
 from cortexfs.service.instance import Instance, user_home
 
 INSTRUCTION_TOKENS = 8000
@@ -49,6 +50,8 @@ class ConfinedFolder:
                 # Check the file that was really opened, so that swapping a link gains nothing.
                 real = os.readlink(f"/proc/self/fd/{handle}")
                 is_visible = self._is_visible(real) and not hiding_line(self.hide, named)
+                if is_visible and self.hide and is_plausible(os.path.basename(real)):
+                    is_visible = not is_secret_file(real) or is_exempt(self.hide, named)
                 if is_visible and stat.S_ISREG(os.fstat(handle).st_mode):
                     with open(f"/proc/self/fd/{handle}", "rb") as file:
                         return re.sub("\r\n?", "\n", text.decode_with_note(file.read(MIB), named))

@@ -1,7 +1,6 @@
 """Serve the `run` request, with which `ctx run` has a command run in an agent's sandbox."""
 
 import os
-import shlex
 import socket
 import struct
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from cortexfs.abi.requests import Op, Send, parse_request
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
+from cortexfs.agents.programs.command_line import masked_command
 from cortexfs.agents.programs.command_work import CommandWork
 from cortexfs.agents.programs.known_programs import known_program
 from cortexfs.agents.programs.program_run import OutputSink
@@ -149,7 +149,7 @@ def _send_for(agent: AgentDefinition, op: RunCommand) -> Send:
     program = known_program(op.command[0])
     own_settings = program.home_variables if program else ()
     send = Send(
-        input=shlex.join(word.decode(errors="replace") for word in op.command),
+        input=masked_command(op.command),
         session=op.session or fresh_name(),
         env={name: value for name, value in op.env.items() if name not in own_settings},
         unattended=not op.session,

@@ -15,7 +15,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
-from cortexfs.sandbox.toolchains import caches, certificates, tool_settings
+from cortexfs.sandbox.toolchains import caches, certificates, hidden_files, tool_settings
 from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.sandbox.toolchains.installations import Installations
 from cortexfs.sandbox.toolchains.view_notes import ViewNotes
@@ -132,6 +132,7 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     cache_variables, cache_folders = caches.find(view, settings)
     spec.steps += view.steps()
     caches.add(spec, cache_folders)
+    hidden_files.add(spec, view, cache_folders)
     hidden = (*found.secret_scripts, *_venv_secrets(view, folders))
     spec.protections += [Protection(path, "hide-file") for path in hidden]
     # A ~/.rustup of the agent's own would take the place of the link to the user's.

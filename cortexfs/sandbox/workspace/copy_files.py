@@ -10,8 +10,9 @@ from cortexfs.checkpoints.differences import ancestors
 from cortexfs.copies import making
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
 from cortexfs.sandbox.spec import HideLists
+from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.masks import git_text_to_show
-from cortexfs.sandbox.workspace.search import find_hidden, hiding_line
+from cortexfs.sandbox.workspace.search import Search, find_hidden, hiding_line
 from cortexfs.sandbox.workspace_paths import check_present, check_unmoved, never_scanned
 from cortexfs.service.instance import Instance
 
@@ -39,12 +40,19 @@ def made_copy(
     check_present(copy.workspace)
     check_unmoved(copy.workspace)
     _check_git_directory(copy.workspace, hide)
+    # The copy may get a hidden link's target without the link, as when it starts at a commit.
+    Search(copy.workspace, hide, never_scanned(instance)).remember_links(
+        LinkTargets(instance, copy.workspace)
+    )
     return making.make(copy, never_scanned(instance), partial(git_text_to_show, hide), report)
 
 
-def hidden_paths(workspace: str, hide: HideLists, skipped: list[str]) -> Callable[[bytes], bool]:
+def hidden_paths(
+    instance: Instance, workspace: str, hide: HideLists, skipped: list[str]
+) -> Callable[[bytes], bool]:
     """Return a test of whether a relative path is hidden: by its name, or as a link's target."""
-    masks = find_hidden(workspace, hide, skipped)
+    search = Search(workspace, hide, skipped)
+    masks = search.remember_links(LinkTargets(instance, workspace))
     found = {os.fsencode(os.path.relpath(mask.path, workspace)) for mask in masks}
 
     def is_hidden(path: bytes) -> bool:

@@ -11,6 +11,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.git_folders import git_directory
 from cortexfs.sandbox.spec import Bind, HideLists, Protection, fits_at_own_path
+from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.search import GitSearch, Match, Search
 
 
@@ -81,11 +82,14 @@ class CopySearch(Search):
     def is_inside(self, real: str) -> bool:
         return real != self._copy.tree
 
+    def _relative(self, real: str) -> str:
+        return os.path.relpath(real, self._copy.tree)
 
-def in_snapshots(copy: WorkspaceCopy, lists: HideLists) -> Iterator[Match]:
+
+def in_snapshots(copy: WorkspaceCopy, lists: HideLists, targets: LinkTargets) -> Iterator[Match]:
     """Yield what must be masked in the copy's snapshots, which never change."""
     for top in copy.lower_layers:
-        for match in CopySearch(copy, top, lists).below(top):
+        for match in CopySearch(copy, top, lists).look_further(targets).below(top):
             if match.kind != "repository":
                 yield match
             elif os.path.isdir(match.path) and not os.path.islink(match.path):

@@ -1,4 +1,4 @@
-"""Notes that tell the model why git failed, or why a command failed on a masked file.
+"""Notes that tell the model why git failed, and which masked files a command has met.
 
 A command's output cannot be relied on for this, since `| tail` or `2>/dev/null` may have cut it.
 So git reports its errors to a pipe of ours, through trace2, and inotify reports which stand-ins
@@ -7,6 +7,7 @@ were read.
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from cortexfs.abi.policy import Right
 from cortexfs.host.inotify import INotify, flags
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import WORKSPACE, SandboxSpec
+from cortexfs.sandbox.workspace.credentials import is_settings_file
 from cortexfs.sandbox.workspace.masks import Masks
 from cortexfs.tools.protocol import Result
 
@@ -24,7 +26,11 @@ _MAX_ERROR_BYTES = 16384
 _MAX_MASK_NOTES = 3
 _READ_ONLY = "Read-only file system"
 _GIT_PATH_IS_READ_ONLY = re.compile(rf"\.git\b.*{_READ_ONLY}|{_READ_ONLY}.*\.git\b", re.IGNORECASE)
-_KEPT_LINES = re.compile(rb"^(?:error .*|start .* stash\b.*|exit .* code:1)\n", re.MULTILINE)
+_KEPT_LINES = re.compile(
+    rb"^(?:error .*|start .* stash\b.*|start git cat-file blob .*|exit .* code:1)\n", re.MULTILINE
+)
+# The masks' clean filter runs once each time that git reads a stand-in only to compare it.
+_COMPARED = re.compile(r"^start git cat-file blob '?:0:(?:.*/)?(.*?)'?\n", re.MULTILINE)
 # `git stash` gives no reason when it cannot lock the index.
 _FAILED_STASH = re.compile(r"^start .* stash(?: (?:push|save|create|-).*)?\nexit ", re.MULTILINE)
 _CANNOT_CHANGE = re.compile(rf"resource busy|{_READ_ONLY}", re.IGNORECASE)
@@ -66,19 +72,25 @@ class Explanations(Monitor):
                 errors = _KEPT_LINES.findall(data, 0, data.rfind(b"\n") + 1)
                 self._errors = (self._errors + b"".join(errors))[-_MAX_ERROR_BYTES:]
 
-    def _stand_ins_read(self) -> set[str]:
-        return {event.name for event in self._reads.read(timeout=0)} if self._reads else set()
+    def _stand_ins_read(self) -> Counter[str]:
+        """Return how often each stand-in that has been read was opened."""
+        events = self._reads.read(timeout=0) if self._reads else []
+        opened = Counter(event.name for event in events if event.mask & flags.OPEN)
+        read = {event.name for event in events if event.mask & flags.ACCESS}
+        return Counter({name: max(opened[name], 1) for name in read})
 
     async def before_call(self) -> None:
         if self._masks.by_path and not self._reads:
             with suppress(OSError):
                 self._reads = INotify(nonblocking=True)
-                self._reads.add_watch(self._masks.folder, flags.ACCESS)
+                self._reads.add_watch(self._masks.folder, flags.ACCESS | flags.OPEN)
         self._stand_ins_read()
 
     def after_call(self, result: Result) -> Iterator[Note]:
         self._drain()
         trace, self._errors = self._errors.decode(errors="replace"), b""
+        compared = Counter(_COMPARED.findall(trace))
+        trace = _COMPARED.sub("", trace)
         git_errors = "\n".join(re.findall("(?m)^error .*", trace))
         output = result.content[-_MAX_ERROR_BYTES:]
         is_refused = _READ_ONLY in git_errors or _FAILED_STASH.search(trace)
@@ -90,9 +102,10 @@ class Explanations(Monitor):
         yield from self._pin_notes("\n".join(filter(_BUSY.search, output.splitlines())))
         if not result.error:
             output = "\n".join(filter(_CANNOT_CHANGE.search, output.splitlines()))
-        read = self._stand_ins_read() if result.error else set()
         # A masked file exists, so a missing one is another file of the same name.
-        yield from self._mask_notes(_MISSING.sub("", f"{git_errors}\n{output}"), read)
+        yield from self._mask_notes(
+            _MISSING.sub("", f"{git_errors}\n{output}"), bool(result.error), compared
+        )
 
     def _is_workspace_write(self, output: str) -> bool:
         """Whether a refused write names a path in a read-only workspace, or only relative ones."""
@@ -143,8 +156,12 @@ class Explanations(Monitor):
                         )
                         return
 
-    def _mask_notes(self, failure: str, read: set[str]) -> Iterator[Note]:
-        """Explain the masks that a failure names, and once each, those that it has read."""
+    def _mask_notes(self, failure: str, has_failed: bool, compared: Counter[str]) -> Iterator[Note]:
+        """Explain the masks that a failure names, and those that the call has read.
+
+        A command that succeeds may do so only because of a mask, as a test that skips itself does.
+        """
+        read = self._stand_ins_read()
         if not read and not failure.strip():
             return
         spec = self._spec
@@ -152,15 +169,21 @@ class Explanations(Monitor):
         hide_file = f"{spec.instance.root}/agent/{spec.policy.agent}.d/hide"
         if len(spec.policy.hide) > 1:
             hide_file += ", and to that of its ancestors"
-        for path, mask in self._masks.by_path.items():
+        # Of many, those that have not been explained yet come first.
+        for path in sorted(self._masks.by_path, key=self._explained.__contains__):
+            mask = self._masks.by_path[path]
             name = os.path.basename(path)
             if mask.match.kind == "git-file":
                 named = name == "config" and re.search("could not (write config|set)", failure)
                 is_cause = bool(named) and _READ_ONLY not in failure
             else:
                 is_cause = bool(re.search(rf"(?<![\w.]){re.escape(name)}(?!\.?\w)", failure))
-                is_new = path not in self._explained and not mask.text
-                is_cause |= is_new and os.path.basename(mask.stand_in) in read
+                # A package manager reads its settings on every run, and git lists every folder.
+                is_routine = mask.match.kind == "folder" or is_settings_file(mask.match.relative)
+                is_new = path not in self._explained and (has_failed or mask.match.kind == "file")
+                is_read = read[os.path.basename(mask.stand_in)] > compared[name]
+                if is_read and (is_new or not is_routine):
+                    is_cause = True
             is_there = is_cause and os.path.lexists(
                 mask.match.stored_at or path
             )  # It may have moved.

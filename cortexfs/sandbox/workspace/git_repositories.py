@@ -20,7 +20,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_directory
-from cortexfs.sandbox.spec import Step
+from cortexfs.sandbox.spec import HideLists, Step
 from cortexfs.sandbox.workspace.copy_view import git_directory_in
 from cortexfs.sandbox.workspace.git_settings import REPOSITORIES, GitSettings, Setting, config_text
 from cortexfs.sandbox.workspace.live_mounts import appearances
@@ -41,6 +41,12 @@ def _pattern(path: str) -> str:
     return re.sub(r"(?a)\s", "[[:space:]]", re.sub(r"[\\*?\[]", r"\\\g<0>", path))
 
 
+def _dotenv_attributes(hide: HideLists) -> str:
+    """Keep dotenv files out of diffs, also one that is now only in the history."""
+    lines = (line for lines in hide for line in lines if re.fullmatch(r"[^\s/]*\.env[^\s/]*", line))
+    return "".join(f"{line[1:]} !diff\n" if line[0] == "!" else f"{line} -diff\n" for line in lines)
+
+
 def _stamp(path: str) -> str:
     try:
         return files.stamp(os.stat(path))
@@ -57,8 +63,14 @@ class Repositories:
     """The repositories that one sandbox shows, and the settings that it generates for each."""
 
     def __init__(
-        self, settings: GitSettings, masks: Masks, steps: list[Step], copy: WorkspaceCopy | None
+        self,
+        settings: GitSettings,
+        masks: Masks,
+        steps: list[Step],
+        copy: WorkspaceCopy | None,
+        hide: HideLists,
     ) -> None:
+        self._hide = hide
         self._copy = copy
         self._settings = settings
         self._masks = masks
@@ -101,23 +113,26 @@ class Repositories:
     def _settings_for(self, work_tree: str, masks: list[Mask], name: str) -> Iterator[Setting]:
         if self._known[work_tree].is_read_only:
             yield "lfs.storage", "/tmp/.git-lfs"  # Its filter stores each file that it reads.
-        if not masks:
-            return
         has_index = os.path.isfile(f"{self._known[work_tree].directory}/index")
-        tracked = self._tracked(work_tree, masks) if has_index else {}
-        ignored = attributes = ""
+        tracked = self._tracked(work_tree, masks) if has_index and masks else {}
+        ignored, attributes = "", _dotenv_attributes(self._hide)
+        for path in sorted(self._masks.shown):
+            if within(path, work_tree):
+                attributes += f"/{_pattern(os.path.relpath(path, work_tree))} !diff\n"
         for mask in masks:
             self._masks.imitate(mask, tracked)
             pattern = "/" + _pattern(os.path.relpath(mask.match.path, work_tree))
             if mask.match.kind == "folder":
                 pattern += "/**"
-            attributes += f"{pattern} filter=masked -text -ident !working-tree-encoding\n"
+            attributes += f"{pattern} filter=masked -diff -text -ident !working-tree-encoding\n"
             if not _has_below(tracked, mask):
                 ignored += f"{pattern}\n"
         for key, text in (("core.excludesfile", ignored), ("core.attributesfile", attributes)):
-            text = f"{self._settings.file_text(key)}\n{text}"
-            yield key, self._settings.write(f"{name}.{key}", text)
-        yield from _FILTER
+            if text:
+                text = f"{self._settings.file_text(key)}\n{text}"
+                yield key, self._settings.write(f"{name}.{key}", text)
+        if masks:
+            yield from _FILTER
         if tracked:
             yield "core.checkstat", "minimal"  # A stand-in cannot have the file's inode.
 

@@ -12,7 +12,8 @@ from cortexfs.abi.mounts import PLACEHOLDER, within
 from cortexfs.abi.secret_vocabulary import has_login, without_login
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
-from cortexfs.sandbox.workspace import credentials
+from cortexfs.sandbox.workspace import credentials, dotenv, verdicts
+from cortexfs.sandbox.workspace.committed_files import CommittedFiles
 from cortexfs.sandbox.workspace.search import Match, hiding_line
 
 # Where a sandbox has the stand-ins, so that they can be mounted while it runs.
@@ -78,6 +79,9 @@ class Masks:
         self.by_path: dict[str, Mask] = {}
         self.changes = 0
         """How often a mask was added or rewritten."""
+        self.shown: set[str] = set()
+        """The files that a search has found, and that have no mask."""
+        self.committed = CommittedFiles()
         self._policy = policy
         self._git_is_writable = git_is_writable
         self._hides_git_files = _hides_git_files(policy.hide)
@@ -86,18 +90,25 @@ class Masks:
         self.blank_file = f"{folder}/blank"
         _write(self.blank_file, "")
 
-    def _shown_text(self, match: Match) -> str | None:
+    def leave_shown(self, path: str) -> None:
+        if path not in self.shown:
+            self.shown.add(path)
+            self.changes += 1
+
+    def shown_text(self, match: Match) -> str | None:
         """Return the harmless part of a file, or None if it needs no mask."""
-        is_git_file = match.kind == "git-file"
-        if not is_git_file and not credentials.is_settings_file(match.relative):
-            return ""
-        if is_git_file and not self._hides_git_files:
+        if match.kind == "git-file":
+            return self._shown_git_text(match)
+        is_masked = match.path in self.by_path
+        return verdicts.shown_text(match, self._policy.hide, self.committed, is_masked)
+
+    def _shown_git_text(self, match: Match) -> str | None:
+        if not self._hides_git_files:
             return None
         text = read_head(match.stored_at or match.path, 16 * MIB)
-        clean = credentials.git_file_to_show if is_git_file else credentials.settings_to_show
-        shown = clean(match.path if is_git_file else match.relative, text)
+        shown = credentials.git_file_to_show(match.path, text)
         is_harmless = shown == text
-        if is_git_file and self._git_is_writable and not has_login(text):
+        if self._git_is_writable and not has_login(text):
             # A mask stops `git config`, which is too high a price for a plain user name in a URL.
             is_harmless = shown == without_login(text)
         return None if is_harmless and match.path not in self.by_path else shown
@@ -105,9 +116,12 @@ class Masks:
     def protect(self, match: Match) -> Iterator[Protection]:
         """Make or update the stand-in for a match, and yield its protection if it needs one."""
         is_folder = match.kind == "folder"
-        if (text := "" if is_folder else self._shown_text(match)) is None:
-            return
         earlier = self.by_path.get(match.path)
+        text = "" if is_folder else self.shown_text(match)
+        if text is None:
+            if match.kind == "file":
+                self.leave_shown(match.path)
+            return
         is_same_kind = earlier and earlier.match.kind == match.kind
         stand_in = earlier.stand_in if earlier and is_same_kind else f"{self.folder}/{self.changes}"
         if (mask := Mask(match, stand_in, text)) != earlier:
@@ -133,12 +147,18 @@ class Masks:
 
     def explain(self, mask: Mask, hide_file: str) -> str:
         """Say why a file is masked, and which line would show it."""
-        path, kind, relative, _ = mask.match
+        path, kind, relative = mask.match[:3]
         if kind == "git-file":
             cause, line = "holds a credential, so a copy without it is shown", f"!{_GIT_CONFIG}"
         elif relative:
             shown = "its credentials are left out" if mask.text else "a placeholder is shown"
-            cause = f"is hidden by the line `{hiding_line(self._policy.hide, relative)}`: {shown}"
+            if mask.text and dotenv.is_dotenv(relative):
+                shown = f"each value that may be secret reads `{dotenv.HIDDEN}`"
+            if mask.match.by_content:
+                cause = f"is hidden because it holds a key or a token: {shown}"
+            else:
+                rule = hiding_line(self._policy.hide, relative)
+                cause = f"is hidden by the line `{rule}`: {shown}"
             line = f"!/{_literal(relative)}"
         else:
             return f"{path} is shown empty, because it cannot be searched for files to hide"

@@ -5,8 +5,9 @@ one, as editors do to save, and a new file has none. So each searched folder has
 and a match that is exposed is mounted over again at once. If the watches cannot be had, the search
 is repeated before each call. If a mount fails, the sandbox is ended.
 
-inotify does not say who made a file. A new match is taken for the agent's own, and left alone, if
-it appears during a call in a place that the agent can write. A write to it between calls ends that.
+inotify does not say who made a file. One that is written during a call is masked unless there is
+evidence that it is the agent's (`own_files`). A new repository, and anything new in a private copy,
+is taken for the agent's own if it appears during a call. A write to it between calls ends that.
 
 The search also meets the folders of installed packages. Before a call, each one that has changed
 is separated from the user's caches (`hard_links`).
@@ -15,7 +16,7 @@ is separated from the user's caches (`hard_links`).
 import errno
 import os
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import trio
@@ -30,6 +31,7 @@ from cortexfs.sandbox.workspace import hard_links
 from cortexfs.sandbox.workspace.git_repositories import Repositories
 from cortexfs.sandbox.workspace.live_mounts import LiveMounts, appearances
 from cortexfs.sandbox.workspace.masks import Masks
+from cortexfs.sandbox.workspace.own_files import OwnFiles
 from cortexfs.sandbox.workspace.search import GitSearch, Match, Search
 from cortexfs.service.activation import log
 from cortexfs.tools.protocol import Result
@@ -56,6 +58,7 @@ class Protector(Monitor):
         self._protections: dict[str, Protection] = {}
         self._seen: set[str] = set()
         self._agents_own: set[str] = set()
+        self._own_files = OwnFiles(self._is_readable)
         # Each folder of installed packages, and whether it may have changed since the last call.
         self._packages: dict[str, bool] = {}
         self._notes: list[Note] = []
@@ -63,12 +66,21 @@ class Protector(Monitor):
         self._pid = 0
         self._mounts: LiveMounts | None = None
         self._failure: CtxError | None = None
+        self.on_folder: Callable[[str], None] = lambda folder: None
+        """Called for each folder of a work tree that is searched."""
+        self.on_entry: Callable[[str], None] = lambda path: None
+        """Called for each entry of such a folder that is made, moved or written."""
 
     def search(self, search: Search) -> list[Protection]:
         """Search a folder now, keep watching it, and return the protections that it needs."""
-        search.on_folder = self._watch
+        search.on_folder = self._enter
         self._searches.append(search)
         return self.protect(search.below(search.root))
+
+    def _enter(self, search: Search, folder: str) -> None:
+        self._watch(search, folder)
+        if not isinstance(search, GitSearch) and not search.holds_packages(folder):
+            self.on_folder(folder)
 
     def _watch(self, search: Search | None, folder: str) -> None:
         if search and search.holds_packages(folder):
@@ -88,22 +100,43 @@ class Protector(Monitor):
             searches += (search,)
         self._watched[descriptor] = folder, searches
 
-    def _is_agents_own(self, path: str) -> bool:
-        is_new = self._calls and path not in self._seen
-        if is_new and any(bind.writable for bind, _ in appearances(self._spec.steps, path)):
+    def _is_readable(self, path: str) -> bool:
+        if path in self._protections:
+            return False
+        around = (search for search in self._searches if within(path, search.root))
+        matches = filter(None, (search.match(path) for search in around))
+        return all(m.kind == "file" and self._masks.shown_text(m) is None for m in matches)
+
+    def _is_agents_own(self, match: Match) -> bool:
+        path, spec = match.path, self._spec
+        is_in_reach = self._calls and any(b.writable for b, _ in appearances(spec.steps, path))
+        is_in_copy = spec.copy and within(path, spec.copy.copy.tree)
+        needs_evidence = match.kind in ("file", "folder") and not is_in_copy
+        if is_in_reach and not needs_evidence and path not in self._seen:
             self._agents_own.add(path)
         self._seen.add(path)
-        return path in self._agents_own
+        if path in self._agents_own:
+            return True
+        if match.kind != "file" or path in self._protections:
+            return False
+        if self._own_files.is_unchanged(path):
+            return True
+        if not is_in_reach:
+            return False
+        shown = self._masks.shown_text(match) or ""
+        return self._own_files.claim(path, self._pid, shown, self._masks.shown)
 
     def protect(self, matches: Iterable[Match]) -> list[Protection]:
         """Return the protections that these matches need, and keep them in place."""
         found: list[Protection] = []
         for match in matches:
             is_repository = match.kind == "repository"
-            if not self._is_agents_own(match.path):
+            if not self._is_agents_own(match):
                 found += self._protect_git(match) if is_repository else self._masks.protect(match)
             elif is_repository:
                 self._repositories.add(os.path.dirname(match.path), is_read_only=False)
+            elif match.kind == "file":
+                self._masks.leave_shown(match.path)
         self._protections |= {protection.path: protection for protection in found}
         return found
 
@@ -131,6 +164,8 @@ class Protector(Monitor):
         elif event.wd in self._watched:
             folder, searches = self._watched[event.wd]
             path = os.path.join(folder, event.name)
+            if searches:
+                self.on_entry(path)
             if folder in self._packages:
                 self._packages[folder] = True
             if not self._calls:
@@ -207,6 +242,9 @@ class Protector(Monitor):
             await self._separate_packages(self._mounts)
         await self._repositories.update_if_stale()
 
+    def note_input(self, text: str) -> None:
+        self._own_files.note_input(text)
+
     def call_began(self) -> None:
         self._catch_up()
         self._calls += 1
@@ -214,6 +252,8 @@ class Protector(Monitor):
     def call_ended(self) -> None:
         self._catch_up()
         self._calls -= 1
+        if not self._calls:
+            self._own_files.calls_ended()
 
     def after_call(self, result: Result) -> Iterable[Note]:
         notes, self._notes = self._notes, []

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -11,7 +12,11 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import RuleList, name_filter
 from cortexfs.abi.mounts import within
 from cortexfs.sandbox.spec import HideLists, Protection
+from cortexfs.sandbox.workspace import secret_content
+from cortexfs.sandbox.workspace.link_targets import LinkTargets
 
+# One search looks into this many files, those nearest to the top first.
+_MAX_EXAMINED = 5000
 # These hold other people's files, among them test keys and CA bundles that must stay readable.
 _PACKAGE_FOLDERS = ("/node_modules", "/site-packages")
 # The files of a git directory that can hold a remote's URL, and the folders that lead to them.
@@ -38,6 +43,17 @@ def hiding_line(lists: HideLists, relative: str) -> str:
     return ""
 
 
+def is_exempt(lists: HideLists, relative: str) -> bool:
+    """Whether each list that hides anything has a `!` line for a path, or for a folder above it."""
+    encoded = os.fsencode(relative)
+    paths = [encoded[: slash.end()] for slash in re.finditer(b"/", encoded)] + [encoded]
+    return all(
+        any((rule := _compile(lines).last_match(path)) and rule.is_negated for path in paths)
+        for lines in lists
+        if lines
+    )
+
+
 class Match(NamedTuple):
     """A host path that a search has found."""
 
@@ -48,6 +64,8 @@ class Match(NamedTuple):
     """The path as a `hide` line would name it."""
     stored_at: str = ""
     """Where its content is, if not at `path`: a private copy has some in a snapshot."""
+    by_content: bool = False
+    """Whether it was found by what it holds, and no line hides it."""
 
 
 class Search:
@@ -60,8 +78,26 @@ class Search:
         self._lists = lists
         self._skipped = set(skipped)
         rules = (rule for lines in ((".git",), *lists) for rule in _compile(lines).rules)
-        self.may_match = name_filter(rules)
+        self._may_be_hidden = name_filter(rules)
+        self._reads_files = False
+        self._targets: LinkTargets | None = None
+        self.max_folders: int | None = None
+
+    def look_further(self, targets: LinkTargets | None) -> "Search":
+        """Also find secrets by their content, and the files that hidden links have led to."""
+        self._reads_files, self._targets = any(self._lists), targets
+        return self
+
+    def remember_links(self, targets: LinkTargets) -> list[Protection]:
+        """Search by name alone, and add to `targets`. Returns a plain mask for each match."""
+        self._targets = targets
+        return list(plain_masks(self))
+
+    def may_match(self, name: str) -> bool:
         """A quick test of an entry's name, which spares most entries the full one."""
+        if self._may_be_hidden(name) or (self._reads_files and secret_content.is_plausible(name)):
+            return True
+        return bool(self._targets and any(path.endswith(name) for path in self._targets.links))
 
     def enters(self, folder: str) -> bool:
         return not folder.endswith("/.git") and folder not in self._skipped
@@ -86,15 +122,41 @@ class Search:
         is_venv = path.endswith(".env") and self.locate(f"{relative}/pyvenv.cfg")
         if is_folder := os.path.isdir(stored_at):
             relative += "/"
+        kind: Literal["folder", "file"] = "folder" if is_folder else "file"
         if self.is_inside(real) and not is_venv and hiding_line(self._lists, relative):
-            return Match(real, "folder" if is_folder else "file", relative, stored_at)
-        return Match(path, "repository", relative) if path.endswith("/.git") else None
+            if self._targets and os.path.islink(path):
+                self._targets.add(self._relative(real), relative)
+            return Match(real, kind, relative, stored_at)
+        if path.endswith("/.git"):
+            return Match(path, "repository", relative)
+        if self._relative(real) != relative.rstrip("/"):
+            return None
+        link = self._targets.links.get(relative.rstrip("/"), "") if self._targets else ""
+        if link and hiding_line(self._lists, link) and not is_exempt(self._lists, relative):
+            return Match(real, kind, link, stored_at)
+        is_secret = self._holds_secret(stored_at) and not is_exempt(self._lists, relative)
+        return Match(real, "file", relative, stored_at, by_content=True) if is_secret else None
+
+    def _relative(self, real: str) -> str:
+        return os.path.relpath(real, self.root)
+
+    def _examines(self, entry: os.DirEntry[str]) -> bool:
+        is_plausible = self._reads_files and secret_content.is_plausible(entry.name)
+        return is_plausible and entry.is_file(follow_symlinks=False)
+
+    def _holds_secret(self, path: str) -> bool:
+        is_plausible = self._reads_files and secret_content.is_plausible(os.path.basename(path))
+        return is_plausible and secret_content.is_secret_file(path)
 
     def below(self, top: str) -> Iterator[Match]:
         """Yield the matches below `top`, which is the root or a folder that the search enters."""
-        pending = [top]
-        while pending:
-            self.on_folder(self, folder := pending.pop())
+        targets = [f"{self.root}/{path}" for path in self._targets.links] if self._targets else []
+        found = [match for path in targets if within(path, top) and (match := self.match(path))]
+        yield from found
+        pending, listed, examined = deque([top]), 0, 0
+        while pending and listed != self.max_folders:
+            listed += 1
+            self.on_folder(self, folder := pending.popleft())
             if self.holds_packages(folder):
                 continue
             try:
@@ -112,8 +174,13 @@ class Search:
             except OSError:
                 continue
             for entry in entries:
-                if self.may_match(entry.name) and (match := self.match(entry.path)):
-                    yield match
+                is_candidate = self._may_be_hidden(entry.name) or entry.path in targets
+                if not is_candidate and examined < _MAX_EXAMINED and self._examines(entry):
+                    examined += 1
+                    is_candidate = secret_content.is_secret_file(entry.path)
+                if is_candidate and (match := self.match(entry.path)):
+                    if match not in found:
+                        yield match
                 elif entry.is_dir(follow_symlinks=False) and self.enters(entry.path):
                     pending.append(entry.path)
 
@@ -123,7 +190,7 @@ class GitSearch(Search):
 
     def __init__(self, root: str) -> None:
         super().__init__(root, (), [])
-        self.may_match = lambda name: not name.endswith(".lock")
+        self._may_be_hidden = lambda name: not name.endswith(".lock")
 
     def enters(self, folder: str) -> bool:
         return _GIT_FOLDER.fullmatch(folder[len(self.root) + 1 :]) is not None
@@ -140,6 +207,10 @@ def _is_ours(path: str) -> bool:
 
 def find_hidden(root: str, lists: HideLists, skipped: list[str]) -> Iterator[Protection]:
     """Yield a plain mask for everything that `lists` hide, outside the `skipped` folders."""
-    for match in Search(root, lists, skipped).below(root):
+    return plain_masks(Search(root, lists, skipped))
+
+
+def plain_masks(search: Search) -> Iterator[Protection]:
+    for match in search.below(search.root):
         if match.kind != "repository":
             yield Protection(match.path, "hide-folder" if match.kind == "folder" else "hide-file")

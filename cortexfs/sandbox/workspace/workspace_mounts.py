@@ -14,6 +14,8 @@ from cortexfs.sandbox.spec import (
     fits_at_own_path,
 )
 from cortexfs.sandbox.workspace import copy_view
+from cortexfs.sandbox.workspace.autorun import Autorun
+from cortexfs.sandbox.workspace.committed_files import CommittedFiles
 from cortexfs.sandbox.workspace.explanations import Explanations
 from cortexfs.sandbox.workspace.git_repositories import Repositories
 from cortexfs.sandbox.workspace.git_settings import (
@@ -23,6 +25,7 @@ from cortexfs.sandbox.workspace.git_settings import (
     GitSettings,
     config_text,
 )
+from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.masks import STAND_INS, Masks
 from cortexfs.sandbox.workspace.protector import Protector
 from cortexfs.sandbox.workspace.search import GitSearch, Search
@@ -87,23 +90,32 @@ def _protect(
     writable = [bind.source for bind in shown if bind.writable]
     settings = GitSettings(spec, [*writable, top] if copy else writable)
     _add_git_settings(spec, settings)
-    repositories = Repositories(settings, masks, steps, copy)
+    masks.committed = CommittedFiles(copy)
+    repositories = Repositories(settings, masks, steps, copy, hide)
     if top:  # The agent may run `git init` there.
         repositories.add(copy.tree if copy else top, is_read_only=False)
     protector = Protector(spec, masks, repositories, read_only)
     spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
+    autorun = Autorun(spec, steps, settings.variables)
+    if writable and spec.policy.access("mount", "autorun") != "write":
+        protector.on_folder, protector.on_entry = autorun.see_folder, autorun.see_entry
+        spec.monitors.append(autorun)
     skipped = [
         *workspace_paths.instance_folders(spec.instance),
         *workspace_paths.KERNEL_FOLDERS,
         top,
     ]
     for root in roots:
-        spec.protections += protector.search(Search(root, hide, skipped))
+        targets = LinkTargets(spec.instance, root)
+        spec.protections += protector.search(Search(root, hide, skipped).look_further(targets))
     if copy:
-        spec.protections += protector.search(copy_view.CopySearch(copy, copy.tree, hide))
-        spec.protections += protector.protect(copy_view.in_snapshots(copy, hide))
+        targets = LinkTargets(spec.instance, copy.workspace)
+        search = copy_view.CopySearch(copy, copy.tree, hide).look_further(targets)
+        spec.protections += protector.search(search)
+        spec.protections += protector.protect(copy_view.in_snapshots(copy, hide, targets))
         if copy.git_at:  # It was cleaned by the `hide` file of its time, which may have shown more.
             spec.protections += protector.search(GitSearch(copy.git))
+    spec.protections += autorun.protections()
     repositories.update()
 
 
@@ -132,6 +144,6 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
         mount_lines = [bind for line in mount_lines for bind in copy_view.redirected(copy, line)]
     elif top:
         roots = _add_binds(spec, git_is_writable) + roots
-    if top or roots:
+    if top or roots or policy.access("mount", "toolchain"):
         _protect(spec, masks, mount_lines, roots, "" if git_is_writable else top)
     return mount_lines

@@ -1,0 +1,52 @@
+"""Applying `hide` to the folders that are shown for the caller's tools.
+
+A repository, such as a project whose `bin` is on the PATH, is searched like a workspace. An
+installation has thousands of folders of other people's files, so only those near its top are.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from cortexfs.abi.mounts import within
+from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.toolchains.host_view import HostView
+from cortexfs.sandbox.workspace.link_targets import LinkTargets
+from cortexfs.sandbox.workspace.protector import Protector
+from cortexfs.sandbox.workspace.search import Search
+from cortexfs.sandbox.workspace_paths import instance_folders
+
+_INSTALLATION_FOLDERS = 100
+_INSTALLED = re.compile(
+    r"/(?:nix|gnu)/store/.*|.*/(?:lib/python[\d.]+t?|Cellar/[^/]+|(?:versions|toolchains|installs)"
+    r"/[^/]*\d[^/]*)"
+)
+
+
+class _ToolchainSearch(Search):
+    def enters(self, folder: str) -> bool:
+        return super().enters(folder) and not _INSTALLED.fullmatch(folder)
+
+
+def _is_in_repository(folder: str, view: HostView) -> bool:
+    # A home that is a repository of dotfiles does not make every installation a project.
+    above = (str(path) for path in PurePath(folder).parents)
+    tops = (folder, *(path for path in above if not within(view.home, path)))
+    return any(os.path.exists(f"{top}/.git") for top in tops)
+
+
+def add(spec: SandboxSpec, view: HostView, caches: Iterable[str]) -> None:
+    """Mask what `hide` matches in the folders of `view`, apart from the package caches."""
+    skipped = [*caches, *instance_folders(spec.instance)]
+    protector = next(monitor for monitor in spec.monitors if isinstance(monitor, Protector))
+    for folder in view.outermost():
+        is_cache = any(within(folder, cache) for cache in skipped)
+        if is_cache or not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
+            continue
+        search = _ToolchainSearch(folder, spec.policy.hide, skipped)
+        if _is_in_repository(folder, view):
+            search.look_further(LinkTargets(spec.instance, folder))
+        else:
+            search.max_folders = _INSTALLATION_FOLDERS
+        spec.protections += protector.search(search)

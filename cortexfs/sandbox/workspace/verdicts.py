@@ -1,0 +1,97 @@
+"""Deciding how much to show of a file that a search has found.
+
+A line that the user wrote hides a file whole. The default lines and the search by content only
+guess, so what they find is read, and is shown as far as it is harmless.
+"""
+
+import os
+import re
+
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.limits import MIB
+from cortexfs.host.files import read_head
+from cortexfs.sandbox import redaction
+from cortexfs.sandbox.spec import HideLists
+from cortexfs.sandbox.workspace import credentials, dotenv, secret_content
+from cortexfs.sandbox.workspace.committed_files import CommittedFiles
+from cortexfs.sandbox.workspace.search import Match, hiding_line
+
+_DEFAULT_LINES = frozenset(AgentFile.hide.parse(AgentFile.hide.default))
+_MAX_BYTES = MIB
+_FIXTURE = re.compile(
+    r"(?:^|/)[._]*(?:\w+[-_])?(?:tests?|testing|test[-_]?data|specs?|fixtures?|mocks?|e2e|examples?"
+    r"|samples?|demos?)_*/",
+    re.IGNORECASE,
+)
+# Projects also commit harmless files of these names, such as a chart's template or a translation.
+_OFTEN_HARMLESS = re.compile(r"(?:.*/)?(?:\.envrc|[^/]*\.(?:json|ya?ml|toml))")
+_TEMPLATE = re.compile(r"""["']?(?:\{\{|<%).*""")
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text))
+
+
+def _is_guess(hide: HideLists, match: Match) -> bool:
+    lines = {hiding_line((lines,), match.relative) for lines in hide}
+    return lines - {""} <= _DEFAULT_LINES
+
+
+def _found_by_content(match: Match, text: str, committed: CommittedFiles) -> str | None:
+    shown = secret_content.without_secrets(text)
+    is_key = secret_content.holds_key(text)
+    if is_key and not _FIXTURE.search(match.relative):
+        return shown
+    # A committed token is an example or is public, and the project's build may need its file.
+    is_committed = words(text) - words(shown) <= words(committed.text(match.path))
+    return None if is_committed else shown
+
+
+def _found_by_name(match: Match, text: str, committed: CommittedFiles) -> str | None:
+    is_dotenv = dotenv.is_dotenv(match.relative) and len(text) <= secret_content.MAX_BYTES
+    if not text.strip() or (is_dotenv and dotenv.to_show(text) == text):
+        return None
+    if not is_dotenv and secret_content.is_public_pem(text):
+        return None
+    is_committed = committed.text(match.path).splitlines() == text.splitlines()
+    is_in_fixtures = _FIXTURE.search(os.path.dirname(match.relative) + "/")
+    if is_committed and is_in_fixtures:
+        return None
+    if is_dotenv:
+        return dotenv.to_show(text, is_committed=is_committed)
+    if is_committed and _OFTEN_HARMLESS.fullmatch(match.relative):
+        is_short = len(text) <= secret_content.MAX_BYTES
+        if is_short and not redaction.holds_credential(_TEMPLATE.sub("", text)):
+            return None
+    return ""
+
+
+def shown_text(
+    match: Match, hide: HideLists, committed: CommittedFiles, is_masked: bool
+) -> str | None:
+    """Return the harmless part of a file, which may be "", or None if it needs no mask.
+
+    A file that is masked already keeps its mask, which may then show all of it.
+    """
+    is_settings = credentials.is_settings_file(match.relative) and not match.by_content
+    if not is_settings and not _is_guess(hide, match):
+        return ""
+    source = match.stored_at or match.path
+    if not (os.path.isfile(source) and os.access(source, os.R_OK)):
+        return ""
+    try:
+        if os.path.getsize(source) > _MAX_BYTES:
+            return ""
+    except OSError:
+        return ""
+    text = read_head(source, _MAX_BYTES)
+    shown: str | None
+    if is_settings:
+        shown = credentials.settings_to_show(match.relative, text)
+    elif match.by_content:
+        shown = _found_by_content(match, text, committed)
+    else:
+        shown = _found_by_name(match, text, committed)
+    if shown is None or shown == text:
+        return text if is_masked else None
+    return shown
