@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cortexfs.abi import approval_names
-from cortexfs.abi.controls import RUN_LIMITS, AgentFile, ModelFile, ToolFile
+from cortexfs.abi.controls import RUN_LIMITS, TABLES, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import narrows
 from cortexfs.abi.names import check_name
@@ -166,6 +166,15 @@ class AgentDefinition(Object):
         except CtxError as error:
             raise invalid(f"agent {self.name}: {error.cause}", error.remedy) from None
 
+    def check_safety_settings(self) -> None:
+        """Raise if a typo leaves this agent or an ancestor with fewer limits than was meant."""
+        for agent in self.lineage():
+            agent.check_approval()
+            for name in files.visible_names(os.path.realpath(agent.folder)):
+                if meant := _meant_safety_file(name):
+                    cause = f"{agent.folder}/{name} is not a control file, so it has no effect"
+                    raise invalid(cause, f"move its lines to {meant}, and remove it")
+
     def tools_version(self) -> object:
         """Return a value that equals an earlier one only while `tools` and their files stay."""
         found = tool_catalog.version(self.instance, self.tool_path())
@@ -274,6 +283,17 @@ class Permissions:
 
 # Each tool call asks these two, and a policy may have thousands of rules.
 @lru_cache(64)
+def _meant_safety_file(name: str) -> str:
+    """Return the limiting control file that `name` misspells, or "". A backup's name does not."""
+    word = name.lower().removesuffix(".txt")
+    if name in TABLES["agent"] or name in ("status", "pid", "log") or not word.isalpha():
+        return ""
+    import difflib
+
+    limiting = ("approval", "capture", "check", "hide", "isolate", "limits", "parent", "policy")
+    return next(iter(difflib.get_close_matches(word, limiting, 1, 0.8)), "")
+
+
 def _common(*layers: frozenset[Right]) -> frozenset[Right]:
     return frozenset.intersection(*layers)
 

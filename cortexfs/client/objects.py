@@ -1,5 +1,6 @@
 """Read and change models, providers, agents and tools through the mount."""
 
+import errno
 import os
 import shlex
 import shutil
@@ -15,7 +16,7 @@ from cachetools import LRUCache
 from cortexfs.abi import layout
 from cortexfs.abi.controls import Control
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.limits import CONTROL_BYTES
+from cortexfs.abi.limits import CONTROL_BYTES, MIB
 from cortexfs.abi.names import check_name, is_name
 from cortexfs.abi.text import one_line
 from cortexfs.host.files import closing_fd
@@ -143,6 +144,15 @@ def existing_agent(instance: Instance, name: str) -> Object:
     return agent
 
 
+def _logged_refusal(path: str) -> str:
+    """Return why the mount last refused this file, for a check that only the mount makes."""
+    folder, name = os.path.split(path)
+    with suppress(OSError), open(f"{folder}/log", errors="replace") as log:
+        _, found, rest = log.read(2 * MIB).rpartition(f" {name}: write refused: ")
+        return rest.partition("\n")[0] if found else ""
+    return ""
+
+
 def write_control(path: str, control: Control[Any], data: bytes) -> None:
     """Write a control file. The mount refuses with only an errno, so work out the reason."""
     if data and not data.endswith(b"\n"):
@@ -158,4 +168,6 @@ def write_control(path: str, control: Control[Any], data: bytes) -> None:
         if control.names and isinstance(error, PermissionError) and error.filename is None:
             cause = f"{path}: only root may name a {control.names} other than its own"
             raise CtxError("EPERM", cause) from None
+        if error.errno == errno.EINVAL and (logged := _logged_refusal(path)):
+            raise CtxError("EINVAL", f"{path}: {logged}") from None
         raise OSError(error.errno, error.strerror, path) from None

@@ -13,14 +13,22 @@ TOUCH = ("shell.exec", {"cmd": "touch made"})
 def test_a_misspelt_approval_is_refused_with_the_nearest_name(ctx, name):
     folder = f"$R/agent/{ctx.agent()}.d"
     assert ctx.sh(f"echo {name} > {folder}/approval").returncode
-    assert "the nearest is shell.exec" in ctx.ok(f"cat {folder}/log")
+    assert "the nearest is shell.exec" in ctx.fails(2, f"ctx set {folder}/approval {name}")
 
 
-def test_no_tool_runs_while_approval_names_one_that_does_not_exist(ctx):
-    agent, folder = ctx.agent(), ctx.folder()
-    ctx.ok(f"echo terminal > $R/agent/{agent}.d/approval")
-    assert "write terminal?" in ctx.call(agent, *TOUCH, cwd=folder)["content"]
-    assert not (folder / "made").exists()
+@pytest.mark.parametrize(
+    "script,remedy",
+    [
+        ("echo terminal > approval", "write terminal?"),
+        ("echo shell.exec > aproval", "move its lines to approval"),
+        ("echo cost=1 > limit", "move its lines to limits"),
+    ],
+)
+def test_no_run_starts_with_a_setting_that_would_have_no_effect(ctx, script, remedy):
+    agent = ctx.agent(model="debug/echo")
+    ctx.ok(f"(cd $R/agent/{agent}.d; touch approval~ hide.bak notes); $R/agent/{agent} hi")
+    ctx.ok(f"cd $R/agent/{agent}.d; {script}")
+    assert remedy in ctx.fails(2, f"$R/agent/{agent} hi")
 
 
 def test_a_question_mark_lists_a_tool_whether_or_not_it_is_installed(ctx):

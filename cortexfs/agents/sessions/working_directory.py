@@ -43,6 +43,7 @@ def resolve_workspace(
 ) -> tuple[SessionEnvironment, str]:
     """Return the session's environment and directory after `send`. This stores nothing."""
     agent.check_identity()
+    agent.check_safety_settings()
     policy, workspace = agent.sandbox_policy(), session.get("workspace")
     if send.workspace:
         asked = workspaces.check_workspace(agent.instance, send.workspace)

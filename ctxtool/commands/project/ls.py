@@ -12,8 +12,8 @@ define = memory_args.add_report_flags
 
 def run(args: argparse.Namespace) -> None:
     scope = memory_args.scope_of(args, everywhere=True)
-    if scope.repo:
-        scope.folder()  # Register a fresh clone, which has records before any write.
+    if scope.repo or (scope.location and scope.projects.knows(scope.location)):
+        scope.folder()  # Register a renamed folder, or a fresh clone with records in it.
     counts = Counter(record.project for record in with_index(scope, lambda index: index.records()))
     rows, current, table = scope.projects.rows(), scope.project, []
     for name in scope.projects.names():
