@@ -27,6 +27,7 @@ class Shop:
 def tiny():
     return Shop().stock(2)
 '''
+LARGE += "# Enough lines for an outline.\n" * 300
 
 
 @pytest.fixture

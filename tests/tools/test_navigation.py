@@ -105,16 +105,16 @@ def test_bad_input_names_the_remedy(call, cause):
 @pytest.mark.parametrize(
     "name,start,size,outlined",
     [
-        ("a.py", "def f(): ...\n", 10240, False),
-        ("a.py", "def f(): ...\n", 10241, True),
-        ("script", "#!/usr/bin/env python3\ndef f(): ...\n", 20000, True),
+        ("a.py", "def f(): ...\n", 32768, False),
+        ("a.py", "def f(): ...\n", 32769, True),
+        ("script", "#!/usr/bin/env python3\ndef f(): ...\n", 40000, True),
         ("a.py", "def f(): ...\n", 5 << 20, False),
-        ("a.py", "print(1)\n", 20000, False),
-        ("a.md", "# Title\n", 20000, False),
-        ("a.txt", "def f(): ...\n", 20000, False),
+        ("a.py", "print(1)\n", 40000, False),
+        ("a.md", "# Title\n", 40000, False),
+        ("a.txt", "def f(): ...\n", 40000, False),
     ],
 )
-def test_only_source_over_10_kib_is_answered_by_its_outline(as_model, name, start, size, outlined):
+def test_only_source_over_32_kib_is_answered_by_its_outline(as_model, name, start, size, outlined):
     write({name: start.ljust(size, "#")})
     result = read(name)
     assert getattr(result, "content", result).startswith(start) != outlined
