@@ -139,8 +139,11 @@ def _is_made_again(row: ProjectEntry, here: ProjectEntry, rows: list[ProjectEntr
     is_cloned = bool(row.remote) and row.remote == here.remote
     if not (is_restored or is_cloned):
         return False
+    parent = os.path.dirname(row.directory)
+    if row.parent != here.parent and is_inside(row.parent, os.path.dirname(parent)):
+        return False  # Its parent was renamed.
     is_elsewhere = any(other.identity == row.identity and other.is_present for other in rows)
-    return not is_elsewhere and not is_inside(row.identity, os.path.dirname(row.directory))
+    return not is_elsewhere and not is_inside(row.identity, parent)
 
 
 def _known_row(here: ProjectEntry, rows: list[ProjectEntry]) -> ProjectEntry | None:

@@ -87,3 +87,15 @@ def test_a_clone_is_written_only_after_this_user_asks_for_it(project):
     clone.ok(f"diff -r {project.path}/.ctx .ctx")
     assert sorted(clone.found("newt")) == ["newt mine", "newt private"]
     clone.ok("ctx project in-repo; ctx memory add newt shared; grep -r 'newt shared' .ctx")
+
+
+def test_a_renamed_parent_takes_its_projects_along_and_a_restored_one_keeps_them(known):
+    parent = known.path
+    (parent / "app").mkdir()
+    known.path = parent / "app"
+    notes.add(known.scope, "lemur")
+    old = parent.rename(f"{parent}-old")
+    shutil.copytree(old, parent)
+    assert known.found("lemur") == []
+    shutil.rmtree(old)
+    assert known.found("lemur") == ["lemur"]
