@@ -28,7 +28,7 @@ async def said(session, tool, is_error=False, **given):
 async def test_a_client_shares_memory_with_coder_and_stays_in_the_project(ctx):
     project = ctx.folder()
     ctx.ok(
-        """git init -q; echo 'def greet(name): return name' > 'a b.py'; echo TOKEN=x > .env
+        """git init -q; echo 'def greet(name): return name' > 'a b.py'; echo TOKEN=k7q2 > .env
         echo private > ../diary; ln -s ../diary link; mkdir -p .agents/skills/deploy
         printf -- '---\\ndescription: Ship it.\\n---\\nRun make.' > .agents/skills/deploy/SKILL.md
         ln -sfn debug/tool $R/model/main; ctx down""",
@@ -62,7 +62,7 @@ async def test_a_client_shares_memory_with_coder_and_stays_in_the_project(ctx):
 
         assert "return name" in await said(session, "fs_read", path=f"{project}/a b.py")
         assert "a b.py" in await said(session, "fs_refs", symbol="greet")
-        assert "TOKEN" not in await said(session, "fs_read", path=".env")
+        assert "k7q2" not in await said(session, "fs_read", path=".env")
         for path in ("../diary", "link", "/workspace/link", "/etc/passwd"):
             assert "outside the project" in await said(session, "fs_read", True, path=path)
         assert "no tool 'fs_write'" in await said(session, "fs_write", True, path="x", content="")

@@ -52,7 +52,7 @@ def test_the_reference_servers_of_a_list_work_for_an_agent_within_its_view(ctx, 
         "off": {"command": "no-such-program", "disabled": True},
     }
     (project / ".mcp.json").write_text(f"// Mine.\n{json.dumps({'mcpServers': servers})}")
-    (project / ".env").write_text("TOKEN=hidden")
+    (project / ".env").write_text("TOKEN=k7q2")
     (ctx.home / "diary").write_text("private")
     error = ctx.fails(1, f"ctx mcp add --from .mcp.json --allow {agent}", cwd=project)
     assert error.count("was not added") == 1 and "no program no-such-program" in error
@@ -78,7 +78,7 @@ def test_the_reference_servers_of_a_list_work_for_an_agent_within_its_view(ctx, 
     assert "The MCP server every-thing says" in total
     assert "is 5" in total and "a: 'two' is not of type 'number'" in refused
     assert set(json.loads(weather)) == {"temperature", "conditions", "humidity"}
-    assert read == (project / "made.txt").read_text() == "by a server" and "TOKEN" not in hidden
+    assert read == (project / "made.txt").read_text() == "by a server" and "k7q2" not in hidden
     history = (ctx.session(agent, "reference") / "messages.jsonl").read_text().splitlines()
     [image] = [image for line in history for image in json.loads(line).get("images", ())]
     assert base64.b64decode(image["data"]).startswith(b"\x89PNG")
