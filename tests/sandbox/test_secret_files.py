@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cortexfs.agents.programs.command_line import masked_command
+from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.sandbox.workspace import dotenv, secret_content
 from harness.instance import unique, wait_for
 

@@ -20,7 +20,7 @@ from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
-from cortexfs.agents.programs.command_line import masked_command
+from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _with_imports
 from cortexfs.agents.server import socket_requests

@@ -20,7 +20,6 @@ from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
 from cortexfs.agents.execution.wrappers import WritingCall
-from cortexfs.agents.programs.command_line import masked_command
 from cortexfs.agents.programs.known_programs import (
     FrontSettings,
     KnownProgram,
@@ -28,6 +27,7 @@ from cortexfs.agents.programs.known_programs import (
     LaunchContext,
     known_program,
 )
+from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.agents.programs.program_hooks import ProgramHooks
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
 from cortexfs.agents.programs.program_steps import ProgramSteps

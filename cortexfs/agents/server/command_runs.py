@@ -14,9 +14,9 @@ from cortexfs.abi.requests import Op, Send, parse_request
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
-from cortexfs.agents.programs.command_line import masked_command
 from cortexfs.agents.programs.command_work import CommandWork
 from cortexfs.agents.programs.known_programs import known_program
+from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.agents.programs.program_run import OutputSink
 from cortexfs.agents.server import viewers
 from cortexfs.agents.sessions import isolation, working_directory

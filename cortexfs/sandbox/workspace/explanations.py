@@ -58,6 +58,7 @@ class Explanations(Monitor):
         # As we hold it open for writing too, it never reaches its end.
         self._pipe = os.open(self._trace, os.O_RDWR | os.O_NONBLOCK)
         nursery.start_soon(self._follow, self._pipe)
+        self._masks.on_mask = self._watch_reads  # The first mask may come during a call.
 
     async def _follow(self, pipe: int) -> None:
         while True:
@@ -79,11 +80,14 @@ class Explanations(Monitor):
         read = {event.name for event in events if event.mask & flags.ACCESS}
         return Counter({name: max(opened[name], 1) for name in read})
 
-    async def before_call(self) -> None:
+    def _watch_reads(self) -> None:
         if self._masks.by_path and not self._reads:
             with suppress(OSError):
                 self._reads = INotify(nonblocking=True)
                 self._reads.add_watch(self._masks.folder, flags.ACCESS | flags.OPEN)
+
+    async def before_call(self) -> None:
+        self._watch_reads()
         self._stand_ins_read()
 
     def after_call(self, result: Result) -> Iterator[Note]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -81,6 +81,8 @@ class Masks:
         """How often a mask was added or rewritten."""
         self.shown: set[str] = set()
         """The files that a search has found, and that have no mask."""
+        self.on_mask: Callable[[], None] = lambda: None
+        """Called before a mask is mounted."""
         self.committed = CommittedFiles()
         self._policy = policy
         self._git_is_writable = git_is_writable
@@ -126,6 +128,7 @@ class Masks:
         stand_in = earlier.stand_in if earlier and is_same_kind else f"{self.folder}/{self.changes}"
         if (mask := Mask(match, stand_in, text)) != earlier:
             self.by_path[match.path] = mask
+            self.on_mask()
             self.changes += 1
             if is_folder:
                 os.makedirs(stand_in, exist_ok=True)
