@@ -178,7 +178,10 @@ def test_in_the_real_tree_its_settings_are_read_only_and_undo_takes_back_its_cal
     vendor, project = vendors["anthropic"], new_project(ctx)
     ctx.ok("mkdir .claude .codex; echo {} > .claude/settings.json", cwd=project)
     write = "echo new > a.txt; echo bad >> .claude/settings.json; echo {} > .mcp.json"
-    call = ("Bash", {"command": write}) if name == "claude" else ("exec_command", {"cmd": write})
+    (project / "job").write_text(write)  # Claude Code itself refuses a command that names them.
+    call = (
+        ("Bash", {"command": "sh job"}) if name == "claude" else ("exec_command", {"cmd": "sh job"})
+    )
     script(vendor, name, [Say(calls=[call]), Say(DONE)])
     done = ctx.sh(
         f"ctx run --model {vendor.model} {name} {HEADLESS[name]}", cwd=project, timeout=400
@@ -187,6 +190,7 @@ def test_in_the_real_tree_its_settings_are_read_only_and_undo_takes_back_its_cal
     assert ctx.ok("cat a.txt .claude/settings.json; ls .mcp*", cwd=project).split() == [
         *("new", "{}", ".mcp.json.proposed")
     ]
+    assert "mount:autorun write" in json.dumps(vendor.requests)
     assert ctx.ok("ctx agent undo coder >&2; cat a.txt", cwd=project) == "old\n"
 
 

@@ -90,6 +90,12 @@ def test_a_repository_that_the_agent_can_write_gets_no_hooks(ctx, agent, has_rep
     assert ctx.ok(commit, cwd=project) == "origin\n"
 
 
+def test_a_folders_name_need_not_be_text(ctx, agent):
+    project = ctx.folder()
+    said = shell(ctx, agent, project, "mkdir $'\\xff'; cd $'\\xff'; echo {} > .mcp.json")
+    assert "renamed to .mcp.json.proposed" in said
+
+
 def test_links_do_not_get_around_it(ctx, agent):
     project = ctx.folder()
     ctx.ok("echo user > real; ln -s real .envrc", cwd=project)

@@ -24,6 +24,7 @@ import trio
 from cortexfs.abi.autorun_paths import PLACES, WRITE_AUTORUN
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
+from cortexfs.abi.text import one_line
 from cortexfs.host import git
 from cortexfs.host.files import open_folder, read_head
 from cortexfs.host.git_folders import git_folders
@@ -40,6 +41,7 @@ _SETTLE_SECONDS = 0.05
 # An editor or git may delete a file before it writes the new version.
 _REPLACE_SECONDS = 2
 _MAX_COMPARED_FILES = 100
+_MAX_NOTE = 4096
 _MAX_OUTPUT = 16384
 _REFUSED = re.compile(r"^.*(?:read-only|resource busy|EROFS|EBUSY).*", re.IGNORECASE | re.MULTILINE)
 _NAMES_PATHS = re.compile("hookspath|include|fsmonitor", re.IGNORECASE)
@@ -226,7 +228,7 @@ class Autorun(Monitor):
         self._note(text)
 
     def _note(self, text: str) -> None:
-        log.warning("%s", text)
+        log.warning("%s", text := one_line(text, _MAX_NOTE))
         if (note := Note(text, WRITE_AUTORUN)) not in self._notes:
             self._notes.append(note)
 
@@ -312,7 +314,7 @@ class Autorun(Monitor):
         for path in self._users:
             name = re.escape(os.path.basename(path))
             if re.search(rf"(?<![\w.-]){name}(?![\w-])", refused):
-                yield Note(f"{path} is read-only, as {_WHY}", WRITE_AUTORUN)
+                yield Note(f"{one_line(path, _MAX_NOTE)} is read-only, as {_WHY}", WRITE_AUTORUN)
 
     def after_end(self) -> list[Note]:
         if self._mounts:
