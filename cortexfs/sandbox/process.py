@@ -9,8 +9,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 import msgspec
 import trio
@@ -322,30 +322,40 @@ class Sandbox:
             self.request_stop(f"the sandbox was ended: {error.cause}")
             raise
         number, results = self._expect()
+        with self._monitored("\n".join(map(str, invocation.input.values()))):
+            self.send(Invoke(number, invocation, origin))
+            try:
+                result = await anext(results, None)
+            except trio.Cancelled:
+                if number in self._waiting and not await self._abort(number, results):
+                    self.request_stop()
+                # The sandbox's end waits for a call that came from inside it.
+                if self.stopping and origin == "model":
+                    with trio.CancelScope(shield=True):
+                        await self.ended.wait()
+                raise
+        if result is None:
+            return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
+        self._explain(result)
+        result.content = bounded(result.content, spill=False)
+        return result
+
+    @contextmanager
+    def _monitored(self, text: str) -> Iterator[None]:
+        """Tell the monitors of the start and the end of a call, whose input is `text`."""
         for monitor in self.monitors:
             monitor.call_began()
-            monitor.note_input("\n".join(map(str, invocation.input.values())))
-        self.send(Invoke(number, invocation, origin))
+            monitor.note_input(text)
         try:
-            result = await anext(results, None)
-        except trio.Cancelled:
-            if number in self._waiting and not await self._abort(number, results):
-                self.request_stop()
-            # The sandbox's end waits for a call that came from inside it.
-            if self.stopping and origin == "model":
-                with trio.CancelScope(shield=True):
-                    await self.ended.wait()
-            raise
+            yield
         finally:
             for monitor in self.monitors:
                 monitor.call_ended()
-        if result is None:
-            return Result(f"{self.stop_reason}; the call's outcome is unknown", "ECONNRESET")
+
+    def _explain(self, result: Result) -> None:
         for monitor in self.monitors:
             for note in monitor.after_call(result):
                 self.on_note(note)
-        result.content = bounded(result.content, spill=False)
-        return result
 
     async def _abort(self, number: int, results: trio.MemoryReceiveChannel[Result]) -> bool:
         self.send(Abort(number))

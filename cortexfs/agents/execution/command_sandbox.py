@@ -109,23 +109,15 @@ class CommandSandbox(Sandbox):
         """Start the sandbox's one command. To the monitors, all of its life is one call."""
         for monitor in self.monitors:
             await monitor.before_call()
-        for monitor in self.monitors:
-            monitor.call_began()
-            monitor.note_input(os.fsdecode(b" ".join(spec["words"])))
-        try:
-            with await self.sockets.new(socket.AF_UNIX) as control:
-                process = CommandProcess(self, control, await self._spawn(control, spec))
-                try:
-                    yield process
-                finally:
-                    while process.fds:
-                        os.close(process.fds.pop())
-        finally:
-            for monitor in self.monitors:
-                monitor.call_ended()
+        with (
+            self._monitored(os.fsdecode(b" ".join(spec["words"]))),
+            await self.sockets.new(socket.AF_UNIX) as control,
+        ):
+            process = CommandProcess(self, control, await self._spawn(control, spec))
+            try:
+                yield process
+            finally:
+                while process.fds:
+                    os.close(process.fds.pop())
         if not self.stopping:
-            for monitor in self.monitors:
-                for note in monitor.after_call(
-                    Result(process.output, "EIO" if process.has_failed else "")
-                ):
-                    self.on_note(note)
+            self._explain(Result(process.output, "EIO" if process.has_failed else ""))
