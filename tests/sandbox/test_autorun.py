@@ -90,6 +90,48 @@ def test_a_repository_that_the_agent_can_write_gets_no_hooks(ctx, agent, has_rep
     assert ctx.ok(commit, cwd=project) == "origin\n"
 
 
+COMMANDS = [
+    *("filter.x.clean", "core.pager", "alias.st", "core.editor", "core.sshCommand"),
+    *("diff.external", "diff.x.textconv", "merge.x.driver", "credential.helper", "gpg.program"),
+]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "git init -q sub",
+        "git init -q --separate-git-dir store sub",
+        f"git init -q up; {GIT} -C up commit -q --allow-empty -m a; git init -q;"
+        " git -c protocol.file.allow=always submodule -q add ./up sub",
+    ],
+)
+def test_commands_in_the_config_of_the_agents_repository_are_only_proposed(ctx, agent, make):
+    project = ctx.folder()
+    settings = f"for k in {' '.join(COMMANDS)}; do git config $k '!touch RAN'; done"
+    shell(ctx, agent, project, f"{make}; cd sub; {settings}; git config alias.co checkout")
+    lines = ctx.ok("git -C sub config --local --list", cwd=project).splitlines()
+    assert {line.lower() for line in lines if "RAN" in line} == {
+        f"proposed.{key.lower()}=!touch ran" for key in COMMANDS
+    }
+    assert "alias.co=checkout" in lines
+
+
+def test_the_users_own_git_commands_stay(ctx):
+    agent, project = ctx.agent("mount:git write"), ctx.folder()
+    ctx.ok("git init -q; git config core.pager mine; git config alias.a '!mine'", cwd=project)
+    shell(ctx, agent, project, "git config core.pager theirs; chmod a-w .git/config")
+    assert ctx.ok("git config core.pager; git config alias.a", cwd=project) == "mine\n!mine\n"
+
+
+def test_a_background_process_sets_no_git_command_between_calls(ctx, agent):
+    project = ctx.folder()
+    wait = "until test -e go; do sleep .05; done"
+    later = f"git init -q; ({wait}; git config core.pager x) > /dev/null 2>&1 &"
+    shell(ctx, agent, project, later, "-s pager")
+    (project / "go").touch()
+    wait_for(lambda: "proposed" in (project / ".git/config").read_text())
+
+
 def test_a_folders_name_need_not_be_text(ctx, agent):
     project = ctx.folder()
     said = shell(ctx, agent, project, "mkdir $'\\xff'; cd $'\\xff'; echo {} > .mcp.json")

@@ -27,7 +27,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.host import git
 from cortexfs.host.files import open_folder, read_head
-from cortexfs.host.git_folders import git_folders
+from cortexfs.host.git_folders import git_directory, git_folders
 from cortexfs.host.git_hooks import default_hooks, hook_paths
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Protection, SandboxSpec, Step
@@ -111,7 +111,8 @@ class Autorun(Monitor):
         self._last_seen: dict[str, float] = {}
         self._configs: dict[str, GitHookSettings] = {}
         self._repositories: set[str] = set()
-        self._calls = 0
+        self._git_folders: set[str] = set()
+        self._calls = self._calls_ended = 0
         self._has_background = False
         self._notes: list[Note] = []
         self._mounts: LiveMounts | None = None
@@ -141,9 +142,12 @@ class Autorun(Monitor):
             if path not in self._configs and self._is_writable(path):
                 self._configs[path] = GitHookSettings(path, f"{self._spec.folder}/hook-settings")
 
-    def _add_new_repository(self, folder: str) -> None:
-        """A repository that the agent makes is its own, apart from its hooks."""
-        if os.path.dirname(folder) not in self._repositories and os.path.isdir(folder):
+    def _add_new_repository(self, entry: str) -> None:
+        """A repository that the agent makes is its own, apart from its hooks and commands."""
+        work_tree = os.path.dirname(entry)
+        folder = git_directory(work_tree)  # A submodule's `.git` is a file that names it.
+        is_known = work_tree in self._repositories or folder in self._git_folders
+        if not is_known and os.path.isdir(folder):
             self._add_config(folder)
             for path in default_hooks(folder):
                 if within(path, folder):
@@ -155,6 +159,7 @@ class Autorun(Monitor):
         folders = [folder for folder in git_folders(work_tree) if os.path.isdir(folder)]
         if folders:
             self._repositories.add(work_tree)
+            self._git_folders.update(folders)
         for folder in folders:
             if not self._is_read_only_git(f"{folder}/config"):
                 self._add_config(folder)
@@ -265,7 +270,10 @@ class Autorun(Monitor):
                 found += self._accept(path)
         for path, config in self._configs.items():
             for key in config.check(is_agents_turn=bool(self._calls or self._has_background)):
-                self._note(f"{key} was taken out of {path}, as git would run commands by it")
+                self._note(
+                    f"{key} was taken out of {path}, as git would run commands by it;"
+                    f" its value is kept there as proposed.{key}"
+                )
         return found
 
     def _sweep(self) -> None:
@@ -282,10 +290,16 @@ class Autorun(Monitor):
 
     async def _follow(self) -> None:
         while True:
-            with trio.move_on_after(1 if self._calls and self._places else math.inf):
+            # No event tells of a change in a git directory, or of a background process's end.
+            is_polling = self._has_background or (self._calls and self._places)
+            with trio.move_on_after(1 if is_polling else math.inf):
                 await self._wake.wait()
-            await trio.sleep(_SETTLE_SECONDS)
+            calls_ended = self._calls_ended
+            has_ended = self._has_background and not self._spec.has_background()
+            await trio.sleep(_SETTLE_SECONDS)  # The events of its last writes arrive meanwhile.
             self._sweep_or_warn()
+            if has_ended and calls_ended == self._calls_ended:
+                self._has_background = False
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
         self._mounts = LiveMounts(pid, self._spec)
@@ -297,6 +311,8 @@ class Autorun(Monitor):
 
     def call_began(self) -> None:
         self._calls += 1
+        if self._places:
+            self._wake.set()  # This starts the polling.
 
     def call_ended(self) -> None:
         self._has_background = self._spec.has_background()
@@ -304,6 +320,9 @@ class Autorun(Monitor):
             self.see_folder(self._spec.workspace)
         self._sweep_or_warn()
         self._calls -= 1
+        self._calls_ended += 1
+        if self._has_background:
+            self._wake.set()
 
     def after_call(self, result: Result) -> Iterator[Note]:
         notes, self._notes = self._notes, []

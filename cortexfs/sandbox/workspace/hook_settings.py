@@ -1,6 +1,7 @@
-"""Take the settings that name hooks back out of a git config that an agent can write.
+"""Disable the settings that name hooks or commands in a git config that an agent can write.
 
-The file cannot be read-only, since git writes it for a new remote or a tracking branch.
+The file cannot be read-only, since git writes it for a new remote or a tracking branch. The user
+may have made such a setting during a call, so it is kept under `proposed.KEY`, which git ignores.
 """
 
 import os
@@ -12,8 +13,28 @@ from pathlib import Path
 from cortexfs.host import git
 from cortexfs.host.files import open_folder, overwrite
 
-_KEY = re.compile(r"core\.(?:hookspath|fsmonitor)|include(?:if\..*)?\.path|hook\..*", re.DOTALL)
-_MENTION = re.compile(rb"hook|include|fsmonitor", re.IGNORECASE)
+_KEY = re.compile(
+    r"(?!proposed\.)(?:"
+    r"core\.(?:hookspath|fsmonitor|pager|editor|askpass|gitproxy)|include(?:if\..*)?\.path"
+    r"|(?:hook|alias|pager|lfs\.customtransfer|lfs\.extension)\..*|.*(?:cmd|command|hook)"
+    r"|filter\..*\.(?:clean|smudge|process)|diff\.(?:external|.*\.textconv)|merge\..*\.driver"
+    r"|(?:difftool|mergetool|browser|man)\..*\.path|credential\.(?:.*\.)?helper"
+    r"|gpg\.(?:.*\.)?program|remote\..*\.(?:uploadpack|receivepack|vcs)|submodule\..*\.update"
+    r"|protocol\.(?:ext\.)?allow|sendemail\.(?:.*\.)?smtpserver|sequence\.editor"
+    r"|interactive\.difffilter|init\.templatedir|imap\.tunnel|instaweb\.httpd"
+    r")",
+    re.DOTALL,
+)
+_HARMLESS = re.compile(
+    r"alias\.[\w-]+=[a-z][a-z-]*|submodule\.[^=]*\.update=[a-z]+"
+    r"|(?:core\.(?:pager|editor)|sequence\.editor|pager\.[\w-]+)=(?:|true|false|cat)"
+    r"|filter\.lfs\.\w+=git-lfs (?:clean|smudge|filter-process)(?: --skip)?(?: -- %f)?"
+)
+# A config of only such lines, as `git init` and `git clone` write it, spares a run of git.
+_PLAIN_LINE = re.compile(
+    rb'\s*(?:\[(?:core|user|(?:remote|branch) "[\w./-]+")\]|(?:repositoryformatversion|filemode'
+    rb"|bare|logallrefupdates|worktree|name|email|url|fetch|remote|merge) = .*|)"
+)
 _MAX_BYTES = 1 << 20
 
 _Setting = tuple[str, str]
@@ -33,34 +54,48 @@ class GitHookSettings:
 
     def _settings(self, data: bytes) -> list[_Setting]:
         Path(self._scratch).write_bytes(data)
-        if not _MENTION.search(data):
+        if all(map(_PLAIN_LINE.fullmatch, data.split(b"\n"))):
             return []
         entries = (e.partition("\n") for e in os.fsdecode(self._git("--list", "-z")).split("\0"))
-        return [(key, value) for key, _, value in entries if _KEY.fullmatch(key)]
+        return [
+            (key, value)
+            for key, _, value in entries
+            if _KEY.fullmatch(key) and not _HARMLESS.fullmatch(f"{key}={value}")
+        ]
+
+    def _disable(self, added: list[_Setting]) -> list[str]:
+        keys = sorted({key for key, _ in added})
+        for key in keys:
+            self._git("--unset-all", "--", key)
+        for key, value in self._users:
+            if key in keys:
+                self._git("--add", "--", key, value)
+        for key, value in added:
+            self._git("--add", "--", f"proposed.{key}", value)
+        return keys
 
     def check(self, *, is_agents_turn: bool) -> list[str]:
-        """Take back what the agent has added, and return the keys."""
+        """Disable what the agent has added, and return the keys."""
         folder, name = os.path.split(self._path)
-        flags = os.O_NOFOLLOW | os.O_NONBLOCK
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(OSError), open_folder(None, folder) as fd:
-            if not stat.S_ISREG(os.lstat(name, dir_fd=fd).st_mode):
+            if not stat.S_ISREG(mode := os.lstat(name, dir_fd=fd).st_mode):
                 return []
-            with open(os.open(name, os.O_RDONLY | flags, dir_fd=fd), "rb") as file:
+            with open(os.open(name, flags, dir_fd=fd), "rb") as file:
                 data = file.read(_MAX_BYTES)
-            if data == self._data:
-                return []
-            self._data, settings = data, self._settings(data)
-            if not is_agents_turn:
-                self._users = settings
-            if not (added := sorted({s[0] for s in settings if s not in self._users})):
-                return []
-            for key in added:
-                self._git("--unset-all", "--", key)
-            for key, value in self._users:
-                if key in added:
-                    self._git("--add", "--", key, value)
-            self._data = Path(self._scratch).read_bytes()
-            with open(os.open(name, os.O_RDWR | flags, dir_fd=fd), "r+b") as target:
-                overwrite(target, self._data)
-            return added
+                if data == self._data:
+                    return []
+                self._data, settings = data, self._settings(data)
+                if not is_agents_turn:
+                    self._users = settings
+                if not (added := [setting for setting in settings if setting not in self._users]):
+                    return []
+                keys = self._disable(added)
+                self._data = Path(self._scratch).read_bytes()
+                if not mode & stat.S_IWUSR:
+                    os.fchmod(file.fileno(), stat.S_IMODE(mode) | stat.S_IWUSR)
+                # By now the name may be that of a newer version, which the next check will see.
+                with open(f"/proc/self/fd/{file.fileno()}", "r+b") as target:
+                    overwrite(target, self._data)
+            return keys
         return []
