@@ -111,7 +111,11 @@ secrets.json
 secrets.toml
 secrets.yaml
 secrets.yml
+secrets.*~
+secrets.*.bak
 credentials.json
+credentials.json~
+credentials.json.bak
 .credentials.json
 client_secret*.json
 service[-_]account*.json

@@ -1,5 +1,6 @@
 """Telling the model and the user what a sandbox refused, and which rule would allow it."""
 
+from cortexfs.abi.text import escape
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.sandbox.monitor import Note
 
@@ -19,6 +20,7 @@ class PendingNotes:
 
     def add(self, note: Note) -> None:
         """Keep a note for the next result. A refusal is also logged at once."""
+        note = note._replace(text=escape(note.text))  # It may name a file that is not UTF-8.
         if self._agent.grants.is_read_only and note.refused and note.refused.permission == "write":
             note = Note(f"{note.text} in plan mode, which only the user can end")  # No rule helps.
         if note.refused and (refusal := self._agent.refusal(note.refused)):
