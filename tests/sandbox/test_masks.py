@@ -33,7 +33,7 @@ def session(ctx, agent, project):
 
 
 def without_notes(output):
-    return re.sub(r"(?m)^\[/.* is hidden .*\]\n?", "", output)
+    return re.sub(r"(?m)^\[(/.* is hidden .*|this call met .*)\]\n?", "", output)
 
 
 def test_masks_hold_when_the_host_saves_and_the_sandbox_lives_on(either):

@@ -45,6 +45,8 @@ def test_the_usual_secret_files_are_masked(ctx, flags):
     files = dict.fromkeys(names.split(), f"db={SECRET}\n") | {
         "deploy_key": KEY,
         "ops/AuthKey.p8": pem("PRIVATE KEY"),
+        "k8s/secrets.yml": f"db: {SECRET}\n{CERTIFICATE}",
+        "noted.pem": f"password: {SECRET}\n{CERTIFICATE}",
         "both.pem": CERTIFICATE + KEY,
         "app-4711.json": json.dumps({"type": "service_account", "private_key": KEY}),
         "token.json": json.dumps({"refresh_token": SECRET * 3}),
@@ -53,7 +55,7 @@ def test_the_usual_secret_files_are_masked(ctx, flags):
     }
     cmd = f"grep -rl {SECRET} . ; cat config.yml"
     output = shell(ctx, ctx.agent(), cmd, folder_with(ctx, files), flags)
-    assert output.startswith("retries: 3\ngithub: \n[")
+    assert output.startswith("retries: 3\ngithub: \n[") and "more of the hidden files" in output
 
 
 def test_a_file_found_by_content_names_the_line_that_shows_it(ctx):
@@ -112,7 +114,8 @@ def test_the_history_of_a_dotenv_file_is_not_printed(ctx):
 def test_a_secret_that_the_user_saves_during_a_run_is_masked(ctx):
     project = folder_with(ctx, {".env.example": "API_KEY=fill-in\n"})
     script = """cp .env.example .env.local; touch began; read go
-        until grep -q hidden last.env; do sleep 0.05; done; cat .env .env.local deploy_key"""
+        timeout 10 sh -c "until grep -q hidden last.env; do sleep 0.05; done"
+        cat .env .env.local deploy_key last.env"""
     with ctx.popen(f"ctx run sh -c '{script}'", cwd=project, stdin=subprocess.PIPE) as run:
         wait_for((project / "began").exists)
         (project / "deploy_key").write_text(KEY)
@@ -206,6 +209,8 @@ def test_a_harmless_dotenv_file_is_shown_as_it_is(text):
     [
         ("DB=correcthorse", "horse"),
         ("PIN=4711", "4711"),
+        ('DB_CONNECTION="host=db password=horse"', "horse"),
+        ("APP_FLAGS=--password horse", "horse"),
         ("DATABASE_URL=postgres://me:horse@db/app", "horse"),
         (f"HOOK_URL=https://example.org/{SECRET}", SECRET),
         ("# OLD_PASSWORD=horse", "horse"),

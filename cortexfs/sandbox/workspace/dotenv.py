@@ -65,6 +65,12 @@ def _is_words(text: str) -> bool:
     return all(_PLAIN_RUN.fullmatch(run) for run in re.findall(r"[^\W_]+", text))
 
 
+def _holds_setting(value: str) -> bool:
+    """Whether a value has a login or a secret setting inside, as in `host=db password=a`."""
+    names = re.findall(r"([\w.-]+)[= ]", value)
+    return any(map(is_secret_name, names)) or re.search(r":[^\s/]+@", value) is not None
+
+
 def _is_harmless(name: str, written: str, is_committed: bool) -> bool:
     value, words = written.strip().strip("\"'"), name_words(name)
     if len(value) > _LONGEST_VALUE:
@@ -76,6 +82,8 @@ def _is_harmless(name: str, written: str, is_committed: bool) -> bool:
         return False
     if _COMMON_VALUE.fullmatch(value):
         return True
+    if _holds_setting(value):
+        return False
     is_described = bool(words) and words[-1] in _SETTING_WORDS
     is_plain = bool(_PLAIN_CHARACTERS.fullmatch(value)) and _is_words(value)
     return is_plain and (is_committed or (is_described and "@" not in value))

@@ -170,6 +170,7 @@ class Explanations(Monitor):
             return
         spec = self._spec
         notes: list[Note] = []
+        unnamed = 0
         hide_file = f"{spec.instance.root}/agent/{spec.policy.agent}.d/hide"
         if len(spec.policy.hide) > 1:
             hide_file += ", and to that of its ancestors"
@@ -194,7 +195,11 @@ class Explanations(Monitor):
             if is_there and len(notes) < _MAX_MASK_NOTES:
                 self._explained.add(path)
                 notes.append(Note(self._as_seen(self._masks.explain(mask, hide_file))))
+            elif is_there:
+                unnamed += 1
         yield from notes
+        if unnamed:
+            yield Note(f"this call met {unnamed} more of the hidden files")
 
     def close(self) -> None:
         if self._pipe is not None:

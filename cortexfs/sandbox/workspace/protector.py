@@ -124,7 +124,7 @@ class Protector(Monitor):
         if not is_in_reach:
             return False
         shown = self._masks.shown_text(match) or ""
-        return self._own_files.claim(path, self._pid, shown, self._masks.shown)
+        return self._own_files.claim(path, shown, self._masks.shown)
 
     def protect(self, matches: Iterable[Match]) -> list[Protection]:
         """Return the protections that these matches need, and keep them in place."""

@@ -11,7 +11,7 @@ import time
 from functools import lru_cache
 
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.secret_vocabulary import PRIVATE_KEY, TOKEN, holds_certain_token
+from cortexfs.abi.secret_vocabulary import PRIVATE_KEY, TOKEN, holds_certain_token, named_values
 from cortexfs.host.files import TICK_NS, read_head
 from cortexfs.sandbox import redaction
 
@@ -80,6 +80,8 @@ def is_public_pem(text: str) -> bool:
     """Whether text has only certificates and public keys, with the usual remarks between them."""
     rest, blocks = _PUBLIC_BLOCK.subn("", text)
     has_data = "-----" in re.sub(r"(?m)^[#\s-]*$|^#.*", "", rest) or re.search(r"[\w+/]{65}", rest)
+    if any(named_values(re.sub(r"(?m)^[ \t#].*", "", rest))):
+        return False
     return blocks > 0 and not has_data and "PRIVATE KEY" not in rest and not holds_secret(rest)
 
 

@@ -51,7 +51,7 @@ def _found_by_name(match: Match, text: str, committed: CommittedFiles) -> str | 
     is_dotenv = dotenv.is_dotenv(match.relative) and len(text) <= secret_content.MAX_BYTES
     if not text.strip() or (is_dotenv and dotenv.to_show(text) == text):
         return None
-    if not is_dotenv and secret_content.is_public_pem(text):
+    if match.relative.endswith((".pem", ".key")) and secret_content.is_public_pem(text):
         return None
     is_committed = committed.text(match.path).splitlines() == text.splitlines()
     is_in_fixtures = _FIXTURE.search(os.path.dirname(match.relative) + "/")
