@@ -12,14 +12,17 @@ from cortexfs.abi.secret_vocabulary import (
     is_secret_name,
     name_words,
 )
+from cortexfs.abi.text import BOM
 
 HIDDEN = "hidden"
 
 _NAME = re.compile(r"(?:.*/)?(?:\.env(?:[-_.~][^/]*)?|[^/]*\.env(?:[.~][^/]*)?|\.dev\.vars[^/]*)")
-_ASSIGNMENT = r"[ \t]*+(?:export[ \t]++)?(?P<name>[A-Za-z_][\w.-]{0,79}+)[ \t]*+=[ \t]*+"
+_VARIABLE = r"[ \t]*+(?:export[ \t]++)?(?P<name>[A-Za-z_][\w.-]{0,79}+)"
+_ASSIGNMENT = rf"{_VARIABLE}[ \t]*+=[ \t]*+"
 # A quote that is never closed takes the rest of the file.
 _ENTRY = re.compile(
-    rf"(?P<start>{_ASSIGNMENT})"
+    # The loaders of Ruby and Node also take `NAME: value`.
+    rf"(?P<start>{_VARIABLE}(?:[ \t]*+=[ \t]*+|(?<=[A-Z\d]):[ \t]++))"
     r"""(?P<value>"(?:\\.|[^"\\])*"?|'[^']*+'?|`[^`]*+`?|(?:\\\r?\n|(?![ \t]#)[^\r\n])*)"""
     r"(?P<rest>[^\r\n]*+)(?P<end>\r?\n?)"
     r"|(?P<other>[^\r\n]++\r?\n?|[\r\n])",
@@ -105,9 +108,9 @@ def to_show(text: str, *, is_committed: bool = False) -> str:
     The result is never longer than `text`, so that it can pass for a tracked file. The values of a
     committed file are no secret to the project, so any that is plain words stays.
     """
-    parts: list[str] = []
+    parts = [BOM] if text.startswith(BOM) else []
     has_setting = is_in_block = False
-    for entry in _ENTRY.finditer(text):
+    for entry in _ENTRY.finditer(text.removeprefix(BOM)):
         if "-----BEGIN" in entry[0] or is_in_block:
             was_in_block, is_in_block = is_in_block, "-----END" not in entry[0]
             if was_in_block:

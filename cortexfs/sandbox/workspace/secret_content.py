@@ -21,7 +21,8 @@ _ENDINGS = frozenset((
     "json", "yaml", "yml", "toml", "ini", "cfg", "conf", "config", "cnf", "properties", "xml",
     "txt", "csv", "sh", "vars", "local", "dev", "prod", "production", "staging", "bak", "backup",
     "old", "orig", "save", "asc", "priv", "private", "pk8", "p8", "crt", "cer", "ovpn", "secret",
-    "token",
+    "token", "rsa", "dsa", "ecdsa", "ed25519", "sec", "gpg", "pgp",
+    "com", "org", "net", "io",  # A key is often named after its host.
 ))  # fmt: skip
 # A manual shows a key's first line. Only a real one goes on with a body.
 _KEY = re.compile(
