@@ -1,7 +1,7 @@
 """An agent as its control files define it, and what its policy allows."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -54,6 +54,12 @@ class SessionGrants:
     """How many agents stand between the user and the latest run, whose processes may outlast it."""
     refused: dict[Right, None] = field(default_factory=dict)
     """What was refused since the last run ended, in order."""
+    stored: Callable[[], set[Right]] = set
+    """Reads what the session's file has of `for_session`. `ctx policy revoke` edits that file."""
+
+    def drop_revoked(self) -> None:
+        if self.for_session:
+            self.for_session &= self.stored()
 
 
 @dataclass(frozen=True)
@@ -127,12 +133,15 @@ class AgentDefinition(Object):
                 with open(self.file(AgentFile.policy), "a") as file:
                     file.write(f"{rule}\n")
 
-    def revoke(self, right: Right) -> None:
-        """Remove a rule from the policy file, and keep its other lines as they are."""
+    def revoke(self, right: Right, *, always_write: bool = False) -> None:
+        """Remove a rule from the policy file, and keep its other lines as they are.
+
+        A write makes the runtime check its open connections again, even if nothing has changed.
+        """
         with self._editing_policy():
             rule, lines = Rule(self.subject, right), self.text(AgentFile.policy).split("\n")
             remaining = [line for line in lines if rule not in AgentFile.policy.parse(line)]
-            if remaining != lines:
+            if always_write or remaining != lines:
                 self.write(AgentFile.policy, "\n".join(remaining))
 
     def _editing_policy(self) -> AbstractContextManager[None]:

@@ -121,10 +121,12 @@ def allow(agent: str, right: str) -> Verdict:
 def revoke(agent: str, right: str) -> Verdict:
     """Take a right out of the policy, and out of every session. A wider rule may still allow it."""
     definition, parsed = _agent(agent), parse_right_line(right)
-    definition.revoke(parsed)
+    was_granted = False
     if parsed.kind == "network":
         for session, granted in _session_grants(definition):
+            was_granted |= str(parsed) in granted
             session.save("grants", [other for other in granted if other != str(parsed)])
+    definition.revoke(parsed, always_write=was_granted)
     return _verdict(definition, parsed)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -53,15 +54,21 @@ def authorize(agent: AgentDefinition | None, send: S, caller: Identity) -> S:
     return send
 
 
+def _stored_grants(session: Session) -> set[Right]:
+    with suppress(CtxError):
+        stored = map(parse_right_line, session.load("grants", list[str]) or [])
+        # The user is asked only about single hosts, so nothing else can be their answer.
+        return {right for right in stored if right.kind == "network" and right != NETWORK}
+    return set()
+
+
 @contextmanager
 def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[None]:
     """Add the rights of `--allow` for one run, and those that the session has stored."""
     # Others can write a shared session, and the user can write any of their own.
     if send.scope == "private" and os.access(agent.folder, os.W_OK):
-        with suppress(CtxError):
-            stored = map(parse_right_line, session.load("grants", list[str]) or [])
-            # The user is asked only about single hosts, so nothing else can be their answer.
-            agent.grants.for_session = {r for r in stored if r.kind == "network" and r != NETWORK}
+        agent.grants.for_session = _stored_grants(session)
+    agent.grants.stored = partial(_stored_grants, session)
     agent.grants.for_run = set(map(parse_right_line, send.allow))
     agent.grants.is_read_only, agent.grants.depth = send.read_only, send.depth
     try:
@@ -107,6 +114,7 @@ async def ask(
             active.emit(Notice(f"allowed for this session only; the policy: {error.strerror}"))
             decision = "allow_session"
     if decision == "allow_session":
+        agent.grants.drop_revoked()
         agent.grants.for_session.add(right)
         session.save("grants", sorted(map(str, agent.grants.for_session)))
     if decision.startswith("allow"):

@@ -62,6 +62,7 @@ class NetworkGate:
     async def _require(self, destination: Destination, tunnel: _Tunnel, name: str = "") -> None:
         """Raise unless the agent may connect. `name` is the host that resolved to this address."""
         needed, rule = network_right(destination), _rule_for(destination)
+        self._agent.grants.drop_revoked()
         if self._agent.refusal(needed):
             async with self._one_question:
                 if self._ask and rule not in self._asked:
@@ -116,6 +117,7 @@ class NetworkGate:
         """Close each connection that policy no longer allows."""
         for tunnel in self._tunnels:
             try:
+                self._agent.grants.drop_revoked()
                 permissions = self._agent.permissions(also=tunnel.allowed_once)
                 revoked = any(map(permissions.refusal, tunnel.needs))
             except (CtxError, OSError):
