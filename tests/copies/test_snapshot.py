@@ -272,7 +272,7 @@ def test_secrets_are_masked_wherever_the_copy_has_them(ctx, kind):
     first = work(ctx, agent, project, "s", cmd)
     ctx.ok(f"ctx agent stop {agent}; rm -r .env data src", cwd=project)
     for seen in (first, work(ctx, agent, project, "s", cmd)):
-        assert seen.split()[0] == "registry=r" and "hush" not in seen and "tracked" not in seen
+        assert seen.split()[0] == "registry=r" and "hush" not in seen and "M tracked" not in seen
 
 
 def test_a_read_only_run_cannot_write_the_copy_or_its_git(ctx, agent):

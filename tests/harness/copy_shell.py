@@ -1,5 +1,7 @@
 """One private copy of one project, with a shell for its agent and a shell for the user."""
 
+import re
+
 from harness.copies import STATE, project_in
 from harness.instance import unique
 
@@ -17,6 +19,7 @@ class Copy:
         """Have the agent run a script that must succeed, and return its output."""
         given, flags = {"cmd": f"set -e\n{script}\necho OK"}, f"-s {self.session} {flags}"
         output = self.ctx.call(self.name, "shell.exec", given, flags, cwd=self.project)["content"]
+        output = re.sub(r"(?m)^\[(/[^]]* is hidden .*|this call met .*)\]\n?", "", output)
         assert output.rstrip().endswith("OK"), output
         return output.rstrip().removesuffix("OK")
 
