@@ -147,7 +147,7 @@ class Autorun(Monitor):
         work_tree = os.path.dirname(entry)
         folder = git_directory(work_tree)  # A submodule's `.git` is a file that names it.
         is_known = work_tree in self._repositories or folder in self._git_folders
-        if not is_known and os.path.isdir(folder):
+        if not is_known and not os.path.isfile(folder):  # git makes the folder after that file.
             self._add_config(folder)
             for path in default_hooks(folder):
                 if within(path, folder):
