@@ -47,7 +47,7 @@ GROUPS = {
         "import": "Import another program's memory.",
     },
     "Inbox": {
-        "inbox": "List the questions, lessons, messages, jobs and copies that wait for you.",
+        "inbox": "List waiting questions, lessons, messages, jobs and copies.",
         "msg": "Leave messages for agents, and read your own.",
         "job": "Queue tasks for agents, and collect the results.",
     },

@@ -1,4 +1,4 @@
-"""List the questions, lessons, messages, jobs and copies that wait for you."""
+"""List waiting questions, lessons, messages, jobs and copies."""
 
 import argparse
 

@@ -44,7 +44,7 @@ def text_of(words: list[str]) -> str:
     if words != ["-"]:
         return " ".join(words)
     data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    if b"\0" in data:
+    if b"\0" in data and len(data) <= MAX_BYTES:  # Its size is the first thing to refuse.
         raise invalid("standard input holds a NUL byte, so it is not UTF-8 text", text.CONVERT)
     if warning := text.encoding_warning(data, "standard input"):
         warn(warning)

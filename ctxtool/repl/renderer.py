@@ -174,12 +174,14 @@ class RunRenderer:
             self._line(f"  ({len(lines)} lines in all)", "dim")
 
     def _usage(self) -> Usage:
-        costs = [usage.cost for usage in self._usages]
+        costs = [usage.cost for usage in self._usages if usage.cost is not None]
+        is_partial = any(usage.is_lower_bound or usage.cost is None for usage in self._usages)
         return Usage(
             _total([usage.input_tokens for usage in self._usages]),
             _total([usage.output_tokens for usage in self._usages]),
             sum(usage.cached_tokens or 0 for usage in self._usages),
-            cost=None if None in costs else sum(filter(None, costs)),
+            cost=sum(costs) if costs else None,
+            is_lower_bound=is_partial,
         )
 
     def show(self, event: Event) -> None:
@@ -211,7 +213,7 @@ class RunRenderer:
                 self._line(event.message, "red")
             case Done():
                 notes = ["cancelled"] if event.status == "cancelled" else []
-                if self._usages:
+                if any(usage.input_tokens is not None for usage in self._usages):
                     notes.append(describe_usage(self._usage()))
                 if notes:
                     self._line(f"[{'; '.join(notes)}]", "dim")

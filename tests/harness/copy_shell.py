@@ -19,7 +19,7 @@ class Copy:
         """Have the agent run a script that must succeed, and return its output."""
         given, flags = {"cmd": f"set -e\n{script}\necho OK"}, f"-s {self.session} {flags}"
         output = self.ctx.call(self.name, "shell.exec", given, flags, cwd=self.project)["content"]
-        output = re.sub(r"(?m)^\[(/[^]]* is hidden .*|this call met .*)\]\n?", "", output)
+        output = re.sub(r"(?m)^\[(/.* is hidden .*|this call met .*)\]\n?", "", output)
         assert output.rstrip().endswith("OK"), output
         return output.rstrip().removesuffix("OK")
 

@@ -119,7 +119,7 @@ async def test_a_clients_calls_are_a_run_with_limits_undo_and_savings(ctx):
     def runs():
         return ctx.json(f"ctx agent runs {agent} --json", cwd=project)
 
-    [run] = wait_for(lambda: [run for run in runs() if run["status"] != "unfinished"])
+    [run] = wait_for(lambda: [run for run in runs() if run["end"]])
     assert run["files"] == 2
     ctx.ok(f"ctx agent undo {agent}", cwd=project)
     assert [path.name for path in project.iterdir()] == ["big.py"]

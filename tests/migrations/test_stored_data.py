@@ -95,4 +95,4 @@ def test_an_old_run_keeps_its_changes_beside_a_damaged_database(instance, tmp_pa
         checkpoint_runs.migrate(instance)
         with open_database(instance, str(tmp_path)) as db:
             (span,) = db.spans()
-            assert History(db, ()).changes(span) == ([Change(b"file", old, new)], {})
+            assert History(db, ()).changes(span) == ([Change(b"file", old, new)], {}, ())

@@ -139,7 +139,8 @@ def test_mode_bits_and_policy_say_who_may_spend(system, paid):
         assert system.bob.sh(f"{model} hi").returncode in (13, 126)
         for name in ("gateway", "upstream"):
             script = f"socat -t 30 - UNIX-CONNECT:/run/cortexfs/{name}.sock,shut-none"
-            assert json.loads(system.bob.ok(script, input=ask + "\n"))["code"] == "EACCES"
+            answers = system.bob.ok(script, input=ask + "\n").splitlines()
+            assert json.loads(answers[-1])["code"] == "EACCES"
     assert "allow user_bob" in system.bob.fails(13, f"{model} hi")
     assert len(paid.requests) == 4
 

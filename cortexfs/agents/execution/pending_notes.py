@@ -20,7 +20,8 @@ class PendingNotes:
 
     def add(self, note: Note) -> None:
         """Keep a note for the next result. A refusal is also logged at once."""
-        note = note._replace(text=escape(note.text))  # It may name a file that is not UTF-8.
+        # It may name a file whose name has a line break, or is not UTF-8.
+        note = note._replace(text=escape(note.text).replace("\n", "\\n"))
         if self._agent.grants.is_read_only and note.refused and note.refused.permission == "write":
             note = Note(f"{note.text} in plan mode, which only the user can end")  # No rule helps.
         if note.refused and (refusal := self._agent.refusal(note.refused)):
