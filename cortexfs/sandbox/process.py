@@ -123,6 +123,9 @@ class Sandbox:
         self._numbers = itertools.count()
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
+        self._starting_calls = 0
+        """How many of the calls in progress may start a process."""
+        self._is_quiet = True
         self.monitors: list[Monitor] = []
         self.index_ports: set[int] = set()
         self.left_running: list[str] = []
@@ -165,7 +168,7 @@ class Sandbox:
         self.spec = spec
         spec.monitors, spec.index_ports = self.monitors, self.index_ports
         spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
-        spec.has_background = lambda: bool(self.agents_commands())
+        spec.has_background = self._has_background
         try:
             own = system_mounts.own_code(has_host_usr=not self.policy.root)
             self.root = inner_root.create(f"{folder}/ctx", own.python, own.path)
@@ -306,6 +309,14 @@ class Sandbox:
                     commands.append(line.replace("\0", " ").strip())
         return commands
 
+    def _has_background(self) -> bool:
+        """Looking reads every process of the machine, so skip it while nothing can have started."""
+        if self._is_quiet:
+            return False
+        found = bool(self.agents_commands())
+        self._is_quiet = not (found or self._starting_calls)
+        return found
+
     async def flush(self) -> None:
         """Return once every report of what has happened so far has been delivered."""
         number, results = self._expect()
@@ -322,7 +333,9 @@ class Sandbox:
             self.request_stop(f"the sandbox was ended: {error.cause}")
             raise
         number, results = self._expect()
-        with self._monitored("\n".join(map(str, invocation.input.values()))):
+        text = "\n".join(map(str, invocation.input.values()))
+        is_file_tool = invocation.kind == "core" and invocation.tool.startswith("fs.")
+        with self._monitored(text, may_start=not is_file_tool):
             self.send(Invoke(number, invocation, origin))
             try:
                 result = await anext(results, None)
@@ -341,14 +354,19 @@ class Sandbox:
         return result
 
     @contextmanager
-    def _monitored(self, text: str) -> Iterator[None]:
+    def _monitored(self, text: str, *, may_start: bool = True) -> Iterator[None]:
         """Tell the monitors of the start and the end of a call, whose input is `text`."""
+        if may_start:
+            self._starting_calls += 1
+            self._is_quiet = False
         for monitor in self.monitors:
             monitor.call_began()
             monitor.note_input(text)
         try:
             yield
         finally:
+            if may_start:
+                self._starting_calls -= 1
             for monitor in self.monitors:
                 monitor.call_ended()
 
