@@ -139,10 +139,7 @@ def test_it_edits_and_runs_on_a_copy_and_the_user_applies_that(ctx, vendors, nam
     if (name, driver) in (("claude", "openai-chat"), ("codex", "anthropic")):
         for body in vendor.requests:
             vendor.dialect.check(body)
-    if name != "aider" and driver != "openai-responses":
-        assert f"{name} saw a giraffe" in ctx.ok("ctx memory search giraffe", cwd=project)
-    [captured] = ctx.json("ctx memory ls --kind session --json", cwd=project)
-    assert captured["title"].startswith("Asked: ") and name not in captured["title"]
+    assert "giraffe" not in ctx.sh("ctx memory search giraffe", cwd=project).stdout
     run = ctx.json("ctx agent runs coder --json")[-1]
     assert run["refused"] == ["network:elsewhere.example connect"]
     assert run["cost"] == pytest.approx(0.018 * len(vendor.requests))
@@ -151,6 +148,10 @@ def test_it_edits_and_runs_on_a_copy_and_the_user_applies_that(ctx, vendors, nam
     assert ctx.ok("git status --porcelain", cwd=project) == " M a.txt\n?? ran.txt\n"
     assert (project / "a.txt").read_text() == "new\n"
     assert KEY not in (project / "ran.txt").read_text() + sent
+    if name != "aider" and driver != "openai-responses":
+        assert f"{name} saw a giraffe" in ctx.ok("ctx memory search giraffe", cwd=project)
+    titles = [r["title"] for r in ctx.json("ctx memory ls --kind session --json", cwd=project)]
+    assert titles and all(title.startswith("Asked: ") and name not in title for title in titles)
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "opencode"])

@@ -87,7 +87,8 @@ def test_odd_names_and_files_reach_a_copy_and_its_fork(ctx, kind):
     assert copy.agent(f"{look}; {FIND_SECRET}").split() == copy.user(look).split()
     seen = copy.agent(f"rm -r out*/7 out*/gone; mkdir out{odd}/gone; ln -s /etc etc; {look}")
     copy.user("copy fork twin")
-    assert work(ctx, name, copy.project, "twin", f"{look}; {FIND_SECRET}").split() == seen.split()
+    found, note = work(ctx, name, copy.project, "twin", f"{look}; {FIND_SECRET}").splitlines()
+    assert found.split() == seen.split() and "/sub/.env is hidden" in note
 
 
 def test_a_second_copy_has_the_present_files_of_a_large_vite_folder(ctx, agent):
