@@ -49,6 +49,7 @@ _DESCRIBING_WORDS = (
     "file", "path", "dir", "id", "name", "type", "alias", "algorithm", "alg", "version", "format",
     "method", "mode", "provider", "helper", "domain", "host", "server", "endpoint", "user",
     "encoding", "class", "prefix", "size", "length", "limit", "timeout", "ttl", "age", "expiry",
+    "limits", "filter",
 )  # fmt: skip
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _LONGEST_NAME = 80
@@ -123,10 +124,13 @@ def is_secret_name(name: str) -> bool:
     )
 
 
+_ALGORITHM = r"(?i)(?:sha|aes|rsa|poly|chacha|ed|secp|nistp|blake|ripemd)\d{1,5}(?:[a-z]\d?)?"
+
+
 def _is_random(run: str) -> bool:
     """Whether a run of letters and digits is neither a word nor a small number."""
     if not run.isalpha():
-        return len(run) >= 6
+        return len(run) >= 6 and not re.fullmatch(_ALGORITHM, run)
     if run.islower() or run.isupper():
         return len(run) >= 16
     return len(run) >= 12 and not re.fullmatch(_CAMEL_CASE, run)
@@ -144,7 +148,8 @@ def is_secret_setting(name: str, value: str) -> bool:
         return len(value) >= 4
     runs = re.findall(r"[A-Za-z0-9]+", value)
     # Every table has a `key`, and many addresses have a part such as `v1beta`.
-    if words == ["key"] or "://" in value:
+    # Several words are a rule or a list, such as the ciphers of Java's `keyLimits`.
+    if words == ["key"] or "://" in value or len(value.split()) > 2:
         return any(len(run) >= 12 and _is_random(run) for run in runs)
     return re.search(r"\w[!#$%^*]\w", value) is not None or any(map(_is_random, runs))
 

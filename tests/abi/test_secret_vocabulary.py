@@ -49,6 +49,9 @@ HARMLESS = [
 # Those who pay little for a mistake go by the name alone, and hold these back too.
 HARMLESS_WITH_A_SECRET_WORD = [
     ("cache.key", "v1"),
+    ("insecure-sig", "DSA-SHA224"),
+    ("jceks.key.serialFilter", "java.base/java.security.KeyRep$Type"),
+    ("jdk.tls.keyLimits", "ChaCha20-Poly1305 KeyUpdate 2^37"),
     ("cache.key", "ubuntu2204-gradle"),
     ("sort.key", "created_at"),
     ("sonar.projectKey", "com.example:shop"),

@@ -36,7 +36,8 @@ def test_work_that_stores_nothing_is_acknowledged(kinds, name):
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_check_passes_until_acknowledged_work_is_lost(kinds, name):
     work = kinds[name]
-    assert work.run()
+    # A merge refuses while the user is saving the same file.
+    assert any(work.run() for _ in range(5))
     work.check()
     work.ctx.ok(f"N={work.acknowledged[0]}; {LOSSES[name]}", cwd=work.folder)
     with pytest.raises(AssertionError):
