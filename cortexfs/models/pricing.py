@@ -68,6 +68,11 @@ def with_estimate(usage: Usage, price: Price, request: Request, output_tokens: i
     return replace(usage, estimated_tokens=tokens, estimated_cost=cost_of(guess, price))
 
 
+def counted_tokens(usage: Usage) -> int:
+    """Return a call's tokens: the provider's counts, or the estimate where it gave none."""
+    return usage.estimated_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
+
+
 def worst_case(model: ModelObject, request: Request) -> dict[str, float]:
     """Return the most `tokens` and `cost` that a request can use, with nothing from the cache."""
     settings = model.read(ModelFile.default) | request.options

@@ -11,6 +11,7 @@ from cortexfs.abi.events import Usage
 from cortexfs.abi.limits import BUDGET_KEYS
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.models.presets import is_costed, is_local
+from cortexfs.models.pricing import counted_tokens
 from cortexfs.models.reservations import Reservations
 
 _MAX_REPEATS = 4
@@ -83,7 +84,7 @@ class Budget:
 
     def spend(self, usage: Usage) -> None:
         """Count one model call. Its reads from the cache are left to the limit on cost."""
-        tokens = usage.estimated_tokens or (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        tokens = counted_tokens(usage)
         cached = min(tokens, usage.cached_tokens or 0)
         used = {"tokens": float(tokens - cached), "cost": usage.estimated_cost or usage.cost or 0}
         if usage.cost is None:

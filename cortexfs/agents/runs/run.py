@@ -9,6 +9,7 @@ import trio
 from cortexfs.abi.events import ApprovalRequest, CheckResult, Done, Event, Usage
 from cortexfs.abi.requests import Decision, Send
 from cortexfs.agents.runs.budget import Budget
+from cortexfs.models.pricing import counted_tokens
 
 APPROVAL_SECONDS = 600
 
@@ -139,8 +140,7 @@ class ActiveRun:
     def spend(self, usage: Usage) -> None:
         """Count a model call against the limits. The caller emits it."""
         self.budget.spend(usage)
-        counted = (usage.input_tokens or 0) + (usage.output_tokens or 0)
-        self.run.tokens += usage.estimated_tokens or counted
+        self.run.tokens += counted_tokens(usage)
 
 
 @dataclass
