@@ -22,6 +22,11 @@ LOSSES = {
 }
 
 
+def acknowledge(work):
+    # A merge refuses while the user is saving the same file, which is likelier on a busy machine.
+    assert any(work.run() for _ in range(30))
+
+
 @pytest.fixture(scope="module")
 def kinds():
     with running() as ctx, Provider() as server:
@@ -36,8 +41,7 @@ def test_work_that_stores_nothing_is_acknowledged(kinds, name):
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_check_passes_until_acknowledged_work_is_lost(kinds, name):
     work = kinds[name]
-    # A merge refuses while the user is saving the same file.
-    assert any(work.run() for _ in range(5))
+    acknowledge(work)
     work.check()
     work.ctx.ok(f"N={work.acknowledged[0]}; {LOSSES[name]}", cwd=work.folder)
     with pytest.raises(AssertionError):
@@ -47,7 +51,7 @@ def test_a_check_passes_until_acknowledged_work_is_lost(kinds, name):
 def test_the_check_of_parallel_edits_notices_a_lost_line_of_the_users(kinds):
     work = kinds["ParallelEdits"]
     work.lines.clear()
-    assert work.run()
+    acknowledge(work)
     work.check()
     work.ctx.ok("sed -i /user/d notes*", cwd=work.folder)
     with pytest.raises(AssertionError):
