@@ -68,6 +68,12 @@ def digest(changes: list[Change]) -> bytes:
     return hashlib.sha256(msgspec.msgpack.encode(with_files)).digest()
 
 
+def version_of(db: CopyDatabase, tree: bytes) -> str:
+    """Name a checkpoint's source files. Its own hash also changes with ignored ones."""
+    first = db.record.starts[0].tree
+    return hashlib.sha256(first + digest(source_changes(db, first, tree))).hexdigest()[:16]
+
+
 class WaitingWork(NamedTuple):
     """What would be lost with a copy."""
 
@@ -106,6 +112,10 @@ class CopyChanges:
         self.ignored = IgnoredFiles(db, self._sort_out())
         for change in source_changes(db, db.record.base, self.tree):
             self._add(change)
+
+    @property
+    def version(self) -> str:
+        return version_of(self.db, self.tree)
 
     def _sort_out(self) -> list[bytes]:
         """Note what is refused, and return the ignored entries that differ from the base's."""
@@ -222,7 +232,7 @@ class CopyChanges:
         nested = (*self._repositories, *repository.changed_submodules(self.copy))
         return [*names, *map(os.fsdecode, nested)]
 
-    def _waiting_files(self) -> list[Change]:
+    def waiting_files(self) -> list[Change]:
         if digest(self.changes) == self.db.record.on_branch:
             return []
         return [change for change in self.changes if change.has_file]
@@ -230,7 +240,7 @@ class CopyChanges:
     def waits(self) -> bool:
         """Whether some of the agent's work is neither applied nor on a branch."""
         return bool(
-            self._waiting_files()
+            self.waiting_files()
             or self.db.record.unfinished
             or self.waiting_commits()
             or self.ignored.changed_roots(with_caches=False)
@@ -239,7 +249,7 @@ class CopyChanges:
     def waiting(self) -> WaitingWork | None:
         if not self.waits():
             return None
-        changes = self._waiting_files()
+        changes = self.waiting_files()
         added, removed = patch.count_lines(patch.load(self.db, changes))
         commits, ignored = self.waiting_commits(), self.ignored_names(with_caches=False)
         return WaitingWork(len(changes), added, removed, commits, ignored)

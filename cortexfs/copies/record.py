@@ -19,6 +19,7 @@ from cortexfs.checkpoints import database
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.differences import is_folder
 from cortexfs.checkpoints.ignore_rules import Rules
+from cortexfs.copies import marks
 from cortexfs.copies.store import WorkspaceCopy
 
 T = TypeVar("T")
@@ -114,6 +115,8 @@ class CopyRecord(msgspec.Struct):
     on_branch: bytes = b""
     """A hash of the changes that were last put on a branch."""
     tips_on_branch: list[str] = []
+    taken: str = ""
+    """The version of its files that a take has last landed."""
     own_tips: tuple[bytes, dict[str, str]] | None = None
     """A cache: a hash of the stamps of the refs' files, and the refs with the agent's commits."""
 
@@ -196,6 +199,25 @@ class CopyDatabase(CheckpointDatabase):
         super().commit_durably()
 
 
+class _UnstoredDatabase(CopyDatabase):
+    """Keeps in memory the contents that are put into it."""
+
+    def __init__(self, db: sqlite3.Connection, bases: BaseStore, copy: WorkspaceCopy) -> None:
+        super().__init__(db, bases, copy)
+        self._added: dict[bytes, bytes] = {}
+
+    def has(self, digest: bytes) -> bool:
+        return digest in self._added or super().has(digest)
+
+    def get(self, digest: bytes) -> bytes:
+        return self._added[digest] if digest in self._added else super().get(digest)
+
+    def put(self, data: bytes) -> bytes:
+        if not self.has(digest := hashlib.sha256(data).digest()):
+            self._added[digest] = data
+        return digest
+
+
 def _connect(copy: WorkspaceCopy, path: str) -> AbstractContextManager[sqlite3.Connection]:
     remedy = f"save what you need from {copy.tree}, and then: {copy.command('discard')}"
     return database.connect(path, f"the private copy of {copy.session} is unusable", remedy)
@@ -246,8 +268,29 @@ def open_copy(copy: WorkspaceCopy) -> Iterator[CopyDatabase]:
     _check_made(copy)
     with _connect(copy, copy.database) as db:
         database.create_tables(db)
-        with _in_transaction(copy, db) as opened:
-            yield opened
+        try:
+            with _in_transaction(copy, db) as opened:
+                yield opened
+        finally:
+            if db.total_changes:
+                marks.note_change(copy.folder)
+
+
+def peek_at(copy: WorkspaceCopy, look: Callable[[CopyDatabase], T]) -> T:
+    """Call `look` with the copy's database as it is now. Nobody waits, and nothing is stored."""
+    _check_made(copy)
+    path = f"{copy.snapshots}/base.db"
+    try:
+        with _connect(copy, copy.database) as db, _connect(copy, path) as bases:
+            db.execute("pragma temp_store = memory")
+            db.execute("begin")
+            db.execute("create temp table folders (path blob primary key, record blob)")
+            db.execute("insert into temp.folders select * from main.folders")
+            return look(_UnstoredDatabase(db, BaseStore(bases, path, copy.workspace), copy))
+    except CtxError as error:
+        if error.code != "ENOSPC":
+            raise
+    return look_at(copy, look)
 
 
 def look_at(copy: WorkspaceCopy, look: Callable[[CopyDatabase], T]) -> T:

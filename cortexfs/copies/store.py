@@ -3,6 +3,7 @@
 user/UID/copies/ID/
     copy.json        a `WorkspaceCopy`
     checkpoints.db   its runs, and its `CopyRecord`
+    summary.json     what waits in it, for lists; see also `marks`
     tree/            the source files and the small ignored ones
     git/             its git directory, which the sandbox shows as tree/.git
 user/UID/snapshots/WORKSPACE/
@@ -27,6 +28,7 @@ import msgspec
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, fnv1a, socket_key
+from cortexfs.copies import marks
 from cortexfs.host import files
 from cortexfs.host.git_folders import git_folders
 from cortexfs.host.tree_copy import OPAQUE
@@ -36,7 +38,7 @@ from cortexfs.service.instance import Instance
 _MAX_LINKS = 40
 _RELEASE_SECONDS = 20
 # Each sandbox shares the first. The second belongs to the process that has the overlay mounted.
-_USE_LOCK, MOUNT_LOCK = "use.lock", "mount.lock"
+_USE_LOCK, MOUNT_LOCK = marks.USE_LOCK, "mount.lock"
 
 
 def is_whiteout(info: os.stat_result) -> bool:
@@ -235,6 +237,7 @@ class WorkspaceCopy(msgspec.Struct):
         """Mark the copy as shown by a sandbox, until the returned file is closed."""
         lock = open(f"{self.folder}/{_USE_LOCK}", "wb")  # noqa: SIM115
         fcntl.flock(lock, fcntl.LOCK_SH)
+        marks.note_change(self.folder)
         return lock
 
     def _wait_for(self, lock: BinaryIO, deadline: float) -> None:
@@ -265,6 +268,7 @@ class WorkspaceCopy(msgspec.Struct):
         for name in os.listdir(self.folder):
             if name not in ("copy.json", _USE_LOCK, MOUNT_LOCK):
                 remove_tree(f"{self.folder}/{name}")
+        marks.note_change(self.folder)
 
 
 def copies_in(folder: str, prefix: str = "") -> list[WorkspaceCopy]:

@@ -9,6 +9,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.session import Session
+from cortexfs.copies import marks
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import UnfinishedApply, look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
@@ -47,6 +48,7 @@ def path(ref: SessionRef) -> str:
     """Return the host folder that holds the copy's files."""
     copy = Selection(ref).required_copy()
     look_at(copy, lambda db: None)
+    marks.add(copy.folder, marks.HANDED_OUT)
     return copy.tree
 
 

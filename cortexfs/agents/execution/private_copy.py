@@ -18,8 +18,8 @@ from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.checkpoints.database import Opener
-from cortexfs.copies import making
-from cortexfs.copies.changes import CopyChanges, check_synced
+from cortexfs.copies import making, marks
+from cortexfs.copies.changes import CopyChanges, WaitingWork, check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox.spec import SessionEnvironment
@@ -81,6 +81,12 @@ class CopyCheckpoint(RunCheckpoint):
         """All that changes in a copy counts as the run's, since the user works in the real tree."""
         await super().end_step("call")
 
+    def _waiting(self, copy: WorkspaceCopy) -> WaitingWork | None:
+        if self.has_background():
+            marks.add(copy.folder, marks.UNWATCHED)
+        marks.note_change(copy.folder)  # A commit changes no file, and so takes no checkpoint.
+        return look_at(copy, lambda db: CopyChanges(db).waiting())
+
     async def close(self) -> list[Event]:
         """Also tell the user where the changes are. `files` then counts those that wait."""
         notices = await super().close()
@@ -88,9 +94,7 @@ class CopyCheckpoint(RunCheckpoint):
             return notices
         try:
             copy = WorkspaceCopy.at(self.copy.folder)
-            work = await trio.to_thread.run_sync(
-                look_at, copy, lambda db: CopyChanges(db).waiting()
-            )
+            work = await trio.to_thread.run_sync(self._waiting, copy)
         except (CtxError, OSError) as error:
             text = f"warning: the private copy cannot be read: {explain(error).cause}"
             return [*notices, Notice(text, is_warning=True)]

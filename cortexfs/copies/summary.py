@@ -1,0 +1,59 @@
+"""What waits in a copy, at a cost that suits a list of many.
+
+The answer is kept in a file, which each checkpoint of the copy and each start or end of a sandbox
+outdates. While it holds, this loads no database, runs no git and scans nothing.
+"""
+
+import os
+
+from cortexfs.abi.names import check_name
+from cortexfs.copies import marks, stored_summary
+from cortexfs.copies.stored_summary import ChangeSummary as ChangeSummary
+from cortexfs.copies.stored_summary import StoredSummary
+from cortexfs.service.instance import Instance
+
+
+def _folder(instance: Instance, copy_id: str) -> str:
+    return f"{instance.private()}/copies/{check_name(copy_id, 'copy')}"
+
+
+def _holds(folder: str, stored: StoredSummary) -> bool:
+    if stored.last_change != marks.last_change(folder):
+        return False
+    if stored.summary.is_dropped:
+        return not marks.is_expired(folder)
+    if marks.has(folder, marks.HANDED_OUT):
+        return False
+    if stored.was_in_use and (marks.has(folder, marks.UNWATCHED) or not marks.is_in_use(folder)):
+        return False
+    return stored_summary.is_real_tree_unchanged(stored)
+
+
+def summarize(instance: Instance, copy_id: str) -> ChangeSummary:
+    """Return what waits in a copy: during a run, as of its last step or later.
+
+    It takes no lock that a run needs. A copy that is gone, or has no files yet, has nothing.
+    """
+    folder = _folder(instance, copy_id)
+    try:
+        if (stored := stored_summary.load(folder)) and _holds(folder, stored):
+            return stored.summary
+    except FileNotFoundError:
+        return ChangeSummary()
+    if not os.path.exists(f"{folder}/checkpoints.db"):
+        return ChangeSummary(is_dropped=marks.has(folder, marks.DROPPED))
+    from cortexfs.copies import summarizing  # It loads SQLite.
+
+    return summarizing.renew(instance, copy_id)
+
+
+def current_version(instance: Instance, copy_id: str) -> str:
+    """Return the `version` of the copy's files as they are now. This scans them, and blocks."""
+    from cortexfs.copies import summarizing
+
+    return summarizing.current_version(instance, copy_id)
+
+
+def note_shell(instance: Instance, copy_id: str) -> None:
+    """Have the copy scanned for as long as its sandbox lives, since the user can type in that."""
+    marks.add(_folder(instance, copy_id), marks.UNWATCHED)
