@@ -6,7 +6,7 @@ so that the copy's first checkpoint reads no file.
 """
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import msgspec
 
@@ -28,12 +28,24 @@ from cortexfs.host.tree_copy import FOLDER, copy_file, list_folder, open_if_ther
 _Known = dict[bytes, tuple[Stamp, TreeEntry]]
 
 
+def _copy_over(source: int, target: int, name: bytes) -> os.stat_result | None:
+    try:
+        return copy_file(source, target, name)
+    except FileExistsError:
+        os.unlink(name, dir_fd=target)
+        return copy_file(source, target, name)
+
+
 class FolderFiller:
     """Fills the folder of one copy, once."""
 
     def __init__(
-        self, db: CopyDatabase, real: RealTree, ignored: IgnoredCopier, pause: Pause
+        self, db: CopyDatabase, real: RealTree, ignored: IgnoredCopier | None, pause: Pause
     ) -> None:
+        """Without `ignored`, the folder has its ignored and large files already.
+
+        It may then have others too, from an attempt that was cut off.
+        """
         self.corrections: Entries = {}
         """The large files that changed after the scan, as the copy has them."""
         self.copied: dict[bytes, tuple[Stamp, os.stat_result]] = {}
@@ -44,7 +56,13 @@ class FolderFiller:
         data, is_link = self._db.get(entry.hash), entry.kind == "link"
         text, mode = os.fsdecode(name), entry.mode & 0o777
         with files.staged(
-            text, data, durable=False, mode=mode, is_link=is_link, dir_fd=target
+            text,
+            data,
+            durable=False,
+            mode=mode,
+            is_link=is_link,
+            is_only_writer=True,
+            dir_fd=target,
         ) as temporary:
             os.rename(temporary, text, src_dir_fd=target, dst_dir_fd=target)
 
@@ -52,10 +70,10 @@ class FolderFiller:
         """Returns the names of the files that were copied, and are as the scan saw them."""
         exact = set()
         for name, (stamp, entry) in known.items():
-            if entry.kind in ("ignored", "unreadable"):
+            if not (entry.is_stored or (entry.kind == "large" and self._ignored)):
                 continue
             self._pause()
-            info = None if source is None else copy_file(source, target, name)
+            info = None if source is None else _copy_over(source, target, name)
             if info and stamp_of(info) == stamp:
                 exact.add(name)
             elif entry.is_stored:
@@ -90,7 +108,7 @@ class FolderFiller:
     def _fill(self, source: int | None, target: int, at: bytes) -> None:
         record = decode_folder(self._real.folders[at])
         known = decode_known(record.known)
-        if source is not None:
+        if source is not None and self._ignored:
             entries = {name: entry for name, (_, entry) in known.items()} | record.below
             for name, entry in entries.items():
                 if entry.kind == "ignored":
@@ -98,7 +116,8 @@ class FolderFiller:
         exact = self._put_files(source, target, at, known)
         for name, entry in record.below.items():
             if entry.kind == "folder":
-                os.mkdir(name, 0o700, dir_fd=target)
+                with suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=target)
                 with ExitStack() as opened:
                     inner = None if source is None else open_if_there(source, name)
                     if inner is not None:

@@ -1,4 +1,8 @@
-"""Make a copy's files, duplicate them for a fork, and drop them."""
+"""Make a copy's files, duplicate them for a fork, and drop them.
+
+A copy that must start from the tree as it is now, and run later, is made in two parts. `freeze`
+takes all that no checkpoint stores, and `make` then adds the source files, which take longest.
+"""
 
 import os
 import re
@@ -7,22 +11,38 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import msgspec
 
 from cortexfs.abi.errors import CtxError, explain, invalid
+from cortexfs.checkpoints.database import TreeEntry, unstored_entry
 from cortexfs.checkpoints.differences import edited
 from cortexfs.checkpoints.scan import scan
 from cortexfs.copies import git_directory, git_index, repository, snapshots
 from cortexfs.copies.folder import FolderFiller
 from cortexfs.copies.git_directory import Cleaner, UsersGit
 from cortexfs.copies.ignored import IgnoredCopier, flatten
-from cortexfs.copies.real_tree import RealTree, ignored_roots, read_real_tree, users_refs
-from cortexfs.copies.record import CopyDatabase, GitStart, RefState, open_copy, open_new
+from cortexfs.copies.real_tree import (
+    RealTree,
+    ignored_roots,
+    read_real_tree,
+    unstored_entries,
+    users_refs,
+)
+from cortexfs.copies.record import (
+    CopyDatabase,
+    Entries,
+    GitStart,
+    RefState,
+    open_bases,
+    open_copy,
+    open_new,
+)
 from cortexfs.copies.scratch_git import scratch_git
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy, new_id
 from cortexfs.host import files
-from cortexfs.host.tree_copy import FOLDER, clone_tree
+from cortexfs.host.tree_copy import FOLDER, clone_tree, copy_file
 from cortexfs.host.trees import remove_tree
 
 _REPORT_SECONDS = 3
@@ -30,6 +50,16 @@ _TOO_LARGE = (
     "free some space, or work without --isolate; files that you make read-only"
     " (chmod -R a-w FOLDER) in an ignored folder are shared, and not copied"
 )
+
+
+class FrozenStart(msgspec.Struct):
+    """The real tree as it was when a copy was frozen."""
+
+    real: RealTree
+    refs: RefState
+    ignored: Entries
+    large: Entries
+    """The large files, as the copy has them."""
 
 
 class _Progress:
@@ -84,15 +114,6 @@ class _Maker:
             self._copy.object_stores = [git_directory.take_objects(self._git, taker)]
             git_directory.write_alternates(self._copy)
 
-    def _copy_files(self, db: CopyDatabase, real: RealTree, ignored: IgnoredCopier) -> None:
-        filler = FolderFiller(db, real, ignored, self._progress.advance)
-        filler.fill()
-        db.record.base = edited(db, real.tree, filler.corrections)
-        if self._git:
-            config = files.read_text(f"{self._copy.git}/config")
-            is_sha256 = bool(re.search(r"(?im)^\s*objectformat\s*=\s*sha256", config))
-            git_index.restamp(f"{self._copy.git}/index", is_sha256, filler.copied)
-
     def _check_out(
         self, start: StartingCommit, db: CopyDatabase, real: RealTree, ignored: IgnoredCopier
     ) -> None:
@@ -120,34 +141,103 @@ class _Maker:
             refs.branch = ""
         refs.head = start.commit
 
-    def make(self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor) -> None:
+    def _read(self) -> RealTree:
         copy = self._copy
-        if copy.start and not self._git:
-            cause = f"--from needs a repository, and {copy.workspace}/.git leads to none of its own"
-            raise invalid(cause, "leave it out")
         os.mkdir(copy.tree)
         os.chmod(copy.tree, os.stat(copy.workspace).st_mode & 0o777 | 0o700)
         if self._git:
             copy.git_at = self._git.own
             os.mkdir(f"{copy.tree}/.git")
-        real = read_real_tree(copy, self._skipped, self._read_git, self._progress.advance)
+        return read_real_tree(copy, self._skipped, self._read_git, self._progress.advance)
+
+    def make(self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor) -> None:
+        copy = self._copy
+        if copy.start and not self._git:
+            cause = f"--from needs a repository, and {copy.workspace}/.git leads to none of its own"
+            raise invalid(cause, "leave it out")
+        real = self._read()
         objects, refs = pool.submit(self._add_objects, taker), self._refs
         with open_new(copy) as db:
-            record, ignored = db.record, IgnoredCopier(copy, taker, pool, self._skipped)
-            record.rules = real.rules
+            ignored = IgnoredCopier(copy, taker, pool, self._skipped)
+            db.record.rules = real.rules
             if copy.start:
                 objects.result()
                 self._move_head(copy.start, refs)
                 self._check_out(copy.start, db, real, ignored)
             else:
-                self._copy_files(db, real, ignored)
+                _copy_files(db, real, ignored, self._progress)
             ignored.finish(self._progress.check)
             objects.result()
-            record.ignored, record.users_refs = db.store(ignored.bases), db.store([refs])
-            record.starts = [GitStart(refs.head, record.base, refs.head)]
-            record.made = time.time()
-            if self._git:
-                record.own_tips = repository.refs_stamp(copy), {}
+            _record_start(db, refs, ignored.bases)
+
+    def freeze(self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor) -> None:
+        copy, real = self._copy, self._read()
+        objects = pool.submit(self._add_objects, taker)
+        ignored = IgnoredCopier(copy, taker, pool, self._skipped)
+        frozen = FrozenStart(real, self._refs, ignored.bases, {})
+        with open_bases(copy) as bases:
+            unstored = list(unstored_entries(bases, real.tree))
+        for path, entry in unstored:
+            if entry.kind == "ignored":
+                ignored.bring_path(path)
+            elif entry.kind == "large":
+                frozen.large[path] = _copy_large_file(copy, path)
+        ignored.finish()
+        objects.result()
+        copy.save()
+        files.replace(copy.frozen_start, msgspec.msgpack.encode(frozen), durable=False)
+
+
+def _copy_large_file(copy: WorkspaceCopy, path: bytes) -> TreeEntry | None:
+    *above, name = os.fsdecode(path).split("/")
+    with (
+        suppress(FileNotFoundError, NotADirectoryError),
+        files.open_folder(None, copy.workspace, *above) as source,
+        files.open_or_create_folder(os.path.join(copy.tree, *above)) as target,
+    ):
+        if copy_file(source, target, os.fsencode(name)):
+            return unstored_entry("large", os.lstat(name, dir_fd=target))
+    return None
+
+
+def _copy_files(
+    db: CopyDatabase, real: RealTree, ignored: IgnoredCopier | None, progress: _Progress
+) -> None:
+    filler = FolderFiller(db, real, ignored, progress.advance)
+    filler.fill()
+    db.record.base = edited(db, real.tree, filler.corrections)
+    if db.copy.git_at:
+        config = files.read_text(f"{db.copy.git}/config")
+        is_sha256 = bool(re.search(r"(?im)^\s*objectformat\s*=\s*sha256", config))
+        git_index.restamp(f"{db.copy.git}/index", is_sha256, filler.copied)
+
+
+def _record_start(db: CopyDatabase, refs: RefState, ignored: Entries) -> None:
+    record = db.record
+    record.ignored, record.users_refs = db.store(ignored), db.store([refs])
+    record.starts = [GitStart(refs.head, record.base, refs.head)]
+    record.made = time.time()
+    if db.copy.git_at:
+        record.own_tips = repository.refs_stamp(db.copy), {}
+
+
+def _add_source_files(copy: WorkspaceCopy, progress: _Progress) -> None:
+    """Finish a frozen copy. If this fails, the copy stays frozen, and it can be repeated."""
+    try:
+        frozen = msgspec.msgpack.decode(Path(copy.frozen_start).read_bytes(), type=FrozenStart)
+    except msgspec.DecodeError:
+        cause = f"the starting point of {copy.session} is damaged"
+        raise CtxError("EIO", cause, f"start afresh: {copy.command('discard')}") from None
+    for ending in ("", "-wal", "-shm"):
+        files.remove_if_exists(f"{copy.folder}/new.db{ending}")
+    with open_new(copy) as db:
+        db.record.rules = frozen.real.rules
+        _copy_files(db, frozen.real, None, progress)
+        db.record.base = edited(db, db.record.base, frozen.large)
+        if copy.is_flat:
+            make_flat(copy)
+        _record_start(db, frozen.refs, frozen.ignored)
+    os.unlink(copy.frozen_start)
 
 
 @contextmanager
@@ -176,9 +266,12 @@ def make(
     with files.locked(copy.folder):
         if (copy := WorkspaceCopy.at(copy.folder)).is_made:
             return copy
+        progress = _Progress(report)
+        if copy.has_start:
+            _add_source_files(copy, progress)
+            return copy
         copy.remove_files()
         copy.shared, copy.object_stores, copy.git_at = [], [], ""
-        progress = _Progress(report)
         with (
             _all_or_nothing(copy),
             snapshots.taking(copy, skipped, progress.advance) as taker,
@@ -189,6 +282,17 @@ def make(
             finally:
                 progress.is_stopped = True
         return copy
+
+
+def freeze(copy: WorkspaceCopy, skipped: Collection[str], clean: Cleaner) -> None:
+    """Fix the starting point of a new copy, which is not flat, at the real tree as it is now."""
+    with (
+        files.locked(copy.folder),
+        _all_or_nothing(copy),
+        snapshots.taking(copy, skipped) as taker,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        _Maker(copy, skipped, clean, _Progress(lambda text: None)).freeze(taker, pool)
 
 
 def make_flat(copy: WorkspaceCopy) -> None:
@@ -209,6 +313,21 @@ def _clone(source: str, target: str) -> None:
         clone_tree(old, new)
 
 
+def _clone_folders(copy: WorkspaceCopy, twin: WorkspaceCopy) -> None:
+    _clone(copy.tree, twin.tree)
+    if twin.git_at:
+        _clone(copy.git, twin.git)
+
+
+def _clone_made(copy: WorkspaceCopy, twin: WorkspaceCopy) -> None:
+    with open_copy(copy) as source, open_new(twin) as target:
+        _clone_folders(copy, twin)
+        objects = source.db.execute("select * from objects")
+        target.db.executemany("insert into objects values (?, ?)", objects)
+        # The applies, and the runs, stay the other session's to undo.
+        target.record = msgspec.structs.replace(source.record, moves={}, shown=None, taken="")
+
+
 def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
     """Return a new copy for another session, with the same base, changes and commits."""
     with files.locked(copy.folder):
@@ -216,17 +335,13 @@ def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
         twin.agent, twin.session = agent, session
         twin.folder = f"{os.path.dirname(copy.folder)}/{new_id(agent)}"
         twin.save()
-        if not copy.is_made:
-            return twin
         try:
-            with snapshots.taking(twin), open_copy(copy) as source, open_new(twin) as target:
-                _clone(copy.tree, twin.tree)
-                if twin.git_at:
-                    _clone(copy.git, twin.git)
-                objects = source.db.execute("select * from objects")
-                target.db.executemany("insert into objects values (?, ?)", objects)
-                # The applies, and the runs, stay the other session's to undo.
-                target.record = msgspec.structs.replace(source.record, moves={}, shown=None)
+            if copy.is_made:
+                with snapshots.taking(twin):
+                    _clone_made(copy, twin)
+            elif copy.has_start:
+                _clone_folders(copy, twin)
+                os.link(copy.frozen_start, twin.frozen_start)
         except BaseException:
             remove(twin)
             raise

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints.database import CheckpointDatabase
+from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
 from cortexfs.checkpoints.scan import Pause, scan
 from cortexfs.copies.git_directory import UsersGit
 from cortexfs.copies.record import RefState, open_bases
@@ -57,9 +57,15 @@ def read_real_tree(
     raise CtxError("EBUSY", cause, "try again when it is done")
 
 
-def ignored_roots(db: CheckpointDatabase, tree: bytes, at: bytes = b"") -> Iterator[bytes]:
+def unstored_entries(
+    db: CheckpointDatabase, tree: bytes, at: bytes = b""
+) -> Iterator[tuple[bytes, TreeEntry]]:
     for name, entry in db.tree(tree).items():
-        if entry.kind == "ignored":
-            yield at + name
-        elif entry.kind == "folder":
-            yield from ignored_roots(db, entry.hash, at + name + b"/")
+        if entry.kind == "folder":
+            yield from unstored_entries(db, entry.hash, at + name + b"/")
+        elif not entry.is_stored:
+            yield at + name, entry
+
+
+def ignored_roots(db: CheckpointDatabase, tree: bytes) -> Iterator[bytes]:
+    return (path for path, entry in unstored_entries(db, tree) if entry.kind == "ignored")

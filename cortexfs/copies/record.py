@@ -258,7 +258,8 @@ def open_new(copy: WorkspaceCopy) -> Iterator[CopyDatabase]:
 
 def _check_made(copy: WorkspaceCopy) -> None:
     if not copy.is_made:
-        cause = f"the private copy of {copy.session} has no files, since it was discarded"
+        why = "no run has started" if copy.has_start else "it was discarded"
+        cause = f"the private copy of {copy.session} has no files, since {why}"
         raise CtxError("ENODATA", cause, "its next run makes them")
 
 

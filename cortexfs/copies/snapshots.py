@@ -196,7 +196,7 @@ def remove_unused(copy: WorkspaceCopy) -> None:
         return
     with _locked(copy, fcntl.LOCK_EX):
         others = copies_in(os.path.dirname(copy.folder))
-        users = [other for other in others if other.workspace == copy.workspace and other.is_made]
+        users = [other for other in others if other.workspace == copy.workspace and other.has_start]
         if not users:
             files.remove_if_exists(f"{copy.snapshots}/base.db")
         used = {

@@ -3,6 +3,7 @@
 user/UID/copies/ID/
     copy.json        a `WorkspaceCopy`
     checkpoints.db   its runs, and its `CopyRecord`
+    frozen           until it has its source files, the `FrozenStart` that they come from
     summary.json     what waits in it, for lists; see also `marks`
     tree/            the source files and the small ignored ones
     git/             its git directory, which the sandbox shows as tree/.git
@@ -162,6 +163,24 @@ class WorkspaceCopy(msgspec.Struct):
         return os.path.exists(self.database)
 
     @property
+    def frozen_start(self) -> str:
+        return f"{self.folder}/frozen"
+
+    @property
+    def has_start(self) -> bool:
+        """Whether its starting point is fixed: it has its files, or is frozen."""
+        return os.path.exists(self.frozen_start) or self.is_made
+
+    @property
+    def is_dropped(self) -> bool:
+        return marks.has(self.folder, marks.DROPPED)
+
+    def check_kept(self) -> None:
+        if self.is_dropped and not marks.is_expired(self.folder):
+            remedy = f"have it back: ctx task restore {self.agent}/{self.session}"
+            raise CtxError("ENOENT", f"the work of {self.session} was dropped", remedy)
+
+    @property
     def tree(self) -> str:
         return f"{self.folder}/tree"
 
@@ -264,6 +283,7 @@ class WorkspaceCopy(msgspec.Struct):
 
     def remove_files(self) -> None:
         """Remove all but `copy.json`. This needs no free space. No sandbox may be using it."""
+        files.remove_if_exists(self.frozen_start)
         files.remove_if_exists(self.database)
         for name in os.listdir(self.folder):
             if name not in ("copy.json", _USE_LOCK, MOUNT_LOCK):

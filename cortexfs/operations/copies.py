@@ -36,7 +36,9 @@ def release(agent: AgentDefinition, session: Session) -> None:
 def describe(copy: WorkspaceCopy) -> str:
     """Return what waits in a copy and its own use of disk, or "" if nothing waits."""
     try:
-        if not copy.is_made or not (work := look_at(copy, lambda db: CopyChanges(db).waiting())):
+        if copy.is_dropped or not copy.is_made:
+            return ""
+        if not (work := look_at(copy, lambda db: CopyChanges(db).waiting())):
             return ""
     except (CtxError, OSError) as error:
         return f"waiting, but unreadable: {explain(error).cause}"
@@ -110,7 +112,7 @@ def discard(ref: SessionRef) -> str:
     waiting_memory.drop(selection.instance, copy.id)
     if session.settings().copy != copy.id:  # Its session was removed by hand.
         making.remove(copy)
-    elif copy.is_made:
+    elif copy.has_start:
         making.discard(copy)
         session.save("task", "")
         run_records.note_outcome(session, "discarded")

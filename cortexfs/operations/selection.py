@@ -41,6 +41,8 @@ class RunPlace(NamedTuple):
 
 def waits(copy: WorkspaceCopy) -> bool:
     """Whether a copy has work that is nowhere else. One that cannot be read may have."""
+    if copy.is_dropped:
+        return False
     try:
         return copy.is_made and look_at(copy, lambda db: CopyChanges(db).waits())
     except (CtxError, OSError):

@@ -18,7 +18,7 @@ from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.checkpoints.database import Opener
-from cortexfs.copies import making, marks
+from cortexfs.copies import dropping, making, marks
 from cortexfs.copies.changes import CopyChanges, WaitingWork, check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
@@ -41,6 +41,7 @@ async def prepare(
             trio.from_thread.run_sync(report, text)
 
     def make() -> WorkspaceCopy:
+        dropping.remove_expired(agent.instance)
         isolation.register(agent, session, send, environment.workspace, environment.copy)
         try:
             copy = made_copy(agent.instance, environment.copy, hide, report_from_thread)
@@ -51,7 +52,7 @@ async def prepare(
         look_at(copy, check_synced)
         return copy
 
-    hide, is_new = agent.sandbox_policy().hide, not (send.copy or session.exists())
+    hide, is_new = agent.sandbox_policy().hide, not (send.copy or session.settings().copy)
     return await trio.to_thread.run_sync(make)
 
 

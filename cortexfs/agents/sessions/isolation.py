@@ -15,7 +15,7 @@ from cortexfs.host.git_folders import git_folders
 from cortexfs.sandbox.workspace_paths import instance_folders
 
 
-def _starting_commit(workspace: str, name: str) -> StartingCommit:
+def starting_commit(workspace: str, name: str) -> StartingCommit:
     def parse(*words: str) -> str:
         answer = git.query(workspace, "rev-parse", "--verify", "--quiet", *words)
         return os.fsdecode(answer or b"").strip()
@@ -47,19 +47,19 @@ def wants_copy(agent: AgentDefinition, send: Send, workspace: str) -> bool:
         cause = f"{workspace} cannot be copied, as it holds {inner[0]}, which is CortexFS's own"
         raise invalid(cause, "work in a project's folder")
     if send.from_ref:
-        _starting_commit(workspace, send.from_ref)
+        starting_commit(workspace, send.from_ref)
     return True
 
 
 def copy_for(agent: AgentDefinition, session: Session, send: Send, workspace: str) -> str:
     """Return the id of the session's copy, or "". A new id is not stored yet: see `register`."""
-    if not session.exists():
+    # Any member of a space can write its sessions' settings.
+    own = session.settings().copy if send.scope != "shared" else ""
+    if not (session.exists() or own):  # A queued task has its copy before its session.
         if send.copy and WorkspaceCopy.load(agent.instance, send.copy).workspace != workspace:
             raise invalid(f"the copy {send.copy} is not one of {workspace or 'this workspace'}")
         is_new = not send.copy and wants_copy(agent, send, workspace)
         return store.new_id(agent.name, is_temp=send.scope == "temp") if is_new else send.copy
-    # Any member of a space can write its sessions' settings.
-    own = session.settings().copy if send.scope != "shared" else ""
     if (
         send.copy not in ("", own)
         or send.isolate not in (None, bool(own))
@@ -69,7 +69,10 @@ def copy_for(agent: AgentDefinition, session: Session, send: Send, workspace: st
         raise invalid(f"the session {session.name} works in {where}", "name a new session")
     if own:
         copy = WorkspaceCopy.load(agent.instance, own)
-        if copy.is_made and send.from_ref not in ("", copy.start and copy.start.name):
+        copy.check_kept()
+        if copy.workspace != workspace:
+            raise invalid(f"{session.name} belongs to {copy.workspace}", "name a new session")
+        if copy.has_start and send.from_ref not in ("", copy.start and copy.start.name):
             cause = f"the copy of {session.name} has started already, and not at {send.from_ref}"
             raise invalid(cause, f"name a new session, or first: {copy.command('discard')}")
     return own
@@ -78,20 +81,21 @@ def copy_for(agent: AgentDefinition, session: Session, send: Send, workspace: st
 def register(
     agent: AgentDefinition, session: Session, send: Send, workspace: str, copy_id: str
 ) -> None:
-    """Store what the session's copy is to be, unless it has its files already."""
-    if send.copy or (session.exists() and WorkspaceCopy.load(agent.instance, copy_id).is_made):
+    """Store what the session's copy is to be, unless its starting point is fixed already."""
+    is_known = session.settings().copy == copy_id
+    if send.copy or (is_known and WorkspaceCopy.load(agent.instance, copy_id).has_start):
         return
     copy = WorkspaceCopy(
         workspace, agent.name, session.name, agent.read(AgentFile.isolate) == "full"
     )
     copy.folder = f"{store.copies_folder(agent.instance)}/{copy_id}"
-    if session.exists():  # A called agent's session uses its caller's copy.
+    if is_known:  # A called agent's session uses its caller's copy.
         owner = WorkspaceCopy.at(copy.folder)
         copy.agent, copy.session = owner.agent, owner.session
     if send.from_ref:
-        copy.start = _starting_commit(workspace, send.from_ref)
+        copy.start = starting_commit(workspace, send.from_ref)
     with files.locked(copy.folder):
-        if not copy.is_made:
+        if not copy.has_start:
             copy.save()
 
 

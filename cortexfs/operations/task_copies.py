@@ -1,0 +1,154 @@
+"""Give new tasks their private copies, all from one starting point that is fixed at once."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import reduce
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.policy import parse_right_line
+from cortexfs.abi.requests import RunOptions, Send
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions import isolation
+from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.agents.sessions.session import Session
+from cortexfs.copies import dropping, making, store, unshare
+from cortexfs.copies.store import StartingCommit, WorkspaceCopy
+from cortexfs.host import files
+from cortexfs.host.trees import remove_tree
+from cortexfs.sandbox import workspace_paths
+from cortexfs.sandbox.workspace import copy_files
+from cortexfs.sandbox.workspace.masks import git_text_to_show
+from cortexfs.service.instance import Instance, require
+from cortexfs.tools.workers.spawn import python_command
+
+
+class _NewTask(NamedTuple):
+    agent: AgentDefinition
+    session: Session
+
+
+def _new_task(instance: Instance, agent: str, name: str) -> _NewTask:
+    definition = AgentDefinition.existing(instance, agent)
+    return _NewTask(definition, SessionDirectory.of(instance, agent).session(name))
+
+
+def _has_workspace(agent: AgentDefinition, options: RunOptions) -> bool:
+    permissions = agent.permissions(also=list(map(parse_right_line, options.allow)))
+    return bool(permissions.sandbox_policy().access("mount", "workspace"))
+
+
+def _unshare_in_background(copy: WorkspaceCopy) -> None:
+    """A sandbox would start this too, but a task may wait in the queue for hours."""
+    folders = (f"{copy.snapshots}/{shared.snapshot}" for shared in copy.shared)
+    if linked := [f for f in folders if os.path.exists(f"{f}/{unshare.LINKED}")]:
+        path = [str(Path(unshare.__file__).parents[2])]
+        command = [*python_command([sys.executable], path, unshare.__name__), *linked]
+        null = subprocess.DEVNULL
+        detached = ["/bin/sh", "-c", '"$@" &', "sh", *command]
+        subprocess.run(
+            detached, stdin=null, stdout=null, stderr=null, env={}, cwd="/", start_new_session=True
+        )
+
+
+def _of_real_tree(
+    tasks: list[_NewTask], workspace: str, start: StartingCommit | None, undo: ExitStack
+) -> WorkspaceCopy:
+    """Return the first task's copy. The others get clones, so it hides what any of them must."""
+    agent, session = tasks[0]
+    instance, skipped = agent.instance, workspace_paths.never_scanned(agent.instance)
+    hides = list({task.agent.sandbox_policy().hide for task in tasks})
+    for hide in hides:
+        copy_files._check_git_directory(workspace, hide)
+        copy_files.hidden_paths(instance, workspace, hide, skipped)  # It remembers links' targets.
+
+    def clean(path: str, text: str) -> str:
+        return reduce(lambda shown, hide: git_text_to_show(hide, path, shown), hides, text)
+
+    copy = WorkspaceCopy(workspace, agent.name, session.name, False, start)
+    copy.folder = f"{store.copies_folder(instance)}/{store.new_id(agent.name)}"
+    undo.callback(making.remove_quietly, [copy])
+    copy.save()
+    if start:
+        return making.make(copy, skipped, clean)
+    making.freeze(copy, skipped, clean)
+    return copy
+
+
+def _assign(task: _NewTask, copy: WorkspaceCopy) -> None:
+    if task.agent.read(AgentFile.isolate) == "full" and not copy.is_flat:
+        if copy.is_made:
+            making.make_flat(copy)
+        copy.is_flat = True
+        copy.save()
+    files.make_folders(task.session.files.folder)
+    settings = task.session.settings()
+    settings.copy = copy.id
+    task.session.save("session", settings)
+
+
+def _unassign(session: Session, was_there: bool) -> None:
+    with suppress(OSError):
+        if was_there:
+            session.save("session", replace(session.settings(), copy=""))
+        else:
+            remove_tree(session.files.folder)
+
+
+def prepare(
+    tasks: Sequence[tuple[str, str]], directory: str, options: RunOptions, *, workspace: str = ""
+) -> RunOptions:
+    """Give each of these new tasks its copy, and return the options with which to queue them.
+
+    Each task is an agent and a session. One gets no copy if `options.isolate` is False, or if its
+    agent has no workspace. If this fails, no task has one.
+    """
+    instance, directory = require(), os.path.realpath(directory)
+    new = [_new_task(instance, *task) for task in tasks]
+    if options.isolate is False:
+        isolation.wants_copy(new[0].agent, Send(input="", **options.chosen()), "")
+        return options
+    isolated = [task for task in new if _has_workspace(task.agent, options)]
+    if len(isolated) < len(new) and (options.isolate or options.from_ref):
+        bare = next(task for task in new if task not in isolated)
+        raise invalid(f"{bare.agent.name} has no workspace to copy", "do not isolate it")
+    if not isolated:
+        return options
+    if taken := [task.session.name for task in isolated if task.session.settings().copy]:
+        raise CtxError("EEXIST", f"there already is a task {taken[0]}", "choose another name")
+    if workspace:
+        top = workspace_paths.check_workspace(instance, os.path.join(directory, workspace))
+    else:
+        top = workspace_paths.workspace_for(instance, directory, os.environ.get("HOME", ""))
+    isolation.wants_copy(isolated[0].agent, Send(input="", isolate=True), top)
+    dropping.remove_expired(instance)
+    with ExitStack() as undo:
+        start = isolation.starting_commit(top, options.from_ref) if options.from_ref else None
+        copies = [_of_real_tree(isolated, top, start, undo)]
+        for agent, session in isolated[1:]:
+            copies.append(making.duplicate(copies[0], agent.name, session.name))
+            undo.callback(making.remove_quietly, copies[-1:])
+        for task, copy in zip(isolated, copies, strict=True):
+            undo.callback(_unassign, task.session, os.path.isdir(task.session.files.folder))
+            _assign(task, copy)
+        undo.pop_all()
+    _unshare_in_background(copies[0])
+    return replace(options, from_ref="", isolate=True if isolated == new else None)
+
+
+def abandon(tasks: Sequence[tuple[str, str]]) -> None:
+    """Take back `prepare`, for tasks that could not be queued after all."""
+    instance = require()
+    for agent, name in tasks:
+        session = SessionDirectory.of(instance, agent).session(name)
+        with suppress(CtxError, OSError):
+            if copy_id := session.settings().copy:
+                making.remove(WorkspaceCopy.load(instance, copy_id))
+                remove_tree(session.files.folder)
