@@ -51,6 +51,7 @@ enum {
     MAX_FRAME_BYTES = 1 << 30,
     MAX_STATUS_WIDTH = 40,
     PATIENCE_MS = 2000,
+    FOREGROUND_POLL_MS = 200,
     CONNECT_TRIES = 500,
     CONNECT_PAUSE_MS = 10,
 };
@@ -373,11 +374,26 @@ static int read_file(const char *path, struct buffer *answer)
     return EACCES;
 }
 
+/* A job in the background would be stopped if it used the terminal. So it waits for `fg`, or for
+ * an answer from another terminal, after which the service speaks. */
+static bool wait_for_foreground(int terminal)
+{
+    pid_t owner;
+    while ((owner = tcgetpgrp(terminal)) > 0 && owner != getpgrp())
+        if (wait_for(server, POLLIN, FOREGROUND_POLL_MS))
+            return false;
+    return true;
+}
+
 static int ask(const struct buffer *question, struct buffer *answer)
 {
     int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
     if (terminal < 0)
         return errno;
+    if (!wait_for_foreground(terminal)) {
+        close(terminal);
+        return 0;
+    }
     struct pollfd watched[] = {{terminal, POLLIN, 0}, {server, POLLIN, 0}};
     tcflush(terminal, TCIFLUSH); /* What was typed before the question is no answer to it. */
     int error = write_all(terminal, question->bytes, question->size);

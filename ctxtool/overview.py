@@ -5,6 +5,9 @@ no command. A test keeps the two equal, and fails if a command is missing here.
 """
 
 GROUPS = {
+    "Tasks": {
+        "task": "Start several tasks, see which one needs you, and take those that pass.",
+    },
     "Set-up": {
         "init": "Set up a project: preferences, skills, adapters and the guard.",
         "up": "Mount CortexFS, and return when it is ready.",
@@ -80,7 +83,13 @@ CortexFS makes models, agents and tools available as files.
 Start here:
   ctx up                       Mount CortexFS.
   ctx provider add anthropic   Add models (or openai, google, ollama, ...).
-  ctx agent repl coder         Work with the coding agent in this project.
+  ctx task new NAME TEXT       Start a task on a private copy of this project.
+    --with claude --with codex   Let several agents each make an attempt.
+  ctx task ls                  See which tasks ask, pass their check and merge.
+  ctx task answer NAME TEXT    Answer a question, from any terminal.
+  ctx task reply NAME          Comment on its patch, and let it go on.
+  ctx task take NAME...        Merge the work, if the check passes on the result.
+  ctx agent repl coder         Or work with the coding agent step by step.
 """
 
 

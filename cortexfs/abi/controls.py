@@ -394,13 +394,14 @@ class AgentFile:
             tokens=integer(1),
             cost=number(0),
             idle=number(0),
+            jobs=integer(1),
             **SANDBOX_LIMITS,
         ),
         "`KEY=VALUE`: steps, seconds, tokens and cost of a run; idle seconds before sleep;"
-        " memory, processes and tmp of a sandbox.",
+        " jobs at once; memory, processes and tmp of a sandbox.",
         "# The defaults. That of cost holds only where the model has a price.\n"
         + _format_settings(RUN_LIMITS, "# ")
-        + "# The defaults of memory, processes and tmp depend on the machine; see ctx doctor.\n",
+        + "# The defaults of jobs, memory, processes and tmp depend on the machine.\n",
     )
     check = Control("check", str.strip, "The `--check` of a run that names none.", form="text")
     program = Control(

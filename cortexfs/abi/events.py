@@ -30,6 +30,8 @@ class Start(Event, tag="start"):
     ancestors: list[str] = []
     group: str = ""
     copy: str = ""
+    program: str = ""
+    """The coding agent that does the work, such as `claude`."""
 
 
 class Delta(Event, tag="delta"):
@@ -137,6 +139,10 @@ class Done(Event, tag="done"):
     exit_status: int | None = None
     """That of its command or program, as a shell would give it."""
     check: CheckResult | None = None
+    checked_version: str = ""
+    """The version of the private copy's files on which the check ran."""
+    is_ended_by_check: bool = False
+    """Whether the work was finished, and only its check has failed."""
     files: int = 0
     """How many files it changed. In a private copy, how many were waiting at its end."""
     refused: list[str] = []

@@ -68,6 +68,8 @@ class Send(RunOptions, tag="send", kw_only=True, frozen=True):
 
     input: str
     id: RunId = ""
+    program: str = ""
+    """The coding agent that does the task, such as `claude`. The session then stays with it."""
     cwd: str = ""
     workspace: str = ""
     env: dict[str, str] = {}

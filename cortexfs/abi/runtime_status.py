@@ -15,6 +15,12 @@ class RunStatus(Struct):
     id: str = ""
     question: ApprovalRequest | None = None
     """The oldest of its open questions."""
+    is_task: bool = False
+    """Whether its session is the user's own and is stored, and no other run waits for it."""
+    is_idle: bool = False
+    """Whether it is an interactive program at its prompt."""
+    last_words: str = ""
+    refused: list[str] = []
 
 
 class WorkerStatus(Struct):

@@ -3,6 +3,7 @@
 INDEX = "index"
 """The one entry of a folder of sessions that is not a session."""
 MESSAGES = "messages.jsonl"
+EVENTS = "events.jsonl"
 
 
 def sessions_folder(agent: str) -> str:

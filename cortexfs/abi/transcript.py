@@ -43,8 +43,23 @@ def describe_usage(usage: Usage) -> str:
     return f"{inputs} tokens in{cached}, {outputs} out{cost}"
 
 
-def _is_about_network(request: ApprovalRequest) -> bool:
+def is_about_network(request: ApprovalRequest) -> bool:
     return request.name.startswith("network:")  # No tool's name has a colon.
+
+
+def is_in_words(request: ApprovalRequest) -> bool:
+    """Whether a request is a question that takes any answer, and not a yes or a no."""
+    return request.name.rpartition("/")[2] == QUESTION
+
+
+def describe_activity(call: ToolCall) -> str:
+    """Say in a few words what a call does, whichever program's tool it is."""
+    given = call.arguments if isinstance(call.arguments, dict) else {}
+    if command := given.get("cmd") or given.get("command"):
+        words = " ".join(map(str, command)) if isinstance(command, list) else str(command)
+        return one_line(f"running {words}")
+    subjects = (given.get(key) for key in ("path", "file_path", "filePath", "pattern", "url"))
+    return one_line(f"{call.name} {next(filter(None, subjects), '')}")
 
 
 def edit_lines(name: str, arguments: dict[str, Any] | str) -> list[str]:
@@ -90,16 +105,25 @@ def describe_request(request: ApprovalRequest) -> str:
     return "\n".join([one_line(f"Run {request.name}{''.join(others)}", 8192), *lines])
 
 
+def question_text(request: ApprovalRequest) -> str:
+    """Return what a request asks, whole, and without the keys that answer it."""
+    if is_in_words(request):
+        return str(request.arguments.get("question"))
+    if is_about_network(request):
+        return f"May it connect to {request.name.removeprefix('network:')}?"
+    return describe_request(request)
+
+
 def approval_question(request: ApprovalRequest) -> str:
     """Return the prompt for an approval. It shows the whole input, as any part may matter."""
-    if _is_about_network(request):
+    if is_about_network(request):
         name = request.arguments.get("resolved_from")
         why = f" It is the address of {name}, and is not public." if name else ""
         return escape(
             f"The command wants to connect to {request.name.removeprefix('network:')}.{why}\n"
             "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
         )
-    if request.name.rpartition("/")[2] == QUESTION:
+    if is_in_words(request):
         return escape(f"{request.arguments.get('question')}\nYour answer: ")
     prefix = f" the [p]refix {prefixes}," if (prefixes := _prefixes(request)) else ""
     choices = f"[y]es,{prefix} [a]lways in this session, [N]o, or what to do instead"
@@ -110,10 +134,10 @@ def approval_from(request: ApprovalRequest, answer: str) -> Approve:
     """Interpret the user's answer to `approval_question`. Anything unclear denies the request."""
     word, text = answer.strip().lower(), ""
     decision: Decision = "deny"
-    if request.name.rpartition("/")[2] == QUESTION:
+    if is_in_words(request):
         text = answer.strip()
     elif word in ("a", "always"):
-        decision = "allow_always" if _is_about_network(request) else "allow_session"
+        decision = "allow_always" if is_about_network(request) else "allow_session"
     elif word in ("p", "prefix") and _prefixes(request):
         decision = "allow_prefix"
     elif word in ("s", "session"):

@@ -28,6 +28,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
 from cortexfs.host import files
+from cortexfs.host.identity import Identity
 from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.service.instance import Instance
@@ -55,11 +56,21 @@ class SessionGrants:
     refused: dict[Right, None] = field(default_factory=dict)
     """What was refused since the last run ended, in order."""
     stored: Callable[[], set[Right]] = set
-    """Reads what the session's file has of `for_session`. `ctx policy revoke` edits that file."""
+    """Reads the session's file of `for_session`, which `ctx task answer` and `revoke` edit."""
+    is_store_trusted: bool = False
+    """Whether that file can add a right, and not only take one away."""
+    on_refusal: Callable[[], None] = lambda: None
 
-    def drop_revoked(self) -> None:
-        if self.for_session:
+    def refresh(self) -> None:
+        if self.is_store_trusted:
+            self.for_session = self.stored()
+        elif self.for_session:
             self.for_session &= self.stored()
+
+    def note_refusal(self, right: Right) -> None:
+        if right not in self.refused and len(self.refused) < _MAX_REFUSED:
+            self.refused[right] = None
+            self.on_refusal()
 
 
 @dataclass(frozen=True)
@@ -122,8 +133,7 @@ class AgentDefinition(Object):
     def record_refusal(self, right: Right, text: str) -> None:
         """Log a refusal, and remember it for `ctx policy grant`."""
         self.log(f"refused: {text}")
-        if len(self.grants.refused) < _MAX_REFUSED:
-            self.grants.refused[right] = None
+        self.grants.note_refusal(right)
 
     def allow(self, right: Right) -> None:
         """Add a rule to the policy file, unless it is there."""
@@ -133,16 +143,18 @@ class AgentDefinition(Object):
                 with open(self.file(AgentFile.policy), "a") as file:
                     file.write(f"{rule}\n")
 
-    def revoke(self, right: Right, *, always_write: bool = False) -> None:
-        """Remove a rule from the policy file, and keep its other lines as they are.
-
-        A write makes the runtime check its open connections again, even if nothing has changed.
-        """
+    def revoke(self, right: Right) -> None:
+        """Remove a rule from the policy file, and keep its other lines as they are."""
         with self._editing_policy():
             rule, lines = Rule(self.subject, right), self.text(AgentFile.policy).split("\n")
             remaining = [line for line in lines if rule not in AgentFile.policy.parse(line)]
-            if always_write or remaining != lines:
+            if remaining != lines:
                 self.write(AgentFile.policy, "\n".join(remaining))
+
+    def touch_policy(self) -> None:
+        """Make the runtime apply its sessions' grants again, as it does after any edit."""
+        with self._editing_policy():
+            self.write(AgentFile.policy, self.text(AgentFile.policy))
 
     def _editing_policy(self) -> AbstractContextManager[None]:
         """Take turns with this user's other edits. Any user could hold a lock in the mount."""
@@ -195,6 +207,16 @@ class AgentDefinition(Object):
 
     def sandbox_policy(self) -> SandboxPolicy:
         return self.permissions().sandbox_policy()
+
+    def require_shell(self, caller: Identity) -> None:
+        """A program is a shell, so a caller who cannot edit the agent needs the rule for one."""
+        if not caller.has_permission(os.stat(self.folder), os.W_OK):
+            permissions = self.permissions()
+            permissions.require(Right("tool", "shell.exec", "execute"))
+            if permissions.needs_approval("shell.exec"):
+                cause = f"the commands of {self.name} need approval, which a program cannot ask for"
+                remedy = f"make your own: ctx agent new NAME --from {self.name}"
+                raise CtxError("EACCES", cause, remedy)
 
     def check_identity(self) -> None:
         """Raise if the agent names a uid or gid other than the one this process runs as."""

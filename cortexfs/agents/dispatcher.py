@@ -66,6 +66,7 @@ async def _dispatch(key: str, instance: Instance) -> None:
         idle_timer,
         child_starter(instance, "cortexfs.agents.main", [key]),
         choose_identity,
+        key,
     )
     async with trio.open_nursery() as nursery:
         with idle_timer.scope:

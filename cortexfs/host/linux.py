@@ -160,3 +160,13 @@ def resident_bytes(pid: int) -> int:
 def tree_bytes(pid: int) -> int:
     """Return the resident memory of a process and all its descendants."""
     return sum(map(resident_bytes, (pid, *descendants(pid))))
+
+
+def listening_ports() -> set[int]:
+    """Return the TCP ports on which something listens, in this network namespace."""
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
+            rows = (line.split() for line in file)
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
+    return ports

@@ -16,21 +16,26 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.names import is_name
 from cortexfs.abi.requests import Approve, Decision, RunOptions
-from cortexfs.abi.transcript import describe_request
+from cortexfs.abi.transcript import is_in_words, question_text
 from cortexfs.build_variables import own_variables
 from cortexfs.client.objects import existing_agent
 from cortexfs.host import files
+from cortexfs.inbox.job_folders import (
+    FINAL,
+    ORDER,
+    PENDING,
+    STATES,
+    UNSEEN,
+    ids_in,
+    open_jobs,
+    top_folder,
+)
 from cortexfs.inbox.mail import ordered_id
 from cortexfs.memory import records
-from cortexfs.memory.scope import MemoryScope, store_of
+from cortexfs.memory.scope import MemoryScope
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance
 
-PENDING = ("waiting", "running")
-FINAL = ("done", "failed", "cancelled")
-STATES = ("repeating", *PENDING, "blocked", *FINAL)
-# The order in which a job passes through them, so that a reader cannot miss one that is moving.
-_ORDER = ("repeating", *PENDING, "blocked", "running", *FINAL)
 # The schedule of a repeating job, and the job of which a job is a repetition.
 _REPETITION = ("every", "repeats")
 _FIELD_NAMES = {"from_ref": "from"}
@@ -53,7 +58,9 @@ class Job(NamedTuple):
 
     @property
     def session(self) -> str:
-        return f"job-{self.id}"
+        """The session that it runs in. A task's job names one, and any other has its own."""
+        named = records.line_of(self.read()[0], "session")
+        return named if is_name(named) else f"job-{self.id}"
 
     @property
     def file(self) -> str:
@@ -61,7 +68,7 @@ class Job(NamedTuple):
 
     def read(self) -> tuple[records.Fields, str]:
         """Return the job's fields and its task, even if it has since moved to a later state."""
-        for state in _ORDER[_ORDER.index(self.state) :]:
+        for state in ORDER[ORDER.index(self.state) :]:
             if text := files.read_text(self._replace(state=state).file):
                 fields, task = records.parse(text)
                 return fields, task.strip("\n")
@@ -87,14 +94,14 @@ class Job(NamedTuple):
     def finish(self, state: str, result: str) -> None:
         """Store the result, move the job to a final state, and mark it as not yet seen."""
         files.write(f"{self.folder}/result/{self.id}.md", result.removesuffix("\n") + "\n")
-        files.write(f"{self.folder}/unseen/{self.id}", "", durable=False)
-        if not self.move_to(state):
-            self.mark_seen()
+        if os.path.exists(self.file):  # The user knows of one that they have cancelled.
+            self.mark_unseen()
+            self.move_to(state)
 
     def block(self, request: ApprovalRequest) -> None:
         """Store the call that needs approval, and wait for `answer`."""
         files.write(f"{self.folder}/request/{self.id}.json", frames.line(request))
-        files.write(f"{self.folder}/result/{self.id}.md", describe_request(request) + "\n")
+        files.write(f"{self.folder}/result/{self.id}.md", question_text(request) + "\n")
         self.move_to("blocked")
 
     def request(self) -> ApprovalRequest | None:
@@ -111,32 +118,45 @@ class Job(NamedTuple):
 
     @property
     def unseen(self) -> bool:
-        return self.state in FINAL and os.path.exists(f"{self.folder}/unseen/{self.id}")
+        return self.state in FINAL and os.path.exists(f"{self.folder}/{UNSEEN}/{self.id}")
 
     def how_to_answer(self) -> str:
+        if (request := self.request()) and is_in_words(request):
+            return f"answer with: ctx task answer {self.agent}/{self.session} TEXT"
         return f"answer with: ctx job approve {self.id}, or ctx job deny {self.id} REASON"
+
+    def mark_unseen(self) -> None:
+        files.write(f"{self.folder}/{UNSEEN}/{self.id}", "", durable=False)
 
     def mark_seen(self) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(f"{self.folder}/unseen/{self.id}")
+            os.unlink(f"{self.folder}/{UNSEEN}/{self.id}")
 
 
 def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES) -> list[Job]:
     """Return the jobs of one agent, or of all agents, oldest first."""
-    top, found = f"{store_of(instance)}/job", {}
+    top, found = top_folder(instance), {}
     for name in [agent] if agent else files.visible_names(top):
-        for state in (state for state in _ORDER if state in states):
-            for file in files.visible_names(f"{top}/{name}/{state}"):
-                if file.endswith(".md") and is_name(f"job-{file[:-3]}"):
-                    found[file[:-3]] = Job(f"{top}/{name}", file[:-3], state)
+        for state in (state for state in ORDER if state in states):
+            for job_id in ids_in(f"{top}/{name}/{state}"):
+                found[job_id] = Job(f"{top}/{name}", job_id, state)
     return [found[job_id] for job_id in sorted(found)]
 
 
+def of_session(instance: Instance, agent: str, session: str) -> list[Job]:
+    """Return the jobs of one session that have not finished or not been seen, oldest first."""
+    found = []
+    for job_id in open_jobs(instance, agent):
+        with suppress(CtxError):  # Its file was removed by hand.
+            found.append(find(instance, job_id))
+    return [job for job in found if job.session == session]
+
+
 def find(instance: Instance, job_id: str) -> Job:
-    top = f"{store_of(instance)}/job"
+    top = top_folder(instance)
     if is_name(job_id):
         for agent in files.visible_names(top):
-            for state in _ORDER:
+            for state in ORDER:
                 if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
                     return job
     raise CtxError("ENOENT", f"there is no job {job_id[:80]}", "list them with: ctx job ls")
@@ -210,7 +230,7 @@ def add(
 
 def _store(instance: Instance, agent: str, fields: records.Fields, task: str) -> Job:
     state = "repeating" if "every" in fields else "waiting"
-    job = Job(f"{store_of(instance)}/job/{agent}", ordered_id(), state)
+    job = Job(f"{top_folder(instance)}/{agent}", ordered_id(), state)
     identity = {"id": job.id, "kind": "job", "time": records.timestamp()}
     files.write(job.file, records.render(identity | fields | identity, task))
     if state == "waiting":

@@ -26,6 +26,8 @@ class QueuedJob(NamedTuple):
     id: str
     cron_line: str = ""
     """For a repeating job where there is no systemd: what the user must add to their crontab."""
+    needs_login: bool = False
+    """Whether its timer fires only while the user is logged in."""
 
 
 def _add_repeating(
@@ -42,7 +44,25 @@ def _add_repeating(
         os.unlink(job.file)
         schedules.remove_timer(job.id)
         raise
-    return QueuedJob(job.id)
+    return QueuedJob(job.id, needs_login=not units.is_lingering())
+
+
+def checked_fields(
+    agent: str, task: str, options: RunOptions, directory: str, workspace: str
+) -> Fields:
+    """Return the fields of a job that runs as if the user had started it in `directory`.
+
+    The workspace and the rights are checked now, while the user is still here to see an error.
+    """
+    definition = AgentDefinition.existing(require(), agent)
+    if options.group:
+        check_name(options.group, "group")
+    send = Send(input=task, env=own_variables(), **options.chosen())
+    send = grants.authorize(definition, send, Identity.of_user(os.getuid()))
+    send = with_workspace(definition, Session("", MemoryFiles()), send, directory, workspace)
+    isolation.wants_copy(definition, send, send.workspace)
+    fields: Fields = {"directory": directory, "env": send.env, "workspace": send.workspace}
+    return fields | jobs.option_fields(options)
 
 
 def add_job(
@@ -55,18 +75,9 @@ def add_job(
     every: str | None = None,
 ) -> QueuedJob:
     """Queue a task, to run as if the user had started it in `directory`, and wake the agent."""
-    options, directory = options or RunOptions(), os.path.realpath(directory)
-    definition = AgentDefinition.existing(require(), agent)
-    # Check the workspace and the rights now, while the user is still here to see an error.
-    if options.group:
-        check_name(options.group, "group")
-    send = Send(input=task, env=own_variables(), **options.chosen())
-    send = grants.authorize(definition, send, Identity.of_user(os.getuid()))
-    send = with_workspace(definition, Session("", MemoryFiles()), send, directory, workspace)
-    isolation.wants_copy(definition, send, send.workspace)
-    fields: Fields = {"directory": directory, "env": send.env, "workspace": send.workspace}
-    fields |= jobs.option_fields(options)
-    scope = MemoryScope(definition.instance, directory)
+    directory = os.path.realpath(directory)
+    fields = checked_fields(agent, task, options or RunOptions(), directory, workspace)
+    scope = MemoryScope(require(), directory)
     if every is not None:
         return _add_repeating(scope, agent, task, fields, every)
     return QueuedJob(jobs.add(scope, agent, task, fields).id)

@@ -16,6 +16,7 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
 from cortexfs.host import files
+from cortexfs.operations.runs import live_runs
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog
 
@@ -48,7 +49,7 @@ class Verdict(NamedTuple):
 
 
 class Refused(NamedTuple):
-    """What the last run of a session was refused, and the agent still lacks."""
+    """What the present or last run of a session was refused, and the agent still lacks."""
 
     session: str
     rights: list[Verdict]
@@ -126,7 +127,9 @@ def revoke(agent: str, right: str) -> Verdict:
         for session, granted in _session_grants(definition):
             was_granted |= str(parsed) in granted
             session.save("grants", [other for other in granted if other != str(parsed)])
-    definition.revoke(parsed, always_write=was_granted)
+    definition.revoke(parsed)
+    if was_granted:
+        definition.touch_policy()
     return _verdict(definition, parsed)
 
 
@@ -140,7 +143,8 @@ def last_refused(agent: str, session: str = "", directory: str = "") -> Refused:
         session = next((name for name in newest if sessions.session(name).exists()), "")
     if not session:
         raise CtxError("ENOENT", f"{agent} has had no run yet", "add a rule with: ctx policy allow")
-    ended = (run for run in run_records.newest_first(sessions.existing(session)) if run.end)
-    refused = next((run.refused for run in ended), [])
+    live = (run.refused for run in live_runs(definition.instance, agent) if run.session == session)
+    ended = (run.refused for run in run_records.newest_first(sessions.existing(session)) if run.end)
+    refused: list[str] = next(chain(live, ended), [])
     verdicts = (_verdict(definition, parse_right_line(right)) for right in refused)
     return Refused(session, [verdict for verdict in verdicts if verdict.refusal])

@@ -9,7 +9,6 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ToolCall, ToolResult
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import is_name, socket_key
 from cortexfs.abi.runtime_status import RunStatus
 from cortexfs.abi.text import one_line
@@ -20,6 +19,7 @@ from cortexfs.agents.sessions.run_records import Outcome, RunRecord, Spending
 from cortexfs.agents.sessions.session import EVENTS, Session
 from cortexfs.client.objects import names_in
 from cortexfs.host import files
+from cortexfs.operations.task_ids import is_in_project
 from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 
@@ -61,12 +61,15 @@ def live_runs(instance: Instance, agent: str) -> list[RunStatus]:
     return status.runs if status else []
 
 
-def _is_still_blocked(instance: Instance, session: Session) -> bool:
+def _is_still_blocked(instance: Instance, agent: str, session: Session) -> bool:
     """Whether a session's last run still waits. It does not, once its job has been cancelled."""
     from cortexfs.inbox import jobs  # It loads memory.
 
-    ended = jobs.list_jobs(instance, states=("cancelled",))
-    return all(job.session != session.name for job in ended)
+    if any(job.state != "cancelled" for job in jobs.of_session(instance, agent, session.name)):
+        return True
+    return all(
+        job.session != session.name for job in jobs.list_jobs(instance, agent, ("cancelled",))
+    )
 
 
 def _runs_of(
@@ -79,7 +82,7 @@ def _runs_of(
             return
         fields = msgspec.structs.asdict(record)
         run = ListedRun(**fields, agent=agent, session=session.name, project=project)
-        if run.question and (number or not _is_still_blocked(instance, session)):
+        if run.question and (number or not _is_still_blocked(instance, agent, session)):
             run.question = None
         if run.copy:
             if outcomes is None:
@@ -97,12 +100,6 @@ def _sessions(instance: Instance, agent: str, name: str, since: float) -> Iterat
         journal = f"{session.files.folder}/{EVENTS}"
         if os.path.exists(journal) and os.stat(journal).st_mtime >= since:
             yield session
-
-
-def _is_in(session: Session, project: str) -> bool:
-    """Whether the folder `project` is in the session's workspace, or holds it."""
-    workspace = session.get("workspace")
-    return bool(workspace) and (within(project, workspace) or within(workspace, project))
 
 
 def list_runs(
@@ -127,7 +124,7 @@ def list_runs(
         with files.if_readable():
             live = live_runs(instance, name)
             for stored in _sessions(instance, name, session, since):
-                if not project or _is_in(stored, project):
+                if not project or is_in_project(stored.get("workspace"), project):
                     found += _runs_of(instance, name, stored, live, first)
     if status:
         found = [run for run in found if run.status in status]

@@ -21,12 +21,15 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.abi.text import escape
 from cortexfs.host.identity import Identity
+from cortexfs.service import status_files
 from cortexfs.service.activation import IdleTimer, accept, log, report
 from cortexfs.service.child import run_child
 from cortexfs.service.instance import Instance
 
 _MAX_WAITING = 200
 _MAX_FAILURES = 3
+# The pause before a service that was killed is started again for its unfinished work.
+RESTART_SECONDS = 0.5
 
 Connected = trio.socket.SocketType
 Start = Callable[[socket.socket, Identity], Awaitable[int]]
@@ -90,8 +93,13 @@ class Dispatcher:
         idle_timer: IdleTimer,
         start: Start,
         choose_user: Callable[[Identity], RunAs],
+        key: str = "",
     ) -> None:
-        """`choose_user` raises to refuse a caller. `start` runs a child until it exits."""
+        """`choose_user` raises to refuse a caller. `start` runs a child until it exits.
+
+        `key` is the name under which a child publishes its status.
+        """
+        self._key = key
         self._instance = instance
         self._idle_timer = idle_timer
         self._start = start
@@ -130,8 +138,13 @@ class Dispatcher:
     async def _serve_queue(self, queue: _UserQueue) -> None:
         failures = 0
         try:
-            while queue.waiting and failures < _MAX_FAILURES:
-                first, queue.scope = queue.waiting[0], trio.CancelScope()
+            while failures < _MAX_FAILURES:
+                if not queue.waiting:
+                    folder = self._instance.status_folder(queue.run_as.identity.uid)
+                    if not (self._key and status_files.take_unfinished(folder, self._key)):
+                        return
+                    await trio.sleep(RESTART_SECONDS)
+                first, queue.scope = next(iter(queue.waiting), None), trio.CancelScope()
                 try:
                     with queue.scope:
                         await self._run_child(queue)

@@ -10,7 +10,7 @@ import json
 import os
 import stat
 import struct
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from cortexfs.abi.limits import MIB
@@ -52,6 +52,23 @@ class StatusFile:
             except OSError:
                 return  # A full disk must not stop the work that is being reported.
             self._state = state
+
+
+def mark_unfinished(folder: str, key: str, *, is_on: bool) -> None:
+    """Say whether this process has work that no client waits for, which must outlast a kill."""
+    with suppress(OSError):
+        if is_on:
+            os.close(os.open(f"{folder}/{key}.unfinished", os.O_CREAT | os.O_NOFOLLOW, 0o600))
+        else:
+            os.unlink(f"{folder}/{key}.unfinished")
+
+
+def take_unfinished(folder: str, key: str) -> bool:
+    """Whether a process that has ended must be started again. Each mark is answered once."""
+    with suppress(OSError):
+        os.unlink(f"{folder}/{key}.unfinished")
+        return True
+    return False
 
 
 def _open_regular(path: str, folder: int) -> AbstractContextManager[int]:

@@ -17,7 +17,7 @@ from cortexfs.host.inotify import FolderWatch
 from cortexfs.service import cgroups, sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
-from cortexfs.service.dispatcher import reject
+from cortexfs.service.dispatcher import RESTART_SECONDS, reject
 from cortexfs.service.instance import Instance, mounted
 from cortexfs.service.lifecycle import detach, instance_from
 
@@ -36,12 +36,21 @@ def _reject_waiting(listener: socket.socket, instance: Instance) -> None:
 
 
 async def _activate(instance: Instance, path: str, module: str, arguments: list[str]) -> None:
-    """Listen on `path`, and run `module` whenever a connection is waiting."""
+    """Listen on `path`, and run `module` whenever a connection or unfinished work is waiting."""
+
+    def has_unfinished_work() -> bool:
+        # In a shared instance the child is a dispatcher, which restarts each user's runtime.
+        is_runtime = bool(arguments) and not instance.shared
+        return is_runtime and status_files.take_unfinished(instance.status_folder(), arguments[0])
+
     with sockets.listen(path, 0o666 if instance.shared else 0o600) as listener:
         try:
             failures = 0
             while True:
-                await trio.lowlevel.wait_readable(listener)
+                if has_unfinished_work():
+                    await trio.sleep(RESTART_SECONDS)
+                else:
+                    await trio.lowlevel.wait_readable(listener)
                 # As with After= in the units, no service starts while the state is being migrated.
                 while instance.root not in mounted():
                     await trio.sleep(_MOUNT_POLL_SECONDS)

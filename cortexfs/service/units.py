@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -101,6 +102,13 @@ def user_systemctl(*words: str, check: bool = True) -> str:
 def has_user_manager() -> bool:
     is_installed = shutil.which("systemctl")
     return bool(is_installed and user_systemctl("show", "--property=Version", check=False))
+
+
+def is_lingering() -> bool:
+    """Whether the user's units go on running while they are logged out."""
+    with suppress(KeyError):
+        return os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.getuid()).pw_name}")
+    return False
 
 
 def _check_unit_path(path: str) -> str:

@@ -1,7 +1,8 @@
 """Show, check or change what an agent may do.
 
 `show AGENT` lists its rights. `check`, `allow` and `revoke` take one right, such as
-`network:example.org connect`. `grant AGENT` shows what its last run was refused, and allows that.
+`network:example.org connect`. `grant AGENT` shows what its present or last run was refused, and
+offers each rule.
 """
 
 import argparse
@@ -48,14 +49,15 @@ def _grant(args: argparse.Namespace) -> int:
     else:
         needs = "needs these rules:" if rules else "needs no further rule"
         say("\n  ".join([f"the last run of the session {session} {needs}", *rules]))
-    if rules and not args.yes:
-        if not sys.stdin.isatty():
-            raise invalid("nothing was granted, as there is no terminal to ask on", "add --yes")
-        say("Add them to the policy? [y/N] ", end="", file=sys.stderr)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            return 1
+    if rules and not (args.yes or sys.stdin.isatty()):
+        raise invalid("nothing was granted, as there is no terminal to ask on", "add --yes")
     status = 0
     for verdict in refused:
+        if not args.yes:
+            say(f"Add `{verdict.rule}` to the policy? [y/N] ", end="", file=sys.stderr)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                status = status or 1
+                continue
         if refusal := rights.allow(args.agent, verdict.right).refusal:
             warn(str(refusal))
             status = refusal.status

@@ -13,12 +13,12 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def cell(value: Any) -> str:
+def cell(value: Any, empty: str = "-") -> str:
     """Format a value as one cell of a table."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return "-" if value is None or not text else one_line(text, 4096)
+    return empty if value is None or not text else one_line(text, 4096)
 
 
 def show_json(value: Any) -> None:
@@ -43,11 +43,12 @@ def show_fields(args: argparse.Namespace, fields: Mapping[str, Any]) -> None:
         say(f"{name:<{width}}  {cell(value)}")
 
 
-def table_lines(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+def table_lines(rows: Sequence[Mapping[str, Any]], empty: str = "-") -> list[str]:
     """Return aligned lines, headed by the first row's keys."""
     if not rows:
         return []
-    lines = [[name.upper() for name in rows[0]], *([*map(cell, row.values())] for row in rows)]
+    lines = [[name.upper() for name in rows[0]]]
+    lines += [[cell(value, empty) for value in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 

@@ -52,6 +52,8 @@ async def run_check(parts: RunParts, command: str) -> Result:
     """Run the check once, and note the result in the run."""
     active = parts.active
     active.emit(Notice(f"checking: {command}"))
+    active.run.last_words = one_line(f"checking: {command}")
+    parts.changed()
     result = await parts.steps.run_check(command, max(1, active.budget.left("seconds")))
     active.run.check = "failed" if result.error else "passed"
     active.emit(Notice(f"the check {active.run.check}"))
@@ -72,7 +74,11 @@ async def until_check_passes(parts: RunParts, attempt: Callable[[], Awaitable[bo
         result = await run_check(parts, command)
         if not result.error:
             return
-        failures.add(result.content, has_acted=has_acted)
+        try:
+            failures.add(result.content, has_acted=has_acted)
+        except CtxError as error:
+            parts.active.run.is_ended_by_check = error.code == "ELOOP"
+            raise
         output = fit_result(result.content, window_of(parts.model()))
         text = f"The check `{command}` failed. Fix the cause.\n\n{output}"
         parts.say(Message("user", text, name="check"))

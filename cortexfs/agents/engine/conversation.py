@@ -39,7 +39,7 @@ from cortexfs.agents.prompt.compaction import window_of
 from cortexfs.agents.prompt.context import Context, RequestPreview, interrupted
 from cortexfs.agents.prompt.preview_files import PreviewFiles
 from cortexfs.agents.runs.run import ActiveRun, Run, Suspended
-from cortexfs.agents.sessions import run_records
+from cortexfs.agents.sessions import run_records, task_options
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session, SessionSettings
 from cortexfs.client.model_catalog import ModelObject
@@ -241,6 +241,7 @@ class Conversation:
             ancestors=send.ancestors,
             group=send.group,
             copy=self._settings.copy,
+            program=work.program,
         )
 
     async def _perform(self, run: Run, work: Work, ending: list[Event]) -> None:
@@ -258,11 +259,12 @@ class Conversation:
                 await self.session.files.sync()
                 run.publish(opening)
                 await self._update_index(run.send)
-            await _within_time_limit(work, parts)
+            with parts.active.budget.timed():
+                await work.perform(parts)
             done.status = "ok"
         except Suspended as suspension:
             done.status, done.question = "error", suspension.question
-            ending.append(Error("EAGAIN", "the run waits for an approval", run=run.id))
+            ending.append(Error("EAGAIN", "the run waits for the user's answer", run=run.id))
         except Exception as error:
             done.status = "error"
             ending.append(Error.of(report(error), run.id))
@@ -280,6 +282,8 @@ class Conversation:
             cause = f"the input is about {needed} tokens, and the window of {model.ref}"
             raise CtxError("E2BIG", f"{cause} holds {window}", "send less, or name a file to read")
         await self._apply_settings(send, work, run, expects_calls=is_loop and model.ref != _ECHO)
+        if run.is_task:
+            task_options.remember(self.session, send)
         if self._damaged:
             journal = f"{self.session.files.folder}/{MESSAGES}"
             notices.append(f"warning: skipped {self._damaged} damaged record(s) of {journal}")
@@ -306,6 +310,7 @@ class Conversation:
 
     async def _close(self, run: Run, work: Work, done: Done, ending: list[Event]) -> None:
         done.exit_status, done.check = run.exit_status, run.check
+        done.checked_version, done.is_ended_by_check = run.checked_version, run.is_ended_by_check
         notices = await self.steps.finish_run(done)
         if run.send.read_only and self.steps.sandbox:
             # A process that it left could call tools, with the rights that now come back.
@@ -324,11 +329,3 @@ class Conversation:
         self.session.add_events(run.id, ending)
         await self.session.files.sync()
         self._store_record()
-
-
-async def _within_time_limit(work: Work, parts: RunParts) -> None:
-    budget = parts.active.budget
-    with trio.move_on_after(max(0, budget.left("seconds"))):
-        await work.perform(parts)
-        return
-    raise budget.exceeded("seconds")

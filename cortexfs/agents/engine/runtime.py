@@ -13,15 +13,18 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send, SessionOp
-from cortexfs.abi.runtime_status import RunStatus, RuntimeStatus
+from cortexfs.abi.runtime_status import RuntimeStatus
+from cortexfs.abi.transcript import question_text
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.conversation import Conversation
+from cortexfs.agents.engine.notifier import Notifier, TaskEvent
 from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.engine.work import Work
 from cortexfs.agents.execution import grants
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.runs.run import Run
+from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import MemoryFiles
@@ -66,6 +69,7 @@ class Runtime:
         self.idle_timer = IdleTimer(target.idle_seconds)
         self.conversations: dict[SessionKey, Conversation] = {}
         """In order of use, with the most recent last."""
+        self._notifier = target.agent and Notifier(target.agent, nursery, self.idle_timer)
         self._status_file = status_file
         self._idling: dict[Conversation, trio.CancelScope] = {}
         self._changed = trio.Event()
@@ -120,17 +124,49 @@ class Runtime:
         if run_id not in conversation.runs:
             # Tasks begin in no fixed order, so each waits for those that were sent before it.
             earlier = list(conversation.runs.values())
-            run = conversation.runs[run_id] = Run(run_id, send, partial(self.changed, at_once=True))
+            changed = partial(self.changed, at_once=True)
+            run = conversation.runs[run_id] = Run(run_id, send, changed, self._notify)
+            run.waits_for_user = work.is_interactive
             self.idle_timer.retain()
             self.nursery.start_soon(self._perform, conversation, run, work, earlier)
             self.changed(at_once=True)
         return conversation.runs[run_id]
+
+    def _event(self, run: Run, name: str, text: str) -> TaskEvent:
+        conversation = self.conversations.get(SessionKey.of(run.send))
+        project = conversation.session.get("workspace") if conversation else ""
+        return TaskEvent(name, run.send.session, project, text, run.is_attended, run.id)
+
+    def notify(self, event: TaskEvent) -> None:
+        if self._notifier:
+            self._notifier.send(event)
+
+    def _notify(self, run: Run, name: str, text: str) -> None:
+        if self._notifier and run.is_task:
+            with suppress(OSError):  # The mount may be down.
+                self.notify(self._event(run, name, text))
+
+    def notify_end(self, run: Run) -> None:
+        """Tell the user how a run has ended, or where it waits. It must have started."""
+        if not (self._notifier and run.is_task and (records := run_records.sum_up(run.events))):
+            return
+        record = records[0]
+        text = record.error if record.task_state == "failed" else run.last_words
+        with suppress(OSError):
+            event = self._event(run, record.task_state, text)
+            if record.question:
+                event.text = question_text(record.question)
+            event.check, event.cost = record.check, record.cost
+            self.notify(event)
 
     async def _perform(
         self, conversation: Conversation, run: Run, work: Work, earlier: list[Run]
     ) -> None:
         try:
             await conversation.perform(run, work, earlier)
+            # A job's runner does that, once the job has its new state.
+            if not run.is_job and work.kind in ("loop", "program", "command"):
+                self.notify_end(run)
         finally:
             self._tokens += run.tokens
             self.changed()
@@ -186,11 +222,7 @@ class Runtime:
         if not at_once:
             self._changed.set()
             return
-        runs = [
-            RunStatus(key.name, run.model, run.tool, run.tokens, run.id, run.question)
-            for key, conversation in self.conversations.items()
-            for run in conversation.runs.values()
-        ]
+        runs = [run.status() for each in self.conversations.values() for run in each.runs.values()]
         status = RuntimeStatus(
             pid=os.getpid(),
             object=self.target.path,

@@ -18,6 +18,7 @@ from cortexfs.abi.events import Done, Event, Notice
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.abi.requests import Send
+from cortexfs.abi.transcript import question_text
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
@@ -30,8 +31,10 @@ from cortexfs.agents.prompt import system_prompt
 from cortexfs.agents.prompt.context import Context, Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.runs.run import Run
+from cortexfs.agents.sessions import refused_hosts
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
+from cortexfs.copies import summary
 from cortexfs.mcp.client.server_instructions import instructions_for
 from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.process import RequestHandler
@@ -71,6 +74,17 @@ class AgentSteps(ChatSteps):
         self._borrows_copy = False
         self._instructed: set[str] = set()
         self.sandbox.on_progress = self._on_progress
+        agent.grants.on_refusal = self._on_refusal
+
+    def _on_refusal(self) -> None:
+        """Publish what the run was refused, and call the user about a host that they can allow."""
+        if not (active := self.current.active):
+            return
+        run = active.run
+        run.refused = list(map(str, self._agent.grants.refused))
+        run.changed()
+        for question in refused_hosts.questions(self._agent, self._session, "", run.refused[-1:]):
+            run.notify("asks", question_text(question))
 
     async def _serve_request(self, request: SandboxToolRequest) -> Result:
         if request.hook:
@@ -212,7 +226,14 @@ class AgentSteps(ChatSteps):
         return self._agent.read(AgentFile.check)
 
     async def run_check(self, command: str, seconds: float) -> Result:
-        return await self._tools.run_check(command, seconds)
+        result = await self._tools.run_check(command, seconds)
+        if (copy := self.sandbox.environment.copy) and self.current.active:
+            with suppress(CtxError, OSError):  # The check then counts as stale.
+                version = await trio.to_thread.run_sync(
+                    summary.current_version, self._agent.instance, copy
+                )
+                self.current.active.run.checked_version = version
+        return result
 
     async def finish_run(self, done: Done) -> list[Event]:
         self.sandbox.cancel_early_start()

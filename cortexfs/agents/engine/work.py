@@ -67,6 +67,8 @@ class Work(ABC):
     """What one run does. Whoever submits the run makes it. The defaults suit a user's message."""
 
     kind: RunKind
+    program = ""
+    """The name of the coding agent that does it, if one does."""
     is_interactive = False
     """Whether it is a program at the user's terminal, whose one run has many tasks."""
 

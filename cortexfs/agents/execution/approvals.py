@@ -6,7 +6,7 @@ from cortexfs.abi import command_prefixes, frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.messages import new_call_id
-from cortexfs.abi.transcript import command_of
+from cortexfs.abi.transcript import QUESTION, command_of
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.runs.run import ActiveRun, CurrentRun, Suspended
 
@@ -31,15 +31,22 @@ async def _decide(active: ActiveRun, request: ApprovalRequest, call_id: str) -> 
     if (stored := run.stored_answer) and call_id and stored.id == call_id:
         run.stored_answer = None
         return stored.decision, stored.text
-    run.unapproved = call_id
-    decision = await run.ask(request, active.emit)
-    run.unapproved = ""
     # Only the model's own call can be made again later, and only that has an id.
-    if decision in ("nobody", "timeout") and run.send.suspends and call_id:
+    can_suspend = run.send.suspends and bool(call_id)
+    run.unapproved = call_id
+    decision = await active.ask(request, can_suspend=can_suspend)
+    run.unapproved = ""
+    if decision in ("nobody", "timeout") and can_suspend:
         if not request.seq:
             active.emit(request)
         raise Suspended(request)
     return decision, run.replies.pop(request.id, "")
+
+
+async def ask_in_words(active: ActiveRun, question: str, call_id: str) -> str:
+    """Return the user's answer to a question, or "" if there is none."""
+    request = ApprovalRequest(call_id or new_call_id(), QUESTION, {"question": question})
+    return (await _decide(active, request, call_id))[1]
 
 
 class Approvals:

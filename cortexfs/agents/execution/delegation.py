@@ -10,14 +10,13 @@ from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid, received_code
 from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error, Notice, Said, Usage
 from cortexfs.abi.limits import BUDGET_KEYS
-from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.mounts import narrows, parse_mount
 from cortexfs.abi.policy import Right, Rule, excess, parse_right_line
 from cortexfs.abi.requests import Approve, Send
 from cortexfs.abi.text import one_line
 from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.definition import MAX_DEPTH, AgentDefinition
-from cortexfs.agents.execution.approvals import Denied
+from cortexfs.agents.execution.approvals import Denied, ask_in_words
 from cortexfs.agents.execution.wrappers import Approver
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.runs.run import ActiveRun
@@ -45,6 +44,7 @@ class AgentToolContext(ToolContext):
         environment: SessionEnvironment,
         *,
         active: ActiveRun | None,
+        call_id: str,
         approve: Approver,
         configure: Callable[[dict[str, int]], Awaitable[dict[str, int]]],
     ) -> None:
@@ -52,6 +52,7 @@ class AgentToolContext(ToolContext):
         self._policy = self._permissions.sandbox_policy()
         self._variables = environment.variables
         self._active = active
+        self._call_id = call_id
         self._approve = approve
         self._configure = configure
         # An agent cannot hand another a workspace that it cannot see itself.
@@ -85,11 +86,7 @@ class AgentToolContext(ToolContext):
             self._active.emit(Notice(one_line(text, 200)))
 
     async def ask_user(self, question: str) -> str:
-        if not (active := self._active):
-            return ""
-        request = ApprovalRequest(new_call_id(), QUESTION, {"question": question})
-        await active.run.ask(request, active.emit)
-        return active.run.replies.pop(request.id, "")
+        return await ask_in_words(self._active, question, self._call_id) if self._active else ""
 
     def skill(self, name: str, file: str) -> str:
         return WorkspaceInstructions(self.instance, self._policy, self.workspace, self.copy).read(
@@ -182,7 +179,9 @@ class AgentToolContext(ToolContext):
 
     async def _decide(self, name: str, request: ApprovalRequest) -> Approve:
         if request.name == QUESTION:
-            answer = await self.ask_user(f"{name} asks: {request.arguments.get('question')}")
+            assert self._active
+            question = f"{name} asks: {request.arguments.get('question')}"
+            answer = await ask_in_words(self._active, question, "")
             return Approve(request.run, request.id, "deny", answer)
         try:
             await self._approve(f"{name}/{request.name}", request.arguments, "")

@@ -47,7 +47,9 @@ Executor = Callable[[PendingCall], Awaitable[Result]]
 
 
 def by_kind(
-    sandbox: SessionSandbox, loaded: Callable[[], LoadedTools], context: Callable[[], ToolContext]
+    sandbox: SessionSandbox,
+    loaded: Callable[[], LoadedTools],
+    context: Callable[[str], ToolContext],
 ) -> Executor:
     """Return an executor that picks another by the first word of the tool's `entry` file."""
     executors: dict[str, Executor] = {
@@ -95,8 +97,8 @@ async def _run_mcp(
         return await sandbox.servers.call(process, call.invocation())
 
 
-async def _run_hosted(context: Callable[[], ToolContext], call: PendingCall) -> Result:
+async def _run_hosted(context: Callable[[str], ToolContext], call: PendingCall) -> Result:
     """Run a shipped tool in this process, where it can reach memory and other agents."""
-    result = await invoke_hosted(context(), call.invocation())
+    result = await invoke_hosted(context(call.id), call.invocation())
     result.content = bounded(result.content, spill=False)
     return result

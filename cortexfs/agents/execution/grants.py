@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest, Notice
 from cortexfs.abi.messages import new_call_id
-from cortexfs.abi.policy import NETWORK, Right, parse_right_line
+from cortexfs.abi.policy import Right, parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.runs.run import ActiveRun
+from cortexfs.agents.sessions import refused_hosts
 from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.host.identity import Identity
@@ -54,21 +55,13 @@ def authorize(agent: AgentDefinition | None, send: S, caller: Identity) -> S:
     return send
 
 
-def _stored_grants(session: Session) -> set[Right]:
-    with suppress(CtxError):
-        stored = map(parse_right_line, session.load("grants", list[str]) or [])
-        # The user is asked only about single hosts, so nothing else can be their answer.
-        return {right for right in stored if right.kind == "network" and right != NETWORK}
-    return set()
-
-
 @contextmanager
 def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[None]:
     """Add the rights of `--allow` for one run, and those that the session has stored."""
     # Others can write a shared session, and the user can write any of their own.
-    if send.scope == "private" and os.access(agent.folder, os.W_OK):
-        agent.grants.for_session = _stored_grants(session)
-    agent.grants.stored = partial(_stored_grants, session)
+    agent.grants.is_store_trusted = send.scope == "private" and os.access(agent.folder, os.W_OK)
+    agent.grants.stored = partial(refused_hosts.granted, session)
+    agent.grants.refresh()
     agent.grants.for_run = set(map(parse_right_line, send.allow))
     agent.grants.is_read_only, agent.grants.depth = send.read_only, send.depth
     try:
@@ -104,7 +97,7 @@ async def ask(
 ) -> None:
     """Ask the user for a right, and grant it for as long as they say."""
     request = ApprovalRequest(new_call_id(), f"{right.kind}:{right.name}", shown)
-    decision = await active.run.ask(request, active.emit)
+    decision = await active.ask(request)
     if decision == "allow_once":
         agent.grants.for_call.add(right)
     elif decision == "allow_always":
@@ -114,8 +107,9 @@ async def ask(
             active.emit(Notice(f"allowed for this session only; the policy: {error.strerror}"))
             decision = "allow_session"
     if decision == "allow_session":
-        agent.grants.drop_revoked()
+        refused_hosts.note_answer(session, right, is_granted=True)
         agent.grants.for_session.add(right)
-        session.save("grants", sorted(map(str, agent.grants.for_session)))
+    elif decision == "deny":
+        refused_hosts.note_answer(session, right, is_granted=False)
     if decision.startswith("allow"):
         agent.log(f"the user granted {right}: {decision}")

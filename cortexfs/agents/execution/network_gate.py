@@ -62,7 +62,7 @@ class NetworkGate:
     async def _require(self, destination: Destination, tunnel: _Tunnel, name: str = "") -> None:
         """Raise unless the agent may connect. `name` is the host that resolved to this address."""
         needed, rule = network_right(destination), _rule_for(destination)
-        self._agent.grants.drop_revoked()
+        self._agent.grants.refresh()
         if self._agent.refusal(needed):
             async with self._one_question:
                 if self._ask and rule not in self._asked:
@@ -115,9 +115,12 @@ class NetworkGate:
 
     def close_revoked(self) -> None:
         """Close each connection that policy no longer allows."""
+        try:
+            self._agent.grants.refresh()
+        except OSError:
+            self._agent.grants.for_session = set()
         for tunnel in self._tunnels:
             try:
-                self._agent.grants.drop_revoked()
                 permissions = self._agent.permissions(also=tunnel.allowed_once)
                 revoked = any(map(permissions.refusal, tunnel.needs))
             except (CtxError, OSError):

@@ -1,5 +1,6 @@
 """Telling the model and the user what a sandbox refused, and which rule would allow it."""
 
+from cortexfs.abi.policy import NETWORK
 from cortexfs.abi.text import escape
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.sandbox.monitor import Note
@@ -26,6 +27,11 @@ class PendingNotes:
             note = Note(f"{note.text} in plan mode, which only the user can end")  # No rule helps.
         if note.refused and (refusal := self._agent.refusal(note.refused)):
             self._agent.record_refusal(note.refused, f"{note.text}; {refusal.remedy}")
+        # A guess must not lead `ctx policy grant --yes` to open the whole network.
+        elif (
+            note.would_help and note.would_help != NETWORK and self._agent.refusal(note.would_help)
+        ):
+            self._agent.grants.note_refusal(note.would_help)
         if len(self._notes) < _MAX_NOTES:
             self._notes[note] = None
         elif note not in self._notes:

@@ -63,13 +63,14 @@ class ToolRunner:
         execute = wrappers.with_approval(self._approvals.require, execute)
         self._execute = wrappers.with_policy(execute)
 
-    def tool_context(self) -> AgentToolContext:
+    def tool_context(self, call_id: str = "") -> AgentToolContext:
         """Return the context for a tool that runs in this process."""
         return AgentToolContext(
             self._agent,
             self._session.name,
             self._sandbox.environment,
             active=self._current.active,
+            call_id=call_id,
             approve=self._approvals.require,
             configure=self._configure,
         )

@@ -80,6 +80,7 @@ class ProgramWork(Work):
         self._agent = agent
         self._words = list(map(os.fsencode, words))
         self._known = known_program(self._words[0])
+        self.program = os.path.basename(words[0]) if self._known else ""
 
     async def perform(self, parts: RunParts) -> None:
         agent, send = self._agent, parts.active.run.send

@@ -1,6 +1,8 @@
 """The limits of a run, and what it has spent."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import trio
 
@@ -18,6 +20,7 @@ _MAX_REPEATS = 4
 # At a usual price, this many tokens cost about the default limit of a run.
 _UNPRICED_TOKENS = 3_000_000
 _CACHED_SHARE = 0.1
+_NEAR = 0.8
 
 
 class Budget:
@@ -36,6 +39,8 @@ class Budget:
         self._file = file
         self.limits_cost = limits_cost
         self._began = trio.current_time()
+        self._pauses, self._paused_at = 0, 0.0
+        self._clock = trio.CancelScope()
         self.spent = dict.fromkeys(BUDGET_KEYS, 0.0)
         self.in_progress = Reservations()
         self._has_unpriced_model = False
@@ -48,8 +53,39 @@ class Budget:
         return min(own, self._asked.get(key, own))
 
     def left(self, key: str) -> float:
-        self.spent["seconds"] = trio.current_time() - self._began
+        now = self._paused_at if self._pauses else trio.current_time()
+        self.spent["seconds"] = now - self._began
         return self.limit(key) - self.spent[key]
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Cancel the body and raise, once the run's seconds are used up."""
+        self._clock.deadline = trio.current_time() + self.left("seconds")
+        with self._clock:
+            yield
+        if self._clock.cancelled_caught:
+            raise self.exceeded("seconds")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Do not count the time for which the run waits for the user."""
+        if not self._pauses:
+            self._paused_at, self._clock.deadline = trio.current_time(), math.inf
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._began += trio.current_time() - self._paused_at
+                self._clock.deadline = trio.current_time() + self.left("seconds")
+
+    def near_limit(self) -> str:
+        """Say which limit on money is nearly used up, or return ""."""
+        for key in ("cost", "tokens") if self._has_unpriced_model else ("cost",):
+            if self.spent[key] and self.spent[key] >= _NEAR * (limit := self.limit(key)):
+                return f"it has used {self.spent[key]:.6g} of its limit {key}={limit:.12g}"
+        return ""
 
     def exceeded(self, key: str, again: str = "send again") -> LimitReached:
         """Return the error for a limit. `again` says how the user starts another run."""

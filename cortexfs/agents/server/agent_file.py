@@ -167,11 +167,11 @@ async def execute(runtime: Runtime, caller: Identity, client: RelayClient) -> No
     run = submit_message(runtime, send, caller)
     client.run = run.id
     if client.terminals:
-        run.add_approver(client)
+        run.waits_for_user = True
 
     async def ask(request: ApprovalRequest) -> None:
         answer = approval_from(request, await client.ask(approval_question(request)))
-        run.answer(request.id, answer.decision, answer.text)
+        run.answer(request.id, answer.decision, answer.text)  # Unless another terminal was first.
 
     async def show(events: Sequence[Event]) -> None:
         await client.show(*events)

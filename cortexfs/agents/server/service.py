@@ -21,13 +21,14 @@ from cortexfs.service.relay_server import serve_relay
 from cortexfs.service.status_files import StatusFile
 
 
-async def _handle(runtime: Runtime, jobs: JobRunner, stream: JsonLineStream) -> None:
+async def _handle(runtime: Runtime, jobs: JobRunner | None, stream: JsonLineStream) -> None:
     """Serve an executed file or a client of the socket. The first byte tells them apart."""
     if await stream.peek() == relay_frames.HELLO:
         await serve_relay(stream, functools.partial(agent_file.execute, runtime, stream.peer()))
     else:
         await serve_connection(runtime, stream)
-    jobs.poll()
+    if jobs:
+        jobs.poll()
 
 
 def _clean_up(instance: Instance, agent: str) -> None:
@@ -48,8 +49,9 @@ async def main(key: str) -> None:
         _clean_up(instance, target.name)
     async with trio.open_nursery() as nursery:
         runtime = Runtime(target, status_file, nursery)
-        jobs = JobRunner(runtime)
-        jobs.poll()
+        jobs = JobRunner(runtime, target.agent) if target.agent else None
+        if jobs:
+            jobs.poll()
         await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
         nursery.cancel_scope.cancel()
     if target.agent:

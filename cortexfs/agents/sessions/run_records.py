@@ -83,12 +83,15 @@ class RunRecord(Spending, kw_only=True):
     time: str
     end: str | None = None
     kind: RunKind | None = None
+    program: str | None = None
     model: str = ""
     task: str = ""
     status: RunState = "unfinished"
     error: str = ""
     exit_status: int | None = None
     check: CheckResult | None = None
+    checked_version: str = ""
+    is_ended_by_check: bool = False
     parent: str | None = None
     ancestors: list[str] = []
     group: str | None = None
@@ -99,6 +102,20 @@ class RunRecord(Spending, kw_only=True):
     seq: int = 0
     """The number of its last event."""
 
+    @property
+    def has_conversation(self) -> bool:
+        """Whether an agent did it, and not a plain command."""
+        return bool(self.program) or self.kind in ("loop", "program")
+
+    @property
+    def task_state(self) -> str:
+        """The state in which it has left its task. A failed check is told apart, by `check`."""
+        # A command's check runs only once it has succeeded.
+        is_checked_command = self.kind == "command" and self.check and self.status == "error"
+        if self.status == "ok" or self.is_ended_by_check or is_checked_command:
+            return "done"
+        return {"blocked": "asks", "cancelled": "stopped"}.get(self.status, "failed")
+
 
 _decode = msgspec.json.Decoder(RunRecord).decode
 
@@ -108,6 +125,7 @@ def _begin(start: Start) -> RunRecord:
         id=start.run,
         time=start.time,
         kind=start.kind,
+        program=start.program or None,
         model=start.model,
         task=start.task,
         parent=start.ancestors[-1] if start.ancestors else None,
@@ -121,6 +139,7 @@ def _end(record: RunRecord, done: Done) -> None:
     record.end = done.time
     record.status = "blocked" if done.question else done.status
     record.exit_status, record.check = done.exit_status, done.check
+    record.checked_version, record.is_ended_by_check = done.checked_version, done.is_ended_by_check
     record.files, record.refused, record.question = done.files, done.refused, done.question
 
 

@@ -1,6 +1,6 @@
 """Wait for a job, and print its result.
 
-It exits with status 1 if the job failed, was cancelled, or waits for an approval.
+It exits with status 1 if the job failed, was cancelled, or waits for an answer.
 """
 
 import argparse
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     elif job.state == "done":
         say(job.result())
     if job.state == "blocked":
-        warn(f"the job waits for your approval:\n{job.result()}")
+        warn(f"the job waits for your answer:\n{job.result()}")
         warn(job.how_to_answer())
     elif job.state != "done":
         failed = job.state == "failed"

@@ -1,0 +1,70 @@
+"""The hosts that a run was refused, as questions that the user can answer later.
+
+A connection cannot wait for a user who is away, so it is refused at once. The question has no store
+of its own: it is open while the host is among the run's refusals, and the user has not decided.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.events import ApprovalRequest
+from cortexfs.abi.hosts import parse_destination
+from cortexfs.abi.policy import NETWORK, Right, parse_right_line
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions.session import Session
+from cortexfs.host import files, linux
+
+_GRANTED, _DECLINED = "grants", "declined"
+
+
+def _hosts(lines: Iterable[str]) -> list[Right]:
+    with suppress(CtxError):
+        rights = map(parse_right_line, lines)
+        # The user is asked only about single hosts, so nothing else can be their answer.
+        return [right for right in rights if right.kind == "network" and right != NETWORK]
+    return []
+
+
+def granted(session: Session) -> set[Right]:
+    """Return the hosts that the user has allowed for this session."""
+    return set(_hosts(session.load(_GRANTED, list[str]) or []))
+
+
+def note_answer(session: Session, right: Right, *, is_granted: bool) -> None:
+    name = _GRANTED if is_granted else _DECLINED
+    session.save(name, sorted({*(session.load(name, list[str]) or []), str(right)}))
+
+
+def right_of(question: ApprovalRequest) -> Right:
+    return parse_right_line(f"{question.name} connect")
+
+
+def _is_worth_asking(right: Right) -> bool:
+    """A local port that the host does not serve was meant to be one of the sandbox's own."""
+    destination = parse_destination(right.name)
+    return destination.host != "localhost" or destination.port in linux.listening_ports()
+
+
+def questions(
+    agent: AgentDefinition, session: Session, run: str, refused: Iterable[str]
+) -> list[ApprovalRequest]:
+    """Return a question for each refused host that the user can allow, and has not decided on."""
+    if not (hosts := _hosts(refused)) or not os.access(agent.folder, os.W_OK):
+        return []
+    decided = granted(session) | set(_hosts(session.load(_DECLINED, list[str]) or []))
+    found = []
+    with files.if_readable(), suppress(CtxError):  # An unreadable policy cannot be added to.
+        for right in hosts:
+            is_open = right not in decided and agent.refusal(right) and _is_worth_asking(right)
+            # The user's answer cannot add to the policy of an ancestor.
+            if is_open and not agent.permissions(also={right}).refusal(right):
+                name = f"network:{right.name}"
+                found.append(ApprovalRequest(name, name, {}, run=run))
+    return found
+
+
+def was_refused(question: ApprovalRequest) -> bool:
+    """Whether a question is one of these, for which no call waits."""
+    return question.id == question.name and question.name.startswith("network:")

@@ -1,0 +1,33 @@
+"""Where jobs are stored. `ctx task ls` lists them by this module alone, since it loads quickly."""
+
+from cortexfs.abi.names import is_name
+from cortexfs.host import files
+from cortexfs.service.instance import Instance
+
+PENDING = ("waiting", "running")
+FINAL = ("done", "failed", "cancelled")
+STATES = ("repeating", *PENDING, "blocked", *FINAL)
+# The order in which a job passes through them, so that a reader cannot miss one that is moving.
+ORDER = ("repeating", *PENDING, "blocked", "running", *FINAL)
+# Not a state, but the folder that marks the finished jobs that the user has not looked at.
+UNSEEN = "unseen"
+
+
+def top_folder(instance: Instance) -> str:
+    return f"{instance.home()}/memory/job"
+
+
+def ids_in(folder: str) -> list[str]:
+    """Return the ids of the jobs in the folder of one state, oldest first."""
+    ids = (name.removesuffix(".md") for name in files.visible_names(folder) if name.endswith(".md"))
+    return [job_id for job_id in ids if is_name(f"job-{job_id}")]
+
+
+def open_jobs(instance: Instance, agent: str) -> dict[str, str]:
+    """Return the state of each job that has not finished, or UNSEEN, by id and oldest first."""
+    folder = f"{top_folder(instance)}/{agent}"
+    found: dict[str, str] = {}
+    for state in (state for state in ORDER if state in (*PENDING, "blocked")):
+        found |= dict.fromkeys(ids_in(f"{folder}/{state}"), state)
+    found = dict.fromkeys(files.visible_names(f"{folder}/{UNSEEN}"), UNSEEN) | found
+    return dict(sorted(found.items()))

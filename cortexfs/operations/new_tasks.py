@@ -1,0 +1,94 @@
+"""Start tasks: queue a job for each attempt, in a new session with a private copy."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.names import check_name
+from cortexfs.abi.requests import RunOptions
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.programs.known_programs import PROGRAMS
+from cortexfs.client.objects import names_in
+from cortexfs.host import files
+from cortexfs.inbox import jobs
+from cortexfs.memory import records
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.operations.queueing import checked_fields
+from cortexfs.operations.task_names import TaskId, is_taken
+from cortexfs.service.instance import Instance, require
+
+DEFAULT_AGENT = "coder"
+_MAX_ATTEMPTS = 64
+
+
+class _Worker(NamedTuple):
+    agent: str
+    program: str
+    model: str
+
+
+def _worker(instance: Instance, text: str, host: str) -> _Worker:
+    """Read WHO[@MODEL]. `host` is the agent in whose sandbox a coding agent runs."""
+    who, has_model, model = text.partition("@")
+    if has_model and not model:
+        raise invalid(f"{text[:80]!r} names no model", "write WHO@MODEL, or leave out the @")
+    model = model.removeprefix("model/")
+    if AgentDefinition.named(instance, who).exists():
+        return _Worker(who, "", model)
+    if who not in PROGRAMS:
+        known = ", ".join([*names_in(f"{instance.root}/agent"), *PROGRAMS])
+        raise CtxError("ENOENT", f"there is no agent or coding agent {who}", f"they are: {known}")
+    if not shutil.which(who):
+        raise CtxError("ENOENT", f"{who} is not on your PATH", "install it, or choose another")
+    return _Worker(host, who, model)
+
+
+def _check_free(instance: Instance, names: Sequence[str]) -> None:
+    for name in names:
+        if is_taken(instance, check_name(name, "task")):
+            remedy = f"choose another name, or go on with it: ctx task reply {name} TEXT"
+            raise CtxError("EEXIST", f"there already is a task {name}", remedy)
+
+
+def new_tasks(
+    name: str,
+    text: str,
+    workers: Sequence[str] = (),
+    options: RunOptions | None = None,
+    *,
+    agent: str = DEFAULT_AGENT,
+    directory: str = "",
+    workspace: str = "",
+) -> list[TaskId]:
+    """Start one attempt for each WHO[@MODEL] in `workers`, and return at once.
+
+    Several attempts are named NAME-1, NAME-2 and so on, and form the group NAME. If one cannot
+    start, none does.
+    """
+    instance, directory = require(), os.path.realpath(directory)
+    options, text = options or RunOptions(), records.checked(text, "the task")
+    if len(workers) > _MAX_ATTEMPTS:
+        raise invalid(f"a task can have at most {_MAX_ATTEMPTS} attempts", "name fewer")
+    chosen = [_worker(instance, worker, agent) for worker in workers or [agent]]
+    names = [check_name(name, "task")]
+    if len(chosen) > 1:
+        if options.isolate is False:
+            raise invalid("several attempts need private copies", "leave out --no-isolate")
+        names = [f"{name}-{number}" for number in range(1, len(chosen) + 1)]
+        options = replace(options, group=options.group or name)
+    options = replace(options, isolate=options.isolate is not False)
+    queued = {}
+    for session, worker in zip(names, chosen, strict=True):
+        own = replace(options, model=worker.model or options.model)
+        fields = checked_fields(worker.agent, text, own, directory, workspace)
+        fields |= {"session": session} | ({"program": worker.program} if worker.program else {})
+        queued[TaskId(worker.agent, session)] = fields
+    with files.locked(f"{instance.private()}/task-lock"):
+        _check_free(instance, [name, *names])
+        for task, fields in queued.items():
+            jobs.add(MemoryScope(instance, directory), task.agent, text, fields)
+    return list(queued)

@@ -1,0 +1,154 @@
+"""Answer a task, reply to it, wait for it, and stop it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.events import ApprovalRequest
+from cortexfs.abi.requests import Approve, Cancel, RunOptions
+from cortexfs.abi.transcript import approval_from
+from cortexfs.agents.definition import AgentDefinition
+from cortexfs.agents.sessions import refused_hosts, task_options
+from cortexfs.client.socket import SocketClient
+from cortexfs.inbox import jobs
+from cortexfs.inbox.job_folders import FINAL
+from cortexfs.memory import records
+from cortexfs.memory.scope import MemoryScope
+from cortexfs.operations import questions
+from cortexfs.operations.task_ids import TaskId
+from cortexfs.operations.task_list import ACTIVE, Task, describe
+from cortexfs.operations.task_rows import TaskFacts
+from cortexfs.service.instance import require
+
+_POLL_SECONDS = 0.05
+_WAKE_SECONDS = 2
+_STOP_SECONDS = 30
+
+
+def options_of(task: TaskId) -> RunOptions:
+    """Return the options with which the task goes on. Without a check, the agent's applies."""
+    return _options(TaskFacts.now(require(), task))
+
+
+def _options(facts: TaskFacts) -> RunOptions:
+    if facts.jobs and (facts.pending or not facts.records):
+        return jobs.options_of(facts.jobs[-1].read()[0])
+    return task_options.stored(facts.session)
+
+
+def dismiss(task: TaskId) -> None:
+    """Note that the user has seen how the task's jobs have ended."""
+    for job in jobs.of_session(require(), *task):
+        if job.unseen:
+            job.mark_seen()
+
+
+def _queue(facts: TaskFacts, text: str, given: RunOptions) -> None:
+    fields: records.Fields = {"session": facts.session.name}
+    if not facts.records and facts.jobs:  # Its first run has yet to settle where and who it is.
+        fields = facts.jobs[0].read()[0]
+    fields |= jobs.option_fields(_options(facts)) | jobs.option_fields(given)
+    jobs.add(MemoryScope(facts.agent.instance, ""), facts.agent.name, text, fields)
+    for job in facts.jobs:
+        if job.unseen:
+            job.mark_seen()
+
+
+def _decide(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> None:
+    is_live = facts.live and facts.live.question
+    job = facts.pending.id if facts.pending and not is_live else ""
+    asked = questions.Question(facts.agent.name, facts.session.name, question, job)
+    questions.answer(asked, decided.decision, decided.text)
+
+
+def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> None:
+    """The connection is long gone, so a yes holds for the session, and the task is told."""
+    agent, right = facts.agent, refused_hosts.right_of(question)
+    if decided.decision == "deny":
+        refused_hosts.note_answer(facts.session, right, is_granted=False)
+        if decided.text:
+            _say(facts, f"You may not connect to {right.name}. {decided.text}")
+        return
+    if decided.decision == "allow_always":
+        agent.allow(right)
+    else:
+        refused_hosts.note_answer(facts.session, right, is_granted=True)
+        if facts.live:
+            agent.touch_policy()
+    agent.log(f"the user granted {right}: {decided.decision}")
+    if facts.last and facts.last.has_conversation:
+        _say(facts, f"You may now connect to {right.name}. Do what that had kept you from doing.")
+
+
+def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None:
+    _queue(facts, text, options or RunOptions())
+
+
+def answer(task: TaskId, text: str) -> None:
+    """Answer the task's question. For an approval or a host, `yes`, `always` and `no` decide."""
+    facts = TaskFacts.now(require(), task)
+    if not text.strip():
+        raise invalid("the answer is empty", "write yes, no, or what the task should do")
+    if not (question := facts.question()):
+        remedy = f"to tell it something: ctx task reply {task.session} TEXT"
+        raise CtxError("ESRCH", f"{task.session} has no open question", remedy)
+    if refused_hosts.was_refused(question):
+        _decide_host(facts, question, approval_from(question, text))
+    else:
+        _decide(facts, question, approval_from(question, text))
+
+
+def reply(task: TaskId, text: str, options: RunOptions | None = None) -> None:
+    """Go on with the task's program and conversation, once what it is doing has ended.
+
+    It keeps its options, and `options` replace single ones. A call that waits for approval is
+    denied with these words, and a question is answered with them.
+    """
+    facts, text = TaskFacts.now(require(), task), records.checked(text, "the reply")
+    AgentDefinition.existing(facts.agent.instance, task.agent)
+    question = facts.question()
+    if question and not refused_hosts.was_refused(question):
+        _decide(facts, question, Approve(question.run, question.id, "deny", text))
+    else:
+        _say(facts, text, options)
+
+
+def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[Task]:
+    """Return the tasks once none is queued or working, or one of them asks."""
+    instance, began = require(), time.monotonic()
+    woken = began
+    while True:
+        found = describe(tasks)
+        active = [task for task in found if task.state in ACTIVE]
+        if not active or any(task.state == "asks" for task in found):
+            return found
+        if seconds is not None and time.monotonic() - began >= seconds:
+            names = ", ".join(task.name for task in active)
+            cause = f"these have not ended after {seconds:g} seconds: {names}"
+            raise CtxError("ETIMEDOUT", cause, "wait again, or: ctx task stop NAME")
+        if time.monotonic() - woken > _WAKE_SECONDS:  # A full disk may have held the jobs up.
+            for agent in {task.agent for task in active}:
+                jobs.wake(instance, agent)
+            woken = time.monotonic()
+        time.sleep(_POLL_SECONDS)
+
+
+def stop(task: TaskId) -> bool:
+    """End the task's run and its queued jobs, and keep its files. Returns False if it had none."""
+    instance = require()
+    facts = TaskFacts.now(instance, task)
+    # The newest first, so that none gets its turn.
+    unfinished = [job for job in reversed(facts.jobs) if job.state not in FINAL]
+    for job in unfinished:
+        jobs.cancel(instance, job.id).mark_unseen()  # It stays listed, as stopped.
+    deadline = time.monotonic() + _STOP_SECONDS
+    while TaskFacts.now(instance, task).live:
+        if time.monotonic() > deadline:
+            cause = f"{task.session} has not stopped after {_STOP_SECONDS} seconds"
+            raise CtxError("ETIMEDOUT", cause, f"see: ctx agent log {task.agent}")
+        # The run may have ended meanwhile.
+        with suppress(CtxError), SocketClient(facts.agent.socket) as client:
+            client.ask(Cancel(session=task.session))
+        time.sleep(_POLL_SECONDS)
+    return bool(unfinished or facts.live)
