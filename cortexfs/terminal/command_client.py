@@ -3,6 +3,9 @@
 Data goes directly between this process and the command. The runtime gets only a copy of the
 output, for `ctx agent watch`. Frames are written with `json`, which loads faster than msgspec.
 
+An interactive program must outlast us. So the runtime keeps its terminal, and we get a socket in
+its place. To detach is to leave.
+
 In a pipeline or in the background, others may be reading the keyboard. The command then starts in
 the background of its own terminal, and we take the keyboard only once it stops to ask for that.
 """
@@ -15,6 +18,8 @@ import os
 import select
 import signal
 import socket
+import struct
+import sys
 import termios
 import threading
 import time
@@ -23,9 +28,15 @@ from typing import Any
 
 from cortexfs.abi.errors import INTERRUPTED, CtxError, received_code
 from cortexfs.abi.limits import KIB
+from cortexfs.build_variables import for_builds
 from cortexfs.host.console import warn
 from cortexfs.terminal.pipe_pumps import InputPump, OutputPump
-from cortexfs.terminal.user_terminal import UserTerminal
+from cortexfs.terminal.user_terminal import (
+    BELOW_PROGRAM,
+    UserTerminal,
+    detached_notice,
+    split_at_detach,
+)
 
 _FORWARDED = (
     signal.SIGINT,
@@ -42,10 +53,24 @@ _INTERRUPT = b"\x03"
 _CHUNK = 64 * KIB
 # Of a flood, the runtime gets only the last chunk of each such period.
 _COPY_SECONDS = 0.05
+# What programs need to know about the terminal. The sandbox's other variables are its own.
+_TERMINAL_VARIABLES = ("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "NO_COLOR", "FORCE_COLOR")
 
 
 def encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def command_request(words: list[str]) -> dict[str, Any]:
+    """Return the fields of a `run` request that describe a command and this process."""
+    os.umask(umask := os.umask(0))
+    return {
+        "command": [encoded(os.fsencode(word)) for word in words],
+        "directory": os.getcwd(),
+        "env": for_builds(dict(os.environ)),
+        "variables": {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
+        "umask": umask,
+    }
 
 
 def _stream_kinds() -> list[str]:
@@ -88,6 +113,9 @@ class CommandClient:
         self._exit: dict[str, Any] | None = None
         self._failure: CtxError | None = None
         self._notices: list[str] = []
+        self._task = ""
+        """The name under which the program goes on without us, if it can."""
+        self._is_detached = False
 
     def _send(self, **frame: Any) -> None:
         with suppress(ConnectionError):  # The next read says that the runtime has gone.
@@ -107,9 +135,9 @@ class CommandClient:
             data, self._copy, self._copied_at = self._copy, bytearray(), time.monotonic()
         self._send(op="output", text=self._decode(data), is_last=is_last)
 
-    def _begin(self) -> None:
+    def _begin(self, task: str) -> None:
         """Take the descriptors that came with `began`."""
-        self._is_running = True
+        self._is_running, self._task = True, task
         if self._terminal:
             self._master = self._fds.pop(0)
             os.set_blocking(self._master, False)
@@ -124,13 +152,21 @@ class CommandClient:
     def _resize(self) -> None:
         if self._terminal and self._master is not None:
             with suppress(OSError):
-                fcntl.ioctl(self._master, termios.TIOCSWINSZ, self._terminal.size())
+                size = self._terminal.size()
+                if self._task:
+                    rows, columns = (min(count, 9999) for count in struct.unpack_from("2H", size))
+                    self._send(op="resize", rows=rows or 24, columns=columns or 80)
+                else:
+                    fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
 
     def _show_output(self, reads: int = 1) -> None:
         """Pass on what the command wrote to its terminal. Each read gives at most a few KiB."""
         with suppress(OSError):
             while reads and self._terminal and self._master is not None:
-                self._keep_copy(data := os.read(self._master, _CHUNK))
+                if not (data := os.read(self._master, _CHUNK)):
+                    self._master = None
+                elif not self._task:
+                    self._keep_copy(data)
                 self._terminal.show(data)
                 reads -= 1
 
@@ -158,7 +194,9 @@ class CommandClient:
         """Finish with the command's terminal and input. Its pipes are copied until they close."""
         if self._is_running:
             self._is_running = False
-            self._show_output(reads=64)
+            if self._task and self._master is not None:
+                os.set_blocking(self._master, True)  # The runtime closes it after the last byte.
+            self._show_output(reads=sys.maxsize if self._task else 64)
             deadline = time.monotonic() + 0.2
             for pump in self._outputs:
                 pump.catch_up(deadline)
@@ -172,7 +210,10 @@ class CommandClient:
         """Act on a frame from the runtime. Returns whether it was the last."""
         match frame["type"]:
             case "began":
-                self._begin()
+                self._begin(frame["task"])
+            case "detached":
+                self._task = frame["task"]
+                return True
             case "suspended":
                 self._stopped(frame["signal"])
             case "exited":
@@ -205,13 +246,27 @@ class CommandClient:
         return any(self._handle(json.loads(line)) for line in lines if line)
 
     def _on_signal(self, number: int) -> None:
+        # A shell that has lost its terminal also sends SIGTERM, to the jobs that are stopped.
+        is_lost = number == signal.SIGHUP or (self._terminal and self._terminal.has_hung_up())
         if number == signal.SIGWINCH:
             self._resize()
+        elif is_lost and self._is_running and self._task:
+            self._is_detached = True
         elif self._is_running:
             self._forwarded.add(number)
             self._send(op="signal", number=number)
         elif not self._exit:
             _raise_by_default(number, os.getpid())
+
+    def _take_keys(self, terminal: UserTerminal) -> None:
+        if not (keys := terminal.keys()):
+            terminal.give_back()
+            self._on_signal(signal.SIGHUP)
+        elif self._task:
+            keys, has_detach_key = split_at_detach(keys)
+            self._is_detached |= has_detach_key
+        self._keys += keys
+        self._was_interrupted |= _INTERRUPT in keys
 
     def _step(self) -> bool:
         """Wait for something to happen, and handle it. Returns whether the run is over."""
@@ -231,14 +286,12 @@ class CommandClient:
             for number in filter(None, os.read(self._woken, 4096)):
                 self._on_signal(number)
         if terminal and terminal.fd in readable:
-            self._keys += (keys := terminal.keys())
-            self._was_interrupted |= _INTERRUPT in keys
-            if not keys:
-                terminal.give_back()
-                self._on_signal(signal.SIGHUP)
-        if writable:
-            with suppress(BlockingIOError):
-                del self._keys[: os.write(writable[0], self._keys)]
+            self._take_keys(terminal)
+        if self._keys and self._master is not None and (writable or self._task):
+            with suppress(BlockingIOError, ConnectionError):
+                del self._keys[: os.write(self._master, self._keys)]
+        if self._is_detached:
+            return True
         if master and master[0] in readable:
             self._show_output()
         if wait == 0:
@@ -262,8 +315,31 @@ class CommandClient:
             while not self._step():
                 pass
         finally:
+            self._is_running &= not self._is_detached
             self._end()
-        return self._finish()
+        return self._detach() if self._is_detached else self._finish()
+
+    def _detach(self) -> int:
+        with suppress(OSError):  # The terminal may be gone.
+            if self._terminal:
+                self._terminal.show(BELOW_PROGRAM.encode())
+            warn(detached_notice(self._task))
+        return 0
+
+    def start_detached(self, request: dict[str, Any]) -> int:
+        """Start the command on a terminal of its own, and print the name to attach to."""
+        request |= {"op": "run", "streams": ["terminal"] * 3, "is_foreground": True, "detach": True}
+        if self._terminal:
+            request["size"] = encoded(self._terminal.size())
+        self._send(**request)
+        while not self._receive():
+            pass
+        if not self._task:
+            return self._finish()
+        print(self._task, flush=True)
+        if os.isatty(2):
+            warn(f"to see it: ctx task attach {self._task}")
+        return 0
 
     def _finish(self) -> int:
         killed_by = self._exit["signal"] if self._exit else 0

@@ -17,7 +17,7 @@ import signal
 import socket
 import termios
 from contextlib import suppress
-from typing import Any, Literal, NoReturn, TypedDict
+from typing import Any, Literal, NoReturn, NotRequired, TypedDict
 
 from cortexfs.host import linux
 from cortexfs.host.runtime_sockets import supply_socket, take_connections
@@ -25,6 +25,9 @@ from cortexfs.host.runtime_sockets import supply_socket, take_connections
 StreamKind = Literal["terminal", "pipe", "stdout"]
 # A report is one of these, and then a byte with the status or the signal.
 EXITED, KILLED, STOPPED = b"x", b"k", b"s"
+# The streams come with one of these.
+STARTED, NOT_STARTED = b".", b"!"
+_IUTF8 = 0o40000
 # Any other byte from the runtime is a signal's number.
 TO_FOREGROUND, TO_BACKGROUND = 0, 255
 # A terminal or a shell sends these to a whole job. The others go to one process.
@@ -47,6 +50,8 @@ class CommandSpec(TypedDict):
     size: bytes
     """This and `modes` are the terminal's settings, as its ioctls take them."""
     is_foreground: bool
+    confirms_start: NotRequired[bool]
+    """Hand the streams over only once the command is executing, or has failed to."""
 
 
 def _add_missing(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
@@ -83,7 +88,7 @@ def _write_files(spec: CommandSpec) -> None:
             _add_defaults(path, defaults)
 
 
-def _execute(spec: CommandSpec, inner: list[int], terminal: int | None) -> NoReturn:
+def _execute(spec: CommandSpec, inner: list[int], terminal: int | None, failed: int) -> NoReturn:
     name, status = spec["words"][0], 126
     try:
         os.setpgid(0, 0)
@@ -108,6 +113,7 @@ def _execute(spec: CommandSpec, inner: list[int], terminal: int | None) -> NoRet
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", "") or str(error)
         os.write(2, b"ctx run: %s: %s\n" % (name, reason.encode()))
+        os.write(failed, NOT_STARTED)
     finally:
         os._exit(status)
 
@@ -123,7 +129,11 @@ def _open_streams(spec: CommandSpec) -> tuple[list[int], list[int], int | None]:
         master, terminal = os.openpty()
         outer.append(master)
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
-        fcntl.ioctl(terminal, termios.TCSETS, spec["modes"].ljust(64, b"\0"))
+        if spec["modes"]:
+            fcntl.ioctl(terminal, termios.TCSETS, spec["modes"].ljust(64, b"\0"))
+        else:
+            flags, *others = termios.tcgetattr(terminal)
+            termios.tcsetattr(terminal, termios.TCSANOW, [flags | _IUTF8, *others])
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, spec["size"].ljust(8, b"\0"))
     for number, kind in enumerate(spec["streams"]):
         if kind == "pipe":
@@ -155,11 +165,14 @@ def _monitor(control: socket.socket) -> None:
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    failure, failed = os.pipe()
     if not (pid := os.fork()):
-        _execute(spec, inner, terminal)
+        _execute(spec, inner, terminal, failed)
+    os.close(failed)
     with suppress(OSError):  # The child does the same, and either may be first.
         os.setpgid(pid, pid)
-    socket.send_fds(control, [b"."], outer)
+    outcome = os.read(failure, 1) if spec.get("confirms_start") else b""
+    socket.send_fds(control, [outcome or STARTED], outer)
     for fd in {*inner, *outer} - {terminal or -1}:
         os.close(fd)
     while True:

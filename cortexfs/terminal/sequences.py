@@ -16,7 +16,7 @@ _SEQUENCE = re.compile(
     )? | [\x00-\x06\x10-\x1a\x1c-\x1f\x7f-\x9f]""",
     re.VERBOSE,
 )
-_MAX_LENGTH = 256
+_MAX_LENGTH = 2048
 _DRAWING = {*"@ABCDEFGHIKLMPSTXZ`abdefgmrsu", " q"}
 _SHORT = {*"78DEHM", "(B", "(0", ")B", ")0"}
 _SCREENS = ("47", "1047", "1049")
@@ -28,13 +28,38 @@ _INPUT_MODES = {"1", "1000", "1002", "1003", "1004", "1006", "2004"}
 _HARMLESS = re.compile(
     r"\x1b\](?:[0128]|133);[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\)|\x1b\[2[23](?:;[012])*t"
 )
+# Notifications, and progress. Some terminals take any other number after the 9 as a command.
+_NOTIFICATION = re.compile(
+    r"\x1b\](?:9;(?:4;|(?![0-9]+[;\x07\x1b]))|777;notify;)[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\)"
+)
 # Status, cursor, attributes, version, keyboard, modes, sizes and colours. A mode's number is all
 # that a terminal repeats of them.
-_QUERY = re.compile(
+QUERY = re.compile(
     r"\x1b\[(?:[56]n|\?6n|>?0?c|>0?q|\?u|\??[0-9]{1,4}\$p|1[468]t)"
     r"|\x1b\](?:1[012]|4;[0-9]{1,3});\?(?:\x07|\x1b\\)"
 )
 _KEYBOARD_MODE = re.compile(r"\x1b\[(?:[<>=][0-9;]*u|>4(?:;[012]?)?m)")
+_MAX_KEYBOARD_MODES = 8
+
+
+def split_unfinished(text: str) -> tuple[str, str]:
+    """Split output before a sequence that its end cuts off."""
+    earliest = max(0, len(text) - _MAX_LENGTH)
+    if (last := text.rfind("\x1b", earliest)) < 0:
+        return text, ""
+    # The last escape may be the first half of a string's terminator.
+    for start in (text.rfind("\x1b", earliest, last), last):
+        match = _SEQUENCE.match(text, start) if start >= 0 else None
+        if match and match["unfinished"] is not None:
+            return text[:start], text[start:]
+    return text, ""
+
+
+def without_stray_bytes(text: str) -> str:
+    """Replace the surrogates that stand for bytes which were not UTF-8."""
+    return (
+        text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="replace")
+    )
 
 
 class SequenceFilter:
@@ -119,7 +144,7 @@ class SequenceStripper(SequenceFilter):
 
 
 class InteractiveFilter(SequenceFilter):
-    """For a program that has the terminal to itself: adds titles, links, and what keys need.
+    """For a program that has the terminal to itself: adds titles, links, notifications and keys.
 
     While `allows_input` is set, it also passes the queries whose answers hold no text of the
     program's choosing, and the modes that make a terminal report keys and the mouse.
@@ -128,6 +153,7 @@ class InteractiveFilter(SequenceFilter):
     def __init__(self) -> None:
         super().__init__()
         self._allowed |= {"5", "1007", "1015", "2027"}
+        self._keyboard_modes: list[str] = []
         self.allows_input = False
         self.has_asked = False
         """Whether the terminal may have been made to send something that nobody typed."""
@@ -143,16 +169,22 @@ class InteractiveFilter(SequenceFilter):
         """Track xterm's modifyOtherKeys, and the stack of kitty's keyboard protocol."""
         if whole.endswith("m"):
             return self._note("other keys", whole, "\x1b[>4m")
+        stack = self._keyboard_modes if "keyboard" in self._changes else []
         if whole.startswith("\x1b[<"):
-            self._changes.pop("keyboard", None)
-            return whole
-        return self._note("keyboard", whole, "\x1b[<99u\x1b[=0u")
+            stack = stack[: -max(1, int(whole[3:-1].partition(";")[0] or 1))]
+        elif whole.startswith("\x1b[>") or not stack:
+            stack = [*stack, whole][-_MAX_KEYBOARD_MODES:]
+        else:  # It changes the top entry, which must still be pushed first.
+            stack = [*stack[:-1], stack[-1].partition("\x1b[=")[0] + whole]
+        self._keyboard_modes, undo = stack, "\x1b[<99u\x1b[=0u"
+        self._note("keyboard", "".join(stack) or undo, undo)
+        return whole
 
     def _allowed_form(self, match: re.Match[str]) -> str:
         whole = match[0]
-        if _HARMLESS.fullmatch(whole):
+        if _HARMLESS.fullmatch(whole) or _NOTIFICATION.fullmatch(whole):
             return whole
-        if self.allows_input and _QUERY.fullmatch(whole):
+        if self.allows_input and QUERY.fullmatch(whole):
             self.has_asked = True
             return whole
         if self.allows_input and _KEYBOARD_MODE.fullmatch(whole):

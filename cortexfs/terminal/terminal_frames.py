@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.requests import Op, RunOptions, SessionOp
 from cortexfs.terminal.command_host import StreamKind
+from cortexfs.terminal.styles import ScreenContents
 from cortexfs.tools.protocol import Result
 
 Extent = Annotated[int, Meta(ge=1, le=9999)]
@@ -68,6 +69,13 @@ class Attach(TerminalOp, tag="attach", frozen=True):
     columns: Extent = 80
 
 
+class ReadScreen(TerminalOp, tag="screen", frozen=True):
+    """Ask what a terminal shows now. The size applies unless a program has one of its own."""
+
+    rows: Extent = 24
+    columns: Extent = 80
+
+
 class Input(Op, tag="input", frozen=True):
     """Keys from an attached viewer."""
 
@@ -96,6 +104,10 @@ class RunCommand(RunOptions, tag="run", kw_only=True, frozen=True):
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     variables: dict[str, str] = field(default_factory=dict)
     own_login: bool = False
+    detach: bool = False
+    """Start it on a terminal that nobody is attached to."""
+    is_shell: bool = False
+    """Run it beside the session's runs, and not as one of them."""
 
 
 class CommandSignal(Op, tag="signal", frozen=True):
@@ -154,11 +166,19 @@ class Stopped(TerminalReply):
     sessions: list[str]
 
 
-class Viewing(TerminalReply):
+class Viewing(TerminalReply, omit_defaults=True):
     """The output that follows is this session's."""
 
     session: str
     workspace: str
+    program: bool = False
+    """Whether it is the screen of an interactive program, which starts with a drawing of it."""
+
+
+class ScreenReply(TerminalReply, tag="screen"):
+    """The answer to `screen`."""
+
+    screen: ScreenContents
 
 
 class TerminalOutput(TerminalReply, tag="output"):
@@ -167,14 +187,27 @@ class TerminalOutput(TerminalReply, tag="output"):
     text: str
 
 
-class Closed(TerminalReply):
-    """There is no more to show. The reason is STOPPED or ASLEEP."""
+class Closed(TerminalReply, omit_defaults=True):
+    """There is no more to show. The reason is STOPPED, ASLEEP or EXITED."""
 
     reason: str
+    status: int | None = None
+    """After EXITED, the status that `ctx run` would have had."""
+    notices: list[str] = []
+    """After EXITED, what `ctx run` would have printed at its end."""
 
 
 class Began(TerminalReply):
     """The command has started. The outer ends of its streams came just before this frame."""
+
+    task: str = ""
+    """The name under which to attach to it, if it goes on without its caller."""
+
+
+class Detached(TerminalReply):
+    """The command has started, or waits for its turn, with nobody attached."""
+
+    task: str
 
 
 class CommandSuspended(TerminalReply, tag="suspended"):
@@ -196,7 +229,7 @@ class Spent(TerminalReply):
     text: str
 
 
-STOPPED, ASLEEP = "stopped", "asleep"
+STOPPED, ASLEEP, EXITED = "stopped", "asleep", "exited"
 
 
 def no_terminal(agent: str, op: TerminalOp, others: list[str]) -> CtxError:

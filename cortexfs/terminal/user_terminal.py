@@ -23,6 +23,20 @@ _ANSWER_SECONDS = 2
 _OUTPUT_MODES = 1
 # A terminal may read these bytes, where they are not UTF-8, as the start of a sequence.
 _STRAY_CONTROLS = re.compile("[\udc80-\udc9f]")
+# Ctrl-], also as kitty's keyboard protocol sends it, with any lock key on, and as xterm's does.
+_DETACH_KEY = re.compile(rb"\x1d|\x1b\[93(?::[0-9]*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;93~")
+# Leaves the cursor on a fresh line, with nothing of a program's drawing below it.
+BELOW_PROGRAM = "\r\n\x1b[J"
+
+
+def split_at_detach(keys: bytes) -> tuple[bytes, bool]:
+    """Return the keys before the one that detaches, and whether that was among them."""
+    before, *after = _DETACH_KEY.split(keys, maxsplit=1)
+    return before, bool(after)
+
+
+def detached_notice(task: str) -> str:
+    return f"detached; the program goes on. To come back: ctx task attach {task}"
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -64,6 +78,11 @@ class UserTerminal:
             return os.tcgetpgrp(self.fd) == os.getpgrp()
         except OSError:  # It is not our controlling terminal, so job control does not apply.
             return True
+
+    def has_hung_up(self) -> bool:
+        poll = select.poll()
+        poll.register(self.fd, select.POLLHUP)
+        return bool(poll.poll(0))
 
     def modes(self) -> bytes:
         return fcntl.ioctl(self.fd, termios.TCGETS, bytes(64))

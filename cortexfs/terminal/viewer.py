@@ -18,10 +18,11 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import Error
 from cortexfs.abi.text import escape_json, one_line
 from cortexfs.client.socket import SocketClient
+from cortexfs.host.console import warn
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 from cortexfs.terminal.terminal_frames import Closed, Input, Resize, TerminalOutput, Viewing
+from cortexfs.terminal.user_terminal import BELOW_PROGRAM, UserTerminal, split_at_detach
 
-DETACH = b"\x1d"
 DETACHED, LOST = "detached", "lost"
 
 _STYLE = re.compile(r"\x1b\[[0-9;:]*m")
@@ -53,6 +54,13 @@ class Viewer:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._at_margin = True
         self._signals = -1
+        self._program: UserTerminal | None = None
+        """Our terminal, while an interactive program has it."""
+        self.program_session = ""
+        """The session whose interactive program we are attached to, if any."""
+        self.status = 0
+        """After EXITED, the status to exit with."""
+        self._notices: list[str] = []
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -74,6 +82,8 @@ class Viewer:
                     termios.tcsetattr(0, termios.TCSANOW, quiet)
             restore.callback(self._reset_modes)
             yield
+        for notice in self._notices:
+            warn(notice)
 
     def _restore(self, modes: list[int | list[bytes | int]]) -> None:
         with suppress(termios.error):
@@ -88,6 +98,9 @@ class Viewer:
                 select.select([], [1], [])
 
     def _reset_modes(self) -> None:
+        if program := self._program:
+            self._program = None
+            program.give_back()
         with suppress(OSError):
             self._write(self._filter.undo() + ("\r\n" if not self._at_margin else ""))
         self._at_margin = True
@@ -100,10 +113,10 @@ class Viewer:
     def _read_keys(self, client: SocketClient | None) -> bool:
         """Forward what was typed. Returns False once the user has left."""
         try:
-            data = os.read(0, 1 << 16)
+            data = self._program.keys() if self._program else os.read(0, 1 << 16)
         except OSError:
             return False
-        keys, detach, _ = data.partition(DETACH)
+        keys, detach = split_at_detach(data)
         if client and self._typing and (text := self._decode(keys)):
             client.send(Input(text))
         return bool(data) and not detach and (self._typing or data != b"q")
@@ -129,8 +142,23 @@ class Viewer:
                     raise msgspec.convert(frame, Error).exception()
                 answer = msgspec.convert(frame, TerminalOutput | Viewing | Closed)
                 if isinstance(answer, Closed):
+                    self.status, self._notices = answer.status or 0, answer.notices
                     return answer.reason
                 self._show(answer)
+
+    def _make_way(self, session: str) -> None:
+        """Scroll what is on the screen away, since the drawing of a program's screen erases it."""
+        if self._on_terminal:
+            self._write("\n" * (size()[0] - 1))
+        if self._typing:
+            self.program_session, self._program = session, UserTerminal(1, is_shared=False)
+            self._program.take_keyboard()
+
+    def leave_program(self) -> None:
+        """Give the terminal back in the middle of a program's drawing."""
+        self._reset_modes()
+        with suppress(OSError):
+            self._write(BELOW_PROGRAM)
 
     def _show(self, answer: TerminalOutput | Viewing) -> None:
         if self._as_json:
@@ -140,6 +168,10 @@ class Viewer:
             leave = "Ctrl-] detaches" if self._typing else "q leaves"
             where = f", on {one_line(answer.workspace)}" if answer.workspace else ""
             self.note(f"{how} {self._agent}, session {answer.session}{where}; {leave}")
+            if answer.program:
+                self._make_way(answer.session)
+        elif self._program:
+            self._program.show(answer.text.encode())
         elif text := self._filter.feed(answer.text):
             self._write(_STYLE.sub("", text) if os.environ.get("NO_COLOR") else text)
             self._at_margin = text.endswith("\n")

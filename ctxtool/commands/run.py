@@ -3,6 +3,7 @@
 The command works in this project, under the agent's policy and limits. Its terminal, pipes, signals
 and exit status are those of ctx run. OPENAI_BASE_URL, ANTHROPIC_BASE_URL and their key variables
 lead to your models, and no real key is inside. claude, codex, opencode and aider need no set-up.
+Ctrl-], or the loss of your terminal, leaves an interactive program running: see `ctx task attach`.
 Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 """
 
@@ -16,19 +17,17 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
 from cortexfs.abi.run_flags import add_run_flags, run_options
-from cortexfs.build_variables import for_builds
 from cortexfs.service import sockets
 from cortexfs.service.instance import Instance, require
-from cortexfs.terminal.command_client import CommandClient, encoded
-
-# What programs need to know about the terminal. The sandbox's other variables are its own.
-_TERMINAL_VARIABLES = ("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "NO_COLOR", "FORCE_COLOR")
+from cortexfs.terminal.command_client import CommandClient, command_request
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--agent", default="coder", metavar="NAME", help="whose sandbox and policy (coder)")
     add("-s", "--session", help="continue, or start, the session of this name")
+    text = "start it in the background on a terminal of its own, and print the session's name"
+    add("-d", "--detach", action="store_true", help=text)
     add_run_flags(parser)
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
     text = "give no models, so that a coding agent signs in with your subscription"
@@ -74,17 +73,13 @@ def run(args: argparse.Namespace) -> int:
     directory = os.getcwd()
     if args.session is not None:
         _check_session(instance, args, directory)
-    os.umask(umask := os.umask(0))
     request = {
-        "command": [encoded(os.fsencode(word)) for word in words],
+        **command_request(words),
         "session": "" if args.session is None else check_name(args.session, "session"),
-        "directory": directory,
-        "env": for_builds(dict(os.environ)),
-        "variables": {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
-        "umask": umask,
         "workspace": args.workspace,
         "own_login": args.own_login,
         **run_options(args),
     }
     with sockets.connect(instance.socket(f"agent/{args.agent}")) as runtime:
-        return CommandClient(runtime).run(request)
+        client = CommandClient(runtime)
+        return client.start_detached(request) if args.detach else client.run(request)

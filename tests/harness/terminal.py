@@ -34,8 +34,14 @@ class Terminal:
         if self.process.poll() is None:
             os.killpg(self.process.pid, 9)
         self.process.wait()
-        os.close(self.master)
+        self.hang_up()
         os.close(self.slave)
+
+    def hang_up(self):
+        """Close the terminal, as closing its window does."""
+        if self.master is not None:
+            os.close(self.master)
+            self.master = None
 
     def resize(self, rows, columns):
         self.screen.resize(rows, columns)

@@ -58,13 +58,17 @@ class CommandProcess:
         self.output = ""
         """The end of what it has printed, from which the sandbox explains a failure."""
         self.has_failed = False
+        self.has_started = True
+        """False if it could not be executed, which is known only with `confirms_start`."""
         self._sandbox = sandbox
         self._stream = trio.SocketStream(control)
+        self._sending = trio.StrictFIFOLock()
 
     async def signal(self, number: int) -> None:
         """Send a signal, or one of `command_host`'s two requests for job control."""
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
-            await self._stream.send_all(bytes([number]))
+            async with self._sending:
+                await self._stream.send_all(bytes([number]))
 
     async def next_report(self) -> CommandReport:
         data = b""
@@ -93,15 +97,18 @@ class CommandSandbox(Sandbox):
         if self.home_files and spec.policy.access("mount", "toolchain"):
             _add_home_files(spec, self.home_files)
 
-    async def _spawn(self, control: trio.socket.SocketType, spec: CommandSpec) -> list[int]:
+    async def _spawn(self, control: trio.socket.SocketType, spec: CommandSpec) -> CommandProcess:
         with suppress(trio.BrokenResourceError, ConnectionError):
             await trio.SocketStream(control).send_all(marshal.dumps(cast(Any, spec)))
             await trio.lowlevel.wait_readable(control)
             with socket.fromfd(control.fileno(), control.family, control.type) as plain:
-                if fds := socket.recv_fds(plain, 1, 4, socket.MSG_DONTWAIT)[1]:
-                    for fd in fds:
-                        os.set_inheritable(fd, False)
-                    return fds
+                outcome, fds, _, _ = socket.recv_fds(plain, 1, 4, socket.MSG_DONTWAIT)
+            if fds:
+                for fd in fds:
+                    os.set_inheritable(fd, False)
+                process = CommandProcess(self, control, fds)
+                process.has_started = outcome == command_host.STARTED
+                return process
         raise CtxError("ENXIO", "the sandbox could not start the command", "see: ctx doctor")
 
     @asynccontextmanager
@@ -113,7 +120,7 @@ class CommandSandbox(Sandbox):
             self._monitored(os.fsdecode(b" ".join(spec["words"]))),
             await self.sockets.new(socket.AF_UNIX) as control,
         ):
-            process = CommandProcess(self, control, await self._spawn(control, spec))
+            process = await self._spawn(control, spec)
             try:
                 yield process
             finally:

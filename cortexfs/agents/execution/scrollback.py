@@ -70,6 +70,10 @@ class Scrollback:
         self._prompt_shown = False
         self._at_margin = True
 
+    @property
+    def end(self) -> int:
+        return self._end
+
     def read(self, position: int) -> tuple[str, int]:
         """Return the text after `position`, and the new position. A slow viewer skips ahead."""
         wanted, size = self._end - max(position, self._start), 0

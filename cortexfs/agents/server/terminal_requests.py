@@ -23,6 +23,7 @@ from cortexfs.terminal.terminal_frames import (
     Forward,
     HostTools,
     Input,
+    ReadScreen,
     Resize,
     RunCommand,
     Started,
@@ -167,6 +168,7 @@ HANDLERS: dict[type[Op], Callable[[Runtime, JsonLineStream, Any], Awaitable[None
     StopTerminal: _stop,
     Watch: viewers.watch,
     Attach: viewers.attach,
+    ReadScreen: viewers.read_screen,
     Input: _not_attached,
     Resize: _not_attached,
 }
