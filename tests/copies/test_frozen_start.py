@@ -55,7 +55,7 @@ def test_a_failure_leaves_nothing(ctx, start):
         blocked = ctx.session(agent, "t-2")
         ctx.ok(f"mkdir -p {blocked}; ln -s nowhere {blocked}/context")
     copies = set(ctx.state.glob("user/*/copies/*"))
-    failed = ctx.sh(prepare(f"{agent}/t-1", f"{agent}/t-2", start=start), cwd=project)
-    assert (start or "context/session.json") in failed.stderr
+    script = prepare(f"{agent}/t-1", f"{agent}/t-2", start=start)
+    assert (start or "context/session.json") in ctx.ok(f"! {script} 2>&1", cwd=project)
     assert set(ctx.state.glob("user/*/copies/*")) == copies
     assert not ctx.session(agent, "t-1").exists()
