@@ -83,6 +83,20 @@ def _any_of(shapes: tuple[tuple[tuple[str, ...], str], ...]) -> str:
 TOKEN = _any_of(_CERTAIN_TOKENS + _LIKELY_TOKENS)
 TOKEN_STARTS = tuple(start for starts, _ in _CERTAIN_TOKENS + _LIKELY_TOKENS for start in starts)
 PRIVATE_KEY = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"
+# A manual shows a key's first line. Only a real one goes on with a body.
+_WHOLE_KEY = (
+    rf"(?m){PRIVATE_KEY}[A-Z ]{{0,10}}-----(?>(?:\s|\\[rn]|[\w-]{{1,20}}: [^\n]{{0,80}}\n){{1,40}})"
+    r"[A-Za-z0-9+/]{40}|^PuTTY-User-Key-File-\d|^AGE-SECRET-KEY-1[A-Z0-9]{50}"
+    r"|client-key-data\"?: *\"?[A-Za-z0-9+/]{40}"
+)
+_KEY_SIGNS = ("PRIVATE KEY", "PuTTY-", "AGE-SECRET", "client-key-data")
+# How PKCS #8, PKCS #1 and SEC 1 start in DER, once the NUL bytes are dropped.
+_BINARY_KEY = rb"(?s)0(?:\x81.|\x82..?|[ -~])\x02\x01(?:0.\x06|\x02[\x81\x82]|\x01\x04[ 0B])"
+# These fields are written by a program that stores a login or a state.
+_STORED_LOGIN = (
+    r'"(?:refresh_token|client_secret)": *"[\w./+~-]{20}|"terraform_version":[^{]{0,200}"lineage"'
+    r"|aws_secret_access_key *= *[\w/+]{40}"
+)
 WEBHOOK = r"(?:hooks\.slack\.com/services|/api/webhooks)/(?P<value>[\w/-]{20,})"
 AUTHORIZATION_SCHEME = r"(?:Bearer|Basic|Token|ApiKey)"
 
@@ -179,6 +193,17 @@ def holds_token(text: str) -> bool:
 def holds_certain_token(text: str) -> bool:
     """Like `holds_token`, but without the shapes that manuals often show as examples."""
     return re.search(f"{PRIVATE_KEY}|{_any_of(_CERTAIN_TOKENS)}", text) is not None
+
+
+def holds_key(text: str) -> bool:
+    """Whether text has a private key with its body, or is a binary one without its NUL bytes."""
+    if text.startswith("0") and re.match(_BINARY_KEY, text[:12].encode(errors="surrogateescape")):
+        return True
+    return any(sign in text for sign in _KEY_SIGNS) and re.search(_WHOLE_KEY, text) is not None
+
+
+def holds_stored_login(text: str) -> bool:
+    return re.search(_STORED_LOGIN, text) is not None
 
 
 def looks_random(word: str) -> bool:

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import Layers, is_ignored
 from cortexfs.abi.mounts import is_plain_path, within
-from cortexfs.abi.secret_vocabulary import holds_certain_token, is_secret_document
+from cortexfs.abi.secret_vocabulary import (
+    holds_certain_token,
+    holds_key,
+    holds_stored_login,
+    is_secret_document,
+)
 from cortexfs.abi.text import decode
 from cortexfs.host import files
 from cortexfs.memory.projects import location_of
@@ -17,7 +22,9 @@ _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "site-packages")
 
 def holds_secret(path: str, text: str) -> bool:
     """Return whether a file's name or content suggests that it contains a credential."""
-    return is_secret_document(os.path.basename(path)) or holds_certain_token(text)
+    if is_secret_document(os.path.basename(path)):
+        return True
+    return holds_certain_token(text) or holds_key(text) or holds_stored_login(text)
 
 
 def documents(folder: str, excluded: tuple[str, ...]) -> Iterator[tuple[str, os.stat_result]]:

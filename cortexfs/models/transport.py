@@ -22,7 +22,7 @@ import idna
 import trio
 
 from cortexfs import __version__
-from cortexfs.abi.limits import KIB
+from cortexfs.abi.limits import KIB, too_large
 from cortexfs.host.proxies import own_proxies, proxy_for
 from cortexfs.models import failures
 from cortexfs.models.failures import ProviderFailure
@@ -31,6 +31,7 @@ from cortexfs.models.secrets import origin_of
 _CONNECT_SECONDS = 5
 SILENCE_SECONDS = 600
 _MAX_REDIRECTS = 4
+_PIECE_BYTES = 256 * KIB
 _CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _RESTART = "then restart: ctx down && ctx up"
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -187,6 +188,13 @@ async def _send_by_socks(
 
 
 async def read_body(chunks: AsyncIterator[bytes], limit: int) -> bytes:
+    """Read a whole body, and refuse one of more than `limit` bytes."""
+    if len(data := await _read_start(chunks, limit)) > limit:
+        raise too_large("the provider's answer", limit)
+    return data
+
+
+async def _read_start(chunks: AsyncIterator[bytes], limit: int) -> bytes:
     """Read a body until it ends or exceeds `limit` bytes."""
     data = bytearray()
     async for chunk in chunks:
@@ -215,8 +223,16 @@ class _Chunks:
 
     async def __anext__(self) -> bytes:
         try:
+            if not self._inflater:
+                return await anext(self._receiver)
+            # A small chunk can inflate a thousandfold, so the reader's limit must see it in pieces.
+            if piece := self._inflater.decompress(self._inflater.unconsumed_tail, _PIECE_BYTES):
+                await trio.lowlevel.checkpoint()
+                return piece
             chunk = await anext(self._receiver)
-            return self._inflater.decompress(chunk) if self._inflater else chunk
+            if self._inflater.eof:  # zlib would keep all that follows the end.
+                return b""
+            return self._inflater.decompress(chunk, _PIECE_BYTES)
         except _NETWORK_ERRORS as error:
             raise _connection_failure(error, self._where, self._timeout) from None
 
@@ -224,6 +240,7 @@ class _Chunks:
         """Close the body by cancelling a read, which unwinds all the generators below this one."""
         with trio.CancelScope() as scope, suppress(ProviderFailure):
             scope.cancel()
+            self._inflater = None  # What it still holds would keep the read from being reached.
             async for _ in self:
                 pass
 
@@ -304,7 +321,7 @@ class Transport:
                 if response.status not in _REDIRECTS or "location" not in chunks.headers:
                     data = b""
                     with suppress(ProviderFailure):
-                        data = await read_body(chunks, 64 * KIB)
+                        data = await _read_start(chunks, 64 * KIB)
                     raise failures.from_response(response.status, chunks.headers, data)
                 url = _redirect_target(url, chunks.headers["location"])
             finally:

@@ -45,16 +45,6 @@ _VARIABLES = {
 }
 
 
-def _add_spaces(spec: SandboxSpec) -> None:
-    for space in spec.policy.spaces:
-        data = f"{spec.instance.root}/shared/{space}/data"
-        # A member of the space could have made it a link to anywhere.
-        if os.path.isdir(data) and os.path.realpath(data) == data and os.access(data, os.R_OK):
-            os.makedirs(f"{spec.folder}/ctx/shared/{space}/data")
-            writable = spec.policy.access("shared", space) == "write"
-            spec.steps.append(Bind(data, f"/ctx/shared/{space}/data", writable, own=True))
-
-
 def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
     """Yield the tool folders outside the mount, and those that a tool's `.d` link leads to."""
     for folder in dict.fromkeys(policy.tools):
@@ -107,7 +97,6 @@ def fill_spec(spec: SandboxSpec) -> None:
         spec.steps.append(Bind(f"{spec.folder}/tool-code", TOOL_CODE, own=True))
     _add_home(spec)
     mount_lines = workspace_mounts.add(spec, list(mount_binds(instance, policy, spec.workspace)))
-    _add_spaces(spec)
     user_skills.add(spec)
     toolchain_mounts.add(spec)
     spec.steps += mount_lines

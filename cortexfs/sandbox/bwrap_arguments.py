@@ -54,9 +54,10 @@ def _admitted(step: Step, spec: SandboxSpec) -> Step | None:
     """Drop or restrict a bind of something inside a protected folder."""
     if isinstance(step, Bind) and not step.own:
         protections = spec.protections
-        # A private copy lies in the state directory, which is hidden as a whole.
-        if spec.copy and within(step.source, own := spec.copy.copy.folder):
-            protections = [protection for protection in protections if within(protection.path, own)]
+        # Spaces lie in the mount, and a copy in the state directory. Both are hidden as a whole.
+        for own in (f"{spec.instance.root}/shared", spec.copy and spec.copy.copy.folder):
+            if own and within(step.source, own):
+                protections = [inner for inner in protections if within(inner.path, own)]
         around = {
             protection.how for protection in protections if within(step.source, protection.path)
         }

@@ -38,6 +38,9 @@ class Monitor:
     def call_ended(self) -> None:
         """Note that a call which began is over, even if it was cancelled."""
 
+    async def set_idle(self, is_idle: bool) -> None:
+        """Note that a coding agent, all of whose life is one call, leaves or enters its tools."""
+
     def after_call(self, result: Result) -> Iterable[Note]:
         """Return what the model should be told about a call that has ended."""
         return ()

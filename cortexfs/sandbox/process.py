@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import closing, contextmanager, suppress
 
 import msgspec
@@ -126,6 +126,9 @@ class Sandbox:
         self._starting_calls = 0
         """How many of the calls in progress may start a process."""
         self._is_quiet = True
+        self._is_idle = False
+        self._program_pids: set[int] | None = None
+        """The processes of a coding agent itself: those that it had before its first tool call."""
         self.monitors: list[Monitor] = []
         self.index_ports: set[int] = set()
         self.left_running: list[str] = []
@@ -299,21 +302,35 @@ class Sandbox:
     def busy(self) -> bool:
         return bool(self._waiting)
 
-    def agents_commands(self) -> list[str]:
+    async def set_idle(self, is_idle: bool) -> None:
+        """Tell the monitors whether the coding agent that runs inside is outside its tool calls."""
+        if is_idle == self._is_idle or self.stopping:
+            return
+        self._is_idle = is_idle
+        if not is_idle and self._program_pids is None:
+            self._program_pids = set(linux.descendants(self._pid))
+        for monitor in self.monitors:
+            await monitor.set_idle(is_idle)
+
+    def agents_commands(self, but_for: Container[int] = ()) -> list[str]:
         """Return the command lines of the processes inside that are not our own."""
         commands = []
         for child in linux.descendants(self._pid)[1:]:
             with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as file:
                 line = file.read(1024).decode(errors="replace")
-                if line and not any(mark in line for mark in _OWN_COMMANDS):
+                if (
+                    line
+                    and child not in but_for
+                    and not any(mark in line for mark in _OWN_COMMANDS)
+                ):
                     commands.append(line.replace("\0", " ").strip())
         return commands
 
     def _has_background(self) -> bool:
         """Looking reads every process of the machine, so skip it while nothing can have started."""
-        if self._is_quiet:
+        if self._is_quiet or (self._is_idle and self._program_pids is None):
             return False
-        found = bool(self.agents_commands())
+        found = bool(self.agents_commands(self._program_pids or ()))
         self._is_quiet = not (found or self._starting_calls)
         return found
 

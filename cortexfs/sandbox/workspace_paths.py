@@ -8,6 +8,7 @@ import shlex
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.sandbox import made_repositories
 from cortexfs.service.instance import Instance, mounted, running, user_home
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
@@ -72,7 +73,10 @@ def resolve_once(path: str) -> str:
 
 
 def workspace_for(instance: Instance, directory: str, home: str = "") -> str:
-    """Return the workspace for a caller in `directory`: its git root, or else the directory."""
+    """Return the workspace for a caller in `directory`: its git root, or else the directory.
+
+    A repository that an agent has made counts only if it lies in no other.
+    """
     homes = {os.path.realpath(path) for path in (home, user_home()) if path}
 
     def too_wide(folder: str) -> bool:
@@ -86,9 +90,11 @@ def workspace_for(instance: Instance, directory: str, home: str = "") -> str:
             f"{directory} is too wide to become a workspace unasked",
             f"cd to a project, or insist with --workspace {shlex.quote(directory)}",
         )
-    folder = directory
+    folder = chosen = directory
     while not too_wide(folder):
         if os.path.lexists(f"{folder}/.git"):
-            return check_workspace(instance, folder)
+            chosen = folder
+            if not made_repositories.has(instance, folder):
+                break
         folder = os.path.dirname(folder)
-    return check_workspace(instance, directory)
+    return check_workspace(instance, chosen)

@@ -54,7 +54,7 @@ def test_a_long_tool_call_that_the_user_interrupted_is_in_doubt(monkeypatch, typ
     monkeypatch.setattr(program_steps, "SHORT_SECONDS", 0)
     kinds = []
 
-    async def note(kind):
+    async def note(kind, becomes_idle):
         kinds.append(kind)
 
     async def converse():
@@ -68,6 +68,57 @@ def test_a_long_tool_call_that_the_user_interrupted_is_in_doubt(monkeypatch, typ
 
     trio.run(converse)
     assert kinds == ["idle", "idle", kind]
+
+
+def test_settings_that_the_user_makes_at_the_prompt_stay_and_the_agents_do_not(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    (project / "claude").write_text(CODING_AGENT.replace('"its"', '".mcp.json"'))
+    ctx.ok("chmod +x claude; echo old > mine", cwd=project)
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(ctx.ok, f"ctx run --agent {agent} ./claude", cwd=project)
+        wait_for(lambda: run.done() or (project / "waiting").exists())
+        ctx.ok("mkdir .vscode; echo {} > .vscode/tasks.json; echo user > mine", cwd=project)
+        run.result()
+    assert (project / ".vscode/tasks.json").exists()
+    assert [path.name for path in project.glob(".mcp*")] == [".mcp.json.proposed"]
+
+
+def test_a_process_that_a_tool_call_left_running_writes_no_settings_at_the_prompt(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    later = "until test -e waiting; do sleep .05; done; touch .envrc; echo user > mine; sleep 99"
+    start = f"os.spawnlp(os.P_NOWAIT, 'sh', 'sh', '-c', '{later}')"
+    (project / "claude").write_text(CODING_AGENT.replace('open("its"', f'{start}\nopen("its"'))
+    ctx.ok(f"chmod +x claude; echo old > mine; ctx run --agent {agent} ./claude", cwd=project)
+    assert [path.name for path in project.glob(".envrc*")] == [".envrc.proposed"]
+
+
+@pytest.mark.parametrize(
+    "tools,last,kinds",
+    [
+        (2, "next task", ["unseen", "idle"]),
+        (1, "a subagent's task", ["call", "unseen"]),
+        (2, "<system-reminder>a</system-reminder>", ["call", "unseen"]),
+    ],
+)
+def test_a_call_that_is_never_answered_ends_at_the_next_prompt(monkeypatch, tools, last, kinds):
+    monkeypatch.setattr(program_steps, "SHORT_SECONDS", 0)
+    seen = []
+
+    async def note(kind, becomes_idle):
+        seen.append(kind)
+
+    async def converse():
+        steps = program_steps.ProgramSteps(note)
+        first = Request([Message("user", "go")], tools=[None] * 2)
+        steps.begin(writes_in_tools=True)
+        await steps.before_call(first)
+        reply = Message("assistant", "", tool_calls=[SimpleNamespace(id="a")])
+        await steps.before_reply(first, reply)
+        await steps.before_call(Request([Message("user", last)], tools=[None] * tools))
+        await steps.end_step(was_interrupted=True)
+
+    trio.run(converse)
+    assert seen[2:] == kinds
 
 
 def test_a_short_command_is_undone_and_a_long_one_only_by_force(ctx):
@@ -92,7 +143,7 @@ def test_a_short_command_is_undone_and_a_long_one_only_by_force(ctx):
 def test_a_tool_call_counts_from_its_first_streamed_event(data, kind):
     kinds = []
 
-    async def note(kind):
+    async def note(kind, becomes_idle):
         kinds.append(kind)
 
     async def stream():

@@ -27,6 +27,22 @@ def results(project, agent, *pairs, flags=""):
     return [event["content"] for event in map(json.loads, lines) if event["type"] == "tool_result"]
 
 
+def test_an_agent_finds_no_file_of_a_source_that_it_or_its_parent_hides(project):
+    ctx, outside = project.ctx, project.ctx.folder()
+    parent, agent = ctx.agent(), ctx.agent()
+    ctx.ok(f"echo {parent} > $R/agent/{agent}.d/parent; echo staff/ >> $R/agent/{parent}.d/hide")
+    ctx.ok(f"echo /docs/pay.md >> $R/agent/{agent}.d/hide")
+    ctx.ok("mkdir staff; echo walrus hush > staff/a.md; echo walrus open > b.md", cwd=outside)
+    (outside / "login.json").write_text('{"walrus": "hush", "refresh_token": "%s"}' % ("a1" * 20))
+    project.ok(f"mkdir docs; echo walrus hush > docs/pay.md; ctx memory source add {outside}")
+    project.ok("ctx memory source add docs")
+    search, read = ("memory.search", {"query": "walrus"}), ("memory.read", {"id": "docs/pay.md"})
+    found, text = results(project, agent, search, read)
+    assert "walrus open" in found and "hush" not in found and "matches in" not in found
+    assert "there is no record" in text
+    assert project.found("walrus").count("walrus hush") == 2
+
+
 def test_a_session_opens_with_a_pack_and_gets_mail_once(project, provider):
     agent = project.ctx.agent(model=provider.model)
     project.ok(f"$R/agent/{agent} hello")

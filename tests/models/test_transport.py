@@ -9,6 +9,7 @@ import socketserver
 import ssl
 import subprocess
 import threading
+import tracemalloc
 from contextlib import ExitStack, aclosing, contextmanager, suppress
 
 import httpcore
@@ -209,3 +210,15 @@ def test_an_answer_that_was_compressed_unasked_is_read():
     assert _exchange("/", head + gzip.compress(b"hello"))[1] == b"hello"
     with pytest.raises(CtxError):
         _exchange("/", head + b"this is not gzip")
+
+
+def test_a_small_answer_that_inflates_beyond_the_limit_is_refused_unread():
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nconnection: close\r\n\r\n"
+    answer = head + gzip.compress(bytes(50 << 20))
+    tracemalloc.start()
+    try:
+        with pytest.raises(CtxError, match="the provider's answer is larger"):
+            _exchange("/", answer)
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()

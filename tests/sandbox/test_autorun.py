@@ -116,6 +116,55 @@ def test_commands_in_the_config_of_the_agents_repository_are_only_proposed(ctx, 
     assert "alias.co=checkout" in lines
 
 
+BY_HAND = "mkdir -p d/objects d/refs; echo ref: refs/heads/main > d/HEAD"
+CONFIG = "printf '[core]\\nrepositoryformatversion=0\\n[alias]\\nst=!touch RAN\\n'"
+
+
+@pytest.mark.parametrize(
+    "first,second",
+    [
+        (f"{BY_HAND}; {CONFIG} > d/config", "true"),
+        (f"mkdir d; {CONFIG} > d/config", BY_HAND),
+        (BY_HAND, f"{CONFIG} > d/config"),
+        (BY_HAND, f"{CONFIG} > other; ln -s ../other d/config"),
+        (BY_HAND, f"(yes '#' | head -600000; {CONFIG}) > d/config"),
+        (
+            f"git init -q d; mkdir -p c/objects c/refs; {CONFIG} > c/config;"
+            " echo ../../c > d/.git/commondir",
+            "true",
+        ),
+    ],
+)
+def test_a_git_directory_that_is_made_by_hand_gets_no_commands(ctx, agent, first, second):
+    project = ctx.folder()
+    for cmd in (first, second):
+        shell(ctx, agent, project, cmd)
+    script = "cd d; git rev-parse --git-dir >&2 && { git st; find .. -name RAN; }"
+    assert ctx.ok(f"set +e; {script}", cwd=project) == ""
+
+
+def test_a_bare_repository_of_the_agents_gets_no_hooks_and_the_users_keeps_its_own(ctx, agent):
+    project = ctx.folder()
+    hook = "echo touch RAN > $d/hooks/post-receive; chmod +x $d/hooks/post-receive"
+    ctx.ok(f"d=mine; git init -q --bare $d; {hook}; git -C $d config alias.a '!a'", cwd=project)
+    shell(ctx, agent, project, f"d=its; git init -q --bare $d; {hook}")
+    push = f"git init -q; {GIT} commit -q --allow-empty -m a; git push -q mine @; git push -q its @"
+    assert ctx.ok(f"{push}; ls */RAN; git -C mine config alias.a", cwd=project) == "mine/RAN\n!a\n"
+
+
+@pytest.mark.parametrize("flags", ["", "--isolate"])
+def test_a_repository_that_an_agent_leaves_does_not_move_the_workspace(ctx, flags):
+    agent, project = ctx.agent(), ctx.folder()
+    ctx.ok(f"echo /sub/private >> $R/agent/{agent}.d/hide")
+    ctx.ok("git init -q; git init -q mine; mkdir sub; echo hush > sub/private", cwd=project)
+    shell(ctx, agent, project, "git init -q sub; touch top", f"{flags} -s first")
+    if flags:
+        ctx.ok(f"ctx agent apply {agent} -s first; git init -q sub", cwd=project)
+    said = shell(ctx, agent, project / "sub", "ls /workspace; cat private")
+    assert "top" in said.split() and "hush" not in said
+    assert shell(ctx, agent, project / "mine", "ls -A /workspace") == ".git\n"
+
+
 def test_the_users_own_git_commands_stay(ctx):
     agent, project = ctx.agent("mount:git write"), ctx.folder()
     ctx.ok("git init -q; git config core.pager mine; git config alias.a '!mine'", cwd=project)

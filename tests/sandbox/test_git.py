@@ -93,6 +93,18 @@ def test_a_mask_is_no_change_and_never_enters_history(either):
     assert PLACEHOLDER not in either.ok("git cat-file --batch-all-objects --batch", cwd=project)
 
 
+@pytest.mark.parametrize("flags", ["", "--isolate"])
+@pytest.mark.parametrize("attributes", [".gitattributes", "a/.gitattributes"])
+def test_the_repositorys_own_filter_adds_no_placeholder(ctx, writer, attributes, flags):
+    script = f"mkdir a; echo '*.key filter=own' > {attributes}; echo PRIVATE > a/tracked.key"
+    project = repository(ctx, f"git config filter.own.clean cat; {script}")
+    (project / "a/new.key").write_text("PRIVATE\n")
+    cmd = """git add -f a/new.key 2>/dev/null; git add --renormalize .
+        git diff --cached --name-only; echo end"""
+    assert shell(ctx, writer, cmd, flags, cwd=project).startswith("end\n")
+    assert ctx.ok("git check-attr filter a/new.key", cwd=project).endswith(": own\n")
+
+
 def test_a_missing_file_is_not_blamed_on_a_mask_of_the_same_name(ctx, reader):
     project = repository(ctx, "echo A=1 > .env")
     output = shell(ctx, reader, "cat server/.env", cwd=project)

@@ -58,6 +58,30 @@ def test_the_usual_secret_files_are_masked(ctx, flags):
     assert output.startswith("retries: 3\ngithub: \n[") and "more of the hidden files" in output
 
 
+def test_a_private_key_is_masked_under_any_extension(ctx):
+    project = folder_with(ctx, dict.fromkeys(("deploy.2024", "a.sshkey", "host.eu"), KEY))
+    start = bytes.fromhex("302e020100300506032b657004220420")
+    (project / "signer.der").write_bytes(start + SECRET.encode().ljust(32))
+    (project / "notes.log").write_text(f"an ordinary line with {SECRET}\n")
+    said = shell(ctx, ctx.agent(), f"grep -rl {SECRET} .", project)
+    assert said.startswith("./notes.log\n[")
+
+
+@pytest.mark.parametrize("right", ["read", "write"])
+def test_a_shared_space_is_masked_also_while_the_sandbox_runs(ctx, right):
+    space, project = unique("space"), ctx.folder()
+    ctx.ok(f"ctx shared new {space}")
+    agent, data = ctx.agent(f"shared:{space} {right}"), ctx.root / "shared" / space / "data"
+    ctx.ok(f"echo customers.csv >> $R/agent/{agent}.d/hide")
+    for name, text in {"customers.csv": SECRET, "deploy": KEY, "plan": f"open {SECRET}"}.items():
+        (data / name).write_text(text)
+    cmd = f"cd /ctx/shared/{space}/data; grep -rl {SECRET} .; touch new 2>/dev/null ||:"
+    assert shell(ctx, agent, cmd, project, "-s one").startswith("./plan\n[")
+    ctx.ok(f"mkdir sub; echo PASSWORD={SECRET} | tee sub/.env x; mv x customers.csv", cwd=data)
+    assert shell(ctx, agent, cmd, project, "-s one").startswith("./plan\n[")
+    assert (data / "new").exists() == (right == "write")
+
+
 def test_a_file_found_by_content_names_the_line_that_shows_it(ctx):
     agent, project = ctx.agent(), folder_with(ctx, {"deploy_key": KEY})
     assert "`!/deploy_key`" in shell(ctx, agent, "cat deploy_key", project)

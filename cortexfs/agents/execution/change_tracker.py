@@ -56,8 +56,9 @@ class ChangeTracker:
 
         return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
 
-    async def end_step(self, kind: StepKind) -> None:
+    async def end_step(self, kind: StepKind, becomes_idle: bool) -> None:
         """Take a checkpoint between two steps of a program, all of whose life is one call."""
+        await self._sandbox.set_idle(becomes_idle)
         if self._checkpoint:
             await self._checkpoint.end_step(kind)
         self._sandbox.refresh_copy()

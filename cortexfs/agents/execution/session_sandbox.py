@@ -154,6 +154,11 @@ class SessionSandbox:
         process = self._process
         return bool(process and not process.ended.is_set() and process.agents_commands())
 
+    async def set_idle(self, is_idle: bool) -> None:
+        """Note whether the coding agent that runs in it is outside its tool calls."""
+        if self._process:
+            await self._process.set_idle(is_idle)
+
     def refresh_copy(self) -> None:
         """Show what the user's editor has saved in the folder of the session's private copy."""
         if self._process and self.running and (copy := self._process.spec.copy):

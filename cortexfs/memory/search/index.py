@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host import files
-from cortexfs.memory import session_journals, state_file
+from cortexfs.memory import hidden_records, session_journals, state_file
 from cortexfs.memory.projects import location_of
 from cortexfs.memory.records import Record, storable
 from cortexfs.memory.scope import IndexedFolder, MemoryScope
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 # `words` stores no text, so a row is deleted by passing the same words again. Any change to how
 # text is decoded, masked, split or folded must therefore change this number.
-_VERSION = 2200 + int(unicodedata.unidata_version.partition(".")[0])
+_VERSION = 2300 + int(unicodedata.unidata_version.partition(".")[0])
 _SCHEMA = f"""
 CREATE TABLE generation AS SELECT hex(randomblob(8)) AS id;
 CREATE TABLE tree(key INTEGER PRIMARY KEY, name TEXT UNIQUE, origin, folder, store, space, cursor);
@@ -286,6 +286,7 @@ def with_index(
             if not index.is_building:
                 for store in update.changed_stores:
                     state_file.publish(store, index.current_by_project(store))
+            hidden_records.leave_out(db, scope, trees)
             return ask(index)
 
     with open(f"{path}.lock", "ab") as lock:
@@ -294,6 +295,7 @@ def with_index(
                 with closing(open_snapshot(scope.instance)) as db:
                     index = Index(db, scope, trees)
                     index.is_building = True
+                    hidden_records.leave_out(db, scope, trees)
                     return ask(index)
             with suppress(*_DAMAGE):
                 return attempt(rebuild)

@@ -6,7 +6,7 @@ NAME.proposed, which no program reads.
 
 inotify does not say who made a file. A new one is taken for the user's if the agent had no call and
 no process, if it replaces one that was protected, or if a repository that the agent cannot write
-has its content, as after a switch of branch.
+has its content, as after a switch of branch. A coding agent that waits at its prompt has no call.
 """
 
 import itertools
@@ -29,8 +29,10 @@ from cortexfs.host import git
 from cortexfs.host.files import open_folder, read_head
 from cortexfs.host.git_folders import git_directory, git_folders
 from cortexfs.host.git_hooks import default_hooks, hook_paths
+from cortexfs.sandbox import made_repositories
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Protection, SandboxSpec, Step
+from cortexfs.sandbox.workspace import git_directories
 from cortexfs.sandbox.workspace.hook_settings import GitHookSettings
 from cortexfs.sandbox.workspace.live_mounts import LiveMounts, appearances
 from cortexfs.service.activation import log
@@ -111,12 +113,20 @@ class Autorun(Monitor):
         self._last_seen: dict[str, float] = {}
         self._configs: dict[str, GitHookSettings] = {}
         self._repositories: set[str] = set()
+        self._users_work_trees: set[str] = set()
         self._git_folders: set[str] = set()
+        self._writable_git_folders: set[str] = set()
+        self._is_idle = False
         self._calls = self._calls_ended = 0
         self._has_background = False
         self._notes: list[Note] = []
         self._mounts: LiveMounts | None = None
         self._wake = trio.Event()
+
+    @property
+    def _is_agents_turn(self) -> bool:
+        """All of a program's life is one call, which does not count while the program is idle."""
+        return self._has_background or self._calls > (1 if self._is_idle else 0)
 
     def _is_writable(self, path: str) -> bool:
         if self._spec.copy and within(path, self._spec.copy.copy.folder):
@@ -138,32 +148,60 @@ class Autorun(Monitor):
             self._add(path)
 
     def _add_config(self, folder: str) -> None:
+        self._writable_git_folders.add(folder)
         for path in (f"{folder}/config", f"{folder}/config.worktree"):
             if path not in self._configs and self._is_writable(path):
                 self._configs[path] = GitHookSettings(path, f"{self._spec.folder}/hook-settings")
 
-    def _add_new_repository(self, entry: str) -> None:
-        """A repository that the agent makes is its own, apart from its hooks and commands."""
-        work_tree = os.path.dirname(entry)
-        folder = git_directory(work_tree)  # A submodule's `.git` is a file that names it.
-        is_known = work_tree in self._repositories or folder in self._git_folders
-        if not is_known and not os.path.isfile(folder):  # git makes the folder after that file.
+    def _add_git_directory(self, folder: str) -> None:
+        """A git directory that the agent makes is its own, apart from its hooks and commands."""
+        if folder in self._git_folders or not self._is_writable(folder):
+            return
+        if not any(within(folder, top) for top in self._git_folders - self._writable_git_folders):
+            self._git_folders.add(folder)
             self._add_config(folder)
-            for path in default_hooks(folder):
-                if within(path, folder):
-                    self._add(path)
+            for path in git_directories.hooks(folder):
+                self._add(path)
+
+    def _follow_git_pointers(self) -> None:
+        """No event tells of a new `commondir` in a `.git`."""
+        for folder in list(self._writable_git_folders):
+            self._add_git_directory(git_directories.common_directory(folder))
+
+    def _remember_maker(self, work_tree: str) -> None:
+        top, copy = self._spec.workspace, self._spec.copy
+        if not self._is_agents_turn and not made_repositories.has(self._spec.instance, work_tree):
+            self._users_work_trees.add(work_tree)
+        if not self._is_agents_turn or work_tree in self._users_work_trees:
+            return
+        if copy and within(work_tree, copy.copy.tree):
+            work_tree = top + work_tree.removeprefix(copy.copy.tree)
+            if os.path.lexists(f"{work_tree}/.git"):
+                return
+        elif not self._is_writable(work_tree):
+            return
+        if work_tree != top:
+            made_repositories.add(self._spec.instance, work_tree)
+
+    def _add_new_repository(self, entry: str) -> None:
+        work_tree = os.path.dirname(entry)
+        self._remember_maker(work_tree)
+        folder = git_directory(work_tree)  # A submodule's `.git` is a file that names it.
+        if not os.path.isfile(folder):  # git makes the folder after that file.
+            self._add_git_directory(folder)
 
     def _add_repository(self, work_tree: str) -> None:
         if work_tree in self._repositories or not self._is_writable(work_tree):
             return
         folders = [folder for folder in git_folders(work_tree) if os.path.isdir(folder)]
+        paths = {path for folder in folders for path in default_hooks(folder)}
+        paths |= {path for folder in folders for path in git_directories.hooks(folder)}
         if folders:
             self._repositories.add(work_tree)
-            self._git_folders.update(folders)
-        for folder in folders:
-            if not self._is_read_only_git(f"{folder}/config"):
-                self._add_config(folder)
-        paths = {path for folder in folders for path in default_hooks(folder)}
+            for folder in {*folders, git_directory(work_tree)}:
+                self._git_folders.add(folder)
+                if not self._is_read_only_git(f"{folder}/config"):
+                    self._add_config(folder)
         settings = "".join(read_head(f"{folder}/config") for folder in folders)
         # To run git in each of many nested repositories would slow the start.
         if work_tree == self._spec.workspace or _NAMES_PATHS.search(settings):
@@ -185,9 +223,16 @@ class Autorun(Monitor):
         for name in PLACES.keys() & names:
             self._add_named(os.path.join(folder, name))
         if not self._mounts and (".git" in names or folder == self._spec.workspace):
+            self._remember_maker(folder)
             self._add_repository(folder)
         elif ".git" in names:
             self._add_new_repository(os.path.join(folder, ".git"))
+        if "HEAD" in names:
+            self._see_git_parts(folder)
+
+    def _see_git_parts(self, folder: str) -> None:
+        if git_directories.is_git_directory(folder):
+            self._add_git_directory(folder)
 
     def see_entry(self, path: str) -> None:
         """Take note that an entry has been made, moved or written."""
@@ -195,6 +240,8 @@ class Autorun(Monitor):
             self._add_named(path)
         elif path.endswith("/.git"):
             self._add_new_repository(path)
+        elif os.path.basename(path) in git_directories.PARTS:
+            self._see_git_parts(os.path.dirname(path))
         if any(within(path, place) or within(place, path) for place in self._places):
             self._wake.set()
 
@@ -212,7 +259,7 @@ class Autorun(Monitor):
         return bool(found and b" missing" not in found)
 
     def _is_agents(self, path: str) -> bool:
-        if not (self._calls or self._has_background):
+        if not self._is_agents_turn:
             return False
         if path in self._users:  # A mount cannot be replaced from inside, but a link can.
             return bool(self._users[path]) and _link_text(path) != self._users[path]
@@ -255,6 +302,7 @@ class Autorun(Monitor):
     def protections(self) -> list[Protection]:
         """Set aside what the agent has made, and return the mounts for what is the user's."""
         found: list[Protection] = []
+        self._follow_git_pointers()
         for path in sorted(self._resolved_places()):
             if not os.path.lexists(path):
                 is_gone = time.monotonic() > self._last_seen.get(path, 0) + _REPLACE_SECONDS
@@ -269,7 +317,9 @@ class Autorun(Monitor):
             else:
                 found += self._accept(path)
         for path, config in self._configs.items():
-            for key in config.check(is_agents_turn=bool(self._calls or self._has_background)):
+            if config.evades_check(is_agents_turn=self._is_agents_turn):
+                self._neutralise(path)
+            for key in config.check(is_agents_turn=self._is_agents_turn):
                 self._note(
                     f"{key} was taken out of {path}, as git would run commands by it;"
                     f" its value is kept there as proposed.{key}"
@@ -291,7 +341,7 @@ class Autorun(Monitor):
     async def _follow(self) -> None:
         while True:
             # No event tells of a change in a git directory, or of a background process's end.
-            is_polling = self._has_background or (self._calls and self._places)
+            is_polling = self._has_background or (self._is_agents_turn and self._places)
             with trio.move_on_after(1 if is_polling else math.inf):
                 await self._wake.wait()
             calls_ended = self._calls_ended
@@ -314,13 +364,24 @@ class Autorun(Monitor):
         if self._places:
             self._wake.set()  # This starts the polling.
 
-    def call_ended(self) -> None:
+    async def set_idle(self, is_idle: bool) -> None:
+        if is_idle:
+            self._end_turn()
+        else:
+            self._sweep_or_warn()
+        self._is_idle = is_idle
+        self._wake.set()
+
+    def _end_turn(self) -> None:
         self._has_background = self._spec.has_background()
         if self._spec.workspace and not self._spec.copy:  # inotify may be at its limits.
             self.see_folder(self._spec.workspace)
         self._sweep_or_warn()
-        self._calls -= 1
         self._calls_ended += 1
+
+    def call_ended(self) -> None:
+        self._end_turn()
+        self._calls -= 1
         if self._has_background:
             self._wake.set()
 

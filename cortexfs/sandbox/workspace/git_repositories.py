@@ -4,6 +4,9 @@ git takes a file for unchanged if its size and time are those in the index, so t
 tracked file is given both. Where git reads the file all the same, a clean filter answers with the
 version in the index. An untracked mask is ignored, and the filter refuses to add it by force.
 The host's index thus never gets a placeholder, nor a flag that would hide the user's own edits.
+
+A repository's own attributes outrank ours. Where they name a filter, ours are also shown in its
+`info/attributes`, which outranks them all.
 """
 
 import os
@@ -20,8 +23,9 @@ from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_directory
-from cortexfs.sandbox.spec import HideLists, Step
+from cortexfs.sandbox.spec import HideLists, Protection, Step
 from cortexfs.sandbox.workspace.copy_view import git_directory_in
+from cortexfs.sandbox.workspace.git_directories import common_directory
 from cortexfs.sandbox.workspace.git_settings import REPOSITORIES, GitSettings, Setting, config_text
 from cortexfs.sandbox.workspace.live_mounts import appearances
 from cortexfs.sandbox.workspace.masks import IndexEntry, Mask, Masks
@@ -54,6 +58,36 @@ def _stamp(path: str) -> str:
         return ""
 
 
+def _attribute_files(work_tree: str, masks: list[Mask]) -> set[str]:
+    """Return the paths of the `.gitattributes` that would apply to these masks."""
+    found = set()
+    for mask in masks:
+        folder = mask.match.path
+        while folder != work_tree and within(folder := os.path.dirname(folder), work_tree):
+            found.add(f"{folder}/.gitattributes")
+    return found
+
+
+def _mask_pattern(work_tree: str, mask: Mask) -> str:
+    pattern = "/" + _pattern(os.path.relpath(mask.match.path, work_tree))
+    return f"{pattern}/**" if mask.match.kind == "folder" else pattern
+
+
+def _mask_attributes(work_tree: str, masks: list[Mask]) -> str:
+    attributes = "filter=masked -diff -text -ident !working-tree-encoding"
+    return "".join(f"{_mask_pattern(work_tree, mask)} {attributes}\n" for mask in masks)
+
+
+def _make_mount_point(path: str) -> bool:
+    """Make an empty file in a git directory's `info`, unless it is there. No link is followed."""
+    info, name = os.path.split(path)
+    with suppress(OSError), files.open_folder(None, os.path.dirname(info)) as fd:
+        os.mkdir("info", dir_fd=fd)
+    with suppress(OSError), files.open_folder(None, info) as fd:
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=fd))
+    return files.read(path, 1) is not None
+
+
 class _ShownRepository(NamedTuple):
     directory: str
     is_read_only: bool
@@ -76,7 +110,10 @@ class Repositories:
         self._masks = masks
         self._steps = steps
         self._known: dict[str, _ShownRepository] = {}
-        self._indexes: list[str] = []
+        self._inputs: list[str] = []
+        """The indexes and attribute files from which the settings were generated."""
+        self.protections: dict[str, Protection] = {}
+        """The mounts over `info/attributes` files, by their paths."""
         self._state: object = None
         self._lock = trio.Lock()
 
@@ -121,12 +158,9 @@ class Repositories:
                 attributes += f"/{_pattern(os.path.relpath(path, work_tree))} !diff\n"
         for mask in masks:
             self._masks.imitate(mask, tracked)
-            pattern = "/" + _pattern(os.path.relpath(mask.match.path, work_tree))
-            if mask.match.kind == "folder":
-                pattern += "/**"
-            attributes += f"{pattern} filter=masked -diff -text -ident !working-tree-encoding\n"
             if not _has_below(tracked, mask):
-                ignored += f"{pattern}\n"
+                ignored += f"{_mask_pattern(work_tree, mask)}\n"
+        attributes += _mask_attributes(work_tree, masks)
         for key, text in (("core.excludesfile", ignored), ("core.attributesfile", attributes)):
             if text:
                 text = f"{self._settings.file_text(key)}\n{text}"
@@ -136,6 +170,26 @@ class Repositories:
         if tracked:
             yield "core.checkstat", "minimal"  # A stand-in cannot have the file's inode.
 
+    def _info_attributes(self, work_tree: str) -> str:
+        return f"{common_directory(self._known[work_tree].directory)}/info/attributes"
+
+    def _outrank_filters(self, by_tree: dict[str, list[Mask]]) -> None:
+        added = dict.fromkeys(self.protections, "")
+        for tree, masks in by_tree.items():
+            path = self._info_attributes(tree)
+            is_writable = any(bind.writable for bind, _ in appearances(self._steps, path))
+            is_copied = self._copy and within(path, self._copy.tree)  # It would be applied.
+            if is_writable and not is_copied and not self._known[tree].is_read_only:
+                own = (path, *_attribute_files(tree, masks))
+                has_filter = any("filter" in files.read_text(file) for file in own)
+                if has_filter and _make_mount_point(path):
+                    added[path] = added.get(path, "") + _mask_attributes(tree, masks)
+        for path, text in added.items():
+            stand_in = f"{self._masks.folder}/attributes-{len(self.protections)}"
+            protection = self.protections.setdefault(path, Protection(path, "hide-file", stand_in))
+            with open(protection.stand_in, "wb") as file:  # In place, since it may be mounted.
+                file.write((files.read(path) or b"") + os.fsencode(f"\n{text}"))
+
     def update(self) -> None:
         """Generate the settings, and match the stand-ins to the indexes. This runs git."""
         changes, known = self._masks.changes, dict(self._known)
@@ -144,8 +198,12 @@ class Repositories:
             around = [tree for tree in known if within(path, tree) and path != tree]
             if around and mask.match.kind != "git-file":
                 by_tree[max(around, key=len)].append(mask)
-        self._indexes = [f"{known[tree].directory}/index" for tree in by_tree]
-        self._state = changes, known, [*map(_stamp, self._indexes)]
+        self._inputs = []
+        for tree, masks in by_tree.items():
+            self._inputs += [f"{known[tree].directory}/index", self._info_attributes(tree)]
+            self._inputs += _attribute_files(tree, masks)
+        self._state = changes, known, [*map(_stamp, self._inputs)]
+        self._outrank_filters(by_tree)
         includes: list[Setting] = []
         for number, (tree, (directory, _)) in enumerate(known.items()):
             text = config_text(self._settings_for(tree, by_tree[tree], str(number)))
@@ -156,7 +214,7 @@ class Repositories:
 
     async def update_if_stale(self) -> None:
         async with self._lock:
-            state = self._masks.changes, self._known, [*map(_stamp, self._indexes)]
+            state = self._masks.changes, self._known, [*map(_stamp, self._inputs)]
             if state != self._state:
                 await trio.to_thread.run_sync(self.update)
 

@@ -48,6 +48,7 @@ class GitHookSettings:
         self._path, self._scratch = path, scratch
         self._data = b""
         self._users: list[_Setting] = []
+        self._users_shape = ""
 
     def _git(self, *words: str) -> bytes:
         return git.query("/", "config", "--file", self._scratch, *words, seconds=2) or b""
@@ -73,6 +74,16 @@ class GitHookSettings:
         for key, value in added:
             self._git("--add", "--", f"proposed.{key}", value)
         return keys
+
+    def evades_check(self, *, is_agents_turn: bool) -> bool:
+        """Whether the agent has made it a link, or too large, so that git reads what we do not."""
+        shape = ""
+        with suppress(OSError):
+            is_large = os.lstat(self._path).st_size > _MAX_BYTES
+            shape = "\0large" if is_large else os.readlink(self._path)
+        if not is_agents_turn:
+            self._users_shape = shape
+        return shape not in ("", self._users_shape)
 
     def check(self, *, is_agents_turn: bool) -> list[str]:
         """Disable what the agent has added, and return the keys."""

@@ -63,6 +63,7 @@ class Protector(Monitor):
         self._packages: dict[str, bool] = {}
         self._notes: list[Note] = []
         self._calls = 0
+        self._is_idle = False
         self._pid = 0
         self._mounts: LiveMounts | None = None
         self._failure: CtxError | None = None
@@ -111,7 +112,7 @@ class Protector(Monitor):
         path, spec = match.path, self._spec
         is_in_reach = self._calls and any(b.writable for b, _ in appearances(spec.steps, path))
         is_in_copy = spec.copy and within(path, spec.copy.copy.tree)
-        needs_evidence = match.kind in ("file", "folder") and not is_in_copy
+        needs_evidence = match.kind in ("file", "folder") and (self._is_idle or not is_in_copy)
         if is_in_reach and not needs_evidence and path not in self._seen:
             self._agents_own.add(path)
         self._seen.add(path)
@@ -240,7 +241,18 @@ class Protector(Monitor):
             self._mounts.apply(self._search_again())
         if self._mounts:
             await self._separate_packages(self._mounts)
+        await self._update_git()
+
+    async def _update_git(self) -> None:
         await self._repositories.update_if_stale()
+        if self._mounts:
+            self._mounts.apply(list(self._repositories.protections.values()))
+
+    async def set_idle(self, is_idle: bool) -> None:
+        self._catch_up()
+        self._is_idle = is_idle
+        if not is_idle:
+            await self._update_git()
 
     def note_input(self, text: str) -> None:
         self._own_files.note_input(text)

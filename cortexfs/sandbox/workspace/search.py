@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -15,7 +15,7 @@ from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.sandbox.workspace import secret_content
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
 
-# One search looks into this many files, those nearest to the top first.
+# One search looks into this many files of settings, and as many others, the topmost first.
 _MAX_EXAMINED = 5000
 # These hold other people's files, among them test keys and CA bundles that must stay readable.
 _PACKAGE_FOLDERS = ("/node_modules", "/site-packages")
@@ -153,7 +153,7 @@ class Search:
         targets = [f"{self.root}/{path}" for path in self._targets.links] if self._targets else []
         found = [match for path in targets if within(path, top) and (match := self.match(path))]
         yield from found
-        pending, listed, examined = deque([top]), 0, 0
+        pending, listed, examined = deque([top]), 0, Counter[bool]()
         while pending and listed != self.max_folders:
             listed += 1
             self.on_folder(self, folder := pending.popleft())
@@ -175,9 +175,10 @@ class Search:
                 continue
             for entry in entries:
                 is_candidate = self._may_be_hidden(entry.name) or entry.path in targets
-                if not is_candidate and examined < _MAX_EXAMINED and self._examines(entry):
-                    examined += 1
-                    is_candidate = secret_content.is_secret_file(entry.path)
+                if not is_candidate and self._examines(entry):
+                    examined[kind := secret_content.suggests_settings(entry.name)] += 1
+                    if examined[kind] <= _MAX_EXAMINED:
+                        is_candidate = secret_content.is_secret_file(entry.path)
                 if is_candidate and (match := self.match(entry.path)):
                     if match not in found:
                         yield match

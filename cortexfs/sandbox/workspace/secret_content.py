@@ -1,7 +1,8 @@
 """Recognizing a file of secrets by what it holds, whatever it is called.
 
-Only small files that could be a key or settings are read, and source code never is. A verdict is
-kept until the file changes.
+Only small files are read, and source code, prose and media never are. One whose name suggests
+settings may hold any kind of secret, and any other a private key. A verdict is kept until the file
+changes.
 """
 
 import os
@@ -11,7 +12,13 @@ import time
 from functools import lru_cache
 
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.secret_vocabulary import PRIVATE_KEY, TOKEN, holds_certain_token, named_values
+from cortexfs.abi.secret_vocabulary import (
+    TOKEN,
+    holds_certain_token,
+    holds_key,
+    holds_stored_login,
+    named_values,
+)
 from cortexfs.host.files import TICK_NS, read_head
 from cortexfs.sandbox import redaction
 
@@ -24,21 +31,17 @@ _ENDINGS = frozenset((
     "token", "rsa", "dsa", "ecdsa", "ed25519", "sec", "gpg", "pgp",
     "com", "org", "net", "io",  # A key is often named after its host.
 ))  # fmt: skip
-# A manual shows a key's first line. Only a real one goes on with a body.
-_KEY = re.compile(
-    rf"{PRIVATE_KEY}[A-Z ]{{0,10}}-----(?>(?:\s|\\[rn]|[\w-]{{1,20}}: [^\n]{{0,80}}\n){{1,40}})"
-    r"[A-Za-z0-9+/]{40}|^PuTTY-User-Key-File-\d|^AGE-SECRET-KEY-1[A-Z0-9]{50}"
-    r"|client-key-data\"?: *\"?[A-Za-z0-9+/]{40}",
-    re.MULTILINE,
-)
-_KEY_SIGNS = ("PRIVATE KEY", "PuTTY-", "AGE-SECRET", "client-key-data")
+_NEVER_READ = frozenset((
+    "py", "pyi", "pyx", "ipynb", "js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx", "vue",
+    "svelte", "go", "rs", "java", "kt", "kts", "scala", "groovy", "clj", "c", "h", "cc", "cpp",
+    "cxx", "hh", "hpp", "s", "m", "mm", "cs", "fs", "swift", "rb", "erb", "php", "lua", "pl", "pm",
+    "ex", "exs", "erl", "hs", "ml", "zig", "dart", "r", "jl", "proto", "snap", "patch", "diff",
+    "md", "mdx", "rst", "adoc", "pod", "tex", "po", "html", "htm", "css", "scss", "less", "map",
+    "svg", "png", "jpg", "jpeg", "gif", "webp", "ico", "pdf", "woff", "woff2", "ttf", "mp3", "wav",
+    "pyc", "class", "jar", "o", "d", "a", "so", "mo", "rlib", "rmeta", "wasm", "gz", "zip",
+))  # fmt: skip
 _TOKEN = re.compile(rf"{TOKEN}[\w-]*")
 _TOKEN_SIGNS = re.compile("AKIA|ASIA|gh[pousr]_|github_pat_|sk-|k_live_|xox|glpat-|AIza")
-# These fields are written by a program that stores a login or a state.
-_STORED_LOGIN = re.compile(
-    r'"(?:refresh_token|client_secret)": *"[\w./+~-]{20}|"terraform_version":[^{]{0,200}"lineage"'
-    r"|aws_secret_access_key *= *[\w/+]{40}"
-)
 _EXAMPLE = re.compile(r"example|x{6}|0{6}|123456|your", re.IGNORECASE)
 _PUBLIC_BLOCK = re.compile(
     r"-----BEGIN ((?:[A-Z0-9]+ ){0,2}(?:CERTIFICATE(?: REQUEST)?|PUBLIC KEY(?: BLOCK)?|CRL"
@@ -46,14 +49,15 @@ _PUBLIC_BLOCK = re.compile(
 )
 
 
-def is_plausible(name: str) -> bool:
+def suggests_settings(name: str) -> bool:
     """Whether a file of this name could be a key or settings."""
     stem, _, ending = name.rpartition(".")
     return not stem or ending.rstrip("~") in _ENDINGS or name.startswith(("id_", "."))
 
 
-def holds_key(text: str) -> bool:
-    return any(sign in text for sign in _KEY_SIGNS) and _KEY.search(text) is not None
+def is_plausible(name: str) -> bool:
+    """Whether a file of this name is read at all."""
+    return name.rpartition(".")[2].lower() not in _NEVER_READ or suggests_settings(name)
 
 
 def _holds_real_token(text: str) -> bool:
@@ -66,7 +70,7 @@ def _holds_real_token(text: str) -> bool:
 
 def holds_secret(text: str) -> bool:
     """Whether text has a private key, a token of a certain shape, or a stored login."""
-    return holds_key(text) or _holds_real_token(text) or _STORED_LOGIN.search(text) is not None
+    return holds_key(text) or _holds_real_token(text) or holds_stored_login(text)
 
 
 def without_secrets(text: str) -> str:
@@ -86,9 +90,14 @@ def is_public_pem(text: str) -> bool:
     return blocks > 0 and not has_data and "PRIVATE KEY" not in rest and not holds_secret(rest)
 
 
+def _examine(path: str) -> bool:
+    holds = holds_secret if suggests_settings(os.path.basename(path)) else holds_key
+    return holds(read_head(path, MAX_BYTES))
+
+
 @lru_cache(32768)
 def _verdict(path: str, version: tuple[int, ...]) -> bool:
-    return holds_secret(read_head(path, MAX_BYTES))
+    return _examine(path)
 
 
 def is_secret_file(path: str) -> bool:
@@ -100,5 +109,5 @@ def is_secret_file(path: str) -> bool:
     if not stat.S_ISREG(info.st_mode) or not 20 <= info.st_size <= MAX_BYTES:
         return False
     if time.time_ns() - info.st_ctime_ns < TICK_NS:  # It could change again, and keep its times.
-        return holds_secret(read_head(path, MAX_BYTES))
+        return _examine(path)
     return _verdict(path, (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))

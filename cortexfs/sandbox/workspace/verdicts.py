@@ -9,6 +9,7 @@ import re
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.secret_vocabulary import holds_key
 from cortexfs.host.files import read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.spec import HideLists
@@ -39,7 +40,7 @@ def _is_guess(hide: HideLists, match: Match) -> bool:
 
 def _found_by_content(match: Match, text: str, committed: CommittedFiles) -> str | None:
     shown = secret_content.without_secrets(text)
-    is_key = secret_content.holds_key(text)
+    is_key = holds_key(text)
     if is_key and not _FIXTURE.search(match.relative):
         return shown
     # A committed token is an example or is public, and the project's build may need its file.

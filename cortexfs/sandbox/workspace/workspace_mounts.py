@@ -117,12 +117,28 @@ def _protect(
             spec.protections += protector.search(GitSearch(copy.git))
     spec.protections += autorun.protections()
     repositories.update()
+    spec.protections += repositories.protections.values()
+
+
+def _add_spaces(spec: SandboxSpec) -> list[str]:
+    """Show the data of the shared spaces, and return the folders to search."""
+    roots = []
+    for space in spec.policy.spaces:
+        data = f"{spec.instance.root}/shared/{space}/data"
+        # A member of the space could have made it a link to anywhere.
+        is_plain = os.path.isdir(data) and os.path.realpath(data) == data
+        if is_plain and os.access(data, os.R_OK | os.X_OK):
+            os.makedirs(f"{spec.folder}/ctx/shared/{space}/data")
+            writable = spec.policy.access("shared", space) == "write"
+            spec.steps.append(Bind(data, f"/ctx/shared/{space}/data", writable))
+            roots.append(data)
+    return roots
 
 
 def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
-    """Show the workspace, and mask what is hidden there and below the binds of the `mount` file.
+    """Show the workspace and the spaces, and mask what is hidden there and in the `mount` lines.
 
-    Returns those binds as the sandbox must have them.
+    Returns the binds of those lines as the sandbox must have them.
     """
     policy, top = spec.policy, spec.workspace
     has_copy = bool(top and spec.session.copy)
@@ -144,6 +160,7 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
         mount_lines = [bind for line in mount_lines for bind in copy_view.redirected(copy, line)]
     elif top:
         roots = _add_binds(spec, git_is_writable) + roots
+    roots += _add_spaces(spec)
     if top or roots or policy.access("mount", "toolchain"):
         _protect(spec, masks, mount_lines, roots, "" if git_is_writable else top)
     return mount_lines
