@@ -15,6 +15,7 @@ import codecs
 import fcntl
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -26,7 +27,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from cortexfs.abi.errors import INTERRUPTED, CtxError, received_code
+from cortexfs.abi.errors import INTERRUPTED, CtxError, invalid, received_code
 from cortexfs.abi.limits import KIB
 from cortexfs.build_variables import for_builds
 from cortexfs.host.console import warn
@@ -61,8 +62,21 @@ def encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def _check_descriptors(words: list[str]) -> None:
+    """Refuse a word that names one of our extra descriptors, as a shell's `<(...)` does."""
+    for word in words:
+        if named := re.fullmatch(r"(?:\S*[=@])?(/(?:dev|proc/self)/fd/([0-9]{1,9}))", word):
+            with suppress(OSError):  # One that is closed here is the command's own business.
+                if int(named[2]) > 2 and os.get_inheritable(int(named[2])):
+                    raise invalid(
+                        f"{named[1]} cannot be passed: the sandbox gets only the standard streams",
+                        "use a pipe or a file in the project, or: ctx run bash -c 'cat <(...)'",
+                    )
+
+
 def command_request(words: list[str]) -> dict[str, Any]:
     """Return the fields of a `run` request that describe a command and this process."""
+    _check_descriptors(words)
     os.umask(umask := os.umask(0))
     return {
         "command": [encoded(os.fsencode(word)) for word in words],

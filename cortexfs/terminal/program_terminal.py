@@ -74,6 +74,8 @@ class ProgramTerminal:
         """Set, and replaced, when a viewer may have something new to read."""
         self.last_output = ""
         self.last_typist: TerminalView | None = None
+        self.on_attendance: Callable[[bool], None] = lambda is_attended: None
+        """It is told whether anyone is attached, whenever that may have changed."""
         self._on_watched_change = on_watched_change
         self._screen = LazyScreen(size, lambda answers: self._send_keys(answers.encode()))
         self._master: int | None = None
@@ -214,6 +216,7 @@ class ProgramTerminal:
     def join(self, view: TerminalView) -> None:
         self._views.append(view)
         self._fit()
+        self.on_attendance(bool(self._in_control()))
         if view.size and self._screen.has_gaps and self._master is not None:
             self._screen.has_gaps = False
             with suppress(OSError):  # This makes a full-screen program draw everything again.
@@ -224,6 +227,8 @@ class ProgramTerminal:
         self._views.remove(view)
         self._fit()
         self._note_read()
+        if not self.has_ended:  # Whoever saw the end needs no call about it.
+            self.on_attendance(bool(self._in_control()))
 
     def type(self, view: TerminalView, keys: bytes) -> None:
         self._give_control(view)

@@ -9,9 +9,7 @@ Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 
 import argparse
 import os
-import re
 import shlex
-from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
@@ -48,33 +46,20 @@ def _check_session(instance: Instance, args: argparse.Namespace, directory: str)
             raise invalid(f"the session {args.session} belongs to {top}", remedy)
 
 
-def _check_descriptors(words: list[str]) -> None:
-    """Refuse a word that names one of our extra descriptors, as a shell's `<(...)` does."""
-    for word in words:
-        if named := re.fullmatch(r"(?:\S*[=@])?(/(?:dev|proc/self)/fd/([0-9]{1,9}))", word):
-            with suppress(OSError):  # One that is closed here is the command's own business.
-                if int(named[2]) > 2 and os.get_inheritable(int(named[2])):
-                    raise invalid(
-                        f"{named[1]} cannot be passed: the sandbox gets only the standard streams",
-                        "use a pipe or a file in the project, or: ctx run bash -c 'cat <(...)'",
-                    )
-
-
 def run(args: argparse.Namespace) -> int:
     words = args.command
     if words[:1] == ["--"]:
         words = words[1:]
     if not words:
         raise invalid("there is no command to run", "give one, as in: ctx run claude")
-    _check_descriptors(words)
-    instance = require()
+    command, instance = command_request(words), require()
     if not os.path.isdir(f"{instance.root}/agent/{check_name(args.agent, 'agent')}.d"):
         raise CtxError("ENOENT", f"there is no agent {args.agent}", "list them: ctx agent ps")
     directory = os.getcwd()
     if args.session is not None:
         _check_session(instance, args, directory)
     request = {
-        **command_request(words),
+        **command,
         "session": "" if args.session is None else check_name(args.session, "session"),
         "workspace": args.workspace,
         "own_login": args.own_login,

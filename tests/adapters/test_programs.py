@@ -231,6 +231,52 @@ def test_it_works_at_a_terminal_with_no_set_up(ctx, vendors, name, prompt, leave
 
 
 @pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3])
+def test_it_outlasts_its_terminals_and_goes_on_at_another_size(ctx, vendors, name, prompt, leave):
+    vendor, project = vendors["openai-chat"], new_project(ctx)
+    script(vendor, name, [Say("Reply number one."), Say("Reply number two.")])
+    task = ctx.ok(f"ctx run --detach --model {vendor.model} {name}", cwd=project).strip()
+    with Terminal(ctx, f"exec ctx task attach {task}") as first:
+        first.until(lambda: prompt in first.text, 200)
+        first.settle()
+        enter(first, "write a poem")
+        first.until(lambda: "Reply number one" in first.text, 200)
+        first.type("\x1d")
+        assert first.wait() == 0
+    with Terminal(ctx, f"exec ctx task attach {task}") as lost:
+        lost.expect("Reply number one")
+        lost.hang_up()
+        lost.process.wait()
+    with Terminal(ctx, f"exec ctx task attach {task}", rows=30, columns=90) as last:
+        last.expect("Reply number one")
+        last.settle()
+        enter(last, "and another")
+        last.until(lambda: "Reply number two" in last.text, 200)
+        last.settle()
+        enter(last, leave)
+        assert last.wait() == 0 and b"cost 0.0" in last.raw
+
+
+def test_claude_code_outlasts_the_terminal_that_started_it(ctx, vendors):
+    vendor, project = vendors["openai-chat"], new_project(ctx)
+    script(vendor, "claude", [Say(DONE)])
+    with Terminal(ctx, f"exec ctx run -s lost --model {vendor.model} claude", project) as first:
+        first.until(lambda: "❯" in first.text, 200)
+        first.settle()
+        first.type("half a thought")
+        first.expect("half a thought")
+        first.hang_up()
+        first.process.wait()
+    with Terminal(ctx, "ctx agent attach coder", project, rows=30, columns=90) as second:
+        second.expect("half a thought")
+        enter(second, ", and the rest")
+        second.until(lambda: DONE in second.text, 200)
+        second.settle()
+        enter(second, "/exit")
+        assert second.wait() == 0
+    assert "half a thought, and the rest" in json.dumps(vendor.requests)
+
+
+@pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3])
 def test_each_message_gets_what_memory_has_on_it_once(ctx, vendors, name, prompt, leave):
     vendor, project = vendors["openai-chat"], new_project(ctx)
     script(vendor, name, [Say(f"Reply number {number}.") for number in range(3)])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -46,6 +47,7 @@ from cortexfs.network import http_proxy
 from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
 from cortexfs.service import rpc_lines
 from cortexfs.service.instance import Instance
+from cortexfs.terminal.screen_model import ScreenModel
 from cortexfs.terminal.sequences import InteractiveFilter
 
 CONTROLS = [control for table in TABLES.values() for control in table.values()]
@@ -146,6 +148,16 @@ def terminal_output(data):
     output, whole, split = data.decode(errors="replace"), InteractiveFilter(), InteractiveFilter()
     passed = whole.feed(output)
     assert "\x1b[6n" not in passed + "".join(map(split.feed, output)) and "\x1b]52" not in passed
+
+
+def screen_model(data):
+    """Check that any output leaves a screen that can be drawn, and whose text is only text."""
+    model = ScreenModel(5, 12)
+    for number, piece in enumerate(data.decode(errors="replace").split("\0")):
+        model.feed(piece)
+        model.resize(1 + len(piece) % 7, 2 + (number + len(piece)) % 15)
+    assert "\x1b]" not in model.drawing(with_history=True)
+    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", model.contents().text)
 
 
 def provider_reply(data):
@@ -379,6 +391,10 @@ TARGETS = {
         b'{"type":"function_call_output","call_id":"c","output":"r"}],"reasoning":{"effort":"low"},'
         b'"text":{"format":{"type":"json_schema","schema":{"type":"string"}}},'
         b'"tools":[{"type":"function","name":"f"}]}',
+    ),
+    "screen-model": (
+        screen_model,
+        "a漢\r\n\x1b[?1049h\x1b[2;4r\x1b[?6h\0\x1b[38;2;1;2;3m\x1b[4h\x1b[3b\x1b7\x1b[6n\x1b(0q".encode(),
     ),
     "terminal-output": (terminal_output, b"\x1b[?1049h\x1b\x00[6n\x1b]52;c;x\x07\x1b]0;t\x1b\\"),
     "provider-reply": (

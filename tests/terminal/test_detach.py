@@ -66,7 +66,7 @@ class Task:
         return terminal
 
     def attach(self, **size):
-        return Terminal(self.ctx, f"exec ctx agent attach coder -s {self.name}", **size)
+        return Terminal(self.ctx, f"exec ctx task attach {self.name}", **size)
 
     def screen(self):
         return self.ctx.ok(f"{sys.executable} - {self.name}", input=SCREEN)

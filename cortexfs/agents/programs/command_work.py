@@ -35,6 +35,7 @@ class CommandWork(Work):
         self._attend = attend
         self._has_own_login = has_own_login
         self._is_agent = known_program(spec["words"][0]) is not None
+        self.program = os.path.basename(os.fsdecode(spec["words"][0])) if self._is_agent else ""
         self._argument = mask(_likely_task(spec["words"][1:]))
 
     def task(self, send: Send) -> str:

@@ -16,10 +16,9 @@ from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.programs.command_work import CommandWork
 from cortexfs.agents.programs.known_programs import known_program
 from cortexfs.agents.programs.masked_command import masked_command
-from cortexfs.agents.runs.run import Run
 from cortexfs.agents.server import session_shells, viewers
 from cortexfs.agents.server.command_callers import ConnectedCaller, InteractiveCaller
-from cortexfs.agents.server.interactive_runs import PROGRAMS, InteractiveProgram
+from cortexfs.agents.server.interactive_runs import InteractiveProgram
 from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.host.identity import Identity
@@ -106,12 +105,6 @@ async def _serve_shell(agent: AgentDefinition, stream: JsonLineStream, op: RunCo
     await session_shells.serve(agent, session, send, _spec(op), ConnectedCaller(stream))
 
 
-async def _end_with(run: Run, program: InteractiveProgram) -> None:
-    """Let viewers go even if the run ends before the program has started."""
-    await run.finished.wait()
-    program.terminal.end()
-
-
 async def _serve_run(
     runtime: Runtime, agent: AgentDefinition, stream: JsonLineStream, op: RunCommand
 ) -> None:
@@ -129,8 +122,8 @@ async def _serve_run(
     work = CommandWork(spec, caller.attend, has_own_login=op.own_login)
     run = runtime.submit(send, work, stream.peer())
     if program:
-        PROGRAMS[run] = program
-        runtime.nursery.start_soon(_end_with, run, program)
+        run.is_attended = not op.detach
+        program.belong_to(run, runtime.nursery)
     try:
         if len(conversation.runs) > 1:
             await caller.report([Notice(f"waiting for the run in {send.session}", is_warning=True)])

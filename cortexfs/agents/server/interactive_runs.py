@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
+
+import trio
 
 from cortexfs.abi.events import Done, Error, Event, Notice, Usage
 from cortexfs.agents.engine.conversation import Conversation
@@ -29,6 +30,20 @@ class InteractiveProgram:
         """Where the session's scrollback goes on after the copy of the program's last output."""
         self._scrollback = scrollback
 
+    def belong_to(self, run: Run, nursery: trio.Nursery) -> None:
+        """Become a run's program, which viewers can find until that run has finished."""
+
+        def note_attendance(is_attended: bool) -> None:
+            run.is_attended = is_attended
+
+        async def end_with_run() -> None:
+            await run.finished.wait()
+            del _PROGRAMS[run]
+            self.terminal.end()  # The run may have ended before the program started.
+
+        _PROGRAMS[run], self.terminal.on_attendance = self, note_attendance
+        nursery.start_soon(end_with_run)
+
     def note_end(self) -> None:
         self.process, self.scrollback_end = None, self._scrollback.end
 
@@ -41,13 +56,13 @@ class InteractiveProgram:
                 await process.signal(signal.SIGCONT)
 
 
-PROGRAMS: WeakKeyDictionary[Run, InteractiveProgram] = WeakKeyDictionary()
+_PROGRAMS: dict[Run, InteractiveProgram] = {}
 
 
 def program_of(conversation: Conversation) -> tuple[Run, InteractiveProgram] | None:
     """Return the session's present run, if that is a program which is starting or running."""
     run = next(iter(conversation.runs.values()), None)
-    program = PROGRAMS.get(run) if run else None
+    program = _PROGRAMS.get(run) if run else None
     return (run, program) if run and program and not program.terminal.has_ended else None
 
 

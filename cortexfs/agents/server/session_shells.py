@@ -22,6 +22,16 @@ from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.tools.protocol import Result, SandboxToolRequest
 
 _POLICY_SECONDS = 0.25
+# The sandboxes of this runtime's shells, each with its session's name.
+_OPEN: dict[SessionSandbox, str] = {}
+
+
+async def stop(session: str) -> list[str]:
+    """End the shells of a session or, with "", of all. Returns the sessions that had one."""
+    chosen = {sandbox: name for sandbox, name in _OPEN.items() if session in ("", name)}
+    for sandbox in chosen:
+        await sandbox.stop("the terminal was stopped")
+    return list(chosen.values())
 
 
 async def _refuse_tools(request: SandboxToolRequest) -> Result:
@@ -49,8 +59,12 @@ async def _run(
         sandbox.environment, sandbox.cwd = environment, cwd
         sandbox.network.variables = environment.variables
         nursery.start_soon(_enforce_policy, sandbox)
-        async with sandbox.for_command(()) as box, box.command({**spec, "cwd": cwd}) as process:
-            await caller.attend(process, show)
+        _OPEN[sandbox] = session.name
+        try:
+            async with sandbox.for_command(()) as box, box.command({**spec, "cwd": cwd}) as process:
+                await caller.attend(process, show)
+        finally:
+            del _OPEN[sandbox]
         nursery.cancel_scope.cancel()
     await caller.report([Notice(note, is_warning=True) for note in sandbox.notes.take()])
 

@@ -147,7 +147,11 @@ async def _stop(runtime: Runtime, stream: JsonLineStream, op: StopTerminal) -> N
             for run in runs:
                 await run.finished.wait()
             await terminal.sandbox.close_terminal()
-    await stream.send(Stopped(stopped))
+    if not op.space:
+        from cortexfs.agents.server import session_shells  # Most runtimes never need it.
+
+        stopped += await session_shells.stop(op.session)
+    await stream.send(Stopped(list(dict.fromkeys(stopped))))
 
 
 async def _run(runtime: Runtime, stream: JsonLineStream, op: RunCommand) -> None:
