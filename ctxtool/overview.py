@@ -6,7 +6,7 @@ no command. A test keeps the two equal, and fails if a command is missing here.
 
 GROUPS = {
     "Tasks": {
-        "task": "Start several tasks, see which one needs you, and take those that pass.",
+        "task": "Start several tasks, see which need you, and take those that pass.",
     },
     "Set-up": {
         "init": "Set up a project: preferences, skills, adapters and the guard.",
@@ -32,7 +32,7 @@ GROUPS = {
         "send": "Send a task to an agent (short for `ctx agent send`).",
         "repl": "Talk to an agent or a model interactively.",
         "acp": "Let an editor drive an agent, over the Agent Client Protocol.",
-        "top": "Show a live view of the agents' activity, memory and refusals.",
+        "top": "Show a live view of tasks, agents, their memory and refusals.",
         "policy": "Show, check or change what an agent may do.",
         "shared": "Create a space that users and agents can share.",
     },
@@ -50,7 +50,7 @@ GROUPS = {
         "import": "Import another program's memory.",
     },
     "Inbox": {
-        "inbox": "List waiting questions, lessons, messages, jobs and copies.",
+        "inbox": "List the tasks, lessons and messages that wait for you.",
         "msg": "Leave messages for agents, and read your own.",
         "job": "Queue tasks for agents, and collect the results.",
     },
@@ -81,15 +81,15 @@ usage: ctx [-h] [--version] COMMAND ...
 CortexFS makes models, agents and tools available as files.
 
 Start here:
-  ctx up                       Mount CortexFS.
-  ctx provider add anthropic   Add models (or openai, google, ollama, ...).
-  ctx task new NAME TEXT       Start a task on a private copy of this project.
-    --with claude --with codex   Let several agents each make an attempt.
-  ctx task ls                  See which tasks ask, pass their check and merge.
-  ctx task answer NAME TEXT    Answer a question, from any terminal.
-  ctx task reply NAME          Comment on its patch, and let it go on.
-  ctx task take NAME...        Merge the work, if the check passes on the result.
-  ctx agent repl coder         Or work with the coding agent step by step.
+  ctx up                      Mount CortexFS.
+  ctx provider add anthropic  Add models (or openai, google, ollama, ...).
+  ctx task new NAME TEXT      Start a task on a private copy of this project.
+                              Add --with claude --with codex for two attempts.
+  ctx task ls                 See which tasks ask, pass their check and merge.
+  ctx task answer NAME TEXT   Answer a question, from any terminal.
+  ctx task reply NAME         Comment on a task's patch, and let it go on.
+  ctx task take NAME...       Merge the work, if its check passes on the result.
+  ctx agent repl coder        Or work with the coding agent step by step.
 """
 
 

@@ -17,8 +17,10 @@ class RunStatus(Struct):
     """The oldest of its open questions."""
     is_task: bool = False
     """Whether its session is the user's own and is stored, and no other run waits for it."""
+    takes_keys: bool = False
+    """Whether it is a coding agent at a terminal, which gets its messages typed."""
     is_idle: bool = False
-    """Whether it is an interactive program at its prompt."""
+    """Whether that program is at its prompt."""
     last_words: str = ""
     refused: list[str] = []
 

@@ -25,6 +25,8 @@ from cortexfs.abi.text import escape, escape_json, one_line
 Piece = tuple[int, str]
 # The name of an approval request that is a question to the user.
 QUESTION = "user.ask"
+# The argument that marks a question which a program asks on its own terminal.
+ON_SCREEN = "on_screen"
 
 
 def describe_call(call: ToolCall, width: int = 200) -> str:

@@ -3,6 +3,8 @@
 It has no rights of its own: each call goes to the runtime, as one of `tsh` does.
 """
 
+import sys
+
 import trio
 
 from cortexfs.abi import frames
@@ -14,10 +16,11 @@ from cortexfs.tools.protocol import CHANNEL, MEMORY_TOOLS, Result, SandboxToolRe
 
 
 class SandboxTools:
-    """Offers those of the memory tools that the sandbox's /ctx shows."""
+    """Offers the memory tools and those that its arguments name, if the sandbox's /ctx has them."""
 
     def tools(self) -> list[ToolObject]:
-        return list(filter(None, (catalog.find(["/ctx/tool"], name) for name in MEMORY_TOOLS)))
+        names = (*MEMORY_TOOLS, *sys.argv[1:])
+        return list(filter(None, (catalog.find(["/ctx/tool"], name) for name in names)))
 
     def addendum(self, tool: str) -> str:
         return ""

@@ -1,17 +1,20 @@
-"""Everything that waits for the user: questions, lessons, messages, jobs and copies."""
+"""Everything that waits for the user: tasks, lessons and messages."""
 
+import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.transcript import describe_request
+from cortexfs.abi.transcript import question_text
 from cortexfs.copies.store import all_copies
 from cortexfs.inbox import jobs, mail
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.operations.copies import describe
 from cortexfs.operations.questions import open_questions
+from cortexfs.operations.task_ids import TaskId
+from cortexfs.operations.task_list import ACTIVE, Task, list_tasks
 from cortexfs.service.instance import Instance, require
 
 
@@ -37,12 +40,14 @@ def _command(words: str, name: str, scope: MemoryScope) -> str:
     return f"{words} {shlex.quote(name)}{space}"
 
 
-def _questions() -> Iterator[InboxItem]:
+def _questions(tasks: Sequence[Task]) -> Iterator[InboxItem]:
+    """Yield the questions of runs that are no tasks, such as those of temp sessions."""
+    listed = {task.id for task in tasks}
     for question in open_questions():
-        if not question.job:  # A blocked job is listed as a job.
-            agent, request = question.agent, question.request
+        agent, request = question.agent, question.request
+        if (agent, question.session) not in listed:
             command = f"ctx agent resume {agent} -s {question.session} --after {request.seq - 1}"
-            yield InboxItem("question", request.id, agent, describe_request(request), command)
+            yield InboxItem("question", request.id, agent, question_text(request), command)
 
 
 def _lessons(scope: MemoryScope) -> Iterator[InboxItem]:
@@ -58,16 +63,24 @@ def _messages(scope: MemoryScope) -> Iterator[InboxItem]:
         yield InboxItem("message", message.id, message.sender, message.text, command)
 
 
-def _jobs(instance: Instance) -> Iterator[InboxItem]:
-    for job in jobs.list_jobs(instance):
-        if job.unseen or job.state == "blocked":
-            text = f"{job.state}: {job.read()[1]}"
-            yield InboxItem("job", job.id, job.agent, text, f"ctx job show {job.id}")
+def _of_task(instance: Instance, task: Task) -> InboxItem:
+    """A task has one line. Its kind and id are those of the job, question or copy that waits."""
+    text, name = f"{task.name} {task.summary()}: {task.last_words}", shlex.quote(task.name)
+    if open_jobs := jobs.of_session(instance, *task.id):
+        job, command = open_jobs[-1], f"ctx task show {name}"
+        if job.id in task.session:  # It has no name but its id, so say what it was to do.
+            text, command = f"{task.summary()}: {job.read()[1]}", f"ctx job show {job.id}"
+        return InboxItem("job", job.id, task.agent, text, command)
+    if task.state in ("asks", "idle"):
+        return InboxItem("question", task.session, task.agent, text, f"ctx task show {name}")
+    command = f"ctx agent diff {task.agent} -s {task.session}"
+    return InboxItem("copy", task.session, task.agent, text, command)
 
 
-def _copies(instance: Instance) -> Iterator[InboxItem]:
+def _copies_without_session(instance: Instance) -> Iterator[InboxItem]:
     for copy in all_copies(instance):
-        if not copy.is_temp and (waiting := describe(copy)):
+        is_lost = not os.path.isdir(TaskId(copy.agent, copy.session).folder(instance))
+        if is_lost and not copy.is_temp and (waiting := describe(copy)):
             text = f"{waiting}, of {copy.workspace}"
             yield InboxItem("copy", copy.session, copy.agent, text, copy.command("diff"))
 
@@ -78,13 +91,14 @@ def inbox(space: str = "") -> Inbox:
     scope = MemoryScope(instance, "", space, everywhere=True)
     found = Inbox([], [])
     if not space:
-        found.items.extend(_questions())
+        tasks = list_tasks()
+        found.items.extend(_questions(tasks))
+        found.items.extend(_of_task(instance, task) for task in tasks if task.state not in ACTIVE)
+        found.items.extend(_copies_without_session(instance))
     try:
         found.items.extend(_lessons(scope))
     except (CtxError, OSError) as error:
         # Their index cannot be updated on a full disk, when the user most needs to see the copies.
         found.warnings.append(f"lessons are not listed: {explain(error).cause}")
     found.items.extend(_messages(scope))
-    if not space:
-        found.items.extend([*_jobs(instance), *_copies(instance)])
     return found

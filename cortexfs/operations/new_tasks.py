@@ -17,6 +17,7 @@ from cortexfs.host import files
 from cortexfs.inbox import jobs
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope
+from cortexfs.operations import task_copies
 from cortexfs.operations.queueing import checked_fields
 from cortexfs.operations.task_names import TaskId, is_taken
 from cortexfs.service.instance import Instance, require
@@ -25,26 +26,26 @@ DEFAULT_AGENT = "coder"
 _MAX_ATTEMPTS = 64
 
 
-class _Worker(NamedTuple):
+class _Assignee(NamedTuple):
     agent: str
     program: str
     model: str
 
 
-def _worker(instance: Instance, text: str, host: str) -> _Worker:
+def _worker(instance: Instance, text: str, host: str) -> _Assignee:
     """Read WHO[@MODEL]. `host` is the agent in whose sandbox a coding agent runs."""
     who, has_model, model = text.partition("@")
     if has_model and not model:
         raise invalid(f"{text[:80]!r} names no model", "write WHO@MODEL, or leave out the @")
     model = model.removeprefix("model/")
     if AgentDefinition.named(instance, who).exists():
-        return _Worker(who, "", model)
+        return _Assignee(who, "", model)
     if who not in PROGRAMS:
         known = ", ".join([*names_in(f"{instance.root}/agent"), *PROGRAMS])
         raise CtxError("ENOENT", f"there is no agent or coding agent {who}", f"they are: {known}")
     if not shutil.which(who):
         raise CtxError("ENOENT", f"{who} is not on your PATH", "install it, or choose another")
-    return _Worker(host, who, model)
+    return _Assignee(host, who, model)
 
 
 def _check_free(instance: Instance, names: Sequence[str]) -> None:
@@ -52,6 +53,14 @@ def _check_free(instance: Instance, names: Sequence[str]) -> None:
         if is_taken(instance, check_name(name, "task")):
             remedy = f"choose another name, or go on with it: ctx task reply {name} TEXT"
             raise CtxError("EEXIST", f"there already is a task {name}", remedy)
+
+
+def _fields(
+    worker: _Assignee, text: str, options: RunOptions, directory: str, workspace: str
+) -> records.Fields:
+    options = replace(options, model=worker.model or options.model)
+    fields = checked_fields(worker.agent, text, options, directory, workspace)
+    return fields | {"program": worker.program} if worker.program else fields
 
 
 def new_tasks(
@@ -80,15 +89,17 @@ def new_tasks(
             raise invalid("several attempts need private copies", "leave out --no-isolate")
         names = [f"{name}-{number}" for number in range(1, len(chosen) + 1)]
         options = replace(options, group=options.group or name)
-    options = replace(options, isolate=options.isolate is not False)
-    queued = {}
-    for session, worker in zip(names, chosen, strict=True):
-        own = replace(options, model=worker.model or options.model)
-        fields = checked_fields(worker.agent, text, own, directory, workspace)
-        fields |= {"session": session} | ({"program": worker.program} if worker.program else {})
-        queued[TaskId(worker.agent, session)] = fields
+    tasks = [TaskId(worker.agent, session) for session, worker in zip(names, chosen, strict=True)]
     with files.locked(f"{instance.private()}/task-lock"):
         _check_free(instance, [name, *names])
-        for task, fields in queued.items():
-            jobs.add(MemoryScope(instance, directory), task.agent, text, fields)
-    return list(queued)
+        options = task_copies.prepare(tasks, directory, options, workspace=workspace)
+        queued: list[jobs.Job] = []
+        try:
+            fields = [_fields(worker, text, options, directory, workspace) for worker in chosen]
+            for task, own in zip(tasks, fields, strict=True):
+                scope = MemoryScope(instance, directory)
+                queued.append(jobs.add(scope, task.agent, text, own | {"session": task.session}))
+        except BaseException:
+            task_copies.abandon(tasks[len(queued) :])
+            raise
+    return tasks

@@ -19,6 +19,7 @@ from cortexfs import __version__
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import is_name, socket_key
 from cortexfs.abi.session_layout import EVENTS, INDEX, sessions_folder
+from cortexfs.abi.text import plural
 from cortexfs.copies import summary
 from cortexfs.host import files
 from cortexfs.inbox import job_folders
@@ -65,6 +66,18 @@ class Task(NamedTuple):
     @property
     def id(self) -> TaskId:
         return TaskId(self.agent, self.session)
+
+    def change(self) -> str:
+        """Return the size of its change, or "" if it has none."""
+        if self.added or self.removed:
+            return f"+{self.added} -{self.removed}"
+        return plural(self.files, "file") if self.files else ""
+
+    def summary(self) -> str:
+        """Return what `ls` says of it, in a few words."""
+        check = self.check and f"check {self.check}"
+        conflict = "merges with a conflict" if self.merges == "conflict" else ""
+        return ", ".join(filter(None, (self.state, check, self.change(), conflict)))
 
 
 class OpenWork:

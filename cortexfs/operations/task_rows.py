@@ -135,7 +135,8 @@ def read(
     if facts.last and not (facts.last.end or live):  # It has begun since, or it was cut off.
         facts = TaskFacts.now(instance, task)
     last, fields = facts.last, facts.jobs[-1].read()[0] if facts.jobs else {}
-    if not (facts.session.exists() or facts.jobs or facts.live) or (last and last.ancestors):
+    is_called = last and all(record.ancestors for record in facts.records)
+    if is_called or not (facts.session.exists() or facts.jobs or facts.live):
         return {}, True
     state, words = facts.state_and_words()
     question, spent, (check, checked_version) = facts.question(), Spending(), facts.check()

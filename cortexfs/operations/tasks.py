@@ -7,7 +7,7 @@ from contextlib import suppress
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.requests import Approve, Cancel, RunOptions
-from cortexfs.abi.transcript import approval_from
+from cortexfs.abi.transcript import ON_SCREEN, approval_from, is_in_words
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import refused_hosts, task_options
 from cortexfs.client.socket import SocketClient
@@ -56,6 +56,9 @@ def _queue(facts: TaskFacts, text: str, given: RunOptions) -> None:
 
 
 def _decide(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> None:
+    if question.arguments.get(ON_SCREEN) and is_in_words(question):
+        _say(facts, decided.text)
+        return
     is_live = facts.live and facts.live.question
     job = facts.pending.id if facts.pending and not is_live else ""
     asked = questions.Question(facts.agent.name, facts.session.name, question, job)
@@ -77,12 +80,23 @@ def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) 
         if facts.live:
             agent.touch_policy()
     agent.log(f"the user granted {right}: {decided.decision}")
-    if facts.last and facts.last.has_conversation:
+    # A program that is working at its terminal will find out, or its user will tell it.
+    is_in_use = facts.live and facts.live.takes_keys and not facts.live.is_idle
+    if facts.last and facts.last.has_conversation and not is_in_use:
         _say(facts, f"You may now connect to {right.name}. Do what that had kept you from doing.")
 
 
 def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None:
-    _queue(facts, text, options or RunOptions())
+    if not (facts.live and facts.live.takes_keys):
+        _queue(facts, text, options or RunOptions())
+        return
+    if options and options != RunOptions():
+        cause = f"{facts.session.name} is at its terminal, and keeps its options until it exits"
+        raise invalid(cause, "leave them out")
+    from cortexfs.operations.program_input import type_message
+
+    task = TaskId(facts.agent.name, facts.session.name)
+    type_message(task, text, closes_question=bool(facts.live.question))
 
 
 def answer(task: TaskId, text: str) -> None:

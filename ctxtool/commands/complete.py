@@ -43,6 +43,12 @@ def _recent_runs(instance: Instance, agents: list[str]) -> Iterator[str]:
             yield from (run.id for run in newest_first(session))
 
 
+def _tasks() -> list[str]:
+    from cortexfs.operations.task_list import list_tasks
+
+    return [task.name for task in list_tasks(project=os.getcwd())]
+
+
 def _models(instance: Instance) -> list[str]:
     from cortexfs.client.model_catalog import aliases, models_of, providers
 
@@ -81,6 +87,12 @@ def _values(
         root = (instance := require()).root
         agents = names_in(f"{root}/agent")
         named = [agent for agent in agents if agent in done]
+        if action.dest in ("task", "tasks") and " task " in parser.prog:
+            return _tasks()
+        if action.dest == "workers":
+            from cortexfs.agents.programs.known_programs import PROGRAMS
+
+            return [*agents, *PROGRAMS]
         if action.dest == "session":
             return [session.name for session in _sessions(instance, named or agents)]
         if "--run" in action.option_strings or parser.prog == "ctx agent runs":

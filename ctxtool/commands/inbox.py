@@ -1,4 +1,4 @@
-"""List waiting questions, lessons, messages, jobs and copies."""
+"""List the tasks, lessons and messages that wait for you."""
 
 import argparse
 

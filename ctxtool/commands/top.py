@@ -1,4 +1,4 @@
-"""Show a live view of the agents' activity, memory and refusals."""
+"""Show a live view of tasks, agents, their memory and refusals."""
 
 import argparse
 import os
@@ -19,10 +19,12 @@ from cortexfs.client.objects import Object, names_in
 from cortexfs.host import linux
 from cortexfs.host.console import say
 from cortexfs.operations.agent_log import latest_refusals
+from cortexfs.operations.task_list import Task, list_tasks
 from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 from cortexfs.service.relay_server import seconds
 from ctxtool.common.printing import add_json, show_json, table_lines
+from ctxtool.common.task_output import task_lines
 
 _REFUSALS = 5
 _ORDER = ("busy", "idle", "sleeping")
@@ -59,7 +61,8 @@ def _snapshot(instance: Instance) -> dict[str, list[dict[str, Any]]]:
             agents.append(_agent(instance, agent))
     agents.sort(key=lambda agent: _ORDER.index(agent["status"]))
     refusals = [refusal._asdict() for refusal in latest_refusals(_REFUSALS, instance)]
-    return {"agents": agents, "refusals": refusals}
+    tasks = [task._asdict() for task in list_tasks()]
+    return {"agents": agents, "tasks": tasks, "refusals": refusals}
 
 
 def _lines(snapshot: dict[str, list[dict[str, Any]]], height: int) -> list[str]:
@@ -68,7 +71,13 @@ def _lines(snapshot: dict[str, list[dict[str, Any]]], height: int) -> list[str]:
     counts = ", ".join(f"{sum(r['status'] == word for r in agents)} {word}" for word in _ORDER)
     refused = [one_line("{time} {agent}: {text}".format(**r), 400) for r in snapshot["refusals"]]
     refused = ["", "LATEST REFUSALS", *refused] if refused else []
-    return [counts, "", *table_lines(rows)[: max(2, height - len(refused) - 2)], *refused]
+    room = height - len(refused) - 2
+    # The tasks that need the user are first, and get at least half of the room.
+    tasks = task_lines([Task(**task) for task in snapshot["tasks"]])
+    tasks = tasks[: max(2, room // 2, room - len(rows) - 2)]
+    if tasks:
+        tasks.append("")
+    return [counts, "", *tasks, *table_lines(rows)[: max(2, room - len(tasks))], *refused]
 
 
 def _watch(instance: Instance, interval: float) -> None:

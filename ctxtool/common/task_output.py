@@ -1,14 +1,13 @@
 """Print tasks, in the same terms for every command that lists them."""
 
 import argparse
-import calendar
 import json
 import os
 import sys
 import time
 from collections.abc import Sequence
 
-from cortexfs.abi.text import one_line, plural
+from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
 from cortexfs.operations.task_list import Task
 from ctxtool.common.printing import table_lines
@@ -18,8 +17,9 @@ _MAX_WARNINGS = 5
 
 
 def _age(moment: str) -> str:
-    parts = moment[:19].replace("T", "-").replace(":", "-").split("-")
-    minutes = int(time.time() - calendar.timegm(tuple(map(int, parts)))) // 60
+    from datetime import datetime  # Only a task that asks needs it.
+
+    minutes = int(time.time() - datetime.fromisoformat(moment).timestamp()) // 60
     if minutes < 60:
         return f"{minutes} min"
     return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"
@@ -30,12 +30,6 @@ def _state(task: Task) -> str:
         return f"asks ({_age(task.time)})"
     outcome = {"applied": "taken", "branched": "on a branch", "discarded": "dropped"}
     return f"{task.state}, {outcome[task.outcome]}" if task.outcome else task.state
-
-
-def change_of(task: Task) -> str:
-    if task.added or task.removed:
-        return f"+{task.added} -{task.removed}"
-    return plural(task.files, "file") if task.files else ""
 
 
 def _cost(task: Task) -> str:
@@ -54,7 +48,7 @@ def task_lines(tasks: Sequence[Task], width: int = 0) -> list[str]:
             row["project"] = os.path.basename(task.project)
         row |= {"with": task.program or task.agent, "state": _state(task)}
         row["check"] = "FAILED" if task.check == "failed" else task.check or ""
-        row["change"] = change_of(task)
+        row["change"] = task.change()
         row["merges"] = "CONFLICT" if task.merges == "conflict" else task.merges or ""
         rows.append(row | {"cost": _cost(task), "last words": "."})
     if not (lines := table_lines(rows, empty="")):

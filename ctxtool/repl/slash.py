@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
 import msgspec
@@ -26,7 +27,7 @@ from cortexfs.host.console import say
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.tools.output import BoundedOutput
 from ctxtool.common.session_output import as_text, show_pack
-from ctxtool.parser import CommandParser
+from ctxtool.parser import CommandParser, parse
 from ctxtool.repl.chat import Chat
 
 _LISTED = 20
@@ -157,14 +158,25 @@ def _cost(chat: Chat, argument: str) -> None:
     say(f"{total.steps} model calls, {tokens} tokens, cost {cost}")
 
 
+def _words(name: str, argument: str) -> list[str]:
+    try:
+        return shlex.split(argument)
+    except ValueError as error:
+        raise invalid(f"the arguments of /{name} cannot be read: {error}") from None
+
+
+def _task(chat: Chat, argument: str) -> None:
+    """list this project's tasks; /task WORDS does what ctx task WORDS does"""
+    with suppress(SystemExit):  # --help ends that way.
+        args = parse(["task", *(_words("task", argument) or ["ls"])])
+        args.run(args)
+
+
 def _on_changes(chat: Chat, name: str, argument: str) -> None:
     """Do for this session what `ctx agent NAME` does, with the same options."""
     if not chat.target.agent or chat.send.scope == "temp":
         raise invalid("only an agent's stored sessions have checkpoints")
-    try:
-        words = shlex.split(argument)
-    except ValueError as error:
-        raise invalid(f"the arguments of /{name} cannot be read: {error}") from None
+    words = _words(name, argument)
     command = importlib.import_module(f"ctxtool.commands.agent.{name}")
     parser = CommandParser(prog=f"ctx agent {name}", add_help=False, allow_abbrev=False)
     if hasattr(command, "add_options"):
@@ -216,6 +228,7 @@ COMMANDS: dict[str, Callable[[Chat, str], None]] = {
     "/apply": _apply,
     "/sync": _sync,
     "/discard": _discard,
+    "/task": _task,
     "/plan": _plan,
     "/cost": _cost,
     "/new": _new,

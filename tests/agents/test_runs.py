@@ -68,7 +68,7 @@ def test_a_job_waits_for_each_approval_across_a_restart_and_repeats_no_call(fres
     fresh.ok(f"echo fs.write > $R/agent/{agent}.d/approval")
     job = fresh.ok(f"ctx job add {agent} {task}", cwd=project).strip()
     assert 'path="a"\n@@\n+new text' in fresh.fails(1, f"ctx job wait {job}")
-    assert "blocked" in fresh.ok("ctx down; ctx up; ctx inbox")
+    assert "asks" in fresh.ok("ctx down; ctx up; ctx inbox")
     assert [run["status"] for run in fresh.json("ctx agent runs --json")] == ["blocked"]
     assert f"ctx job approve {job}" in fresh.ok(f"ctx job show {job} 2>&1")
     assert 'path="b"' in fresh.fails(1, f"ctx job approve {job}; ctx job wait {job}")

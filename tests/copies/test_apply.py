@@ -377,7 +377,7 @@ def test_on_a_full_disk_the_user_can_see_what_waits_and_drop_it():
             ctx.ok("! cat /dev/zero > $CTX_STATE/filler")
             patch = ctx.ok(f"TMPDIR=$CTX_STATE ctx agent diff {agent}", cwd=project)
             assert "+agent" in patch and "+edited" in patch
-            assert "waiting: 2 files" in ctx.ok("TMPDIR=$CTX_STATE ctx inbox")
+            assert " done, +" in ctx.ok("TMPDIR=$CTX_STATE ctx inbox")
             ctx.ok(f"ctx agent discard {agent}", cwd=project)
         finally:
             ctx.ok("rm -f $CTX_STATE/filler; ctx down; umount -l $CTX_STATE")

@@ -103,8 +103,9 @@ def test_allow_holds_for_one_run_and_grant_adds_what_was_refused(ctx):
         assert asked.returncode == 2 and right in asked.stdout and "tool:job.add" in asked.stdout
         assert right not in ctx.ok(f"ctx policy show {agent}")
         with Terminal(ctx, f"ctx policy grant {agent}", cwd=project) as terminal:
-            terminal.expect("[y/N]")
-            terminal.type("y\r")
+            for count in (1, 2):
+                terminal.expect("[y/N]", count)
+                terminal.type("y\r")
             assert terminal.wait() == 0
         assert right in ctx.ok(f"ctx policy show {agent}")
         assert shell(ctx, agent, fetch, cwd=project) == "hello\n"

@@ -53,7 +53,7 @@ def test_a_script_answers_a_live_run_and_applies_its_change(ctx):
     with ctx.talk(agent) as talk:
         talk.send(op="send", input=WRITE, workspace=str(project), isolate=True)
         wait_for(lambda: [r for r in ctx.json("ctx inbox --json") if r["from"] == agent])
-        assert f"ctx agent resume {agent} -s default" in ctx.ok("ctx inbox")
+        assert "ctx task show default" in ctx.ok("ctx inbox")
         shown = supervise(ctx, agent, project)
     assert shown == ["running True fs.write", "new.txt", "{('applied', None)}"]
     assert (project / "new.txt").read_text() == "made\n"

@@ -73,7 +73,7 @@ def test_the_guide_works(fresh):
         fresh.ok(other)
         assert fresh.ok("git status -s") == " M test.txt\n?? CHANGES\n"
         assert "update the changelog" in fresh.ok(report)
-        wait_for(lambda: "done: fix the flaky test in" in fresh.ok("ctx inbox"))
+        wait_for(lambda: ": fix the flaky test in" in fresh.ok("ctx inbox"))
 
 
 def test_the_tour_applies_a_copy_and_shows_a_refused_host(fresh):

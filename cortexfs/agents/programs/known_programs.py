@@ -18,6 +18,8 @@ _BRIEF_FILE, _GIT_FILE = "/tmp/cortexfs/memory.md", "/tmp/cortexfs/gitconfig"
 _PLUGIN_FILE = "/tmp/cortexfs/hooks.js"
 # For a model whose own figures are not known.
 _WINDOW, _MAX_TOKENS = 128_000, 16_000
+# How long a call of our MCP server may take. One may wait for the user's answer.
+_ANSWER_SECONDS = 7 * 86400
 
 
 class FrontSettings(NamedTuple):
@@ -146,6 +148,7 @@ def _codex(context: LaunchContext) -> Launch:
     }
     if words := context.memory_server:
         server = {"command": words[0], "args": words[1:], "startup_timeout_sec": 60}
+        server["tool_timeout_sec"] = _ANSWER_SECONDS
         settings["mcp_servers.cortexfs"] = server | {"required": True}
     if hooks := _hooks(context, "codex"):
         settings["hooks"] = hooks | {"state": _codex_trust(hooks)}
@@ -169,7 +172,8 @@ def _opencode(context: LaunchContext) -> Launch:
     launch.files[f"{folder}/node_modules/.keep"] = ""
     launch.json_defaults[f"{folder}/package-lock.json"] = {"packages": {"": locked}}
     if words := context.memory_server:
-        settings["mcp"] = {"cortexfs": {"type": "local", "command": words, "timeout": 60_000}}
+        timeout = _ANSWER_SECONDS * 1000
+        settings["mcp"] = {"cortexfs": {"type": "local", "command": words, "timeout": timeout}}
     if context.hook:
         from cortexfs.adapters.instruction_files import plugin_code
 

@@ -13,6 +13,7 @@ from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.agents.engine.metered_calls import MeteredCalls, metered
 from cortexfs.agents.engine.target import ChatTarget
+from cortexfs.agents.programs.program_activity import ProgramActivity
 from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.client import model_catalog
@@ -60,6 +61,7 @@ class ProgramModels(ModelAccess):
         self._origin = origin
         self._model = model
         self._steps = steps
+        self.activity = ProgramActivity(active.run)
         self._tool_names: dict[str, str] = {}
         # By whether a call had tools, and by the start of its instructions.
         self._exchanges: dict[tuple[bool, str], list[Exchange]] = {}
@@ -120,6 +122,12 @@ class ProgramModels(ModelAccess):
             exchanges.append(Exchange(asked, reply.message.content))
 
     async def generate(self, model: ModelObject, request: Request, emit: Emit) -> Reply:
+        with self.activity.calling(request):
+            reply = await self._generate(model, request, emit)
+            self.activity.note_reply(request, reply.message)
+        return reply
+
+    async def _generate(self, model: ModelObject, request: Request, emit: Emit) -> Reply:
         await self._steps.before_call(request)
 
         async def on_progress(events: Sequence[Progress]) -> None:

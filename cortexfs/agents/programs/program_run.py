@@ -7,7 +7,7 @@ import itertools
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import trio
@@ -16,6 +16,7 @@ from cortexfs.abi.controls import ModelFile, ProviderFile
 from cortexfs.abi.events import Notice
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.text import one_line
+from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
@@ -129,7 +130,13 @@ class ProgramRun:
                 max_tokens=model.read(ModelFile.default).get("max_tokens"),
             )
         own = system_mounts.own_code(has_host_usr=not self._agent.sandbox_policy().root)
-        has_memory = any(tool.name in MEMORY_TOOLS for tool in self._agent.tools())
+        tools = {tool.name for tool in self._agent.tools()}
+        has_memory = not tools.isdisjoint(MEMORY_TOOLS)
+        # A program at a terminal has its own way to ask, and in a pipe nobody would answer.
+        can_ask = QUESTION in tools and self._active.run.waits_for_user and not self._has_own_prompt
+        server = python_command(own.python, own.path, _MEMORY_SERVER)
+        if can_ask:
+            server.append(QUESTION)
         prefix, cwd = self._context.prefix, self._sandbox.cwd
         memory = prefix.parts.get("memory", "") if prefix else ""
         return LaunchContext(
@@ -137,9 +144,7 @@ class ProgramRun:
             has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
             brief="\n\n".join(filter(None, [memory, *self._about_copy(), self._about_autorun()])),
-            memory_server=python_command(own.python, own.path, _MEMORY_SERVER)
-            if has_memory
-            else [],
+            memory_server=server if has_memory or can_ask else [],
             hook=python_command(own.python, own.path, _HOOK) if has_memory else [],
             recalls=self._has_own_prompt,
         )
@@ -171,12 +176,17 @@ class ProgramRun:
         stripper = SequenceStripper()
 
         def show(text: str) -> None:
+            self.models.activity.note_output()
             process.output = (process.output + stripper.feed(text))[-_KEPT_OUTPUT:]
             # Output from pipes has bare newlines.
             is_piped = spec["streams"][1:] != ["terminal"] * 2
             self._sandbox.scrollback.printed(Printed(text, "worker" if is_piped else "shell"))
 
         async with trio.open_nursery() as nursery:
+            program = known_program(spec["words"][0])
+            if program and spec["streams"][:2] == ["terminal", "terminal"]:
+                watch = self.models.activity.watch
+                nursery.start_soon(partial(watch, has_tools=program.has_tools, has_front=has_front))
             url = ""
             if has_front:
                 inner = await sandbox.sockets.new(trio.socket.AF_INET)

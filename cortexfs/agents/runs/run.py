@@ -59,6 +59,7 @@ class Run:
         """Whether the user sees what it does, as far as we know."""
         self.waits_for_user = False
         """Whether a question waits without limit, for an answer from any terminal."""
+        self.takes_keys = False
         self.is_idle = False
         self.last_words = ""
         self.refused: list[str] = []
@@ -109,6 +110,7 @@ class Run:
             self.id,
             self.question,
             is_task=self.is_task,
+            takes_keys=self.takes_keys,
             is_idle=self.is_idle,
             last_words=self.last_words,
             refused=self.refused,

@@ -57,7 +57,7 @@ def _default_parallel_jobs() -> int:
 
 
 @dataclass
-class _Started:
+class _RunningJob:
     """A job that this process is doing."""
 
     job: "Job"
@@ -72,7 +72,7 @@ class JobRunner:
     def __init__(self, runtime: Runtime, agent: AgentDefinition) -> None:
         self._runtime = runtime
         self._agent = agent
-        self._started: dict[str, _Started] = {}
+        self._started: dict[str, _RunningJob] = {}
 
     def poll(self) -> None:
         """Start the jobs whose turn has come, and stop those that have been cancelled."""
@@ -114,12 +114,12 @@ class JobRunner:
             if not is_isolated and not all(s.is_isolated for s in self._started.values()):
                 continue
             if claimed := job if job.state == "running" else job.move_to("running"):
-                self._started[job.id] = _Started(claimed, session, is_isolated)
+                self._started[job.id] = _RunningJob(claimed, session, is_isolated)
                 self._mark_unfinished()
                 self._runtime.idle_timer.retain()
                 self._runtime.nursery.start_soon(self._work, self._started[job.id])
 
-    async def _work(self, started: _Started) -> None:
+    async def _work(self, started: _RunningJob) -> None:
         try:
             outcome = await self._perform(started)
             if isinstance(outcome, ApprovalRequest):
@@ -141,14 +141,14 @@ class JobRunner:
         folder, key = self._agent.instance.status_folder(), socket_key(f"agent/{self._agent.name}")
         status_files.mark_unfinished(folder, key, is_on=bool(self._started))
 
-    def _notify(self, started: _Started, outcome: tuple[str, str] | ApprovalRequest) -> None:
+    def _notify(self, started: _RunningJob, outcome: tuple[str, str] | ApprovalRequest) -> None:
         if started.run and any(isinstance(event, Start) for event in started.run.events):
             self._runtime.notify_end(started.run)
         elif isinstance(outcome, tuple) and outcome[0] == "failed":
             project = str(started.job.read()[0].get("workspace") or "")
             self._runtime.notify(TaskEvent("failed", started.session, project, outcome[1], False))
 
-    async def _perform(self, started: _Started) -> tuple[str, str] | ApprovalRequest:
+    async def _perform(self, started: _RunningJob) -> tuple[str, str] | ApprovalRequest:
         """Run a job. Returns its final state and result, or the approval that it waits for.
 
         The task is sent once, since its id would only replay it. After a restart, a new run

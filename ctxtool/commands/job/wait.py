@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     elif job.state == "done":
         say(job.result())
     if job.state == "blocked":
-        warn(f"the job waits for your answer:\n{job.result()}")
+        warn(f"the job waits for your approval or answer:\n{job.result()}")
         warn(job.how_to_answer())
     elif job.state != "done":
         failed = job.state == "failed"
