@@ -7,7 +7,7 @@ of a flood only the end is, since that has pushed the rest off the screen. Modes
 import re
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import trio
@@ -47,6 +47,8 @@ class LazyScreen:
         self._modes = InteractiveFilter()
         self._modes.allows_input = True
         self._backlog: deque[_Output] = deque()
+        self._slices: deque[_Output] = deque()
+        """What the model is being fed. A call that is cancelled leaves the rest to the next."""
         self._waiting = self._received = 0
         self._is_flooded = False
         self.has_gaps = False
@@ -97,17 +99,19 @@ class LazyScreen:
             at_snapshot()
             outputs = [*self._backlog, _Output("", self.size)]
             self._model = model = self._model or ScreenModel(*outputs[0].size)
-            model.feed(self._skipped_switch)
+            self._slices.append(_Output(self._skipped_switch, outputs[0].size))
+            for output in outputs:
+                text = without_stray_bytes(output.text)
+                for at in range(0, len(text) + 1, _SLICE):
+                    self._slices.append(replace(output, text=text[at : at + _SLICE]))
             self._backlog.clear()
             self._waiting, self._is_flooded, self._skipped_switch = 0, False, ""
-            for output in outputs:
+            while self._slices:
+                await trio.lowlevel.checkpoint()
+                output = self._slices.popleft()
                 model.resize(*output.size)
-                text = without_stray_bytes(output.text)
-                for at in range(0, len(text), _SLICE):
-                    answers = model.feed(text[at : at + _SLICE])
-                    if answers and output.needs_answers:
-                        self._answer(answers)
-                    await trio.lowlevel.cancel_shielded_checkpoint()
+                if (answers := model.feed(output.text)) and output.needs_answers:
+                    self._answer(answers)
             return model
 
     def modes(self) -> str:

@@ -109,6 +109,14 @@ class ScreenGrid(pyte.Screen):
     def write_process_input(self, data: str) -> None:
         self.answers.append(data)
 
+    def report_device_status(self, mode: int) -> None:
+        if mode == 6:
+            top = self._region()[0] if modes.DECOM in self.mode else 0
+            row, column = max(0, self.cursor.y - top), min(self.cursor.x, self.columns - 1)
+            self.answers.append(f"\x1b[{row + 1};{column + 1}R")
+        else:
+            super().report_device_status(mode)
+
     def set_style(self, style: TextStyle) -> None:
         self.style = style
         # pyte erases with this cell, and terminals erase with the background alone.

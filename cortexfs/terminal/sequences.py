@@ -16,6 +16,8 @@ _SEQUENCE = re.compile(
     )? | [\x00-\x06\x10-\x1a\x1c-\x1f\x7f-\x9f]""",
     re.VERBOSE,
 )
+# Output that has no sequence but these, as most big output does, needs no second look.
+_TEXT_AND_STYLES = re.compile(r"(?:[^\x00-\x06\x10-\x1f\x7f-\x9f]++|\x1b\[[0-9;:]{0,64}+m)*+")
 _MAX_LENGTH = 2048
 _DRAWING = {*"@ABCDEFGHIKLMPSTXZ`abdefgmrsu", " q"}
 _SHORT = {*"78DEHM", "(B", "(0", ")B", ")0"}
@@ -65,6 +67,8 @@ def without_stray_bytes(text: str) -> str:
 class SequenceFilter:
     """Filters one stream, in pieces that may split a sequence, and tracks the modes it sets."""
 
+    _keeps_styles = True
+
     def __init__(self, *, input_modes: bool = True) -> None:
         self._allowed = {*_SCREENS, *_MODES} - (set() if input_modes else _INPUT_MODES)
         self._held = ""
@@ -73,7 +77,12 @@ class SequenceFilter:
 
     def feed(self, text: str) -> str:
         text, self._held = self._held + text, ""
-        return _SEQUENCE.sub(self._replace, text)
+        plain = _TEXT_AND_STYLES.match(text) if self._keeps_styles else None
+        end = plain.end() if plain else 0
+        start = max(0, text.rfind("\x1b", 0, end))  # The last style is still to be noted.
+        if not text.startswith("\x1b", start):
+            start = end
+        return text[:start] + _SEQUENCE.sub(self._replace, text[start:])
 
     def _replace(self, match: re.Match[str]) -> str:
         if match["unfinished"] is not None:
@@ -138,6 +147,8 @@ class SequenceFilter:
 
 class SequenceStripper(SequenceFilter):
     """Removes every sequence and keeps only the text, for a model or a file."""
+
+    _keeps_styles = False
 
     def _allowed_form(self, match: re.Match[str]) -> str:
         return ""
