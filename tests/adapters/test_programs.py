@@ -230,6 +230,29 @@ def test_it_works_at_a_terminal_with_no_set_up(ctx, vendors, name, prompt, leave
     assert "port 6543" in ctx.ok("ctx memory search staging", cwd=project)
 
 
+@pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:2])
+def test_settings_that_the_user_makes_at_its_prompt_stay(ctx, vendors, name, prompt, leave):
+    vendor, project = vendors["anthropic"], new_project(ctx)
+    (project / "job").write_text("echo {} > .mcp.json")
+    call = (
+        ("Bash", {"command": "sh job"}) if name == "claude" else ("exec_command", {"cmd": "sh job"})
+    )
+    script(vendor, name, [Say(calls=[call]), Say(DONE)])
+    command = f"ctx run -s idle-{name} --model {vendor.model} {name}"
+    if name == "claude":
+        command += " --permission-mode acceptEdits --allowedTools Bash"
+    with Terminal(ctx, command, project) as term:
+        term.until(lambda: prompt in term.text, 200)
+        term.settle()
+        enter(term, "do the job")
+        term.until(lambda: DONE in term.text, 60)
+        term.settle()
+        ctx.ok("mkdir .vscode; echo {} > .vscode/tasks.json", cwd=project)
+        enter(term, leave)
+        assert term.wait() == 0
+    assert ctx.ok("ls .vscode/* .mcp*", cwd=project) == ".mcp.json.proposed\n.vscode/tasks.json\n"
+
+
 @pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3])
 def test_it_outlasts_its_terminals_and_goes_on_at_another_size(ctx, vendors, name, prompt, leave):
     vendor, project = vendors["openai-chat"], new_project(ctx)
