@@ -58,7 +58,7 @@ def _big_output(ctx):
 
     ours, plain = medians(shown(f"ctx run {_flood(30)}"), shown(_flood(30)), rounds=3, warm=0)
     detail = f"{ours:.2f} / {plain:.2f} s"
-    yield Row("30 MB through ctx run", ours / plain, "x a plain PTY", 5, detail=detail)
+    yield Row("30 MB through ctx run", ours / plain, "x a plain PTY", 3, detail=detail)
     sizes = []
     for megabytes in (10, 100):
         flood = _flood(megabytes).replace("read x", f"touch done{megabytes}; read x")

@@ -1,5 +1,6 @@
 """An interactive program of `ctx run` outlasts its terminal, and can be attached to again."""
 
+import json
 import os
 import signal
 import sys
@@ -221,6 +222,27 @@ def test_a_viewer_at_the_prompt_gets_a_program_that_starts_later(ctx, task):
         ctx.ok(task.command("--detach"), cwd=task.project)
         viewer.expect("ready")
         enter(viewer, "one", "got one")
+
+
+def test_the_users_hook_is_told_whether_anyone_saw_the_end(ctx, task):
+    hook, events = ctx.own_home / "notify", task.project / "events"
+    hook.write_text(f"#!/bin/sh\ngrep {task.name} >> {events}\n")
+    hook.chmod(0o755)
+    events.touch()
+    try:
+        with task.start() as first:
+            first.type("quit\r")
+            first.wait()
+        wait_for(lambda: events.read_text().count("\n") == 1)
+        with task.start() as second:
+            second.type("\x1d")
+            second.wait()
+        ctx.ok(f"ctx task stop {task.name}")
+        wait_for(lambda: events.read_text().count("\n") == 2)
+    finally:
+        hook.unlink()
+    told = map(json.loads, events.read_text().splitlines())
+    assert [event["attended"] for event in told] == [True, False]
 
 
 def test_a_piped_command_ends_with_its_terminal(ctx):

@@ -5,6 +5,7 @@ show the same workspace or private copy. Nothing is written to the session.
 """
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,12 +15,14 @@ from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.execution import grants
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
-from cortexfs.agents.server.command_callers import ConnectedCaller
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
 from cortexfs.service.activation import report
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.tools.protocol import Result, SandboxToolRequest
+
+if TYPE_CHECKING:  # Every runtime loads this module, and most never need that one.
+    from cortexfs.agents.server.command_callers import ConnectedCaller
 
 _POLICY_SECONDS = 0.25
 # The sandboxes of this runtime's shells, each with its session's name.
@@ -48,7 +51,11 @@ async def _enforce_policy(sandbox: SessionSandbox) -> None:
 
 
 async def _run(
-    agent: AgentDefinition, session: Session, send: Send, spec: CommandSpec, caller: ConnectedCaller
+    agent: AgentDefinition,
+    session: Session,
+    send: Send,
+    spec: CommandSpec,
+    caller: "ConnectedCaller",
 ) -> None:
     def show(text: str) -> None:
         process.output = (process.output + text)[-8000:]
@@ -70,7 +77,11 @@ async def _run(
 
 
 async def serve(
-    agent: AgentDefinition, session: Session, send: Send, spec: CommandSpec, caller: ConnectedCaller
+    agent: AgentDefinition,
+    session: Session,
+    send: Send,
+    spec: CommandSpec,
+    caller: "ConnectedCaller",
 ) -> None:
     """Run the command until it ends or its caller leaves. `agent` must not be a run's own."""
 

@@ -12,7 +12,7 @@ from cortexfs.abi.requests import Op, Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.execution.session_sandbox import select_mount
-from cortexfs.agents.server import external_calls, port_forwarding, viewers
+from cortexfs.agents.server import external_calls, port_forwarding, session_shells, viewers
 from cortexfs.agents.sessions import working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
@@ -148,8 +148,6 @@ async def _stop(runtime: Runtime, stream: JsonLineStream, op: StopTerminal) -> N
                 await run.finished.wait()
             await terminal.sandbox.close_terminal()
     if not op.space:
-        from cortexfs.agents.server import session_shells  # Most runtimes never need it.
-
         stopped += await session_shells.stop(op.session)
     await stream.send(Stopped(list(dict.fromkeys(stopped))))
 

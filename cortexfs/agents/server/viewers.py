@@ -98,7 +98,7 @@ def _hung_up(stream: JsonLineStream) -> bool:
 async def _serve(
     stream: JsonLineStream,
     show: Callable[[], Awaitable[None]],
-    take: Callable[[Input | Resize], None],
+    take: Callable[[Input | Resize], Awaitable[None]],
     over: Callable[[], bool],
 ) -> None:
     """Show the terminal and take requests, until the viewer leaves or there is no more to show."""
@@ -110,7 +110,7 @@ async def _serve(
                     break
                 request = parse_request(line, _SHAPES)
                 if isinstance(request, Input | Resize):
-                    take(request)
+                    await take(request)
                 else:
                     await stream.send(Pong())
             except CtxError as error:
@@ -194,7 +194,7 @@ async def watch(runtime: Runtime, stream: JsonLineStream, op: Watch) -> None:
     def asleep() -> bool:
         return runtime.idle_timer.scope.cancel_called
 
-    def refuse(request: Input | Resize) -> None:
+    async def refuse(request: Input | Resize) -> None:
         raise CtxError("EACCES", "watch is read-only", "to type, use attach")
 
     async def send_news(shown: SessionTerminal) -> None:
@@ -272,15 +272,17 @@ class _Attachment:
             self._terminal.sandbox.release(self)
         return bool(found)
 
-    def _take(self, request: Input | Resize) -> None:
+    async def _take(self, request: Input | Resize) -> None:
         if isinstance(request, Resize):
             self._size = request.rows, request.columns
         if self._program:
-            feed = self._program[2]
+            _, program, feed = self._program
             if isinstance(request, Resize):
                 feed.terminal.resize(feed.view, self._size)
             else:
                 feed.terminal.type(feed.view, request.text.encode())
+                if program.is_stopped:
+                    await program.resume()
         elif isinstance(request, Resize):
             self._terminal.sandbox.open_terminal(self._size)
         else:
