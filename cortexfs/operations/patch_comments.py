@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@")
+_HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,\d+)? \+([0-9]{1,12})(?:,\d+)? @@")
 _FILE = re.compile(r'diff --git (?:a/(.*) b/\1|"a/.*" "b/(.*)"|a/.* b/(.*))$')
 _QUOTED_LINES = 3
 

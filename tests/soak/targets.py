@@ -44,6 +44,7 @@ from cortexfs.models.drivers.registry import HTTP_DRIVERS, driver_named
 from cortexfs.models.sse import SseParser
 from cortexfs.models.stop_filter import StopFilter
 from cortexfs.network import http_proxy
+from cortexfs.operations import patch_comments
 from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
 from cortexfs.service import rpc_lines
 from cortexfs.service.instance import Instance
@@ -322,6 +323,12 @@ def typed_command(data):
     assert "hunter2x" not in shown or b"hunter2x" in data
 
 
+def patch_with_comments(data):
+    original, _, edited = data.decode(errors="replace").partition("\0")
+    assert not patch_comments.find_comments(original, original)
+    patch_comments.as_reply(patch_comments.find_comments(original, edited))
+
+
 def ignore_rules(data):
     assert compile_rules(f"{text.decode(data)}\n/last").ignoring_rule("last")
 
@@ -453,6 +460,10 @@ TARGETS = {
     ),
     "memory-record": (memory_record, b'---\nid: a\ntags:\n  - "b"\n---\npassword="c1!\nd"'),
     "credential": (credential, b'[a]\n# b\n_authToken="""c\n<password>d</password> http://e:f@g'),
+    "patch-comments": (
+        patch_with_comments,
+        b"diff --git a/a b/a\n@@ -1 +1,2 @@\n-b\n+c\n\0diff --git a/a b/a\n-b why\nd\n+c\n",
+    ),
     "ignore-rules": (ignore_rules, b"/a/**/*.[b-d]\n!e\\ \n# f\n[[:alpha:]]?/"),
     "git-index": (
         index_of_git,
