@@ -83,6 +83,17 @@ def test_settings_that_the_user_makes_at_the_prompt_stay_and_the_agents_do_not(c
     assert [path.name for path in project.glob(".mcp*")] == [".mcp.json.proposed"]
 
 
+def test_settings_that_the_user_makes_before_the_first_prompt_stay(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    (project / "claude").write_text("#!/bin/sh\n: > waiting; until test -e go; do sleep .05; done")
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(ctx.ok, f"chmod +x claude; ctx run --agent {agent} ./claude", cwd=project)
+        wait_for(lambda: run.done() or (project / "waiting").exists())
+        ctx.ok("touch .envrc go", cwd=project)
+        run.result()
+    assert (project / ".envrc").exists()
+
+
 def test_a_process_that_a_tool_call_left_running_writes_no_settings_at_the_prompt(ctx):
     agent, project = ctx.agent(), ctx.folder()
     later = "until test -e waiting; do sleep .05; done; touch .envrc; echo user > mine; sleep 99"

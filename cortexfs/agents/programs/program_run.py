@@ -214,6 +214,7 @@ class ProgramRun:
                     self._steps.changes.changing(WritingCall()),
                 ):
                     self._program_steps.begin(writes_in_tools=bool(program and program.has_tools))
+                    await sandbox.set_idle(bool(has_front and program and program.has_tools))
                     try:
                         return await self._attend(sandbox, spec, attend, has_front)
                     finally:
