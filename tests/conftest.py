@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.instance import running
+from harness.programs import vendors  # noqa: F401
 from harness.provider import Provider
 from harness.users import unprivileged
 
