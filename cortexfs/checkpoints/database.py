@@ -27,7 +27,7 @@ from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30
 MAX_STORED_BYTES = 4096 * MIB
-APPLY_PREFIX = "apply-"
+APPLY_PREFIX, REWIND_PREFIX = "apply-", "rewind-"
 # Pruning walks every tree, so it waits until there are this many extra runs, or this much growth.
 _PRUNE_SLACK, _PRUNE_SLACK_MIB = 10, 512
 # CLOCK_REALTIME_COARSE, which stamps files. A file made after a run began is never older by it.
@@ -45,6 +45,7 @@ create table if not exists runs (
 );
 create table if not exists intervals (run integer, kind text, began real, ended real, changes blob);
 create table if not exists progress (run integer primary key, tree blob, time real);
+create table if not exists positions (run integer, agent text, session text, data blob);
 commit;
 """
 
@@ -131,6 +132,20 @@ class RunSpan(NamedTuple):
     @property
     def is_unfinished_undo(self) -> bool:
         return bool(self.undoes) and self.after is None
+
+
+class Position(NamedTuple):
+    """The state of a session's files at one place in its journal. It ties checkpoints to steps."""
+
+    seq: int
+    """The number of the session's last event by then."""
+    time: float
+    tree: bytes
+    rules: bytes
+    starts: int = 0
+    """In a private copy, one more than the number of its syncs. `head` and `branch` are its own."""
+    head: str = ""
+    branch: str = ""
 
 
 Tree = dict[bytes, TreeEntry]
@@ -252,6 +267,21 @@ class CheckpointDatabase:
         rows = self.db.execute("select tree, time from progress where run = ?", (span.number,))
         return rows.fetchone() or (span.before, span.time)
 
+    def open_span(self, who: tuple[str, str, str]) -> RunSpan | None:
+        query = "select * from runs where (id, agent, session) = (?, ?, ?) and after is null"
+        row = self.db.execute(f"{query} order by number desc", who).fetchone()
+        return RunSpan(*row) if row else None
+
+    def add_position(self, span: RunSpan, position: Position) -> None:
+        row = span.number, span.agent, span.session, msgspec.msgpack.encode(position)
+        self.db.execute("insert into positions values (?, ?, ?, ?)", row)
+
+    def positions(self, agent: str, session: str) -> list[Position]:
+        """Return those of one session, oldest first."""
+        query = "select data from positions where (agent, session) = (?, ?) order by rowid"
+        rows = self.db.execute(query, (agent, session))
+        return [msgspec.msgpack.decode(data, type=Position) for (data,) in rows]
+
     def last_number(self) -> int:
         """Return the number of the last span that began, even if it was dropped since."""
         row = self.db.execute("select seq from sqlite_sequence where name = 'runs'").fetchone()
@@ -291,6 +321,7 @@ class CheckpointDatabase:
             delete = "delete from runs where number < ? and after not null"
             self.db.execute(delete, (recent[-1].number,))
             self.db.execute("delete from intervals where run not in (select number from runs)")
+        self.db.execute("delete from positions where run not in (select number from runs)")
         if is_due or has_grown:
             self._delete_unused_objects()
 
@@ -358,7 +389,7 @@ def open_database(instance: Instance, workspace: str) -> AbstractContextManager[
 
 def create_tables(db: sqlite3.Connection, *, is_wal: bool = True) -> None:
     db.execute("pragma synchronous = normal")
-    if not db.execute("select 1 from sqlite_master where name = 'progress'").fetchone():
+    if not db.execute("select 1 from sqlite_master where name = 'positions'").fetchone():
         db.executescript(_WAL + _SCHEMA if is_wal else _SCHEMA)
 
 

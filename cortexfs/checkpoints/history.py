@@ -8,7 +8,13 @@ from contextlib import closing
 
 from cortexfs.checkpoints import undo_plan
 from cortexfs.checkpoints.attribution import RunChanges, attribute
-from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, RunSpan
+from cortexfs.checkpoints.database import (
+    REWIND_PREFIX,
+    Change,
+    CheckpointDatabase,
+    Interval,
+    RunSpan,
+)
 from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
 from cortexfs.checkpoints.scan import scan
 from cortexfs.checkpoints.writer import Writer
@@ -31,6 +37,31 @@ class History:
         intervals = self.db.intervals()
         intervals += [pending(self.db, live, "call", self._scan(live)) for live in self._in_call]
         return attribute(span.number, intervals, with_idle=with_idle)
+
+    def changes_since(
+        self, agent: str, session: str, moment: float, *, with_idle: bool = False
+    ) -> tuple[RunSpan | None, RunChanges]:
+        """Return all that a session has changed since then, and its first run or undo in that."""
+        own = {s.number: s for s in self.db.spans() if (s.agent, s.session) == (agent, session)}
+        intervals = self.db.intervals()
+        intervals += [pending(self.db, live, "call", self._scan(live)) for live in self._in_call]
+        first, together = None, []
+        for interval in intervals:
+            if interval.run in own and interval.ended > moment:
+                first = first or own[interval.run]
+                together.append(interval._replace(run=0))
+            elif interval.run not in own:
+                together.append(interval)
+        return first, attribute(0, together, with_idle=with_idle)
+
+    def finish_rewinds(self, agent: str, session: str) -> None:
+        """Write the rest of any rewind of the session that was cut off."""
+        for span in reversed(self.db.spans()):
+            is_own = (span.agent, span.session) == (agent, session)
+            if is_own and span.is_unfinished_undo and span.undoes.startswith(REWIND_PREFIX):
+                self.recover(span)
+                self.carry_out(span, self.plan(span, force=False))
+                self.db.finish(span.number, span.before)
 
     def recover(self, span: RunSpan) -> None:
         """Clear up after an apply or an undo that was cut off, before it is planned against."""

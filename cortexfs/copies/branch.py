@@ -11,7 +11,7 @@ from cortexfs.checkpoints.database import Change
 from cortexfs.checkpoints.differences import ancestors
 from cortexfs.copies import repository
 from cortexfs.copies.changes import CopyChanges
-from cortexfs.copies.record import Entries, GitStart
+from cortexfs.copies.record import CopyDatabase, Entries, GitStart
 from cortexfs.copies.replay import (
     Replay,
     commits_of,
@@ -21,7 +21,14 @@ from cortexfs.copies.replay import (
     start_of_head,
     touched_paths,
 )
-from cortexfs.copies.scratch_git import ScratchGit, scratch_git
+from cortexfs.copies.scratch_git import REFLOG_MESSAGE, ScratchGit, scratch_git
+
+# Returns the message for a commit that is made here. It is called only if one is.
+MessageSource = Callable[[], str]
+
+
+class BranchConflict(CtxError):
+    """The work cannot be put on the branch without a conflict."""
 
 
 class NewBranch(NamedTuple):
@@ -31,6 +38,16 @@ class NewBranch(NamedTuple):
     commit: str
     commits: int
     """How many of its commits are new."""
+
+
+class PlannedBranches(NamedTuple):
+    """Commits that the user's repository has, and that no branch leads to yet."""
+
+    branches: list[NewBranch]
+    earlier: dict[str, str]
+    """The commit of the branch that is extended, if one is."""
+    tips: list[str]
+    """The copy's own commits that they hold."""
 
 
 def _names(paths: set[bytes]) -> str:
@@ -57,11 +74,11 @@ class _Brancher:
         self._known = repository.users_commits(found.db)
         self._head = git.answers("rev-parse", "--verify", "--quiet", "HEAD") or ""
 
-    def _commit(self, tree: str, parent: str, message: str) -> str:
+    def _commit(self, tree: str, parent: str, message: MessageSource) -> str:
         if tree == self._git.tree_of(parent):
             return parent
         parents = ("-p", parent) if parent else ()
-        text = (message.rstrip("\n") + "\n").encode()
+        text = (message().rstrip("\n") + "\n").encode()
         return self._git.run("commit-tree", tree, *parents, stdin=text).decode().strip()
 
     def _check_outside_submodules(self, start: GitStart) -> None:
@@ -74,9 +91,9 @@ class _Brancher:
     def _refusal(self, conflicts: set[bytes]) -> CtxError:
         cause = "no branch was made, as the change builds on your uncommitted work in"
         remedy = "commit that work and try again, or name the other paths"
-        return CtxError("EBUSY", f"{cause} {_names(conflicts)}", remedy)
+        return BranchConflict("EBUSY", f"{cause} {_names(conflicts)}", remedy)
 
-    def of_files(self, message: str) -> str:
+    def of_files(self, message: MessageSource) -> str:
         """Commit the waiting changes on top of HEAD, or if they conflict there, of the start."""
         git, start = self._git, self._db.record.starts[-1]
         if start.head and not git.answers("cat-file", "-t", start.head):
@@ -123,7 +140,9 @@ class _Brancher:
             conflicts[onto] = replay.conflicts
         raise self._refusal(conflicts[start.head])
 
-    def of_commits(self, tip: str, message: str, *, with_files: bool, squash: bool) -> str:
+    def of_commits(
+        self, tip: str, message: MessageSource, *, with_files: bool, squash: bool
+    ) -> str:
         """Keep the commits where they are, or if that fails, move them to HEAD.
 
         `with_files` adds a commit for what the agent has not committed.
@@ -150,19 +169,34 @@ class _Brancher:
         tree, parent = self._first_that_merges(start, paths, [start.head, self._head], build)
         return self._commit(tree, parent, message)
 
-    def _squashed(self, start: GitStart, paths: set[bytes], files: str, message: str) -> str:
+    def _squashed(
+        self, start: GitStart, paths: set[bytes], files: str, message: MessageSource
+    ) -> str:
         tree, parent = self._first_that_merges(
             start, paths, [self._head, start.head], lambda replay, on: (replay.squashed(files), on)
         )
         return self._commit(tree, parent, message)
 
-    def of_stash(self, stash: str, message: str) -> str:
+    def of_stash(self, stash: str, message: MessageSource) -> str:
         """Make one commit of a stash, whose third parent holds its untracked files."""
         git = self._git
         untracked = git.answers("rev-parse", "--verify", "--quiet", f"{stash}^3") or ""
         files = git.merge(git.tree_of(""), git.tree_of(stash), git.tree_of(untracked)).tree
         start = start_of(self._db, git, stash, files)
         return self._squashed(start, self._paths(start, [files]), files, message)
+
+    def merged_into(self, earlier: str, branch: NewBranch) -> NewBranch:
+        git, commit = self._git, branch.commit
+        if git.is_ancestor(earlier, commit):
+            return branch
+        base = git.answers("merge-base", earlier, commit) or ""
+        merged = git.merge(git.tree_of(base), git.tree_of(earlier), git.tree_of(commit))
+        if merged.conflicts:
+            cause = f"it conflicts with the branch {branch.name} in {_names(set(merged.conflicts))}"
+            raise BranchConflict("EBUSY", cause, "take it onto a branch of its own")
+        text = f"Merge the task {self._db.copy.session}\n".encode()
+        made = git.run("commit-tree", merged.tree, "-p", earlier, "-p", commit, stdin=text)
+        return branch._replace(commit=made.decode().strip())
 
     def describe(self, name: str, commit: str) -> NewBranch:
         given = repository.revisions({commit}, {*self._known, self._head} - {""})
@@ -186,18 +220,31 @@ def _check_name(git: ScratchGit, branch: str) -> None:
         raise CtxError("EEXIST", f"there already is a branch {branch}", "name a new one")
 
 
-def make_branches(
+def _own_branch(git: ScratchGit, name: str) -> str:
+    """Return the commit of a branch that we were the last to move, and that is not checked out."""
+    ref = f"refs/heads/{name}"
+    if git.answers("check-ref-format", ref) is None:
+        return ""
+    last = git.answers("reflog", "show", "-1", "--format=%gs", ref, "--")
+    if last != REFLOG_MESSAGE or git.answers("for-each-ref", "--format=%(worktreepath)", ref):
+        return ""
+    return git.answers("rev-parse", "--verify", "--quiet", ref) or ""
+
+
+def plan_branches(
     found: CopyChanges,
     changes: list[Change],
     name: str,
-    message: str,
+    message: MessageSource,
     *,
     squash: bool,
     is_whole: bool,
-) -> list[NewBranch]:
-    """Make the branch `name`, and one for each other branch or stash that has commits of its own.
+    may_extend: bool = False,
+) -> PlannedBranches:
+    """Plan the branch `name`, and one for each other branch or stash that has commits of its own.
 
-    Unless `changes` is the copy's whole change, there is one commit, with only those.
+    Unless `changes` is the copy's whole change, there is one commit, with only those. With
+    `may_extend`, the work is merged into the branch if that holds only other copies' work.
     """
     db = found.db
     tips = repository.own_tips(db) if is_whole else {}
@@ -206,7 +253,9 @@ def make_branches(
             raise invalid(
                 f"{db.copy.workspace} is not in a git repository", "apply without --branch"
             )
-        _check_name(git, name)
+        earlier = _own_branch(git, name) if may_extend else ""
+        if not earlier:
+            _check_name(git, name)
         brancher, commits = _Brancher(found, git, changes), {}
         if tips:
             fetch(db, git, set(tips.values()))
@@ -230,7 +279,16 @@ def make_branches(
             raise CtxError(
                 "ENODATA", "the copy has no change to commit", "for ignored files, add --ignored"
             )
-        git.publish({branch.name: branch.commit for branch in branches})
-    if is_whole:
-        db.record.tips_on_branch += tips.values()
-    return branches
+        if earlier and branches[0].name == name:
+            branches[0] = brancher.merged_into(earlier, branches[0])
+        git.publish([branch.commit for branch in branches])
+    return PlannedBranches(branches, {name: earlier} if earlier else {}, list(tips.values()))
+
+
+def make_branches(db: CopyDatabase, planned: PlannedBranches) -> None:
+    with scratch_git(db) as git:
+        for name, commit in planned.earlier.items():
+            if _own_branch(git, name) != commit:
+                raise CtxError("EBUSY", f"the branch {name} has changed meanwhile", "try again")
+        git.set_branches({new.name: new.commit for new in planned.branches}, planned.earlier)
+    db.record.tips_on_branch += planned.tips

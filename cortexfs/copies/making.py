@@ -303,7 +303,7 @@ def make_flat(copy: WorkspaceCopy) -> None:
     copy.save()
 
 
-def _clone(source: str, target: str) -> None:
+def clone_folder(source: str, target: str) -> None:
     """`cp` goes by paths, and would follow a link that a running agent puts in a folder's place."""
     os.mkdir(target, 0o700)
     with (
@@ -314,9 +314,9 @@ def _clone(source: str, target: str) -> None:
 
 
 def _clone_folders(copy: WorkspaceCopy, twin: WorkspaceCopy) -> None:
-    _clone(copy.tree, twin.tree)
+    clone_folder(copy.tree, twin.tree)
     if twin.git_at:
-        _clone(copy.git, twin.git)
+        clone_folder(copy.git, twin.git)
 
 
 def _clone_made(copy: WorkspaceCopy, twin: WorkspaceCopy) -> None:

@@ -7,6 +7,7 @@ since the masks of an agent's sandbox are not there.
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -111,6 +112,18 @@ def read_refs(git: Callable[..., bytes]) -> RefState:
 
 def refs_of(copy: WorkspaceCopy) -> RefState:
     return read_refs(lambda *words: run_git(copy, *words))
+
+
+def head_of(copy: WorkspaceCopy) -> tuple[str, str]:
+    """Return HEAD's commit and branch, without starting git. What cannot be read is ""."""
+    text, branch = os.fsdecode(files.read(f"{copy.git}/HEAD", 4096) or b"").strip(), ""
+    if named := re.fullmatch(r"ref: (refs/heads/[^\s\0]+)", text):
+        branch = named[1]
+        text = os.fsdecode(files.read(f"{copy.git}/{branch}", 4096) or b"").strip()
+        if not text:
+            packed = os.fsdecode(files.read(f"{copy.git}/packed-refs") or b"")
+            text = packed[: max(0, packed.find(f" {branch}\n"))].rpartition("\n")[2]
+    return (text, branch) if re.fullmatch(r"[0-9a-f]{40,64}", text) else ("", "")
 
 
 def refs_stamp(copy: WorkspaceCopy) -> bytes:

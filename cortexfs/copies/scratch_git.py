@@ -31,6 +31,7 @@ _SETTINGS = (
 )
 _IDENTITY = b"CortexFS <cortexfs@localhost> 0 +0000"
 _ATTRIBUTES = b".gitattributes"
+REFLOG_MESSAGE = "ctx agent apply"
 LINK, SUBMODULE = b"120000", b"160000"
 
 
@@ -288,16 +289,23 @@ class ScratchGit:
         variables = self._scratch | {"GIT_WORK_TREE": work_tree, "GIT_INDEX_FILE": index}
         self._call(("read-tree", "--reset", "-u", "--no-recurse-submodules", commit), variables)
 
-    def publish(self, branches: dict[str, str]) -> None:
-        """Make new branches in the user's repository, and give it the objects that they need."""
+    def publish(self, commits: list[str]) -> None:
+        """Give the user's repository the objects that these commits need."""
         with self.temporary_file() as pack:
-            wanted = "".join(f"{commit}\n" for commit in branches.values()).encode()
+            wanted = "".join(f"{commit}\n" for commit in commits).encode()
             known = self.run("for-each-ref", "--format=^%(objectname)")
             self.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted + known, stdout=pack)
             pack.seek(0)
             self._call(("unpack-objects", "-q"), {}, pack)
-        rows = "".join(f"create refs/heads/{name}\0{id}\0" for name, id in branches.items())
-        self._call(("update-ref", "-m", "ctx agent apply", "-z", "--stdin"), {}, os.fsencode(rows))
+
+    def set_branches(self, branches: dict[str, str], earlier: dict[str, str]) -> None:
+        """Set branches of the user's. Each must be at its `earlier` commit, or else be new."""
+        rows = "".join(
+            f"update refs/heads/{name}\0{id}\0{earlier.get(name, '0' * len(id))}\0"
+            for name, id in branches.items()
+        )
+        words = ("update-ref", "--create-reflog", "-m", REFLOG_MESSAGE, "-z", "--stdin")
+        self._call(words, {}, os.fsencode(rows))
 
 
 def _is_personal(variable: str) -> bool:

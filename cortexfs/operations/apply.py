@@ -30,8 +30,8 @@ from cortexfs.operations.sessions import SessionRef, check_idle
 from cortexfs.sandbox.workspace_paths import check_present, never_scanned
 
 
-class _Taking:
-    """The changes of one copy that the user has asked for. It is valid inside `_taking`."""
+class OpenChanges:
+    """The changes of one copy that the user has asked for. It is valid inside `open_changes`."""
 
     def __init__(
         self, selection: Selection, found: CopyChanges, paths: Sequence[str], with_ignored: bool
@@ -72,6 +72,27 @@ class _Taking:
             if new not in chosen
         }
 
+    def plan(self, changes: list[Change]) -> MergePlan:
+        moved = self.moved_to_ignored(changes)
+        rest = [change for change in changes if change.path not in moved]
+        plan = applying.plan(self.db, rest, never_scanned(self.selection.instance))
+        plan.conflicts |= moved
+        return plan
+
+    def check_for_branch(self, changes: list[Change]) -> None:
+        if self.db.record.unfinished:
+            raise CtxError("EBUSY", "an apply was cut off", "apply without --branch to finish it")
+        self.check_shown()
+        self.check_resolved(changes)
+        if moved := self.moved_to_ignored(changes):
+            cause = f"no branch was made, as these would be lost: {with_reasons(decoded(moved))}"
+            raise CtxError("EBUSY", cause, "add --ignored, or name the other paths")
+
+    def task_as_message(self) -> str:
+        session = self.selection.sessions.session(self.copy.session)
+        task = session.load("task", str) or session.first_task().strip().partition("\n")[0]
+        return one_line(task, 72) or "Apply an agent's changes"
+
     def note(self, outcome: run_records.Outcome) -> None:
         with suppress(OSError):  # The work has been taken, whether or not the record says so.
             run_records.note_outcome(self.selection.sessions.session(self.copy.session), outcome)
@@ -84,26 +105,30 @@ class _Taking:
 
 
 @contextmanager
-def _taking(ref: SessionRef, paths: Sequence[str], with_ignored: bool) -> Iterator[_Taking]:
+def open_changes(
+    ref: SessionRef, paths: Sequence[str], with_ignored: bool
+) -> Iterator[OpenChanges]:
     selection = Selection(ref)
     copy = selection.required_copy()
+    copy.check_kept()
     check_present(copy.workspace)
     check_idle(copy.agent, selection.sessions.session(copy.session))
     with open_copy(copy) as db:
         check_synced(db)
-        yield _Taking(selection, CopyChanges(db), paths, with_ignored)
+        yield OpenChanges(selection, CopyChanges(db), paths, with_ignored)
 
 
-def _plan(taking: _Taking, changes: list[Change]) -> MergePlan:
-    moved = taking.moved_to_ignored(changes)
-    rest = [change for change in changes if change.path not in moved]
-    plan = applying.plan(taking.db, rest, never_scanned(taking.selection.instance))
-    plan.conflicts |= moved
-    return plan
+@contextmanager
+def explaining_a_cut() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"the apply stopped halfway: {explain(error).cause}"
+        raise CtxError("EIO", cause, "correct that, and apply again to finish") from None
 
 
 def _write(
-    taking: _Taking, target: CheckpointDatabase, *, markers: bool, was_cut_off: bool
+    taking: OpenChanges, target: CheckpointDatabase, *, markers: bool, was_cut_off: bool
 ) -> MergePlan:
     """Write the apply that has begun. A file that the user saves meanwhile is merged once more."""
     pending = taking.db.record.unfinished
@@ -142,7 +167,7 @@ def apply(
     A conflict raises CtxError and changes nothing, unless `markers` is set. With `ignored`, the
     files that git ignores are taken too.
     """
-    with _taking(ref, paths, ignored) as taking:
+    with open_changes(ref, paths, ignored) as taking:
         db, left = taking.db, taking.left()
         pending = db.record.unfinished
         if pending:
@@ -152,7 +177,7 @@ def apply(
             taking.check_shown()
             if not markers:
                 taking.check_resolved(changes)
-            plan = _plan(taking, changes)
+            plan = taking.plan(changes)
             if plan.conflicts and not markers:
                 listed = with_reasons(decoded(plan.conflicts))
                 raise CtxError(
@@ -165,13 +190,8 @@ def apply(
             with open_database(taking.selection.instance, db.copy.workspace) as target:
                 if not pending:
                     applying.begin(db, target, plan, [change.path for change in taking.ignored])
-                try:
+                with explaining_a_cut():
                     plan = _write(taking, target, markers=markers, was_cut_off=bool(pending))
-                except OSError as error:
-                    cause = f"the apply stopped halfway: {explain(error).cause}"
-                    raise CtxError(
-                        "EIO", cause, "correct that, and apply again to finish"
-                    ) from None
             if not (paths or plan.conflicts.keys() - set(plan.marked)):
                 taking.note("applied")
     return Applied(
@@ -199,25 +219,21 @@ def apply_to_branch(
     The user's uncommitted work is left out, and their files and index are not touched. `squash`, or
     any `paths`, give a single commit. `message` is for a commit that is made here.
     """
-    from cortexfs.copies.branch import make_branches  # A plain apply need not load it.
+    # A plain apply need not load these.
+    from cortexfs.copies.branch import make_branches, plan_branches
 
-    with _taking(ref, paths, ignored) as taking:
+    with open_changes(ref, paths, ignored) as taking:
         db, changes = taking.db, taking.changes()
-        if db.record.unfinished:
-            raise CtxError("EBUSY", "an apply was cut off", "apply without --branch to finish it")
-        taking.check_shown()
-        taking.check_resolved(changes)
-        if moved := taking.moved_to_ignored(changes):
-            cause = f"no branch was made, as these would be lost: {with_reasons(decoded(moved))}"
-            raise CtxError("EBUSY", cause, "add --ignored, or name the other paths")
-        session = taking.selection.sessions.session(db.copy.session)
-        task = session.load("task", str) or session.first_task().strip().partition("\n")[0]
-        message = message or one_line(task, 72) or "Apply an agent's changes"
-        made = make_branches(
-            taking.found, changes, branch, message, squash=squash, is_whole=not paths
+        taking.check_for_branch(changes)
+        message = message or taking.task_as_message()
+        planned = plan_branches(
+            taking.found, changes, branch, lambda: message, squash=squash, is_whole=not paths
         )
+        make_branches(db, planned)
         if not paths:
             db.record.on_branch = digest(taking.found.changes)
             taking.note("branched")
         autorun = autorun_files(db.copy.workspace, changes)
-        return Branched(db.copy.session, [Branch(*new) for new in made], taking.left(), autorun)
+        return Branched(
+            db.copy.session, [Branch(*new) for new in planned.branches], taking.left(), autorun
+        )

@@ -49,6 +49,7 @@ def describe(copy: WorkspaceCopy) -> str:
 def path(ref: SessionRef) -> str:
     """Return the host folder that holds the copy's files."""
     copy = Selection(ref).required_copy()
+    copy.check_kept()
     look_at(copy, lambda db: None)
     marks.add(copy.folder, marks.HANDED_OUT)
     return copy.tree
@@ -77,6 +78,7 @@ def sync(ref: SessionRef) -> Synced:
 
     selection = Selection(ref)
     copy = selection.required_copy()
+    copy.check_kept()
     check_present(copy.workspace)
     release(selection.agent, session := selection.sessions.session(copy.session))
     skipped = never_scanned(selection.instance)

@@ -44,7 +44,7 @@ def autorun_files(workspace: str, changes: list[Change]) -> list[str]:
     return found
 
 
-def _unshown(changes: list[Change]) -> list[str]:
+def unshown_files(changes: list[Change]) -> list[str]:
     return [c.name for c in changes if any(e and e.kind == "large" for e in (c.old, c.new))]
 
 
@@ -60,7 +60,7 @@ def _of_copy(
             copy.session,
             description=f"the private copy of {copy.agent}/{copy.session}",
             changes=[ChangedPath.of(change, is_covered=True) for change in changes],
-            unshown=_unshown(changes),
+            unshown=unshown_files(changes),
             left=left_in_copy(found),
             unresolved=list(map(os.fsdecode, unresolved_conflicts(db))),
             has_unfinished_apply=db.record.unfinished is not None,
@@ -94,7 +94,7 @@ def _of_run(selection: Selection, run: str, paths: Sequence[str], kind: PatchKin
             span.id,
             describe_span(span),
             [ChangedPath.of(change, is_covered=db.covers(change)) for change in changes],
-            unshown=_unshown([change for change in changes if db.covers(change)]),
+            unshown=unshown_files([change for change in changes if db.covers(change)]),
             doubtful=[(ChangedPath.of(change), why) for change, why in doubts.items()],
             ignored=list(ignored),
             lost=lost,

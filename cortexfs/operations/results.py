@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
-from cortexfs.checkpoints.database import Change
+from cortexfs.checkpoints.database import Change, RunSpan
+from cortexfs.checkpoints.undo_plan import UndoPlan
 
 
 class ChangedPath(Struct):
@@ -139,6 +141,33 @@ class Undone(Struct):
     """What stays, since it changed while the run's coding agent was in no tool call."""
     unlisted: list[str] = []
     """The ignored folders with so many files that a change in them may have gone unseen."""
+
+    @classmethod
+    def of(cls, span: RunSpan, plan: UndoPlan, description: str, planned: int) -> "Undone":
+        """`planned` is how many steps the plan had before it was carried out."""
+        return cls(
+            span.id,
+            description,
+            [
+                ChangedPath.of(step, is_covered=True, root=plan.ignored.get(step.path, b""))
+                for step in plan.steps
+            ],
+            [change.name for change in plan.conflicts],
+            [change.name for change in plan.older],
+            list(map(ChangedPath.of, plan.uncovered)),
+            was_cut_off=span.is_unfinished_undo,
+            is_complete=len(plan.steps) == planned and not plan.lost,
+            lost=list(map(ChangedPath.of, plan.lost)),
+            spared=list(map(os.fsdecode, plan.spared)),
+            unlisted=list(map(os.fsdecode, plan.unlisted)),
+        )
+
+
+def refusal(plan: UndoPlan) -> CtxError:
+    reasons = by_reason({change.name: why for change, why in plan.conflicts.items()})
+    explained = "; and ".join(f"these were {why}: {paths}" for why, paths in reasons.items())
+    remedy = "undo the rest with --keep-mine, or these too with --force"
+    return CtxError("EBUSY", f"nothing was undone, since {explained}", remedy)
 
 
 def names(paths: Iterable[str | bytes], limit: int = 400) -> str:

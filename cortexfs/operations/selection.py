@@ -52,6 +52,7 @@ def waits(copy: WorkspaceCopy) -> bool:
 def describe_span(span: RunSpan) -> str:
     what = f"the undo of {span.undoes}" if span.undoes else f"the run {span.id}"
     what = span.id if span.is_apply else what
+    what = "a rewind" if span.undoes.startswith(database.REWIND_PREFIX) else what
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(span.time))
     return one_line(f"{what} ({span.agent}/{span.session}, {when})")
 
@@ -108,6 +109,10 @@ class Selection:
         if found:
             check_unmoved(found[0].workspace)
         return found[0] if found else None
+
+    def own_copy(self) -> WorkspaceCopy | None:
+        """Return the named session's copy, even if its workspace has been moved."""
+        return self._copies.get(self._name or "")
 
     def _among(self, copies: list[WorkspaceCopy], latest: str) -> list[WorkspaceCopy]:
         if not (waiting := list(filter(waits, copies))):

@@ -19,10 +19,12 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
-from cortexfs.copies import dropping, making, store, unshare
+from cortexfs.copies import dropping, making, store, trials, unshare
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.trees import remove_tree
+from cortexfs.operations import task_origins
+from cortexfs.operations.task_origins import TaskStep
 from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.workspace import copy_files
 from cortexfs.sandbox.workspace.masks import git_text_to_show
@@ -58,8 +60,8 @@ def _unshare_in_background(copy: WorkspaceCopy) -> None:
         )
 
 
-def _of_real_tree(
-    tasks: list[_NewTask], workspace: str, start: StartingCommit | None, undo: ExitStack
+def _first_copy(
+    tasks: list[_NewTask], workspace: str, source: StartingCommit | TaskStep | None, undo: ExitStack
 ) -> WorkspaceCopy:
     """Return the first task's copy. The others get clones, so it hides what any of them must."""
     agent, session = tasks[0]
@@ -72,13 +74,22 @@ def _of_real_tree(
     def clean(path: str, text: str) -> str:
         return reduce(lambda shown, hide: git_text_to_show(hide, path, shown), hides, text)
 
+    if isinstance(source, TaskStep) and source.history.copy:
+        copy = making.duplicate(source.history.copy, agent.name, session.name)
+        undo.callback(making.remove_quietly, [copy])
+        task_origins.rewind_twin(source, copy)
+        return copy
+    start = source if isinstance(source, StartingCommit) else None
     copy = WorkspaceCopy(workspace, agent.name, session.name, False, start)
     copy.folder = f"{store.copies_folder(instance)}/{store.new_id(agent.name)}"
     undo.callback(making.remove_quietly, [copy])
     copy.save()
-    if start:
-        return making.make(copy, skipped, clean)
-    making.freeze(copy, skipped, clean)
+    if not source:
+        making.freeze(copy, skipped, clean)
+        return copy
+    copy = making.make(copy, skipped, clean)
+    if isinstance(source, TaskStep):
+        task_origins.undo_later_steps(source, copy)
     return copy
 
 
@@ -129,15 +140,18 @@ def prepare(
         top = workspace_paths.workspace_for(instance, directory, os.environ.get("HOME", ""))
     isolation.wants_copy(isolated[0].agent, Send(input="", isolate=True), top)
     dropping.remove_expired(instance)
+    trials.remove_abandoned(instance)
     with ExitStack() as undo:
-        start = isolation.starting_commit(top, options.from_ref) if options.from_ref else None
-        copies = [_of_real_tree(isolated, top, start, undo)]
+        source = task_origins.find(options.from_ref, top) if options.from_ref else None
+        copies = [_first_copy(isolated, top, source, undo)]
         for agent, session in isolated[1:]:
             copies.append(making.duplicate(copies[0], agent.name, session.name))
             undo.callback(making.remove_quietly, copies[-1:])
         for task, copy in zip(isolated, copies, strict=True):
             undo.callback(_unassign, task.session, os.path.isdir(task.session.files.folder))
             _assign(task, copy)
+            if isinstance(source, TaskStep):
+                task_origins.inherit_conversation(source, task.session)
         undo.pop_all()
     _unshare_in_background(copies[0])
     return replace(options, from_ref="", isolate=True if isolated == new else None)

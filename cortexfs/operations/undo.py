@@ -1,27 +1,18 @@
 """Take back a run, an apply or an earlier undo: in the real tree, or in a private copy."""
 
-import os
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.agents.sessions import run_records
-from cortexfs.checkpoints.database import Change, RunSpan
-from cortexfs.checkpoints.undo_plan import UndoPlan
+from cortexfs.checkpoints.database import REWIND_PREFIX, Change, RunSpan
 from cortexfs.copies import applying
 from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.memory import conclusions
-from cortexfs.operations.results import ChangedPath, Undone, by_reason, names
+from cortexfs.operations.results import Undone, names, refusal
 from cortexfs.operations.selection import RunPlace, Selection, describe_span, waits
 from cortexfs.operations.sessions import SessionRef, check_idle
-
-
-def _refusal(plan: UndoPlan) -> CtxError:
-    reasons = by_reason({change.name: why for change, why in plan.conflicts.items()})
-    explained = "; and ".join(f"these were {why}: {paths}" for why, paths in reasons.items())
-    remedy = "undo the rest with --keep-mine, or these too with --force"
-    return CtxError("EBUSY", f"nothing was undone, since {explained}", remedy)
 
 
 def _tell_the_model(
@@ -72,6 +63,7 @@ def undo(
     keep_mine: bool = False,
     force: bool = False,
     dry_run: bool = False,
+    tells_model: bool = True,
 ) -> Undone:
     """Undo the run of that id, or else the last one that changed something here.
 
@@ -81,7 +73,14 @@ def undo(
     selection = Selection(ref)
     if not (place := selection.run(run)):
         raise selection.no_record(run)
+    if place.span.undoes.startswith(REWIND_PREFIX) and not dry_run:
+        from cortexfs.operations import rewind
+
+        task = place.span.agent, place.span.session
+        if rewind.is_latest(task, place.span.undoes):  # The conversation comes back too.
+            return rewind.undo_rewind(task, keep_mine=keep_mine, force=force).files
     if place.copy:
+        place.copy.check_kept()
         check_idle(place.copy.agent, selection.sessions.session(place.copy.session))
         look_at(place.copy, check_synced)
     with selection.history(place) as (history, span):
@@ -91,7 +90,7 @@ def undo(
             history.recover(span)
         plan = history.plan(span, force)
         if plan.conflicts and not keep_mine:
-            raise _refusal(plan)
+            raise refusal(plan)
         planned = len(plan.steps)
         if not dry_run:
             try:
@@ -100,23 +99,9 @@ def undo(
                 cause = f"the undo stopped halfway: {explain(error).cause}"
                 raise CtxError("EIO", cause, "correct that, and undo again to finish") from None
             steps = history.changes(record).changes
-            _tell_the_model(selection, place, span, steps)
+            if tells_model:
+                _tell_the_model(selection, place, span, steps)
     if not dry_run:
         _finish(selection, place, record, steps, {change.path for change in plan.conflicts})
     where = " in its private copy" if place.copy else ""
-    return Undone(
-        span.id,
-        describe_span(span) + where,
-        [
-            ChangedPath.of(step, is_covered=True, root=plan.ignored.get(step.path, b""))
-            for step in plan.steps
-        ],
-        [change.name for change in plan.conflicts],
-        [change.name for change in plan.older],
-        list(map(ChangedPath.of, plan.uncovered)),
-        was_cut_off=span.is_unfinished_undo,
-        is_complete=len(plan.steps) == planned and not plan.lost,
-        lost=list(map(ChangedPath.of, plan.lost)),
-        spared=list(map(os.fsdecode, plan.spared)),
-        unlisted=list(map(os.fsdecode, plan.unlisted)),
-    )
+    return Undone.of(span, plan, describe_span(span) + where, planned)

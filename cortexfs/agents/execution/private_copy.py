@@ -17,10 +17,10 @@ from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
 from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.checkpoints.call_kinds import StepKind
-from cortexfs.checkpoints.database import Opener
-from cortexfs.copies import dropping, making, marks
+from cortexfs.checkpoints.database import CheckpointDatabase, Opener, Position
+from cortexfs.copies import dropping, making, marks, repository
 from cortexfs.copies.changes import CopyChanges, WaitingWork, check_synced
-from cortexfs.copies.record import look_at, open_copy
+from cortexfs.copies.record import CopyDatabase, look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox.spec import SessionEnvironment
 from cortexfs.sandbox.workspace.copy_files import made_copy
@@ -78,6 +78,15 @@ class CopyCheckpoint(RunCheckpoint):
     def opener(self) -> Opener | None:
         return None if self.copy.is_temp else partial(open_copy, self.copy)
 
+    def complete(self, db: CheckpointDatabase, position: Position) -> Position:
+        assert isinstance(db, CopyDatabase)
+        head, branch = repository.head_of(self.copy)
+        return position._replace(starts=len(db.record.starts), head=head, branch=branch)
+
+    def has_moved_without_files(self) -> bool:
+        last = self.position
+        return bool(last and (last.head, last.branch) != repository.head_of(self.copy))
+
     async def end_step(self, kind: StepKind) -> None:
         """All that changes in a copy counts as the run's, since the user works in the real tree."""
         await super().end_step("call")
@@ -85,7 +94,6 @@ class CopyCheckpoint(RunCheckpoint):
     def _waiting(self, copy: WorkspaceCopy) -> WaitingWork | None:
         if self.has_background():
             marks.add(copy.folder, marks.UNWATCHED)
-        marks.note_change(copy.folder)  # A commit changes no file, and so takes no checkpoint.
         return look_at(copy, lambda db: CopyChanges(db).waiting())
 
     async def close(self) -> list[Event]:

@@ -1,8 +1,9 @@
 """The checkpoints around a run's calls, which undo compares."""
 
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +17,7 @@ from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.checkpoints import database
 from cortexfs.checkpoints.call_kinds import StepKind
+from cortexfs.checkpoints.database import CheckpointDatabase, Position
 from cortexfs.checkpoints.recorder import Recorder
 from cortexfs.sandbox.spec import on_host
 from cortexfs.sandbox.workspace_paths import never_scanned
@@ -48,6 +50,8 @@ class RunCheckpoint:
         self._recorder: Recorder | None = None
         self._calls = 0
         self._overlapped = False
+        self.position: Position | None = None
+        """The last one that was stored."""
 
     @property
     def tree(self) -> str:
@@ -65,14 +69,42 @@ class RunCheckpoint:
             return None
         return partial(database.open_database, self.instance, self.workspace)
 
+    def complete(self, db: CheckpointDatabase, position: Position) -> Position:
+        return position
+
+    def has_moved_without_files(self) -> bool:
+        """Whether a new position is due, although no file may have changed."""
+        return False
+
+    @contextmanager
+    def _open(self) -> Iterator[CheckpointDatabase]:
+        """Open the checkpoints, and store with each new one where the session's journal is."""
+        run = self.active.run
+        with self._opener() as db:
+            yield db
+            if span := db.open_span((run.id, self.agent, run.send.session)):
+                # The first checkpoint precedes the first write, and so stands for the run's start.
+                events = reversed(run.events) if self.position else run.events
+                seq = next((event.seq for event in events if event.seq), 0)
+                now = Position(seq, time.time(), db.progress(span)[0], span.rules)
+                self.position = self.complete(db, now)
+                db.add_position(span, self.position)
+
+    def _perform(self, step: Callable[[Recorder], None], recorder: Recorder) -> None:
+        step(recorder)
+        if self.has_moved_without_files():
+            with self._open():
+                pass
+
     async def _start(self) -> None:
         run = self.active.run
         if not (opener := self.opener()):
             return
+        self._opener: database.Opener = opener
 
         def start() -> None:
             self._recorder = Recorder(
-                opener,
+                self._open,
                 never_scanned(self.instance),
                 (run.id, self.agent, run.send.session),
                 is_delegated=run.send.depth > 0 and run.send.attached,
@@ -95,7 +127,7 @@ class RunCheckpoint:
             return None
         try:
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(step, recorder)
+                await trio.to_thread.run_sync(self._perform, step, recorder)
         except (CtxError, OSError) as error:
             self._recorder = None
             recorder.abandon()

@@ -1,9 +1,9 @@
 """The context of a session: what its next request to the model will hold.
 
 A request is a prefix (the system prompt and the declared tools) and the history since the last
-compaction. The prefix is frozen until a compaction or a reload, since providers' prompt caches
-and reasoning signatures depend on it. The request and its preview are made from the same parts,
-so `ctx agent pack` shows exactly what is sent.
+compaction, without what a rewind has taken back. The prefix is frozen until a compaction or a
+reload, since providers' prompt caches and reasoning signatures depend on it. The request and its
+preview are made from the same parts, so `ctx agent pack` shows exactly what is sent.
 """
 
 from collections.abc import Iterable
@@ -162,6 +162,7 @@ class Context:
         self.blind_models: set[str] = set()
         """The models that answer only if the history's images are left out."""
         self._size = -1
+        self._rewound: list[tuple[int, int]] = []
         self._next: NextRequest | None = None
 
     def refresh(self) -> int:
@@ -170,9 +171,11 @@ class Context:
             self.prefix, self._next = prefix, None
         summary, size = self.session.load("summary", Summary), self.session.files.size(MESSAGES)
         summary = summary if summary and summary.offset <= size else None
-        if (summary, size) == (self.summary, self._size):
+        rewound = self.session.settings().rewound
+        if (summary, size, rewound) == (self.summary, self._size, self._rewound):
             return 0
-        found, damaged = self.session.messages(summary.offset if summary else 0)
+        self._rewound = rewound
+        found, damaged = self.session.standing_messages(rewound, summary.offset if summary else 0)
         self.entries = [
             HistoryEntry(offset, message, message.tokens()) for offset, message in found
         ]

@@ -34,6 +34,8 @@ class SessionSettings(msgspec.Struct, omit_defaults=True):
     unattended: bool = False
     copy: str = ""
     """The id of the private copy that it works in: its own, or that of the agent that called it."""
+    rewound: list[tuple[int, int]] = []
+    """The ranges of offsets in messages.jsonl that a rewind has taken out of the conversation."""
 
 
 def _events_in(data: bytes) -> Iterator[Event]:
@@ -101,6 +103,15 @@ class Session:
             except DAMAGE:
                 damaged += bool(line.strip())
             offset += len(line) + 1
+        return found, damaged
+
+    def standing_messages(
+        self, rewound: Sequence[tuple[int, int]], offset: int = 0
+    ) -> tuple[list[tuple[int, Message]], int]:
+        """Like `messages`, without those in the `rewound` ranges."""
+        found, damaged = self.messages(offset)
+        for start, end in rewound:
+            found = [(at, message) for at, message in found if not start <= at < end]
         return found, damaged
 
     def first_task(self) -> str:

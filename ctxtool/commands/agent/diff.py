@@ -68,18 +68,24 @@ def _warn(found: Diff, is_whole: bool) -> None:
         _patches.warn_reverted(found.left)
 
 
+def patch_kind(args: argparse.Namespace) -> PatchKind:
+    if args.json or args.stat:
+        return "none"
+    return "text" if sys.stdout.isatty() else "full"
+
+
 def show(ref: SessionRef, args: argparse.Namespace) -> None:
-    kind: PatchKind = "text" if sys.stdout.isatty() else "full"
-    found = diff(
-        ref, run=args.id, paths=args.paths, kind="none" if args.json or args.stat else kind
-    )
+    print_diff(diff(ref, run=args.id, paths=args.paths, kind=patch_kind(args)), ref.agent, args)
+
+
+def print_diff(found: Diff, agent: str, args: argparse.Namespace) -> None:
     if found.has_unfinished_apply:
         warn("an apply was cut off, so some of these may be in the real tree; apply to finish it")
     if args.json:
         show_json(_as_json(found))
         return
     if not found.session:
-        warn(f"there is no record that {ref.agent} changed this workspace")
+        warn(f"there is no record that {agent} changed this workspace")
     elif found.description and sys.stderr.isatty():
         warn(f"changes of {found.description}")
     if args.stat:

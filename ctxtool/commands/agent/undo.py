@@ -42,7 +42,7 @@ def _print_changes(changes: list[ChangedPath]) -> None:
             say(f"{'undid':<9}{one_line(root, 4096)}/ ({count} ignored files)")
 
 
-def _print(result: Undone, dry_run: bool) -> None:
+def print_files(result: Undone) -> None:
     _print_changes(result.changes)
     for path in result.conflicts:
         warn(f"left as it is now: {one_line(path)}")
@@ -56,6 +56,10 @@ def _print(result: Undone, dry_run: bool) -> None:
     if result.unlisted:
         warn(f"not checked, as these ignored folders have too many files: {names(result.unlisted)}")
     _patches.warn_lost(result.lost)
+
+
+def _print(result: Undone, dry_run: bool) -> None:
+    print_files(result)
     if dry_run:
         say(f"would {'finish' if result.was_cut_off else 'undo'} {result.description}")
         return

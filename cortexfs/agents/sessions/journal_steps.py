@@ -1,0 +1,70 @@
+"""Divide a session's events into steps, which count from 1 through its runs.
+
+A step is one reply of the model, with the tool calls that it asks for. A program's side calls, as
+for a title, are no steps if it also calls tools. A command that calls no model is one step.
+"""
+
+from itertools import groupby
+
+from msgspec import Struct
+
+from cortexfs.abi.events import Event, Said, Start, ToolCall, Usage
+from cortexfs.agents.sessions.session import Session
+
+
+class JournalStep(Struct):
+    """One step, as the events show it."""
+
+    start: Start
+    """Its run's."""
+    first: Event
+    calls: list[ToolCall] = []
+    text: str = ""
+    last_seq: int = 0
+    """That of the last event before the next step of its run, or before the next run."""
+
+
+def _replies(start: Start, events: list[Event]) -> list[JournalStep]:
+    steps: list[JournalStep] = []
+    is_open = False  # Whether a further call belongs to the last step.
+    for event in events:
+        if isinstance(event, ToolCall):
+            if not is_open:
+                steps.append(JournalStep(start, event))
+            steps[-1].calls.append(event)
+            is_open = start.kind != "external"
+        elif isinstance(event, Usage) and steps and steps[-1].calls:
+            is_open = False
+        elif isinstance(event, Said) and event.role == "assistant":
+            # All of a command's answers are stored at its end.
+            if not (start.kind == "command" and steps and steps[-1].text):
+                steps.append(JournalStep(start, event))
+            steps[-1].text, is_open = event.content, start.kind == "loop"
+        elif isinstance(event, Said):
+            is_open = False
+    return steps
+
+
+def _steps_of_run(start: Start, events: list[Event]) -> list[JournalStep]:
+    if start.kind not in ("program", "command") or any(isinstance(e, ToolCall) for e in events):
+        steps = _replies(start, events)
+    else:
+        calls: list[Event] = [event for event in events if isinstance(event, Usage)]
+        steps = [JournalStep(start, event) for event in calls or [start]]
+        answers = [e.content for e in events if isinstance(e, Said) and e.role == "assistant"]
+        steps[-1].text = answers[-1] if answers else "" if calls else start.task
+    ends = [*(step.first.seq - 1 for step in steps[1:]), events[-1].seq]
+    for step, end in zip(steps, ends, strict=False):
+        step.last_seq = end
+    return steps
+
+
+def runs_of(session: Session) -> list[tuple[Start, list[Event]]]:
+    """Return the session's own runs with their events. A fork's earlier ones are its source's."""
+    events = session.events(session.load("fork", int) or 0)
+    runs = (list(group) for _, group in groupby(events, lambda event: event.run))
+    return [(run[0], run) for run in runs if isinstance(run[0], Start)]
+
+
+def steps_of(session: Session) -> list[JournalStep]:
+    return [step for start, events in runs_of(session) for step in _steps_of_run(start, events)]

@@ -1,0 +1,21 @@
+"""Stop tasks, and drop their work. `ctx task restore` has it back for a week."""
+
+import argparse
+
+from cortexfs.host.console import say
+from cortexfs.operations.drop import drop
+from cortexfs.operations.task_names import find_tasks
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tasks", nargs="+", metavar="NAME", help="tasks or groups")
+
+
+def run(args: argparse.Namespace) -> None:
+    for task in find_tasks(args.tasks):
+        dropped, name = drop(task), task.session
+        what = f"stopped and dropped {name}" if dropped.was_running else f"dropped {name}"
+        if dropped.has_copy:
+            say(f"{what}; for a week, you can have it back: ctx task restore {name}")
+        else:
+            say(f"{what}; its changes stay in your files, unless you run: ctx task rewind {name} 0")
