@@ -4,7 +4,7 @@ user/UID/copies/ID/
     copy.json        a `WorkspaceCopy`
     checkpoints.db   its runs, and its `CopyRecord`
     frozen           until it has its source files, the `FrozenStart` that they come from
-    summary.json     what waits in it, for lists; see also `marks`
+    summary          what waits in it, for lists; see also `marks`
     tree/            the source files and the small ignored ones
     git/             its git directory, which the sandbox shows as tree/.git
 user/UID/snapshots/WORKSPACE/

@@ -1,19 +1,24 @@
-"""The file in which a copy's summary is kept. It is derived, and may be deleted."""
+"""The file in which a copy's summary is kept. It is derived, and may be deleted.
 
+It is written with marshal, since loading msgspec would take a tenth of a list's time.
+"""
+
+import marshal
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
-import msgspec
+from cortexfs.host import files
 
-FILE = "summary.json"
+_FILE = "summary"
 Merges = Literal["clean", "conflict"]
 
 
-class ChangeSummary(msgspec.Struct):
+class ChangeSummary(NamedTuple):
     """What waits in a copy."""
 
-    paths: list[str] = []
+    paths: Sequence[str] = ()
     """The changed files. A byte that is not UTF-8 is written as an escape."""
     files: int = 0
     added: int = 0
@@ -27,7 +32,7 @@ class ChangeSummary(msgspec.Struct):
     is_dropped: bool = False
 
 
-class StoredSummary(msgspec.Struct):
+class StoredSummary(NamedTuple):
     """A summary, with all that shows whether it still holds."""
 
     summary: ChangeSummary
@@ -37,9 +42,6 @@ class StoredSummary(msgspec.Struct):
     """A hash of the changes whose lines were counted."""
     stamps: dict[bytes, str]
     """The files of the real tree on which `merges` depends, by their absolute paths."""
-
-
-_decode = msgspec.json.Decoder(StoredSummary).decode
 
 
 def stamp_at(path: bytes) -> str:
@@ -52,9 +54,20 @@ def stamp_at(path: bytes) -> str:
 
 
 def load(folder: str) -> StoredSummary | None:
-    with suppress(OSError, ValueError), open(f"{folder}/{FILE}", "rb", buffering=0) as file:
-        return _decode(file.readall())
+    with (
+        suppress(OSError, ValueError, EOFError, TypeError),
+        open(f"{folder}/{_FILE}", "rb", buffering=0) as file,
+    ):
+        summary, *rest = marshal.loads(file.readall())
+        return StoredSummary(ChangeSummary(*summary), *rest)
     return None
+
+
+def save(folder: str, stored: StoredSummary) -> None:
+    with suppress(OSError):  # On a full disk it is worked out each time.
+        plain: Any = (tuple(stored.summary), *stored[1:])
+        data = marshal.dumps(plain)
+        files.replace(f"{folder}/{_FILE}", data, durable=False)
 
 
 def is_real_tree_unchanged(stored: StoredSummary) -> bool:

@@ -2,9 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
-
-import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints import patch
@@ -47,30 +44,33 @@ def _merges(found: CopyChanges, changes: list[Change]) -> tuple[Merges | None, d
     return "conflict" if plan.conflicts else "clean", stamps | _stamps(top, renamed, began)
 
 
+def _is_waiting(found: CopyChanges, version: str) -> bool:
+    if found.db.record.taken == version and not found.waiting_files():
+        return False
+    try:
+        return found.waits()
+    except CtxError:  # A repository that git cannot read may have commits.
+        return True
+
+
 def _summary_of(found: CopyChanges, last_change: tuple[int, int], in_use: bool) -> StoredSummary:
     changes, earlier = found.waiting_files(), stored_summary.load(found.copy.folder)
-    paths = [change.path.decode(errors="backslashreplace") for change in changes]
-    summary = ChangeSummary(paths, len(paths), version=found.version)
-    stored = StoredSummary(summary, last_change, in_use, digest(changes), {})
-    if earlier and earlier.digest == stored.digest:
-        summary.added, summary.removed = earlier.summary.added, earlier.summary.removed
+    if earlier and earlier.digest == digest(changes):
+        lines = earlier.summary.added, earlier.summary.removed
     else:
-        summary.added, summary.removed = patch.count_lines(patch.load(found.db, changes))
-        earlier = None
-    if marks.has(found.copy.folder, marks.DROPPED):
-        summary.is_dropped = True
-        return stored
-    is_taken = not changes and found.db.record.taken == summary.version
-    try:
-        summary.is_waiting = not is_taken and found.waits()
-    except CtxError:  # A repository that git cannot read may have commits.
-        summary.is_waiting = True
+        lines, earlier = patch.count_lines(patch.load(found.db, changes)), None
+    is_dropped, version = found.copy.is_dropped, found.version
     is_alike = earlier and earlier.summary.merges and not found.db.record.unresolved
-    if earlier and is_alike and stored_summary.is_real_tree_unchanged(earlier):
-        summary.merges, stored.stamps = earlier.summary.merges, earlier.stamps
+    if is_dropped:
+        merges, stamps = None, {}
+    elif earlier and is_alike and stored_summary.is_real_tree_unchanged(earlier):
+        merges, stamps = earlier.summary.merges, earlier.stamps
     else:
-        summary.merges, stored.stamps = _merges(found, changes)
-    return stored
+        merges, stamps = _merges(found, changes)
+    paths = [change.path.decode(errors="backslashreplace") for change in changes]
+    is_waiting = not is_dropped and _is_waiting(found, version)
+    summary = ChangeSummary(paths, len(paths), *lines, merges, is_waiting, version, is_dropped)
+    return StoredSummary(summary, last_change, in_use, digest(changes), stamps)
 
 
 def renew(instance: Instance, copy_id: str) -> ChangeSummary:
@@ -85,9 +85,7 @@ def renew(instance: Instance, copy_id: str) -> ChangeSummary:
     # This is read first, so a change during the look outdates what is stored.
     last_change = marks.last_change(copy.folder)
     stored = peek_at(copy, lambda db: _summary_of(CopyChanges(db), last_change, in_use))
-    with suppress(OSError):
-        path = f"{copy.folder}/{stored_summary.FILE}"
-        files.replace(path, msgspec.json.encode(stored), durable=False)
+    stored_summary.save(copy.folder, stored)
     return stored.summary
 
 

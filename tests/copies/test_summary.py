@@ -11,11 +11,11 @@ from cortexfs.copies.store import WorkspaceCopy
 from harness.copies import agent_in, folder_of, project_in, work
 from harness.instance import wait_for
 
-SUMMARIZE = """import msgspec, sys
+SUMMARIZE = """import json, sys
 from cortexfs.copies.summary import summarize
 from cortexfs.service.instance import require
-found = msgspec.to_builtins(summarize(require(), sys.argv[1]))
-print(msgspec.json.encode(found | {"is_light": "sqlite3" not in sys.modules}).decode())"""
+found = summarize(require(), sys.argv[1])._asdict()
+print(json.dumps(found | {"is_light": not {"sqlite3", "msgspec"} & sys.modules.keys()}))"""
 
 
 @pytest.fixture(scope="module")
