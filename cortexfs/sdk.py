@@ -1,4 +1,4 @@
-"""The public Python API of CortexFS: `@tool`, and a client of models and agents.
+"""The public Python API of CortexFS: `@tool`, and a client of models, agents and tasks.
 
 from cortexfs.sdk import Agent, Delta, Model, tool
 
@@ -30,6 +30,7 @@ from cortexfs.abi.events import (
     Usage,
 )
 from cortexfs.sdk_client import Agent, Model
+from cortexfs.sdk_tasks import Task
 from cortexfs.tools.function import Tool, ToolError, tool
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "ReasoningDelta",
     "Said",
     "Start",
+    "Task",
     "Tool",
     "ToolCall",
     "ToolError",

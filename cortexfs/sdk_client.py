@@ -95,7 +95,7 @@ class Model:
         return _collect_answer(self.events(prompt, session=session))
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
+def checked_options(options: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - set(RUN_OPTIONS):
         raise invalid(f"there is no option {min(unknown)}", f"they are: {', '.join(RUN_OPTIONS)}")
     given = frames.convert(options, RunOptions, "the options").chosen()
@@ -122,7 +122,7 @@ class Agent:
         **options: Any,
     ) -> None:
         self.name = check_name(name, "agent")
-        self._options = _checked({"isolate": isolate, "from_ref": from_ref, **options})
+        self._options = checked_options({"isolate": isolate, "from_ref": from_ref, **options})
         self._workspace = "" if workspace is None else os.path.abspath(workspace)
         self._approve = approve
 
@@ -140,7 +140,7 @@ class Agent:
             env=own_variables(),
             attached=True,
             unattended=not session,
-            **(self._options | _checked(options)),
+            **(self._options | checked_options(options)),
         )
         with SocketClient(instance.socket(f"agent/{self.name}")) as client:
             client.send(send)

@@ -27,7 +27,7 @@ async def _ask(agent: AgentDefinition, origin: CallOrigin, task: str, patch: byt
     if helper.provider.name == "debug":
         return ""
     shown = clip(decode(patch), min(_MAX_PATCH_TOKENS, window_of(helper) // 2))
-    request = Request([Message("user", mask(f"Task: {task}\n\n{shown}"))], _INSTRUCTION)
+    request = Request([Message("user", mask(f"ListedTask: {task}\n\n{shown}"))], _INSTRUCTION)
     with trio.move_on_after(_SECONDS):
         generate = Generate([helper.below_root], request, agent.name, origin)
         reply = await client.generate(agent.instance, generate)

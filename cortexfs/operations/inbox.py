@@ -14,7 +14,7 @@ from cortexfs.memory.scope import MemoryScope
 from cortexfs.operations.copies import describe
 from cortexfs.operations.questions import open_questions
 from cortexfs.operations.task_ids import TaskId
-from cortexfs.operations.task_list import ACTIVE, Task, list_tasks
+from cortexfs.operations.task_list import ACTIVE, ListedTask, list_tasks
 from cortexfs.service.instance import Instance, require
 
 
@@ -40,7 +40,7 @@ def _command(words: str, name: str, scope: MemoryScope) -> str:
     return f"{words} {shlex.quote(name)}{space}"
 
 
-def _questions(tasks: Sequence[Task]) -> Iterator[InboxItem]:
+def _questions(tasks: Sequence[ListedTask]) -> Iterator[InboxItem]:
     """Yield the questions of runs that are no tasks, such as those of temp sessions."""
     listed = {task.id for task in tasks}
     for question in open_questions():
@@ -63,7 +63,7 @@ def _messages(scope: MemoryScope) -> Iterator[InboxItem]:
         yield InboxItem("message", message.id, message.sender, message.text, command)
 
 
-def _of_task(instance: Instance, task: Task) -> InboxItem:
+def _of_task(instance: Instance, task: ListedTask) -> InboxItem:
     """A task has one line. Its kind and id are those of the job, question or copy that waits."""
     text, name = f"{task.name} {task.summary()}: {task.last_words}", shlex.quote(task.name)
     if open_jobs := jobs.of_session(instance, *task.id):

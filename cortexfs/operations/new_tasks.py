@@ -32,6 +32,10 @@ class _Assignee(NamedTuple):
     model: str
 
 
+def possible_workers(instance: Instance) -> list[str]:
+    return [*names_in(f"{instance.root}/agent"), *PROGRAMS]
+
+
 def _worker(instance: Instance, text: str, host: str) -> _Assignee:
     """Read WHO[@MODEL]. `host` is the agent in whose sandbox a coding agent runs."""
     who, has_model, model = text.partition("@")
@@ -41,7 +45,7 @@ def _worker(instance: Instance, text: str, host: str) -> _Assignee:
     if AgentDefinition.named(instance, who).exists():
         return _Assignee(who, "", model)
     if who not in PROGRAMS:
-        known = ", ".join([*names_in(f"{instance.root}/agent"), *PROGRAMS])
+        known = ", ".join(possible_workers(instance))
         raise CtxError("ENOENT", f"there is no agent or coding agent {who}", f"they are: {known}")
     if not shutil.which(who):
         raise CtxError("ENOENT", f"{who} is not on your PATH", "install it, or choose another")

@@ -31,7 +31,7 @@ ACTIVE = ("queued", "working")
 _ORDER = {"asks": 0, "idle": 1, "done": 2, "failed": 2, "stopped": 2, "working": 3, "queued": 4}
 
 
-class Task(NamedTuple):
+class ListedTask(NamedTuple):
     """A task, as `ctx task ls --json` prints it."""
 
     name: str
@@ -99,6 +99,16 @@ class OpenWork:
                 if run.get("is_task"):
                     self.runs.setdefault(TaskId(agent, run["session"]), run)
 
+    def job_sessions(self) -> dict[str, str]:
+        return {job: task.session for task, ids in self.jobs.items() for job in ids}
+
+    def sign_of(self, task: TaskId) -> object:
+        """Return a value that changes when a task's run or jobs come to another state."""
+        run = self.runs.get(task, {})
+        return self.jobs.get(task), [
+            run.get(key) for key in ("id", "question", "refused", "is_idle")
+        ]
+
 
 def _session_of(instance: Instance, job_id: str) -> str:
     from cortexfs.operations import task_rows
@@ -142,8 +152,7 @@ class _Listing:
     def save(self, tasks: Iterable[TaskId]) -> None:
         """Keep the rows of these tasks, and forget the others."""
         rows = {key: self._rows[key] for key in map(str, tasks) if key in self._rows}
-        jobs = {job: task.session for task, ids in self.open.jobs.items() for job in ids}
-        cache = {"version": __version__, "jobs": jobs, "rows": rows}
+        cache = {"version": __version__, "jobs": self.open.job_sessions(), "rows": rows}
         if cache != self._cache:
             with suppress(OSError):  # On a full disk, the user most needs to see what to drop.
                 files.replace(self._file, json.dumps(cache).encode(), durable=False, mode=0o600)
@@ -155,10 +164,10 @@ class _Listing:
                 self._changes[copy] = summary.summarize(self.instance, copy)
         return self._changes[copy]
 
-    def task(self, row: dict[str, Any]) -> tuple[Task, Sequence[str]]:
+    def task(self, row: dict[str, Any]) -> tuple[ListedTask, Sequence[str]]:
         """Return a task with its change, and the paths that wait in it."""
         copy, checked_version = row.pop("copy"), row.pop("checked_version")
-        task = Task(**row)
+        task = ListedTask(**row)
         if not copy or not (change := self.change(copy)):
             return task, ()
         if task.check and not task.outcome and change.version != checked_version:
@@ -166,7 +175,7 @@ class _Listing:
         task = task._replace(files=change.files, added=change.added, removed=change.removed)
         return task._replace(merges=change.merges), change.paths
 
-    def tasks(self, rows: Iterable[dict[str, Any]]) -> list[Task]:
+    def tasks(self, rows: Iterable[dict[str, Any]]) -> list[ListedTask]:
         found = dict(map(self.task, rows))
         overlaps, uses = _overlaps(found), Counter(task.session for task in found)
         return [
@@ -178,8 +187,8 @@ class _Listing:
         ]
 
 
-def _overlaps(found: dict[Task, Sequence[str]]) -> dict[TaskId, dict[str, list[str]]]:
-    by_file: dict[tuple[str, str], list[Task]] = defaultdict(list)
+def _overlaps(found: dict[ListedTask, Sequence[str]]) -> dict[TaskId, dict[str, list[str]]]:
+    by_file: dict[tuple[str, str], list[ListedTask]] = defaultdict(list)
     for task, paths in found.items():
         for path in paths:
             by_file[task.project, path].append(task)
@@ -209,7 +218,7 @@ def _all_sessions(instance: Instance) -> list[TaskId]:
     return found
 
 
-def list_tasks(*, project: str = "", include_closed: bool = False) -> list[Task]:
+def list_tasks(*, project: str = "", include_closed: bool = False) -> list[ListedTask]:
     """Return the tasks that run or have something for the user, with those that need them first.
 
     `project` is a folder, and by default all projects are listed.
@@ -240,7 +249,7 @@ def list_tasks(*, project: str = "", include_closed: bool = False) -> list[Task]
     return sorted(listing.tasks(rows), key=lambda task: (_ORDER[task.state], task.name))
 
 
-def describe(tasks: Sequence[TaskId]) -> list[Task]:
+def describe(tasks: Sequence[TaskId]) -> list[ListedTask]:
     """Return these tasks in the order given, whatever their state. A removed one is left out."""
     listing = _Listing()
     return listing.tasks(filter(None, map(listing.row, tasks)))

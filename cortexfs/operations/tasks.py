@@ -17,7 +17,7 @@ from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope
 from cortexfs.operations import questions
 from cortexfs.operations.task_ids import TaskId
-from cortexfs.operations.task_list import ACTIVE, Task, describe
+from cortexfs.operations.task_list import ACTIVE, ListedTask, OpenWork, describe
 from cortexfs.operations.task_rows import TaskFacts
 from cortexfs.service.instance import require
 
@@ -128,20 +128,28 @@ def reply(task: TaskId, text: str, options: RunOptions | None = None) -> None:
         _say(facts, text, options)
 
 
-def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[Task]:
+def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[ListedTask]:
     """Return the tasks once none is queued or working, or one of them asks."""
     instance, began = require(), time.monotonic()
-    woken = began
+    woken, job_sessions = began, dict[str, str]()
+    signs: dict[TaskId, object] = {}
+    states: dict[TaskId, str] = {}
     while True:
-        found = describe(tasks)
-        active = [task for task in found if task.state in ACTIVE]
-        if not active or any(task.state == "asks" for task in found):
-            return found
+        # Reading a task costs far more than seeing whether its state can have changed.
+        work = OpenWork(instance, job_sessions)
+        job_sessions = work.job_sessions()
+        before, signs = signs, {task: work.sign_of(task) for task in tasks}
+        if changed := [task for task in tasks if signs[task] != before.get(task)]:
+            states |= dict.fromkeys(changed, "") | {row.id: row.state for row in describe(changed)}
+        active = [task for task in tasks if states[task] in ACTIVE]
+        if not active or "asks" in states.values():
+            return describe(tasks)
         if seconds is not None and time.monotonic() - began >= seconds:
-            names = ", ".join(task.name for task in active)
+            names = ", ".join(task.session for task in active)
             cause = f"these have not ended after {seconds:g} seconds: {names}"
             raise CtxError("ETIMEDOUT", cause, "wait again, or: ctx task stop NAME")
         if time.monotonic() - woken > _WAKE_SECONDS:  # A full disk may have held the jobs up.
+            signs.clear()
             for agent in {task.agent for task in active}:
                 jobs.wake(instance, agent)
             woken = time.monotonic()

@@ -90,9 +90,9 @@ def _values(
         if action.dest in ("task", "tasks") and " task " in parser.prog:
             return _tasks()
         if action.dest == "workers":
-            from cortexfs.agents.programs.known_programs import PROGRAMS
+            from cortexfs.operations.new_tasks import possible_workers
 
-            return [*agents, *PROGRAMS]
+            return possible_workers(instance)
         if action.dest == "session":
             return [session.name for session in _sessions(instance, named or agents)]
         if "--run" in action.option_strings or parser.prog == "ctx agent runs":

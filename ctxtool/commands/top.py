@@ -19,7 +19,7 @@ from cortexfs.client.objects import Object, names_in
 from cortexfs.host import linux
 from cortexfs.host.console import say
 from cortexfs.operations.agent_log import latest_refusals
-from cortexfs.operations.task_list import Task, list_tasks
+from cortexfs.operations.task_list import ListedTask, list_tasks
 from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 from cortexfs.service.relay_server import seconds
@@ -73,7 +73,7 @@ def _lines(snapshot: dict[str, list[dict[str, Any]]], height: int) -> list[str]:
     refused = ["", "LATEST REFUSALS", *refused] if refused else []
     room = height - len(refused) - 2
     # The tasks that need the user are first, and get at least half of the room.
-    tasks = task_lines([Task(**task) for task in snapshot["tasks"]])
+    tasks = task_lines([ListedTask(**task) for task in snapshot["tasks"]])
     tasks = tasks[: max(2, room // 2, room - len(rows) - 2)]
     if tasks:
         tasks.append("")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
-from cortexfs.operations.task_list import Task
+from cortexfs.operations.task_list import ListedTask
 from ctxtool.common.printing import table_lines
 
 _MIN_WORDS = 20
@@ -25,20 +25,20 @@ def _age(moment: str) -> str:
     return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"
 
 
-def _state(task: Task) -> str:
+def _state(task: ListedTask) -> str:
     if task.state == "asks" and task.time:
         return f"asks ({_age(task.time)})"
     outcome = {"applied": "taken", "branched": "on a branch", "discarded": "dropped"}
     return f"{task.state}, {outcome[task.outcome]}" if task.outcome else task.state
 
 
-def _cost(task: Task) -> str:
+def _cost(task: ListedTask) -> str:
     if task.cost is None:
         return "?"
     return f"{task.cost:.2f}{'+' if task.is_cost_lower_bound else ''}"
 
 
-def task_lines(tasks: Sequence[Task], width: int = 0) -> list[str]:
+def task_lines(tasks: Sequence[ListedTask], width: int = 0) -> list[str]:
     """Return a table of tasks. With a `width`, their last words are cut to fit."""
     rows = []
     has_projects = len({task.project for task in tasks}) > 1
@@ -59,7 +59,7 @@ def task_lines(tasks: Sequence[Task], width: int = 0) -> list[str]:
     return [lines[0], *((line[:-1] + one_line(t.last_words, room)).rstrip() for line, t in pairs)]
 
 
-def _warn_of_overlaps(tasks: Sequence[Task]) -> None:
+def _warn_of_overlaps(tasks: Sequence[ListedTask]) -> None:
     by_file: dict[str, dict[str, None]] = {}
     for task in tasks:
         for path in {path for paths in (task.overlaps or {}).values() for path in paths}:
@@ -73,7 +73,7 @@ def _warn_of_overlaps(tasks: Sequence[Task]) -> None:
         warn("warning: more tasks change the same files; see `overlaps` in --json")
 
 
-def show_tasks(args: argparse.Namespace, tasks: Sequence[Task]) -> None:
+def show_tasks(args: argparse.Namespace, tasks: Sequence[ListedTask]) -> None:
     """Print a table, or with --json one object on each line."""
     if args.json:
         for task in tasks:

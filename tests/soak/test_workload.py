@@ -14,6 +14,7 @@ LOSSES = {
     "ProxiedDownloads": "truncate -s -1 $N",
     "SandboxedCommands": ": > $N",
     "Jobs": "find $R/home -path '*/job/*/done/*' -delete",
+    "Tasks": "rm task$N",
     "Notes": "rm $(grep -rl n${N}x $R/home/*/memory)",
     "GuardedFiles": "echo other > $N.md",
     "Undos": "rm $N/f1",

@@ -202,6 +202,40 @@ class Jobs(Work):
         assert len(ran) == len(set(ran)), "a job ran twice"
 
 
+class Tasks(Work):
+    """A task asks, is answered, writes a file, and is taken."""
+
+    def __init__(self, workload):
+        super().__init__(workload)
+        self.ctx.ok(_PROJECT, cwd=self.folder)
+        self.started = []
+
+    def task(self, words):
+        return not self.sh(f"cd {self.folder}; ctx task {words}").returncode
+
+    def step(self, number):
+        name = f"task{number}"
+        text = calls(("user.ask", {"question": "Well?"}), ("shell.exec", {"cmd": f"date > {name}"}))
+        if not self.task(f"new {name} --with {self.workload.caller} {shlex.quote(text)}"):
+            return False
+        self.started.append(name)
+        self.task(f"wait {name} --timeout 30")
+        if not self.task(f"answer {name} go"):
+            return False
+        if not self.task(f"wait {name} --timeout 30 --json | grep '\"files\": 1'"):
+            return False
+        return self.task(f"take {name}")
+
+    def check(self):
+        def states():
+            lines = self.ctx.ok("ctx task ls --all --json", cwd=self.folder).splitlines()
+            return {row["session"]: row["state"] for row in map(json.loads, lines)}
+
+        assert not (lost := set(self.started) - set(states())), lost
+        wait_for(lambda: not {"queued", "working"} & {*states().values()}, RECOVERY_SECONDS)
+        assert all((self.folder / f"task{number}").exists() for number in self.acknowledged)
+
+
 class Notes(Work):
     def __init__(self, workload):
         super().__init__(workload)
@@ -383,5 +417,5 @@ class ParallelEdits(Work):
 
 KINDS = (
     *(ModelCalls, AgentRuns, FilesInTheMount, PolicyRules, ProxiedDownloads, McpCalls),
-    *(SandboxedCommands, Jobs, Notes, GuardedFiles, Undos, Applies, ParallelEdits),
+    *(SandboxedCommands, Jobs, Notes, GuardedFiles, Undos, Applies, ParallelEdits, Tasks),
 )
