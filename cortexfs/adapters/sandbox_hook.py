@@ -18,7 +18,12 @@ def _ask(kind: Any, event: dict[str, Any]) -> str:
     from tsh.direct import ask_runtime
 
     paths = hooks.edited_paths(event, str(event.get("cwd") or os.getcwd()))
-    asked = HookEvent(str(event.get("session_id")), hooks.prompt_in(event), paths)
+    session = str(event.get("session_id"))
+    if kind == "prompt" and event.get("agent_id"):
+        session += (
+            f"/{event['agent_id']}"  # A subagent's conversation is not the one to go on with.
+        )
+    asked = HookEvent(session, hooks.prompt_in(event), paths)
     result = ask_runtime(SandboxToolRequest("", msgspec.to_builtins(asked), hook=kind))
     if result.error:
         raise OSError(result.content)

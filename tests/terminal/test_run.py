@@ -226,7 +226,7 @@ def test_a_known_program_gets_the_users_instructions_and_no_credentials(ctx):
 HOOK_CALLER = """#!/usr/bin/python3
 import json, os, sys
 hooks = json.loads(sys.argv[1].partition("=")[2])["hooks"]
-sys.exit(os.system(hooks[sys.argv[-1]][0]["hooks"][0]["command"]) if hooks else 0)
+sys.exit(os.system(hooks[sys.argv[-1]][0]["hooks"][0]["command"]))
 """
 
 

@@ -1,10 +1,9 @@
 """A sandbox for one command, and the runtime's handle on that command."""
 
-import glob
 import marshal
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, cast
 
@@ -13,14 +12,9 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import SandboxSpec
-from cortexfs.sandbox.toolchains.host_view import HostView
-from cortexfs.sandbox.workspace_paths import instance_folders
-from cortexfs.service.instance import user_home
 from cortexfs.terminal import command_host
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.tools.protocol import Result
-
-_MAX_HOME_FILES = 300
 
 
 class CommandReport(NamedTuple):
@@ -29,24 +23,6 @@ class CommandReport(NamedTuple):
     status: int = 0
     signal: int = 0
     is_stopped: bool = False
-
-
-def _add_home_files(spec: SandboxSpec, patterns: Sequence[str]) -> None:
-    """Show some files of the user's home read-only, and link to them from the agent's."""
-    from cortexfs.sandbox.toolchains import (
-        toolchain_mounts,  # Slow, so a wake must not wait for it.
-    )
-
-    writable = [spec.session.workspace, *instance_folders(spec.instance)]
-    writable += [os.path.realpath(mount.source) for mount in spec.policy.mounts if mount.writable]
-    view = HostView(spec.session.variables.get("HOME") or user_home(), filter(None, writable))
-    names = [name for p in patterns for name in sorted(glob.glob(p, root_dir=view.home))]
-    for name in names[:_MAX_HOME_FILES]:
-        if not view.show(real := view.resolve(f"{view.home}/{name}")):
-            continue
-        toolchain_mounts.link_in_home(spec, name, real, renew=True)
-    view.links.clear()
-    spec.steps += view.steps()
 
 
 class CommandProcess:
@@ -89,13 +65,13 @@ class CommandSandbox(Sandbox):
     """A session's sandbox that is started for a command. Tool calls work in it as in any other."""
 
     program = command_host.__name__
-    home_files: Sequence[str] = ()
-    """Patterns below the user's home, such as a coding agent's instructions, to show as well."""
+    add_files: Callable[[SandboxSpec], None] | None = None
+    """Adds what only this command needs, such as the instructions of a coding agent."""
 
     def fill_spec(self, spec: SandboxSpec) -> None:
         super().fill_spec(spec)
-        if self.home_files and spec.policy.access("mount", "toolchain"):
-            _add_home_files(spec, self.home_files)
+        if self.add_files:
+            self.add_files(spec)
 
     async def _spawn(self, control: trio.socket.SocketType, spec: CommandSpec) -> CommandProcess:
         with suppress(trio.BrokenResourceError, ConnectionError):

@@ -24,7 +24,7 @@ from cortexfs.agents.execution.shown_files import granted_files, shown_tools
 from cortexfs.agents.execution.worker_cache import WorkerCache
 from cortexfs.mcp.client.session_servers import SessionServers
 from cortexfs.sandbox.process import RequestHandler, Sandbox
-from cortexfs.sandbox.spec import HOME, SandboxPolicy, SessionEnvironment
+from cortexfs.sandbox.spec import HOME, SandboxPolicy, SandboxSpec, SessionEnvironment
 from cortexfs.tools import catalog
 from cortexfs.tools.protocol import Evict, Keystrokes, OpenTerminal, Printed, WorkerList
 
@@ -247,7 +247,9 @@ class SessionSandbox:
         await self._update_ports(permissions)
 
     @asynccontextmanager
-    async def for_command(self, home_files: Sequence[str]) -> AsyncIterator[CommandSandbox]:
+    async def for_command(
+        self, add_files: Callable[[SandboxSpec], None] | None = None
+    ) -> AsyncIterator[CommandSandbox]:
         """Replace the sandbox by one that takes a command, for the time of this context."""
         async with self._lock:
             if self._process:
@@ -255,7 +257,7 @@ class SessionSandbox:
             permissions, instance = self._agent.permissions(), self._agent.instance
             policy = self._policy(permissions)
             process = CommandSandbox(instance, policy, self.environment, self._serve_request)
-            process.home_files = home_files
+            process.add_files = add_files
             await self._start(process, permissions, self._mount_start_time())
         try:
             yield process

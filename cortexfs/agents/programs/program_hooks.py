@@ -1,7 +1,7 @@
 """Answer the hooks of a coding agent that runs in the sandbox, with recall and lessons.
 
-Anything in the sandbox can send these requests. They only read, and only the memory that the
-agent's policy allows at that moment, so they give no more than `memory.search` does.
+Anything in the sandbox can send these requests. They read only the memory that the agent's policy
+allows at that moment, so they give no more than `memory.search` does.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from cortexfs.abi import frames
+from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.memory.hook_context import HookContext
 from cortexfs.tools.protocol import HookEvent, Result, SandboxToolRequest
 
@@ -25,9 +26,19 @@ _MAX_NAME = 500
 class ProgramHooks:
     """Serves one start of a program. Its `ProgramRun` owns it."""
 
-    def __init__(self, brief: str, readable_memory: "Callable[[], MemoryScope | None]") -> None:
-        self._brief = brief
+    def __init__(
+        self,
+        brief: str,
+        readable_memory: "Callable[[], MemoryScope | None]",
+        conversation: ProgramConversation,
+        *,
+        asides: list[str],
+        recalls: bool,
+    ) -> None:
+        """`asides` go with the first message. `recalls` is off if the task came with recall."""
+        self._brief, self._asides, self._recalls = brief, asides, recalls
         self._readable_memory = readable_memory
+        self._conversation = conversation
         self._contexts: dict[str, HookContext] = {}
         """By the program's own id for each of its sessions, with the latest last."""
         self._turn = trio.Lock()
@@ -35,17 +46,27 @@ class ProgramHooks:
     async def answer(self, request: SandboxToolRequest) -> Result:
         """Return the text for the program's model, which is usually empty."""
         event = frames.convert(request.input, HookEvent, "the hook's event")
+        if request.hook != "prompt":
+            return Result(await self._from_memory(request.hook, event))
+        self._conversation.note_message(event.session)
+        parts = [f"<system-reminder>{text}</system-reminder>" for text in self._asides]
+        self._asides = []
+        if self._recalls:
+            parts.append(await self._from_memory(request.hook, event))
+        return Result("\n".join(filter(None, parts)))
+
+    async def _from_memory(self, hook: str, event: HookEvent) -> str:
         session = event.session[:_MAX_NAME]
         async with self._turn:
             context = self._contexts.pop(session, None)
-            if not context or request.hook == "start":
+            if not context or hook == "start":
                 context = HookContext(self._brief)  # The brief is in the system prompt.
             self._contexts[session] = context
             if len(self._contexts) > _MAX_SESSIONS:
                 del self._contexts[next(iter(self._contexts))]
-            if request.hook == "start" or not (scope := self._readable_memory()):
-                return Result("")
-            if request.hook == "prompt":
-                return Result(await trio.to_thread.run_sync(context.recall, scope, event.prompt))
+            if hook == "start" or not (scope := self._readable_memory()):
+                return ""
+            if hook == "prompt":
+                return await trio.to_thread.run_sync(context.recall, scope, event.prompt)
             paths = [path[-_MAX_NAME:] for path in event.paths[:_MAX_PATHS]]
-            return Result(await trio.to_thread.run_sync(context.before_edit, scope, paths))
+            return await trio.to_thread.run_sync(context.before_edit, scope, paths)

@@ -3,6 +3,7 @@
 The program gets a new sandbox with an HTTP front, and whatever it leaves running ends with it.
 """
 
+import importlib
 import itertools
 import os
 import signal
@@ -21,15 +22,12 @@ from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
 from cortexfs.agents.execution.wrappers import WritingCall
-from cortexfs.agents.programs.known_programs import (
-    FrontSettings,
-    KnownProgram,
-    Launch,
-    LaunchContext,
-    known_program,
-)
+from cortexfs.agents.programs import program_conversation, user_setup
+from cortexfs.agents.programs.known_programs import KnownProgram, known_program
 from cortexfs.agents.programs.masked_command import masked_command
+from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_hooks import ProgramHooks
+from cortexfs.agents.programs.program_launch import FrontSettings, Launch, LaunchContext
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
 from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
@@ -37,6 +35,7 @@ from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
 from cortexfs.network import tunnel
 from cortexfs.sandbox import system_mounts
+from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.terminal.sequences import SequenceStripper
 from cortexfs.tools.protocol import MEMORY_TOOLS, Printed
@@ -81,8 +80,14 @@ class ProgramRun:
         origin = origin if session.is_stored else NO_ORIGIN
         self._program_steps = ProgramSteps(steps.changes.end_step)
         self.models = ProgramModels(target, active, origin, parts.model, self._program_steps)
+        self._conversation: ProgramConversation | None = None
         steps.claim_project()
         self._token = f"ctx-{os.urandom(16).hex()}"
+
+    def conversation(self, program: KnownProgram) -> ProgramConversation:
+        if not self._conversation:
+            self._conversation = ProgramConversation(self._context, program, self._active.run.id)
+        return self._conversation
 
     @cached_property
     def _answer_request(self) -> "RequestAnswerer":
@@ -96,17 +101,19 @@ class ProgramRun:
         await serve_connection(self._token, self._answer_request, client)
 
     def _about_copy(self) -> list[str]:
-        """Return what a coding agent must know of its private copy, and of what has happened."""
+        """Return what a coding agent must know of its private copy."""
         if not (copy_id := self._sandbox.environment.copy):
             return []
         copy = WorkspaceCopy.load(self._agent.instance, copy_id)
-        parts = [f"Your workspace is {PRIVATE_COPY}", OWN_GIT if copy.git_at else ""]
-        # The task of an agent's file comes with the session's earlier messages.
-        if self._has_own_prompt:
-            messages = (entry.message for entry in reversed(self._context.entries))
-            unanswered = itertools.takewhile(lambda m: m.role != "assistant", messages)
-            parts += reversed([m.content for m in unanswered if m.name == "aside"])
-        return parts
+        return [f"Your workspace is {PRIVATE_COPY}", OWN_GIT if copy.git_at else ""]
+
+    def _asides(self) -> list[str]:
+        """Return what has happened since the last answer. A task of ours has that in its text."""
+        if not self._has_own_prompt:
+            return []
+        messages = (entry.message for entry in reversed(self._context.entries))
+        unanswered = itertools.takewhile(lambda m: m.role != "assistant", messages)
+        return [m.content for m in unanswered if m.name == "aside"][::-1]
 
     def _about_autorun(self) -> str:
         """A coding agent runs its own tools, so no note of ours reaches their results."""
@@ -116,7 +123,9 @@ class ProgramRun:
         )
         return _AUTORUN if is_protected and policy.access("mount", "workspace") == "write" else ""
 
-    def _launch_context(self, program: KnownProgram, url: str) -> LaunchContext:
+    def _launch_context(
+        self, program: KnownProgram, arguments: list[str], url: str
+    ) -> LaunchContext:
         model, front = self._model(), None
         if url:
             driver = model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver)
@@ -139,36 +148,56 @@ class ProgramRun:
             server.append(QUESTION)
         prefix, cwd = self._context.prefix, self._sandbox.cwd
         memory = prefix.parts.get("memory", "") if prefix else ""
+        brief = [memory, *self._about_copy(), self._about_autorun()]
+        # A conversation that goes on keeps its system prompt, so a hook brings these if it can.
+        if not program.continuing:
+            brief += self._asides()
         return LaunchContext(
+            arguments,
+            self.conversation(program).id,
+            bool(self._sandbox.environment.copy),
             front,
             has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
-            brief="\n\n".join(filter(None, [memory, *self._about_copy(), self._about_autorun()])),
+            brief="\n\n".join(filter(None, brief)),
             memory_server=server if has_memory or can_ask else [],
-            hook=python_command(own.python, own.path, _HOOK) if has_memory else [],
-            recalls=self._has_own_prompt,
+            hook=python_command(own.python, own.path, _HOOK),
+            has_memory=has_memory,
         )
 
     def _complete(self, spec: CommandSpec, url: str) -> CommandSpec:
         """Add the variables that lead to the front at `url`, and what a known program needs."""
-        launch, (name, *arguments) = Launch(), spec["words"]
+        name, *arguments = spec["words"]
+        launch = Launch(list(map(os.fsdecode, arguments)))
         variables = dict(spec["variables"])
         if url:
             variables |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": self._token}
             variables |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self._token}
         if program := known_program(name):
-            launch = program.launch(context := self._launch_context(program, url))
-            hooks = ProgramHooks(context.brief, self._steps.readable_memory)
+            context = self._launch_context(program, launch.arguments, url)
+            launch = importlib.import_module(f"{__package__}.{program.name}_launch").launch(context)
+            hooks = ProgramHooks(
+                context.brief,
+                self._steps.readable_memory,
+                self.conversation(program),
+                asides=self._asides(),
+                recalls=self._has_own_prompt,
+            )
             self._steps.answer_hook = hooks.answer
             variables |= dict.fromkeys(program.home_variables) | launch.variables
         return {
             **spec,
-            "words": [name, *map(os.fsencode, launch.flags), *arguments],
+            "words": [name, *map(os.fsencode, launch.flags + launch.arguments)],
             "cwd": self._sandbox.cwd,
             "variables": variables,
             "files": launch.files,
             "json_defaults": launch.json_defaults,
         }
+
+    def _add_files(self, program: KnownProgram | None, spec: SandboxSpec) -> None:
+        if program:
+            program_conversation.add_store(spec, program)
+            user_setup.add_home_files(spec, program.home_files)
 
     async def _attend(
         self, sandbox: CommandSandbox, spec: CommandSpec, attend: Attendant, has_front: bool
@@ -210,7 +239,7 @@ class ProgramRun:
         try:
             with scrollback.call("run", self._active.run.send.input, "model"):
                 async with (
-                    self._sandbox.for_command(program.home_files if program else ()) as sandbox,
+                    self._sandbox.for_command(partial(self._add_files, program)) as sandbox,
                     self._steps.changes.changing(WritingCall()),
                 ):
                     self._program_steps.begin(writes_in_tools=bool(program and program.has_tools))

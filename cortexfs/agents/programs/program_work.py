@@ -8,7 +8,7 @@ import trio
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.events import Delta
+from cortexfs.abi.events import Delta, Notice
 from cortexfs.abi.limits import FRAME_BYTES, KIB, too_large
 from cortexfs.abi.messages import Message
 from cortexfs.abi.text import one_line
@@ -17,6 +17,7 @@ from cortexfs.agents.engine.checking import until_check_passes
 from cortexfs.agents.engine.work import RunParts, Work
 from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport
 from cortexfs.agents.programs.known_programs import known_program
+from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_run import OutputSink, ProgramRun, how_it_ended
 from cortexfs.agents.prompt.context import Context
 from cortexfs.terminal.command_host import CommandSpec
@@ -93,13 +94,20 @@ class ProgramWork(Work):
         program = ProgramRun(parts, has_own_prompt=False)
         await until_check_passes(parts, partial(self._attempt, parts, program))
 
-    def _full_task(self, context: Context) -> str:
-        """Return the task for a coding agent, which starts each run without our session."""
-        entries = [entry.message for entry in context.entries]
-        turns = "\n\n".join(f"{m.role}: {m.content}" for m in entries[:-1] if m.role != "tool")
-        earlier = f"<earlier-conversation>\n{turns[-_MAX_HISTORY:]}\n</earlier-conversation>"
-        instructions = self._agent.read(AgentFile.system), context.session.settings().system
-        return "\n\n".join(filter(None, (*instructions, turns and earlier, entries[-1].content)))
+    def _task_text(self, context: Context, conversation: ProgramConversation) -> str:
+        """Return the task for a coding agent, after whatever its conversation lacks."""
+        *before, task = conversation.unseen() or [context.entries[-1].message]
+        notes: list[str] = []
+        while before and before[-1].name in ("aside", "memory"):
+            notes.insert(0, before.pop().content)
+        parts = []
+        if not conversation.id:
+            parts += [self._agent.read(AgentFile.system), context.session.settings().system]
+        if turns := "\n\n".join(f"{m.role}: {m.content}" for m in before if m.role != "tool"):
+            parts.append(
+                f"<earlier-conversation>\n{turns[-_MAX_HISTORY:]}\n</earlier-conversation>"
+            )
+        return "\n\n".join(filter(None, (*parts, *notes, task.content)))
 
     def _failure(self, report: CommandReport, output: str) -> CtxError:
         name = os.fsdecode(self._words[0])
@@ -111,13 +119,25 @@ class ProgramWork(Work):
 
     async def _attempt(self, parts: RunParts, program: ProgramRun) -> bool:
         words, text = self._words, parts.context.entries[-1].message.content
-        if self._known:
-            words = [*words, *map(os.fsencode, self._known.headless)]
-            text = self._full_task(parts.context)
+        conversation = None
+        if known := self._known:
+            conversation = program.conversation(known)
+            arguments = known.continuing if conversation.id else known.headless
+            words = [*words, *map(os.fsencode, arguments)]
+            text = self._task_text(parts.context, conversation)
+        steps = parts.active.budget.spent["steps"]
         task, before = _PipedTask(text), len(program.models.exchanges())
         report, output = await program.execute(_piped(words), task.attend)
         if refusal := program.models.refusal:
             raise refusal
+        has_begun = parts.active.budget.spent["steps"] > steps
+        is_lost = conversation and conversation.id and not conversation.has_new_message
+        if conversation and is_lost and report.status and not has_begun:
+            # Programs delete old conversations, and a dropped copy takes its own along.
+            conversation.forget()
+            notice = f"{self.program} could not go on with its conversation, and starts anew"
+            parts.active.emit(Notice(notice, is_warning=True))
+            return await self._attempt(parts, program)
         if report.status or report.signal:
             raise self._failure(report, output)
         # A coding agent also prints its progress, so its model's last reply is the better answer.

@@ -68,7 +68,7 @@ async def _run(
         nursery.start_soon(_enforce_policy, sandbox)
         _OPEN[sandbox] = session.name
         try:
-            async with sandbox.for_command(()) as box, box.command({**spec, "cwd": cwd}) as process:
+            async with sandbox.for_command() as box, box.command({**spec, "cwd": cwd}) as process:
                 await caller.attend(process, show)
         finally:
             del _OPEN[sandbox]

@@ -1,4 +1,4 @@
-export const CortexFS = async ({ directory: cwd }) => ({
+export const CortexFS = async ({ directory: cwd, client }) => ({
   "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
     const text = await brief(sessionID, cwd);
     if (text) system.push(text);
@@ -7,7 +7,9 @@ export const CortexFS = async ({ directory: cwd }) => ({
     const said = parts.filter((part) => part.type === "text" && !part.synthetic);
     await brief(sessionID, cwd);
     const prompt = said.map((part) => part.text).join("\n");
-    const { context: text } = await hook("prompt", { cwd, session_id: sessionID, prompt });
+    const session = await client?.session.get({ path: { id: sessionID } }).catch(() => {});
+    const agent_id = session?.data?.parentID && sessionID;
+    const { context: text } = await hook("prompt", { cwd, session_id: sessionID, agent_id, prompt });
     if (!text) return;
     const id = `${parts.at(-1).id}m`;
     parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true });

@@ -1,0 +1,47 @@
+"""How Aider starts in a sandbox."""
+
+import json
+
+from cortexfs.agents.programs.program_launch import (
+    BRIEF_FILE,
+    WINDOW,
+    Launch,
+    LaunchContext,
+)
+from cortexfs.sandbox.spec import HOME
+
+_GIT_FILE = "/tmp/cortexfs/gitconfig"
+
+
+def launch(context: LaunchContext) -> Launch:
+    """Aider has neither an MCP client nor hooks, so it gets only the brief."""
+    kept = f"{HOME}/.aider{context.folders[0]}"
+    result = Launch(context.arguments, files={f"{kept}/.keep": ""})
+    # Its cache has a fixed place in the project, and is not for the user to review.
+    result.files[f"{context.folders[0]}/.aider.tags.cache.v4/.gitignore"] = "*\n"
+    # By default .git is read-only, and the user reviews the changes before any commit.
+    off = ("check-update", "analytics", "show-release-notes", "show-model-warnings", "gitignore")
+    result.flags = [f"--no-{name}" for name in (*off, "auto-commits", "dirty-commits")]
+    result.flags += [f"--{name}-history-file={kept}/{name}.md" for name in ("chat", "input")]
+    # Without an identity it would write one to .git/config. The user's own overrides this.
+    identity = "[user]\nname = aider\nemail = aider@localhost\n"
+    result.files[_GIT_FILE] = f"{identity}[include]\npath = /run/cortexfs/git/config\n"
+    result.variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "GIT_CONFIG_SYSTEM": _GIT_FILE}
+    if context.brief:
+        result.files[BRIEF_FILE] = context.brief
+        result.flags.append(f"--read={BRIEF_FILE}")
+    if front := context.front:
+        model, small = f"openai/{front.model}", f"openai/{front.small_model}"
+        # Without these facts, it would download a list of models.
+        facts = {"litellm_provider": "openai", "mode": "chat"}
+        limits = {"max_input_tokens": front.window or WINDOW}
+        result.files[path := "/tmp/cortexfs/models.json"] = json.dumps(
+            dict.fromkeys((model, small), facts | limits)
+        )
+        result.flags += [
+            f"--model={model}",
+            f"--weak-model={small}",
+            f"--model-metadata-file={path}",
+        ]
+        result.variables["OPENAI_API_BASE"] = f"{front.url}/v1"
+    return result
