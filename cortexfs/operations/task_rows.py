@@ -91,7 +91,7 @@ class TaskFacts:
         if self.live:
             return "idle" if self.live.is_idle else "working", self.live.last_words or self._task()
         if self.pending:
-            return _JOB_STATES.get(self.pending.state, "asks"), self.pending.read()[1]
+            return _JOB_STATES.get(self.pending.state, "asks"), self._task()
         if job := self._job_without_run():
             return _JOB_STATES.get(job.state, job.state), job.result() or job.read()[1]
         if not self.last:
@@ -105,6 +105,8 @@ class TaskFacts:
         return "stopped" if self.last.question else self.last.task_state, answer or self._task()
 
     def _task(self) -> str:
+        if self.pending:
+            return self.pending.read()[1]
         return self.last.task if self.last else ""
 
     def check(self) -> tuple[str | None, str]:

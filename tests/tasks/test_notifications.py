@@ -38,7 +38,7 @@ def test_the_hook_gets_a_question_and_then_the_end(desk):
     assert (asks["project"], asks["attended"]) == (str(desk.project), False)
     desk.ok(f"ctx task answer {name} this")
     done = desk.events(name, 2)[1]
-    assert (done["event"], done["check"]) == ("done", "passed")
+    assert (done["event"], done["check"], done["text"]) == ("done", "passed", "this")
 
 
 def test_a_failure_is_reported_whether_or_not_a_run_began(desk):

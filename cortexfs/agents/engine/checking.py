@@ -52,9 +52,10 @@ async def run_check(parts: RunParts, command: str) -> Result:
     """Run the check once, and note the result in the run."""
     active = parts.active
     active.emit(Notice(f"checking: {command}"))
-    active.run.last_words = one_line(f"checking: {command}")
+    answer, active.run.last_words = active.run.last_words, one_line(f"checking: {command}")
     parts.changed()
     result = await parts.steps.run_check(command, max(1, active.budget.left("seconds")))
+    active.run.last_words = answer
     active.run.check = "failed" if result.error else "passed"
     active.emit(Notice(f"the check {active.run.check}"))
     return result
