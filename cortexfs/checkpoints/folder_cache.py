@@ -7,7 +7,6 @@ which nothing has changed.
 
 import os
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
 
 import msgspec
@@ -21,6 +20,7 @@ stamp_of = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size")
 
 _FOLDERS_FOR_A_PROCESS = 400
 _MAX_PROCESSES = 8
+_WITH_RULES = frozenset((b".gitignore", b".git"))
 
 
 class CachedFolder(Struct, array_like=True):
@@ -51,6 +51,12 @@ decode_folder = msgspec.msgpack.Decoder(CachedFolder).decode
 decode_known = msgspec.msgpack.Decoder(dict[bytes, tuple[Stamp, TreeEntry]]).decode
 
 
+def is_settled(stamp: Stamp, now_ns: int) -> bool:
+    """Whether a stamp is old enough to trust. Within one clock tick, a change may not show."""
+    tick = 50_000_000 if stamp[0] % 10**9 else 3 * 10**9
+    return stamp[0] < now_ns - tick
+
+
 def _is_unchanged(top: int, path: bytes, record: CachedFolder) -> bool:
     """A link above the folder does no harm here: it leads to other stamps, and nothing is read."""
     try:
@@ -60,8 +66,8 @@ def _is_unchanged(top: int, path: bytes, record: CachedFolder) -> bool:
     try:
         if stamp_of(os.fstat(fd)) != record.stamp:
             return False
-        stamps = tuple(map(stamp_of, map(partial(os.lstat, dir_fd=fd), record.files)))
-        return hash(stamps) == record.stamps
+        stamps = [stamp_of(os.lstat(name, dir_fd=fd)) for name in record.files]
+        return hash(tuple(stamps)) == record.stamps
     except OSError:
         return False
     finally:
@@ -130,11 +136,11 @@ def folders_to_visit(cache: FolderCache, unchanged: set[bytes], ruled: set[bytes
     visited = {b""}
     for path, record in cache.items():
         above = cache.get(_parent(path))
-        has_rules = b".gitignore" in record.files or b".git" in (*record.files, *record.folders)
+        has_rules = not _WITH_RULES.isdisjoint(record.files) or b".git" in record.folders
         has_rules = has_rules or path in ruled or not above or above.layers != record.layers
-        is_plain = len(record.below) == len(record.folders) and all(
-            entry.kind == "folder" for entry in record.below.values()
-        )
+        is_plain = len(record.below) == len(record.folders)
+        if is_plain and record.below:
+            is_plain = all(entry.kind == "folder" for entry in record.below.values())
         if has_rules or not is_plain or path not in unchanged:
             while path not in visited:
                 visited.add(path)

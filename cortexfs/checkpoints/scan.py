@@ -31,6 +31,7 @@ from cortexfs.checkpoints.folder_cache import (
     decode_folder,
     decode_known,
     folders_to_visit,
+    is_settled,
     stamp_of,
     unchanged_folders,
 )
@@ -160,9 +161,7 @@ class _Scan:
         self._salt = hashlib.sha256(self._salt + b"\0".join(paths)).digest()
 
     def _is_settled(self, stamp: Stamp) -> bool:
-        """Whether a stamp is old enough to trust. Within one clock tick, a change may not show."""
-        tick = 50_000_000 if stamp[0] % 10**9 else 3 * 10**9
-        return stamp[0] < self._started - tick
+        return is_settled(stamp, self._started)
 
     def _listing(self, fd: int, old: CachedFolder | None) -> CachedFolder:
         stamp = stamp_of(os.fstat(fd))

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from cortexfs.checkpoints.database import TreeEntry, unstored_entry
+from cortexfs.checkpoints.database import Tree, TreeEntry, unstored_entry
 from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
     Stamp,
@@ -19,11 +19,13 @@ from cortexfs.checkpoints.folder_cache import (
     stamp_of,
 )
 from cortexfs.checkpoints.scan import Pause
-from cortexfs.copies.ignored import IgnoredCopier
+from cortexfs.copies.early_copy import Copied
+from cortexfs.copies.ignored_copying import IgnoredCopier
 from cortexfs.copies.real_tree import RealTree
 from cortexfs.copies.record import CopyDatabase, Entries
 from cortexfs.host import files
 from cortexfs.host.tree_copy import FOLDER, copy_file, list_folder, open_if_there
+from cortexfs.host.trees import remove_tree
 
 _Known = dict[bytes, tuple[Stamp, TreeEntry]]
 
@@ -46,6 +48,7 @@ class FolderFiller:
 
         It may then have others too, from an attempt that was cut off.
         """
+        self._early: Copied = {}
         self.corrections: Entries = {}
         """The large files that changed after the scan, as the copy has them."""
         self.copied: dict[bytes, tuple[Stamp, os.stat_result]] = {}
@@ -68,11 +71,16 @@ class FolderFiller:
 
     def _put_files(self, source: int | None, target: int, at: bytes, known: _Known) -> set[bytes]:
         """Returns the names of the files that were copied, and are as the scan saw them."""
-        exact = set()
+        exact, early = set(), self._early.get(at, {})
         for name, (stamp, entry) in known.items():
             if not (entry.is_stored or (entry.kind == "large" and self._ignored)):
                 continue
+            if early.get(name) == stamp:
+                exact.add(name)
+                continue
             self._pause()
+            if name in early:
+                os.unlink(name, dir_fd=target)
             info = None if source is None else _copy_over(source, target, name)
             if info and stamp_of(info) == stamp:
                 exact.add(name)
@@ -105,11 +113,23 @@ class FolderFiller:
         row = at, msgspec.msgpack.encode(record)
         self._db.db.execute("insert into folders values (?, ?)", row)
 
+    def _remove_wrong_guesses(self, at: bytes, entries: Tree) -> None:
+        early = self._early.get(at, {})
+        for name, stamp in list(early.items()):
+            kinds = ("file", "link", "large") if stamp else ("folder",)
+            if name not in entries or entries[name].kind not in kinds:
+                remove_tree(f"{self._db.copy.tree}/{os.fsdecode(at + name)}")
+                del early[name]
+                inner = at + name + b"/"
+                for folder in [folder for folder in self._early if folder.startswith(inner)]:
+                    del self._early[folder]
+
     def _fill(self, source: int | None, target: int, at: bytes) -> None:
         record = decode_folder(self._real.folders[at])
         known = decode_known(record.known)
+        entries = {name: entry for name, (_, entry) in known.items()} | record.below
+        self._remove_wrong_guesses(at, entries)
         if source is not None and self._ignored:
-            entries = {name: entry for name, (_, entry) in known.items()} | record.below
             for name, entry in entries.items():
                 if entry.kind == "ignored":
                     self._ignored.bring(source, target, at + name)
@@ -127,7 +147,9 @@ class FolderFiller:
                     self._fill(inner, made, at + name + b"/")
         self._cache(target, at, record, known, exact)
 
-    def fill(self) -> None:
+    def fill(self, early: Copied) -> None:
+        """`early` is what the folder has already."""
+        self._early = early
         with (
             files.closing_fd(os.open(self._db.copy.workspace, FOLDER)) as source,
             files.closing_fd(os.open(self._db.copy.tree, FOLDER)) as target,

@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cortexfs.copies.snapshots import Snapshots
 from cortexfs.copies.store import SharedFolder, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.git_folders import git_directory, git_folders
 from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree, list_folder, open_if_there
+
+if TYPE_CHECKING:
+    from cortexfs.copies.snapshots import Snapshots
 
 # Where a sandbox has the snapshots of git's objects.
 _OBJECTS = "/run/cortexfs/objects"
@@ -111,7 +113,7 @@ def copy_directory(users: UsersGit, copy: WorkspaceCopy, clean: Cleaner) -> None
             copy_file(common, target, b"packed-refs")
 
 
-def take_objects(users: UsersGit, snapshots: Snapshots) -> list[SharedFolder]:
+def take_objects(users: UsersGit, snapshots: "Snapshots") -> list[SharedFolder]:
     """Take snapshots of the objects, and of git-lfs's, which finds its own beside an alternate."""
     places = [(users.common, b""), *((users.own, path) for path in users.repositories())]
     return [

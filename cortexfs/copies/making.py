@@ -20,9 +20,11 @@ from cortexfs.checkpoints.database import TreeEntry, unstored_entry
 from cortexfs.checkpoints.differences import edited
 from cortexfs.checkpoints.scan import scan
 from cortexfs.copies import git_directory, git_index, repository, snapshots
+from cortexfs.copies.early_copiers import EarlyCopiers
+from cortexfs.copies.early_copy import Copied
 from cortexfs.copies.folder import FolderFiller
 from cortexfs.copies.git_directory import Cleaner, UsersGit
-from cortexfs.copies.ignored import IgnoredCopier, flatten
+from cortexfs.copies.ignored_copying import IgnoredCopier, flatten
 from cortexfs.copies.real_tree import (
     RealTree,
     ignored_roots,
@@ -40,7 +42,7 @@ from cortexfs.copies.record import (
     open_new,
 )
 from cortexfs.copies.scratch_git import scratch_git
-from cortexfs.copies.store import StartingCommit, WorkspaceCopy, new_id
+from cortexfs.copies.store import StartingCommit, WorkspaceCopy, new_id, renamed_git_folders
 from cortexfs.host import files
 from cortexfs.host.tree_copy import FOLDER, clone_tree, copy_file
 from cortexfs.host.trees import remove_tree
@@ -141,21 +143,25 @@ class _Maker:
             refs.branch = ""
         refs.head = start.commit
 
-    def _read(self) -> RealTree:
+    def _read(self, copiers: EarlyCopiers | None = None) -> RealTree:
         copy = self._copy
         os.mkdir(copy.tree)
         os.chmod(copy.tree, os.stat(copy.workspace).st_mode & 0o777 | 0o700)
         if self._git:
             copy.git_at = self._git.own
             os.mkdir(f"{copy.tree}/.git")
+            if copiers and not copy.start:
+                copiers.begin(self._git, [*self._skipped, *renamed_git_folders(copy.workspace)])
         return read_real_tree(copy, self._skipped, self._read_git, self._progress.advance)
 
-    def make(self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor) -> None:
+    def make(
+        self, taker: snapshots.Snapshots, pool: ThreadPoolExecutor, copiers: EarlyCopiers
+    ) -> None:
         copy = self._copy
         if copy.start and not self._git:
             cause = f"--from needs a repository, and {copy.workspace}/.git leads to none of its own"
             raise invalid(cause, "leave it out")
-        real = self._read()
+        real = self._read(copiers)
         objects, refs = pool.submit(self._add_objects, taker), self._refs
         with open_new(copy) as db:
             ignored = IgnoredCopier(copy, taker, pool, self._skipped)
@@ -165,7 +171,9 @@ class _Maker:
                 self._move_head(copy.start, refs)
                 self._check_out(copy.start, db, real, ignored)
             else:
-                _copy_files(db, real, ignored, self._progress)
+                ignored.take_early(n for n, e in db.tree(real.tree).items() if e.kind == "ignored")
+                early = copiers.copied(self._progress.check)
+                _copy_files(db, real, ignored, self._progress, early)
             ignored.finish(self._progress.check)
             objects.result()
             _record_start(db, refs, ignored.bases)
@@ -201,10 +209,14 @@ def _copy_large_file(copy: WorkspaceCopy, path: bytes) -> TreeEntry | None:
 
 
 def _copy_files(
-    db: CopyDatabase, real: RealTree, ignored: IgnoredCopier | None, progress: _Progress
+    db: CopyDatabase,
+    real: RealTree,
+    ignored: IgnoredCopier | None,
+    progress: _Progress,
+    early: Copied,
 ) -> None:
     filler = FolderFiller(db, real, ignored, progress.advance)
-    filler.fill()
+    filler.fill(early)
     db.record.base = edited(db, real.tree, filler.corrections)
     if db.copy.git_at:
         config = files.read_text(f"{db.copy.git}/config")
@@ -232,7 +244,7 @@ def _add_source_files(copy: WorkspaceCopy, progress: _Progress) -> None:
         files.remove_if_exists(f"{copy.folder}/new.db{ending}")
     with open_new(copy) as db:
         db.record.rules = frozen.real.rules
-        _copy_files(db, frozen.real, None, progress)
+        _copy_files(db, frozen.real, None, progress, {})
         db.record.base = edited(db, db.record.base, frozen.large)
         if copy.is_flat:
             make_flat(copy)
@@ -276,9 +288,10 @@ def make(
             _all_or_nothing(copy),
             snapshots.taking(copy, skipped, progress.advance) as taker,
             ThreadPoolExecutor(4) as pool,
+            EarlyCopiers(copy) as copiers,
         ):
             try:
-                _Maker(copy, skipped, clean, progress).make(taker, pool)
+                _Maker(copy, skipped, clean, progress).make(taker, pool, copiers)
             finally:
                 progress.is_stopped = True
         return copy

@@ -11,33 +11,27 @@ content never changes. It is made from hard links wherever that is safe:
 No sandbox ever has a snapshot writable.
 """
 
-import errno
 import fcntl
 import hashlib
 import os
 import re
-import stat
 import subprocess
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from typing import Literal
+from contextlib import contextmanager
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
-from cortexfs.copies import unshare
+from cortexfs.copies import snapshot_filling, unshare
+from cortexfs.copies.helper_processes import HelperProcesses, core_count
+from cortexfs.copies.snapshot_filling import NOT_SHARED, Kind, SnapshotJob
 from cortexfs.copies.store import SharedFolder, WorkspaceCopy, copies_in, renamed_git_folders
 from cortexfs.host import files
 from cortexfs.host.executables import SYSTEM_PATH
-from cortexfs.host.tree_copy import FOLDER, copy_file, copy_tree
+from cortexfs.host.tree_copy import FOLDER
 from cortexfs.host.trees import remove_tree
 
-Kind = Literal["objects", "packages", "other"]
-
-# Vite renames folders in these, which an overlay refuses for what its lower layer has. So each copy
-# gets those at the top of a shared folder for itself.
-NOT_SHARED = (b".vite", b".vite-temp")
+_MIN_SPLIT_ENTRIES = 10_000
 _MAX_TRIES = 10
-_NO_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOENT, errno.EOPNOTSUPP)
 
 
 def _list(top: str, path: bytes, kind: Kind) -> bytes:
@@ -54,51 +48,12 @@ def _list(top: str, path: bytes, kind: Kind) -> bytes:
         command += ["-type", "d", "-printf", r"%p\0\0", "-o"]
         command += ["-printf", r"%p\0%i %m %U:%G %s %T@\0"]
     # It fails for what vanishes or is closed to us, which the snapshot lacks as well.
-    return subprocess.run(command, cwd=top, env={"PATH": SYSTEM_PATH}, capture_output=True).stdout
-
-
-def _is_as_listed(folder: int, name: bytes, description: bytes) -> bool:
-    """A link to a file that was saved after the listing would stay: `unshare` goes by the inode."""
-    info = os.lstat(name, dir_fd=folder)
-    return description.startswith(b"%d %o " % (info.st_ino, stat.S_IMODE(info.st_mode)))
-
-
-class _Builder:
-    """Fills one new snapshot."""
-
-    def __init__(self, listing: bytes, kind: Kind, earlier: str, pause: Callable[[], None]) -> None:
-        self._kind, self._pause = kind, pause
-        self._listed = unshare.read_listing(listing)
-        self._earlier = os.fsencode(f"{earlier}/files/")
-        self._earlier_listed: dict[bytes, bytes] = {}
-        if earlier:
-            with open(f"{earlier}/listing", "rb") as file:
-                self._earlier_listed = unshare.read_listing(file.read())
-        self._owner = b"%d:%d" % (os.getuid(), os.getgid())
-
-    def _may_link(self, description: bytes) -> bool:
-        if self._kind == "objects":
-            return True
-        _, mode, owner, _ = description.split(b" ", 3)
-        # An overlay in a user namespace cannot copy up a file of another owner or group.
-        return owner == self._owner and (self._kind == "packages" or not int(mode, 8) & 0o222)
-
-    def put(self, source: int, target: int, name: bytes, path: bytes) -> None:
-        self._pause()
-        description = self._listed.get(path)
-        try:
-            if description is not None and description == self._earlier_listed.get(path):
-                os.link(self._earlier + path, name, dst_dir_fd=target, follow_symlinks=False)
-                return
-            if (description or self._kind == "objects") and self._may_link(description or b""):
-                os.link(name, name, src_dir_fd=source, dst_dir_fd=target, follow_symlinks=False)
-                if not description or _is_as_listed(target, name, description):
-                    return
-                os.unlink(name, dir_fd=target)
-        except OSError as error:
-            if error.errno not in _NO_LINK:
-                raise
-        copy_file(source, target, name)
+    # A pipe would hold it up whenever another thread keeps this one from reading.
+    with open(os.memfd_create("listing"), "w+b") as listing:
+        variables = {"PATH": SYSTEM_PATH}
+        subprocess.run(command, cwd=top, env=variables, stdout=listing, stderr=subprocess.DEVNULL)
+        listing.seek(0)
+        return listing.read()
 
 
 class Snapshots:
@@ -110,30 +65,17 @@ class Snapshots:
         self._folder, self._pause = copy.snapshots, pause
         self._skipped = set(map(os.fsencode, (*skipped, *renamed_git_folders(copy.workspace))))
 
-    def _fill(self, partial: str, top: str, path: bytes, builder: _Builder, kind: Kind) -> None:
-        def is_skipped(inner: bytes) -> bool:
-            if inner in own and os.path.isdir(prefix + inner):
-                return not os.path.islink(prefix + inner)
-            return prefix + inner in self._skipped
-
-        prefix = os.fsencode(top) + b"/"
-        own = {path + b"/" + name for name in NOT_SHARED}
-        *above, name = os.fsdecode(path).split("/")
-        os.makedirs(parent := os.path.join(partial, "files", *above))
-        with (
-            suppress(FileNotFoundError, NotADirectoryError, PermissionError),
-            files.open_folder(None, top, *above) as source,
-            files.closing_fd(os.open(parent, FOLDER)) as target,
-        ):
-            if not stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode):
-                builder.put(source, target, os.fsencode(name), path)
+    def _fill(self, job: SnapshotJob) -> None:
+        """Fill a snapshot, with the help of other processes if it is large."""
+        count = core_count() if job.listing.count(b"\0") > 2 * _MIN_SPLIT_ENTRIES else 1
+        with HelperProcesses() as helpers:
+            for share in range(1, count):
+                helpers.start(snapshot_filling.__name__, (tuple(job), share, count))
+            snapshot_filling.fill(job, 0, count, self._pause)
+            if helpers.wait(lambda: None) is not None:
                 return
-            os.mkdir(name, dir_fd=target)
-            with (
-                files.closing_fd(os.open(name, FOLDER, dir_fd=source)) as inner,
-                files.closing_fd(os.open(name, FOLDER, dir_fd=target)) as made,
-            ):
-                copy_tree(inner, made, path + b"/", builder.put, is_skipped)
+        remove_tree(job.target)  # Done here, a failure comes with its reason.
+        snapshot_filling.fill(job, 0, 1, self._pause)
 
     def _make(
         self, family: str, name: str, top: str, path: bytes, listing: bytes, kind: Kind
@@ -143,7 +85,8 @@ class Snapshots:
         earlier = max(made, key=lambda entry: entry.stat().st_mtime).path if made else ""
         remove_tree(partial := f"{family}/partial")
         try:
-            self._fill(partial, top, path, _Builder(listing, kind, earlier, self._pause), kind)
+            job = SnapshotJob(top, path, kind, listing, earlier, self._skipped, f"{partial}/files")
+            self._fill(job)
             if kind == "objects":
                 now = unshare.read_listing(_list(top, path, kind))
                 if not unshare.read_listing(listing).keys() <= now.keys():

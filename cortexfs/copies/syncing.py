@@ -17,7 +17,7 @@ from cortexfs.copies import git_directory, repository, snapshots
 from cortexfs.copies.applying import write_plan
 from cortexfs.copies.changes import CopyChanges, modified_at, source_changes, unresolved_conflicts
 from cortexfs.copies.git_directory import UsersGit
-from cortexfs.copies.ignored import IgnoredCopier
+from cortexfs.copies.ignored_copying import IgnoredCopier
 from cortexfs.copies.merge import SYNC, IsHidden, plan_merge, taken_despite
 from cortexfs.copies.real_tree import ignored_roots, read_real_tree, users_refs
 from cortexfs.copies.record import (

@@ -13,7 +13,7 @@ from cortexfs.checkpoints.differences import in_order
 from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
-from cortexfs.memory import conclusions
+from cortexfs.memory import waiting as waiting_memory
 from cortexfs.operations.diff import autorun_files, left_in_copy
 from cortexfs.operations.results import (
     Applied,
@@ -96,7 +96,12 @@ class OpenChanges:
     def note(self, outcome: run_records.Outcome) -> None:
         with suppress(OSError):  # The work has been taken, whether or not the record says so.
             run_records.note_outcome(self.selection.sessions.session(self.copy.session), outcome)
-        conclusions.release(self.selection.instance, self.copy.id)
+        if waiting_memory.held(self.selection.instance, self.copy.id):
+            from cortexfs.memory import conclusions  # It loads all of memory.
+
+            conclusions.release(self.selection.instance, self.copy.id)
+        else:
+            waiting_memory.take(self.selection.instance, self.copy.id, lambda conclusion: None)
 
     def left(self) -> LeftInCopy:
         if self._paths:

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
 from cortexfs.checkpoints.database import Change, RunSpan
-from cortexfs.checkpoints.undo_plan import UndoPlan
+
+if TYPE_CHECKING:
+    from cortexfs.checkpoints.undo_plan import UndoPlan
 
 
 class ChangedPath(Struct):
@@ -143,7 +146,7 @@ class Undone(Struct):
     """The ignored folders with so many files that a change in them may have gone unseen."""
 
     @classmethod
-    def of(cls, span: RunSpan, plan: UndoPlan, description: str, planned: int) -> "Undone":
+    def of(cls, span: RunSpan, plan: "UndoPlan", description: str, planned: int) -> "Undone":
         """`planned` is how many steps the plan had before it was carried out."""
         return cls(
             span.id,
@@ -163,7 +166,7 @@ class Undone(Struct):
         )
 
 
-def refusal(plan: UndoPlan) -> CtxError:
+def refusal(plan: "UndoPlan") -> CtxError:
     reasons = by_reason({change.name: why for change, why in plan.conflicts.items()})
     explained = "; and ".join(f"these were {why}: {paths}" for why, paths in reasons.items())
     remedy = "undo the rest with --keep-mine, or these too with --force"

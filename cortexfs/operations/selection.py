@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
@@ -20,13 +20,15 @@ from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.session import EVENTS
 from cortexfs.checkpoints import database
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Opener, RunSpan
-from cortexfs.checkpoints.history import History
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.host import files
 from cortexfs.operations.sessions import SessionRef, agent_and_sessions
 from cortexfs.sandbox.workspace_paths import check_unmoved, never_scanned
+
+if TYPE_CHECKING:
+    from cortexfs.checkpoints.history import History
 
 
 class RunPlace(NamedTuple):
@@ -134,6 +136,11 @@ class Selection:
         remedy = f"start one with --isolate, or list them: ctx agent sessions {self.agent.name}"
         raise CtxError("ENODATA", f"{which} has no private copy", remedy)
 
+    def _history_of(self, db: CheckpointDatabase) -> "History":
+        from cortexfs.checkpoints.history import History  # A whole copy's diff does without.
+
+        return History(db, never_scanned(self.instance))
+
     def _newest(self, db: CheckpointDatabase, run: str) -> RunSpan | None:
         for span in db.spans():
             is_named = self._name in (None, span.session) and run in ("", span.id)
@@ -154,7 +161,7 @@ class Selection:
                 trees.append((partial(open_copy, copy), copy.workspace, copy))
         for opener, workspace, own in trees:
             with opener() as db:
-                History(db, never_scanned(self.instance))  # A crashed run may have changed nothing.
+                self._history_of(db)  # A crashed run may have changed nothing.
                 span = self._newest(db, run)
             yield span and RunPlace(span, opener, workspace, own), own.tree if own else workspace
 
@@ -184,10 +191,10 @@ class Selection:
         return CtxError("ENODATA", cause, f"see where it worked: ctx agent runs {self.agent.name}")
 
     @contextmanager
-    def history(self, place: RunPlace) -> Iterator[tuple[History, RunSpan]]:
+    def history(self, place: RunPlace) -> Iterator[tuple["History", RunSpan]]:
         """Open the checkpoints of a run, and yield them with the run as it is now."""
         with place.open() as db:
-            history = History(db, never_scanned(self.instance))
+            history = self._history_of(db)
             if not (span := next((s for s in db.spans() if s.number == place.span.number), None)):
                 raise self.no_record(place.span.id)
             yield history, span

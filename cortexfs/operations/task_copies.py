@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import reduce
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +18,7 @@ from cortexfs.agents.sessions import isolation
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.copies import dropping, making, store, trials, unshare
+from cortexfs.copies.helper_processes import helper_command
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.trees import remove_tree
@@ -29,7 +28,6 @@ from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.workspace import copy_files
 from cortexfs.sandbox.workspace.masks import git_text_to_show
 from cortexfs.service.instance import Instance, require
-from cortexfs.tools.workers.spawn import python_command
 
 
 class _NewTask(NamedTuple):
@@ -51,8 +49,7 @@ def _unshare_in_background(copy: WorkspaceCopy) -> None:
     """A sandbox would start this too, but a task may wait in the queue for hours."""
     folders = (f"{copy.snapshots}/{shared.snapshot}" for shared in copy.shared)
     if linked := [f for f in folders if os.path.exists(f"{f}/{unshare.LINKED}")]:
-        path = [str(Path(unshare.__file__).parents[2])]
-        command = [*python_command([sys.executable], path, unshare.__name__), *linked]
+        command = [*helper_command(unshare.__name__), *linked]
         null = subprocess.DEVNULL
         detached = ["/bin/sh", "-c", '"$@" &', "sh", *command]
         subprocess.run(

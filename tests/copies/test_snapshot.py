@@ -337,3 +337,21 @@ def test_a_removed_folder_with_a_shared_one_in_it_is_applied_whole(ctx, agent):
     applied = ctx.sh(f"ctx agent apply {agent} -s whole --ignored")
     assert (applied.returncode, applied.stderr) == (0, "")
     assert not (project / "src").exists()
+
+
+def test_a_large_tree_is_copied_exactly_whatever_its_index_says(ctx, agent):
+    """Other processes copy what git tracks, and fill a large snapshot."""
+    project = project_in(ctx)
+    add_packages(ctx, project)
+    ctx.ok(
+        """mkdir -p many/{1..30} node_modules/{p,q}{1..10}/lib; touch many/{1..30}/{1..50}
+        touch node_modules/{p,q}{1..10}/lib/{1..500} node_modules/{top,p1/index.js}
+        git add many; git commit -qm many; chmod 750 many/3; echo edited > many/4/1
+        rm -r many/{1,2} many/5/1 old; ln -s ../src many/1; echo file > many/2; mkdir many/5/1
+        mkdir -p old/o; echo in > old/o/p; rm b; mkfifo b""",
+        cwd=project,
+    )
+    look = f"(({STATE}) | grep -v '^./b p' | sha256sum; git status -s | grep -v ' b$')"
+    assert work(ctx, agent, project, "large", look).split() == ctx.ok(look, cwd=project).split()
+    assert ctx.ok(f"ctx agent diff {agent} -s large") == ""
+    wait_until_unshared(ctx)
