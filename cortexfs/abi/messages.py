@@ -115,6 +115,7 @@ class NativeRequest(Struct):
     headers: dict[str, str]
     problem: str = ""
     """Why the neutral request is no full translation of it, if it is not."""
+    allows_parallel_calls: bool = True
 
 
 class Request(Struct, omit_defaults=True):

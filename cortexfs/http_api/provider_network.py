@@ -29,6 +29,7 @@ _URL_KEYS = ("source", "image_url", "file_url", "video_url", "audio_url", "file_
 _DATA_KEYS = ("arguments", "parameters", "input_schema", "action", "citations", "annotations")
 # Elsewhere there may be a name or bare base64, neither of which has a colon.
 _URL_SIGN = re.compile(r":|\A\W*//")
+_LEFT_OUT = "[A file is left out, since this sandbox has no network to download it.]"
 
 
 def _runs_in_client(tool: Any) -> bool:
@@ -53,6 +54,21 @@ def _remote_url(key: str, value: Any) -> str:
     return url if is_address or _URL_SIGN.search(url) else ""
 
 
+def _replace_downloads(value: Any) -> None:
+    """Put a line of text in the place of each image or file that is given by its address."""
+    if isinstance(value, dict):
+        for key in ("content", "output"):
+            _replace_downloads(value.get(key))
+    elif isinstance(value, list):
+        for index, part in enumerate(value):
+            is_file = isinstance(part, dict) and part.get("type") != "search_result"
+            if is_file and any(_remote_url(k, part.get(k)) for k in _URL_KEYS):
+                kind = "input_text" if str(part.get("type")).startswith("input_") else "text"
+                value[index] = {"type": kind, "text": _LEFT_OUT}
+            else:
+                _replace_downloads(part)
+
+
 def _clean(value: Any) -> None:
     """Drop tools at any depth, since a message can add some. Refuse a URL to download."""
     if isinstance(value, list):
@@ -65,7 +81,9 @@ def _clean(value: Any) -> None:
         if kind == "tool_definition" and not _runs_in_client(value.get("definition")):
             raise _refusal("a message adds a tool that the provider would run")
         for key, inner in value.items():
-            if key in _URL_KEYS and (url := _remote_url(key, inner)):
+            # The source of a search result is only a label.
+            is_label = (kind, key) == ("search_result", "source") and isinstance(inner, str)
+            if key in _URL_KEYS and not is_label and (url := _remote_url(key, inner)):
                 raise _refusal(f"the provider would download {url[:80]!r}")
             if key not in _DATA_KEYS and not (key == "input" and kind.endswith("tool_use")):
                 _clean(inner)
@@ -80,6 +98,11 @@ def remove(body: Json) -> None:
     """Change a request of any format in place. Raises for what cannot simply be left out."""
     for key in _FIELDS:
         body.pop(key, None)
+    # Only the last message is refused for an address, or every later request would be too.
+    for key in ("messages", "input"):
+        if isinstance(history := body.get(key), list):
+            for message in history[:-1]:
+                _replace_downloads(message)
     declared = body.get("tools")
     # Each part is cleaned alone, so that no field of the body can mark the rest as data.
     _clean(parts := {"tools": declared})

@@ -4,6 +4,7 @@ import base64
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +14,8 @@ from cortexfs.abi import frames
 from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Delta, ReasoningDelta
-from cortexfs.abi.messages import NativeRequest, Opaque, Request
+from cortexfs.abi.limits import MIB
+from cortexfs.abi.messages import Message, NativeRequest, Opaque, Request
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.http_api import provider_network
 from cortexfs.http_api.access import ModelAccess
@@ -32,7 +34,7 @@ _TRANSLATIONS: dict[str, type[Translation]] = {
     "/v1/messages": MessagesTranslation,
 }
 _COUNT, _EMBEDDINGS, _MODELS = "/v1/messages/count_tokens", "/v1/embeddings", "/v1/models"
-_MAX_STATES = 1024
+_MAX_STATE_BYTES = 16 * MIB
 # A surrogate pair, half of one, or an escaped backslash.
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2})|\\)", re.IGNORECASE)
 # A client may leave at once after one of these. So it waits until the call's usage is recorded.
@@ -48,22 +50,25 @@ class _Answer:
     def __init__(self, translation: Translation, responder: Responder) -> None:
         self._translation = translation
         self._responder = responder
-        self._is_native = self._is_translated = False
+        self.is_native = self._is_translated = False
         self._held = b""
+
+    def keep_alive(self) -> bytes:
+        return self._translation.keep_alive(is_native=self.is_native)
 
     async def on_progress(self, events: Sequence[Progress]) -> None:
         pieces = []
         for event in events:
             # A fallback may pass through after the first model's reasoning was translated.
             if isinstance(event, NativeEvent) and not self._is_translated:
-                self._is_native = True
+                self.is_native = True
                 if not self._translation.is_stream:
                     self._held = event.data.encode()
                 elif event.name in _LAST_EVENTS or event.data in _LAST_EVENTS:
                     self._held += sse(event.data.encode(), event.name)
                 else:
                     pieces.append(sse(event.data.encode(), event.name))
-            elif isinstance(event, Delta | ReasoningDelta) and not self._is_native:
+            elif isinstance(event, Delta | ReasoningDelta) and not self.is_native:
                 pieces.append(self._translation.add(event))
                 self._is_translated |= bool(pieces[-1])
         if data := b"".join(pieces):
@@ -76,7 +81,7 @@ class _Answer:
                 raise outcome
             await responder.events(translation.fail(HttpError.of(outcome)), is_last=True)
         elif translation.is_stream:
-            ending = self._held if self._is_native else translation.finish(outcome)
+            ending = self._held if self.is_native else translation.finish(outcome)
             await responder.events(ending, is_last=True)
         else:
             await responder.json(self._held or translation.whole(outcome))
@@ -118,7 +123,9 @@ class Routes:
         self._access = access
         # A model's signed reasoning, by the id of the tool call that it led to. Another API format
         # has no place for it, and some models need it back with the call's result.
-        self._states: LRUCache[str, Opaque] = LRUCache(_MAX_STATES)
+        self._states: LRUCache[str, Opaque] = LRUCache(
+            _MAX_STATE_BYTES, lambda state: len(frames.line(state))
+        )
 
     async def answer(self, request: ClientRequest, responder: Responder) -> None:
         path = request.path.removesuffix("/")
@@ -138,6 +145,7 @@ class Routes:
         if not self._access.has_network():
             provider_network.remove(body)
         translation = _TRANSLATIONS.get(path, MessagesTranslation)(body)
+        translation.model = model.id
         neutral = self._read(translation, request)
         if path == _COUNT:
             return await responder.json({"input_tokens": await self._count(model, neutral)})
@@ -151,8 +159,13 @@ class Routes:
         headers = {
             key: request.headers[key] for key in request.headers.keys() & passthrough.HEADERS
         }
-        problem = translation.problem
-        neutral.native = NativeRequest(translation.DRIVER, translation.body, headers, problem)
+        neutral.native = NativeRequest(
+            translation.DRIVER,
+            translation.body,
+            headers,
+            translation.problem,
+            translation.allows_parallel_calls,
+        )
         return neutral
 
     async def _generate(
@@ -160,19 +173,21 @@ class Routes:
     ) -> None:
         answer = _Answer(translation, responder)
         outcome: Reply | CtxError
-        responder.keep_alive = translation.KEEP_ALIVE if translation.is_stream else b""
+        responder.keep_alive = answer.keep_alive if translation.is_stream else None
         try:
             outcome = await self._access.generate(model, request, answer.on_progress)
         except CtxError as error:
             outcome = error
         finally:
-            responder.keep_alive = b""
-        if isinstance(outcome, Reply) and (calls := outcome.message.tool_calls):
-            if len(calls) > 1 and not translation.allows_parallel_calls:
-                del calls[1:]  # The model asks for the others again, if it still wants them.
-            elif outcome.message.opaque:
-                self._states[calls[0].id] = outcome.message.opaque
+            responder.keep_alive = None
+        if isinstance(outcome, Reply) and not answer.is_native:
+            self._keep_state(outcome.message)
         await answer.finish(outcome)
+
+    def _keep_state(self, reply: Message) -> None:
+        if reply.tool_calls and reply.opaque:
+            with suppress(ValueError):  # It is larger than the whole cache.
+                self._states[reply.tool_calls[0].id] = reply.opaque
 
     async def _count(self, model: ModelObject, request: Request) -> int:
         message = CountTokens(model.below_root, request)

@@ -21,6 +21,8 @@ _MAX_HEAD_BYTES = 64 * KIB
 # For a request's head, which includes the wait between requests, and for each piece of its body.
 _SILENCE_SECONDS = 30
 _KEEP_ALIVE_SECONDS = 15
+# A keep-alive that opens a stream settles its status, so a provider has this long to refuse.
+_OPENING_SECONDS = 60
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
@@ -44,8 +46,8 @@ class Responder:
 
     def __init__(self, client: Socket, parser: h11.Connection, method: str) -> None:
         self.has_begun = False
-        self.keep_alive = b""
-        """While this is set, it is sent regularly, so that a client waits out a long silence."""
+        self.keep_alive: Callable[[], bytes] | None = None
+        """While this is set, its event is sent regularly, so that a client goes on waiting."""
         self._client = client
         self._parser = parser
         self._has_body = method != "HEAD"
@@ -134,7 +136,7 @@ class _ClientConnection:
 
     async def _watch_client(self, responder: Responder, scope: trio.CancelScope) -> None:
         """Keep a silent stream alive, and cancel the request if its client leaves."""
-        has_sent_more = False
+        has_sent_more, opening = False, trio.current_time() + _OPENING_SECONDS
         try:
             while True:
                 with trio.move_on_after(_KEEP_ALIVE_SECONDS):
@@ -144,8 +146,8 @@ class _ClientConnection:
                         if not (has_sent_more := bool(await self._client.recv(1, socket.MSG_PEEK))):
                             break
                     await trio.sleep_forever()
-                if responder.keep_alive:
-                    await responder.events(responder.keep_alive)
+                if responder.keep_alive and (responder.has_begun or trio.current_time() >= opening):
+                    await responder.events(responder.keep_alive())
         except OSError:
             pass
         scope.cancel()

@@ -12,6 +12,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import Struct
+
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, ErrorCode
 
@@ -34,16 +36,38 @@ _NO_MODEL = (
 # The HTTP status that corresponds to an error reported inside a stream.
 _STATUSES = (
     (r"(?i)rate.?limit|resource_exhausted|too many requests", 429),
+    (r"overloaded_error", 529),
     (r"(?i)overloaded|unavailable|server_error|api_error|timeout", 503),
     (r"(?i)authentication_error|permission_error|unauthenticated", 401),
 )
 
 
-class ProviderFailure(CtxError):
-    """A failed call to a provider.
+class Refusal(Struct, omit_defaults=True):
+    """How a provider refused a call. The HTTP front tells its client the same."""
 
-    `hint` is the wait in seconds that the provider asked for. `http_status` is the status with
-    which it refused, and None if the call failed in another way.
+    status: int
+    kind: str = ""
+    code: str = ""
+    is_anthropic: bool = False
+    """Whether `kind` is from Anthropic's vocabulary, and not from OpenAI's."""
+    retry_after: float | None = None
+    should_retry: bool | None = None
+
+
+class CallFailure(CtxError):
+    """A failed model call. `refusal` is None unless the provider itself has reported an error."""
+
+    def __init__(
+        self, code: ErrorCode, cause: str, remedy: str, refusal: Refusal | None = None
+    ) -> None:
+        super().__init__(code, cause, remedy)
+        self.refusal = refusal
+
+
+class ProviderFailure(CallFailure):
+    """A failed attempt, after which `Upstream` may make another.
+
+    `hint` is the wait in seconds that the provider asked for.
     """
 
     def __init__(
@@ -53,12 +77,11 @@ class ProviderFailure(CtxError):
         remedy: str,
         retry: bool = False,
         hint: float | None = None,
-        http_status: int | None = None,
+        refusal: Refusal | None = None,
     ) -> None:
-        super().__init__(code, cause, remedy)
+        super().__init__(code, cause, remedy, refusal)
         self.retry = retry
         self.hint = hint
-        self.http_status = http_status
 
     def wait(self, attempt: int) -> float:
         """Return the seconds to wait before the next try, after `attempt` earlier retries."""
@@ -167,17 +190,33 @@ def _classify(status: int, cause: str, body: str, headers: Mapping[str, str]) ->
     return failure
 
 
+def _refusal(status: int, body: str, headers: Mapping[str, str]) -> Refusal | None:
+    if not 400 <= status < 600:
+        return None
+    refusal = Refusal(status, retry_after=wait_hint(headers, body))
+    refusal.should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    try:
+        outer = frames.parse_object(body, "the error")
+    except CtxError:
+        return refusal
+    inner = outer["error"] if isinstance(outer.get("error"), dict) else outer
+    # Only a plain word is passed on, since a server may echo the key anywhere.
+    words = (str(inner.get(key) or "") for key in ("type", "code"))
+    refusal.kind, refusal.code = (w if re.fullmatch(r"[a-z_]{1,64}", w) else "" for w in words)
+    refusal.is_anthropic = outer.get("type") == "error" and "code" not in inner
+    return refusal
+
+
 def from_response(status: int, headers: Mapping[str, str], data: bytes) -> ProviderFailure:
     """Return the failure for an HTTP response with an error status."""
     body = "" if data.lstrip().startswith(b"<") else data.decode(errors="replace")
     failure = _classify(status, f"answered {status}: {describe(data)}", body, headers)
-    if 400 <= status < 600:
-        failure.http_status = status
+    failure.refusal = _refusal(status, body, headers)
     return failure
 
 
-def http_status_of(error: CtxError) -> int | None:
-    return error.http_status if isinstance(error, ProviderFailure) else None
+def refusal_of(error: CtxError) -> Refusal | None:
+    return error.refusal if isinstance(error, CallFailure) else None
 
 
 def from_stream(error: Any) -> ProviderFailure:
@@ -185,4 +224,7 @@ def from_stream(error: Any) -> ProviderFailure:
     body = json.dumps(error)
     coded = re.search(r'"(?:code|status|status_code)": "?([45][0-9][0-9])\b', body)
     named = next((status for pattern, status in _STATUSES if re.search(pattern, body)), 0)
-    return _classify(int(coded[1]) if coded else named, f"failed: {_reason(error)}", body, {})
+    status = int(coded[1]) if coded else named
+    failure = _classify(status, f"failed: {_reason(error)}", body, {})
+    failure.refusal = _refusal(status, body, {})
+    return failure

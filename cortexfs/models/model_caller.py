@@ -14,10 +14,10 @@ from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.text import one_line
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import now
-from cortexfs.models import json_answers, listed_values, saved_prompts
+from cortexfs.models import json_answers, listed_values, passthrough, saved_prompts
 from cortexfs.models.call_meter import CallMeter
 from cortexfs.models.daily_limits import DailyLimits
-from cortexfs.models.failures import ProviderFailure, http_status_of
+from cortexfs.models.failures import CallFailure, refusal_of
 from cortexfs.models.presets import preset_name
 from cortexfs.models.protocol import (
     NO_ORIGIN,
@@ -112,8 +112,7 @@ class ModelCaller:
                 errors.append(error)
         first, *others = errors
         rest = "".join(f"; then {one_line(error.cause, 120)}" for error in others)
-        status = http_status_of(first)
-        raise ProviderFailure(first.code, first.cause + rest, first.remedy, http_status=status)
+        raise CallFailure(first.code, first.cause + rest, first.remedy, refusal_of(first))
 
     async def embed(self, model: ModelObject, message: Embed) -> Embedding:
         request = Request([Message("user", text) for text in message.texts])
@@ -178,7 +177,7 @@ class ModelCaller:
     async def _call(
         self, model: ModelObject, request: Request, emit: Emit, agent: str, origin: CallOrigin
     ) -> Reply:
-        if not agent:
+        if not agent and not passthrough.asks_to_shorten(request):
             check_window(model, request)
         # The price is read first, as the mount may be down when the answer comes.
         meter = CallMeter(request, model.ref, model.read(ModelFile.price))

@@ -36,6 +36,13 @@ def native_for(request: Request, driver: str, model: str) -> NativeRequest | Non
     return None
 
 
+def asks_to_shorten(request: Request) -> bool:
+    """Whether a client has asked the provider to fit its history into the window."""
+    body = request.native.body if request.native else {}
+    is_managed = body.get("context_management") or body.get("compaction")
+    return bool(is_managed) or body.get("truncation") == "auto"
+
+
 def with_model(body: Json, model_id: str) -> Json:
     """Return a client's body with this model as the only one that it names."""
     return {key: body[key] for key in body if key not in _OTHER_MODELS} | {"model": model_id}

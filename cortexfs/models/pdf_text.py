@@ -7,6 +7,7 @@ import hashlib
 import io
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 
 import trio
 from cachetools import LRUCache
@@ -21,6 +22,7 @@ _SECONDS = 120
 _MEMORY_BYTES = 1024 * MIB
 # A conversation sends its PDFs again with every message.
 _texts: LRUCache[bytes, str] = LRUCache(2 * FRAME_BYTES, len)
+_notes: LRUCache[bytes, str] = LRUCache(256)
 _readers = trio.CapacityLimiter(2)
 
 
@@ -47,15 +49,26 @@ async def _text_of(data: bytes) -> str:
     return text
 
 
-async def _converted(message: Message) -> Message:
-    texts = [await _text_of(file.data) for file in message.images if file.media_type == PDF]
+async def _text_or_note(data: bytes) -> str:
+    """A client of the HTTP front cannot take a PDF out of its history, so this must not fail."""
+    if (digest := hashlib.sha256(data).digest()) not in _notes:
+        try:
+            return await _text_of(data)
+        except CtxError as error:
+            _notes[digest] = f"[This PDF is left out: {error.cause}.]"
+    return _notes[digest]
+
+
+async def _converted(message: Message, read: Callable[[bytes], Awaitable[str]]) -> Message:
+    texts = [await read(file.data) for file in message.images if file.media_type == PDF]
     content = message.content + "".join(f'\n\n<file type="pdf">\n{t}\n</file>' for t in texts)
     images = [file for file in message.images if file.media_type != PDF]
     return replace(message, content=content, images=images)
 
 
 async def with_text(request: Request) -> Request:
-    messages = [await _converted(m) if m.images else m for m in request.messages]
+    read = _text_or_note if request.native else _text_of
+    messages = [await _converted(m, read) if m.images else m for m in request.messages]
     return replace(request, messages=messages)
 
 

@@ -8,9 +8,9 @@ from msgspec import Struct, field
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta, Error, Event, Notice, ReasoningDelta, Usage
 from cortexfs.abi.limits import FRAME_BYTES
-from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.messages import Call, Message, Request
 from cortexfs.abi.text import one_line
-from cortexfs.models.failures import ProviderFailure, http_status_of
+from cortexfs.models.failures import CallFailure, Refusal, refusal_of
 
 # A request contains a whole history, and each prompt in it may be as large as the public limit.
 GATEWAY_FRAME_BYTES = 16 * FRAME_BYTES
@@ -26,17 +26,17 @@ class NativeEvent(Event, tag="native"):
 class StatusError(Error, tag="status-error", kw_only=True):
     """A provider's refusal. The HTTP front answers with the same status."""
 
-    http_status: int
+    refusal: Refusal
 
     def exception(self) -> CtxError:
         error = super().exception()
-        return ProviderFailure(error.code, error.cause, error.remedy, http_status=self.http_status)
+        return CallFailure(error.code, error.cause, error.remedy, self.refusal)
 
 
 def error_frame(error: CtxError) -> Error:
     frame = Error.of(error)
-    if status := http_status_of(error):
-        return StatusError(frame.code, frame.message, http_status=status)
+    if refusal := refusal_of(error):
+        return StatusError(frame.code, frame.message, refusal=refusal)
     return frame
 
 
@@ -163,6 +163,8 @@ class Reply(Event, tag="reply"):
     stop: Stop = "end"
     reason: str = ""
     """Details for any stop other than `end`, such as the provider's own name for it."""
+    provider_calls: list[Call] = field(default_factory=list)
+    """The calls of tools that the provider has run by itself, such as a web search."""
 
     def incomplete_error(self) -> CtxError | None:
         """Return the error that says why the answer is incomplete, or None if it is complete."""

@@ -34,7 +34,7 @@ from cortexfs.models import (
 from cortexfs.models.drivers import debug, message_conversion
 from cortexfs.models.drivers.base import Driver, DriverFeatures, ModelTarget, Payload
 from cortexfs.models.drivers.registry import driver_named, needs_server
-from cortexfs.models.failures import ProviderFailure
+from cortexfs.models.failures import CallFailure, ProviderFailure
 from cortexfs.models.llama_server import LocalServers, list_entry
 from cortexfs.models.presets import preset_name
 from cortexfs.models.protocol import (
@@ -78,7 +78,7 @@ def _redacted(error: CtxError, provider: str, key: str) -> ProviderFailure:
     if error.code == "EACCES" and not key:
         remedy = f"it has no key; store one: ctx provider secret set {provider}"
     cause = one_line(f"{provider} {cause}", 400)
-    return ProviderFailure(error.code, cause, remedy, error.retry, error.hint, error.http_status)
+    return ProviderFailure(error.code, cause, remedy, error.retry, error.hint, error.refusal)
 
 
 def _driver_name(model: ModelObject) -> str:
@@ -90,9 +90,17 @@ def _features(driver: str) -> DriverFeatures:
 
 
 async def _retrying(
-    provider: Object, subject: str, attempt: Callable[[], Awaitable[T]], emit: Emit
+    provider: Object,
+    subject: str,
+    attempt: Callable[[], Awaitable[T]],
+    emit: Emit,
+    *,
+    may_wait: bool = True,
 ) -> T:
-    """Call `attempt` until it succeeds or may not be retried. `subject` names it in the log."""
+    """Call `attempt` until it succeeds or may not be retried. `subject` names it in the log.
+
+    Unless it `may_wait`, a wait that the provider asks for is left to the caller.
+    """
     retries = provider.read(ProviderFile.options).get("retries", _RETRIES)
     number = 0
     while True:
@@ -103,6 +111,8 @@ async def _retrying(
         except CtxError as error:
             outcome = error.code  # Its text is not logged, since it may quote the prompt.
             if not (isinstance(error, ProviderFailure) and error.retry and number <= retries):
+                raise
+            if error.hint and not may_wait:
                 raise
             wait = error.wait(number - 1)
             await emit([Notice(f"{error.cause}; retry {number} of {retries} in {wait:.1f} s")])
@@ -217,14 +227,16 @@ class Upstream:
         except ProviderFailure as failure:
             # Do not retry: a second answer would repeat the text that the caller already has.
             if builder.text or (forwarder and forwarder.has_sent):
-                raise CtxError(failure.code, failure.cause, failure.remedy) from None
+                raise CallFailure(
+                    failure.code, failure.cause, failure.remedy, failure.refusal
+                ) from None
             raise
 
     async def _send(
         self, model: ModelObject, target: ModelTarget, request: Request, emit: Emit
     ) -> tuple[Reply, Request]:
         """Return the reply, and the request as it was sent after any workarounds."""
-        is_native = passthrough.native_for(request, target.driver, model.ref)
+        is_native = passthrough.native_for(request, target.driver, model.ref) is not None
         asked, missing = request, driver_named(target.driver).MISSING_OPTIONS
         kind = frames.dumps(
             [model.path, model.id, request.options, request.schema, not request.tools]
@@ -237,19 +249,24 @@ class Upstream:
             stops = [] if "stop" in sent.options else message_conversion.stop_sequences(asked)
             attempt = partial(self._stream, model, target, sent, emit, stops)
             try:
-                reply = await _retrying(model.provider, model.ref, attempt, emit)
+                # A client of the front waits by itself, and shows its user why.
+                reply = await _retrying(
+                    model.provider, model.ref, attempt, emit, may_wait=not asked.native
+                )
             except ProviderFailure as failure:
-                is_refusal = failure.code in ("EIO", "EAGAIN")
-                found = workarounds.find(failure.cause, target, sent) if is_refusal else None
-                # The only field that we add to a client's own request is `stream_options`.
-                if not found or (is_native and "stream_usage" not in found.settings):
+                if not (found := workarounds.for_failure(failure, target, sent)):
                     raise
                 target, request = found.apply(target, request)
+                is_native = is_native and not found.translates
                 known = [*known, found] if found.is_lasting else known
                 model.log(f"{failure.cause}; sending it again {found.how}")
                 continue
             if known and kind not in self._workarounds:
                 self._workarounds[kind] = known
+            is_single = asked.native and not asked.native.allows_parallel_calls
+            if is_single and not is_native and len(reply.message.tool_calls) > 1:
+                # The model asks for the others again, if it still wants them.
+                reply.message.tool_calls, reply.message.opaque = reply.message.tool_calls[:1], None
             return reply, sent
 
     async def generate(
@@ -272,7 +289,11 @@ class Upstream:
         if agent and losses:  # Each of its steps would repeat the warning.
             is_new, self._warned[agent, losses] = (agent, losses) not in self._warned, True
             losses = losses if is_new else ""
-        texts = (losses, workarounds.describe_undercount(model.ref, sent, reply.usage.input_tokens))
+        texts = (
+            losses,
+            workarounds.describe_undercount(model.ref, sent, reply.usage.input_tokens),
+            workarounds.describe_lost_images(model.ref, request, sent),
+        )
         if warnings := [Notice(text, is_warning=True) for text in texts if text]:
             await emit(warnings)
         return reply

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from cortexfs.abi.messages import PDF, Request
+from cortexfs.abi.messages import PDF, Message, Request
 from cortexfs.abi.tokens import estimate
 from cortexfs.models import json_answers, pdf_text
+from cortexfs.models.drivers import message_conversion
 from cortexfs.models.drivers.base import Json, ModelTarget
 from cortexfs.models.drivers.registry import driver_named
+from cortexfs.models.failures import ProviderFailure
 
 # These are compiled at their first use, so that a waking gateway does not wait for that.
 _UNSUPPORTED = (
@@ -36,6 +38,7 @@ _SCHEMA = (
     r"|schema is too"
 )
 _FILE = r"(?i)pdf|\bfile|document|message format"
+_IMAGE = r"(?i)image|vision|modal"
 # A pattern in a provider's error, and the provider option and value that avoid that error.
 _SETTINGS = (
     ("max_completion_tokens.{0,3} instead", "token_field", "max_completion_tokens"),
@@ -57,6 +60,8 @@ class Workaround:
     options: Json = field(default_factory=dict)
     """New values of the request's options. None removes one."""
     drops_state: bool = False
+    translates: bool = False
+    """Whether a client's own request must be translated for it."""
     is_lasting: bool = True
     """Whether the next call of this kind will need it too, with no setting to make it the rule."""
 
@@ -66,6 +71,8 @@ class Workaround:
         if self.drops_state:
             messages = [msgspec.structs.replace(message, opaque=None) for message in messages]
         request = msgspec.structs.replace(request, options=options, messages=messages)
+        if self.translates and request.native:
+            request.native = msgspec.structs.replace(request.native, driver="")
         return replace(target, settings=target.settings | self.settings), request
 
 
@@ -109,6 +116,63 @@ def find(cause: str, target: ModelTarget, request: Request) -> Workaround | None
     return _for_option(cause, target, request) or _for_content(cause, target, request)
 
 
+def _has_image(request: Request) -> bool:
+    return any(file.media_type != PDF for message in request.messages for file in message.images)
+
+
+def _for_attachment(
+    failure: ProviderFailure, request: Request, is_native: bool
+) -> Workaround | None:
+    """A client sends its history again with each message, so one refusal would end them all.
+
+    Servers word that refusal in many ways. Only a body that has passed through is given the
+    benefit of the doubt, since its client knows the provider's other errors.
+    """
+    is_suspect = not is_native and failure.code == "EIO"
+    has_pdf = any(file.media_type == PDF for message in request.messages for file in message.images)
+    if has_pdf and (is_suspect or re.search(_FILE, failure.cause)):
+        return Workaround(
+            "with the text of its PDFs", {"pdf": "text"}, translates=True, is_lasting=False
+        )
+    if _has_image(request) and (is_suspect or re.search(_IMAGE, failure.cause)):
+        return Workaround(
+            "without its images", {"images": "off"}, translates=True, is_lasting=False
+        )
+    return None
+
+
+def for_failure(
+    failure: ProviderFailure, target: ModelTarget, request: Request
+) -> Workaround | None:
+    """Return the change with which to send a failed request again, if there is one."""
+    native = request.native
+    # OpenRouter answers 404 if no provider of a model takes images.
+    is_about_images = failure.code == "ENOENT" and "image input" in failure.cause
+    if failure.code not in ("EIO", "EAGAIN") and not is_about_images:
+        return None
+    found = find(failure.cause, target, request)
+    is_native = bool(native and native.driver == target.driver)
+    # The only field that we add to a client's own request is `stream_options`.
+    if found and (not is_native or "stream_usage" in found.settings):
+        return found
+    return _for_attachment(failure, request, is_native) if native and not native.problem else None
+
+
+def _without_images(message: Message) -> Message:
+    pdfs = [file for file in message.images if file.media_type == PDF]
+    notes = ["[An image is left out: the model has refused it.]"] * (
+        len(message.images) - len(pdfs)
+    )
+    content = "\n\n".join(filter(None, [message.content, *notes]))
+    return msgspec.structs.replace(message, content=content, images=pdfs)
+
+
+def describe_lost_images(ref: str, asked: Request, sent: Request) -> str:
+    if _has_image(asked) and not _has_image(sent):
+        return f"warning: {ref} has refused a request with images, so it gets a note in their place"
+    return ""
+
+
 def describe_losses(ref: str, asked: Request, sent: Request) -> str:
     """Return a line about the user's options that are not sent as given, or ""."""
     changes = [
@@ -132,6 +196,11 @@ async def as_accepted(target: ModelTarget, request: Request) -> Request:
     if request.schema is not None and mode != "schema":
         request = json_answers.with_schema_in_prompt(request)
         request.schema = request.schema if mode == "object" and features.has_json_mode else None
+    if request.native:
+        messages = message_conversion.with_paired_results(request.messages)
+        if target.settings.get("images") == "off":
+            messages = list(map(_without_images, messages))
+        request = msgspec.structs.replace(request, messages=messages)
     if target.settings.get("pdf", features.pdf) == "text":
         return await pdf_text.with_text(request)
     return request

@@ -204,8 +204,6 @@ def user(part):
     ("path", "body", "named"),
     [
         ("chat/completions", {"messages": HELLO, "n": 2}, "`n`"),
-        ("chat/completions", user({"type": "input_audio"}), "input_audio"),
-        ("chat/completions", user({"type": "image_url", "image_url": {"url": "x://y"}}), "address"),
         ("chat/completions", {"messages": 3}, "`messages` must be a list"),
         ("chat/completions", {"messages": HELLO, "temperature": "hot"}, "hot"),
         ("chat/completions", {}, "no message"),

@@ -12,9 +12,9 @@ HEAD = b"POST /v1/x HTTP/1.1\r\nHost: localhost\r\nX-Api-Key: token\r\n"
 
 
 async def answer_slowly(request, responder):
-    responder.keep_alive = b": waiting\n\n"
-    await trio.sleep(40)
-    responder.keep_alive = b""
+    responder.keep_alive = lambda: b": waiting\n\n"
+    await trio.sleep(85)  # For the first minute, a provider's refusal can still set the status.
+    responder.keep_alive = None
     await responder.events(b"data: last\n\n", is_last=True)
 
 

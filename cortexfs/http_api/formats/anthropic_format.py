@@ -1,20 +1,24 @@
 """Translate for a client that speaks Anthropic's Messages API."""
 
+import re
 from typing import Literal
 
 from cortexfs.abi import frames
 from cortexfs.abi.events import Delta, ReasoningDelta, Usage
-from cortexfs.abi.messages import Call, Message, ToolChoice
+from cortexfs.abi.messages import Call, Function, Message, ToolChoice
 from cortexfs.http_api.error_responses import HttpError, error_body
 from cortexfs.http_api.formats.base import (
     OUR_MARK,
     Json,
     Translation,
     add_text,
+    as_note,
+    attach,
     field,
     objects,
     sse,
 )
+from cortexfs.http_api.formats.defined_tools import DEFINED_TOOLS
 from cortexfs.models.drivers.reply_builder import TextBuffer
 from cortexfs.models.protocol import Reply
 
@@ -58,7 +62,6 @@ class MessagesTranslation(Translation):
     """One request to /v1/messages. Reasoning is written only if the client asked for thinking."""
 
     DRIVER = "anthropic"
-    KEEP_ALIVE = _event("ping")
 
     def __init__(self, body: Json) -> None:
         super().__init__(body)
@@ -71,13 +74,10 @@ class MessagesTranslation(Translation):
         for block in objects(body, "system"):
             if not (text := field(block, "text", str)).startswith(_BILLING_LINE):
                 self._add_system(text)
+        for tool in objects(body, "tools"):
+            self._read_tool(tool)
         for message in objects(body, "messages"):
             self._read_message(message)
-        for tool in objects(body, "tools"):
-            if (kind := field(tool, "type", str, "custom")) == "custom":
-                self._add_function(tool, "input_schema")
-            else:
-                self._cannot_carry(f"a tool of the type {kind}")
         choice = field(body, "tool_choice", dict, {})
         self.allows_parallel_calls = not choice.get("disable_parallel_tool_use")
         if choice.get("type") in ("any", "tool"):
@@ -89,27 +89,61 @@ class MessagesTranslation(Translation):
             self._set_option(option, body.get(option))
         self._set_stops(body.get("stop_sequences"))
         output = field(body, "output_config", dict, {})
-        self._set_option("effort", output.get("effort"))
+        self._set_effort(output.get("effort"))
         form = field(output, "format", dict, field(body, "output_format", dict, {}))
         self._set_format(field(form, "type", str, "text"), form)
         thinking = field(body, "thinking", dict, {})
         self._shows_reasoning = thinking.get("type", "disabled") != "disabled"
 
+    def _read_tool(self, tool: Json) -> None:
+        kind = re.sub(r"_\d{8}$", "", field(tool, "type", str, "custom"))
+        if kind == "custom":
+            self._add_function(field(tool, "name", str), tool, "input_schema")
+        elif known := DEFINED_TOOLS.get(kind):
+            name = field(tool, "name", str)
+            self.request.tools.append(Function(name, known.description, known.parameters))
+        elif not kind.startswith("tool_search"):  # Every deferred tool is declared at once.
+            self._missing_tools.append(kind)
+
+    def _change_tools(self, kind: str, tool: Json) -> str:
+        """Apply a message's change to the tools, and return its text."""
+        if definition := field(tool, "definition", dict, {}):
+            self._read_tool(definition)
+        name = (definition or tool).get("name") or tool.get("server_name")
+        return (
+            f"[The tool {name} is {'now' if kind == 'tool_addition' else 'no longer'} available.]"
+        )
+
+    def _read_document(self, message: Message, block: Json) -> None:
+        source = field(block, "source", dict, {})
+        for key in ("title", "context"):
+            add_text(message, field(block, key, str, ""))
+        if source.get("type") == "text":
+            add_text(message, field(source, "data", str))
+        elif source.get("type") == "content":
+            for inner in objects(source, "content"):
+                self._read_content(message, inner)
+        else:
+            attach(message, field(source, "data", str, ""), block)
+
     def _read_content(self, message: Message, block: Json) -> None:
         kind = field(block, "type", str)
-        source = field(block, "source", dict, {}) if kind in ("image", "document") else {}
         if kind == "text":
             add_text(message, field(block, "text", str))
-        elif kind == "image":
-            self._add_image(message, field(source, "data", str, "by:reference"))
-        elif kind == "document" and source.get("type") == "text":
-            add_text(message, field(source, "data", str))
-        elif kind not in ("thinking", "redacted_thinking"):
-            self._cannot_carry(f"content of the type {kind}")
+        elif kind in ("image", "document"):
+            self._read_document(message, block)
+        elif kind == "tool_reference":
+            add_text(message, f"[The tool {block.get('tool_name')} is now available.]")
+        elif kind in ("tool_addition", "tool_removal"):
+            add_text(message, self._change_tools(kind, field(block, "tool", dict, {})))
+        elif kind == "compaction" and isinstance(block.get("content"), str):
+            self.request.messages.clear()  # The summary stands for them.
+            add_text(message, f"[A summary of the conversation so far:]\n{block['content']}")
+        elif kind not in ("thinking", "redacted_thinking", "fallback"):
+            add_text(message, as_note(block))
 
     def _read_message(self, given: Json) -> None:
-        if (role := field(given, "role", str)) not in _ROLES:
-            self._cannot_carry(f"a message with the role {role}")
+        role = field(given, "role", str)
         message = Message(_ROLES.get(role, "user"), "")
         blocks, results = objects(given, "content"), []
         for block in blocks:
@@ -130,10 +164,13 @@ class MessagesTranslation(Translation):
             kept = [block for block in blocks if block.get("signature") != OUR_MARK]
             given["content"] = kept or "(empty)"
 
+    def keep_alive(self, *, is_native: bool) -> bytes:
+        return _event("ping")
+
     def _message(self, content: list[Json], usage: Usage) -> Json:
         head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant"}
         ending = {"stop_reason": None, "stop_sequence": None, "usage": _usage(usage)}
-        return head | {"model": self.body["model"], "content": content} | ending
+        return head | {"model": self.model, "content": content} | ending
 
     def _delta(self, kind: str, **fields: str) -> bytes:
         return _event("content_block_delta", index=self._index, delta={"type": kind, **fields})

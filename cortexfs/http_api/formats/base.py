@@ -1,10 +1,11 @@
 """What the translations of all API formats share."""
 
 import base64
-import binascii
 import os
+import re
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -13,8 +14,19 @@ from cortexfs.abi import frames, lines
 from cortexfs.abi.controls import MODEL_OPTIONS
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Delta, ReasoningDelta
-from cortexfs.abi.messages import Call, Function, Image, Message, Request, image_type
+from cortexfs.abi.messages import (
+    PDF,
+    Call,
+    Function,
+    Image,
+    Message,
+    Request,
+    ToolChoice,
+    image_type,
+)
+from cortexfs.abi.text import decode
 from cortexfs.http_api.error_responses import HttpError
+from cortexfs.http_api.formats.defined_tools import CUSTOM_SCHEMA
 from cortexfs.models.protocol import Reply
 
 T = TypeVar("T")
@@ -22,6 +34,10 @@ Json = dict[str, Any]
 
 # Marks the reasoning that a translation wrote, which no provider would accept back.
 OUR_MARK = "cortexfs"
+# What means nothing to another model, in content that it is given as text.
+_UNREADABLE = re.compile(r"encrypted_\w+|signature|fingerprint|data|cache_control|(\w+_)?id|status")
+_BASE64 = re.compile(r"(data:[^,]{0,99},)?[A-Za-z0-9+/=]{400,}")
+_MAX_NOTE = 20_000
 _KINDS = {str: "a string", dict: "an object", list: "a list", bool: "true or false"}
 
 
@@ -54,21 +70,48 @@ def arguments_text(call: Call) -> str:
     return call.arguments if isinstance(call.arguments, str) else frames.dumps(call.arguments)
 
 
+def custom_input(call: Call) -> str:
+    given = call.arguments.get("input") if isinstance(call.arguments, dict) else None
+    return given if isinstance(given, str) else arguments_text(call)
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = (key for key in value if value[key] is not None and not _UNREADABLE.fullmatch(key))
+        return {key: _readable(value[key]) for key in kept}
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    return "…" if isinstance(value, str) and _BASE64.fullmatch(value) else value
+
+
+def as_note(content: Json) -> str:
+    """Return a line of text for content that only the client's own format has a place for."""
+    fields = _readable(content)
+    kind = str(fields.pop("type", "content"))[:100]
+    if not fields:
+        return f"[{kind}: left out, since this model cannot read it]"
+    text = frames.dumps(fields)
+    return f"[{kind}: {text[:_MAX_NOTE]}{'…' if len(text) > _MAX_NOTE else ''}]"
+
+
 class Translation(ABC):
     """Reads one client's request as a neutral one, and writes the answer in the client's format.
 
     The routes make one for each request. What the neutral request cannot carry goes to `problem`
     and is not raised, because a provider that speaks the client's format gets the body as it is.
+    Nothing in the history is such a problem, since the client would send it in every later request.
     """
 
     DRIVER: ClassVar[str]
-    KEEP_ALIVE: ClassVar[bytes] = b": waiting\n\n"
 
     def __init__(self, body: Json) -> None:
         self.body = body
         self.is_stream = field(body, "stream", bool, False)
         self.allows_parallel_calls = body.get("parallel_tool_calls") is not False
+        self.model = ""
+        """The id of the model that answers."""
         self.problem = ""
+        self._missing_tools: list[str] = []
         self.request = Request([])
         self.id = os.urandom(12).hex()
         self.created = int(time.time())
@@ -93,14 +136,39 @@ class Translation(ABC):
     def whole(self, reply: Reply) -> Json:
         """Return the answer for a client that wants no stream."""
 
+    def keep_alive(self, *, is_native: bool) -> bytes:
+        """Return what fills a silence. `is_native` is set once the provider's own events pass."""
+        return b": waiting\n\n"
+
     def read(self) -> Request:
         try:
             self._read()
+            self._settle_tools()
             if not self.request.messages:
                 raise invalid("it has no message")
         except CtxError as error:
             self.problem = self.problem or error.cause
         return self.request
+
+    def _settle_tools(self) -> None:
+        """Tell the model of the tools that it lacks, unless the request is for nothing else."""
+        request = self.request
+        request.tools = list({tool.name: tool for tool in request.tools}.values())
+        if missing := ", ".join(dict.fromkeys(self._missing_tools)):
+            chosen = request.tool_choice.name if request.tool_choice else ""
+            if not request.tools or (chosen and all(t.name != chosen for t in request.tools)):
+                self._cannot_carry(f"a tool of the type {missing}")
+            request.system += f"\n\n[These tools are not available with this model: {missing}.]"
+
+    def _allow_only(self, mode: Any, names: list[str]) -> None:
+        self.request.tools = [tool for tool in self.request.tools if tool.name in names]
+        if mode == "required":
+            self.request.tool_choice = ToolChoice("required")
+
+    def _set_effort(self, effort: Any) -> None:
+        """An effort is a hint, and clients have levels that no other vendor knows."""
+        with suppress(CtxError):
+            self._set_option("effort", effort)
 
     def _cannot_carry(self, what: str) -> None:
         self.problem = self.problem or f"it has {what[:100]}"
@@ -128,9 +196,15 @@ class Translation(ABC):
                 self.request.system += "\n\n"
             self.request.system += text
 
-    def _add_function(self, tool: Json, schema_key: str, prefix: str = "") -> None:
-        name, description = prefix + field(tool, "name", str), field(tool, "description", str, "")
+    def _add_function(self, name: str, tool: Json, schema_key: str) -> None:
+        description = field(tool, "description", str, "")
         self.request.tools.append(Function(name, description, field(tool, schema_key, dict, {})))
+
+    def _add_custom_tool(self, name: str, tool: Json) -> None:
+        text, form = field(tool, "description", str, ""), field(tool, "format", dict, {})
+        if grammar := field(form, "grammar", dict, form).get("definition"):
+            text += f"\n\n`input` must follow this grammar:\n{grammar}"
+        self.request.tools.append(Function(name, text, CUSTOM_SCHEMA))
 
     def _set_format(self, kind: str, holder: Json) -> None:
         """Apply a format for the answer. `holder` has the schema."""
@@ -141,18 +215,20 @@ class Translation(ABC):
         elif kind != "text":
             self._cannot_carry(f"the answer format {kind}")
 
-    def _add_image(self, message: Message, source: str) -> None:
-        """Add an image that is given in base64, or as a data URL."""
-        head, _, data = source.rpartition(",")
-        if ":" in source and not head.startswith("data:"):
-            return self._cannot_carry("an image that is given by its address, and not as data")
-        try:
-            content = base64.b64decode(data)
-        except (binascii.Error, ValueError):
-            content = b""
-        if not (media_type := image_type(content)):
-            return self._cannot_carry("an image that is not a PNG, JPEG, GIF or WebP in base64")
-        return message.images.append(Image(media_type, content))
+
+def attach(message: Message, source: str, content: Json) -> None:
+    """Add a file that is given in base64 or as a data URL. Else add a note on its `content`."""
+    head, _, encoded = source.rpartition(",")
+    data = b""
+    if ":" not in source or head.startswith("data:"):
+        with suppress(ValueError):
+            data = base64.b64decode(encoded)
+    if media_type := PDF if data.startswith(b"%PDF-") else image_type(data):
+        message.images.append(Image(media_type, data))
+    elif data and b"\0" not in data:
+        add_text(message, f"<file>\n{decode(data)}\n</file>")
+    else:
+        add_text(message, f"[This model cannot be given the following.] {as_note(content)}")
 
 
 def add_text(message: Message, text: str) -> None:

@@ -8,6 +8,9 @@ from cortexfs.http_api.formats.base import (
     Translation,
     add_text,
     arguments_text,
+    as_note,
+    attach,
+    custom_input,
     field,
     objects,
     sse,
@@ -29,15 +32,16 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-def _calls(reply: Reply) -> list[Json]:
-    return [
-        {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": arguments_text(call)},
-        }
-        for call in reply.message.tool_calls
-    ]
+def _tool_name(holder: Json) -> str:
+    """Return the name in a tool, or in a call or choice of one."""
+    return field(field(holder, field(holder, "type", str, "function"), dict), "name", str)
+
+
+def _read_call(call: Json) -> Call:
+    arguments = parse_arguments(field(field(call, "function", dict, {}), "arguments", str, ""))
+    if custom := field(call, "custom", dict, {}):
+        arguments = {"input": field(custom, "input", str, "")}
+    return Call(field(call, "id", str), _tool_name(call), arguments)
 
 
 def _finish_reason(reply: Reply) -> str:
@@ -52,6 +56,7 @@ class ChatTranslation(Translation):
     def __init__(self, body: Json) -> None:
         super().__init__(body)
         self._reasoning = TextBuffer()
+        self._custom_tools: set[str] = set()
         self._opening = {"role": "assistant"}
 
     def _read(self) -> None:
@@ -60,14 +65,18 @@ class ChatTranslation(Translation):
             self._read_message(message)
         for tool in objects(body, "tools"):
             if (kind := field(tool, "type", str)) == "function":
-                self._add_function(field(tool, "function", dict), "parameters")
+                self._add_function(_tool_name(tool), tool[kind], "parameters")
+            elif kind == "custom":
+                self._add_custom_tool(_tool_name(tool), tool[kind])
+                self._custom_tools.add(_tool_name(tool))
             else:
-                self._cannot_carry(f"a tool of the type {kind}")
+                self._missing_tools.append(kind)
         if (choice := body.get("tool_choice")) in ("none", "required"):
             self.request.tool_choice = ToolChoice(choice)
+        elif isinstance(choice, dict) and (allowed := field(choice, "allowed_tools", dict, {})):
+            self._allow_only(allowed.get("mode"), list(map(_tool_name, objects(allowed, "tools"))))
         elif isinstance(choice, dict):
-            name = field(field(choice, "function", dict), "name", str)
-            self.request.tool_choice = ToolChoice("required", name)
+            self.request.tool_choice = ToolChoice("required", _tool_name(choice))
         self._refuse_fields("audio", "functions", "logit_bias", "logprobs")
         self._refuse_fields("frequency_penalty", "presence_penalty")
         if body.get("n") not in (None, 1):
@@ -77,7 +86,7 @@ class ChatTranslation(Translation):
         for option in ("temperature", "top_p", "seed", "max_tokens"):
             self._set_option(option, body.get(option))
         self._set_option("max_tokens", body.get("max_completion_tokens"))
-        self._set_option("effort", body.get("reasoning_effort"))
+        self._set_effort(body.get("reasoning_effort"))
         self._set_stops(body.get("stop"))
         form = field(body, "response_format", dict, {})
         self._set_format(field(form, "type", str, "text"), field(form, "json_schema", dict, {}))
@@ -88,28 +97,37 @@ class ChatTranslation(Translation):
             if (kind := field(part, "type", str)) in ("text", "refusal"):
                 add_text(message, field(part, kind, str))
             elif kind == "image_url":
-                self._add_image(message, field(field(part, kind, dict), "url", str))
+                attach(message, field(field(part, kind, dict), "url", str), part)
+            elif kind == "file":
+                attach(message, field(field(part, kind, dict), "file_data", str, ""), part)
             else:
-                self._cannot_carry(f"content of the type {kind}")
+                add_text(message, as_note(part))
         match field(given, "role", str):
             case "system" | "developer":
                 return self._add_system(message.content)
             case "assistant":
                 message.role = "assistant"
-                for call in objects(given, "tool_calls"):
-                    function = field(call, "function", dict)
-                    arguments = parse_arguments(field(function, "arguments", str, ""))
-                    name = field(function, "name", str)
-                    message.tool_calls.append(Call(field(call, "id", str), name, arguments))
+                message.tool_calls = list(map(_read_call, objects(given, "tool_calls")))
+                add_text(message, field(given, "refusal", str, ""))
+                for key in ("function_call", "audio"):
+                    if given.get(key):
+                        add_text(message, as_note(field(given, key, dict) | {"type": key}))
             case "tool":
                 message.role, message.tool_call_id = "tool", field(given, "tool_call_id", str)
             case role if role != "user":
-                self._cannot_carry(f"a message with the role {role}")
+                message.content = f"[From {role} {given.get('name') or ''}:]\n{message.content}"
         return self.request.messages.append(message)
+
+    def _written_call(self, call: Call) -> Json:
+        if call.name in self._custom_tools:
+            kind, fields = "custom", {"input": custom_input(call)}
+        else:
+            kind, fields = "function", {"arguments": arguments_text(call)}
+        return {"id": call.id, "type": kind, kind: {"name": call.name} | fields}
 
     def _object(self, kind: str, choices: list[Json]) -> Json:
         head = {"id": f"chatcmpl-{self.id}", "object": kind, "created": self.created}
-        return head | {"model": self.body["model"], "choices": choices}
+        return head | {"model": self.model, "choices": choices}
 
     def _chunk(self, delta: Json, finish: str | None = None) -> bytes:
         choice = {"index": 0, "delta": self._opening | delta, "finish_reason": finish}
@@ -125,7 +143,7 @@ class ChatTranslation(Translation):
         return b""
 
     def finish(self, reply: Reply) -> bytes:
-        calls = enumerate(_calls(reply))
+        calls = enumerate(map(self._written_call, reply.message.tool_calls))
         chunks = [self._chunk({"tool_calls": [{"index": at} | call]}) for at, call in calls]
         chunks.append(self._chunk({}, _finish_reason(reply)))
         options = self.body.get("stream_options")
@@ -139,7 +157,7 @@ class ChatTranslation(Translation):
 
     def whole(self, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.message.content, "refusal": None}
-        if calls := _calls(reply):
+        if calls := list(map(self._written_call, reply.message.tool_calls)):
             message |= {"content": reply.message.content or None, "tool_calls": calls}
         if self._reasoning:
             message["reasoning_content"] = self._reasoning.value()

@@ -1,7 +1,8 @@
 """Translate for a client that speaks OpenAI's Responses API. Nothing is stored for it."""
 
+from cortexfs.abi import frames
 from cortexfs.abi.events import Delta, ReasoningDelta, Usage
-from cortexfs.abi.messages import Call, Function, Message, ToolChoice
+from cortexfs.abi.messages import Call, Message, ToolChoice
 from cortexfs.http_api.error_responses import HttpError, error_body
 from cortexfs.http_api.formats.base import (
     OUR_MARK,
@@ -9,16 +10,19 @@ from cortexfs.http_api.formats.base import (
     Translation,
     add_text,
     arguments_text,
+    as_note,
+    attach,
+    custom_input,
     field,
     objects,
     sse,
 )
+from cortexfs.http_api.formats.defined_tools import DEFINED_TOOLS
 from cortexfs.models.drivers.reply_builder import TextBuffer, parse_arguments
+from cortexfs.models.drivers.responses_calls import ARGUMENT_FIELDS, client_call, qualified
 from cortexfs.models.protocol import Reply
 
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
-# A custom tool takes free text, so to other providers it is a function of one string.
-_CUSTOM_SCHEMA = {"properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 def _usage(usage: Usage) -> Json:
@@ -33,8 +37,9 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-def _prefix(namespace: str) -> str:
-    return f"{namespace.removesuffix('__')}__" if namespace else ""
+def _tool_name(tool: Json) -> str:
+    """Return the function's name for a choice of a tool."""
+    return qualified(tool.get("namespace"), field(tool, "name", str, field(tool, "type", str)))
 
 
 def _is_ours(item: Json) -> bool:
@@ -70,49 +75,70 @@ class ResponsesTranslation(Translation):
             self._read_items(objects(body, "input"))
         if (choice := body.get("tool_choice")) in ("none", "required"):
             self.request.tool_choice = ToolChoice(choice)
+        elif isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            self._allow_only(choice.get("mode"), list(map(_tool_name, objects(choice, "tools"))))
         elif isinstance(choice, dict):
-            self.request.tool_choice = ToolChoice("required", field(choice, "name", str))
+            self.request.tool_choice = ToolChoice("required", _tool_name(choice))
         self._refuse_fields("previous_response_id", "conversation", "prompt", "background")
         self._refuse_fields("top_logprobs")
         for option in ("temperature", "top_p"):
             self._set_option(option, body.get(option))
         self._set_option("max_tokens", body.get("max_output_tokens"))
         reasoning = field(body, "reasoning", dict, {})
-        self._set_option("effort", reasoning.get("effort"))
+        if "effort" not in self.request.options:  # An item of the history overrides it.
+            self._set_effort(reasoning.get("effort"))
         self._shows_reasoning = bool(reasoning.get("summary"))
         form = field(field(body, "text", dict, {}), "format", dict, {})
         self._set_format(field(form, "type", str, "text"), form)
 
     def _read_tool(self, tool: Json, namespace: str = "") -> None:
-        if (kind := field(tool, "type", str)) not in ("function", "custom", "namespace"):
-            return self._cannot_carry(f"a tool of the type {kind}")
-        name, prefix = field(tool, "name", str), _prefix(namespace)
+        kind = field(tool, "type", str)
+        is_local = kind != "shell" or tool.get("environment") in (None, {"type": "local"})
         if kind == "namespace":
             for inner in objects(tool, "tools"):
-                self._read_tool(inner, name)
-            return None
-        if kind == "function":
-            self._add_function(tool, "parameters", prefix)
+                self._read_tool(inner, field(tool, "name", str))
+        elif kind in ("function", "custom"):
+            name = qualified(namespace, field(tool, "name", str))
+            if kind == "function":
+                self._add_function(name, tool, "parameters")
+            else:
+                self._add_custom_tool(name, tool)
+            call = {"type": "function_call" if kind == "function" else "custom_tool_call"}
+            call["name"] = tool["name"]
+            self._tools[name] = call | ({"namespace": namespace} if namespace else {})
+        elif kind == "tool_search":
+            if tool.get("execution") == "client":  # Else every deferred tool is declared at once.
+                self._add_function(kind, tool, "parameters")
+                self._tools[kind] = {"type": "tool_search_call", "execution": "client"}
+        elif kind in ARGUMENT_FIELDS and kind in DEFINED_TOOLS and is_local:
+            self.request.tools.append(DEFINED_TOOLS[kind])
+            self._tools[kind] = {"type": f"{kind}_call"}
         else:
-            text = field(tool, "description", str, "")
-            if grammar := field(tool, "format", dict, {}).get("definition"):
-                text += f"\n\n`input` must follow this grammar:\n{grammar}"
-            self.request.tools.append(Function(prefix + name, text, _CUSTOM_SCHEMA))
-        call = {"type": "function_call" if kind == "function" else "custom_tool_call", "name": name}
-        self._tools[prefix + name] = call | ({"namespace": namespace} if namespace else {})
-        return None
+            self._missing_tools.append(kind)
+
+    def _read_tools_of(self, item: Json) -> str:
+        """Declare the tools that an item of the history adds, and return their names."""
+        before = len(self.request.tools)
+        for tool in objects(item, "tools"):
+            self._read_tool(tool)
+        return ", ".join(tool.name for tool in self.request.tools[before:])
 
     def _read_content(self, item: Json, key: str) -> Message:
         message = Message("user", "")
-        for part in objects(item, key):
-            if (kind := field(part, "type", str)) in ("text", "input_text", "output_text"):
+        for part in [item[key]] if isinstance(item.get(key), dict) else objects(item, key):
+            kind = part.get("type")
+            if kind in ("text", "input_text", "output_text"):
                 add_text(message, field(part, "text", str))
             elif kind == "refusal":
                 add_text(message, field(part, kind, str))
-            elif kind == "input_image":
-                self._add_image(message, field(part, "image_url", str, "by:reference"))
+            elif kind in ("input_image", "computer_screenshot"):
+                attach(message, field(part, "image_url", str, ""), part)
+            elif kind == "input_file":
+                attach(message, field(part, "file_data", str, ""), part)
+            elif "stdout" in part:
+                add_text(message, frames.dumps(part))
             else:
-                self._cannot_carry(f"content of the type {kind}")
+                add_text(message, as_note(part))
         return message
 
     def _assistant_turn(self) -> Message:
@@ -122,33 +148,60 @@ class ResponsesTranslation(Translation):
             messages.append(Message("assistant", ""))
         return messages[-1]
 
+    def _read_message(self, item: Json) -> None:
+        message, role = self._read_content(item, "content"), field(item, "role", str)
+        if role == "assistant":
+            add_text(self._assistant_turn(), message.content)
+        elif role == "user":
+            self.request.messages.append(message)
+        elif message.images:
+            self.request.messages.append(Message("system", message.content, message.images))
+        else:
+            self._add_system(message.content)
+
+    def _read_result(self, item: Json) -> None:
+        result = self._read_content(item, "output")
+        if item["type"] == "tool_search_output":
+            names = self._read_tools_of(item)
+            result.content = f"These tools are now available: {names}" if names else "None found."
+        result.content = result.content or field(item, "status", str, "")
+        if call_id := field(item, "call_id", str, field(item, "id", str, "")):
+            result.role, result.tool_call_id = "tool", call_id
+        self.request.messages.append(result)
+
+    def _read_configuration(self, item: Json) -> None:
+        self._set_effort(field(item, "reasoning", dict, {}).get("effort"))
+        change = field(item, "tools", dict, {})
+        removed = set(map(_tool_name, objects(change, "remove")))
+        kept = [tool for tool in self.request.tools if tool.name not in removed]
+        self.request.tools = [] if "replace" in change else kept
+        self._read_tools_of({"tools": change.get("replace") or change.get("add")})
+
+    def _read_item(self, item: Json) -> None:
+        kind = field(item, "type", str, "message" if "role" in item else "item_reference")
+        if kind == "message":
+            self._read_message(item)
+        elif form := client_call(item):
+            call = Call(field(item, "call_id", str), form.name, parse_arguments(form.arguments))
+            self._assistant_turn().tool_calls.append(call)
+        elif kind.endswith("_call_output") or kind == "tool_search_output":
+            self._read_result(item)
+        elif kind == "additional_tools":
+            self._read_tools_of(item)
+        elif kind == "configuration_update":
+            self._read_configuration(item)
+        elif kind == "agent_message":  # One of Codex's agents writes to another.
+            text = self._read_content(item, "content").content
+            self.request.messages.append(Message("system", f"[From {item.get('author')}:]\n{text}"))
+        elif kind == "compaction_trigger":
+            self._cannot_carry("a request for the provider's own compaction")
+        elif kind != "reasoning":
+            # As the model's own words, a note on a call would teach it to write calls as text.
+            self.request.messages.append(Message("system", as_note(item)))
+
     def _read_items(self, items: list[Json]) -> None:
         for item in items:
-            kind = field(item, "type", str, "message")
-            if kind == "message":
-                message, role = self._read_content(item, "content"), field(item, "role", str)
-                if role == "assistant":
-                    add_text(self._assistant_turn(), message.content)
-                elif role == "user":
-                    self.request.messages.append(message)
-                else:
-                    self._add_system(message.content)
-            elif kind in ("function_call", "custom_tool_call"):
-                name = _prefix(field(item, "namespace", str, "")) + field(item, "name", str)
-                arguments = parse_arguments(field(item, "arguments", str, ""))
-                if kind == "custom_tool_call":
-                    arguments = {"input": field(item, "input", str, "")}
-                call = Call(field(item, "call_id", str), name, arguments)
-                self._assistant_turn().tool_calls.append(call)
-            elif kind in ("function_call_output", "custom_tool_call_output"):
-                result = self._read_content(item, "output")
-                result.role, result.tool_call_id = "tool", field(item, "call_id", str)
-                self.request.messages.append(result)
-            elif kind == "additional_tools":
-                for tool in objects(item, "tools"):
-                    self._read_tool(tool)
-            elif kind != "reasoning":
-                self._cannot_carry(f"an item of the type {kind}")
+            self._read_item(item)
         # A provider would look for our ids among its stored items.
         for item in list(filter(_is_ours, items)):
             del item["id"]
@@ -161,7 +214,7 @@ class ResponsesTranslation(Translation):
             "object": "response",
             "created_at": self.created,
             "status": status,
-            "model": self.body["model"],
+            "model": self.model,
             "output": self._output,
             "error": None,
             "incomplete_details": None,
@@ -184,6 +237,14 @@ class ResponsesTranslation(Translation):
     def _take_events(self) -> bytes:
         events, self._events = self._events, []
         return b"".join(events)
+
+    def keep_alive(self, *, is_native: bool) -> bytes:
+        """Codex counts only events as signs of life, and SDKs want `created` before any other."""
+        if is_native:
+            return sse({"type": "keepalive"}, "keepalive")
+        self._begin()
+        self._emit("in_progress", response=self._response("in_progress") | {"tools": []})
+        return self._take_events()
 
     def _emit_in_item(self, kind: str, **fields: object) -> None:
         place = {"item_id": self._output[-1]["id"], "output_index": len(self._output) - 1}
@@ -237,11 +298,17 @@ class ResponsesTranslation(Translation):
 
     def _add_call(self, call: Call) -> None:
         item = self._tools.get(call.name, {"type": "function_call", "name": call.name})
+        if (tool := item["type"].removesuffix("_call")) in ARGUMENT_FIELDS:
+            given = call.arguments if isinstance(call.arguments, dict) else {}
+            if tool == "local_shell":
+                given = {"type": "exec", "env": {}} | given
+            item = item | {"call_id": call.id, ARGUMENT_FIELDS[tool]: given}
+            self._add_item("tc", item | {"status": "in_progress"})
+            self._finish_item({"status": "completed"})
+            return
         stem, key, event, text = "fc", "arguments", "function_call_arguments", arguments_text(call)
         if item["type"] == "custom_tool_call":
-            stem, key, event = "ctc", "input", "custom_tool_call_input"
-            given = call.arguments.get("input") if isinstance(call.arguments, dict) else None
-            text = given if isinstance(given, str) else text
+            stem, key, event, text = "ctc", "input", "custom_tool_call_input", custom_input(call)
         self._add_item(stem, item | {"call_id": call.id, key: "", "status": "in_progress"})
         self._emit_in_item(f"{event}.delta", delta=text)
         self._emit_in_item(f"{event}.done", **{key: text})

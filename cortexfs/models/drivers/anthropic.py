@@ -243,14 +243,20 @@ class _AnthropicDecoder(ReplyBuilder):
         self._counts |= {key: value for key, value in (usage or {}).items() if value is not None}
         self.usage = _usage_of(self._counts)
 
+    def _call_in(self, block: _ContentBlock) -> Call:
+        arguments = block.body.value() or block.fields.get("input")
+        return self.call(block.fields.get("id"), block.fields["name"], arguments)
+
+    def provider_calls(self) -> list[Call]:
+        return [self._call_in(b) for b in self._blocks if b.fields["type"].endswith("_tool_use")]
+
     def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
         calls, state = [], list[Json]()
         ends = [block.start for block in self._blocks[1:]]
         for block, end in zip(self._blocks, [*ends, None], strict=False):
             fields = block.fields
             if fields["type"] == "tool_use":
-                arguments = block.body.value() or fields.get("input")
-                calls.append(self.call(fields.get("id"), fields["name"], arguments))
+                calls.append(self._call_in(block))
                 state.append({"type": "tool_use"})
             elif fields["type"] == "thinking":
                 state.append({"signature": ""} | fields | {"thinking": block.body.value()})

@@ -82,6 +82,35 @@ def stop_sequences(request: Request) -> list[str]:
     return controls.stop_sequences(stop) if isinstance(stop, str) else [*filter(None, stop)]
 
 
+def with_paired_results(messages: list[Message]) -> list[Message]:
+    """Give each call a unique id, and one result right after its message, as providers require.
+
+    Another program's history may have a call that was interrupted, or a result that came late,
+    twice, or for a call that a compaction has removed. Such a result becomes the user's text.
+    """
+    paired: list[Message] = []
+    waiting: dict[str, int] = {}  # Where each open call's result belongs.
+    used: set[str] = set()
+    for message in messages:
+        if message.role == "tool" and message.tool_call_id in waiting:
+            place = waiting.pop(message.tool_call_id)
+            paired[place] = replace(message, tool_call_id=paired[place].tool_call_id)
+        elif message.role == "tool":
+            text = f"[A result of the call {message.tool_call_id}:]\n{message.content}"
+            paired.append(Message("user", text, message.images))
+        else:
+            if message.role == "assistant":
+                waiting.clear()  # To move a result across a reply would rewrite the past.
+            paired.append(copy := replace(message, tool_calls=[]))
+            for call in message.tool_calls:
+                call_id = f"call_{len(paired)}_again" if call.id in used else call.id
+                used.add(call_id)
+                copy.tool_calls.append(replace(call, id=call_id))
+                waiting[call.id] = len(paired)
+                paired.append(Message("tool", "[No result has come yet.]", tool_call_id=call_id))
+    return paired
+
+
 def images_after_results(messages: list[Message]) -> list[Message]:
     """Move tool results' images to a user message after them, for APIs with text-only results."""
     moved: list[Message] = []

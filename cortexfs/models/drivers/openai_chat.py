@@ -315,9 +315,10 @@ class _ChatDecoder(ReplyBuilder):
         return None if call_id or last.is_complete() else last
 
     def _add_call(self, fragment: Json) -> None:
-        function = fragment.get("function") or fragment
+        function = fragment.get("function") or fragment.get("custom") or fragment
         call_id, index = str(fragment.get("id") or ""), token_count(fragment.get("index"))
         name, given = function.get("name") or "", function.get("arguments")
+        given = function.get("input") if "custom" in fragment else given
         text = given if isinstance(given, str) else "" if given is None else json.dumps(given)
         if not (call_id or name or text):
             return

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cortexfs.abi import frames
 from cortexfs.abi.messages import PDF, Call, Image, Message, Opaque, Request
 from cortexfs.models import failures
-from cortexfs.models.drivers import message_conversion
+from cortexfs.models.drivers import message_conversion, responses_calls
 from cortexfs.models.drivers.base import DriverFeatures, Json, ModelTarget, Payload
 from cortexfs.models.drivers.model_list import list_request as list_request
 from cortexfs.models.drivers.model_list import parse_list as parse_list
@@ -165,6 +165,8 @@ class _ResponsesDecoder(ReplyBuilder):
                 self.count(len(event.get("delta") or ""))
                 item.arguments.append(event.get("delta") or "")
                 item.fields["arguments"] = event.get("arguments")
+        elif kind.endswith(".delta") and "_call_" in kind and "image" not in kind:
+            self.count(len(event.get("delta") or ""))  # Or a long call would seem to have stalled.
         elif kind in _ENDINGS:
             self._close(event.get("response") or {}, kind)
         return None
@@ -215,15 +217,19 @@ class _ResponsesDecoder(ReplyBuilder):
         self.end("refusal" if self._refused else reason, _STOPS, "other")
         self.ended = True
 
+    def provider_calls(self) -> list[Call]:
+        forms = ((item.fields, responses_calls.provider_call(item.fields)) for item in self._items)
+        return [self.call(fields.get("id"), *form) for fields, form in forms if form]
+
     def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
         calls, state = [], []
         for item in self._items:
             fields = item.fields
             if fields["type"] == "function_call":
-                arguments = fields.get("arguments") or "".join(item.arguments)
-                call_id = fields.get("call_id") or fields.get("id")
-                calls.append(self.call(call_id, fields["name"], arguments))
+                fields["arguments"] = fields.get("arguments") or "".join(item.arguments)
                 state.append({key: fields[key] for key in ("type", "id") if fields.get(key)})
+            if form := responses_calls.client_call(fields):
+                calls.append(self.call(fields.get("call_id") or fields.get("id"), *form))
             elif fields["type"] == "message":
                 state.append(fields)
             # Reasoning with only an id refers to data that we asked the provider not to store.

@@ -124,6 +124,10 @@ class ReplyBuilder(ABC):
     def calls_and_state(self) -> tuple[list[Call], Opaque | None]:
         """Return the tool calls, and any provider state to send back in later requests."""
 
+    def provider_calls(self) -> list[Call]:
+        """Return the calls of tools that the provider has run by itself."""
+        return []
+
     @property
     def is_stream(self) -> bool:
         """Whether the response has come as events, and not as one JSON value."""
@@ -222,4 +226,5 @@ class ReplyBuilder(ABC):
             opaque = None
         make_ids_unique(calls, set())
         message = Message("assistant", self.text.value(), tool_calls=calls, opaque=opaque)
-        return Reply(message, self.usage, self.stop, "" if self.stop == "end" else self.reason)
+        reason = "" if self.stop == "end" else self.reason
+        return Reply(message, self.usage, self.stop, reason, self.provider_calls())
