@@ -1,11 +1,16 @@
 """Going back to a step of a task, branching from one, and what is new since a reply."""
 
 import json
+import os
 import shlex
 import sys
 
 import pytest
 
+from cortexfs.operations.rewind import rewind
+from harness.interruptions import disturbed, kill
+from harness.programs import new_project, script
+from harness.provider import Say
 from harness.tasks import Desk, shell
 
 THREE = shell("echo one >> a", "mkdir new; echo two > new/n; rm -r src", "echo three >> a")
@@ -67,6 +72,19 @@ def test_a_rewind_takes_back_files_and_conversation_and_can_be_undone(desk, flag
     assert "0 to 7" in desk.fails(2, f"ctx task rewind {name} 8")
 
 
+@pytest.mark.parametrize("flags", ["", "--no-isolate"])
+def test_a_rewind_that_is_killed_is_finished_by_the_next(ctx, desk, flags):
+    name = started(desk, THREE, flags)
+
+    def operation():
+        os.environ.update(ctx.env)
+        return rewind((desk.agent, name), 1)
+
+    assert disturbed(operation, ctx.base, [(12, kill)]).result is None
+    desk.ok(f"ctx task rewind {name} 1")
+    assert lines(desk, name) == ["+one"] and request(desk, name).count("## message: tool") == 1
+
+
 def test_in_the_real_tree_a_rewind_spares_what_the_user_has_saved(desk):
     name = started(desk, THREE, "--no-isolate")
     desk.ok("echo mine >> a")
@@ -118,10 +136,32 @@ def test_another_program_is_rewound_and_told(ctx):
     body = shlex.quote(json.dumps({"model": "m", "messages": [{"role": "user", "content": "hi"}]}))
     ask = f'curl -sf -H "Authorization: Bearer $OPENAI_API_KEY" -d {body}'
     ask += " $OPENAI_BASE_URL/chat/completions"
-    script = shlex.quote(f"{ask}; echo 1 >> a; {ask}; echo 2 > new; {ask}; rm b")
-    desk.ok(f"ctx run --agent {desk.agent} --isolate -s program sh -ec {script}")
+    program = shlex.quote(f"{ask}; echo 1 >> a; {ask}; echo 2 > new; {ask}; rm b")
+    desk.ok(f"ctx run --agent {desk.agent} --isolate -s program sh -ec {program}")
     assert steps(desk, "program", "files") == [["a"], ["new"], ["b"]]
     desk.ok("ctx task rewind program 1")
     assert changed(desk, "program") == ["a"]
     told = (ctx.session(desk.agent, "program") / "context/asides.json").read_text()
     assert "has changed these files: b, new" in told
+
+
+@pytest.mark.harnesses
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("name", "tool", "key"), [("claude", "Bash", "command"), ("codex", "exec_command", "cmd")]
+)
+def test_a_coding_agent_is_rewound_to_a_step_and_told(ctx, vendors, name, tool, key):
+    vendor, desk = vendors["anthropic"], Desk(ctx)
+    desk.project, desk.agent = new_project(ctx), "coder"
+    commands = ("echo 1 >> a.txt", "cat a.txt", "echo 2 > second; echo 2 >> a.txt")
+    said = [Say(calls=[(tool, {key: command})]) for command in commands]
+    script(vendor, name, [*said, Say("Done.")])
+    desk.ok(f"ctx task new by-{name} --with {name} --model {vendor.model} count")
+    task = desk.wait(f"by-{name}")["name"]
+    assert steps(desk, task, "files") == [["a.txt"], [], ["a.txt", "second"], []]
+    desk.ok(f"ctx task rewind {task} 2")
+    assert lines(desk, task) == ["+1"]
+    script(vendor, name, [Say(calls=[(tool, {key: "echo 3 >> a.txt"})]), Say("Again.")])
+    desk.reply(task, "go on")
+    assert f"taken back these steps: {tool} echo 2 > second" in json.dumps(vendor.requests)
+    assert lines(desk, task, "--since-reply") == ["+3"]

@@ -1,13 +1,17 @@
 """`ctx task take` writes only what has passed, and `drop` loses nothing for a week."""
 
 import json
+import os
 import shlex
 import sys
 
 import pytest
 
+from cortexfs.operations.take import take
+from cortexfs.operations.task_ids import TaskId
 from harness.copies import STATE, add_packages
 from harness.instance import wait_for
+from harness.interruptions import disturbed, kill
 from harness.provider import Say, tsh
 from harness.tasks import Desk, shell
 
@@ -65,8 +69,9 @@ def test_a_save_during_the_check_is_kept_and_checked_again(ctx, desk):
     assert "merging again" in desk.ok(f"cat ../log{name}")
 
 
-def test_the_check_has_the_agents_packages_and_none_of_its_other_ignored_files(ctx, desk):
-    add_packages(ctx, desk.project)
+def test_the_check_has_the_agents_packages_and_none_of_its_other_ignored_files(either):
+    desk = Desk(either)
+    add_packages(either, desk.project)
     desk.ok(f"echo 'cat node_modules/left/* build/*' > $R/agent/{desk.agent}.d/check")
     name = done(desk, "echo dep > node_modules/left/new; echo own > build/own; echo > one")
     result = json.loads(desk.ok(f"ctx task take {name} --json"))
@@ -150,3 +155,37 @@ def test_drop_stops_a_task_that_works(desk):
     assert "stopped and dropped" in desk.ok(f"ctx task drop {name}")
     assert desk.rows() == []
     desk.ok(f"ctx task restore {name}; ctx task take {name}; test -e one")
+
+
+def test_a_task_that_is_dropped_in_the_queue_leaves_nothing(ctx, desk):
+    desk.ok(f"echo jobs=1 >> $R/agent/{desk.agent}.d/limits")
+    first = desk.new(shell("sleep 600"))
+    desk.until(first, state="working")
+    copies = set(ctx.state.glob("user/*/copies/*"))
+    queued = desk.new(shell("echo > one"))
+    assert "had not started" in desk.ok(f"ctx task drop {queued} {first}")
+    assert set(ctx.state.glob("user/*/copies/*")) == copies
+    desk.ok(f"ctx task new {queued} --with {desk.agent} -", input=shell("echo > two"))
+    assert desk.wait(queued)["files"] == 1
+
+
+@pytest.mark.parametrize("event", ["save", "kill"])
+def test_a_take_is_whole_or_nothing_if_it_is_disturbed_while_it_writes(ctx, desk, event):
+    name = done(desk, "echo 10 | tee -a a b")
+
+    def operation():
+        os.environ.update(ctx.env)
+        return take(TaskId(desk.agent, name)).result
+
+    def save():
+        (desk.project / "new").write_text("mine\n")
+        (desk.project / "new").rename(desk.project / "b")
+
+    outcome = disturbed(operation, desk.project, [(8, save if event == "save" else kill)])
+    if event == "save":
+        assert outcome.result == "conflict" and desk.row(name)["files"] == 2
+        assert desk.ok("tail -qn1 a b").split() == ["9", "mine"]
+    else:
+        assert outcome.result is None
+        assert desk.ok(f"ctx task take {name} >/dev/null; tail -qn1 a b").split() == ["10", "10"]
+        assert desk.rows() == []

@@ -15,7 +15,9 @@ def run(args: argparse.Namespace) -> None:
     for task in find_tasks(args.tasks):
         dropped, name = drop(task), task.session
         what = f"stopped and dropped {name}" if dropped.was_running else f"dropped {name}"
-        if dropped.has_copy:
+        if dropped.work == "none":
+            say(f"dropped {name}, which had not started")
+        elif dropped.work == "kept":
             say(f"{what}; for a week, you can have it back: ctx task restore {name}")
         else:
             say(f"{what}; its changes stay in your files, unless you run: ctx task rewind {name} 0")
