@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.models.failures import Refusal, refusal_of
+from cortexfs.models.failures import ProviderRefusal, refusal_of
 
 _STATUSES = {
     **dict.fromkeys(("EINVAL", "E2BIG"), 400),
@@ -38,7 +38,7 @@ class HttpError(Exception):
     """A failed request. `code` is the errno name, if the failure had one."""
 
     def __init__(
-        self, status: int, message: str, code: str = "", refusal: Refusal | None = None
+        self, status: int, message: str, code: str = "", refusal: ProviderRefusal | None = None
     ) -> None:
         super().__init__(message)
         self.status = status

@@ -42,7 +42,7 @@ _STATUSES = (
 )
 
 
-class Refusal(Struct, omit_defaults=True):
+class ProviderRefusal(Struct, omit_defaults=True):
     """How a provider refused a call. The HTTP front tells its client the same."""
 
     status: int
@@ -58,7 +58,7 @@ class CallFailure(CtxError):
     """A failed model call. `refusal` is None unless the provider itself has reported an error."""
 
     def __init__(
-        self, code: ErrorCode, cause: str, remedy: str, refusal: Refusal | None = None
+        self, code: ErrorCode, cause: str, remedy: str, refusal: ProviderRefusal | None = None
     ) -> None:
         super().__init__(code, cause, remedy)
         self.refusal = refusal
@@ -77,7 +77,7 @@ class ProviderFailure(CallFailure):
         remedy: str,
         retry: bool = False,
         hint: float | None = None,
-        refusal: Refusal | None = None,
+        refusal: ProviderRefusal | None = None,
     ) -> None:
         super().__init__(code, cause, remedy, refusal)
         self.retry = retry
@@ -190,10 +190,10 @@ def _classify(status: int, cause: str, body: str, headers: Mapping[str, str]) ->
     return failure
 
 
-def _refusal(status: int, body: str, headers: Mapping[str, str]) -> Refusal | None:
+def _refusal(status: int, body: str, headers: Mapping[str, str]) -> ProviderRefusal | None:
     if not 400 <= status < 600:
         return None
-    refusal = Refusal(status, retry_after=wait_hint(headers, body))
+    refusal = ProviderRefusal(status, retry_after=wait_hint(headers, body))
     refusal.should_retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
     try:
         outer = frames.parse_object(body, "the error")
@@ -215,7 +215,7 @@ def from_response(status: int, headers: Mapping[str, str], data: bytes) -> Provi
     return failure
 
 
-def refusal_of(error: CtxError) -> Refusal | None:
+def refusal_of(error: CtxError) -> ProviderRefusal | None:
     return error.refusal if isinstance(error, CallFailure) else None
 
 

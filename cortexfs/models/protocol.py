@@ -10,7 +10,7 @@ from cortexfs.abi.events import Delta, Error, Event, Notice, ReasoningDelta, Usa
 from cortexfs.abi.limits import FRAME_BYTES
 from cortexfs.abi.messages import Call, Message, Request
 from cortexfs.abi.text import one_line
-from cortexfs.models.failures import CallFailure, Refusal, refusal_of
+from cortexfs.models.failures import CallFailure, ProviderRefusal, refusal_of
 
 # A request contains a whole history, and each prompt in it may be as large as the public limit.
 GATEWAY_FRAME_BYTES = 16 * FRAME_BYTES
@@ -26,7 +26,7 @@ class NativeEvent(Event, tag="native"):
 class StatusError(Error, tag="status-error", kw_only=True):
     """A provider's refusal. The HTTP front answers with the same status."""
 
-    refusal: Refusal
+    refusal: ProviderRefusal
 
     def exception(self) -> CtxError:
         error = super().exception()
