@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import subprocess
-import tempfile
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -71,6 +70,8 @@ def _place_for(size: int) -> str | None:
 
 def _bodies(files: list[FileChange], binary: bool) -> dict[int, bytes]:
     """Compare all contents in one run of git, under numbers in place of their names."""
+    import tempfile  # An apply does without.
+
     size = sum(len(file.old) + len(file.new) + 2 * _BLOCK for file in files)
     with tempfile.TemporaryDirectory(dir=_place_for(size)) as folder:
         for side in "ab":

@@ -7,7 +7,6 @@ repository gains nothing until `publish` is called. A workspace without one gets
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, NamedTuple
@@ -315,5 +314,7 @@ def _is_personal(variable: str) -> bool:
 
 @contextmanager
 def scratch_git(db: CopyDatabase) -> Iterator[ScratchGit]:
+    import tempfile  # Most applies merge no file.
+
     with tempfile.TemporaryDirectory(prefix="cortexfs-git-") as folder:
         yield ScratchGit(db, os.path.realpath(folder))
