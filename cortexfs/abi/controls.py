@@ -410,6 +410,11 @@ class AgentFile:
         "A command that does each task in place of our loop, such as `claude`; empty for ours.",
         form="text",
     )
+    login = Control(
+        "login",
+        _words(_name_of("program")),
+        "Coding agents that sign in by themselves, such as `claude`, and get no models of ours.",
+    )
     isolate = Control(
         "isolate",
         single(choice("off", "on", "full"), "off"),

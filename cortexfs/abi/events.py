@@ -102,6 +102,8 @@ class Usage(Event, tag="usage"):
     estimated_tokens: int | None = None
     """This and `estimated_cost` are what limits count, where the provider's counts are missing."""
     estimated_cost: float | None = None
+    is_reported: bool = False
+    """Whether a coding agent with its own login gave the counts. `cost` is then an API key's."""
 
 
 class Notice(Event, tag="notice"):

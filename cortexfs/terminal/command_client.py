@@ -31,6 +31,7 @@ from cortexfs.abi.errors import INTERRUPTED, CtxError, invalid, received_code
 from cortexfs.abi.limits import KIB
 from cortexfs.build_variables import for_builds
 from cortexfs.host.console import warn
+from cortexfs.terminal.pasted_images import with_images
 from cortexfs.terminal.pipe_pumps import InputPump, OutputPump
 from cortexfs.terminal.user_terminal import (
     BELOW_PROGRAM,
@@ -279,6 +280,7 @@ class CommandClient:
         elif self._task:
             keys, has_detach_key = split_at_detach(keys)
             self._is_detached |= has_detach_key
+            keys = with_images(keys)
         self._keys += keys
         self._was_interrupted |= _INTERRUPT in keys
 

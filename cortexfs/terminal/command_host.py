@@ -52,6 +52,8 @@ class CommandSpec(TypedDict):
     is_foreground: bool
     confirms_start: NotRequired[bool]
     """Hand the streams over only once the command is executing, or has failed to."""
+    last_step: NotRequired[str]
+    """A module whose `last_step(words)` runs just before the command, and returns new words."""
 
 
 def _add_missing(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
@@ -103,6 +105,8 @@ def _execute(spec: CommandSpec, inner: list[int], terminal: int | None, failed: 
         _write_files(spec)
         os.umask(spec["umask"])
         os.chdir(spec["cwd"])
+        if module := spec.get("last_step"):
+            spec["words"] = __import__(module, fromlist=["*"]).last_step(spec["words"])
         changed = {**os.environ, "PWD": spec["cwd"], **spec["variables"]}
         variables = {key: value for key, value in changed.items() if value is not None}
         try:

@@ -25,6 +25,7 @@ import trio
 
 from cortexfs.abi.limits import KIB, MIB
 from cortexfs.terminal.lazy_screen import LazyScreen, Size
+from cortexfs.terminal.pasted_images import ImageReceiver
 from cortexfs.terminal.sequences import QUERY, split_unfinished
 from cortexfs.terminal.styles import ScreenContents
 
@@ -46,6 +47,7 @@ class TerminalView:
         self.is_misfit = False
         """Whether it was sent output for another size than its own."""
         self.unread: deque[str] = deque()
+        self.images = ImageReceiver()
         self.behind = 0
         self.read_at = trio.current_time()
 
@@ -76,6 +78,7 @@ class ProgramTerminal:
         self.last_typist: TerminalView | None = None
         self.on_attendance: Callable[[bool], None] = lambda is_attended: None
         """It is told whether anyone is attached, whenever that may have changed."""
+        self.save_image: Callable[[str, bytes], str] = lambda path, image: ""
         self._on_watched_change = on_watched_change
         self._screen = LazyScreen(size, lambda answers: self._send_keys(answers.encode()))
         self._master: int | None = None
@@ -233,7 +236,7 @@ class ProgramTerminal:
     def type(self, view: TerminalView, keys: bytes) -> None:
         self._give_control(view)
         self.last_typist = view
-        self._send_keys(keys)
+        self._send_keys(view.images.keys(keys, self.save_image))
 
     def resize(self, view: TerminalView, size: Size) -> None:
         if size != view.size:

@@ -19,6 +19,7 @@ from cortexfs.abi.events import Error
 from cortexfs.abi.text import escape_json, one_line
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.console import warn
+from cortexfs.terminal.pasted_images import with_images
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 from cortexfs.terminal.terminal_frames import Closed, Input, Resize, TerminalOutput, Viewing
 from cortexfs.terminal.user_terminal import BELOW_PROGRAM, UserTerminal, split_at_detach
@@ -117,8 +118,10 @@ class Viewer:
         except OSError:
             return False
         keys, detach = split_at_detach(data)
-        if client and self._typing and (text := self._decode(keys)):
-            client.send(Input(text))
+        if client and self._typing:
+            text = self._decode(with_images(keys) if self._program else keys)
+            for at in range(0, len(text), 1 << 16):
+                client.send(Input(text[at : at + (1 << 16)]))
         return bool(data) and not detach and (self._typing or data != b"q")
 
     def pause(self, seconds: float) -> bool:

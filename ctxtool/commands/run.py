@@ -28,7 +28,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("-d", "--detach", action="store_true", help=text)
     add_run_flags(parser)
     add("--workspace", default="", metavar="DIR", help="instead of the git root or this directory")
-    text = "give no models, so that a coding agent signs in with your subscription"
+    text = (
+        "give no models, so that a coding agent signs in with your subscription; it is remembered"
+    )
     add("--own-login", action="store_true", help=text)
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a command with its arguments")
 
@@ -46,6 +48,17 @@ def _check_session(instance: Instance, args: argparse.Namespace, directory: str)
             raise invalid(f"the session {args.session} belongs to {top}", remedy)
 
 
+def _offer_hosts(args: argparse.Namespace, command: str) -> None:
+    """Ask here, since CortexFS draws nothing once the program has the terminal."""
+    from cortexfs.operations import vendor_hosts
+
+    if hosts := vendor_hosts.missing(args.agent, command, args.allow):
+        question = f"Its vendor is at {', '.join(hosts)}. Add them to the policy of {args.agent}?"
+        os.write(2, f"{question} [y/N] ".encode())
+        if os.read(0, 200).strip().lower() in (b"y", b"yes"):
+            vendor_hosts.allow(args.agent, hosts)
+
+
 def run(args: argparse.Namespace) -> int:
     words = args.command
     if words[:1] == ["--"]:
@@ -58,6 +71,8 @@ def run(args: argparse.Namespace) -> int:
     directory = os.getcwd()
     if args.session is not None:
         _check_session(instance, args, directory)
+    if args.own_login and os.isatty(0) and os.isatty(2):
+        _offer_hosts(args, words[0])
     request = {
         **command,
         "session": "" if args.session is None else check_name(args.session, "session"),

@@ -8,27 +8,12 @@ import threading
 import pytest
 
 from harness.instance import unique, wait_for
+from harness.program_calls import CONTINUE, START, last_sent, shell_call
 from harness.programs import new_project, script
 from harness.provider import Say
 
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
 each_program = pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
-
-START = {"claude": "-p", "codex": "exec", "opencode": "run"}
-CONTINUE = {"claude": "-p --continue", "codex": "exec resume --last", "opencode": "run -c"}
-
-
-def shell_call(name, command):
-    calls = {
-        "claude": ("Bash", {"command": command}),
-        "codex": ("exec_command", {"cmd": command}),
-        "opencode": ("bash", {"command": command, "description": "Look."}),
-    }
-    return Say(calls=[calls[name]])
-
-
-def last_sent(vendor):
-    return json.dumps([body for body in vendor.requests if body.get("tools")][-1])
 
 
 @pytest.fixture

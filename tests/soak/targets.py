@@ -21,6 +21,7 @@ from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
+from cortexfs.agents.programs import reported_usage
 from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.prompt.instructions import ConfinedFolder, _load_skill, _with_imports
@@ -48,6 +49,7 @@ from cortexfs.operations import patch_comments
 from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
 from cortexfs.service import rpc_lines
 from cortexfs.service.instance import Instance
+from cortexfs.terminal.pasted_images import ImageReceiver
 from cortexfs.terminal.screen_model import ScreenModel
 from cortexfs.terminal.sequences import InteractiveFilter
 
@@ -351,7 +353,25 @@ def git_hook_paths(data):
         is_autorun(path)
 
 
+def program_reports(data):
+    for report in reported_usage.reports_in(data):
+        reported_usage.call_in(report)
+        if usage := reported_usage.usage_in(report):
+            assert usage.input_tokens >= 0 and (usage.cost or 0) >= 0
+
+
+def pasted_keys(data):
+    keys = ImageReceiver().keys(data, lambda path, image: "")
+    assert keys == data or b"\x1d" in data
+
+
 TARGETS = {
+    "program-reports": (
+        program_reports,
+        b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"attributes":[{"key":"event.name","value":'
+        b'{"stringValue":"api_request"}},{"key":"cost_usd","value":{"doubleValue":0.1}}]}]}]}]}',
+    ),
+    "pasted-keys": (pasted_keys, b"a\x1dYQ==,L2E=,YQ==\x1db"),
     "dotenv": (dotenv_file, b'# a\nexport A=1 # b\r\nB="x\\"\ny"\nC=\'z\'\nD=http://u:p@h/\n'),
     "secret-file": (
         secret_file,

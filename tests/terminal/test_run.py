@@ -225,7 +225,7 @@ def test_a_known_program_gets_the_users_instructions_and_no_credentials(ctx):
 # Runs the hook that its settings name for an event, with the JSON on its standard input.
 HOOK_CALLER = """#!/usr/bin/python3
 import json, os, sys
-hooks = json.loads(sys.argv[1].partition("=")[2])["hooks"]
+hooks = json.load(open(sys.argv[1].partition("=")[2]))["hooks"]
 sys.exit(os.system(hooks[sys.argv[-1]][0]["hooks"][0]["command"]))
 """
 

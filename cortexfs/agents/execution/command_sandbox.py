@@ -10,11 +10,15 @@ from typing import Any, NamedTuple, cast
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.messages import image_type
+from cortexfs.abi.mounts import within
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.spec import Bind, SandboxSpec
 from cortexfs.terminal import command_host
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.tools.protocol import Result
+
+_PASTED = "/run/cortexfs/pasted"
 
 
 class CommandReport(NamedTuple):
@@ -23,6 +27,12 @@ class CommandReport(NamedTuple):
     status: int = 0
     signal: int = 0
     is_stopped: bool = False
+
+
+def add_pasted_folder(spec: SandboxSpec) -> None:
+    """Show a folder for the images that the user pastes. It ends with the sandbox."""
+    os.makedirs(f"{spec.folder}/pasted", exist_ok=True)
+    spec.steps.append(Bind(f"{spec.folder}/pasted", _PASTED, own=True))
 
 
 class CommandProcess:
@@ -72,6 +82,18 @@ class CommandSandbox(Sandbox):
         super().fill_spec(spec)
         if self.add_files:
             self.add_files(spec)
+
+    def save_pasted(self, path: str, image: bytes) -> str:
+        """Return where the sandbox shows an image of the user's, or "" to leave its path alone."""
+        workspace, kind = self.spec.workspace, image_type(image)
+        if not kind or (workspace and within(os.path.normpath(path), workspace)):
+            return ""
+        name = f"{os.urandom(4).hex()}.{kind.removeprefix('image/')}"
+        # Only a coding agent has the folder.
+        with suppress(OSError), open(f"{self.spec.folder}/pasted/{name}", "xb") as file:
+            file.write(image)
+            return f"{_PASTED}/{name}"
+        return ""
 
     async def _spawn(self, control: trio.socket.SocketType, spec: CommandSpec) -> CommandProcess:
         with suppress(trio.BrokenResourceError, ConnectionError):

@@ -159,6 +159,10 @@ class SessionSandbox:
         if self._process:
             await self._process.set_idle(is_idle)
 
+    def save_pasted(self, path: str, image: bytes) -> str:
+        process = self._process
+        return process.save_pasted(path, image) if isinstance(process, CommandSandbox) else ""
+
     def refresh_copy(self) -> None:
         """Show what the user's editor has saved in the folder of the session's private copy."""
         if self._process and self.running and (copy := self._process.spec.copy):

@@ -8,9 +8,14 @@ from cortexfs.agents.programs.program_launch import (
     Launch,
     LaunchContext,
 )
+from cortexfs.agents.programs.user_setup import UserSetup
 from cortexfs.sandbox.spec import HOME
 
 _GIT_FILE = "/tmp/cortexfs/gitconfig"
+
+
+def bring(setup: UserSetup) -> None:
+    """Its one settings file is also where it keeps keys, so nothing comes along."""
 
 
 def launch(context: LaunchContext) -> Launch:
@@ -31,10 +36,10 @@ def launch(context: LaunchContext) -> Launch:
         result.files[BRIEF_FILE] = context.brief
         result.flags.append(f"--read={BRIEF_FILE}")
     if front := context.front:
-        model, small = f"openai/{front.model}", f"openai/{front.small_model}"
+        model, small = f"openai/{front.model.name}", f"openai/{front.small_model.name}"
         # Without these facts, it would download a list of models.
         facts = {"litellm_provider": "openai", "mode": "chat"}
-        limits = {"max_input_tokens": front.window or WINDOW}
+        limits = {"max_input_tokens": front.model.window or WINDOW}
         result.files[path := "/tmp/cortexfs/models.json"] = json.dumps(
             dict.fromkeys((model, small), facts | limits)
         )
@@ -43,5 +48,5 @@ def launch(context: LaunchContext) -> Launch:
             f"--weak-model={small}",
             f"--model-metadata-file={path}",
         ]
-        result.variables["OPENAI_API_BASE"] = f"{front.url}/v1"
+        result.variables["OPENAI_API_BASE"] = f"{context.url}/v1"
     return result

@@ -3,31 +3,112 @@
 import json
 from typing import Any
 
+from cortexfs.adapters import claude_settings
 from cortexfs.agents.programs.program_launch import (
     BRIEF_FILE,
     MAX_TOKENS,
+    OWN_SERVER,
     WINDOW,
+    FrontSettings,
     Launch,
     LaunchContext,
     hook_settings,
     pinned,
 )
+from cortexfs.agents.programs.user_setup import UserSetup, table
 from cortexfs.sandbox.spec import HOME
+
+_CREDENTIALS = (
+    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh"),
+    *("otelHeadersHelper", "proxyAuthHelper", "pluginConfigs"),
+)
+# Its mode without permissions refuses to run as root, so the tools are allowed by name.
+_TOOLS = ("Bash", "Edit", "Write", "Read", "NotebookEdit", "Skill", "WebFetch")
+# A provider's list of models lowers a greater limit to this, and Claude Code knows its own better.
+_LISTED_MAX_TOKENS = 32_000
+
+
+def _bring_plugins(setup: UserSetup, enabled: dict[str, Any]) -> None:
+    if not (names := [name for name, is_on in enabled.items() if is_on]):
+        return
+    installed = table(setup.read(".claude/plugins/installed_plugins.json").get("plugins"))
+    for name in names:
+        found = installed.get(name)
+        entry = table(found[-1] if isinstance(found, list) and found else found)
+        path = str(entry.get("installPath", ""))
+        if path.startswith("/") and (real := setup.show(path)):
+            setup.plugins.append(real)
+        else:
+            setup.left_out.append(f"the plugin {name}")
+
+
+def bring(setup: UserSetup) -> None:
+    settings = setup.read(".claude/settings.json")
+    _bring_plugins(setup, table(settings.pop("enabledPlugins", None)))
+    setup.model = str(settings.pop("model", ""))
+    if settings.pop("disableAllHooks", False):  # Ours must run.
+        settings.pop("hooks", None)
+    for key in ("sandbox", "extraKnownMarketplaces", "forceLoginMethod", "forceLoginOrgUUID"):
+        settings.pop(key, None)
+    setup.keep(settings, _CREDENTIALS)
+    setup.show_scripts([".claude/hooks/*", ".claude/hooks/*/*"])
+    state = setup.read(".claude.json")
+    project = table(table(state.get("projects")).get(setup.spec.session.workspace))
+    for place in (state, project):
+        setup.servers |= dict.fromkeys(table(place.get("mcpServers")), ".claude.json")
+
+
+def _users_settings(context: LaunchContext) -> dict[str, Any]:
+    settings = dict(context.setup.settings)
+    permissions = settings["permissions"] = dict(table(settings.get("permissions")))
+    # Auto mode has a model of its vendor's judge each command, and the other one refuses root.
+    if permissions.get("defaultMode", "auto") in ("auto", "bypassPermissions"):
+        permissions["defaultMode"] = "acceptEdits"
+    if context.setup.model and not context.front:
+        settings["model"] = context.setup.model
+    return settings
+
+
+def _limits(front: FrontSettings) -> dict[str, str]:
+    model, limits = front.model, {}
+    if model.window or not model.is_native:
+        limits["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(model.window or WINDOW)
+    is_its_own = model.is_native and model.max_tokens in (None, _LISTED_MAX_TOKENS)
+    if not is_its_own:
+        limits["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.max_tokens or MAX_TOKENS)
+    return limits
+
+
+def _reporting(context: LaunchContext) -> dict[str, str]:
+    return {
+        "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+        "OTEL_LOGS_EXPORTER": "otlp",
+        "OTEL_LOGS_EXPORT_INTERVAL": "100",
+        "OTEL_EXPORTER_OTLP_LOGS_PROTOCOL": "http/json",
+        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": f"{context.url}/v1/logs",
+        "OTEL_EXPORTER_OTLP_LOGS_HEADERS": f"x-api-key={context.token}",
+        "OTEL_LOG_TOOL_DETAILS": "1",
+        "OTEL_LOG_ASSISTANT_RESPONSES": "1",
+    }
 
 
 def launch(context: LaunchContext) -> Launch:
-    # Its mode without permissions refuses to run as root, so the tools are allowed by name.
-    tools = ["Bash", "Edit", "Write", "Read", "NotebookEdit", "Skill", "WebFetch", "mcp__cortexfs"]
-    permissions = {"allow": [*tools, "WebSearch"] if context.has_network else tools}
-    permissions["deny"] = [] if context.has_network else ["WebSearch"]
-    settings: dict[str, Any] = {"permissions": permissions, "sandbox": {"enabled": False}}
-    settings["hooks"] = hook_settings(context, "claude-code")
-    result = Launch(
-        pinned(context, "--resume"),
-        [f"--settings={json.dumps(settings | {'skipWebFetchPreflight': True})}"],
-    )
-    if words := context.memory_server:
-        servers = {"cortexfs": {"command": words[0], "args": words[1:], "alwaysLoad": True}}
+    allowed = [*_TOOLS, *(f"mcp__{name}" for name in context.servers)]
+    permissions = {"allow": allowed, "deny": []}
+    permissions["allow" if context.has_network else "deny"].append("WebSearch")
+    settings: dict[str, Any] = {
+        "permissions": permissions,
+        "sandbox": {"enabled": False},
+        "hooks": hook_settings(context, "claude-code"),
+        "skipWebFetchPreflight": True,
+    }
+    result = Launch(pinned(context, "--resume"), [f"--settings={claude_settings.MERGED}"])
+    result.flags += [f"--plugin-dir={folder}" for folder in context.setup.plugins]
+    servers = {
+        name: {"command": words[0], "args": words[1:], "alwaysLoad": name == OWN_SERVER}
+        for name, words in context.servers.items()
+    }
+    if servers:
         result.flags.append(f"--mcp-config={json.dumps({'mcpServers': servers})}")
     if context.brief:
         result.files[BRIEF_FILE] = context.brief
@@ -39,12 +120,16 @@ def launch(context: LaunchContext) -> Launch:
     if front := context.front:
         result.variables |= {
             "ANTHROPIC_API_KEY": None,  # It would ask whether to use it.
-            "ANTHROPIC_AUTH_TOKEN": front.token,
-            "ANTHROPIC_MODEL": front.model,
-            "ANTHROPIC_DEFAULT_HAIKU_MODEL": front.small_model,
+            "ANTHROPIC_AUTH_TOKEN": context.token,
+            "ANTHROPIC_MODEL": front.model.name,
+            "ANTHROPIC_DEFAULT_HAIKU_MODEL": front.small_model.name,
         }
-        if front.window or not front.is_native:
-            result.variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(front.window or WINDOW)
-        if front.max_tokens or not front.is_native:
-            result.variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(front.max_tokens or MAX_TOKENS)
+        result.default_variables = _limits(front)
+    else:
+        # A project's settings override the environment, but not ours.
+        settings["env"] = _reporting(context)
+        result.variables |= settings["env"]
+    result.files[claude_settings.MERGED] = json.dumps(settings)
+    result.files[claude_settings.USERS] = json.dumps(_users_settings(context))
+    result.last_step = claude_settings.__name__
     return result

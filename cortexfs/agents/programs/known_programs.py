@@ -26,6 +26,11 @@ class KnownProgram(NamedTuple):
     """The driver whose format it prefers."""
     has_tools: bool = True
     """Whether it changes files only in the tool calls that its model asks for."""
+    model_flags: tuple[str, ...] = ("--model", "-m")
+    vendor: str = ""
+    """The preset of the vendor that it signs in to, if it can report what it uses there."""
+    vendor_hosts: tuple[str, ...] = ()
+    """The hosts that it needs for that."""
 
 
 def _below(folder: str, *patterns: str) -> tuple[str, ...]:
@@ -41,18 +46,36 @@ _CLAUDE = KnownProgram(
     conversation_folders=_below(
         ".claude", "projects", "sessions", "file-history", "plans", "tasks"
     ),
-    home_files=_below(".claude", "*.md", "skills/*", "commands/*", "agents/*", "rules/*"),
+    home_files=_below(
+        ".claude",
+        "*.md",
+        "skills/*",
+        "commands/*",
+        "agents/*",
+        "rules/*",
+        "output-styles/*",
+        "themes/*",
+        "keybindings.json",
+    ),
     home_variables=("CLAUDE_CONFIG_DIR",),
     api_format="anthropic",
+    model_flags=("--model",),
+    vendor="anthropic",
+    vendor_hosts=("api.anthropic.com", "platform.claude.com", "claude.ai"),
 )
 _CODEX = KnownProgram(
     "codex",
     headless=("exec", "--skip-git-repo-check", "-"),
     continuing=("exec", "--skip-git-repo-check", "resume", "--last", "-"),
     conversation_folders=_below(".codex", "sessions", "archived_sessions", "databases"),
-    home_files=(*_below(".codex", "AGENTS*.md", "skills/*", "prompts/*"), _SHARED_SKILLS),
+    home_files=(
+        *_below(".codex", "AGENTS*.md", "skills/*", "prompts/*", "themes/*"),
+        _SHARED_SKILLS,
+    ),
     home_variables=("CODEX_HOME",),
     api_format="openai-responses",
+    vendor="openai",
+    vendor_hosts=("chatgpt.com", "auth.openai.com"),
 )
 _OPENCODE = KnownProgram(
     "opencode",
@@ -63,7 +86,7 @@ _OPENCODE = KnownProgram(
         ".local/share/opencode", "databases", "snapshot", "storage", "tool-output", "log"
     ),
     home_files=(
-        *_below(".config/opencode", "AGENTS.md", "skill*/*", "command*/*", "agent*/*"),
+        *_below(".config/opencode", "AGENTS.md", "skill*/*", "command*/*", "agent*/*", "themes/*"),
         *_below(".claude", "CLAUDE.md", "skills/*"),
         _SHARED_SKILLS,
     ),
@@ -75,6 +98,7 @@ _AIDER = KnownProgram(
     headless=("--yes-always", "--no-pretty", "--message-file=/dev/stdin"),
     conversation_folders=(".aider",),
     has_tools=False,
+    model_flags=(),
 )
 
 PROGRAMS = {program.name: program for program in (_CLAUDE, _CODEX, _OPENCODE, _AIDER)}

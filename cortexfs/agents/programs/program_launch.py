@@ -1,50 +1,63 @@
 """What a coding agent's module is given at a start, and what it returns.
 
-Settings travel in flags and variables, so the program's own files in the agent's home stay the
-user's. Each program's nested sandbox and its approvals are off, since ours is the boundary.
+Each NAME_launch.py has `bring(setup)`, which reads the user's set-up in a thread while the sandbox
+is planned, and then `launch(context)`. Settings travel in flags, variables and files that end with
+the sandbox, so those in the agent's home stay the user's. Each program's nested sandbox and its
+approvals are off, since ours is the boundary.
 """
 
 import shlex
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from cortexfs.agents.programs.user_setup import UserSetup
 
 BRIEF_FILE = "/tmp/cortexfs/memory.md"
 # For a model whose own figures are not known.
 WINDOW, MAX_TOKENS = 128_000, 16_000
 # How long a call of our MCP server may take. One may wait for the user's answer.
 ANSWER_SECONDS = 7 * 86400
+OWN_SERVER = "cortexfs"
 
 
-class FrontSettings(NamedTuple):
-    """How a program reaches our HTTP front, and the model behind it."""
+class FrontModel(NamedTuple):
+    """A model behind our HTTP front."""
 
-    url: str
-    token: str
-    model: str
-    """The provider's id, from which a program knows what the model can do."""
-    small_model: str
+    name: str
+    """The provider's id where that finds it, since a program knows models by their ids."""
     is_native: bool
     """Whether the provider speaks the program's own API format, so that nothing is translated."""
     window: int | None
     max_tokens: int | None
 
 
+class FrontSettings(NamedTuple):
+    """The models that a program starts with."""
+
+    model: FrontModel
+    small_model: FrontModel
+
+
 class LaunchContext(NamedTuple):
-    """What a row of the table may use."""
+    """What a program's module may use."""
 
     arguments: list[str]
     """The user's own."""
+    setup: "UserSetup"
     conversation: str
     """The id of the session's conversation, if it has one."""
     has_copy: bool
+    url: str
+    token: str
     front: FrontSettings | None
-    """None if the program signs in by itself."""
+    """None if the program signs in by itself. `url` then takes its reports of what it has used."""
     has_network: bool
     folders: list[str]
     """The workspace and the starting directory."""
     brief: str
-    memory_server: list[str]
-    """The command of our MCP server, or nothing if the agent may not use memory."""
+    servers: dict[str, list[str]]
+    """The command of each MCP server that we offer."""
     hook: list[str]
     """The command of our hooks, which takes the arguments of `ctx hook`."""
     has_memory: bool
@@ -57,8 +70,12 @@ class Launch:
     arguments: list[str]
     flags: list[str] = field(default_factory=list)
     variables: dict[str, str | None] = field(default_factory=dict)
+    default_variables: dict[str, str] = field(default_factory=dict)
+    """Those that the agent's `env` file overrides."""
     files: dict[str, str] = field(default_factory=dict)
     json_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    last_step: str = ""
+    """See `CommandSpec`."""
 
 
 def hook_settings(context: LaunchContext, name: str) -> dict[str, list[dict[str, Any]]]:
@@ -91,3 +108,14 @@ def pinned(context: LaunchContext, flag: str) -> list[str]:
         is_latest = word in ("-c", "--continue", "-pc", "-cp")
         found.append(f"{flag}={context.conversation}" if is_latest else word)
     return found
+
+
+def model_argument(arguments: list[str], flags: tuple[str, ...]) -> str:
+    """Return the model that the arguments name with one of these flags, or ""."""
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if word == "--":
+            break
+        flag, has_value, value = word.partition("=")
+        if flag in flags:
+            return value if has_value else following
+    return ""

@@ -9,29 +9,43 @@ import os
 import signal
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import trio
 
-from cortexfs.abi.controls import ModelFile, ProviderFile
+from cortexfs.abi.controls import AgentFile, ToolFile
 from cortexfs.abi.events import Notice
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.text import one_line
 from cortexfs.abi.transcript import QUESTION
 from cortexfs.agents.engine.steps import AgentSteps
 from cortexfs.agents.engine.work import RunParts
-from cortexfs.agents.execution.command_sandbox import CommandProcess, CommandReport, CommandSandbox
+from cortexfs.agents.execution.command_sandbox import (
+    CommandProcess,
+    CommandReport,
+    CommandSandbox,
+    add_pasted_folder,
+)
 from cortexfs.agents.execution.wrappers import WritingCall
-from cortexfs.agents.programs import program_conversation, user_setup
+from cortexfs.agents.programs import own_login, program_conversation, program_front
 from cortexfs.agents.programs.known_programs import KnownProgram, known_program
 from cortexfs.agents.programs.masked_command import masked_command
 from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_hooks import ProgramHooks
-from cortexfs.agents.programs.program_launch import FrontSettings, Launch, LaunchContext
+from cortexfs.agents.programs.program_launch import (
+    OWN_SERVER,
+    FrontSettings,
+    Launch,
+    LaunchContext,
+    model_argument,
+)
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
 from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
+from cortexfs.agents.sessions import refused_hosts
 from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.host import files
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
 from cortexfs.network import tunnel
 from cortexfs.sandbox import system_mounts
@@ -42,10 +56,12 @@ from cortexfs.tools.protocol import MEMORY_TOOLS, Printed
 from cortexfs.tools.workers.spawn import python_command
 
 if TYPE_CHECKING:
+    from cortexfs.agents.programs.reported_usage import ReportedUsage
+    from cortexfs.agents.programs.user_setup import UserSetup
     from cortexfs.http_api.server import RequestAnswerer
 
 _KEPT_OUTPUT = 16 * KIB
-_MEMORY_SERVER = "cortexfs.mcp_server.sandbox_tools"
+_TOOL_SERVER = "cortexfs.mcp_server.sandbox_tools"
 _HOOK = "cortexfs.adapters.sandbox_hook"
 _AUTORUN = (
     "Git hooks and the settings of editors and coding agents are read-only here, and a new one is"
@@ -62,6 +78,10 @@ def how_it_ended(report: CommandReport) -> str:
     if report.signal:
         return f"was killed by signal {report.signal} ({signal.strsignal(report.signal)})"
     return f"exited with status {report.status}"
+
+
+def _module_of(program: KnownProgram) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{program.name}_launch")
 
 
 class ProgramRun:
@@ -81,6 +101,9 @@ class ProgramRun:
         self._program_steps = ProgramSteps(steps.changes.end_step)
         self.models = ProgramModels(target, active, origin, parts.model, self._program_steps)
         self._conversation: ProgramConversation | None = None
+        self._setup: UserSetup | None = None
+        self._reports: ReportedUsage | None = None
+        self._has_started = False
         steps.claim_project()
         self._token = f"ctx-{os.urandom(16).hex()}"
 
@@ -98,7 +121,8 @@ class ProgramRun:
     async def _serve_front(self, client: tunnel.Socket) -> None:
         from cortexfs.http_api.server import serve_connection
 
-        await serve_connection(self._token, self._answer_request, client)
+        answer = self._reports.answer if self._reports else self._answer_request
+        await serve_connection(self._token, answer, client)
 
     def _about_copy(self) -> list[str]:
         """Return what a coding agent must know of its private copy."""
@@ -123,29 +147,41 @@ class ProgramRun:
         )
         return _AUTORUN if is_protected and policy.access("mount", "workspace") == "write" else ""
 
+    def _front(
+        self, program: KnownProgram, arguments: list[str], setup: "UserSetup"
+    ) -> FrontSettings:
+        """The program's own flag ranks first, then a model chosen for the run or the agent."""
+        main, name = self._model(), model_argument(arguments, program.model_flags)
+        is_chosen = self._active.run.send.model or self._context.session.settings().model
+        is_setting = not (name or is_chosen) and program_front.follows_main(self._agent)
+        name = setup.model if is_setting else name
+        found = program_front.allowed_model(self._agent, main, name) if name else main
+        if is_setting and not found:
+            setup.left_out.append(f"the model {name} (it needs a rule for `model:PROVIDER/ID use`)")
+        model = found or main
+        return FrontSettings(
+            program_front.described(model, program, by_id=model.provider == main.provider),
+            program_front.described(small_model(self._target, main), program),
+        )
+
     def _launch_context(
-        self, program: KnownProgram, arguments: list[str], url: str
+        self, program: KnownProgram, arguments: list[str], url: str, has_front: bool
     ) -> LaunchContext:
-        model, front = self._model(), None
-        if url:
-            driver = model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver)
-            front = FrontSettings(
-                url,
-                self._token,
-                model.id,
-                small_model(self._target, model).id,
-                is_native=driver == program.api_format,
-                window=model.read(ModelFile.window),
-                max_tokens=model.read(ModelFile.default).get("max_tokens"),
-            )
+        assert self._setup
         own = system_mounts.own_code(has_host_usr=not self._agent.sandbox_policy().root)
-        tools = {tool.name for tool in self._agent.tools()}
-        has_memory = not tools.isdisjoint(MEMORY_TOOLS)
+        tools = {tool.name: tool for tool in self._agent.tools()}
+        has_memory = not tools.keys().isdisjoint(MEMORY_TOOLS)
         # A program at a terminal has its own way to ask, and in a pipe nobody would answer.
         can_ask = QUESTION in tools and self._active.run.waits_for_user and not self._has_own_prompt
-        server = python_command(own.python, own.path, _MEMORY_SERVER)
-        if can_ask:
-            server.append(QUESTION)
+        server = python_command(own.python, own.path, _TOOL_SERVER)
+        servers: dict[str, list[str]] = {}
+        for name, tool in tools.items():
+            if (entry := tool.read(ToolFile.entry)) and entry[0] == "mcp":
+                # These programs allow neither a dot nor a plus in the name of a server.
+                key = entry[1].replace(".", "_").replace("+", "_")
+                servers.setdefault(key, [*server, "--server", entry[1]]).append(name)
+        if has_memory or can_ask:
+            servers[OWN_SERVER] = [*server, QUESTION] if can_ask else server
         prefix, cwd = self._context.prefix, self._sandbox.cwd
         memory = prefix.parts.get("memory", "") if prefix else ""
         brief = [memory, *self._about_copy(), self._about_autorun()]
@@ -154,28 +190,47 @@ class ProgramRun:
             brief += self._asides()
         return LaunchContext(
             arguments,
+            self._setup,
             self.conversation(program).id,
-            bool(self._sandbox.environment.copy),
-            front,
+            has_copy=bool(self._sandbox.environment.copy),
+            url=url,
+            token=self._token,
+            front=self._front(program, arguments, self._setup) if has_front else None,
             has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
             brief="\n\n".join(filter(None, brief)),
-            memory_server=server if has_memory or can_ask else [],
+            servers=servers,
             hook=python_command(own.python, own.path, _HOOK),
             has_memory=has_memory,
         )
 
-    def _complete(self, spec: CommandSpec, url: str) -> CommandSpec:
+    def _tell_left_out(self, program: KnownProgram, context: LaunchContext) -> None:
+        """A user at the terminal is told once, and again if that changes. A task, at its start."""
+        text = context.setup.notice([*context.servers, OWN_SERVER])
+        if self._has_own_prompt:
+            path = f"{self._agent.instance.private()}/left-out/{self._agent.name}/{program.name}"
+            if text == files.read_text(path):
+                return
+            files.write(path, text, durable=False)
+        elif context.conversation or self._has_started:
+            return
+        if text:
+            self._active.emit(Notice(f"{program.name}: {text}", is_warning=self._has_own_prompt))
+
+    def _complete(self, spec: CommandSpec, url: str, has_front: bool) -> CommandSpec:
         """Add the variables that lead to the front at `url`, and what a known program needs."""
         name, *arguments = spec["words"]
         launch = Launch(list(map(os.fsdecode, arguments)))
         variables = dict(spec["variables"])
-        if url:
+        if has_front:
             variables |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": self._token}
             variables |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": self._token}
         if program := known_program(name):
-            context = self._launch_context(program, launch.arguments, url)
-            launch = importlib.import_module(f"{__package__}.{program.name}_launch").launch(context)
+            context = self._launch_context(program, launch.arguments, url, has_front)
+            launch = _module_of(program).launch(context)
+            self._tell_left_out(program, context)
+            own = dict(self._agent.sandbox_policy().env)
+            variables |= {k: v for k, v in launch.default_variables.items() if k not in own}
             hooks = ProgramHooks(
                 context.brief,
                 self._steps.readable_memory,
@@ -192,12 +247,42 @@ class ProgramRun:
             "variables": variables,
             "files": launch.files,
             "json_defaults": launch.json_defaults,
+            "last_step": launch.last_step,
         }
 
     def _add_files(self, program: KnownProgram | None, spec: SandboxSpec) -> None:
         if program:
+            from cortexfs.agents.programs.user_setup import UserSetup
+
             program_conversation.add_store(spec, program)
-            user_setup.add_home_files(spec, program.home_files)
+            add_pasted_folder(spec)
+            self._setup = UserSetup(spec)
+            self._setup.show_matching(program.home_files)
+            _module_of(program).bring(self._setup)
+            self._setup.finish()
+
+    async def _prepare_login(self, program: KnownProgram) -> None:
+        """Ask once for all of the vendor's hosts, and get ready for the program's reports."""
+        from cortexfs.agents.programs.reported_usage import ReportedUsage
+
+        self._reports = ReportedUsage(self._active, program.vendor)
+        if self._has_started:
+            return
+        if not self._has_own_prompt:
+            session, rights = self._context.session, own_login.missing_hosts(self._agent, program)
+            await refused_hosts.ask_for_all(self._agent, session, self._active.ask, rights)
+        text = f"{program.name} uses its own login, so the figures are its own report"
+        if not program.vendor:
+            text = (
+                f"{program.name} uses its own login, so its calls are neither counted nor limited"
+            )
+        else:
+            text += ", and the cost is what an API key would have paid"
+        self._active.emit(Notice(text, is_warning=self._has_own_prompt))
+
+    async def _end_at_limit(self, reports: "ReportedUsage", scope: trio.CancelScope) -> None:
+        await reports.is_over_limit.wait()
+        scope.cancel()
 
     async def _attend(
         self, sandbox: CommandSandbox, spec: CommandSpec, attend: Attendant, has_front: bool
@@ -217,14 +302,19 @@ class ProgramRun:
                 watch = self.models.activity.watch
                 nursery.start_soon(partial(watch, has_tools=program.has_tools, has_front=has_front))
             url = ""
-            if has_front:
+            if self._reports:
+                nursery.start_soon(self._end_at_limit, self._reports, nursery.cancel_scope)
+            if has_front or self._reports:
                 inner = await sandbox.sockets.new(trio.socket.AF_INET)
                 listener = await tunnel.listen(inner, ("127.0.0.1", 0))
                 url = f"http://127.0.0.1:{listener.getsockname()[1]}"
                 nursery.start_soon(tunnel.serve, listener, self._serve_front)
-            async with sandbox.command(self._complete(spec, url)) as process:
+            async with sandbox.command(self._complete(spec, url, has_front)) as process:
+                self._has_started = True
                 report = await attend(process, show)
             nursery.cancel_scope.cancel()
+        if self._reports and self._reports.limit_error:
+            raise self._reports.limit_error
         self._active.run.exit_status = 128 + report.signal if report.signal else report.status
         return report, process.output
 
@@ -234,6 +324,10 @@ class ProgramRun:
         """Run a command to its end. Returns how it ended, and the last of its output."""
         name = os.fsdecode(spec["words"][0])
         program, scrollback = known_program(spec["words"][0]), self._sandbox.scrollback
+        if program and program.name in self._agent.read(AgentFile.login):
+            has_front = has_front and bool(self._active.run.send.model)
+        if program and not has_front:
+            await self._prepare_login(program)
         self._active.run.tool = one_line(os.path.basename(name), 40)
         self._agent.log(f"run: {one_line(masked_command(spec['words']), 300)}")
         try:

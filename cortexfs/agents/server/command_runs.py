@@ -13,6 +13,7 @@ from cortexfs.abi.requests import Send
 from cortexfs.abi.session_layout import sessions_folder
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.runtime import Runtime
+from cortexfs.agents.programs import own_login
 from cortexfs.agents.programs.command_work import CommandWork
 from cortexfs.agents.programs.known_programs import known_program
 from cortexfs.agents.programs.masked_command import masked_command
@@ -115,9 +116,14 @@ async def _serve_run(
     if sandbox and op.streams[:2] == ("terminal", "terminal"):
         task = _task_name(agent, op, send.session)
         program = InteractiveProgram(task, _size(op), sandbox.scrollback)
+        program.terminal.save_image = sandbox.save_pasted
         view = None if op.detach else TerminalView(_size(op), is_caller=True)
         caller = InteractiveCaller(stream, program, view)
     if op.session and (text := isolation.new_session_notice(agent, session, send)):
+        await caller.report([Notice(text, is_warning=True)])
+    known = known_program(op.command[0])
+    may_edit = op.own_login and stream.peer().has_permission(os.stat(agent.folder), os.W_OK)
+    if known and may_edit and (text := own_login.remember(agent, known)):
         await caller.report([Notice(text, is_warning=True)])
     work = CommandWork(spec, caller.attend, has_own_login=op.own_login)
     run = runtime.submit(send, work, stream.peer())

@@ -5,12 +5,13 @@ of its own: it is open while the host is among the run's refusals, and the user 
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.hosts import parse_destination
+from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.policy import NETWORK, Right, parse_right_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
@@ -63,6 +64,31 @@ def questions(
                 name = f"network:{right.name}"
                 found.append(ApprovalRequest(name, name, {}, run=run))
     return found
+
+
+async def ask_for_all(
+    agent: AgentDefinition,
+    session: Session,
+    ask: Callable[[ApprovalRequest], Awaitable[str]],
+    rights: list[Right],
+) -> None:
+    """Ask in one question for hosts that a program is known to need, before it is refused them."""
+    declined = _hosts(session.load(_DECLINED, list[str]) or [])
+    rights = [right for right in rights if right not in declined]
+    if not rights or not os.access(agent.folder, os.W_OK):
+        return
+    hosts = ", ".join(right.name for right in rights)
+    decision = await ask(ApprovalRequest(new_call_id(), f"network:{hosts}", {}))
+    for right in rights:
+        if decision == "allow_always":
+            agent.allow(right)
+        elif decision == "deny":
+            note_answer(session, right, is_granted=False)
+        elif decision.startswith("allow"):
+            note_answer(session, right, is_granted=True)
+            agent.grants.for_session.add(right)
+    if decision.startswith("allow"):
+        agent.log(f"the user granted {hosts}: {decision}")
 
 
 def was_refused(question: ApprovalRequest) -> bool:

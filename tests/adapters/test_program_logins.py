@@ -1,0 +1,108 @@
+"""Claude Code and Codex on a subscription, with a stand-in for the vendor on loopback.
+
+The vendors' real hosts are never granted here.
+"""
+
+import base64
+import json
+import time
+from urllib.parse import urlsplit
+
+import pytest
+
+from harness.instance import unique
+from harness.open_vendor import OpenVendor
+from harness.program_calls import last_sent, shell_call
+from harness.programs import DONE, new_project
+from harness.provider import Say
+
+pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
+
+TOKEN = "the-token-of-a-subscription"
+
+
+def jwt(claims):
+    parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims, "signature"))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def login_files(name, url):
+    """What the program would have stored at its sign-in, and the settings that lead to `url`."""
+    if name == "claude":
+        login = {"accessToken": TOKEN, "refreshToken": "r", "subscriptionType": "max"}
+        login |= {"expiresAt": (time.time() + 86400) * 1000, "scopes": ["user:inference"]}
+        return {
+            ".claude/.credentials.json": json.dumps({"claudeAiOauth": login}),
+            ".claude/settings.json": json.dumps({"env": {"ANTHROPIC_BASE_URL": url}}),
+        }
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a"}
+    tokens = {"id_token": jwt({"https://api.openai.com/auth": account}), "account_id": "a"}
+    tokens |= {"access_token": TOKEN, "refresh_token": "r"}
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return {
+        ".codex/auth.json": json.dumps({"tokens": tokens, "last_refresh": now}),
+        ".codex/config.toml": f'model = "gpt-5"\nchatgpt_base_url = "{url}"\nmodel_provider = "s"\n'
+        "features.apps = false\nfeatures.enable_request_compression = false\n"
+        f'[model_providers.s]\nname = "s"\nbase_url = "{url}/v1"\nrequires_openai_auth = true\n',
+    }
+
+
+class Subscriber:
+    """An agent in whose home a program has signed in."""
+
+    def __init__(self, ctx, name, vendor):
+        self.ctx, self.name, self.vendor, self.project = ctx, name, vendor, new_project(ctx)
+        port = urlsplit(vendor.url).port
+        self.agent = ctx.agent(f"network:localhost:{port} connect")
+        for path, text in login_files(name, f"http://localhost:{port}").items():
+            write = f"mkdir -p ~/.{name}; cat > ~/{path}"
+            ctx.ok(f"ctx run --agent {self.agent} sh -c '{write}'", input=text, cwd=self.project)
+        ctx.ok(f"ctx run --agent {self.agent} --own-login {name} --version", cwd=self.project)
+
+    def run_tasks(self, flags):
+        """Start tasks, decline the vendor's real hosts, and return their rows at the end."""
+        group = unique("t")
+        names = self.ctx.ok(
+            f"ctx task new {group} --agent {self.agent} {flags} go", cwd=self.project
+        )
+        for name in names.split():
+            self.ctx.sh(f"ctx task wait {name}", cwd=self.project)
+            self.ctx.ok(f"ctx task answer {name} no", cwd=self.project)
+        self.ctx.sh(f"ctx task wait {group}", cwd=self.project, timeout=400)
+        listed = self.ctx.ok(f"ctx task ls {group} --json", cwd=self.project)
+        return [json.loads(line) for line in listed.splitlines()]
+
+
+@pytest.fixture(params=["claude", "codex"])
+def user(ctx, vendors, request):
+    with OpenVendor(
+        "anthropic" if request.param == "claude" else "openai-responses", TOKEN
+    ) as vendor:
+        vendor.key_header = "authorization"
+        yield Subscriber(ctx, request.param, vendor)
+
+
+def test_attempts_share_one_login_and_are_counted_from_the_programs_reports(ctx, user):
+    def respond(body):
+        has_run = "6543" in json.dumps(body)
+        return Say(DONE) if has_run else shell_call(user.name, "echo $((6000 + 543))")
+
+    user.vendor.respond = respond
+    rows = user.run_tasks(f"--with {user.name} --with {user.name}")
+    assert [(row["state"], row["last_words"]) for row in rows] == [("done", DONE)] * 2
+    runs = ctx.json(f"ctx agent runs {user.agent} --json", cwd=user.project)[-2:]
+    assert [(run["steps"], run["tokens"]) for run in runs] == [(2, 36)] * 2
+    assert all(0 < run["cost"] < 0.01 for run in runs)
+    task = rows[0]["name"]
+    assert "6000 + 543" in ctx.ok(f"ctx task show {task}", cwd=user.project)
+    events = (ctx.session(user.agent, task) / "events.jsonl").read_text()
+    assert events.count('"is_reported":true') == 2
+    ctx.ok(f"ctx task reply {task} more; ctx task wait {task}", cwd=user.project, timeout=400)
+    assert "6543" in last_sent(user.vendor)
+    assert ctx.sh(f"grep -rl {TOKEN} $R/home $R/agent").stdout == ""
+
+
+def test_a_limit_ends_it(ctx, user):
+    user.vendor.respond = lambda body: shell_call(user.name, f"sleep 0.3; echo {unique('x')}")
+    (row,) = user.run_tasks(f"--with {user.name} --limit steps=3")
+    assert row["state"] == "failed" and "steps=3" in row["last_words"]
