@@ -34,6 +34,7 @@ GROUPS = {
         "acp": "Let an editor drive an agent, over the Agent Client Protocol.",
         "top": "Show a live view of tasks, agents, their memory and refusals.",
         "policy": "Show, check or change what an agent may do.",
+        "secret": "Store credentials that agents can use, but never see.",
         "shared": "Create a space that users and agents can share.",
     },
     "Tools": {

@@ -65,11 +65,16 @@ def lists(rules, *rights):
 
 
 def includes(has, right):
-    """The condition under which `has` holds for `right` or, in the network, for a wider one."""
+    """The condition under which `has` holds for `right` or for one that includes it."""
     host, _, port = right.name.rpartition(":")
     is_web = z3.Or(port.term == "80", port.term == "443")
     wider = [has(right._replace(name="default")), z3.And(is_web, has(right._replace(name=host)))]
-    return z3.Or(has(right), z3.And(right.kind.term == "network", z3.Or(wider)))
+    reads_secret = z3.And(right.kind.term == "secret", right.permission.term == "read")
+    return z3.Or(
+        has(right),
+        z3.And(right.kind.term == "network", z3.Or(wider)),
+        z3.And(reads_secret, has(right._replace(permission="write"))),
+    )
 
 
 def target_agrees(*rights):
@@ -88,6 +93,11 @@ def a_tool_needs_the_agents_rule_and_its_own_if_it_has_any():
 def a_model_needs_the_same_by_its_alias_or_its_real_name():
     names = ACT, ACT._replace(name=MODEL.ref)
     prove(Agent(SUBJECT, RULES).may(MODEL) == z3.And(lists(RULES, *names), target_agrees(*names)))
+
+
+def writing_with_a_secret_needs_that_very_rule():
+    act = ACT._replace(kind="secret", permission="write")
+    prove(Agent(SUBJECT, RULES).may(act=act) == lists(RULES, act))
 
 
 def one_subjects_rule_grants_nothing_to_another():
@@ -136,6 +146,9 @@ _IGNORING_THE_TARGET = (shipped, "_rules_for_agents", lambda rules: frozenset())
 BROKEN = {
     a_tool_needs_the_agents_rule_and_its_own_if_it_has_any: _IGNORING_THE_TARGET,
     a_model_needs_the_same_by_its_alias_or_its_real_name: _IGNORING_THE_TARGET,
+    writing_with_a_secret_needs_that_very_rule: (
+        *(shipped, "granting", lambda right: [right, right._replace(permission="read")]),
+    ),
     denies_by_default: (shipped, "allows", _open_when_empty),
     one_subjects_rule_grants_nothing_to_another: (shipped, "allows", _with_a_wildcard),
     removing_rules_never_grants: (shipped, "allows", _open_when_empty),

@@ -19,6 +19,7 @@ PERMISSIONS = {
     "agent": ("create", "start", "stop", "read", "write"),
     "network": ("connect",),
     "memory": ("read",),
+    "secret": ("read", "write"),
 }
 _FIXED_NAMES = {"mount": ("workspace", "git", "autorun", "toolchain"), "memory": ("sessions",)}
 _SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
@@ -122,7 +123,9 @@ def parse_policy(text: str) -> Policy:
 
 
 def granting(right: Right) -> list[Right]:
-    """Return the rights of which any one allows `right`. Only network rights include others."""
+    """Return the rights of which any one allows `right`."""
+    if right.kind == "secret" and right.permission == "read":
+        return [right, right._replace(permission="write")]
     if right.kind != "network":
         return [right]
     host, _, port = right.name.rpartition(":")

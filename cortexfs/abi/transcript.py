@@ -46,7 +46,17 @@ def describe_usage(usage: Usage) -> str:
 
 
 def is_about_network(request: ApprovalRequest) -> bool:
-    return request.name.startswith("network:")  # No tool's name has a colon.
+    """Whether it asks for a host, or for a secret's use there. No tool's name has a colon."""
+    return request.name.startswith(("network:", "secret:"))
+
+
+def _wanted_right(request: ApprovalRequest) -> str:
+    kind, _, name = request.name.partition(":")
+    if kind == "network":
+        return f"connect to {name}"
+    act = "change something" if request.arguments.get("permission") == "write" else "read"
+    example = request.arguments.get("request")
+    return f"{act} with the secret {name}" + (f": {example}" if example else "")
 
 
 def is_in_words(request: ApprovalRequest) -> bool:
@@ -112,7 +122,7 @@ def question_text(request: ApprovalRequest) -> str:
     if is_in_words(request):
         return str(request.arguments.get("question"))
     if is_about_network(request):
-        return f"May it connect to {request.name.removeprefix('network:')}?"
+        return f"May it {_wanted_right(request)}?"
     return describe_request(request)
 
 
@@ -122,7 +132,7 @@ def approval_question(request: ApprovalRequest) -> str:
         name = request.arguments.get("resolved_from")
         why = f" It is the address of {name}, and is not public." if name else ""
         return escape(
-            f"The command wants to connect to {request.name.removeprefix('network:')}.{why}\n"
+            f"The command wants to {_wanted_right(request)}.{why}\n"
             "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
         )
     if is_in_words(request):

@@ -30,7 +30,7 @@ from cortexfs.client.objects import Object, existing_agent
 from cortexfs.host import files
 from cortexfs.host.identity import Identity
 from cortexfs.sandbox.limit_values import Limits
-from cortexfs.sandbox.spec import SandboxPolicy
+from cortexfs.sandbox.spec import SandboxPolicy, ShownSecret
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog as tool_catalog
 from cortexfs.tools.catalog import ToolObject
@@ -284,6 +284,23 @@ class Permissions:
             agent.check_approval()
         return any(approval_names.lists(agent.read(AgentFile.approval), tool) for agent in agents)
 
+    def secrets(self) -> tuple[ShownSecret, ...]:
+        """Return the stored secrets with which the agent may at least read."""
+        own = self.layers[0]
+        if not (names := _secret_names(rights_of(own.rules, own.subject))):
+            return ()
+        from cortexfs.network import secret_store  # Most agents have no secret.
+
+        allowed = (name for name in names if not self.refusal(Right("secret", name, "read")))
+        stored = (secret_store.settings_of(self.agent.instance, name) for name in allowed)
+        return tuple(
+            ShownSecret(
+                secret.name, tuple(secret.destinations()), secret.variables, secret.stand_in
+            )
+            for secret in stored
+            if secret
+        )
+
     def sandbox_policy(self) -> SandboxPolicy:
         """Return the part of these permissions that the sandbox enforces."""
         agent, *ancestors = lineage = [layer.agent for layer in self.layers]
@@ -309,6 +326,7 @@ class Permissions:
             limits=Limits.of(
                 {a.quoted_path(AgentFile.limits): a.read(AgentFile.limits) for a in lineage}
             ),
+            secrets=self.secrets(),
         )
 
 
@@ -334,6 +352,11 @@ def _shaping(rights: frozenset[Right]) -> frozenset[Right]:
     """Return the rights that shape a sandbox. The proxy checks those for single hosts."""
     others = (NETWORK, READ_SKILLS)
     return frozenset(r for r in rights if r.kind in ("mount", "shared") or r in others)
+
+
+@lru_cache(64)
+def _secret_names(rights: frozenset[Right]) -> list[str]:
+    return sorted({right.name for right in rights if right.kind == "secret"})
 
 
 def _rules_for_agents(rules: Policy) -> Policy:

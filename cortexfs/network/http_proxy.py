@@ -5,7 +5,7 @@ URL that was checked, and the connection then closes. So each connection has one
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 
 import h11
@@ -14,34 +14,31 @@ import trio
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.hosts import Destination, parse_destination
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.text import one_line
 from cortexfs.network import tunnel
 from cortexfs.network.dial import Route
+from cortexfs.network.http_messages import MAX_HEAD_BYTES, end_to_end, error_response
 from cortexfs.network.tunnel import Socket, send_all
 
-_MAX_HEAD_BYTES = 64 * KIB
 _HEAD_SECONDS = 30
 _IDLE_SECONDS = 1800
 _URL = re.compile(r"http://(?:[^/?#@]*@)?([^/?#]*)([^#]*)(?:#.*)?", re.IGNORECASE)
-_HOP_HEADERS = {b"connection", b"keep-alive", b"upgrade"}
-_HOP_HEADERS |= {b"proxy-connection", b"proxy-authorization", b"proxy-authenticate"}
 
 
 # Takes a destination, and whether the request is plain HTTP. It raises CtxError to refuse, and
 # cancels the body of its `async with` when the right is revoked.
 Connector = Callable[[Destination, bool], AbstractAsyncContextManager[Route]]
+# Serves a client itself. It gets what has been read of a plain request.
+Interceptor = Callable[[Socket, bytes], Awaitable[None]]
+# Takes the same as a `Connector`, and returns who serves that connection in its place, if anyone.
+FindInterceptor = Callable[[Destination, bool], Interceptor | None]
+
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 
 async def _next_event(parser: h11.Connection, source: Socket) -> object:
     while (event := parser.next_event()) is h11.NEED_DATA:
         parser.receive_data(await source.recv(256 * KIB))
     return event
-
-
-def _end_to_end(
-    headers: Sequence[tuple[bytes, bytes]], *dropped: bytes
-) -> list[tuple[bytes, bytes]]:
-    return [pair for pair in headers if pair[0].lower() not in {*_HOP_HEADERS, *dropped}]
 
 
 def _parse_target(request: h11.Request) -> tuple[Destination, str]:
@@ -61,10 +58,7 @@ def _parse_target(request: h11.Request) -> tuple[Destination, str]:
 
 
 async def _refuse(client: Socket, status: int, reason: str) -> None:
-    """Answer with an error. Few clients show the body, so the status line says it too."""
-    line = one_line(reason, 400).encode("ascii", "replace")
-    head = b"HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nConnection: close\r\n" % (status, line)
-    await send_all(client, head + b"Content-Length: %d\r\n\r\n%s\n" % (len(line) + 1, line))
+    await send_all(client, error_response(status, reason))
     # Closing with unread data would reset the connection, and lose the answer.
     client.shutdown(trio.socket.SHUT_WR)
     with trio.move_on_after(1):
@@ -77,14 +71,14 @@ async def _forward(
 ) -> None:
     """Forward one plain request. `url` is its host and its path."""
     host, path = url
-    headers = [(b"Host", host.encode()), *_end_to_end(request.headers.raw_items(), b"host")]
+    headers = [(b"Host", host.encode()), *end_to_end(request.headers.raw_items(), b"host")]
     if any(name == b"transfer-encoding" for name, _ in request.headers):
         # With both, the next hop might take part of the body for a second request.
-        headers = _end_to_end(headers, b"content-length")
+        headers = end_to_end(headers, b"content-length")
     headers += [(name.encode(), value.encode()) for name, value in route.proxy_headers or ()]
     target = path if route.proxy_headers is None else f"http://{host}{path}"
     headers.append((b"Connection", b"close"))
-    server = h11.Connection(h11.CLIENT, _MAX_HEAD_BYTES)
+    server = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
     outgoing = h11.Request(method=request.method, target=target.encode("latin-1"), headers=headers)
     await send_all(route.socket, server.send(outgoing))
 
@@ -107,7 +101,7 @@ async def _forward(
             h11.InformationalResponse | h11.Response,
         ):
             lines = [b"HTTP/1.1 %d %s" % (reply.status_code, reply.reason)]
-            lines += map(b": ".join, _end_to_end(reply.headers.raw_items()))
+            lines += map(b": ".join, end_to_end(reply.headers.raw_items()))
             if isinstance(reply, h11.Response):
                 head = b"\r\n".join([*lines, b"Connection: close", b"", b""])
                 await send_all(client, head + server.trailing_data[0])
@@ -117,16 +111,33 @@ async def _forward(
         nursery.cancel_scope.cancel()
 
 
-async def serve(connector: Connector, client: Socket) -> None:
+async def _read_head(parser: h11.Connection, client: Socket) -> tuple[object, bytes]:
+    """Return the first event, and all that has been received."""
+    received = b""
+    with trio.move_on_after(_HEAD_SECONDS):
+        while (event := parser.next_event()) is h11.NEED_DATA:
+            parser.receive_data(data := await client.recv(4 * KIB))
+            received += data
+        return event, received
+    return None, received
+
+
+async def serve(
+    connector: Connector, client: Socket, find_interceptor: FindInterceptor = lambda *_: None
+) -> None:
     """Serve one connection from the sandbox."""
-    parser, request = h11.Connection(h11.SERVER, _MAX_HEAD_BYTES), None
+    parser = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
     async with AsyncExitStack() as stack:
         try:
-            with trio.move_on_after(_HEAD_SECONDS):
-                request = await _next_event(parser, client)
+            request, received = await _read_head(parser, client)
             if not isinstance(request, h11.Request):
                 return
             destination, path = _parse_target(request)
+            if intercept := find_interceptor(destination, bool(path)):
+                if not path:
+                    await send_all(client, _ESTABLISHED)
+                await intercept(client, received if path else parser.trailing_data[0])
+                return
             route = await stack.enter_async_context(connector(destination, bool(path)))
         except h11.RemoteProtocolError as error:
             await _refuse(client, error.error_status_hint, str(error))
@@ -141,6 +152,6 @@ async def serve(connector: Connector, client: Socket) -> None:
             except* h11.ProtocolError:
                 pass  # One side broke off, or does not speak HTTP. Closing tells the other.
         else:
-            await send_all(client, b"HTTP/1.1 200 Connection established\r\n\r\n")
+            await send_all(client, _ESTABLISHED)
             await send_all(route.socket, parser.trailing_data[0])
             await tunnel.join(client, route.socket, _IDLE_SECONDS)

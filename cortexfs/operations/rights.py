@@ -16,6 +16,7 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
 from cortexfs.host import files
+from cortexfs.network import secret_store
 from cortexfs.operations.runs import live_runs
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog
@@ -75,6 +76,8 @@ def _missing(agent: AgentDefinition, right: Right) -> str:
         exists = _target(agent, right) is not None
     elif kind == "agent" and permission != "create":
         exists = AgentDefinition.named(agent.instance, name).exists()
+    elif kind == "secret":
+        exists = name in secret_store.names(agent.instance)
     else:
         exists = kind != "shared" or os.path.isdir(f"{agent.instance.root}/shared/{name}")
     return "" if exists else f"there is no {'space' if kind == 'shared' else kind} {name}"
@@ -123,7 +126,7 @@ def revoke(agent: str, right: str) -> Verdict:
     """Take a right out of the policy, and out of every session. A wider rule may still allow it."""
     definition, parsed = _agent(agent), parse_right_line(right)
     was_granted = False
-    if parsed.kind == "network":
+    if parsed.kind in ("network", "secret"):
         for session, granted in _session_grants(definition):
             was_granted |= str(parsed) in granted
             session.save("grants", [other for other in granted if other != str(parsed)])

@@ -13,6 +13,7 @@ from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.sandbox import (
     interactive_programs,
     resource_limits,
+    secret_variables,
     system_mounts,
     user_skills,
     workspace_paths,
@@ -78,7 +79,11 @@ def _add_home(spec: SandboxSpec) -> None:
 
 def _proxy_variables() -> dict[str, str]:
     url = "http://{}:{}".format(*PROXY_ADDRESS)
-    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1,::1"}
+    variables = {
+        "http_proxy": url,
+        "https_proxy": url,
+        "no_proxy": "localhost,127.0.0.1,::1,0.0.0.0",
+    }
     variables |= {name.upper(): value for name, value in variables.items()}
     return variables | {"NODE_USE_ENV_PROXY": "1"}
 
@@ -106,4 +111,5 @@ def fill_spec(spec: SandboxSpec) -> None:
         spec.protections += list(copy_view.carried_over(spec.copy.copy, spec.protections))
     resource_limits.add(spec)
     interactive_programs.add(spec)
+    secret_variables.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)

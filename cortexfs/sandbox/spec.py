@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from cortexfs.abi.hosts import Destination
 from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.sandbox.limit_values import Limits
@@ -11,6 +12,7 @@ from cortexfs.sandbox.monitor import Monitor
 from cortexfs.service.instance import Instance
 
 if TYPE_CHECKING:
+    from cortexfs.sandbox.authority import SandboxAuthority
     from cortexfs.sandbox.copy_mount import CopyMount
 
 WORKSPACE = "/workspace"
@@ -43,6 +45,15 @@ def working_path(path: str, workspace: str) -> str:
     return on_host(path, workspace) if workspace and fits_at_own_path(workspace) else path
 
 
+class ShownSecret(NamedTuple):
+    """What a sandbox knows of a secret that the proxy adds to its requests."""
+
+    name: str
+    hosts: tuple[Destination, ...]
+    variables: tuple[str, ...]
+    stand_in: str
+
+
 @dataclass(frozen=True)
 class SandboxPolicy:
     """Everything that an agent's control files and policy say about its sandbox."""
@@ -56,6 +67,7 @@ class SandboxPolicy:
     tools: tuple[str, ...] = ()
     """The folders of its tools, which the runtime trusts."""
     limits: Limits = field(default_factory=Limits)
+    secrets: tuple[ShownSecret, ...] = ()
 
     def access(self, kind: str, name: str) -> Literal["write", "read", ""]:
         if Right(kind, name, "write") in self.rights:
@@ -64,7 +76,8 @@ class SandboxPolicy:
 
     @property
     def network(self) -> bool:
-        return NETWORK in self.rights
+        """Whether it shares the host's network. A secret can be added only by the proxy."""
+        return NETWORK in self.rights and not self.secrets
 
     @property
     def spaces(self) -> list[str]:
@@ -179,6 +192,8 @@ class SandboxSpec:
     environment: dict[str, str] = field(default_factory=dict)
     monitors: list[Monitor] = field(default_factory=list)
     copy: "CopyMount | None" = None
+    authority: "SandboxAuthority | None" = None
+    """Set if it has secrets."""
     report_progress: Callable[[str], None] = lambda text: None
     """Tells the user about a slow start. It raises if the start has been cancelled."""
     has_background: Callable[[], bool] = lambda: False

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from bench import Row
 from harness import web
-from harness.instance import running
+from harness.instance import processes, running
+from harness.private_host import TOKEN, PrivateHost
 
 MIB = 2000
 
@@ -13,6 +14,36 @@ MIB = 2000
 def _peak_kib(pid):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0])
+
+
+def _with_secret(ctx):
+    with PrivateHost(ctx.folder()) as host:
+        host.accepts, trust = lambda headers: True, {"SSL_CERT_FILE": str(host.authority)}
+        ctx.ok(f"ctx secret add bench --host {host.at}", input=TOKEN)
+        agents = ctx.agent("network:default connect"), ctx.agent("secret:bench read")
+
+        def curl(agent, figure, path, times=1):
+            cmd = f"curl -sf -o /dev/null -w '%{{{figure}}} ' {host.url}{path};" * times
+            printed = ctx.call(agent, "shell.exec", {"cmd": cmd}, "-s s", env=trust)["content"]
+            return statistics.median(map(float, printed.split()))
+
+        def both(*arguments):
+            rounds = [[curl(agent, *arguments) for agent in agents] for _ in range(5)]
+            return map(statistics.median, zip(*rounds, strict=True))
+
+        peer, ours = both("time_total", "/", 9)
+        detail = f"{ours * 1e3:.1f} / {peer * 1e3:.1f} ms"
+        yield Row(
+            "a new connection with a secret", (ours - peer) * 1e3, "ms more", 10, None, detail
+        )
+        (proxy,) = processes(f"{ctx.state}/user/{ctx.uid}/proxy-secrets")
+        before = _peak_kib(proxy)
+        peer, ours = both("speed_download", f"/mib/{MIB // 2}")
+        detail = f"{ours / 1e6:.0f} / {peer / 1e6:.0f} MB/s"
+        yield Row("download with a secret", ours / peer, "x direct TLS", None, 0.5, detail)
+        yield Row(
+            "secret proxy's peak memory after 5 GB", _peak_kib(proxy) / before, "x before", 1.1
+        )
 
 
 def measure():
@@ -33,3 +64,4 @@ def measure():
             yield Row(f"download by proxy, {what}", value / peer, "x direct", None, 0.5, detail)
         grown = _peak_kib(ctx.pid(proxied)) / before
         yield Row("runtime's peak memory after 20 GB", grown, "x after 1 MB", at_most=1.1)
+        yield from _with_secret(ctx)

@@ -1,5 +1,6 @@
 """The fuzzing targets: for each parser, a function that parses bytes and checks the result."""
 
+import io
 import json
 import os
 import re
@@ -44,7 +45,8 @@ from cortexfs.models.drivers.base import ModelTarget
 from cortexfs.models.drivers.registry import HTTP_DRIVERS, driver_named
 from cortexfs.models.sse import SseParser
 from cortexfs.models.stop_filter import StopFilter
-from cortexfs.network import http_proxy
+from cortexfs.network import forwarding, http_proxy
+from cortexfs.network.request_kinds import only_reads
 from cortexfs.operations import patch_comments
 from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
 from cortexfs.service import rpc_lines
@@ -325,6 +327,38 @@ def typed_command(data):
     assert "hunter2x" not in shown or b"hunter2x" in data
 
 
+class _Wire:
+    """Stands for a socket that has received some bytes."""
+
+    def __init__(self, received):
+        self.recv, self.sent = io.BytesIO(received).read, b""
+
+    def sendall(self, data):
+        self.sent += data
+
+
+def request_with_secret(data):
+    """The server gets one request, with one such header, and the client never gets the secret."""
+    client, server = map(_Wire, data.partition(b"\0")[::2])
+    with suppress(forwarding.Refusal, ConnectionResetError):
+        if request := forwarding.ClientRequest.read(client, b""):
+            request.check_host(hosts.Destination("a", 80), 80)
+            only_reads(request.method, request.target, request.headers, request.peek_body)
+            forwarding.forward(
+                request, server, ("Key", "the-whole-secret"), "x-in", "the-whole-secret"
+            )
+            (reader := h11.Connection(h11.SERVER, 1 << 20)).receive_data(server.sent)
+            headers = reader.next_event().headers
+            assert [value for name, value in headers if name in (b"key", b"host")] == [
+                b"a",
+                b"the-whole-secret",
+            ]
+            while not isinstance(reader.next_event(), h11.EndOfMessage):
+                pass
+            assert not reader.trailing_data[0]
+    assert b"the-whole-secret" not in client.sent or b"the-whole-secret" in data.partition(b"\0")[0]
+
+
 def patch_with_comments(data):
     original, _, edited = data.decode(errors="replace").partition("\0")
     assert not patch_comments.find_comments(original, original)
@@ -480,6 +514,13 @@ TARGETS = {
     ),
     "memory-record": (memory_record, b'---\nid: a\ntags:\n  - "b"\n---\npassword="c1!\nd"'),
     "credential": (credential, b'[a]\n# b\n_authToken="""c\n<password>d</password> http://e:f@g'),
+    "request-with-secret": (
+        request_with_secret,
+        b"POST /graphql HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
+        b'Content-Length: 15\r\n\r\n{"query":"{a}"}\0HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nb',
+        b"PUT http://a/b?c HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n"
+        b"1\r\nd\r\n0\r\n\r\n\0HTTP/1.1 400 the-whole-secret\r\n\r\nthe-whole-secret",
+    ),
     "patch-comments": (
         patch_with_comments,
         b"diff --git a/a b/a\n@@ -1 +1,2 @@\n-b\n+c\n\0diff --git a/a b/a\n-b why\nd\n+c\n",

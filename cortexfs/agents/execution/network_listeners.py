@@ -3,20 +3,25 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import WEB_PORTS, Destination, parse_destination
-from cortexfs.abi.policy import NETWORK, network_right
+from cortexfs.abi.policy import NETWORK, Right, network_right
 from cortexfs.agents.definition import Permissions
 from cortexfs.agents.execution.network_gate import NetworkGate
-from cortexfs.network import dial, tunnel
+from cortexfs.network import dial, secret_store, tunnel
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import PROXY_ADDRESS
 from cortexfs.sandbox.system_mounts import OFFLINE
 from cortexfs.tools.protocol import Result
+
+if TYPE_CHECKING:
+    from cortexfs.network.http_proxy import Interceptor
 
 _LOCAL_PORT = re.compile(
     r"(?:localhost|127\.0\.0\.1)\W{1,4}(?:\([^)]{1,40}\), )?(?:port[ =]?)?"
@@ -24,6 +29,12 @@ _LOCAL_PORT = re.compile(
     re.IGNORECASE,
 )
 _REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Could(?:n't| not) connect", re.IGNORECASE)
+# pip hides the status, and says only that it has found no version.
+_NEEDS_LOGIN = re.compile(
+    r"\bE401\b|(?:error|status|HTTP|got|code)\W{1,3}(?:\S+ )?401\b|401 Unauthorized|no token found"
+    r"|could not read Username|Authentication failed|from versions: none|gh auth login",
+    re.IGNORECASE,
+)
 _FAILURE_COUNTERS = ("AttemptFails", "OutNoRoutes", "NoPorts")
 
 
@@ -67,12 +78,24 @@ class NetworkListeners(Monitor):
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
         self._pid, self._nursery = pid, nursery
+        if self._sandbox.policy.secrets:
+            from cortexfs.agents.execution.secret_connections import SecretConnections
+
+            self._serve_with_secret = SecretConnections(self._sandbox, self._gate, nursery).serve
         nursery.start_soon(tunnel.serve, await self._listen(PROXY_ADDRESS), self._serve_proxy)
 
     async def _serve_proxy(self, client: tunnel.Socket) -> None:
         from cortexfs.network import http_proxy  # h11 is slow to import, and most runs are offline.
 
-        await http_proxy.serve(self._gate.connect, client)
+        await http_proxy.serve(self._gate.connect, client, self._interceptor)
+
+    def _interceptor(self, destination: Destination, plain: bool) -> "Interceptor | None":
+        """A plain request to another machine gets no secret, and so needs the rule for its host."""
+        if not self._sandbox.policy.secrets or (plain and not destination.is_loopback):
+            return None
+        if not self._gate.secrets_for(destination):
+            return None
+        return partial(self._serve_with_secret, destination)
 
     async def update(self, permissions: Permissions) -> None:
         """Listen on the loopback ports that have a rule, and on those of the user's indexes.
@@ -81,6 +104,12 @@ class NetworkListeners(Monitor):
         connection to a local index, and so could neither ask about it nor name its rule.
         """
         wanted = _local_ports(permissions)
+        secrets = self._sandbox.policy.secrets
+        if with_secret := {host for secret in secrets for host in secret.hosts if host.is_loopback}:
+            # `localhost` and its addresses share one listener, which must be the secret's.
+            usual = ("localhost", *dial.LOOPBACK)
+            taken = {Destination(h, s.port) for s in with_secret if s.host in usual for h in usual}
+            wanted = (wanted - taken) | with_secret
         unruled = self._sandbox.index_ports - {port.port for port in wanted} - {PROXY_ADDRESS[1]}
         wanted |= {Destination("localhost", port) for port in unruled}
         if wanted == self._ports.keys():
@@ -119,6 +148,9 @@ class NetworkListeners(Monitor):
     ) -> None:
         async def relay(client: tunnel.Socket) -> None:
             with suppress(CtxError):  # The gate has reported it.
+                if intercept := self._interceptor(port, False):
+                    await intercept(client, b"")
+                    return
                 async with self._gate.connect(port) as route:
                     await tunnel.join(client, route.socket)
 
@@ -130,6 +162,9 @@ class NetworkListeners(Monitor):
     def after_call(self, result: Result) -> Iterator[Note]:
         """Explain the failures of programs that did not use the proxy, which we cannot see."""
         output = result.content[-8000:]
+        reached, self._gate.reached = list(self._gate.reached), {}
+        if reached and _NEEDS_LOGIN.search(output):
+            yield self._about_login(reached)
         if not (_REFUSED.search(output) or OFFLINE.search(output)):
             return
         # `| tail` hides the status. The kernel's count tells a failure from a file that quotes one.
@@ -144,3 +179,17 @@ class NetworkListeners(Monitor):
         elif OFFLINE.search(output):
             text = "the command tried a direct connection, and only $https_proxy reaches a host"
             yield Note(text, would_help=NETWORK)
+
+    def _about_login(self, reached: list[Destination]) -> Note:
+        """We cannot see a 401 inside a tunnel, so name the hosts that the call has reached."""
+        agent = self._sandbox.policy.agent
+        for destination in reached:
+            for secret in secret_store.covering(self._sandbox.instance, destination):
+                text = f"{destination} may need its secret {secret.name}"
+                return Note(text, would_help=Right("secret", secret.name, "read"))
+        hosts = [str(host).removesuffix(":443") for host in reached[:3]]
+        add = f"ctx secret add NAME --host {hosts[0] if len(hosts) == 1 else 'HOST'} --adopt"
+        return Note(
+            f"logins are kept out of the sandbox; if {' or '.join(hosts)} needs one, the user can"
+            f" lend theirs unseen: {add} && ctx policy allow {agent} secret:NAME read"
+        )

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import Permissions
 from cortexfs.copies.store import WorkspaceCopy
@@ -55,7 +56,20 @@ def _network(permissions: Permissions, policy: SandboxPolicy) -> str:
         return "You have the network."
     hosts = sorted(right.name for right in permissions.rights() if right.kind == "network")
     reach = f"You can reach only {', '.join(hosts)}" if hosts else "You have no network"
+    if "default" in hosts:
+        return "You can reach any host, but only through the proxy in $https_proxy."
+    if policy.secrets and not hosts:
+        reach = "You can reach only the hosts below"
     return f"{reach}. A connection to another host may ask the user, or is refused with a note."
+
+
+def _secrets(permissions: Permissions, policy: SandboxPolicy) -> Iterator[str]:
+    for secret in policy.secrets:
+        hosts = ", ".join(str(host).removesuffix(":443") for host in secret.hosts)
+        text = f"Your requests to {hosts} are signed in for you, so look for no token."
+        if permissions.refusal(Right("secret", secret.name, "write")):
+            text += " One that changes something, such as a push, needs the user's yes."
+        yield text
 
 
 def _paths(policy: SandboxPolicy) -> str:
@@ -79,4 +93,5 @@ def facts(
             yield "Files that may hold secrets show a placeholder instead of their content."
     if has_shell:
         yield _network(permissions, policy)
+        yield from _secrets(permissions, policy)
         yield _paths(policy)

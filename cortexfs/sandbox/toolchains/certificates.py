@@ -5,13 +5,18 @@ Each client has a variable of its own, and several ignore the system's store, so
 
 import os
 import re
+import shutil
+from collections.abc import Iterable
 
 from cortexfs.abi.limits import MIB
 from cortexfs.host.files import entries, read_head
-from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.spec import Bind, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
 BUNDLE = "/run/cortexfs/ca-bundle.pem"
+# In the sandbox's folder on the host: the authorities by which the secret proxy verifies servers.
+SERVERS_BUNDLE = "servers.pem"
+_JAVA_STORE = "/run/cortexfs/ca-bundle.p12"
 NAMES_CERTIFICATES = re.compile(
     r"(?!.*CLIENT).*(_CERTS?(_FILE|_DIR)?|CA_BUNDLE|CAINFO|CAFILE|SSL_ROOTS_FILE_PATH)",
     re.IGNORECASE,
@@ -28,17 +33,44 @@ _SYSTEM_STORES = (
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
+def _certificates_in(paths: Iterable[str]) -> list[str]:
+    # A file may be in the workspace, and of any size.
+    texts = (read_head(path, 4 * MIB) for path in paths if os.path.isfile(path))
+    return [found for text in texts for found in _CERTIFICATE.findall(text)]
+
+
+def _add_authority(spec: SandboxSpec, found: list[str], for_servers: list[str]) -> None:
+    from cortexfs.sandbox import authority  # It is slow to import, and most have no secret.
+
+    spec.authority = authority.SandboxAuthority()
+    found.append(spec.authority.pem.strip())
+    # Where a user's settings name a file of their own, it would replace the bundle.
+    spec.environment |= dict.fromkeys(("npm_config_cafile", "AWS_CA_BUNDLE", "DENO_CERT"), BUNDLE)
+    with open(f"{spec.folder}/{SERVERS_BUNDLE}", "w") as file:
+        file.write("\n".join(dict.fromkeys(for_servers)) + "\n")
+    if shutil.which("java", path=spec.environment["PATH"]):
+        with open(f"{spec.folder}/ca-bundle.p12", "wb") as store:
+            store.write(authority.java_trust_store(list(dict.fromkeys(found))))
+        spec.steps.append(Bind(store.name, _JAVA_STORE, own=True))
+        for name in ("MAVEN_OPTS", "GRADLE_OPTS"):
+            options = f"{spec.environment.get(name, '')} -Djavax.net.ssl.trustStore={_JAVA_STORE}"
+            spec.environment[name] = options.strip()
+
+
 def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     """Show the system's authorities, with those in the files that `settings` name."""
     named = {name: path for name, path in settings.items() if NAMES_CERTIFICATES.fullmatch(name)}
     paths = [*_SYSTEM_STORES]
     for path in (path for value in named.values() for path in value.split(":")):
         paths += [path] if path == "/etc/ssl/certs" else [path, *(e.path for e in entries(path))]
-    found: list[str] = []
-    for real in dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"):
-        if os.path.isfile(real):  # It may be in the workspace, and of any size.
-            found += _CERTIFICATE.findall(read_head(real, 4 * MIB))
+    reals = list(dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"))
+    found = _certificates_in(reals)
+    if spec.policy.secrets:
+        # An agent must have no say in which server gets a secret.
+        own = filter(None, [os.environ.get("SSL_CERT_FILE")])
+        trusted = (real for real in (*reals, *own) if not view.is_writable(real))
+        _add_authority(spec, found, _certificates_in(trusted))
     if found:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
-        own = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
-        spec.environment |= dict.fromkeys((*_VARIABLES, *own), BUNDLE)
+        others = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
+        spec.environment |= dict.fromkeys((*_VARIABLES, *others), BUNDLE)

@@ -1,0 +1,254 @@
+"""Forward one HTTP/1.1 request with a secret's header, on blocking sockets, in constant memory.
+
+Each request is parsed and written anew, so the server reads exactly the one that was judged. The
+answer's body is copied without parsing wherever its length allows that.
+"""
+
+import re
+import select
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import h11
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.hosts import Destination, parse_destination
+from cortexfs.abi.limits import KIB
+from cortexfs.network.http_messages import MAX_HEAD_BYTES, end_to_end, error_response
+from cortexfs.network.request_kinds import MAX_BODY
+
+_BLOCK = 256 * KIB
+_WHOLE_URL = re.compile(r"https?://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
+# A shorter secret could occur in a download by chance.
+_MIN_MASKED = 12
+
+
+class Refusal(Exception):
+    """Ends a connection with an error response."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+class ForwardedAnswer(NamedTuple):
+    """How a request has ended."""
+
+    status: int
+    keeps_client: bool
+    keeps_server: bool
+
+
+def _next_event(parser: h11.Connection, source: socket.socket) -> object:
+    while (event := parser.next_event()) is h11.NEED_DATA:
+        parser.receive_data(source.recv(_BLOCK))
+    return event
+
+
+def is_usable(server: socket.socket) -> bool:
+    """Whether an idle connection is still open. A server says nothing between requests."""
+    poller = select.poll()
+    poller.register(server, select.POLLIN)
+    return not (poller.poll(0) or (isinstance(server, ssl.SSLSocket) and server.pending()))
+
+
+def refuse(client: socket.socket, refusal: Refusal) -> None:
+    client.sendall(error_response(refusal.status, refusal.reason))
+    # Closing with unread data would reset the connection, and lose the answer.
+    deadline = time.monotonic() + 1
+    client.settimeout(1)
+    while time.monotonic() < deadline and client.recv(_BLOCK):
+        pass
+
+
+class ClientRequest:
+    """A request whose head has been read."""
+
+    def __init__(self, client: socket.socket, parser: h11.Connection, head: h11.Request) -> None:
+        self.client, self.head, self._parser = client, head, parser
+        self.method, self.target = head.method.decode(), head.target.decode("latin-1")
+        self.headers: dict[str, str] = {}
+        for name, value in ((n.decode(), v.decode("latin-1")) for n, v in head.headers):
+            self.headers[name] = f"{self.headers[name]}, {value}" if name in self.headers else value
+        self.host = ""
+        self._peeked = bytearray()
+        self._pieces = self._read_body()
+
+    @classmethod
+    def read(cls, client: socket.socket, received: bytes) -> "ClientRequest | None":
+        parser = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        if received:
+            parser.receive_data(received)
+        try:
+            head = _next_event(parser, client)
+        except h11.RemoteProtocolError as error:
+            raise Refusal(error.error_status_hint, str(error)) from None
+        return cls(client, parser, head) if isinstance(head, h11.Request) else None
+
+    def check_host(self, destination: Destination, default_port: int) -> None:
+        """Refuse a request for another host, which the same server might also answer for."""
+        # TRACE would echo the secret.
+        if self.method.upper() in ("TRACE", "TRACK", "CONNECT"):
+            raise Refusal(405, f"{self.method} is not forwarded with a secret")
+        named = [self.headers["host"]] if "host" in self.headers else []
+        if url := _WHOLE_URL.fullmatch(self.target):
+            named, self.target = [url[1]], "/" + url[2].removeprefix("/")
+        if not self.target.startswith("/") or "#" in self.target:
+            raise Refusal(400, "the request's target is not a path")
+        self.host = str(destination).removesuffix(f":{default_port}")
+        for text in named:
+            with suppress(CtxError):
+                host = parse_destination(text)
+                if host._replace(port=host.port or default_port) == destination:
+                    continue
+                # On loopback, a client cannot be told which of its names the secret has.
+                if host.is_loopback and destination.is_loopback and host.port == destination.port:
+                    continue
+            raise Refusal(421, f"this connection is to {destination}, and the request is not")
+
+    def _read_body(self) -> Iterator[bytes]:
+        if self._parser.they_are_waiting_for_100_continue:
+            self.client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
+        try:
+            while isinstance(event := _next_event(self._parser, self.client), h11.Data):
+                yield event.data
+        except h11.RemoteProtocolError as error:
+            raise Refusal(400, str(error)) from None
+
+    def peek_body(self) -> bytes:
+        while len(self._peeked) <= MAX_BODY and (piece := next(self._pieces, None)) is not None:
+            self._peeked += piece
+        return bytes(self._peeked)
+
+    def body(self) -> Iterator[bytes]:
+        if self._peeked:
+            yield bytes(self._peeked)
+        yield from self._pieces
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all of it has been read, and the client wants to send another."""
+        wants_close = "close" in self.headers.get("connection", "").lower()
+        is_old = self.head.http_version != b"1.1"
+        return self._parser.their_state is h11.DONE and not (wants_close or is_old)
+
+    def trailing_data(self) -> bytes:
+        return self._parser.trailing_data[0]
+
+
+class _Masker:
+    """Overwrites a secret in an answer, since some servers repeat a header in an error.
+
+    Nothing is held back, as the pause would tell whether a guess is the secret's start. So a secret
+    that straddles two pieces loses only its end.
+    """
+
+    def __init__(self, *secrets: str) -> None:
+        self._secrets = {text.encode() for text in secrets if len(text) >= _MIN_MASKED}
+        self._overlap = max(map(len, self._secrets), default=1) - 1
+        self._tail = b""
+
+    def mask(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            if secret in data:
+                data = data.replace(secret, b"*" * len(secret))
+            start = max(0, len(self._tail) - len(secret) + 1)
+            seam = self._tail[start:] + data[: len(secret) - 1]
+            if (at := seam.find(secret)) >= 0:
+                count = at + len(secret) - (len(self._tail) - start)
+                data = b"*" * count + data[count:]
+        if self._overlap:
+            self._tail = (self._tail + data[-self._overlap :])[-self._overlap :]
+        return data
+
+
+def _send_request(
+    request: ClientRequest, server: socket.socket, header: tuple[str, str], stand_in: str
+) -> h11.Connection:
+    dropped = [b"host", b"expect", header[0].lower().encode()]
+    if "transfer-encoding" in request.headers:
+        dropped.append(b"content-length")
+    kept = end_to_end(request.head.headers.raw_items(), *dropped)
+    # A client may send the stand-in in a header of its own, which the server would try first.
+    headers = [(name, value) for name, value in kept if stand_in.encode() not in value]
+    headers = [(b"Host", request.host.encode()), *headers, (header[0].encode(), header[1].encode())]
+    writer = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+    head = h11.Request(
+        method=request.method, target=request.target.encode("latin-1"), headers=headers
+    )
+    server.sendall(writer.send(head))
+    for piece in request.body():
+        try:
+            server.sendall(writer.send(h11.Data(data=piece)))
+        except OSError:  # It may answer and close before it has read the body.
+            return writer
+    if end := writer.send(h11.EndOfMessage()):
+        server.sendall(end)
+    return writer
+
+
+def _copy_exactly(
+    server: socket.socket, client: socket.socket, count: int, masker: _Masker
+) -> None:
+    while count:
+        if not (data := server.recv(min(count, _BLOCK))):
+            raise ConnectionResetError
+        count -= len(data)
+        client.sendall(masker.mask(data))
+
+
+def _copy_in_chunks(
+    parser: h11.Connection, server: socket.socket, request: ClientRequest, masker: _Masker
+) -> None:
+    can_chunk = request.head.http_version == b"1.1"
+    while isinstance(event := _next_event(parser, server), h11.Data):
+        if data := masker.mask(bytes(event.data)):
+            request.client.sendall(b"%x\r\n%s\r\n" % (len(data), data) if can_chunk else data)
+    if can_chunk:
+        request.client.sendall(b"0\r\n\r\n")
+
+
+def forward(
+    request: ClientRequest,
+    server: socket.socket,
+    header: tuple[str, str],
+    stand_in: str,
+    value: str,
+) -> ForwardedAnswer:
+    """Send the request with `header` in place of the client's own, and pass the answer back."""
+    try:
+        parser = _send_request(request, server, header, stand_in)
+        while isinstance(reply := _next_event(parser, server), h11.InformationalResponse):
+            pass
+    except (OSError, h11.ProtocolError):  # h11's message could quote the header.
+        reply = None
+    if not isinstance(reply, h11.Response):
+        raise Refusal(502, f"{request.host} has closed the connection, or its answer is not HTTP")
+    masker, given = _Masker(value, header[1].rpartition(" ")[2]), dict(reply.headers)
+    has_body = request.method != "HEAD" and reply.status_code not in (204, 304)
+    has_length = b"content-length" in given and b"transfer-encoding" not in given
+    dropped = [b"transfer-encoding"] if has_length else [b"transfer-encoding", b"content-length"]
+    lines = [b"HTTP/1.1 %d %s" % (reply.status_code, reply.reason)]
+    lines += map(b": ".join, end_to_end(reply.headers.raw_items(), *dropped))
+    if has_body and not has_length and request.head.http_version == b"1.1":
+        lines.append(b"Transfer-Encoding: chunked")
+    if not request.is_complete:
+        lines.append(b"Connection: close")
+    head = masker.mask(b"\r\n".join([*lines, b"", b""]))
+    if has_body and has_length:
+        length, (early, _) = int(given[b"content-length"]), parser.trailing_data
+        request.client.sendall(head + masker.mask(early[:length]))
+        _copy_exactly(server, request.client, max(0, length - len(early)), masker)
+    else:
+        request.client.sendall(head)
+        try:
+            if has_body:
+                _copy_in_chunks(parser, server, request, masker)
+        except h11.ProtocolError:
+            raise ConnectionResetError from None  # A client must not take half a body for all.
+    is_closing = b"close" in given.get(b"connection", b"").lower() or reply.http_version != b"1.1"
+    keeps_server = parser.our_state is h11.DONE and not is_closing
+    return ForwardedAnswer(reply.status_code, request.is_complete, keeps_server)

@@ -1,0 +1,1 @@
+"""Store credentials that agents can use, but never see."""

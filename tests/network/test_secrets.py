@@ -1,0 +1,370 @@
+"""An agent uses a secret through the proxy, and never sees it."""
+
+import base64
+import io
+import json
+import shlex
+import subprocess
+import tarfile
+import zipfile
+from hashlib import sha256, sha512
+
+import pytest
+
+from harness import web
+from harness.copies import project_in
+from harness.instance import BIN, calls, unique
+from harness.private_host import TOKEN, PrivateHost, basic
+from harness.terminal import Terminal
+
+
+class Setting:
+    """A private host, a secret for it, and an agent with a rule for that."""
+
+    def __init__(self, ctx, host):
+        self.ctx, self.host, self.name = ctx, host, unique("secret")
+        self.project, self.agent = project_in(ctx), ctx.agent()
+        self.env = {"SSL_CERT_FILE": str(host.authority)}
+
+    def add(self, flags="", permission="read", value=TOKEN):
+        add = f"ctx secret add {self.name} --host {self.host.at} {flags}"
+        self.ctx.ok(add, input=value + "\n", cwd=self.project, env=self.env)
+        if permission:
+            self.ctx.ok(f"ctx policy allow {self.agent} secret:{self.name} {permission}")
+        return self
+
+    def shell(self, cmd, flags=""):
+        given = {"cmd": cmd, "timeout": 110}
+        options = {"cwd": self.project, "env": self.env}
+        return self.ctx.call(self.agent, "shell.exec", given, f"-s s {flags}", **options)["content"]
+
+
+@pytest.fixture
+def setting(ctx):
+    with PrivateHost(ctx.folder()) as host:
+        yield Setting(ctx, host)
+
+
+def test_the_header_is_added_and_the_value_is_nowhere_that_an_agent_or_a_log_has(either):
+    with PrivateHost(either.folder()) as host:
+        setting = Setting(either, host).add("--env API_TOKEN")
+        fetch = f'curl -sS -H "Authorization: token $API_TOKEN" -H "X-Key: $API_TOKEN" {host.url}/'
+        look = (
+            "env; cat /proc/*/environ /proc/*/cmdline; grep -rs t0ken-tha[t] /run /tmp /etc /home"
+        )
+        seen = setting.shell(f"{fetch} {host.url}/?page=2; {look}")
+    assert seen.startswith("hello\nhello\n") and "API_TOKEN=cortexfs-stand-in" in seen
+    first, second = host.requests
+    assert first.headers["authorization"] == f"Bearer {TOKEN}" and "x-key" not in first.headers
+    assert first.client_port == second.client_port and TOKEN not in seen
+    holding = either.ok(f"grep -rls {TOKEN} $CTX_STATE $CTX_RUNTIME || :").split()
+    assert holding == [f"{either.state}/user/{either.uid}/proxy-secrets/{setting.name}"]
+    assert f"used the secret {setting.name}: GET {host.at}/\n" in either.ok(
+        f"ctx agent log {setting.agent}"
+    )
+    listed = next(row for row in either.json("ctx secret ls --json") if row["name"] == setting.name)
+    assert (listed["hosts"], listed["agents"]) == ([host.at], [f"{setting.agent}:read"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "header", "sent"),
+    [
+        ("--basic ann", "authorization", basic("ann")),
+        ("--header 'X-Api-Key: {}'", "x-api-key", TOKEN),
+        ("--header 'Authorization: token'", "authorization", f"token {TOKEN}"),
+        ("--header PRIVATE-TOKEN", "private-token", TOKEN),
+        (f"--command 'echo {TOKEN}'", "authorization", f"Bearer {TOKEN}"),
+    ],
+)
+def test_each_form_of_a_secret_is_sent(setting, flags, header, sent):
+    setting.host.accepts = lambda headers: headers.get(header) == sent
+    assert setting.add(flags).shell(f"curl -sS {setting.host.url}/") == "hello\n"
+    assert TOKEN not in setting.ctx.ok("ctx secret ls; ctx secret ls --json")
+
+
+def test_read_refuses_what_may_change_something_and_write_lets_it_through(setting):
+    url, query = setting.add().host.url, json.dumps({"query": "{ viewer { login } }"})
+    graphql = f"curl -sS -H 'Content-Type: application/json' {url}/graphql -d"
+    assert setting.shell(f"{graphql} '{query}'") == "hello\n"
+    refused = setting.shell(
+        f"""{graphql} '{{"query": "mutation {{ star }}"}}'; curl -sS -XDELETE {url}/a"""
+    )
+    assert f"DELETE {setting.host.at}/a was refused" in refused and "POST" in refused
+    assert f"secret:{setting.name} write" in refused and len(setting.host.requests) == 1
+    upload = f"head -c 3000000 /dev/zero | curl -sS -T - {url}/"
+    assert setting.shell(upload, f"--allow 'secret:{setting.name} write'") == "hello\n"
+    assert setting.host.requests[-1].body == bytes(3_000_000)
+
+
+def test_at_a_terminal_a_write_is_asked_about(setting):
+    task = calls(("shell.exec", {"cmd": f"curl -sS -d x {setting.add().host.url}/"}))
+    run = f"$R/agent/{setting.agent} {shlex.quote(task)}"
+    with Terminal(setting.ctx, run, setting.project, setting.env) as terminal:
+        terminal.expect(f"with the secret {setting.name}: POST {setting.host.at}/")
+        assert not setting.host.requests
+        terminal.type("o\n")
+        assert terminal.wait() == 0 and "hello" in terminal.text
+
+
+def test_no_other_host_gets_it(setting):
+    host = setting.add().host
+    with web.serving("127.0.0.3") as other:
+        setting.ctx.ok(f"ctx policy allow {setting.agent} network:{other.at} connect")
+        host.pages["/moved"] = lambda h: h._send(302, [], [("Location", f"http://{other.at}/")])
+        assert setting.shell(f"curl -sSL {host.url}/moved") == "hello\n"
+    assert "Authorization" not in other.requests[0][2]
+    assert "is not" in setting.shell(f"curl -sS -H 'Host: other.example' {host.url}/")
+    assert "not forwarded" in setting.shell(f"curl -sS -X TRACE {host.url}/")
+    assert len(host.requests) == 1
+
+
+def test_a_server_that_cannot_prove_its_name_gets_nothing(setting):
+    setting.add().env = {}
+    assert "no secret was sent" in setting.shell(f"curl -sS {setting.host.url}/")
+    # An authority in the workspace could be the agent's own.
+    (planted := setting.project / "ca.crt").write_text(setting.host.authority.read_text())
+    setting.env = {"SSL_CERT_FILE": str(planted)}
+    setting.ctx.ok(f"ctx agent stop {setting.agent} -s s")
+    assert "no secret was sent" in setting.shell(f"curl -sS {setting.host.url}/")
+    assert not setting.host.requests
+
+
+def test_an_answer_that_repeats_the_secret_is_masked(setting):
+    def echo(handler):
+        said = handler.headers["Authorization"]
+        handler.send_response(400, said)
+        handler.send_header("Transfer-Encoding", "chunked")
+        handler.end_headers()
+        for piece in (said, "\n", said[:15], said[15:], ""):
+            handler.wfile.write(f"{len(piece):x}\r\n{piece}\r\n".encode())
+
+    setting.add().host.pages["/echo"] = echo
+    seen = setting.shell(f"curl -sSi {setting.host.url}/echo")
+    assert TOKEN not in seen and seen.count("*" * 15) >= 3
+
+
+def test_a_download_arrives_whole_and_a_cut_one_fails(setting):
+    def cut(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhal")
+        handler.close_connection = True
+
+    url = setting.add().host.url
+    setting.host.pages["/cut"] = cut
+    seen = setting.shell(
+        f"curl -sS {url}/mib/5 | sha256sum; curl -sI {url}/mib/5 {url}/; curl -s {url}/cut"
+    )
+    assert seen.startswith(sha256(web.BLOCK * 5).hexdigest()) and seen.count("200 OK") == 2
+    assert "exit status" in seen
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.2"])
+def test_on_loopback_it_also_goes_over_plain_http(ctx, address):
+    with PrivateHost(ctx.folder(), address, is_tls=False) as host:
+        setting = Setting(ctx, host).add()
+        assert setting.shell(f"curl -sS {host.url}/ {host.url}/") == "hello\nhello\n"
+
+
+def test_to_another_machine_it_goes_only_over_tls_and_through_the_hosts_proxy(ctx):
+    with web.serving("127.0.0.2") as proxy, PrivateHost(ctx.folder()) as host:
+        host.at = "private.example:8443"
+        setting = Setting(ctx, host).add()
+        setting.env |= dict.fromkeys(("http_proxy", "https_proxy"), f"http://{proxy.at}")
+        assert "was refused" in setting.shell("curl -s http://private.example:8443/")
+        assert "only over TLS" in setting.shell("curl -sp http://private.example:8443/")
+        assert not proxy.requests
+        assert "no secret was sent" in setting.shell("curl -s https://private.example:8443/")
+        assert proxy.requests[0][:2] == ("CONNECT", "private.example:8443")
+
+
+def test_without_the_rule_nothing_is_added_and_each_failure_names_the_remedy(setting):
+    ctx, host = setting.ctx, setting.host
+    fetch = f"curl -fsS {host.url}/"
+    with_host = f"--allow 'network:{host.at} connect'"
+    assert f"ctx secret add NAME --host {host.at} --adopt" in setting.shell(fetch, with_host)
+    setting.add(permission="")
+    assert f"secret:{setting.name} read" in setting.shell(fetch)
+    assert f"secret:{setting.name} read" in setting.shell(fetch, with_host)
+    assert not any("authorization" in request.headers for request in host.requests)
+    setting.add(value="an-expired-token")
+    assert f"answered 401 to the secret {setting.name}" in setting.shell(fetch)
+    ctx.ok(f"ctx secret add {setting.name}", input=TOKEN)
+    assert setting.shell(fetch) == "hello\n"
+    ctx.ok(f"ctx secret rm {setting.name}")
+    assert "refused" in setting.shell(fetch)
+
+
+def test_a_child_stays_within_its_parent(setting):
+    ctx, parent = setting.add(permission="write").ctx, setting.ctx.agent()
+    ctx.ok(f"echo {parent} > $R/agent/{setting.agent}.d/parent")
+    assert "refused" in setting.shell(f"curl -sS {setting.host.url}/")
+    ctx.ok(f"ctx policy allow {parent} secret:{setting.name} read")
+    seen = setting.shell(f"curl -sS {setting.host.url}/; curl -sS -d x {setting.host.url}/")
+    assert seen.startswith("hello\n") and f"allow {parent}_t secret:" in seen
+
+
+def test_an_agent_with_the_whole_network_gets_its_secret_too(setting):
+    setting.add().ctx.ok(f"ctx policy allow {setting.agent} network:default connect")
+    with web.serving("127.0.0.3") as other:
+        assert setting.shell(f"curl -sS {setting.host.url}/ {other.at}/") == "hello\nhello\n"
+
+
+def test_git_fetches_an_ssh_remote_and_pushes_only_with_write(setting):
+    ctx, host = setting.ctx, setting.host
+    setting.name, host.accepts = (
+        "github",
+        lambda h: h.get("authorization") == basic("x-access-token"),
+    )
+    ctx.ok(f"git clone -q --bare {setting.project} {host.folder}/app.git")
+    remote = "git@127.0.0.2:app.git"
+    assert setting.add().shell(f"git clone -q {remote} /tmp/app && cat /tmp/app/old/o") == "o\n"
+    push = "cd /tmp/app; git push origin HEAD:refs/heads/fix"
+    assert "remote: CortexFS refused GET" in setting.shell(push)
+    setting.shell(push, "--allow 'secret:github write'")
+    assert "fix" in ctx.ok(f"git -C {host.folder}/app.git branch")
+
+
+def _archive(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in files.items():
+            (info := tarfile.TarInfo(name)).size = len(text)
+            archive.addfile(info, io.BytesIO(text.encode()))
+    return data.getvalue()
+
+
+def serve_wheel(host):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as wheel:
+        wheel.writestr("inhouse.py", "print('ours')")
+        info = "inhouse-1.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: inhouse\nVersion: 1.0\n")
+        wheel.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{info}/RECORD", "")
+    name = "inhouse-1.0-py3-none-any.whl"
+    host.pages |= {
+        "/simple/inhouse/": f'<a href="/{name}">{name}</a>'.encode(),
+        f"/{name}": data.getvalue(),
+    }
+    host.accepts = lambda headers: headers.get("authorization") == basic("ann")
+
+
+def with_own_home(setting, files):
+    setting.env["HOME"] = str(home := setting.ctx.folder())
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+
+
+def test_pips_login_is_named_by_the_note_and_adopted(setting):
+    serve_wheel(host := setting.host)
+    index = f"https://ann:{TOKEN}@{host.at}/simple"
+    with_own_home(setting, {".config/pip/pip.conf": f"[global]\r\nindex-url = {index}\r\n"})
+    install = "pip install -q -t /tmp/site inhouse && python3 /tmp/site/inhouse.py"
+    assert "--adopt" in setting.shell(install, f"--allow 'network:{host.at} connect'")
+    assert setting.add("--adopt").shell(install).endswith("ours\n")
+
+
+def test_npms_login_is_adopted(setting):
+    host, package = setting.host, {"name": "@team/inhouse", "version": "1.0.0"}
+    tarball = _archive(
+        {"package/package.json": json.dumps(package), "package/index.js": "console.log('ours')"}
+    )
+    integrity = f"sha512-{base64.b64encode(sha512(tarball).digest()).decode()}"
+    version = package | {"dist": {"tarball": f"{host.url}/p.tgz", "integrity": integrity}}
+    about = package | {"versions": {"1.0.0": version}, "dist-tags": {"latest": "1.0.0"}}
+    host.pages |= {"/@team/inhouse": about, "/p.tgz": tarball}
+    with_own_home(
+        setting, {".npmrc": f"registry={host.url}/\n//{host.at}/:_authToken=${{NPM_TOKEN}}\n"}
+    )
+    setting.env["NPM_TOKEN"] = TOKEN
+    install = "npm install -s --fetch-retries=0 @team/inhouse && node node_modules/@team/inhouse"
+    assert setting.add("--adopt").shell(install) == "ours\n"
+
+
+def cargo_path():
+    """Return the variables with which the real cargo works, whichever way it was installed."""
+    root = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    return {"PATH": f"{root}/bin:/usr/bin:/bin:{BIN}"}
+
+
+def test_cargos_login_is_adopted(setting):
+    host, manifest = setting.host, '[package]\nname = "{}"\nversion = "1.0.0"\n'
+    crate = _archive(
+        {"inhouse-1.0.0/Cargo.toml": manifest.format("inhouse"), "inhouse-1.0.0/src/lib.rs": ""}
+    )
+    entry = {
+        "name": "inhouse",
+        "vers": "1.0.0",
+        "deps": [],
+        "features": {},
+        "cksum": sha256(crate).hexdigest(),
+    }
+    host.pages |= {"/config.json": {"dl": f"{host.url}/dl", "auth-required": True}}
+    host.pages |= {"/in/ho/inhouse": entry, "/dl/inhouse/1.0.0/download": crate}
+    host.accepts = lambda headers: headers.get("authorization") == TOKEN
+    version = setting.ctx.sh("cargo --version", env=(path := cargo_path())).stdout.split()
+    if tuple(map(int, version[1].split(".")[:2])) < (1, 74):
+        pytest.skip("this cargo cannot sign in to a registry")
+    with_own_home(
+        setting,
+        {
+            ".cargo/config.toml": f'[registries.team]\nindex = "sparse+{host.url}/"\n',
+            ".cargo/credentials.toml": f'[registries.team]\ntoken = "{TOKEN}"\n',
+        },
+    )
+    setting.env |= path
+    (setting.project / "src/lib.rs").touch()
+    needs = '[dependencies]\ninhouse = { version = "1", registry = "team" }\n'
+    (setting.project / "Cargo.toml").write_text(manifest.format("app") + needs)
+    assert "Downloaded inhouse" in setting.add("--adopt").shell("cargo fetch")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "sent"),
+    [
+        (".netrc", "machine 127.0.0.2 login ann password {token}\n", basic("ann")),
+        (".git-credentials", "https://ann:{token}@{at}\n", basic("ann")),
+        (
+            ".config/uv/uv.toml",
+            '[[index]]\nurl = "https://{token}@{at}/simple"\n',
+            basic(TOKEN, ""),
+        ),
+    ],
+)
+def test_other_logins_are_adopted(setting, file, text, sent):
+    setting.host.accepts = lambda headers: headers.get("authorization") == sent
+    helper = "[credential]\nhelper = store\n"
+    with_own_home(
+        setting, {file: text.format(token=TOKEN, at=setting.host.at), ".gitconfig": helper}
+    )
+    assert setting.add("--adopt").shell(f"curl -sS {setting.host.url}/") == "hello\n"
+
+
+def test_a_command_is_not_looked_up_where_an_agent_can_write(setting):
+    for folder, said in ((setting.project / "bin", "planted"), (setting.ctx.folder(), TOKEN)):
+        folder.mkdir(exist_ok=True)
+        (folder / "print-token").write_text(f"#!/bin/sh\necho {said}\n")
+        (folder / "print-token").chmod(0o755)
+    setting.env["PATH"] = f"{setting.project}/bin:{folder}:{setting.ctx.env['PATH']}"
+    assert setting.add("--command print-token").shell(f"curl -sS {setting.host.url}/") == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "value", "message"),
+    [
+        ("", TOKEN, "add --host"),
+        ("--host https://a.example/", TOKEN, "no scheme or path"),
+        (f"--host ann:{TOKEN}@a.example", TOKEN, "no user or password"),
+        (f"--host a.example {TOKEN}", "", "never give a secret"),
+        ("--host a.example", "", "is empty"),
+        ("--host a.example", f"{TOKEN}\nX-Other: 1", "one line"),
+        ("--host a.example --header 'Host: {}'", TOKEN, "not a header's format"),
+        (f"--host a.example --env A={TOKEN}", TOKEN, "variable's name"),
+        ("--host a.example --command false", "", "exited with status 1"),
+        ("--host a.example --adopt", "", "no login for a.example"),
+    ],
+)
+def test_a_bad_secret_is_refused_and_not_printed(ctx, words, value, message):
+    done = ctx.sh(f"ctx secret add bad {words}", input=value)
+    assert done.returncode and message in done.stderr and TOKEN not in done.stderr
+    assert "bad" not in ctx.ok("ctx secret ls")
