@@ -1,5 +1,6 @@
 """The entry point of ctx: parse the command line, and run the command that it names."""
 
+import gc
 import sys
 
 from cortexfs.host.console import run_command
@@ -13,4 +14,5 @@ def _run(words: list[str]) -> int | None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Imports make many objects, and leave no garbage.
     run_command(lambda: _run(sys.argv[1:]))

@@ -140,3 +140,12 @@ def test_tasks_go_on_by_themselves_after(fresh, interrupt):
         interrupt(desk)
         wait_for(lambda: len(provider.requests) == 5)  # No command has woken the agent.
         desk.ok(f"ctx task wait {name}")
+
+
+def test_a_queued_task_starts_in_a_folder_that_the_user_has_removed_since(ctx):
+    desk, name = Desk(ctx), unique("inner")
+    desk.ok(f"echo jobs=1 >> $R/agent/{desk.agent}.d/limits")
+    first = desk.new(shell("sleep 600"))
+    desk.ok(f"cd src/deep; ctx task new {name} --with {desk.agent} -", input=shell("cat d"))
+    desk.ok(f"rm -r src; ctx task stop {first}")
+    assert desk.wait(name)["last_words"] == "d"

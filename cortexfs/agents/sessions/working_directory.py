@@ -71,8 +71,10 @@ def resolve_workspace(
     visible = workspace if has_workspace else ""
 
     def is_folder(path: str) -> bool:
-        if copy and (send.copy or session.exists()):
+        if copy and (send.copy or session.settings().copy):
             own = WorkspaceCopy.load(agent.instance, copy)
+            if own.has_start and not own.is_made:
+                return True  # The real tree has moved on, so the run looks once it has files.
             path = own.stored_at(path) if own.is_made else path
         return os.path.isdir(path)
 
