@@ -5,10 +5,7 @@ answer's body is copied without parsing wherever its length allows that.
 """
 
 import re
-import select
 import socket
-import ssl
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,16 +15,19 @@ import h11
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import Destination, parse_destination
 from cortexfs.abi.limits import KIB
-from cortexfs.network.http_messages import MAX_HEAD_BYTES, end_to_end, error_response
+from cortexfs.network.http_messages import MAX_HEAD_BYTES, end_to_end
 from cortexfs.network.request_kinds import MAX_BODY
+from cortexfs.network.tls_socket import TlsSocket
 
 _BLOCK = 256 * KIB
 _WHOLE_URL = re.compile(r"https?://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
 # A shorter secret could occur in a download by chance.
 _MIN_MASKED = 12
 
+Peer = socket.socket | TlsSocket
 
-class Refusal(Exception):
+
+class RefusedRequest(Exception):
     """Ends a connection with an error response."""
 
     def __init__(self, status: int, reason: str) -> None:
@@ -42,32 +42,16 @@ class ForwardedAnswer(NamedTuple):
     keeps_server: bool
 
 
-def _next_event(parser: h11.Connection, source: socket.socket) -> object:
+def _next_event(parser: h11.Connection, source: Peer) -> object:
     while (event := parser.next_event()) is h11.NEED_DATA:
         parser.receive_data(source.recv(_BLOCK))
     return event
 
 
-def is_usable(server: socket.socket) -> bool:
-    """Whether an idle connection is still open. A server says nothing between requests."""
-    poller = select.poll()
-    poller.register(server, select.POLLIN)
-    return not (poller.poll(0) or (isinstance(server, ssl.SSLSocket) and server.pending()))
-
-
-def refuse(client: socket.socket, refusal: Refusal) -> None:
-    client.sendall(error_response(refusal.status, refusal.reason))
-    # Closing with unread data would reset the connection, and lose the answer.
-    deadline = time.monotonic() + 1
-    client.settimeout(1)
-    while time.monotonic() < deadline and client.recv(_BLOCK):
-        pass
-
-
-class ClientRequest:
+class IncomingRequest:
     """A request whose head has been read."""
 
-    def __init__(self, client: socket.socket, parser: h11.Connection, head: h11.Request) -> None:
+    def __init__(self, client: Peer, parser: h11.Connection, head: h11.Request) -> None:
         self.client, self.head, self._parser = client, head, parser
         self.method, self.target = head.method.decode(), head.target.decode("latin-1")
         self.headers: dict[str, str] = {}
@@ -78,26 +62,26 @@ class ClientRequest:
         self._pieces = self._read_body()
 
     @classmethod
-    def read(cls, client: socket.socket, received: bytes) -> "ClientRequest | None":
+    def read(cls, client: Peer, received: bytes) -> "IncomingRequest | None":
         parser = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         if received:
             parser.receive_data(received)
         try:
             head = _next_event(parser, client)
         except h11.RemoteProtocolError as error:
-            raise Refusal(error.error_status_hint, str(error)) from None
+            raise RefusedRequest(error.error_status_hint, str(error)) from None
         return cls(client, parser, head) if isinstance(head, h11.Request) else None
 
     def check_host(self, destination: Destination, default_port: int) -> None:
         """Refuse a request for another host, which the same server might also answer for."""
         # TRACE would echo the secret.
         if self.method.upper() in ("TRACE", "TRACK", "CONNECT"):
-            raise Refusal(405, f"{self.method} is not forwarded with a secret")
+            raise RefusedRequest(405, f"{self.method} is not forwarded with a secret")
         named = [self.headers["host"]] if "host" in self.headers else []
         if url := _WHOLE_URL.fullmatch(self.target):
             named, self.target = [url[1]], "/" + url[2].removeprefix("/")
         if not self.target.startswith("/") or "#" in self.target:
-            raise Refusal(400, "the request's target is not a path")
+            raise RefusedRequest(400, "the request's target is not a path")
         self.host = str(destination).removesuffix(f":{default_port}")
         for text in named:
             with suppress(CtxError):
@@ -107,7 +91,9 @@ class ClientRequest:
                 # On loopback, a client cannot be told which of its names the secret has.
                 if host.is_loopback and destination.is_loopback and host.port == destination.port:
                     continue
-            raise Refusal(421, f"this connection is to {destination}, and the request is not")
+            raise RefusedRequest(
+                421, f"this connection is to {destination}, and the request is not"
+            )
 
     def _read_body(self) -> Iterator[bytes]:
         if self._parser.they_are_waiting_for_100_continue:
@@ -116,7 +102,7 @@ class ClientRequest:
             while isinstance(event := _next_event(self._parser, self.client), h11.Data):
                 yield event.data
         except h11.RemoteProtocolError as error:
-            raise Refusal(400, str(error)) from None
+            raise RefusedRequest(400, str(error)) from None
 
     def peek_body(self) -> bytes:
         while len(self._peeked) <= MAX_BODY and (piece := next(self._pieces, None)) is not None:
@@ -166,7 +152,7 @@ class _Masker:
 
 
 def _send_request(
-    request: ClientRequest, server: socket.socket, header: tuple[str, str], stand_in: str
+    request: IncomingRequest, server: Peer, header: tuple[str, str], stand_in: str
 ) -> h11.Connection:
     dropped = [b"host", b"expect", header[0].lower().encode()]
     if "transfer-encoding" in request.headers:
@@ -190,9 +176,7 @@ def _send_request(
     return writer
 
 
-def _copy_exactly(
-    server: socket.socket, client: socket.socket, count: int, masker: _Masker
-) -> None:
+def _copy_exactly(server: Peer, client: Peer, count: int, masker: _Masker) -> None:
     while count:
         if not (data := server.recv(min(count, _BLOCK))):
             raise ConnectionResetError
@@ -201,7 +185,7 @@ def _copy_exactly(
 
 
 def _copy_in_chunks(
-    parser: h11.Connection, server: socket.socket, request: ClientRequest, masker: _Masker
+    parser: h11.Connection, server: Peer, request: IncomingRequest, masker: _Masker
 ) -> None:
     can_chunk = request.head.http_version == b"1.1"
     while isinstance(event := _next_event(parser, server), h11.Data):
@@ -212,8 +196,8 @@ def _copy_in_chunks(
 
 
 def forward(
-    request: ClientRequest,
-    server: socket.socket,
+    request: IncomingRequest,
+    server: Peer,
     header: tuple[str, str],
     stand_in: str,
     value: str,
@@ -226,7 +210,9 @@ def forward(
     except (OSError, h11.ProtocolError):  # h11's message could quote the header.
         reply = None
     if not isinstance(reply, h11.Response):
-        raise Refusal(502, f"{request.host} has closed the connection, or its answer is not HTTP")
+        raise RefusedRequest(
+            502, f"{request.host} has closed the connection, or its answer is not HTTP"
+        )
     masker, given = _Masker(value, header[1].rpartition(" ")[2]), dict(reply.headers)
     has_body = request.method != "HEAD" and reply.status_code not in (204, 304)
     has_length = b"content-length" in given and b"transfer-encoding" not in given

@@ -6,6 +6,7 @@ header. Each connection has a thread, since OpenSSL does the work and releases t
 """
 
 import os
+import select
 import socket
 import ssl
 import sys
@@ -20,7 +21,8 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import Destination
 from cortexfs.host import linux
 from cortexfs.network import request_kinds, secret_store
-from cortexfs.network.forwarding import ClientRequest, Refusal, forward, is_usable, refuse
+from cortexfs.network.forwarding import IncomingRequest, Peer, RefusedRequest, forward
+from cortexfs.network.http_messages import error_response
 from cortexfs.network.secret_frames import (
     MAX_PACKET,
     Handover,
@@ -29,6 +31,7 @@ from cortexfs.network.secret_frames import (
     RequestVerdict,
 )
 from cortexfs.network.secret_store import SecretSettings, SecretSource
+from cortexfs.network.tls_socket import TlsSocket
 
 _HANDSHAKE_SECONDS = 30
 _IDLE_SECONDS = 1800
@@ -85,52 +88,62 @@ class InterceptedConnection:
     ) -> None:
         self._given, self._channel, self._values, self._trust = given, channel, values, trust
         self._destination = Destination(given.host, given.port)
-        self._server: socket.socket | None = None
+        self._server: Peer | None = None
+        self._server_socket: socket.socket | None = None
         self._is_tls = False
 
     def _report(self, text: str) -> None:
         self._channel.send(msgspec.json.encode(Problem(text)))
 
     def _drop_server(self) -> None:
-        if self._server:
-            self._server.close()
-        self._server = None
+        if self._server_socket:
+            self._server_socket.close()
+        self._server = self._server_socket = None
 
-    def _secure(self, server: socket.socket) -> socket.socket:
+    def _has_server(self) -> bool:
+        """Whether the last connection is still open. A server says nothing between requests."""
+        if not self._server_socket:
+            return False
+        poller = select.poll()
+        poller.register(self._server_socket, select.POLLIN)
+        has_unread = isinstance(self._server, TlsSocket) and self._server.has_unread()
+        return not (has_unread or poller.poll(0))
+
+    def _use_server(self, server: socket.socket) -> None:
+        self._drop_server()
+        self._server_socket = server
         server.settimeout(_HANDSHAKE_SECONDS)
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        if self._is_tls:
-            try:
-                server = self._trust.wrap_socket(server, server_hostname=self._given.host)
-            except OSError as error:
-                why = getattr(error, "verify_message", None) or error.strerror or error
-                cause = f"no secret was sent, as TLS with {self._destination} has failed: {why}"
-                self._report(cause)
-                raise Refusal(502, cause) from None
+        try:
+            self._server = (
+                TlsSocket(server, self._trust, self._given.host) if self._is_tls else server
+            )
+        except OSError as error:
+            why = getattr(error, "verify_message", None) or error.strerror or error
+            self._report(
+                cause := f"no secret was sent, as TLS with {self._destination} failed: {why}"
+            )
+            raise RefusedRequest(502, cause) from None
         server.settimeout(_IDLE_SECONDS)
-        return server
 
-    def _ask(self, request: ClientRequest) -> str:
+    def _ask(self, request: IncomingRequest) -> str:
         """Return the name of the secret to add, once the runtime agrees. This may take minutes."""
         reads = request_kinds.only_reads(
             request.method, request.target, request.headers, request.peek_body
         )
-        if self._server and not is_usable(self._server):
-            self._drop_server()
         path = request.target.partition("?")[0][:2000]
-        seen = RequestSeen(request.method[:40], path, reads, bool(self._server), self._is_tls)
+        seen = RequestSeen(request.method[:40], path, reads, self._has_server(), self._is_tls)
         self._channel.send(msgspec.json.encode(seen))
         data, fds, _, _ = socket.recv_fds(self._channel, MAX_PACKET, 1)
         if not data:
             raise ConnectionAbortedError
         for fd in fds:
-            self._drop_server()
-            self._server = self._secure(socket.socket(fileno=fd))
+            self._use_server(socket.socket(fileno=fd))
         if (verdict := msgspec.json.decode(data, type=RequestVerdict)).status:
-            raise Refusal(verdict.status, verdict.reason)
+            raise RefusedRequest(verdict.status, verdict.reason)
         return verdict.secret
 
-    def _serve_request(self, request: ClientRequest) -> bool:
+    def _serve_request(self, request: IncomingRequest) -> bool:
         """Returns whether the client may send another."""
         request.check_host(self._destination, 443 if self._is_tls else 80)
         name = self._ask(request)
@@ -138,10 +151,10 @@ class InterceptedConnection:
             settings, value = self._values.get(name)
         except CtxError as error:
             self._report(cause := f"the secret {name} cannot be read: {error.cause}")
-            raise Refusal(502, cause) from None
+            raise RefusedRequest(502, cause) from None
         # The runtime has checked both, but the secret may have been replaced since.
         if not settings.covers(self._destination):
-            raise Refusal(403, f"the secret {name} is no longer for {self._destination}")
+            raise RefusedRequest(403, f"the secret {name} is no longer for {self._destination}")
         assert self._server and (self._is_tls or self._destination.is_loopback)
         header = settings.header_for(value, is_git=request_kinds.is_git(request.target))
         answer = forward(request, self._server, header, settings.stand_in, value)
@@ -153,34 +166,42 @@ class InterceptedConnection:
             self._drop_server()
         return answer.keeps_client
 
-    def _accept(self, client: socket.socket) -> socket.socket:
+    def _secure(self, client: socket.socket, received: bytes) -> TlsSocket:
+        context = _context_for_clients(self._given.certificate, self._given.key)
+        try:
+            return TlsSocket(client, context, None, received)
+        except ssl.SSLError as error:
+            if "ALERT" in str(error.reason):
+                self._report(
+                    f"a client of {self._destination} has refused the sandbox's authority:"
+                    " with a secret it must trust $SSL_CERT_FILE, and pin no certificate"
+                )
+            raise
+
+    def _serve_client(self, client: socket.socket) -> None:
         client.settimeout(_HANDSHAKE_SECONDS)
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        if not self._given.received and client.recv(1, socket.MSG_PEEK) == _TLS_RECORD:
-            self._is_tls = True
-            context = _context_for_clients(self._given.certificate, self._given.key)
-            try:
-                client = context.wrap_socket(client, server_side=True)
-            except ssl.SSLError as error:
-                if "ALERT" in str(error.reason):
-                    self._report(
-                        f"a client of {self._destination} has refused the sandbox's authority:"
-                        " with a secret it must trust $SSL_CERT_FILE, and pin no certificate"
-                    )
-                raise
+        peer: Peer = client
+        if (received := self._given.received or client.recv(MAX_PACKET)).startswith(_TLS_RECORD):
+            peer, received, self._is_tls = self._secure(client, received), b"", True
         client.settimeout(_IDLE_SECONDS)
-        return client
+        try:
+            while (request := IncomingRequest.read(peer, received)) and self._serve_request(
+                request
+            ):
+                received = request.trailing_data()
+        except RefusedRequest as refusal:
+            peer.sendall(error_response(refusal.status, refusal.reason))
+            # Closing with unread data would reset the connection, and lose the answer.
+            deadline = time.monotonic() + 1
+            client.settimeout(1)
+            while time.monotonic() < deadline and client.recv(MAX_PACKET):
+                pass
 
     def serve(self, client: socket.socket) -> None:
-        with self._channel, client, suppress(OSError), self._accept(client) as accepted:
-            received = self._given.received
+        with self._channel, client, suppress(OSError):
             try:
-                while request := ClientRequest.read(accepted, received):
-                    if not self._serve_request(request):
-                        break
-                    received = request.trailing_data()
-            except Refusal as refusal:
-                refuse(accepted, refusal)
+                self._serve_client(client)
             finally:
                 self._drop_server()
 

@@ -88,8 +88,7 @@ def _of_uv(host: Destination) -> Iterator[FoundLogin]:
     found["pyproject.toml"] = _toml("pyproject.toml").get("tool", {}).get("uv", {})
     for path, settings in found.items():
         yield from _in_urls(path, repr(settings), host)
-        indexes = settings.get("index")
-        for index in indexes if isinstance(indexes, list) else ():
+        for index in settings.get("index", ()):
             if isinstance(index, dict) and _is_at(str(index.get("url")), host):
                 stem = "UV_INDEX_" + re.sub(r"\W", "_", str(index.get("name"))).upper()
                 if password := os.environ.get(f"{stem}_PASSWORD"):

@@ -171,7 +171,7 @@ def test_a_revoked_answer_of_session_ends_within_the_run(tmp_path):
     agent = SimpleNamespace(folder=tmp_path, grants=SessionGrants())
     with grants.for_run(agent, SimpleNamespace(load=lambda *_: stored), Send(input="")):
         del stored[0]
-        agent.grants.drop_revoked()
+        agent.grants.refresh()
         assert list(map(str, agent.grants.for_session)) == stored
 
 

@@ -340,8 +340,8 @@ class _Wire:
 def request_with_secret(data):
     """The server gets one request, with one such header, and the client never gets the secret."""
     client, server = map(_Wire, data.partition(b"\0")[::2])
-    with suppress(forwarding.Refusal, ConnectionResetError):
-        if request := forwarding.ClientRequest.read(client, b""):
+    with suppress(forwarding.RefusedRequest, ConnectionResetError):
+        if request := forwarding.IncomingRequest.read(client, b""):
             request.check_host(hosts.Destination("a", 80), 80)
             only_reads(request.method, request.target, request.headers, request.peek_body)
             forwarding.forward(

@@ -10,7 +10,7 @@ import argparse
 
 from cortexfs.abi.errors import invalid
 from cortexfs.host.console import say
-from cortexfs.operations.secrets import add_secret
+from cortexfs.operations.proxy_secrets import add_secret
 from ctxtool.common import keys
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.operations.secrets import list_secrets
+from cortexfs.operations.proxy_secrets import list_secrets
 from ctxtool.common.printing import add_json, show_table
 
 define = add_json

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cortexfs.operations.secrets import remove_secret
+from cortexfs.operations.proxy_secrets import remove_secret
 
 
 def define(parser: argparse.ArgumentParser) -> None:
