@@ -9,6 +9,7 @@ from cortexfs.abi.errors import CtxError, LimitReached, received_code
 Status = Literal["ok", "error", "cancelled"]
 RunKind = Literal["loop", "program", "command", "external", "compaction"]
 CheckResult = Literal["passed", "failed"]
+CacheCause = Literal["model", "tools", "system", "settings", "message", "pause", "provider"]
 
 
 class Event(Struct, tag_field="type", kw_only=True, omit_defaults=True):
@@ -78,6 +79,20 @@ class Said(Event, tag="message"):
     content: str
 
 
+class CacheMiss(Struct, omit_defaults=True):
+    """Input that an earlier call had sent, and that was not read from the provider's cache."""
+
+    cause: CacheCause
+    """The first part of the request that changed. With `pause` or `provider`, none did."""
+    tokens: int
+    cost: float | None
+    """How much more the call cost for it."""
+    seconds: int
+    """The time since that earlier call."""
+    message: int = 0
+    """The number of the message that changed, from 1."""
+
+
 class Usage(Event, tag="usage"):
     """The tokens and cost of a model call.
 
@@ -104,6 +119,7 @@ class Usage(Event, tag="usage"):
     estimated_cost: float | None = None
     is_reported: bool = False
     """Whether a coding agent with its own login gave the counts. `cost` is then an API key's."""
+    cache_miss: CacheMiss | None = None
 
 
 class Notice(Event, tag="notice"):

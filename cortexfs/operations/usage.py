@@ -26,6 +26,8 @@ class UsageSums(NamedTuple):
     calls_without_cost: int
     saved_tokens: int
     calls_with_lower_bound: int
+    cache_share: float | None
+    """The share of input that was read from the cache, in the calls that have reported that."""
 
     @property
     def tokens(self) -> int:
@@ -63,16 +65,19 @@ def _count(values: Iterable[int | None]) -> int | None:
 
 def _sums(calls: list[CallRecord], reads: list[OutlineRecord]) -> UsageSums:
     costs = [call.cost for call in calls if call.cost is not None]
+    cacheable = sum(call.input_tokens or 0 for call in calls if call.cached_tokens is not None)
+    cached = _count(call.cached_tokens for call in calls)
     return UsageSums(
         calls=len(calls),
         input_tokens=_count(call.input_tokens for call in calls),
-        cached_tokens=_count(call.cached_tokens for call in calls),
+        cached_tokens=cached,
         output_tokens=_count(call.output_tokens for call in calls),
         cost=round(sum(costs), 10) if costs else None,
         calls_without_tokens=sum(None in (c.input_tokens, c.output_tokens) for c in calls),
         calls_without_cost=len(calls) - len(costs),
         saved_tokens=sum(read.saved for read in reads),
         calls_with_lower_bound=sum(call.is_lower_bound for call in calls),
+        cache_share=round((cached or 0) / cacheable, 4) if cacheable else None,
     )
 
 

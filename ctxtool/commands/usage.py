@@ -43,6 +43,8 @@ def _cells(sums: UsageSums) -> dict[str, str]:
             partial = sums.calls_without_cost + sums.calls_with_lower_bound
         form = "," if not is_cost else ".6f" if value and value < 0.001 else ",.4f"
         cells[title] = "?" if value is None else f"{value:{form}}{'+' if partial else ''}"
+    if sums.cache_share is not None:
+        cells["cached"] += f" ({sums.cache_share:.0%})"
     return cells
 
 

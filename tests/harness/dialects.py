@@ -111,6 +111,9 @@ class Responses:
             )
         for name, arguments in say.calls:
             ids = {"id": unique("fc_"), "call_id": unique("call_")}
+            if isinstance(name, dict):  # It is the item itself, of any kind of call.
+                item(ids | name, {"status": "completed"})
+                continue
             item(
                 {"type": "function_call", "name": name, "arguments": ""} | ids,
                 {"arguments": "".join(_halves(arguments))},
@@ -180,7 +183,7 @@ class Anthropic:
             blocks.append((first, deltas))
         read, made = say.usage
         usage = {"input_tokens": read - CACHED, "cache_read_input_tokens": CACHED}
-        message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m"}
+        message = {"id": unique("msg_"), "type": "message", "role": "assistant", "model": "m"}
         message |= {"content": [], "usage": usage | {"output_tokens": 1}}
         events = [{"type": "message_start", "message": message}, {"type": "ping"}]
         for index, (first, deltas) in enumerate(blocks):

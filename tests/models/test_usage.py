@@ -43,6 +43,7 @@ def test_usage_sums_by_day_model_and_agent(ctx, server):
         "calls_without_cost": 0,
         "saved_tokens": 0,
         "calls_with_lower_bound": 0,
+        "cache_share": 0.2727,
     }
     assert (free["model"], free["cost"]) == ("debug/echo", None)
     by_agent = {row["agent"]: row["calls"] for row in ctx.json("ctx usage --by agent --json")}

@@ -1,6 +1,7 @@
 """A command of `ctx run`. The input of its run is the command line."""
 
 import os
+from functools import partial
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Notice
@@ -37,6 +38,7 @@ class CommandWork(Work):
         self._is_agent = known_program(spec["words"][0]) is not None
         self.program = os.path.basename(os.fsdecode(spec["words"][0])) if self._is_agent else ""
         self._argument = mask(_likely_task(spec["words"][1:]))
+        self._has_prompt = False
 
     def task(self, send: Send) -> str:
         return "" if self._is_agent else send.input
@@ -55,25 +57,29 @@ class CommandWork(Work):
             if answer
         ]
 
-    def _keep_conversation(self, parts: RunParts, program: ProgramRun) -> None:
-        """Store what passed the front. From that, memory learns what was said and concluded."""
-        exchanges = program.models.exchanges() if self._is_agent else []
-        session = parts.context.session
-        if session.settings().copy:
-            session.note_task(mask(exchanges[0].asked) if exchanges else self._argument)
-        for asked, answer in exchanges:
-            if asked and mask(asked) not in parts.active.run.send.input:
-                parts.say(Message("user", asked))
-            parts.say(Message("assistant", answer))
+    def _note_task(self, parts: RunParts, text: str) -> None:
+        if parts.context.session.settings().copy:
+            parts.context.session.note_task(text)
+
+    def _keep(self, parts: RunParts, message: Message) -> None:
+        """Store what passes the front. From that, memory learns what was said and concluded."""
+        if message.role == "user" and not self._has_prompt:
+            self._has_prompt, text = True, mask(message.content)
+            self._note_task(parts, text)
+            if text.strip('"') in parts.active.run.send.input:  # opencode adds the quotes.
+                return
+        parts.say(message)
 
     async def perform(self, parts: RunParts) -> None:
         program = ProgramRun(parts, has_own_prompt=True)
+        if known := known_program(self._spec["words"][0]):
+            program.models.journal.follow(partial(self._keep, parts), has_tools=known.has_tools)
         try:
             report, _ = await program.execute(
                 self._spec, self._attend, has_front=not self._has_own_login
             )
         finally:
-            self._keep_conversation(parts, program)
+            self._note_task(parts, self._argument)
             if refusal := program.models.refusal:
                 parts.active.emit(Notice(f"{refusal.cause}; {refusal.remedy}", is_warning=True))
         if report.status or report.signal:

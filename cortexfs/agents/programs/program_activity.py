@@ -24,7 +24,9 @@ _QUESTION_TOOLS = ("AskUserQuestion", "request_user_input", "question")
 
 def _question_in(call: Call) -> str:
     asked = call.arguments.get("questions") if isinstance(call.arguments, dict) else None
-    if call.name not in _QUESTION_TOOLS or not isinstance(asked, list):
+    # Codex may have its tool in a namespace.
+    name = call.name if call.name.startswith("mcp__") else call.name.rpartition("__")[2]
+    if name not in _QUESTION_TOOLS or not isinstance(asked, list):
         return ""
     return "\n".join(str(item.get("question", "")) for item in asked if isinstance(item, dict))
 

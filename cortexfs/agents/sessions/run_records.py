@@ -41,6 +41,12 @@ class Spending(msgspec.Struct, kw_only=True):
     cost: float | None = 0
     lower_bounds: list[str] = []
     """Which of `tokens` and `cost` may be higher, since a count or a price is missing."""
+    cached_tokens: int | None = None
+    cacheable_tokens: int | None = None
+    """The input of the calls whose provider has said how much it read from its cache."""
+    cache_share: float | None = None
+    cache_misses: int = 0
+    cache_miss_cost: float | None = None
 
     def add(self, other: "Spending") -> None:
         if not other.steps:
@@ -51,7 +57,17 @@ class Spending(msgspec.Struct, kw_only=True):
             self._add_figure("tokens", other.tokens)
             self._add_figure("cost", other.cost)
         self.steps += other.steps
+        self._add_cache(other)
         self.lower_bounds = sorted({*self.lower_bounds, *other.lower_bounds})
+
+    def _add_cache(self, other: "Spending") -> None:
+        if other.cacheable_tokens:
+            self.cacheable_tokens = (self.cacheable_tokens or 0) + other.cacheable_tokens
+            self.cached_tokens = (self.cached_tokens or 0) + (other.cached_tokens or 0)
+            self.cache_share = round(self.cached_tokens / self.cacheable_tokens, 4)
+        self.cache_misses += other.cache_misses
+        if other.cache_miss_cost is not None:
+            self.cache_miss_cost = round((self.cache_miss_cost or 0) + other.cache_miss_cost, 10)
 
     def _add_figure(self, name: str, more: float | None) -> None:
         known = [figure for figure in (getattr(self, name), more) if figure is not None]
@@ -66,6 +82,10 @@ class Spending(msgspec.Struct, kw_only=True):
             call.lower_bounds.append("tokens")
         if usage.is_lower_bound:
             call.lower_bounds.append("cost")
+        if usage.cached_tokens is not None:
+            call.cacheable_tokens, call.cached_tokens = usage.input_tokens, usage.cached_tokens
+        if usage.cache_miss:
+            call.cache_misses, call.cache_miss_cost = 1, usage.cache_miss.cost
         self.add(call)
 
     def shown(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """Report what recent runs did and cost, across agents.
 
-Given a run's id, or the start of one, it shows that run's calls.
+Given a run's id, or the start of one, it shows that run's calls, and why any of its model calls
+missed the provider's prompt cache.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from cortexfs.abi.transcript import describe_call, describe_request
 from cortexfs.agents.sessions.run_records import RunState, Spending
 from cortexfs.host.console import say
 from cortexfs.operations import runs
+from cortexfs.operations.prompt_cache import CacheReport, cache_report
 from cortexfs.operations.runs import ListedRun
 from ctxtool.common import number_args
 from ctxtool.common.printing import add_json, show_json, show_result, show_table
@@ -53,23 +55,38 @@ def _cells(listed: ListedRun) -> dict[str, str]:
         "status": listed.status,
         "check": listed.check or "",
         **_figures(listed),
+        "cached": "?" if listed.cache_share is None else f"{listed.cache_share:.0%}",
         "files": f"{listed.files} {listed.outcome or ''}".rstrip(),
         "refused": str(len(listed.refused)),
         "task": one_line(listed.task, 60 if sys.stdout.isatty() else 200),
     }
 
 
+def _show_cache(cache: CacheReport) -> None:
+    if cache.share is not None:
+        say(f"\n{cache.share:.0%} of the input was read from the provider's cache")
+    for missed in cache.misses:
+        cost = "" if missed.miss.cost is None else f", which cost {missed.miss.cost:.4f} more"
+        what = f"model call {missed.call} missed {missed.miss.tokens:,} tokens{cost}"
+        say(f"{missed.time[11:19]} {what}: {missed.reason}")
+
+
 def _show_run(args: argparse.Namespace, listed: ListedRun) -> None:
     calls = runs.calls_of(listed)
+    cache = cache_report(listed.agent, listed.session, listed.id)
     if args.json:
         pairs = msgspec.to_builtins([call._asdict() for call in calls])
-        show_json(msgspec.to_builtins(listed) | {"calls": pairs})
+        show_json(
+            msgspec.to_builtins(listed)
+            | {"calls": pairs, "missed_calls": msgspec.to_builtins(cache.misses)}
+        )
         return
     show_table(args, [_cells(listed)])
     for call, result in calls:
         say(f"\n{call.time[11:19]} {describe_call(call, 400)}")
         mark = "failed: " if result and result.is_error else ""
         say(f"    {mark}{one_line(result.content, 240) if result else '(no result)'}")
+    _show_cache(cache)
     for right in listed.refused:
         say(f"refused: {escape(right)}")
     if listed.error:

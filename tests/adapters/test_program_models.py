@@ -1,0 +1,168 @@
+"""The real coding agents' model calls, on providers of their own and of other API formats."""
+
+import json
+import threading
+
+import pytest
+
+from harness.instance import unique
+from harness.open_vendor import OpenVendor
+from harness.programs import AT_TERMINAL, DONE, HEADLESS, KEY, enter, new_project, script
+from harness.provider import Raw, Say
+from harness.terminal import Terminal
+from harness.vendor import pdf_with
+
+pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900), pytest.mark.usefixtures("vendors")]
+
+DRIVERS = ["anthropic", "openai-responses", "openai-chat", "gemini"]
+CLAUDES = ["claude-sonnet-5", "claude-opus-5-5"]
+
+
+def run(ctx, vendor, name, said, flags="", own="", project=None):
+    """Run a program to its end. Returns its process and its task's steps."""
+    script(vendor, name, said)
+    session, project = unique("s"), project or new_project(ctx)
+    command = f"ctx run -s {session} --model {vendor.model} {flags} {name} {own} {HEADLESS[name]}"
+    done = ctx.sh(command, cwd=project, timeout=400)
+    assert (done.returncode, said) == (0, []), done.stdout + done.stderr
+    return done, ctx.json(f"ctx task show {session} --json", cwd=project)["steps"]
+
+
+def results(steps):
+    return {call["name"]: call["result"] for step in steps for call in step["calls"]}
+
+
+def test_opus_answers_if_it_is_allowed_and_else_the_user_is_told(ctx):
+    with OpenVendor("anthropic", KEY, CLAUDES).add_to(ctx) as vendor:
+        own = f"--model {CLAUDES[1]}"
+        right = f"model:{vendor.name}/{CLAUDES[1]} use"
+        done, _ = run(ctx, vendor, "claude", [Say(DONE)], own=own)
+        assert vendor.requests[-1]["model"] == CLAUDES[0]
+        assert done.stderr.count(f"in place of {CLAUDES[1]}") == 1 and right in done.stderr
+        done, _ = run(ctx, vendor, "claude", [Say(DONE)], f"--allow '{right}'", own)
+        assert vendor.requests[-1]["model"] == CLAUDES[1] and "in place of" not in done.stderr
+
+
+def test_a_stand_in_is_announced_at_a_terminal(ctx):
+    with OpenVendor("anthropic", KEY, CLAUDES).add_to(ctx) as vendor:
+        script(vendor, "claude", [Say(DONE)])
+        command = f"ctx run --model {vendor.model} claude --model opus"
+        with Terminal(ctx, command, new_project(ctx)) as terminal:
+            terminal.until(lambda: "❯" in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "hello there")
+            terminal.until(lambda: DONE in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "/exit")
+            assert terminal.wait() == 0 and b"answers in place of claude-opus" in terminal.raw
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_mistyped_local_model_is_sent_nowhere(ctx, vendors, name):
+    main, typo = vendors["anthropic"], f"{vendors['openai-chat'].name}/llama3.1"
+    script(main, name, [])
+    command = f"ctx run --model {main.model} {name} {HEADLESS[name]} --model {typo}"
+    done = ctx.sh(command, cwd=new_project(ctx), timeout=400)
+    assert done.returncode and "llama3.1" in done.stdout + done.stderr
+    assert "zeppelin" not in json.dumps(main.requests)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_claude_code_reads_a_pdf(ctx, driver):
+    (pdf := (project := new_project(ctx)) / "a.pdf").write_bytes(pdf_with("forty airships"))
+    with OpenVendor(driver, KEY).add_to(ctx) as vendor:
+        said = [Say(calls=[("Read", {"file_path": str(pdf)})]), Say(DONE)]
+        _, steps = run(ctx, vendor, "claude", said, project=project)
+    wanted = "forty airships" if driver == "openai-chat" else "JVBERi0"
+    assert wanted in json.dumps(vendor.requests[-1]) and len(steps[-1]["told"]) == 0
+    if driver != "anthropic":
+        vendor.dialect.check(vendor.requests[-1])
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_codex_searches_for_a_tool_and_calls_it_in_its_namespace(ctx, driver):
+    search, add = (
+        ("tool_search", {"query": "memory_add"}),
+        ("mcp__cortexfs__memory_add", {"text": "a giraffe"}),
+    )
+    if driver == "openai-responses":
+        search = {"type": "tool_search_call", "execution": "client", "arguments": search[1]}, None
+        item = {"type": "function_call", "namespace": "mcp__cortexfs", "name": "memory_add"}
+        add = item | {"arguments": json.dumps(add[1])}, None
+    with OpenVendor(driver, KEY, ["gpt-5.5"]).add_to(ctx) as vendor:
+        project = new_project(ctx)
+        said = [Say(calls=[search]), Say(calls=[add]), Say(DONE)]
+        _, steps = run(ctx, vendor, "codex", said, project=project)
+    assert "memory_add" in results(steps)["tool_search"]
+    assert results(steps)["mcp__cortexfs__memory_add"]
+    assert "a giraffe" in ctx.ok("ctx memory search giraffe", cwd=project)
+    if driver != "openai-responses":
+        vendor.dialect.check(vendor.requests[-1])
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_codexs_custom_tool_is_recorded(ctx, driver):
+    code = 'text((await tools.exec_command({cmd: "echo $((6 * 7))"})).output)'
+    call = "exec", {"input": code}
+    if driver == "openai-responses":
+        call = {"type": "custom_tool_call", "name": "exec", "input": code}, None
+    with OpenVendor(driver, KEY, ["gpt-5.6-sol"]).add_to(ctx) as vendor:
+        vendor.script += [Say(calls=[call]), Say(DONE)]
+        _, steps = run(ctx, vendor, "codex", [])
+    assert "42" in results(steps)["exec"] and [step["text"] for step in steps] == ["", DONE]
+
+
+def test_codex_waits_out_a_long_tool_call(ctx, vendors):
+    vendor, hold = vendors["openai-chat"], threading.Event()
+    said = [Say("Writing.", [("exec_command", {"cmd": "true"})], hold=hold), Say(DONE)]
+    (timer := threading.Timer(45, hold.set)).start()
+    try:
+        run(ctx, vendor, "codex", said, own="-c model_providers.ctx.stream_idle_timeout_ms=25000")
+    finally:
+        timer.cancel()
+    assert len(vendor.requests) == 2 and not vendor.hung_up.is_set()
+
+
+@pytest.mark.parametrize("name", ["claude", "opencode"])
+def test_it_waits_as_the_provider_asks(ctx, vendors, name):
+    body = {"type": "error", "error": {"type": "rate_limit_error", "message": "slow down"}}
+    said = [Raw(429, json.dumps(body).encode(), {"retry-after": "2"}), Say(DONE)]
+    own = "--output-format stream-json --verbose" if name == "claude" else ""
+    done, steps = run(ctx, vendors["anthropic"], name, said, own=own)
+    assert "retry 1 of" not in done.stderr and steps[-1]["text"] == DONE
+    if name == "claude":
+        (retry,) = (json.loads(line) for line in done.stdout.splitlines() if "api_retry" in line)
+        assert (retry["error_status"], retry["retry_delay_ms"] >= 2000) == (429, True)
+
+
+@pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3])
+def test_a_task_shows_what_was_said_while_its_program_runs(ctx, vendors, name, prompt, leave):
+    vendor, project, session = vendors["openai-chat"], new_project(ctx), unique("s")
+    script(vendor, name, [Say("Reply number one."), Say("Reply number two.")])
+    with Terminal(ctx, f"ctx run -s {session} --model {vendor.model} {name}", project) as terminal:
+        terminal.until(lambda: prompt in terminal.text, 200)
+        for text, word in (("write a poem", "one"), ("and another", "two")):
+            terminal.settle()
+            enter(terminal, text)
+            terminal.until(lambda: f"Reply number {word}" in terminal.text, 200)  # noqa: B023
+        shown = ctx.ok(f"ctx task show {session} | tail -n +3", cwd=project)
+        said = ["> write a poem", "Reply number one.", "> and another", "Reply number two."]
+        places = [shown.find(text) for text in said]
+        assert min(places) >= 0 and places == sorted(places), shown
+        terminal.settle()
+        enter(terminal, leave)
+        assert terminal.wait() == 0
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
+def test_only_the_call_that_the_provider_did_not_cache_is_a_miss(ctx, vendors, name):
+    call = {
+        "claude": ("Bash", {"command": "true"}),
+        "codex": ("exec_command", {"cmd": "true"}),
+        "opencode": ("bash", {"command": "true", "description": "Look."}),
+    }[name]
+    # This provider says that it has cached three tokens, whatever the input.
+    said = [Say(calls=[call], usage=(size, 1)) for size in (500, 9003)]
+    _, steps = run(ctx, vendors["anthropic"], name, [*said, Say(DONE, usage=(9500, 1))])
+    (missed,) = ctx.json(f"ctx agent runs {steps[0]['run']} --json")["missed_calls"]
+    assert (missed["miss"]["cause"], missed["miss"]["tokens"]) == ("provider", 9000)
