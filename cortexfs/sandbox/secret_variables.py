@@ -26,5 +26,6 @@ def add(spec: SandboxSpec) -> None:
     spec.environment["GIT_CONFIG_COUNT"] = str(len(rewrites))
     # npm's audit is a POST, about which every installation would ask.
     spec.environment["npm_config_audit"] = "false"
+    spec.environment |= {"GH_NO_UPDATE_NOTIFIER": "1", "GLAB_CHECK_UPDATE": "false"}
     # The user's own provider would look in a keyring, and cargo then sends no request at all.
     spec.environment["CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS"] = "cargo:token"

@@ -31,6 +31,8 @@ def test_a_jobs_question_waits_with_no_process_and_survives_a_restart(fresh):
     row = desk.wait(name)
     assert (row["state"], row["question"], row["added"]) == ("done", None, 1)
     assert results(desk, name)[0] == "deprecate it"
+    steps = fresh.json(f"ctx task show {name} --json")["steps"]
+    assert [call["name"] for step in steps for call in step["calls"]] == ["user.ask", "shell.exec"]
     assert "no open question" in desk.fails(1, f"ctx task answer {name} again")
 
 

@@ -67,4 +67,14 @@ def runs_of(session: Session) -> list[tuple[Start, list[Event]]]:
 
 
 def steps_of(session: Session) -> list[JournalStep]:
-    return [step for start, events in runs_of(session) for step in _steps_of_run(start, events)]
+    steps: list[JournalStep] = []
+    for start, events in runs_of(session):
+        own = _steps_of_run(start, events)
+        # A run that goes on from a question makes the waiting call again, and then it counts.
+        if steps and own and not start.task and (before := steps[-1]).calls:
+            again = {call.id for call in own[0].calls}
+            before.calls = [call for call in before.calls if call.id not in again]
+            if not before.calls:
+                own[0].text = steps.pop().text
+        steps += own
+    return steps

@@ -4,6 +4,7 @@ import argparse
 
 from cortexfs.host.console import say
 from cortexfs.operations.drop import drop
+from cortexfs.operations.task_list import describe
 from cortexfs.operations.task_names import find_tasks
 
 
@@ -12,8 +13,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    for task in find_tasks(args.tasks):
+    named = find_tasks(args.tasks)
+    taken = {task.id for task in describe(named) if task.outcome == "applied" and not task.files}
+    for task in named:
         dropped, name = drop(task), task.session
+        if task in taken:
+            say(f"{name} has been taken, and its work stays in your files")
+            continue
         what = f"stopped and dropped {name}" if dropped.was_running else f"dropped {name}"
         if dropped.work == "none":
             say(f"dropped {name}, which had not started")
