@@ -112,6 +112,36 @@ def test_codexs_custom_tool_is_recorded(ctx, driver):
     assert "42" in results(steps)["exec"] and [step["text"] for step in steps] == ["", DONE]
 
 
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
+def test_a_subagents_words_are_not_taken_for_the_users(ctx, name):
+    task = {"description": "Count.", "prompt": "count the kites"}
+    calls = {
+        "claude": [("Agent", task | {"run_in_background": False})],
+        "opencode": [("task", task | {"subagent_type": "general"})],
+        "codex": [
+            ("collaboration__spawn_agent", {"task_name": "kites", "message": task["prompt"]}),
+            ("collaboration__wait_agent", {}),
+        ],
+    }[name]
+
+    def respond(body):
+        told = json.dumps([m for m in body["messages"] if m["role"] == "user"])
+        if not body.get("tools") or ("count the kites" in told and "Seven kites." not in told):
+            return Say("Seven kites.")
+        return Say("Delegating.", [calls.pop(0)]) if calls else Say(DONE)
+
+    session, project = unique("s"), new_project(ctx)
+    with OpenVendor("openai-chat", KEY, ["gpt-5.6-sol" if name == "codex" else "m"]).add_to(
+        ctx
+    ) as vendor:
+        vendor.respond = respond
+        ctx.ok(f"ctx run -s {session} --model {vendor.model} {name} {HEADLESS[name]}", cwd=project)
+    assert "Seven kites." in json.dumps(vendor.requests[-1])
+    steps = ctx.json(f"ctx task show {session} --json", cwd=project)["steps"]
+    assert {step["text"] for step in steps} == {"Delegating.", DONE}
+    assert len([text for step in steps for text in step["told"]]) == 1
+
+
 def test_codex_waits_out_a_long_tool_call(ctx, vendors):
     vendor, hold = vendors["openai-chat"], threading.Event()
     said = [Say("Writing.", [("exec_command", {"cmd": "true"})], hold=hold), Say(DONE)]

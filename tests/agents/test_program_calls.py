@@ -95,7 +95,7 @@ def story(ctx, session):
 
 def test_prompts_calls_and_answers_are_recorded_in_order_while_it_runs(ctx, lab):
     session, history = unique("s"), [user("<system-reminder>x</system-reminder>fix it")]
-    lab.script += [Say("A title"), Say(calls=[("Agent", {})]), Say("Found."), Say("Fixed.")]
+    lab.script += [Say("A title"), Say("Looking.", [("Agent", {})]), Say("Found."), Say("Fixed.")]
     command = f"exec ctx run -s {session} ./claude"
     with ctx.popen(command, cwd=project_with_clients(ctx), stdin=-1) as process:
 
@@ -105,15 +105,18 @@ def test_prompts_calls_and_answers_are_recorded_in_order_while_it_runs(ctx, lab)
             return json.loads(process.stdout.readline())["content"]
 
         send(user("name this"))
-        (call,) = send(*history, system="main", tools=TOOLS)
+        _, call = send(*history, system="main", tools=TOOLS)
         send(user("search"), system="subagent", tools=TOOLS[:1])
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": "in a.py"}
         history += [{"role": "assistant", "content": [call]}, user([result])]
         history.append({"role": "assistant", "content": send(*history, system="main", tools=TOOLS)})
         lab.script.append(Say("Tested."))
         send(*history, user("test it"), system="another mode", tools=TOOLS)
-        wanted = ["fix it", "Agent", "in a.py", "Fixed.", "test it", "Tested."]
+        wanted = ["fix it", "Looking.", "Agent", "in a.py", "Fixed.", "test it", "Tested."]
         assert story(ctx, session) == wanted
+        steps = ctx.json(f"ctx task show coder/{session} --json")["steps"]
+        shown = [(step["text"], len(step["calls"])) for step in steps]
+        assert shown == [("Looking.", 1), ("Fixed.", 0), ("Tested.", 0)]
         process.communicate()
     assert story(ctx, session) == wanted
 

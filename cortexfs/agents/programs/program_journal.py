@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from cortexfs.abi.events import ToolCall, ToolResult
+from cortexfs.abi.events import Said, ToolCall, ToolResult
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message, Request
 from cortexfs.agents.runs.run import Emit
@@ -78,6 +78,8 @@ class ProgramJournal:
         tools, system = len(request.tools), request.system[:200]
         if (not tools and (self._needs_tools or self._main_tools)) or _is_codex_subagent(request):
             return False
+        if self._main_calls and tools < self._main_tools:
+            return False
         # The instructions change with the model or the mode, while no call is open.
         has_moved = tools >= max(self._main_tools, 1) and not self._main_calls
         if self._main_system not in (None, system) and not has_moved:
@@ -106,13 +108,15 @@ class ProgramJournal:
 
     def note_reply(self, reply: Reply, *, is_main: bool) -> None:
         message = reply.message
-        for call in reply.provider_calls:
-            result = ToolResult(call.id, call.name, "(run by the provider)", False)
-            self._emit(ToolCall(call.id, call.name, call.arguments), result)
         if is_main:
             self._unanswered, self._main_calls = "", {call.id for call in message.tool_calls}
             if not message.tool_calls:
                 self._note_answer(message.content)
+            elif message.content.strip():  # In the history, it would count as an answer.
+                self._emit(Said("assistant", message.content))
+        for call in reply.provider_calls:
+            result = ToolResult(call.id, call.name, "(run by the provider)", False)
+            self._emit(ToolCall(call.id, call.name, call.arguments), result)
         for call in message.tool_calls:
             self._open_calls[call.id] = call.name
             self._emit(ToolCall(call.id, call.name, call.arguments))

@@ -1,7 +1,7 @@
 """Divide a session's events into steps, which count from 1 through its runs.
 
 A step is one reply of the model, with the tool calls that it asks for. A program's side calls, as
-for a title, are no steps if it also calls tools. A command that calls no model is one step.
+for a title, are no steps if its own replies are known. A command that calls no model is one step.
 """
 
 from itertools import groupby
@@ -33,20 +33,22 @@ def _replies(start: Start, events: list[Event]) -> list[JournalStep]:
                 steps.append(JournalStep(start, event))
             steps[-1].calls.append(event)
             is_open = start.kind != "external"
-        elif isinstance(event, Usage) and steps and steps[-1].calls:
-            is_open = False
+        elif isinstance(event, Usage) and steps and (steps[-1].calls or start.kind != "loop"):
+            is_open = False  # Only in our own loop does a reply's usage come before its calls.
         elif isinstance(event, Said) and event.role == "assistant":
-            # All of a command's answers are stored at its end.
-            if not (start.kind == "command" and steps and steps[-1].text):
-                steps.append(JournalStep(start, event))
-            steps[-1].text, is_open = event.content, start.kind == "loop"
+            steps.append(JournalStep(start, event, text=event.content))
+            is_open = True
         elif isinstance(event, Said):
             is_open = False
     return steps
 
 
 def _steps_of_run(start: Start, events: list[Event]) -> list[JournalStep]:
-    if start.kind not in ("program", "command") or any(isinstance(e, ToolCall) for e in events):
+    has_answer = any(isinstance(e, Said) and e.role == "assistant" for e in events)
+    has_replies = any(isinstance(e, ToolCall) for e in events) or (
+        start.kind == "command" and has_answer
+    )
+    if start.kind not in ("program", "command") or has_replies:
         steps = _replies(start, events)
     else:
         calls: list[Event] = [event for event in events if isinstance(event, Usage)]

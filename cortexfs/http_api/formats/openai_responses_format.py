@@ -1,5 +1,7 @@
 """Translate for a client that speaks OpenAI's Responses API. Nothing is stored for it."""
 
+import re
+
 from cortexfs.abi import frames
 from cortexfs.abi.events import Delta, ReasoningDelta, Usage
 from cortexfs.abi.messages import Call, Message, ToolChoice
@@ -22,6 +24,7 @@ from cortexfs.models.drivers.reply_builder import TextBuffer, parse_arguments
 from cortexfs.models.drivers.responses_calls import ARGUMENT_FIELDS, client_call, qualified
 from cortexfs.models.protocol import Reply
 
+_CIPHERTEXT = re.compile(r"[A-Za-z0-9+/_=-]{80,}")
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
@@ -135,6 +138,9 @@ class ResponsesTranslation(Translation):
                 attach(message, field(part, "image_url", str, ""), part)
             elif kind == "input_file":
                 attach(message, field(part, "file_data", str, ""), part)
+            elif kind == "encrypted_content" and not _CIPHERTEXT.fullmatch(field(part, kind, str)):
+                # Codex labels a task for a subagent so, but only OpenAI's models encrypt it.
+                add_text(message, part[kind])
             elif "stdout" in part:
                 add_text(message, frames.dumps(part))
             else:
