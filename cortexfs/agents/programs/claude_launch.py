@@ -116,7 +116,10 @@ def launch(context: LaunchContext) -> Launch:
     trusted = {folder: {"hasTrustDialogAccepted": True} for folder in context.folders}
     defaults = {"projects": trusted} | ({"hasCompletedOnboarding": True} if context.front else {})
     result.json_defaults[f"{HOME}/.claude.json"] = defaults
-    result.variables = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    result.variables = {
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+    }
     if front := context.front:
         result.variables |= {
             "ANTHROPIC_API_KEY": None,  # It would ask whether to use it.

@@ -27,6 +27,10 @@ class KnownProgram(NamedTuple):
     has_tools: bool = True
     """Whether it changes files only in the tool calls that its model asks for."""
     model_flags: tuple[str, ...] = ("--model", "-m")
+    model_aliases: tuple[str, ...] = ()
+    """Its own names for its vendor's models, which only it can turn into ids."""
+    start_hosts: tuple[str, ...] = ()
+    """Hosts that it tries at its start whatever its settings say, and does well without."""
     vendor: str = ""
     """The preset of the vendor that it signs in to, if it can report what it uses there."""
     vendor_hosts: tuple[str, ...] = ()
@@ -60,6 +64,7 @@ _CLAUDE = KnownProgram(
     home_variables=("CLAUDE_CONFIG_DIR",),
     api_format="anthropic",
     model_flags=("--model",),
+    model_aliases=("default", "best", "fable", "opus", "opusplan", "sonnet", "haiku"),
     vendor="anthropic",
     vendor_hosts=("api.anthropic.com", "platform.claude.com", "claude.ai"),
 )
@@ -74,6 +79,7 @@ _CODEX = KnownProgram(
     ),
     home_variables=("CODEX_HOME",),
     api_format="openai-responses",
+    start_hosts=("raw.githubusercontent.com",),
     vendor="openai",
     vendor_hosts=("chatgpt.com", "auth.openai.com"),
 )

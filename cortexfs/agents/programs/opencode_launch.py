@@ -73,9 +73,10 @@ def _described(model: FrontModel) -> dict[str, Any]:
 
 
 def launch(context: LaunchContext) -> Launch:
-    settings: dict[str, Any] = {"autoupdate": False}
+    settings: dict[str, Any] = {}
     result = Launch(pinned(context, "--session"), variables={"OPENCODE_DISABLE_LSP_DOWNLOAD": "1"})
     result.files[_USERS_FILE] = json.dumps(_users_settings(context))
+    result.variables["OPENCODE_DISABLE_AUTOUPDATE"] = "1"
     result.variables["OPENCODE_CONFIG"] = _USERS_FILE
     if context.has_copy:
         result.variables["OPENCODE_DB"] = f"{HOME}/.local/share/opencode/databases/opencode.db"

@@ -7,7 +7,8 @@ import importlib
 import itertools
 import os
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -35,10 +36,8 @@ from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_hooks import ProgramHooks
 from cortexfs.agents.programs.program_launch import (
     OWN_SERVER,
-    FrontSettings,
     Launch,
     LaunchContext,
-    model_argument,
 )
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
 from cortexfs.agents.programs.program_steps import ProgramSteps
@@ -147,27 +146,17 @@ class ProgramRun:
         )
         return _AUTORUN if is_protected and policy.access("mount", "workspace") == "write" else ""
 
-    def _front(
-        self, program: KnownProgram, arguments: list[str], setup: "UserSetup"
-    ) -> FrontSettings:
-        """The program's own flag ranks first, then a model chosen for the run or the agent."""
-        main, name = self._model(), model_argument(arguments, program.model_flags)
-        is_chosen = self._active.run.send.model or self._context.session.settings().model
-        is_setting = not (name or is_chosen) and program_front.follows_main(self._agent)
-        name = setup.model if is_setting else name
-        found = program_front.allowed_model(self._agent, main, name) if name else main
-        if is_setting and not found:
-            setup.left_out.append(f"the model {name} (it needs a rule for `model:PROVIDER/ID use`)")
-        model = found or main
-        return FrontSettings(
-            program_front.described(model, program, by_id=model.provider == main.provider),
-            program_front.described(small_model(self._target, main), program),
-        )
-
     def _launch_context(
         self, program: KnownProgram, arguments: list[str], url: str, has_front: bool
     ) -> LaunchContext:
         assert self._setup
+        front = None
+        if has_front:
+            is_chosen = self._active.run.send.model or self._context.session.settings().model
+            if is_chosen or self._agent.read(AgentFile.model) not in ("", "main"):
+                self._setup.model = ""
+            models = self._model(), small_model(self._target, self._model())
+            front = program_front.settings(self.models, program, arguments, self._setup, models)
         own = system_mounts.own_code(has_host_usr=not self._agent.sandbox_policy().root)
         tools = {tool.name: tool for tool in self._agent.tools()}
         has_memory = not tools.keys().isdisjoint(MEMORY_TOOLS)
@@ -195,7 +184,7 @@ class ProgramRun:
             has_copy=bool(self._sandbox.environment.copy),
             url=url,
             token=self._token,
-            front=self._front(program, arguments, self._setup) if has_front else None,
+            front=front,
             has_network=self.models.has_network(),
             folders=[self._sandbox.environment.workspace or cwd, cwd],
             brief="\n\n".join(filter(None, brief)),
@@ -280,6 +269,26 @@ class ProgramRun:
             text += ", and the cost is what an API key would have paid"
         self._active.emit(Notice(text, is_warning=self._has_own_prompt))
 
+    @contextmanager
+    def _ignoring_start_hosts(self, program: KnownProgram | None) -> Iterator[None]:
+        """Do not ask the user about what a program fetches for itself before its first message."""
+        grants = self._agent.grants
+        report = grants.on_refusal
+
+        def on_refusal() -> None:
+            if program and not self.conversation(program).has_new_message:
+                last = next(reversed(grants.refused), None)
+                if last and last.kind == "network" and last.name in program.start_hosts:
+                    del grants.refused[last]
+                    return
+            report()
+
+        grants.on_refusal = on_refusal
+        try:
+            yield
+        finally:
+            grants.on_refusal = report
+
     async def _end_at_limit(self, reports: "ReportedUsage", scope: trio.CancelScope) -> None:
         await reports.is_over_limit.wait()
         scope.cancel()
@@ -331,7 +340,10 @@ class ProgramRun:
         self._active.run.tool = one_line(os.path.basename(name), 40)
         self._agent.log(f"run: {one_line(masked_command(spec['words']), 300)}")
         try:
-            with scrollback.call("run", self._active.run.send.input, "model"):
+            with (
+                scrollback.call("run", self._active.run.send.input, "model"),
+                self._ignoring_start_hosts(program),
+            ):
                 async with (
                     self._sandbox.for_command(partial(self._add_files, program)) as sandbox,
                     self._steps.changes.changing(WritingCall()),
