@@ -121,7 +121,7 @@ class ProgramWork(Work):
         words, text = self._words, parts.context.entries[-1].message.content
         conversation = None
         if known := self._known:
-            conversation = program.conversation(known)
+            conversation = program.starter(known).conversation
             arguments = known.continuing if conversation.id else known.headless
             words = [*words, *map(os.fsencode, arguments)]
             text = self._task_text(parts.context, conversation)
