@@ -153,7 +153,7 @@ def test_codex_waits_out_a_long_tool_call(ctx, vendors):
     assert len(vendor.requests) == 2 and not vendor.hung_up.is_set()
 
 
-@pytest.mark.parametrize("name", ["claude", "opencode"])
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode"])
 def test_it_waits_as_the_provider_asks(ctx, vendors, name):
     body = {"type": "error", "error": {"type": "rate_limit_error", "message": "slow down"}}
     said = [Raw(429, json.dumps(body).encode(), {"retry-after": "2"}), Say(DONE)]
