@@ -7,6 +7,7 @@ no command. A test keeps the two equal, and fails if a command is missing here.
 GROUPS = {
     "Tasks": {
         "task": "Start several tasks, see which need you, and take those that pass.",
+        "web": "Watch, compare and review tasks in a browser.",
     },
     "Set-up": {
         "init": "Set up a project: preferences, skills, adapters and the guard.",
@@ -90,6 +91,7 @@ Start here:
   ctx task answer NAME TEXT   Answer a question, from any terminal.
   ctx task reply NAME         Comment on a task's patch, and let it go on.
   ctx task take NAME...       Merge the work, if its check passes on the result.
+  ctx web                     Do all of this in a browser.
   ctx agent repl coder        Or work with the coding agent step by step.
 """
 

@@ -68,3 +68,13 @@ def one_line(text: str, width: int = 200) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def age(moment: str) -> str:
+    """Return how long ago an ISO 8601 time was."""
+    from datetime import UTC, datetime  # Every command imports this module.
+
+    minutes = int((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()) // 60
+    if minutes < 60:
+        return f"{minutes} min"
+    return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"

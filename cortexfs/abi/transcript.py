@@ -50,7 +50,7 @@ def is_about_network(request: ApprovalRequest) -> bool:
     return request.name.startswith(("network:", "secret:"))
 
 
-def _wanted_right(request: ApprovalRequest) -> str:
+def wanted_right(request: ApprovalRequest) -> str:
     kind, _, name = request.name.partition(":")
     if kind == "network":
         return f"connect to {name}"
@@ -122,7 +122,7 @@ def question_text(request: ApprovalRequest) -> str:
     if is_in_words(request):
         return str(request.arguments.get("question"))
     if is_about_network(request):
-        return f"May it {_wanted_right(request)}?"
+        return f"May it {wanted_right(request)}?"
     return describe_request(request)
 
 
@@ -132,7 +132,7 @@ def approval_question(request: ApprovalRequest) -> str:
         name = request.arguments.get("resolved_from")
         why = f" It is the address of {name}, and is not public." if name else ""
         return escape(
-            f"The command wants to {_wanted_right(request)}.{why}\n"
+            f"The command wants to {wanted_right(request)}.{why}\n"
             "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
         )
     if is_in_words(request):

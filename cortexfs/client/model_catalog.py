@@ -193,3 +193,9 @@ def set_alias(alias: str, model: ModelObject) -> None:
     temporary = f"{folder}/.{os.urandom(4).hex()}"
     os.symlink(os.path.relpath(model.path, folder), temporary)
     os.replace(temporary, alias)
+
+
+def all_refs(instance: Instance) -> list[str]:
+    """Return every alias, and then every PROVIDER/NAME."""
+    models = (model for provider in providers(instance) for model in models_of(instance, provider))
+    return [*aliases(instance), *(model.ref for model in models)]

@@ -4,8 +4,9 @@ import ctypes
 import os
 import signal
 import struct
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -162,11 +163,27 @@ def tree_bytes(pid: int) -> int:
     return sum(map(resident_bytes, (pid, *descendants(pid))))
 
 
-def listening_ports() -> set[int]:
-    """Return the TCP ports on which something listens, in this network namespace."""
-    ports = set()
+def _tcp_sockets() -> Iterator[list[str]]:
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
-            rows = (line.split() for line in file)
-            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
-    return ports
+            yield from (line.split() for line in file)
+
+
+def listening_ports() -> set[int]:
+    """Return the TCP ports on which something listens, in this network namespace."""
+    return {int(row[1].rpartition(":")[2], 16) for row in _tcp_sockets() if row[3] == "0A"}
+
+
+def tcp_owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
+    """Return the uid of the client of an open IPv4 connection within this machine."""
+
+    def written(host: str, port: int) -> str:
+        address = bytes(map(int, host.split(".")))
+        return f"{int.from_bytes(address, sys.byteorder):08X}:{port:04X}"
+
+    own, other = written(*client), written(*server)
+    for row in _tcp_sockets():
+        # A socket that its owner has closed has no inode, and is listed as root's.
+        if row[1].endswith(own) and row[2].endswith(other) and row[9] != "0":
+            return int(row[7])
+    return None

@@ -32,8 +32,8 @@ class _Assignee(NamedTuple):
     model: str
 
 
-def possible_workers(instance: Instance) -> list[str]:
-    return [*names_in(f"{instance.root}/agent"), *PROGRAMS]
+def installed_workers(instance: Instance) -> list[str]:
+    return [*names_in(f"{instance.root}/agent"), *filter(shutil.which, PROGRAMS)]
 
 
 def _worker(instance: Instance, text: str, host: str) -> _Assignee:
@@ -45,7 +45,7 @@ def _worker(instance: Instance, text: str, host: str) -> _Assignee:
     if AgentDefinition.named(instance, who).exists():
         return _Assignee(who, "", model)
     if who not in PROGRAMS:
-        known = ", ".join(possible_workers(instance))
+        known = ", ".join(installed_workers(instance))
         raise CtxError("ENOENT", f"there is no agent or coding agent {who}", f"they are: {known}")
     if not shutil.which(who):
         raise CtxError("ENOENT", f"{who} is not on your PATH", "install it, or choose another")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-_HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,\d+)? \+([0-9]{1,12})(?:,\d+)? @@")
+HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,\d+)? \+([0-9]{1,12})(?:,\d+)? @@")
 _FILE = re.compile(r'diff --git (?:a/(.*) b/\1|"a/.*" "b/(.*)"|a/.* b/(.*))$')
 _QUOTED_LINES = 3
 
@@ -23,16 +23,22 @@ class Comment(NamedTuple):
     is_removed: bool = False
 
 
+def file_named(line: str) -> str:
+    """Return the path in the first line of a file's patch, or "" for any other line."""
+    named = _FILE.match(line)
+    return named[1] or named[2] or named[3] if named else ""
+
+
 def _places(lines: Sequence[str]) -> Iterator[Comment]:
     """Yield, for each line of a patch, what a comment below that line is about."""
     path, old, new, in_hunk = "", 0, 0, False
     code: tuple[str, ...] = ()
     place = Comment("")
     for line in lines:
-        if named := _FILE.match(line):
-            path, in_hunk = named[1] or named[2] or named[3], False
+        if named := file_named(line):
+            path, in_hunk = named, False
             place = Comment("", path)
-        elif hunk := _HUNK.match(line):
+        elif hunk := HUNK.match(line):
             old, new, in_hunk, code = int(hunk[1]) - 1, int(hunk[2]) - 1, True, ()
             place = Comment("", path, new + 1)
         elif in_hunk and line[:1] in ("+", "-", " "):

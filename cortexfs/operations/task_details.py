@@ -1,19 +1,25 @@
 """All of one task: what it was told, each step with its calls and results, and its answer."""
 
+import itertools
 from bisect import bisect_right
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Event, Said, Start, ToolCall, ToolResult, Usage
+from cortexfs.abi.events import Delta, Event, Said, Start, ToolCall, ToolResult, Usage
+from cortexfs.abi.transcript import edit_lines
 from cortexfs.agents.sessions.journal_steps import JournalStep, runs_of, steps_of
 from cortexfs.agents.sessions.session import Session
 from cortexfs.operations import task_steps
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_list import ListedTask, describe
 from cortexfs.operations.task_rows import TaskFacts
+from cortexfs.operations.task_steps import seconds_of
 from cortexfs.service.instance import require
+
+_PARTIAL_EVENTS = 2000
 
 
 class ShownCall(Struct):
@@ -24,6 +30,14 @@ class ShownCall(Struct):
     arguments: dict[str, Any] | str
     result: str | None = None
     is_error: bool = False
+
+    def shown_arguments(self) -> str:
+        """Return its whole input: an edit as a diff, and any other one argument to a line."""
+        if isinstance(self.arguments, str):
+            return self.arguments
+        if lines := edit_lines(self.name, self.arguments):
+            return "\n".join(lines)
+        return "\n".join(f"{name}: {value}" for name, value in self.arguments.items())
 
 
 class ShownStep(Struct):
@@ -52,6 +66,10 @@ class TaskDetails(Struct):
     error: str
     refused: list[str]
     """The rights that its present or last run has lacked."""
+    seconds: float
+    """How long its runs have taken."""
+    partial_text: str
+    """The reply that its model is writing now."""
 
 
 def _told(session: Session, events: list[Event]) -> list[tuple[int, str]]:
@@ -116,6 +134,13 @@ def _step_of_usage(journal: list[JournalStep], firsts: list[int], usage: Usage) 
     return max(0, index - 1)
 
 
+def _partial_text(session: Session) -> str:
+    last = session.last_event()
+    events = session.events(max(0, last.seq - _PARTIAL_EVENTS)) if last else []
+    latest = itertools.takewhile(lambda event: isinstance(event, Delta), reversed(events))
+    return "".join(event.text for event in reversed(list(latest)) if isinstance(event, Delta))
+
+
 def details(task: TaskId) -> TaskDetails:
     if not (found := describe([task])):
         raise CtxError("ENOENT", f"there is no task {task}", "list them: ctx task ls --all")
@@ -125,6 +150,9 @@ def details(task: TaskId) -> TaskDetails:
     state, words = facts.state_and_words()
     answer = facts.session.get("latest.md") if state == "done" else ""
     refused = facts.live.refused if facts.live else facts.last.refused if facts.last else []
-    return TaskDetails(
-        found[0], steps, unanswered, answer, words if state == "failed" else "", refused
-    )
+    error = words if state == "failed" else ""
+    now = datetime.now(UTC).isoformat()
+    spans = ((record.time, record.end or (facts.live and now)) for record in facts.records)
+    seconds = sum(seconds_of(end) - seconds_of(start) for start, end in spans if end)
+    partial = _partial_text(facts.session) if facts.live else ""
+    return TaskDetails(found[0], steps, unanswered, answer, error, refused, seconds, partial)

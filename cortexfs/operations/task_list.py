@@ -19,7 +19,7 @@ from cortexfs import __version__
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import is_name, socket_key
 from cortexfs.abi.session_layout import EVENTS, INDEX, sessions_folder
-from cortexfs.abi.text import plural
+from cortexfs.abi.text import age, plural
 from cortexfs.copies import summary
 from cortexfs.host import files
 from cortexfs.inbox import job_folders
@@ -28,6 +28,7 @@ from cortexfs.service import status_files
 from cortexfs.service.instance import Instance, require
 
 ACTIVE = ("queued", "working")
+_OUTCOMES = {"applied": "taken", "branched": "on a branch", "discarded": "dropped"}
 _ORDER = {"asks": 0, "idle": 1, "done": 2, "failed": 2, "stopped": 2, "working": 3, "queued": 4}
 
 
@@ -52,6 +53,9 @@ class ListedTask(NamedTuple):
     cost: float | None
     is_cost_lower_bound: bool
     question: str | None
+    question_id: str | None
+    takes_yes: bool
+    """Whether its question is one that `yes` and `no` decide."""
     last_words: str
     outcome: str | None
     """`applied`, `branched` or `discarded`, once the user has decided on its last run's work."""
@@ -60,12 +64,20 @@ class ListedTask(NamedTuple):
     removed: int | None = None
     merges: str | None = None
     """`clean` or `conflict`, if it has a private copy with changes."""
+    version: str = ""
+    """It changes whenever the files of its private copy do."""
     overlaps: dict[str, list[str]] | None = None
     """The files that it shares with each other waiting task. Attempts of one group do not count."""
 
     @property
     def id(self) -> TaskId:
         return TaskId(self.agent, self.session)
+
+    def shown_state(self) -> str:
+        """Return its state, with how long it has asked, or what has become of its work."""
+        if self.state == "asks" and self.time:
+            return f"asks ({age(self.time)})"
+        return f"{self.state}, {_OUTCOMES[self.outcome]}" if self.outcome else self.state
 
     def change(self) -> str:
         """Return the size of its change, or "" if it has none."""
@@ -173,7 +185,7 @@ class _Listing:
         if task.check and not task.outcome and change.version != checked_version:
             task = task._replace(check="stale")
         task = task._replace(files=change.files, added=change.added, removed=change.removed)
-        return task._replace(merges=change.merges), change.paths
+        return task._replace(merges=change.merges, version=change.version), change.paths
 
     def tasks(self, rows: Iterable[dict[str, Any]]) -> list[ListedTask]:
         found = dict(map(self.task, rows))
@@ -200,7 +212,7 @@ def _overlaps(found: dict[ListedTask, Sequence[str]]) -> dict[TaskId, dict[str, 
     return overlaps
 
 
-def _with_copies(instance: Instance) -> Iterator[TaskId]:
+def with_copies(instance: Instance) -> Iterator[TaskId]:
     """Yield the tasks whose private copies have files."""
     top = f"{instance.private()}/copies"
     for name in files.visible_names(top):
@@ -225,7 +237,7 @@ def list_tasks(*, project: str = "", include_closed: bool = False) -> list[Liste
     """
     listing = _Listing()
     candidates = dict.fromkeys(
-        [*listing.open.runs, *listing.open.jobs, *_with_copies(listing.instance)]
+        [*listing.open.runs, *listing.open.jobs, *with_copies(listing.instance)]
     )
     rows = []
     for task in candidates | dict.fromkeys(

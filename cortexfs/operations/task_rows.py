@@ -9,7 +9,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.runtime_status import RunStatus
 from cortexfs.abi.text import one_line
-from cortexfs.abi.transcript import question_text
+from cortexfs.abi.transcript import is_in_words, question_text
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import refused_hosts, run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
@@ -161,6 +161,8 @@ def read(
         "cost": spent.cost,
         "is_cost_lower_bound": "cost" in spent.lower_bounds,
         "question": question and question_text(question),
+        "question_id": question and question.id,
+        "takes_yes": bool(question and not is_in_words(question)),
         "last_words": one_line(question_text(question) if question else words, 300),
         "outcome": facts.outcome(),
         "files": last.files if last and not last.copy else 0,
@@ -168,6 +170,6 @@ def read(
         "checked_version": checked_version,
     }
     # Whether a refused host is a question also depends on the policy.
-    has_hosts = last and any(right.startswith("network:") for right in last.refused)
+    has_hosts = last and any(right.startswith(("network:", "secret:")) for right in last.refused)
     is_settled = not (facts.live or has_hosts or (last and not last.end))
     return row, is_settled and [job.id for job in facts.jobs] == list(job_states)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.requests import Approve, Cancel, RunOptions
-from cortexfs.abi.transcript import ON_SCREEN, approval_from, is_in_words
+from cortexfs.abi.transcript import ON_SCREEN, approval_from, is_in_words, wanted_right
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import refused_hosts, task_options
 from cortexfs.client.socket import SocketClient
@@ -71,7 +71,7 @@ def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) 
     if decided.decision == "deny":
         refused_hosts.note_answer(facts.session, right, is_granted=False)
         if decided.text:
-            _say(facts, f"You may not connect to {right.name}. {decided.text}")
+            _say(facts, f"You may not {wanted_right(question)}. {decided.text}")
         return
     if decided.decision == "allow_always":
         agent.allow(right)
@@ -83,7 +83,7 @@ def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) 
     # A program that is working at its terminal will find out, or its user will tell it.
     is_in_use = facts.live and facts.live.takes_keys and not facts.live.is_idle
     if facts.last and facts.last.has_conversation and not is_in_use:
-        _say(facts, f"You may now connect to {right.name}. Do what that had kept you from doing.")
+        _say(facts, f"You may now {wanted_right(question)}. Do again what was refused.")
 
 
 def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None:
@@ -99,14 +99,19 @@ def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None
     type_message(task, text, closes_question=bool(facts.live.question))
 
 
-def answer(task: TaskId, text: str) -> None:
-    """Answer the task's question. For an approval or a host, `yes`, `always` and `no` decide."""
+def answer(task: TaskId, text: str, *, question_id: str = "") -> None:
+    """Answer the task's question. For an approval or a host, `yes`, `always` and `no` decide.
+
+    With `question_id`, any other question than that one is left open.
+    """
     facts = TaskFacts.now(require(), task)
     if not text.strip():
         raise invalid("the answer is empty", "write yes, no, or what the task should do")
     if not (question := facts.question()):
         remedy = f"to tell it something: ctx task reply {task.session} TEXT"
         raise CtxError("ESRCH", f"{task.session} has no open question", remedy)
+    if question_id not in ("", question.id):
+        raise CtxError("ESRCH", f"{task.session} now asks something else", "read that first")
     if refused_hosts.was_refused(question):
         _decide_host(facts, question, approval_from(question, text))
     else:

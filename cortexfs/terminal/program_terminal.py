@@ -79,6 +79,7 @@ class ProgramTerminal:
         self.on_attendance: Callable[[bool], None] = lambda is_attended: None
         """It is told whether anyone is attached, whenever that may have changed."""
         self.save_image: Callable[[str, bytes], str] = lambda path, image: ""
+        self.on_output: Callable[[], None] = lambda: None
         self._on_watched_change = on_watched_change
         self._screen = LazyScreen(size, lambda answers: self._send_keys(answers.encode()))
         self._master: int | None = None
@@ -125,6 +126,7 @@ class ProgramTerminal:
     def _publish(self, text: str) -> None:
         if not text:
             return
+        self.on_output()
         in_control, has_query = self._in_control(), bool(QUERY.search(text))
         self._screen.add(text, needs_answers=has_query and not in_control)
         self.last_output = (self.last_output + text)[-_BATCH:]

@@ -49,13 +49,6 @@ def _tasks() -> list[str]:
     return [task.name for task in list_tasks(project=os.getcwd())]
 
 
-def _models(instance: Instance) -> list[str]:
-    from cortexfs.client.model_catalog import aliases, models_of, providers
-
-    models = (model for provider in providers(instance) for model in models_of(instance, provider))
-    return [*aliases(instance), *(model.ref for model in models)]
-
-
 def _paths(instance: Instance, word: str) -> list[str]:
     folder = word[: word.rfind("/") + 1]
     paths = (folder + name for name in os.listdir(inside(instance, folder)))
@@ -90,9 +83,9 @@ def _values(
         if action.dest in ("task", "tasks") and " task " in parser.prog:
             return _tasks()
         if action.dest == "workers":
-            from cortexfs.operations.new_tasks import possible_workers
+            from cortexfs.operations.new_tasks import installed_workers
 
-            return possible_workers(instance)
+            return installed_workers(instance)
         if action.dest == "session":
             return [session.name for session in _sessions(instance, named or agents)]
         if "--run" in action.option_strings or parser.prog == "ctx agent runs":
@@ -100,7 +93,9 @@ def _values(
         if action.dest == "agent" or (action.dest == "name" and " agent " in parser.prog):
             return agents
         if action.dest == "model" and not parser.prog.startswith(("ctx provider", "ctx memory")):
-            return _models(instance)
+            from cortexfs.client.model_catalog import all_refs
+
+            return all_refs(instance)
         if action.option_strings:
             return []
         if parser.prog == "ctx tool":

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import sys
-import time
 from collections.abc import Sequence
 
 from cortexfs.abi.text import one_line
@@ -14,22 +13,6 @@ from ctxtool.common.printing import table_lines
 
 _MIN_WORDS = 20
 _MAX_WARNINGS = 5
-
-
-def _age(moment: str) -> str:
-    from datetime import datetime  # Only a task that asks needs it.
-
-    minutes = int(time.time() - datetime.fromisoformat(moment).timestamp()) // 60
-    if minutes < 60:
-        return f"{minutes} min"
-    return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"
-
-
-def _state(task: ListedTask) -> str:
-    if task.state == "asks" and task.time:
-        return f"asks ({_age(task.time)})"
-    outcome = {"applied": "taken", "branched": "on a branch", "discarded": "dropped"}
-    return f"{task.state}, {outcome[task.outcome]}" if task.outcome else task.state
 
 
 def _cost(task: ListedTask) -> str:
@@ -46,7 +29,7 @@ def task_lines(tasks: Sequence[ListedTask], width: int = 0) -> list[str]:
         row = {"task": task.name}
         if has_projects:
             row["project"] = os.path.basename(task.project)
-        row |= {"with": task.program or task.agent, "state": _state(task)}
+        row |= {"with": task.program or task.agent, "state": task.shown_state()}
         row["check"] = "FAILED" if task.check == "failed" else task.check or ""
         row["change"] = task.change()
         row["merges"] = "CONFLICT" if task.merges == "conflict" else task.merges or ""

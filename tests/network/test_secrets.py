@@ -15,6 +15,8 @@ from harness import web
 from harness.copies import project_in
 from harness.instance import BIN, calls, unique
 from harness.private_host import TOKEN, PrivateHost, basic
+from harness.provider import Say, tsh
+from harness.tasks import Desk
 from harness.terminal import Terminal
 
 
@@ -368,3 +370,20 @@ def test_a_bad_secret_is_refused_and_not_printed(ctx, words, value, message):
     done = ctx.sh(f"ctx secret add bad {words}", input=value)
     assert done.returncode and message in done.stderr and TOKEN not in done.stderr
     assert "bad" not in ctx.ok("ctx secret ls")
+
+
+def test_a_tasks_write_stays_as_a_question_and_one_answer_sends_it_on(setting, provider):
+    def respond(body):
+        if body["messages"][-1]["role"] == "tool":
+            return Say("tried")
+        return Say(calls=[tsh("shell.exec", cmd=f"curl -sS -d x {setting.host.url}/")])
+
+    provider.respond, desk, name = respond, Desk(setting.ctx), unique("push")
+    desk.agent, desk.project = setting.add().agent, setting.project
+    new = f"ctx task new {name} --with {desk.agent}@{provider.model} push it"
+    desk.ok(new, env=setting.env)
+    question = f"May it change something with the secret {setting.name}?"
+    assert desk.wait(name)["question"] == question and not setting.host.requests
+    desk.ok(f"ctx task answer {name} yes")
+    assert desk.wait(name)["state"] == "done"
+    assert [request.method for request in setting.host.requests] == ["POST"]

@@ -101,3 +101,11 @@ def test_a_models_words_stay_text_and_a_damaged_cache_is_made_again(ctx):
     assert len(before.splitlines()) == 2
     (ctx.state / f"user/{ctx.uid}/tasks.json").write_text("[1")
     assert desk.ok("ctx task ls") == before
+
+
+def test_what_the_user_does_in_a_tasks_shell_is_part_of_its_change(ctx):
+    desk = Desk(ctx)
+    name = desk.new(shell("echo x >> a"), "--check true")
+    assert desk.wait(name)["files"] == 1
+    desk.ok(f"ctx task shell {name} sh -c 'echo y >> b'")
+    assert (desk.row(name)["files"], desk.row(name)["check"]) == (2, "stale")

@@ -46,6 +46,7 @@ class ProgramActivity:
     async def watch(self, *, has_tools: bool, has_front: bool) -> None:
         """Follow an interactive program, until cancelled."""
         self._run.takes_keys, self._has_tools, self._has_front = True, has_tools, has_front
+        self._run.on_output = self._note_output
         self._run.changed()
         self._last_output = trio.current_time()
         while True:
@@ -67,7 +68,7 @@ class ProgramActivity:
                 self._run.notify("idle", self._run.last_words)
         self._woken.set()
 
-    def note_output(self) -> None:
+    def _note_output(self) -> None:
         self._last_output = trio.current_time()
         # With a front, output alone is no sign of work: the user may be typing.
         if not self._has_front and self._run.is_idle:

@@ -151,7 +151,6 @@ class ProgramRun:
         stripper = SequenceStripper()
 
         def show(text: str) -> None:
-            self.models.activity.note_output()
             process.output = (process.output + stripper.feed(text))[-_KEPT_OUTPUT:]
             # Output from pipes has bare newlines.
             is_piped = spec["streams"][1:] != ["terminal"] * 2

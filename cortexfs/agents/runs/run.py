@@ -61,6 +61,8 @@ class Run:
         """Whether a question waits without limit, for an answer from any terminal."""
         self.takes_keys = False
         self.is_idle = False
+        self.on_output: Callable[[], None] = lambda: None
+        """Its interactive program's terminal calls this whenever the program draws."""
         self.last_words = ""
         self.refused: list[str] = []
         self.question_on_screen: ApprovalRequest | None = None

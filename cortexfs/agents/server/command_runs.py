@@ -6,9 +6,8 @@ import struct
 
 import trio
 
-from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.errors import invalid
 from cortexfs.abi.events import Notice
-from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send
 from cortexfs.abi.session_layout import sessions_folder
 from cortexfs.agents.definition import AgentDefinition
@@ -22,7 +21,7 @@ from cortexfs.agents.server.command_callers import ConnectedCaller, InteractiveC
 from cortexfs.agents.server.interactive_runs import InteractiveProgram
 from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
-from cortexfs.host.identity import Identity
+from cortexfs.copies import summary
 from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.terminal.command_host import CommandSpec
 from cortexfs.terminal.lazy_screen import Size
@@ -55,18 +54,6 @@ def _spec(op: RunCommand) -> CommandSpec:
         is_foreground=op.is_foreground,
         confirms_start=op.detach,
     )
-
-
-def _authorize(agent: AgentDefinition, caller: Identity) -> None:
-    """A command is a shell. So one who cannot edit the agent gets none that its policy lacks."""
-    if not caller.has_permission(os.stat(agent.folder), os.W_OK):
-        permissions = agent.permissions()
-        permissions.require(Right("tool", "shell.exec", "execute"))
-        if permissions.needs_approval("shell.exec"):
-            cause = f"the commands of {agent.name} need approval, which `ctx run` cannot ask for"
-            raise CtxError(
-                "EACCES", cause, f"make your own: ctx agent new NAME --from {agent.name}"
-            )
 
 
 def _send_for(agent: AgentDefinition, op: RunCommand) -> Send:
@@ -103,6 +90,8 @@ async def _serve_shell(agent: AgentDefinition, stream: JsonLineStream, op: RunCo
     session = SessionDirectory.of(agent.instance, agent.name).existing(op.session)
     send = Send(input="", session=op.session, env=op.env)
     send = working_directory.with_workspace(agent, session, send, op.directory)
+    if copy := session.settings().copy:
+        summary.note_shell(agent.instance, copy)
     await session_shells.serve(agent, session, send, _spec(op), ConnectedCaller(stream))
 
 
@@ -147,7 +136,7 @@ async def _serve_run(
 async def serve(runtime: Runtime, stream: JsonLineStream, op: RunCommand) -> None:
     """Run the command. If the client leaves, only an interactive program goes on."""
     agent = viewers.agent_of(runtime)
-    _authorize(agent, stream.peer())
+    agent.require_shell(stream.peer())
     if op.is_shell:
         await _serve_shell(agent, stream, op)
     else:

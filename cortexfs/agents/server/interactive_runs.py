@@ -42,6 +42,7 @@ class InteractiveProgram:
             self.terminal.end()  # The run may have ended before the program started.
 
         _PROGRAMS[run], self.terminal.on_attendance = self, note_attendance
+        self.terminal.on_output = lambda: run.on_output()
         nursery.start_soon(end_with_run)
 
     def note_end(self) -> None:

@@ -21,6 +21,7 @@ from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.runs.run import Run
 from cortexfs.agents.server.interactive_runs import InteractiveProgram, ending_of, program_of
+from cortexfs.copies import summary
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.terminal import terminal_frames
 from cortexfs.terminal.lazy_screen import LazyScreen, Size
@@ -318,7 +319,9 @@ class _Attachment:
             if not self._join_program():
                 sandbox.hold(self)
                 self._joined.callback(sandbox.release, self)
-                await sandbox.ready(restart=False)
+                process = await sandbox.ready(restart=False)
+                if copy := sandbox.environment.copy:
+                    summary.note_shell(process.instance, copy)
                 sandbox.open_terminal(self._size)
             await _serve(self._stream, self._show, self._take, self._is_over)
 

@@ -1,4 +1,4 @@
-"""The hosts that a run was refused, as questions that the user can answer later.
+"""The hosts and the uses of secrets that a run was refused, as questions for later.
 
 A connection cannot wait for a user who is away, so it is refused at once. The question has no store
 of its own: it is open while the host is among the run's refusals, and the user has not decided.
@@ -18,13 +18,14 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.host import files, linux
 
 _GRANTED, _DECLINED = "grants", "declined"
+_KINDS = ("network", "secret")
 
 
 def _hosts(lines: Iterable[str]) -> list[Right]:
     with suppress(CtxError):
         rights = map(parse_right_line, lines)
-        # The user is asked only about single hosts, so nothing else can be their answer.
-        return [right for right in rights if right.kind == "network" and right != NETWORK]
+        # The user is asked only about single hosts and secrets, so nothing else can be an answer.
+        return [right for right in rights if right.kind in _KINDS and right != NETWORK]
     return []
 
 
@@ -39,11 +40,13 @@ def note_answer(session: Session, right: Right, *, is_granted: bool) -> None:
 
 
 def right_of(question: ApprovalRequest) -> Right:
-    return parse_right_line(f"{question.name} connect")
+    return parse_right_line(question.id)
 
 
 def _is_worth_asking(right: Right) -> bool:
     """A local port that the host does not serve was meant to be one of the sandbox's own."""
+    if right.kind != "network":
+        return True
     destination = parse_destination(right.name)
     return destination.host != "localhost" or destination.port in linux.listening_ports()
 
@@ -61,8 +64,8 @@ def questions(
             is_open = right not in decided and agent.refusal(right) and _is_worth_asking(right)
             # The user's answer cannot add to the policy of an ancestor.
             if is_open and not agent.permissions(also={right}).refusal(right):
-                name = f"network:{right.name}"
-                found.append(ApprovalRequest(name, name, {}, run=run))
+                name, shown = f"{right.kind}:{right.name}", {"permission": right.permission}
+                found.append(ApprovalRequest(str(right), name, shown, run=run))
     return found
 
 
@@ -93,4 +96,4 @@ async def ask_for_all(
 
 def was_refused(question: ApprovalRequest) -> bool:
     """Whether a question is one of these, for which no call waits."""
-    return question.id == question.name and question.name.startswith("network:")
+    return ":" in question.name and question.id.startswith(f"{question.name} ")
