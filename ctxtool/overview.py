@@ -10,7 +10,7 @@ GROUPS = {
         "web": "Watch, compare and review tasks in a browser.",
     },
     "Set-up": {
-        "init": "Set up a project: preferences, skills, adapters and the guard.",
+        "init": "Set up a project: its file, preferences, skills, adapters, guard.",
         "up": "Mount CortexFS, and return when it is ready.",
         "down": "Stop the instance and unmount it, keeping its state.",
         "status": "Show whether the instance is up, and where its files are.",
@@ -48,7 +48,7 @@ GROUPS = {
         "memory": "Store and search what was learned and decided.",
         "lesson": "Find, review and teach lessons, which are added to prompts.",
         "handoff": "Record the state of the work for whoever continues it.",
-        "project": "List and manage the projects that memory is divided into.",
+        "project": "Trust a project's file, and manage the projects of memory.",
         "import": "Import another program's memory.",
     },
     "Inbox": {

@@ -3,6 +3,7 @@
 import re._constants as regex
 import re._parser
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import z3
@@ -96,6 +97,9 @@ class Set:
 
     def __contains__(self, value: object) -> bool:
         return branch(z3.IsMember(term(value), self.term))
+
+    def __or__(self, others: set[object]) -> "Set":
+        return Set(reduce(z3.SetAdd, map(term, others), self.term))
 
     def __bool__(self) -> bool:
         return branch(self.term != z3.EmptySet(self.term.domain()))

@@ -9,8 +9,10 @@ from symbolic import RIGHT, RULE, Disproved, Set, Text, prove, term, truth
 from cortexfs.abi import policy
 from cortexfs.abi.controls import AgentFile, ModelFile, ToolFile
 from cortexfs.abi.policy import Right, Rule
+from cortexfs.abi.project_file import ProjectFile
 from cortexfs.agents import definition as shipped
 from cortexfs.client.model_catalog import ModelObject
+from cortexfs.client.project_settings import ProjectSettings
 from cortexfs.tools.catalog import ToolObject
 
 ACT = Right(Text("kind"), Text("name"), Text("permission"))
@@ -129,6 +131,17 @@ def a_child_may_later_do_nothing_that_an_ancestor_may_not():
             prove(z3.Implies(child.may(target, act), z3.And([a.may(None, act) for a in alone])))
 
 
+def a_project_gives_a_child_nothing_that_its_own_policy_lacks():
+    class InProject(Agent):
+        folder = "."
+
+        def project(self):
+            return ProjectSettings(ProjectFile(allow=(policy.GPU,)))
+
+    parent = InProject("parent_t", Set.any("r", RULE))
+    prove(z3.Implies(InProject("child_t", RULES, parent).may(), Agent("child_t", RULES).may()))
+
+
 def _open_when_empty(rules, subject, right):
     return not rules or Rule(subject, right) in rules
 
@@ -144,6 +157,9 @@ def _without_grandparents(agent, lineage=shipped.AgentDefinition.lineage):
 _IGNORING_THE_TARGET = (shipped, "_rules_for_agents", lambda rules: frozenset())
 
 BROKEN = {
+    a_project_gives_a_child_nothing_that_its_own_policy_lacks: (
+        *(shipped.AgentDefinition, "lineage", lambda agent: iter([agent])),
+    ),
     a_tool_needs_the_agents_rule_and_its_own_if_it_has_any: _IGNORING_THE_TARGET,
     a_model_needs_the_same_by_its_alias_or_its_real_name: _IGNORING_THE_TARGET,
     writing_with_a_secret_needs_that_very_rule: (

@@ -38,6 +38,7 @@ PLACES: dict[str, tuple[str, ...]] = {
     ".claude": ("settings.json", "settings.local.json", "hooks"),
     ".opencode": ("opencode.json", "opencode.jsonc", "plugin", "plugins", "tool", "tools"),
     ".gemini": ("settings.json", "hooks"),
+    ".ctx": ("project.toml",),
     ".qwen": ("settings.json",),
     ".windsurf": ("hooks.json",),
     ".kiro": ("hooks", "settings"),

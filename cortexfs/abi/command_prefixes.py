@@ -91,3 +91,31 @@ def is_covered(command: str, approved: set[Prefix]) -> bool:
     return bool(commands) and all(
         any(tuple(words[: len(prefix)]) == prefix for prefix in approved) for words in commands
     )
+
+
+def _has_prefix(words: list[str], prefix: Prefix) -> bool:
+    wanted = [prefix[0].rpartition("/")[2], *(word for word in prefix[1:] if word[0] != "-")]
+    if not {word for word in prefix[1:] if word[0] == "-"} <= {
+        w.partition("=")[0] for w in words
+    } | {*words}:
+        return False
+    matched: set[int] = set()  # How many of the wanted words each possible reading has had.
+    for before, word in itertools.pairwise(["", *words]):
+        following = {count + 1 for count in matched if word == wanted[count]}
+        if word.rpartition("/")[2] == wanted[0]:
+            following.add(1)
+        if len(wanted) in following:
+            return True
+        may_be_option = word.startswith("-") or before.startswith("-")
+        matched = following | matched if may_be_option else following
+    return False
+
+
+def mentions(command: str, prefix: Prefix) -> bool:
+    """Whether a line spells out a command that has this prefix, whatever else the line holds.
+
+    It looks into quotes and substitutions, and past wrappers and options, as in `git -C x push`.
+    It cannot see what a script, an alias or a variable stands for.
+    """
+    plain = re.sub(r"""\\\n|['"\\]""", "", command)
+    return any(_has_prefix(part.split(), prefix) for part in re.split(r"[;&|()`\n]", plain))

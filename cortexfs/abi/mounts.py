@@ -64,6 +64,17 @@ def parse_mount(line: str) -> Mount:
     return Mount(source, target, fields[2] == "rw", options)
 
 
+def parse_folder(text: str, start: str, home: str) -> Mount:
+    """Parse `DIR` or `DIR:ro`, which is shown at its own path. A relative one begins at `start`."""
+    folder, mode = (text[:-3], text[-2:]) if text.endswith((":ro", ":rw")) else (text, "rw")
+    if not folder or not is_plain_path(folder):
+        raise invalid(f"{text[:80]!r} names no folder", "write DIR, or DIR:ro")
+    if home and within(folder, "~"):
+        folder = home + folder[1:]
+    path = posixpath.normpath(posixpath.join(start, folder))
+    return parse_mount(f"{path}\t{path}\t{mode}")
+
+
 def narrows(asked: Mount, given: Mount) -> bool:
     """Whether `asked` is `given`, or a part of it, with no more rights."""
     below = asked.source.removeprefix(given.source.rstrip("/")).rstrip("/")

@@ -20,8 +20,13 @@ PERMISSIONS = {
     "network": ("connect",),
     "memory": ("read",),
     "secret": ("read", "write"),
+    "device": ("use",),
 }
-_FIXED_NAMES = {"mount": ("workspace", "git", "autorun", "toolchain"), "memory": ("sessions",)}
+_FIXED_NAMES = {
+    "mount": ("workspace", "git", "autorun", "toolchain"),
+    "memory": ("sessions",),
+    "device": ("gpu",),
+}
 _SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
 
 
@@ -49,6 +54,7 @@ class Rule(NamedTuple):
 Policy = frozenset[Rule]
 
 NETWORK = Right("network", "default", "connect")
+GPU = Right("device", "gpu", "use")
 READ_SKILLS = Right("tool", "skill.read", "execute")
 
 

@@ -9,7 +9,9 @@ from cortexfs.abi.errors import invalid
 from cortexfs.abi.messages import Image
 
 Scope = Literal["private", "shared", "temp"]
-Decision = Literal["allow_once", "allow_prefix", "allow_session", "allow_always", "deny"]
+Decision = Literal[
+    "allow_once", "allow_prefix", "allow_session", "allow_project", "allow_always", "deny"
+]
 RunId = Annotated[str, Meta(max_length=256)] | int
 
 
@@ -44,6 +46,8 @@ class RunOptions(SessionOp, kw_only=True, frozen=True):
     """A command that must pass in the sandbox before the run counts as done."""
     allow: list[str] = []
     """Rights for this run alone, each as `CLASS:NAME PERMISSION`."""
+    mounts: list[str] = []
+    """Further folders for the session from now on, each as `DIR` or `DIR:ro`."""
     limits: dict[str, float] = {}
     """Limits for this run. They can only lower the agent's own."""
     isolate: bool | None = None

@@ -43,6 +43,13 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "RIGHT",
         "help": "grant a right for this run alone, such as 'network:example.org connect'",
     },
+    "--mount": {
+        "dest": "mounts",
+        "action": "append",
+        "default": [],
+        "metavar": "DIR[:ro]",
+        "help": "add a folder to this session; with --isolate, a repository is copied too",
+    },
     "--limit": {
         "dest": "limits",
         "action": "append",

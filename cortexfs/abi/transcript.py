@@ -133,7 +133,7 @@ def approval_question(request: ApprovalRequest) -> str:
         why = f" It is the address of {name}, and is not public." if name else ""
         return escape(
             f"The command wants to {wanted_right(request)}.{why}\n"
-            "Allow? [o]nce, for this [s]ession, [a]lways, [N]o: "
+            "Allow? [o]nce, for this [s]ession, for this [p]roject, [a]lways, [N]o: "
         )
     if is_in_words(request):
         return escape(f"{request.arguments.get('question')}\nYour answer: ")
@@ -150,6 +150,8 @@ def approval_from(request: ApprovalRequest, answer: str) -> Approve:
         text = answer.strip()
     elif word in ("a", "always"):
         decision = "allow_always" if is_about_network(request) else "allow_session"
+    elif word in ("p", "project", "for this project") and is_about_network(request):
+        decision = "allow_project"
     elif word in ("p", "prefix") and _prefixes(request):
         decision = "allow_prefix"
     elif word in ("s", "session"):

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from cortexfs.abi import approval_names
+from cortexfs.abi import approval_names, command_prefixes
 from cortexfs.abi.controls import RUN_LIMITS, TABLES, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import narrows
+from cortexfs.abi.mounts import Mount, narrows, parse_folder
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import (
     NETWORK,
@@ -24,14 +24,16 @@ from cortexfs.abi.policy import (
     refusal,
     rights_of,
 )
-from cortexfs.client import model_catalog
+from cortexfs.abi.project_file import PROJECT_FILE
+from cortexfs.client import model_catalog, project_settings
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object, existing_agent
+from cortexfs.client.project_settings import ProjectSettings
 from cortexfs.host import files
 from cortexfs.host.identity import Identity
 from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.spec import SandboxPolicy, ShownSecret
-from cortexfs.service.instance import Instance
+from cortexfs.service.instance import Instance, user_home
 from cortexfs.tools import catalog as tool_catalog
 from cortexfs.tools.catalog import ToolObject
 
@@ -49,6 +51,10 @@ class SessionGrants:
     for_call: set[Right] = field(default_factory=set)
     for_run: set[Right] = field(default_factory=set)
     for_session: set[Right] = field(default_factory=set)
+    workspace: str = ""
+    """The real tree whose project file applies."""
+    mounts: tuple[Mount, ...] = ()
+    """The folders of `--mount`."""
     is_read_only: bool = False
     """Whether the user has taken every right to write a mount away from this run."""
     depth: int = 0
@@ -116,16 +122,30 @@ class AgentDefinition(Object):
             agent = self.named(self.instance, parent)
         raise invalid(f"{self.name} has more than {MAX_DEPTH} ancestors, or is its own")
 
+    def in_project(self, workspace: str) -> "AgentDefinition":
+        """Return this agent as it is when it works in that workspace."""
+        return replace(self, grants=replace(self.grants, workspace=workspace))
+
+    def project(self) -> ProjectSettings:
+        return project_settings.settings_for(self.instance, self.grants.workspace, self.folder)
+
     def permissions(self, also: Collection[Right] = ()) -> "Permissions":
         """Read the policies of this agent and its ancestors. `also` counts as granted to it."""
-        own, *others = (PolicyLayer(a, a.subject, a.read(AgentFile.policy)) for a in self.lineage())
-        grants = self.grants
+        layers = [PolicyLayer(a, a.subject, a.read(AgentFile.policy)) for a in self.lineage()]
+        grants, project, eldest = self.grants, self.project(), layers[-1]
+        # A project adds to the eldest alone, so a child still has only what it was given.
+        if eldest.agent is not self and not os.access(eldest.agent.folder, os.W_OK):
+            project = project._replace(granted=project.granted._replace(allow=(), mount=()))
+        if project.granted.allow:
+            rules = {Rule(eldest.subject, right) for right in project.granted.allow}
+            layers[-1] = eldest._replace(rules=eldest.rules | rules)
+        own, *others = layers
         if added := [*also, *grants.for_call, *grants.for_run, *grants.for_session]:
             own = own._replace(rules=own.rules | {Rule(own.subject, right) for right in added})
         if grants.is_read_only:
             writing = {("mount", "write"), ("shared", "write")}
             own = own._replace(rules=frozenset(r for r in own.rules if r.right[::2] not in writing))
-        return Permissions(self, (own, *others))
+        return Permissions(self, (own, *others), project)
 
     def refusal(self, right: Right, target: Object | None = None) -> CtxError | None:
         return self.permissions().refusal(right, target)
@@ -187,8 +207,20 @@ class AgentDefinition(Object):
         except CtxError as error:
             raise invalid(f"agent {self.name}: {error.cause}", error.remedy) from None
 
+    def check_project_approval(self) -> None:
+        """Raise if the project misspells a tool. It may well name one that this user lacks."""
+        names = [name for name in self.project().approval if " " not in name and "." in name]
+        if all(tool_catalog.find(self.tool_path(), name) for name in names):
+            return
+        installed = [tool.name for tool in tool_catalog.all_tools(self.tool_path())]
+        try:
+            approval_names.check_spelling(names, installed)
+        except CtxError as error:
+            raise invalid(f"{PROJECT_FILE}: {error.cause}", error.remedy) from None
+
     def check_safety_settings(self) -> None:
         """Raise if a typo leaves this agent or an ancestor with fewer limits than was meant."""
+        self.check_project_approval()
         for agent in self.lineage():
             agent.check_approval()
             for name in files.visible_names(os.path.realpath(agent.folder)):
@@ -248,6 +280,7 @@ class Permissions:
 
     agent: AgentDefinition
     layers: tuple[PolicyLayer, ...]
+    project: ProjectSettings = field(default_factory=ProjectSettings)
 
     def rights(self) -> frozenset[Right]:
         return _common(*(rights_of(layer.rules, layer.subject) for layer in self.layers))
@@ -282,7 +315,32 @@ class Permissions:
         agents = [layer.agent for layer in self.layers]
         for agent in agents:
             agent.check_approval()
-        return any(approval_names.lists(agent.read(AgentFile.approval), tool) for agent in agents)
+        lists = [self.project.approval, *(agent.read(AgentFile.approval) for agent in agents)]
+        return any(approval_names.lists(names, tool) for names in lists)
+
+    def command_needs_approval(self, command: str) -> bool:
+        prefixes = (tuple(entry.split()) for entry in self.project.approval)
+        return any(command_prefixes.mentions(command, prefix) for prefix in prefixes)
+
+    def project_mounts(self) -> list[Mount]:
+        """Return the project's folders, also those that this machine lacks."""
+        if not self.project.granted.mount:
+            return []
+        may_write = Right("mount", "workspace", "write") in self.rights()
+        top, home = self.agent.grants.workspace, user_home()
+        mounts = (parse_folder(text, top, home) for text in self.project.granted.mount)
+        return [mount._replace(writable=mount.writable and may_write) for mount in mounts]
+
+    def _mounts(self) -> tuple[Mount, ...]:
+        """As with rights, the user adds to the agent's own lines, and a project to the eldest's."""
+        lines = [list(layer.agent.read(AgentFile.mount)) for layer in self.layers]
+        lines[-1] += [mount for mount in self.project_mounts() if os.path.exists(mount.source)]
+        own, *others = lines
+        return tuple(
+            mount._replace(writable=mount.writable and not self.agent.grants.is_read_only)
+            for mount in dict.fromkeys((*own, *self.agent.grants.mounts))
+            if all(any(narrows(mount, given) for given in other) for other in others)
+        )
 
     def secrets(self) -> tuple[ShownSecret, ...]:
         """Return the stored secrets with which the agent may at least read."""
@@ -304,11 +362,6 @@ class Permissions:
     def sandbox_policy(self) -> SandboxPolicy:
         """Return the part of these permissions that the sandbox enforces."""
         agent, *ancestors = lineage = [layer.agent for layer in self.layers]
-        mounts = tuple(
-            mount._replace(writable=mount.writable and not self.agent.grants.is_read_only)
-            for mount in agent.read(AgentFile.mount)
-            if all(any(narrows(mount, m) for m in a.read(AgentFile.mount)) for a in ancestors)
-        )
         root = agent.read(AgentFile.root)
         if other := next((a for a in ancestors if root not in ("", a.read(AgentFile.root))), None):
             cause = f"{agent.name} has the root {root}, which its ancestor {other.name} does not"
@@ -318,9 +371,11 @@ class Permissions:
         return SandboxPolicy(
             agent.name,
             _shaping(self.rights()),
-            mounts=mounts,
-            hide=tuple(dict.fromkeys(a.read(AgentFile.hide) for a in lineage)),
-            env=agent.read(AgentFile.env),
+            mounts=self._mounts(),
+            hide=tuple(
+                dict.fromkeys([*(a.read(AgentFile.hide) for a in lineage), *self.project.hide])
+            ),
+            env=(*agent.read(AgentFile.env), *self.project.granted.env),
             root=root or next(filter(None, (a.read(AgentFile.root) for a in ancestors)), ""),
             tools=tuple(folder for a in lineage for folder in a.tool_path()),
             limits=Limits.of(
@@ -351,7 +406,7 @@ def _common(*layers: frozenset[Right]) -> frozenset[Right]:
 def _shaping(rights: frozenset[Right]) -> frozenset[Right]:
     """Return the rights that shape a sandbox. The proxy checks those for single hosts."""
     others = (NETWORK, READ_SKILLS)
-    return frozenset(r for r in rights if r.kind in ("mount", "shared") or r in others)
+    return frozenset(r for r in rights if r.kind in ("mount", "shared", "device") or r in others)
 
 
 @lru_cache(64)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from cortexfs.abi.names import fnv1a
 from cortexfs.copies.store import SharedFolder, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.git_folders import git_directory, git_folders
@@ -126,8 +127,9 @@ def take_objects(users: UsersGit, snapshots: "Snapshots") -> list[SharedFolder]:
 
 def object_mounts(copy: WorkspaceCopy) -> list[tuple[str, str]]:
     """Return each snapshot of objects, with the place where a sandbox must show it."""
+    own = f"{fnv1a(copy.workspace)}-" if copy.owner else ""
     return [
-        (f"{copy.top_of_snapshot(shared)}/{path}", f"{_OBJECTS}/{number}/{path}")
+        (f"{copy.top_of_snapshot(shared)}/{path}", f"{_OBJECTS}/{own}{number}/{path}")
         for number, stores in enumerate(copy.object_stores)
         for shared in stores
         for path in [os.fsdecode(shared.path)]

@@ -341,12 +341,10 @@ def _clone_made(copy: WorkspaceCopy, twin: WorkspaceCopy) -> None:
         target.record = msgspec.structs.replace(source.record, moves={}, shown=None, taken="")
 
 
-def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
-    """Return a new copy for another session, with the same base, changes and commits."""
+def _clone(copy: WorkspaceCopy, agent: str, session: str, folder: str) -> WorkspaceCopy:
     with files.locked(copy.folder):
         twin = WorkspaceCopy.at(copy.folder)
-        twin.agent, twin.session = agent, session
-        twin.folder = f"{os.path.dirname(copy.folder)}/{new_id(agent)}"
+        twin.agent, twin.session, twin.folder = agent, session, folder
         twin.save()
         try:
             if copy.is_made:
@@ -361,6 +359,18 @@ def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
         return twin
 
 
+def duplicate(copy: WorkspaceCopy, agent: str, session: str) -> WorkspaceCopy:
+    """Return a new copy for another session, with the same base, changes and commits."""
+    twin = _clone(copy, agent, session, f"{os.path.dirname(copy.folder)}/{new_id(agent)}")
+    try:
+        for companion in copy.companions():
+            _clone(companion, agent, session, twin.new_companion(companion.workspace).folder)
+    except BaseException:
+        remove(twin)
+        raise
+    return twin
+
+
 def _clear(copy: WorkspaceCopy) -> None:
     copy.remove_files()
     snapshots.remove_unused(copy)
@@ -369,6 +379,8 @@ def _clear(copy: WorkspaceCopy) -> None:
 def discard(copy: WorkspaceCopy) -> None:
     """Drop a copy's files. Its next run starts from the real tree."""
     with copy.unused():
+        for companion in copy.companions():
+            remove(companion)
         _clear(copy)
         if copy.start:
             copy.start = None
@@ -377,6 +389,8 @@ def discard(copy: WorkspaceCopy) -> None:
 
 def remove(copy: WorkspaceCopy) -> None:
     with copy.unused():
+        for companion in copy.companions():
+            remove(companion)
         _clear(copy)
         remove_tree(copy.folder)
 

@@ -8,6 +8,7 @@ import os
 import time
 from contextlib import suppress
 
+COMPANIONS = "companions"
 USE_LOCK = "use.lock"
 # Empty files, which can be made on a full disk. The user has been given the folder of the copy's
 # files; a process in its sandbox may write between steps; the user has dropped it.
@@ -58,3 +59,15 @@ def is_in_use(folder: str) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def companions(folder: str) -> list[str]:
+    """Return the endings that make a copy's folder into those of its companions."""
+    with suppress(FileNotFoundError), open(f"{folder}/{COMPANIONS}") as file:
+        return list(dict.fromkeys(file.read().split()))
+    return []
+
+
+def add_companion(folder: str, ending: str) -> None:
+    with open(f"{folder}/{COMPANIONS}", "a") as file:
+        file.write(f"{ending}\n")

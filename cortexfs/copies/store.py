@@ -7,6 +7,7 @@ user/UID/copies/ID/
     summary          what waits in it, for lists; see also `marks`
     tree/            the source files and the small ignored ones
     git/             its git directory, which the sandbox shows as tree/.git
+    companions       the names after `ID` of the copies of further repositories
 user/UID/snapshots/WORKSPACE/
     base.db          the contents of the bases of that workspace's copies
     ID/              a large ignored folder, or git's objects, which those copies share
@@ -121,6 +122,8 @@ class WorkspaceCopy(msgspec.Struct):
     git_at: str = ""
     """Where the user's git directory is, or "" if the workspace is not a repository's top."""
     folder: str = ""
+    owner: str = ""
+    """For the copy of a further repository, the workspace of its session. See `companions`."""
 
     @classmethod
     def at(cls, folder: str) -> "WorkspaceCopy":
@@ -148,6 +151,31 @@ class WorkspaceCopy(msgspec.Struct):
     @property
     def id(self) -> str:
         return os.path.basename(self.folder)
+
+    @property
+    def prefix(self) -> str:
+        """What stands before its files' paths, to name them from the session's workspace."""
+        return f"{os.path.relpath(self.workspace, self.owner)}/" if self.owner else ""
+
+    def companions(self) -> "list[WorkspaceCopy]":
+        """Return the copies of its session's further repositories."""
+        found = []
+        for name in marks.companions(self.folder):
+            with suppress(FileNotFoundError):
+                os.stat(f"{self.folder}{name}/copy.json")
+                found.append(WorkspaceCopy.at(self.folder + name))
+        return sorted(found, key=lambda copy: copy.workspace)
+
+    def new_companion(self, repository: str) -> "WorkspaceCopy":
+        marks.add_companion(self.folder, name := f"+{fnv1a(repository)}")
+        return WorkspaceCopy(
+            repository,
+            self.agent,
+            self.session,
+            True,
+            folder=self.folder + name,
+            owner=self.workspace,
+        )
 
     @property
     def is_temp(self) -> bool:
@@ -203,7 +231,10 @@ class WorkspaceCopy(msgspec.Struct):
         return [] if self.is_flat else list(map(self.top_of_snapshot, self.shared))
 
     def command(self, verb: str) -> str:
-        return f"ctx agent {verb} {self.agent} -s {shlex.quote(self.session)}"
+        which = (
+            f" --repository {shlex.quote(self.workspace)}" if self.owner and verb == "path" else ""
+        )
+        return f"ctx agent {verb} {self.agent} -s {shlex.quote(self.session)}{which}"
 
     def _lower_top(self, relative: str) -> str | None:
         if self.is_flat:
@@ -286,7 +317,7 @@ class WorkspaceCopy(msgspec.Struct):
         files.remove_if_exists(self.frozen_start)
         files.remove_if_exists(self.database)
         for name in os.listdir(self.folder):
-            if name not in ("copy.json", _USE_LOCK, MOUNT_LOCK):
+            if name not in ("copy.json", _USE_LOCK, MOUNT_LOCK, marks.COMPANIONS):
                 remove_tree(f"{self.folder}/{name}")
         marks.note_change(self.folder)
 
@@ -305,7 +336,8 @@ def copies_in(folder: str, prefix: str = "") -> list[WorkspaceCopy]:
 
 
 def all_copies(instance: Instance) -> list[WorkspaceCopy]:
-    return copies_in(copies_folder(instance))
+    """Return the copies of sessions' workspaces."""
+    return [copy for copy in copies_in(copies_folder(instance)) if not copy.owner]
 
 
 def by_session(instance: Instance, agent: str) -> dict[str, WorkspaceCopy]:

@@ -67,7 +67,9 @@ def _summary_of(found: CopyChanges, last_change: tuple[int, int], in_use: bool) 
         merges, stamps = earlier.summary.merges, earlier.stamps
     else:
         merges, stamps = _merges(found, changes)
-    paths = [change.path.decode(errors="backslashreplace") for change in changes]
+    paths = [
+        found.copy.prefix + change.path.decode(errors="backslashreplace") for change in changes
+    ]
     is_waiting = not is_dropped and _is_waiting(found, version)
     summary = ChangeSummary(paths, len(paths), *lines, merges, is_waiting, version, is_dropped)
     return StoredSummary(summary, last_change, in_use, digest(changes), stamps)
@@ -82,6 +84,8 @@ def renew(instance: Instance, copy_id: str) -> ChangeSummary:
         return ChangeSummary(is_dropped=True)
     if not (in_use := marks.is_in_use(copy.folder)):
         marks.clear(copy.folder, marks.UNWATCHED)
+    elif copy.owner:  # It has no checkpoints, which would outdate its summary.
+        marks.add(copy.folder, marks.UNWATCHED)
     # This is read first, so a change during the look outdates what is stored.
     last_change = marks.last_change(copy.folder)
     stored = peek_at(copy, lambda db: _summary_of(CopyChanges(db), last_change, in_use))

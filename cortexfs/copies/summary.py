@@ -30,10 +30,28 @@ def _holds(folder: str, stored: StoredSummary) -> bool:
 
 
 def summarize(instance: Instance, copy_id: str) -> ChangeSummary:
-    """Return what waits in a copy: during a run, as of its last step or later.
+    """Return what waits in a copy and its companions: during a run, as of its last step or later.
 
     It takes no lock that a run needs. A copy that is gone, or has no files yet, has nothing.
     """
+    own = _summarize_one(instance, copy_id)
+    if not (endings := marks.companions(_folder(instance, copy_id))):
+        return own
+    parts = [own, *(_summarize_one(instance, copy_id + ending) for ending in endings)]
+    merges = {part.merges for part in parts if not own.is_dropped}
+    return ChangeSummary(
+        paths := [path for part in parts for path in part.paths],
+        len(paths),
+        sum(part.added for part in parts),
+        sum(part.removed for part in parts),
+        "conflict" if "conflict" in merges else next(filter(None, merges), None),
+        not own.is_dropped and any(part.is_waiting for part in parts),
+        "".join(part.version for part in parts),
+        own.is_dropped,
+    )
+
+
+def _summarize_one(instance: Instance, copy_id: str) -> ChangeSummary:
     folder = _folder(instance, copy_id)
     try:
         if (stored := stored_summary.load(folder)) and _holds(folder, stored):
@@ -51,7 +69,9 @@ def current_version(instance: Instance, copy_id: str) -> str:
     """Return the `version` of the copy's files as they are now. This scans them, and blocks."""
     from cortexfs.copies import summarizing
 
-    return summarizing.current_version(instance, copy_id)
+    ids = (copy_id + ending for ending in ("", *marks.companions(_folder(instance, copy_id))))
+    made = (one for one in ids if os.path.exists(f"{_folder(instance, one)}/copy.json"))
+    return "".join(summarizing.current_version(instance, one) for one in made)
 
 
 def note_shell(instance: Instance, copy_id: str) -> None:

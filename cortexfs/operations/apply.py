@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions import run_records
-from cortexfs.checkpoints.database import Change, CheckpointDatabase, open_database
+from cortexfs.checkpoints.database import APPLY_PREFIX, Change, CheckpointDatabase, open_database
 from cortexfs.checkpoints.differences import in_order
 from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
 from cortexfs.memory import waiting as waiting_memory
 from cortexfs.operations.diff import autorun_files, left_in_copy
+from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
 from cortexfs.operations.results import (
     Applied,
     Branch,
@@ -79,6 +81,9 @@ class OpenChanges:
         plan.conflicts |= moved
         return plan
 
+    def listed(self, conflicts: dict[bytes, str]) -> str:
+        return with_reasons({self.copy.prefix + p: why for p, why in decoded(conflicts).items()})
+
     def check_for_branch(self, changes: list[Change]) -> None:
         if self.db.record.unfinished:
             raise CtxError("EBUSY", "an apply was cut off", "apply without --branch to finish it")
@@ -94,6 +99,8 @@ class OpenChanges:
         return one_line(task, 72) or "Apply an agent's changes"
 
     def note(self, outcome: run_records.Outcome) -> None:
+        if self.copy.owner:
+            return
         with suppress(OSError):  # The work has been taken, whether or not the record says so.
             run_records.note_outcome(self.selection.sessions.session(self.copy.session), outcome)
         if waiting_memory.held(self.selection.instance, self.copy.id):
@@ -115,7 +122,7 @@ def open_changes(
 ) -> Iterator[OpenChanges]:
     selection = Selection(ref)
     copy = selection.required_copy()
-    copy.check_kept()
+    (Selection(ref._replace(repository="")).required_copy() if copy.owner else copy).check_kept()
     check_present(copy.workspace)
     check_idle(copy.agent, selection.sessions.session(copy.session))
     with open_copy(copy) as db:
@@ -172,7 +179,24 @@ def apply(
     A conflict raises CtxError and changes nothing, unless `markers` is set. With `ignored`, the
     files that git ignores are taken too.
     """
-    with open_changes(ref, paths, ignored) as taking:
+    parts = parts_of(ref, paths)
+    one = partial(_apply_part, ignored=ignored, markers=markers, apply_id=new_apply_id())
+    if len(parts) > 1 and not dry_run:
+        for part in parts:  # A conflict in one repository must leave all of them alone.
+            one(part, dry_run=True)
+    return joined([(part.prefix, one(part, dry_run=dry_run)) for part in parts])
+
+
+def new_apply_id() -> str:
+    """The repositories of one apply share it, so that an undo finds all of them."""
+    return APPLY_PREFIX + os.urandom(6).hex()
+
+
+def _apply_part(
+    part: RepositoryPart, *, ignored: bool, markers: bool, dry_run: bool, apply_id: str
+) -> Applied:
+    paths = part.paths
+    with open_changes(part.ref, paths, ignored) as taking:
         db, left = taking.db, taking.left()
         pending = db.record.unfinished
         if pending:
@@ -184,7 +208,7 @@ def apply(
                 taking.check_resolved(changes)
             plan = taking.plan(changes)
             if plan.conflicts and not markers:
-                listed = with_reasons(decoded(plan.conflicts))
+                listed = taking.listed(plan.conflicts)
                 raise CtxError(
                     "EBUSY",
                     f"nothing was applied, as these conflict: {listed}",
@@ -194,7 +218,7 @@ def apply(
         if not dry_run:
             with open_database(taking.selection.instance, db.copy.workspace) as target:
                 if not pending:
-                    applying.begin(db, target, plan, [change.path for change in taking.ignored])
+                    applying.begin(db, target, plan, [c.path for c in taking.ignored], apply_id)
                 with explaining_a_cut():
                     plan = _write(taking, target, markers=markers, was_cut_off=bool(pending))
             if not (paths or plan.conflicts.keys() - set(plan.marked)):
@@ -227,18 +251,43 @@ def apply_to_branch(
     # A plain apply need not load these.
     from cortexfs.copies.branch import make_branches, plan_branches
 
-    with open_changes(ref, paths, ignored) as taking:
-        db, changes = taking.db, taking.changes()
-        taking.check_for_branch(changes)
-        message = message or taking.task_as_message()
-        planned = plan_branches(
-            taking.found, changes, branch, lambda: message, squash=squash, is_whole=not paths
-        )
-        make_branches(db, planned)
+    parts = parts_of(ref, paths)
+    with ExitStack() as opened:
+        takings = [opened.enter_context(open_changes(p.ref, p.paths, ignored)) for p in parts]
+        plans = []
+        # All are planned first, so that a refusal in one repository leaves no branch in another.
+        for part, taking in with_work(list(zip(parts, takings, strict=True))):
+            changes = taking.changes()
+            taking.check_for_branch(changes)
+            text = partial(str, message or taking.task_as_message())
+            planned = plan_branches(
+                taking.found, changes, branch, text, squash=squash, is_whole=not paths
+            )
+            plans.append((part, taking, changes, planned))
+        results = []
+        for part, taking, changes, planned in plans:
+            make_branches(taking.db, planned)
+            if not paths:
+                taking.db.record.on_branch = digest(taking.found.changes)
+            branches = [Branch(*new) for new in planned.branches]
+            autorun = autorun_files(taking.copy.workspace, changes)
+            results.append(
+                (part.prefix, Branched(taking.copy.session, branches, taking.left(), autorun))
+            )
         if not paths:
-            db.record.on_branch = digest(taking.found.changes)
-            taking.note("branched")
-        autorun = autorun_files(db.copy.workspace, changes)
-        return Branched(
-            db.copy.session, [Branch(*new) for new in planned.branches], taking.left(), autorun
-        )
+            takings[0].note("branched")
+        return joined(results)
+
+
+def with_work(
+    parts: list[tuple[RepositoryPart, OpenChanges]],
+) -> list[tuple[RepositoryPart, OpenChanges]]:
+    """Return the repositories that have something for a branch, or else the first."""
+    if len(parts) == 1:
+        return parts
+    waiting = [
+        (p, t)
+        for p, t in parts
+        if t.ignored or t.found.waiting_files() or t.found.waiting_commits()
+    ]
+    return waiting or parts[:1]

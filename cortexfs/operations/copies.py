@@ -9,11 +9,13 @@ from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.session import Session
+from cortexfs.client.project_settings import hide_lists
 from cortexfs.copies import marks
 from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import UnfinishedApply, look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.memory import waiting as waiting_memory
+from cortexfs.operations.repositories import joined, parts_of
 from cortexfs.operations.results import ChangedPath, Synced, decoded, names, with_reasons
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef, check_idle
@@ -38,25 +40,40 @@ def describe(copy: WorkspaceCopy) -> str:
     try:
         if copy.is_dropped or not copy.is_made:
             return ""
-        if not (work := look_at(copy, lambda db: CopyChanges(db).waiting())):
+        made = [one for one in (copy, *copy.companions()) if one.is_made]
+        found = {one.prefix: look_at(one, lambda db: CopyChanges(db).waiting()) for one in made}
+        if not (
+            work := "; ".join(f"in {at} {w}" if at else str(w) for at, w in found.items() if w)
+        ):
             return ""
     except (CtxError, OSError) as error:
         return f"waiting, but unreadable: {explain(error).cause}"
-    used = subprocess.run(["du", "-sh", copy.folder], capture_output=True, text=True).stdout
+    command = ["du", "-shc", *(one.folder for one in made)]
+    used = (
+        subprocess.run(command, capture_output=True, text=True).stdout.strip().rpartition("\n")[2]
+    )
     return one_line(f"waiting: {work}, {used.split()[0] if used else '?'} on disk", 400)
 
 
-def path(ref: SessionRef) -> str:
-    """Return the host folder that holds the copy's files."""
+def path(ref: SessionRef, repository: str = "") -> str:
+    """Return the host folder that holds the copy's files, or those of a further repository."""
     copy = Selection(ref).required_copy()
     copy.check_kept()
+    if repository:
+        copies = {one.workspace: one for one in (copy, *copy.companions())}
+        if (real := os.path.realpath(repository)) not in copies:
+            cause = f"{copy.session} has no copy of {real}"
+            raise CtxError("ENOENT", cause, f"it has copies of: {names(copies)}")
+        copy = copies[real]
     look_at(copy, lambda db: None)
     marks.add(copy.folder, marks.HANDED_OUT)
     return copy.tree
 
 
-def _notice(result: Synced, has_moved_head: bool) -> str:
+def _notice(result: Synced, has_moved_head: bool, repository: str) -> str:
     text = "The user has merged their newer work into your copy"
+    if repository:
+        text += f" of {repository}"
     if changed := [change.path for change in result.changes if change.has_file]:
         text += f", in: {names(changed, 1000)}"
     if has_moved_head:
@@ -73,6 +90,10 @@ def sync(ref: SessionRef) -> Synced:
 
     Conflicts are left in the copy, and an apply refuses them until they are resolved.
     """
+    return joined([(part.prefix, _sync_one(part.ref)) for part in parts_of(ref)])
+
+
+def _sync_one(ref: SessionRef) -> Synced:
     from cortexfs.copies import syncing
     from cortexfs.sandbox.workspace.copy_files import hidden_paths
 
@@ -82,7 +103,9 @@ def sync(ref: SessionRef) -> Synced:
     check_present(copy.workspace)
     release(selection.agent, session := selection.sessions.session(copy.session))
     skipped = never_scanned(selection.instance)
-    hide = selection.agent.sandbox_policy().hide
+    hide = selection.agent.in_project(copy.owner or copy.workspace).sandbox_policy().hide
+    if copy.owner:
+        hide += hide_lists(selection.instance, copy.workspace)
     is_hidden = hidden_paths(selection.instance, copy.workspace, hide, skipped)
     with copy.unused(), open_copy(WorkspaceCopy.at(copy.folder)) as db:
         if isinstance(db.record.unfinished, UnfinishedApply):
@@ -100,7 +123,7 @@ def sync(ref: SessionRef) -> Synced:
         list(map(os.fsdecode, outcome.kept)),
     )
     if session.exists() and (result.changes or result.conflicts or outcome.has_moved_head):
-        session.add_notice(_notice(result, outcome.has_moved_head))
+        session.add_notice(_notice(result, outcome.has_moved_head, ref.repository))
     return result
 
 
@@ -117,6 +140,7 @@ def discard(ref: SessionRef) -> str:
     elif copy.has_start:
         making.discard(copy)
         session.save("task", "")
+        session.save("setup", "")
         run_records.note_outcome(session, "discarded")
         session.add_notice("The user discarded your copy. It is as the real tree is, again.")
     return copy.session

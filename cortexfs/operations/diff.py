@@ -15,6 +15,7 @@ from cortexfs.copies.record import CopyDatabase, look_at
 from cortexfs.copies.reverts import reverted_work
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.git_hooks import hook_paths
+from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
 from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy, decoded
 from cortexfs.operations.selection import Selection, describe_span
 from cortexfs.operations.sessions import SessionRef
@@ -111,9 +112,15 @@ def diff(
 
     An apply then refuses a file that has changed since, unless a new run has begun.
     """
-    selection = Selection(ref)
+    parts = [RepositoryPart(ref, paths)] if run else parts_of(ref, paths)
+    return joined([(part.prefix, diff_of(part, run, kind)) for part in parts])
+
+
+def diff_of(part: RepositoryPart, run: str, kind: PatchKind) -> Diff:
+    selection, paths, prefix = Selection(part.ref), part.paths, os.fsencode(part.prefix)
     if not run and (copy := selection.copy()):
         result, files = _of_copy(selection, copy, paths, kind)
+        files = [f._replace(change=f.change._replace(path=prefix + f.change.path)) for f in files]
     else:
         result, files = _of_run(selection, run, paths, kind)
     # This comes after the database is closed, since runs need its lock.

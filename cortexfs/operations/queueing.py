@@ -3,6 +3,8 @@
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cortexfs.abi.names import check_name
 from cortexfs.abi.requests import RunOptions, Send
 from cortexfs.agents.definition import AgentDefinition
@@ -60,9 +62,12 @@ def checked_fields(
     send = Send(input=task, env=own_variables(), **options.chosen())
     send = grants.authorize(definition, send, Identity.of_user(os.getuid()))
     send = with_workspace(definition, Session("", MemoryFiles()), send, directory, workspace)
+    definition = definition.in_project(send.workspace)
+    definition.check_project_approval()
+    grants.add_folders(definition, send.mounts)
     isolation.wants_copy(definition, send, send.workspace)
     fields: Fields = {"directory": directory, "env": send.env, "workspace": send.workspace}
-    return fields | jobs.option_fields(options)
+    return fields | jobs.option_fields(replace(options, mounts=send.mounts))
 
 
 def add_job(

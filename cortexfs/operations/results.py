@@ -100,6 +100,8 @@ class Branch(Struct):
     name: str
     commit: str
     new_commits: int
+    repository: str = ""
+    """The path from the workspace, if it is in a further repository."""
 
 
 class Branched(Struct):

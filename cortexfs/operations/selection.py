@@ -46,7 +46,8 @@ def waits(copy: WorkspaceCopy) -> bool:
     if copy.is_dropped:
         return False
     try:
-        return copy.is_made and look_at(copy, lambda db: CopyChanges(db).waits())
+        made = (one for one in (copy, *copy.companions()) if one.is_made)
+        return any(look_at(one, lambda db: CopyChanges(db).waits()) for one in made)
     except (CtxError, OSError):
         return True
 
@@ -67,18 +68,25 @@ class Selection:
         self.instance = self.agent.instance
         self._name, self._directory = ref.session, ref.directory
         self._copies = {} if ref.space else by_session(self.instance, self.agent.name)
+        self._repository = ref.repository
+        if ref.repository:
+            owner = self._copies.get(ref.session or "")
+            others = owner.companions() if owner else []
+            self._copies = {c.session: c for c in others if c.workspace == ref.repository}
 
     @property
     def directory(self) -> str:
         return os.path.realpath(self._directory) if self._directory else os.getcwd()
 
-    def _copies_here(self) -> list[WorkspaceCopy]:
+    def copies_here(self) -> list[WorkspaceCopy]:
         if self._name is not None:
             return [self._copies[self._name]] if self._name in self._copies else []
         return [c for c in self._copies.values() if within(self.directory, c.workspace)]
 
     def _real_workspace(self) -> str:
         """Return the named session's workspace, or else the nearest one above with checkpoints."""
+        if self._repository:
+            return self._repository
         if self._name is not None:
             if workspace := self.sessions.existing(self._name).get("workspace"):
                 check_unmoved(workspace)
@@ -103,7 +111,7 @@ class Selection:
 
     def copy(self) -> WorkspaceCopy | None:
         """Return the copy that is meant, or None if a session without one is."""
-        found = self._copies_here()
+        found = self.copies_here()
         if self._name is None and found:
             latest = next(self.sessions.in_directory(self.directory), "")
             if [copy.session for copy in found] != [latest]:
@@ -156,7 +164,7 @@ class Selection:
             trees.append(
                 (partial(database.open_database, self.instance, workspace), workspace, None)
             )
-        for copy in self._copies_here():
+        for copy in self.copies_here():
             if copy.is_made:
                 trees.append((partial(open_copy, copy), copy.workspace, copy))
         for opener, workspace, own in trees:

@@ -20,6 +20,8 @@ class SessionRef(NamedTuple):
     space: str = ""
     directory: str = ""
     """Where the user is. The default is the current directory."""
+    repository: str = ""
+    """One of the session's further repositories, to mean its copy in place of the workspace's."""
 
 
 def check_idle(agent: str, session: Session) -> None:

@@ -21,7 +21,7 @@ from cortexfs.operations.sessions import SessionRef, agent_and_sessions
 # The logs are copied last, because the other files of a running session refer to their records.
 _FORKED = (
     *(f"context/{name}.json" for name in ("summary", "prefix", "tools", "outlined", "asides")),
-    *("context/seen.json", "context/task.json"),
+    *("context/seen.json", "context/task.json", "context/mounts.json", "context/setup.json"),
     *("workspace", "cwd", "latest.md", EVENTS, MESSAGES),
 )
 

@@ -5,17 +5,18 @@ held. Then, under a lock that all takes in the workspace share, the real tree an
 are compared with what was checked. If either has changed, all of it is done again.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.text import one_line
+from cortexfs.agents.execution import project_commands
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.database import Change, open_database
@@ -27,13 +28,19 @@ from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy, peek_a
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.operations import copies, task_list, tasks
-from cortexfs.operations.apply import OpenChanges, apply, explaining_a_cut, open_changes
+from cortexfs.operations.apply import (
+    OpenChanges,
+    apply,
+    explaining_a_cut,
+    new_apply_id,
+    open_changes,
+)
 from cortexfs.operations.diff import autorun_files
+from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
 from cortexfs.operations.results import (
     Branch,
     ChangedPath,
     LeftInCopy,
-    decoded,
     names,
     with_reasons,
 )
@@ -77,42 +84,83 @@ class Taken(Struct):
         return self.result in ("taken", "nothing")
 
 
+_Open = list[tuple[RepositoryPart, OpenChanges]]
+# These two are by the prefix of each repository, which is "" for the workspace.
+_Plans = dict[str, MergePlan]
+_Trials = dict[str, WorkspaceCopy]
+
+
+def _plan(taking: OpenChanges) -> MergePlan:
+    changes = taking.changes()
+    plan, paths = taking.plan(changes), {change.path for change in changes}
+    unresolved = paths.intersection(unresolved_conflicts(taking.db))
+    plan.conflicts |= dict.fromkeys(unresolved, "left unresolved by a sync")
+    return plan
+
+
+def _named(part: RepositoryPart, paths: Iterable[bytes]) -> list[str]:
+    return [part.prefix + os.fsdecode(path) for path in paths]
+
+
 class _Taker:
-    """One try at taking one task."""
+    """One try at taking one task, in all of its repositories or in none."""
 
     def __init__(self, task: TaskId, version: str, report: Progress) -> None:
         self._task, self._ref, self._report = task, SessionRef(*task), report
         self._expected = version
         selection = Selection(self._ref)
-        self._agent, self._session = selection.agent, selection.sessions.session(task.session)
+        self._session = selection.sessions.session(task.session)
         self._instance, self._skipped = selection.instance, never_scanned(selection.instance)
         if not (copy := selection.copy()):
             cause = f"{task.session} has no private copy, so its changes are in your files already"
             raise CtxError("ENODATA", cause, f"to take them back: ctx task rewind {task.session} 0")
         self._copy, options = copy, tasks.options_of(task)
-        self._options = replace(options, check=options.check or self._agent.read(AgentFile.check))
+        self._parts = parts_of(self._ref)
+        self._copies = {
+            one.prefix: one for one in (copy, *copy.companions()) if one.is_made or one is copy
+        }
+        self._agent = selection.agent.in_project(copy.workspace)
+        if (project := self._agent.project()).notice:
+            if project.has_lost_check and not options.check:
+                raise CtxError("EACCES", "the project's check would be skipped", project.notice)
+            report(project.notice)
+        check = options.check or project_commands.check_of(self._agent)
+        self._options = replace(options, check=check)
         self._result = Taken(task, "taken")
 
     @contextmanager
-    def _open(self) -> Iterator[OpenChanges]:
-        with open_changes(self._ref, (), False) as taking:
-            if self._expected not in ("", taking.found.version):
-                cause = f"the files of {self._task.session} have changed since they were shown"
-                raise CtxError("EBUSY", cause, f"look again: ctx task diff {self._task.session}")
-            taking.check_shown()
-            yield taking
+    def _open(self) -> Iterator[_Open]:
+        with ExitStack() as stack:
+            opened = [(p, stack.enter_context(open_changes(p.ref, (), False))) for p in self._parts]
+            for _, taking in opened:
+                # A task's version is those of its copies, one after the other.
+                if self._expected and taking.found.version not in self._expected:
+                    cause = f"the files of {self._task.session} have changed since they were shown"
+                    raise CtxError(
+                        "EBUSY", cause, f"look again: ctx task diff {self._task.session}"
+                    )
+                taking.check_shown()
+            yield opened
 
     def _ended(self, result: Literal["nothing", "conflict", "failed"], reason: str) -> Taken:
         return replace(self._result, result=result, reason=reason)
 
+    def _note_left(self, opened: _Open) -> None:
+        self._result.left = joined([(part.prefix, taking.left()) for part, taking in opened])
+
     @contextmanager
-    def _trial(self, start: StartingCommit | None = None) -> Iterator[WorkspaceCopy]:
+    def _trials(self, starts: dict[str, StartingCommit]) -> Iterator[_Trials]:
         def report(text: str) -> None:
             if text:
                 self._report(text)
 
-        with trials.trial_for(self._instance, self._copy, start) as trial:
-            yield made_copy(self._instance, trial.id, self._agent.sandbox_policy().hide, report)
+        hide = self._agent.sandbox_policy().hide
+        with trials.trial_for(self._instance, self._copy, starts.get("")) as trial:
+            for part in self._parts[1:]:
+                other = trial.new_companion(part.ref.repository)
+                replace(other, start=starts.get(part.prefix)).save()
+            each = (trial, *trial.companions())
+            yield {one.prefix: made_copy(self._instance, one.id, hide, report) for one in each}
 
     def _passes(self, trial: WorkspaceCopy) -> bool:
         from cortexfs.operations.trial_check import run_check  # It loads all of the sandbox.
@@ -122,49 +170,56 @@ class _Taker:
         self._result.check, self._result.output = self._options.check, result.content
         return not result.error
 
-    def _moved(self, taking: OpenChanges, checked: bytes) -> list[bytes]:
-        """Return the files of the real tree that are not as in that checkpoint."""
-        now = read_real_tree(self._copy, self._skipped).tree
-        return [c.path for c in source_changes(taking.db, checked, now) if c.has_file]
+    def _moved(self, taking: OpenChanges, plan: MergePlan, checked: bytes) -> list[bytes]:
+        """Return the files of the real tree that are not as they were checked, or planned for."""
+        if checked:
+            now = read_real_tree(taking.copy, self._skipped).tree
+            if moved := [c.path for c in source_changes(taking.db, checked, now) if c.has_file]:
+                return moved
+        if (again := _plan(taking)) != plan:
+            return [c.path for c in {*again.steps} ^ {*plan.steps}] or [b"."]
+        return []
 
-    def _plan(self, taking: OpenChanges) -> MergePlan:
-        changes = taking.changes()
-        plan, paths = taking.plan(changes), {change.path for change in changes}
-        unresolved = paths.intersection(unresolved_conflicts(taking.db))
-        plan.conflicts |= dict.fromkeys(unresolved, "left unresolved by a sync")
-        return plan
-
-    def _note_taken(
-        self, taking: OpenChanges, changes: list[Change], outcome: Literal["applied", "branched"]
-    ) -> None:
+    def _note_taken(self, part: RepositoryPart, taking: OpenChanges, changes: list[Change]) -> None:
         taking.db.record.taken = taking.found.version
-        taking.note(outcome)
-        self._result.autorun = autorun_files(self._copy.workspace, changes)
+        found = autorun_files(taking.copy.workspace, changes)
+        self._result.autorun += [part.prefix + path for path in found]
 
-    def _write(self, plan: MergePlan, checked: bytes) -> list[bytes]:
-        """Write the plan, or else nothing. Returns the paths that have changed since the check."""
-        with files.locked(self._copy.snapshots):
-            with self._open() as taking:
-                db, left = taking.db, taking.left()
-                if checked and (moved := self._moved(taking, checked)):
-                    return moved
-                if (now := self._plan(taking)) != plan:
-                    return [c.path for c in {*now.steps} ^ {*plan.steps}] or [b"."]
-                with open_database(self._instance, self._copy.workspace) as target:
-                    applying.begin(db, target, plan, [])
-                    pending = db.record.unfinished
-                    assert isinstance(pending, UnfinishedApply)
-                    with explaining_a_cut():
-                        skipped = applying.finish(db, target)
-                    is_stored = any(span.id == pending.id for span in target.spans())
-                if not skipped:
-                    self._note_taken(taking, plan.steps, "applied")
-                    self._result.left = left
-                    self._result.changes = [ChangedPath.of(s, is_covered=True) for s in plan.steps]
+    def _write(self, plans: _Plans, checked: dict[str, bytes]) -> list[str]:
+        """Write the plans, or else nothing. Returns the paths that have changed since the check."""
+        apply_id, is_stored = new_apply_id(), False
+        with ExitStack() as locks:
+            for folder in sorted(copy.snapshots for copy in self._copies.values()):
+                locks.enter_context(files.locked(folder))
+            with self._open() as opened:
+                for part, taking in opened:
+                    if moved := self._moved(
+                        taking, plans[part.prefix], checked.get(part.prefix, b"")
+                    ):
+                        return _named(part, moved)
+                self._note_left(opened)
+                for part, taking in opened:
+                    with open_database(self._instance, taking.copy.workspace) as target:
+                        applying.begin(taking.db, target, plans[part.prefix], [], apply_id)
+                        with explaining_a_cut():
+                            skipped = _named(
+                                part, (s.path for s in applying.finish(taking.db, target))
+                            )
+                        is_stored |= any(span.id == apply_id for span in target.spans())
+                    if skipped:
+                        break
+                else:
+                    for part, taking in opened:
+                        self._note_taken(part, taking, steps := plans[part.prefix].steps)
+                        changes = (ChangedPath.of(step, is_covered=True) for step in steps)
+                        self._result.changes += [
+                            replace(c, path=part.prefix + c.path) for c in changes
+                        ]
+                    opened[0][1].note("applied")
                     return []
             if is_stored:  # The user has saved a file in this very moment.
-                undo(self._ref, run=pending.id, keep_mine=True, tells_model=False)
-            return [step.path for step in skipped]
+                undo(self._ref, run=apply_id, keep_mine=True, tells_model=False)
+            return skipped
 
     def _finish_cut_off(self) -> Taken:
         applied = apply(self._ref)
@@ -173,42 +228,56 @@ class _Taker:
                 f"a take that was cut off is finished, but for: {with_reasons(applied.conflicts)}"
             )
             return self._ended("conflict", reason)
-        with self._open() as taking:
-            taking.db.record.taken = taking.found.version
+        with self._open() as opened:
+            for _, taking in opened:
+                taking.db.record.taken = taking.found.version
         return replace(
             self._result, changes=applied.changes, left=applied.left, autorun=applied.autorun
         )
 
+    def _fill(self, tried: _Trials, plans: _Plans) -> tuple[dict[str, bytes], list[str]]:
+        """Write the plans into the trials. Returns their bases, and the paths that have changed."""
+        bases: dict[str, bytes] = {}
+        moved: list[str] = []
+        with self._open() as opened:
+            for part, taking in opened:
+                with open_copy(trial := tried[part.prefix]) as db:
+                    bases[part.prefix], steps = db.record.base, plans[part.prefix].steps
+                    moved += _named(
+                        part, trials.write_steps(taking.db, steps, db, taking.copy.tree)
+                    )
+                    trials.bring_packages(taking.found, trial)
+        return bases, moved
+
     def into_tree(self) -> Taken:
-        if peek_at(self._copy, lambda db: isinstance(db.record.unfinished, UnfinishedApply)):
-            return self._finish_cut_off()
-        moved: list[bytes] = []
+        for copy in self._copies.values():
+            if peek_at(copy, lambda db: isinstance(db.record.unfinished, UnfinishedApply)):
+                return self._finish_cut_off()
+        moved: list[str] = []
         for _ in range(_MAX_CHECKS):
             if moved:
                 self._report(f"merging again, as these have changed meanwhile: {names(moved)}")
-            with self._open() as taking:
-                if not taking.changes():
-                    self._result.left = taking.left()
+            with self._open() as opened:
+                if not any(taking.changes() for _, taking in opened):
+                    self._note_left(opened)
                     return self._ended("nothing", "it has changed no file")
-                plan, checked = self._plan(taking), b""
-            if plan.conflicts:
+                plans = {part.prefix: _plan(taking) for part, taking in opened}
+                conflicts = [t.listed(plans[part.prefix].conflicts) for part, t in opened]
+            if any(conflicts):
                 return self._ended(
-                    "conflict", f"these conflict: {with_reasons(decoded(plan.conflicts))}"
+                    "conflict", f"these conflict: {'; '.join(filter(None, conflicts))}"
                 )
             if self._options.check:
-                with self._trial() as trial:
-                    with self._open() as taking, open_copy(trial) as db:
-                        checked = db.record.base
-                        moved = trials.write_steps(taking.db, plan.steps, db, self._copy.tree)
-                        trials.bring_packages(taking.found, trial)
+                with self._trials({}) as tried:
+                    checked, moved = self._fill(tried, plans)
                     if moved:
                         continue
-                    if not self._passes(trial):
+                    if not self._passes(tried[""]):
                         return self._ended("failed", "its check fails on the merged result")
                     # While the trial lasts, so does its base.
-                    moved = self._write(plan, checked)
+                    moved = self._write(plans, checked)
             else:
-                moved = self._write(plan, checked)
+                moved = self._write(plans, {})
             if not moved:
                 return self._result
         cause = f"these kept changing, or a program has them open for writing: {names(moved)}"
@@ -223,33 +292,46 @@ class _Taker:
         return message_for(self._agent, origin, taking.task_as_message(), shown)
 
     def onto_branch(self, name: str) -> Taken:
-        with self._open() as taking:
-            changes, found = taking.changes(), taking.found
-            if not (found.waiting_files() or found.waiting_commits()):
-                self._result.left = taking.left()
+        plans = {}
+        with self._open() as opened:
+            for part, taking in opened:
+                changes, found = taking.changes(), taking.found
+                if not (found.waiting_files() or found.waiting_commits()):
+                    continue
+                taking.check_for_branch(changes)
+                message = cache(partial(self._message, taking, changes))
+                try:
+                    plans[part.prefix] = plan_branches(
+                        found, changes, name, message, squash=False, is_whole=True, may_extend=True
+                    )
+                except BranchConflict as error:
+                    return self._ended(
+                        "conflict", f"in {part.prefix}: {error}" if part.prefix else str(error)
+                    )
+            if not plans:
+                self._note_left(opened)
                 return self._ended("nothing", "it has no change or commit that is not taken")
-            taking.check_for_branch(changes)
-            message = cache(lambda: self._message(taking, changes))
-            try:
-                planned = plan_branches(
-                    found, changes, name, message, squash=False, is_whole=True, may_extend=True
-                )
-            except BranchConflict as error:
-                return self._ended("conflict", str(error))
-            self._expected = found.version
+            self._expected = "".join(taking.found.version for _, taking in opened)
         if self._options.check:
-            commit = planned.branches[0].commit
-            with self._trial(StartingCommit(commit, commit, "")) as trial:
-                with self._open() as taking:
-                    trials.bring_packages(taking.found, trial)
-                if not self._passes(trial):
+            commits = {prefix: planned.branches[0].commit for prefix, planned in plans.items()}
+            with self._trials({p: StartingCommit(c, c, "") for p, c in commits.items()}) as tried:
+                with self._open() as opened:
+                    for part, taking in opened:
+                        trials.bring_packages(taking.found, tried[part.prefix])
+                if not self._passes(tried[""]):
                     return self._ended("failed", "its check fails on the branch's files")
-        with self._open() as taking:
-            make_branches(taking.db, planned)
-            taking.db.record.on_branch = digest(taking.found.changes)
-            self._note_taken(taking, changes, "branched")
-            self._result.left = taking.left()
-        return replace(self._result, branches=[Branch(*new) for new in planned.branches])
+        with self._open() as opened:
+            for part, taking in opened:
+                changes = taking.changes()
+                if planned := plans.get(part.prefix):
+                    make_branches(taking.db, planned)
+                    taking.db.record.on_branch = digest(taking.found.changes)
+                    where = part.prefix.rstrip("/")
+                    self._result.branches += [Branch(*new, where) for new in planned.branches]
+                self._note_taken(part, taking, changes)
+            opened[0][1].note("branched")
+            self._note_left(opened)
+        return self._result
 
 
 def _check_ended(task: TaskId) -> None:

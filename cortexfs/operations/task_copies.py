@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,17 +14,22 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import RunOptions, Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.sessions import isolation
+from cortexfs.agents.execution import grants
+from cortexfs.agents.sessions import further_folders, isolation
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
-from cortexfs.copies import dropping, making, store, trials, unshare
+from cortexfs.copies import companions, dropping, making, store, trials, unshare
 from cortexfs.copies.helper_processes import helper_command
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.trees import remove_tree
+from cortexfs.inbox import jobs
 from cortexfs.operations import task_origins
+from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_origins import TaskStep
+from cortexfs.operations.task_rows import TaskFacts
 from cortexfs.sandbox import workspace_paths
+from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.sandbox.workspace import copy_files
 from cortexfs.sandbox.workspace.masks import git_text_to_show
 from cortexfs.service.instance import Instance, require
@@ -63,7 +68,7 @@ def _first_copy(
     """Return the first task's copy. The others get clones, so it hides what any of them must."""
     agent, session = tasks[0]
     instance, skipped = agent.instance, workspace_paths.never_scanned(agent.instance)
-    hides = list({task.agent.sandbox_policy().hide for task in tasks})
+    hides = list({task.agent.in_project(workspace).sandbox_policy().hide for task in tasks})
     for hide in hides:
         copy_files._check_git_directory(workspace, hide)
         copy_files.hidden_paths(instance, workspace, hide, skipped)  # It remembers links' targets.
@@ -88,6 +93,24 @@ def _first_copy(
     if isinstance(source, TaskStep):
         task_origins.undo_later_steps(source, copy)
     return copy
+
+
+def _policy(agent: AgentDefinition, workspace: str, folders: list[str]) -> SandboxPolicy:
+    grants.add_folders(agent := agent.in_project(workspace), folders)
+    return agent.sandbox_policy()
+
+
+def _freeze_companions(instance: Instance, copy: WorkspaceCopy, policy: SandboxPolicy) -> None:
+    """Fix the starting points of the further repositories too."""
+    skipped = workspace_paths.never_scanned(instance)
+    for other in companions.register(copy, policy.mounts):
+        if not other.has_start:
+            copy_files._check_git_directory(other.workspace, policy.hide)
+            copy_files.hidden_paths(instance, other.workspace, policy.hide, skipped)
+            making.freeze(
+                replace(other, is_flat=False), skipped, partial(git_text_to_show, policy.hide)
+            )
+            replace(WorkspaceCopy.at(other.folder), is_flat=True).save()
 
 
 def _assign(task: _NewTask, copy: WorkspaceCopy) -> None:
@@ -136,6 +159,7 @@ def prepare(
     else:
         top = workspace_paths.workspace_for(instance, directory, os.environ.get("HOME", ""))
     isolation.wants_copy(isolated[0].agent, Send(input="", isolate=True), top)
+    folders = further_folders.resolved(options.mounts, directory, os.environ.get("HOME", ""))
     dropping.remove_expired(instance)
     trials.remove_abandoned(instance)
     with ExitStack() as undo:
@@ -147,11 +171,27 @@ def prepare(
         for task, copy in zip(isolated, copies, strict=True):
             undo.callback(_unassign, task.session, os.path.isdir(task.session.files.folder))
             _assign(task, copy)
+            _freeze_companions(instance, copy, _policy(task.agent, top, folders))
             if isinstance(source, TaskStep):
                 task_origins.inherit_conversation(source, task.session)
         undo.pop_all()
     _unshare_in_background(copies[0])
     return replace(options, from_ref="", isolate=True if isolated == new else None)
+
+
+def warnings_for(tasks: Sequence[TaskId]) -> list[str]:
+    """Return what the runs of new tasks will say at their start, when the user has gone."""
+    found: list[str] = []
+    for task in tasks:
+        facts = TaskFacts.now(require(), task)
+        if facts.jobs:
+            fields = facts.jobs[0].read()[0]
+            agent = facts.agent.in_project(workspace := str(fields.get("workspace") or ""))
+            found.append(agent.project().notice)
+            if facts.session.settings().copy:
+                grants.add_folders(agent, jobs.options_of(fields).mounts)
+                found += isolation.written_directly(agent, workspace)
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def abandon(tasks: Sequence[tuple[str, str]]) -> None:

@@ -13,7 +13,8 @@ from cortexfs.checkpoints.ignored_changes import ignored_roots
 from cortexfs.copies import rewinding
 from cortexfs.copies.changes import CopyChanges, check_synced, source_changes
 from cortexfs.copies.record import CopyDatabase, look_at
-from cortexfs.operations.diff import PatchKind, autorun_files, diff, unshown_files
+from cortexfs.operations.diff import PatchKind, autorun_files, diff, diff_of, unshown_files
+from cortexfs.operations.repositories import companion_parts, joined
 from cortexfs.operations.results import ChangedPath, Diff
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef
@@ -105,4 +106,7 @@ def task_diff(
     else:
         result, files = differ.in_real_tree(start)
     result.patch = patch.format_patch(files, binary=kind == "full")
+    if history.copy and not paths:  # Further repositories have no steps, so all of theirs is shown.
+        others = companion_parts(SessionRef(*task), history.copy)
+        return joined([("", result), *((p.prefix, diff_of(p, "", kind)) for p in others)])
     return result

@@ -1,15 +1,18 @@
 """Answer a task, reply to it, wait for it, and stop it."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.requests import Approve, Cancel, RunOptions
 from cortexfs.abi.transcript import ON_SCREEN, approval_from, is_in_words, wanted_right
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.sessions import refused_hosts, task_options
+from cortexfs.agents.sessions import further_folders, refused_hosts, task_options
 from cortexfs.client.socket import SocketClient
 from cortexfs.inbox import jobs
 from cortexfs.inbox.job_folders import FINAL
@@ -65,18 +68,22 @@ def _decide(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> No
     questions.answer(asked, decided.decision, decided.text)
 
 
-def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> None:
+def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) -> str:
     """The connection is long gone, so a yes holds for the session, and the task is told."""
     agent, right = facts.agent, refused_hosts.right_of(question)
     if decided.decision == "deny":
         refused_hosts.note_answer(facts.session, right, is_granted=False)
         if decided.text:
             _say(facts, f"You may not {wanted_right(question)}. {decided.text}")
-        return
+        return ""
+    warning = ""
+    if decided.decision == "allow_project":
+        warning = refused_hosts.allow_in_project(agent, facts.session.get("workspace"), right)
     if decided.decision == "allow_always":
         agent.allow(right)
     else:
-        refused_hosts.note_answer(facts.session, right, is_granted=True)
+        if warning or decided.decision != "allow_project":
+            refused_hosts.note_answer(facts.session, right, is_granted=True)
         if facts.live:
             agent.touch_policy()
     agent.log(f"the user granted {right}: {decided.decision}")
@@ -84,6 +91,7 @@ def _decide_host(facts: TaskFacts, question: ApprovalRequest, decided: Approve) 
     is_in_use = facts.live and facts.live.takes_keys and not facts.live.is_idle
     if facts.last and facts.last.has_conversation and not is_in_use:
         _say(facts, f"You may now {wanted_right(question)}. Do again what was refused.")
+    return warning
 
 
 def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None:
@@ -99,9 +107,10 @@ def _say(facts: TaskFacts, text: str, options: RunOptions | None = None) -> None
     type_message(task, text, closes_question=bool(facts.live.question))
 
 
-def answer(task: TaskId, text: str, *, question_id: str = "") -> None:
-    """Answer the task's question. For an approval or a host, `yes`, `always` and `no` decide.
+def answer(task: TaskId, text: str, *, question_id: str = "") -> str:
+    """Answer the task's question, and return a warning or "".
 
+    For an approval or a host, `yes`, `always` and `no` decide, and for a host also `project`.
     With `question_id`, any other question than that one is left open.
     """
     facts = TaskFacts.now(require(), task)
@@ -113,9 +122,9 @@ def answer(task: TaskId, text: str, *, question_id: str = "") -> None:
     if question_id not in ("", question.id):
         raise CtxError("ESRCH", f"{task.session} now asks something else", "read that first")
     if refused_hosts.was_refused(question):
-        _decide_host(facts, question, approval_from(question, text))
-    else:
-        _decide(facts, question, approval_from(question, text))
+        return _decide_host(facts, question, approval_from(question, text))
+    _decide(facts, question, approval_from(question, text))
+    return ""
 
 
 def reply(task: TaskId, text: str, options: RunOptions | None = None) -> None:
@@ -126,6 +135,8 @@ def reply(task: TaskId, text: str, options: RunOptions | None = None) -> None:
     """
     facts, text = TaskFacts.now(require(), task), records.checked(text, "the reply")
     AgentDefinition.existing(facts.agent.instance, task.agent)
+    if options:
+        options = replace(options, mounts=further_folders.resolved(options.mounts, os.getcwd()))
     question = facts.question()
     if question and not refused_hosts.was_refused(question):
         _decide(facts, question, Approve(question.run, question.id, "deny", text))

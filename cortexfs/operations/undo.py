@@ -1,6 +1,9 @@
 """Take back a run, an apply or an earlier undo: in the real tree, or in a private copy."""
 
 from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.agents.sessions import run_records
@@ -10,6 +13,7 @@ from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.memory import conclusions
+from cortexfs.operations.repositories import RepositoryPart, companion_parts, joined
 from cortexfs.operations.results import Undone, names, refusal
 from cortexfs.operations.selection import RunPlace, Selection, describe_span, waits
 from cortexfs.operations.sessions import SessionRef, check_idle
@@ -45,13 +49,15 @@ def _finish(
 
     The checkpoints must be closed, because an apply locks them after it has locked the copy.
     """
-    copy = by_session(selection.instance, record.agent).get(record.session)
-    if copy and copy.is_made and not place.copy:
+    copy = owner = by_session(selection.instance, record.agent).get(record.session)
+    if owner:
+        copy = next((c for c in owner.companions() if c.workspace == place.workspace), owner)
+    if owner and copy and copy.is_made and not place.copy:
         with open_copy(copy) as db:
             was_apply = record.undoes in db.record.moves
             applying.note_undo(db, record.undoes, record.id, steps, left)
         if was_apply:
-            _note_outcome(selection, copy)
+            _note_outcome(selection, owner)
     with place.open() as checkpoints:
         checkpoints.finish(record.number, record.before)
 
@@ -70,6 +76,38 @@ def undo(
     If someone else may have changed one of its files, this raises CtxError and changes nothing.
     `keep_mine` then undoes the other files, and `force` all of them.
     """
+    one = partial(_undo_one, keep_mine=keep_mine, force=force, tells_model=tells_model)
+    parts = [] if ref.repository else _across_repositories(ref, run)
+    if not parts:
+        return one(ref, run, dry_run=dry_run)
+    if not dry_run:
+        for part, span in parts:
+            one(part.ref, span.id, dry_run=True)
+    results = [(part.prefix, one(part.ref, span.id, dry_run=dry_run)) for part, span in parts]
+    return replace(joined(results), is_complete=all(done.is_complete for _, done in results))
+
+
+def _across_repositories(ref: SessionRef, run: str) -> list[tuple[RepositoryPart, RunSpan]]:
+    """If what is to be undone has written a further repository, return its span in each."""
+    selection = Selection(ref)
+    others = [part for copy in selection.copies_here() for part in companion_parts(ref, copy)]
+    if not others:
+        return []
+    parts = [RepositoryPart(ref, ()), *others]
+    found = [(part, place.span) for part in parts if (place := Selection(part.ref).run(run))]
+    if not found:
+        return []
+    newest = max((span for _, span in found), key=lambda span: span.time)
+    # Each repository's undo of one apply has an id of its own.
+    same = [
+        (p, s) for p, s in found if s.id == newest.id or (s.undoes and s.undoes == newest.undoes)
+    ]
+    return same if any(part.prefix for part, _ in same) else []
+
+
+def _undo_one(
+    ref: SessionRef, run: str, *, keep_mine: bool, force: bool, dry_run: bool, tells_model: bool
+) -> Undone:
     selection = Selection(ref)
     if not (place := selection.run(run)):
         raise selection.no_record(run)

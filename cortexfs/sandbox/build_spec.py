@@ -11,6 +11,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.sandbox import (
+    devices,
     interactive_programs,
     resource_limits,
     secret_variables,
@@ -57,8 +58,8 @@ def _tool_folders(instance: Instance, policy: SandboxPolicy) -> Iterator[str]:
 def _protect_tools(spec: SandboxSpec, instance: Instance, policy: SandboxPolicy) -> None:
     """Make tool folders read-only: they decide what the runtime reads and starts on the host."""
     writable = [step.source for step in spec.steps if isinstance(step, Bind) and step.writable]
-    if spec.copy:  # What the agent writes reaches the real tree with an apply.
-        writable.append(spec.workspace)
+    # What the agent writes in a copy reaches the real tree with an apply.
+    writable += [copy.workspace for copy in spec.copies]
     for folder in _tool_folders(instance, policy):
         way = [os.path.realpath(step) for step in (PurePath(folder), *PurePath(folder).parents)]
         in_reach = any(within(step, source) for step in way for source in writable)
@@ -107,8 +108,9 @@ def fill_spec(spec: SandboxSpec) -> None:
     spec.steps += mount_lines
     system_mounts.add_defaults(spec)
     _protect_tools(spec, instance, policy)
-    if spec.copy:
-        spec.protections += list(copy_view.carried_over(spec.copy.copy, spec.protections))
+    for copy in spec.copies:
+        spec.protections += list(copy_view.carried_over(copy, spec.protections))
+    devices.add(spec)
     resource_limits.add(spec)
     interactive_programs.add(spec)
     secret_variables.add(spec)

@@ -55,7 +55,7 @@ def _admitted(step: Step, spec: SandboxSpec) -> Step | None:
     if isinstance(step, Bind) and not step.own:
         protections = spec.protections
         # Spaces lie in the mount, and a copy in the state directory. Both are hidden as a whole.
-        for own in (f"{spec.instance.root}/shared", spec.copy and spec.copy.copy.folder):
+        for own in (f"{spec.instance.root}/shared", *(copy.folder for copy in spec.copies)):
             if own and within(step.source, own):
                 protections = [inner for inner in protections if within(inner.path, own)]
         around = {
@@ -116,6 +116,8 @@ def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[
         words.append("--share-net")
     words += ["--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"]
     words += ["--proc", "/proc", "--dev", "/dev"]
+    for source, target in spec.devices:
+        words += ["--dev-bind", source, target]
     for step in steps:
         match step:
             case Bind():

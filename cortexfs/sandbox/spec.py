@@ -12,6 +12,7 @@ from cortexfs.sandbox.monitor import Monitor
 from cortexfs.service.instance import Instance
 
 if TYPE_CHECKING:
+    from cortexfs.copies.store import WorkspaceCopy
     from cortexfs.sandbox.authority import SandboxAuthority
     from cortexfs.sandbox.copy_mount import CopyMount
 
@@ -191,7 +192,11 @@ class SandboxSpec:
     overlays: list[Overlay] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     monitors: list[Monitor] = field(default_factory=list)
+    devices: list[tuple[str, str]] = field(default_factory=list)
+    """Device files of the host, each with its path inside."""
     copy: "CopyMount | None" = None
+    copies: "list[WorkspaceCopy]" = field(default_factory=list)
+    """That of the workspace, and then those of further repositories."""
     authority: "SandboxAuthority | None" = None
     """Set if it has secrets."""
     report_progress: Callable[[str], None] = lambda text: None
@@ -206,6 +211,10 @@ class SandboxSpec:
     def workspace(self) -> str:
         """The workspace's path on the host, or "" if the sandbox does not show one."""
         return self.session.workspace if self.policy.access("mount", "workspace") else ""
+
+    def copy_at(self, path: str) -> "WorkspaceCopy | None":
+        """Return the copy in whose folder a host path lies."""
+        return next((copy for copy in self.copies if within(path, copy.folder)), None)
 
     def stored_at(self, path: str) -> str:
         """Return where the host has what the sandbox shows at that path, or "" if it is absent."""

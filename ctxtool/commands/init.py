@@ -1,4 +1,4 @@
-"""Set up a project: preferences, skills, adapters and the guard.
+"""Set up a project: its file, preferences, skills, adapters, guard.
 
 Enter accepts a question's default, and Ctrl-D skips the remaining questions. The command starts
 CortexFS if it is down, and is safe to run again.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cortexfs
 from cortexfs.abi.errors import CtxError, explain, invalid
+from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.abi.text import plural
 from cortexfs.adapters import installing, wanted_edits
 from cortexfs.adapters.coding_agents import CODING_AGENTS
@@ -23,6 +24,7 @@ from cortexfs.importers import agentic_stack
 from cortexfs.importers.importer import Importer
 from cortexfs.memory.records import PREFERENCES
 from cortexfs.memory.scope import store_of
+from cortexfs.operations import project_setup
 from cortexfs.service.instance import Instance, locate
 from ctxtool.common import guarding
 from ctxtool.common.adapting import adapt, project_of, report_edits
@@ -116,9 +118,27 @@ class _Setup:
         if names and self._agrees(f"Guard {names} against deletion and damage?"):
             guarding.guard_paths([], auto=True)
 
+    def _project_file(self) -> None:
+        if os.path.lexists(f"{self._project}/{PROJECT_FILE}"):
+            if notice := project_setup.notice_for("coder", workspace=self._project):
+                warn(notice)  # Even --yes must not trust a file that nobody has seen.
+            return
+        check = project_setup.find_test_command(self._project)
+        with_check = f", with `{check}` as the check of every task" if check else ""
+        if self._agrees(f"Write {PROJECT_FILE}{with_check}?"):
+            path = project_setup.write_first_file(self._instance, self._project, check)
+            say(f"wrote {path}{with_check}; commit it to share it")
+
     def steps(self) -> list[Callable[[], None]]:
         """Return the steps in order: adapters link the skills, and the guard covers their files."""
-        return [self._preferences, self._import, self._skills, self._adapters, self._guard]
+        return [
+            self._preferences,
+            self._import,
+            self._skills,
+            self._adapters,
+            self._guard,
+            self._project_file,
+        ]
 
 
 def run(args: argparse.Namespace) -> int:

@@ -244,7 +244,8 @@ def skills(chat: Chat) -> list[str]:
         return []
     session = _sessions(chat).session(chat.send.session)
     where = chat.send.workspace or session.get("workspace"), session.settings().copy
-    return list(WorkspaceInstructions(agent.instance, agent.sandbox_policy(), *where).skills())
+    policy = agent.in_project(where[0]).sandbox_policy()
+    return list(WorkspaceInstructions(agent.instance, policy, *where).skills())
 
 
 def _run_command(chat: Chat, command: str) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from cortexfs.abi.command_prefixes import is_covered, prefixes_of
+from cortexfs.abi.command_prefixes import is_covered, mentions, prefixes_of
 
 
 @pytest.mark.parametrize(
@@ -64,3 +64,19 @@ def test_arguments_and_quotes_do_not_turn_a_prefix_into_another_command(command)
     approved = {("git", "status"), ("find",), ("printf",)}
     assert is_covered("find . -name '*.py' | printf x; git status", approved)
     assert not is_covered(command, approved)
+
+
+@pytest.mark.parametrize(
+    ("line", "prefix", "is_found"),
+    [
+        ("cd a && /usr/bin/git -C b push origin", "git push", True),
+        ("echo $(env A=1 git 'push')", "git push", True),
+        ('sh -c "git \\\n push"', "git push", True),
+        ("git push origin main --force", "git push --force", True),
+        ("git push origin main", "git push --force", False),
+        ("git stash push; git commit -m push; git log | grep push", "git push", False),
+        ("git pushed", "git push", False),
+    ],
+)
+def test_a_line_mentions_a_prefix_however_it_is_wrapped(line, prefix, is_found):
+    assert mentions(line, tuple(prefix.split())) == is_found

@@ -69,6 +69,153 @@ def test_an_edit_of_what_uv_and_pnpm_installed_leaves_their_caches_alone(build):
     assert build(prepare, cmd, afterwards=found) == "POISON\n2\n"
 
 
+def test_pnpm_adds_a_package_from_its_store_and_the_users_pnpm_goes_on(build):
+    prepare = _tools(npm="pnpm@10") + "npm init -y; pnpm add is-number is-odd; pnpm remove is-odd"
+    use = "node -p \"require('is-odd')(1)\""
+    cmd = f"pnpm add -s --offline is-odd && {use} && test ! -e .pnpm-store"
+    afterwards = f"pnpm add -s is-even; {use}"
+    assert build(prepare, cmd, afterwards) == "true\ntrue\n"
+
+
+def _tools(pip="", npm=""):
+    """Return a script that puts these packages' programs on the PATH."""
+    script = "rm -rf ~/.local/bin; mkdir -p ~/.local/bin\n"
+    if pip:
+        script += f"{sys.executable} -m venv ~/py; ~/py/bin/pip install -q {pip}\n"
+        script += "".join(f"ln -s ~/py/bin/{name} ~/.local/bin\n" for name in pip.split())
+    if npm:
+        script += (
+            f"npm i -s --prefix ~/tools {npm}; ln -s ~/tools/node_modules/.bin/* ~/.local/bin\n"
+        )
+    return script
+
+
+def test_a_commit_passes_the_hooks_that_pre_commit_has_installed(build):
+    prepare = f"""{_tools(pip="pre-commit")}
+        git config --global user.name U; git config --global user.email u@example.org
+        git init -q ~/hooks; cd ~/hooks; echo 'def main(): print("hooked")' > hook.py
+        printf '[project]\\nname="hook"\\nversion="1"\\nscripts.hook="hook:main"' > pyproject.toml
+        echo '[{{id: h, name: h, entry: hook, language: python}}]' > .pre-commit-hooks.yaml
+        git add -A; git commit -qm hooks; git tag v1; cd -; git init -q
+        echo "repos: [{{repo: $HOME/hooks, rev: v1, hooks: [{{id: h, verbose: true}}]}}]" \\
+            > .pre-commit-config.yaml
+        git add -A; pre-commit install --install-hooks; git commit -qm first; rm -rf ~/hooks"""
+    assert "hooked" in build(
+        prepare, "echo > a; git add a; git commit -m second", flags="--isolate"
+    )
+
+
+_USE_ODD = "-e \"console.log(require('is-odd')(1) + '!')\""
+
+
+@pytest.mark.parametrize(
+    ("tools", "prepare", "cmd"),
+    [
+        pytest.param(
+            {"npm": "@yarnpkg/cli-dist"},
+            "echo {} > package.json; export YARN_NPM_REGISTRY_SERVER=$(npm get registry)"
+            "; yarn add is-odd",
+            f"yarn install --immutable && yarn node {_USE_ODD}",
+            id="yarn",
+        ),
+        pytest.param(
+            {"npm": "bun"},
+            "echo {} > package.json; bun add is-odd; rm -r node_modules",
+            f"bun install --frozen-lockfile && bun {_USE_ODD}",
+            id="bun",
+        ),
+        pytest.param(
+            {"npm": "deno"},
+            "export NPM_CONFIG_REGISTRY=$(npm get registry) DENO_TLS_CA_STORE=system"
+            "; echo \"import odd from 'npm:is-odd'; console.log(odd(1) + '!')\" > a.js"
+            "; deno run a.js",
+            "deno run --cached-only a.js",
+            id="deno",
+        ),
+        pytest.param(
+            {"pip": "poetry"},
+            "poetry init -n --name app; poetry run pip install -q six",
+            "poetry run python -c 'import six; print(\"true!\")'",
+            id="poetry",
+        ),
+        pytest.param(
+            {"pip": "pipx"},
+            "pipx install -q pyflakes",
+            "pyflakes --version && echo true!",
+            id="pipx",
+        ),
+        pytest.param(
+            {"pip": "ruff mypy tox nox"},
+            "printf '[testenv]\\nskip_install=true\\ndeps=six\\ncommands=python -c \"import six\"'"
+            " > tox.ini; tox; printf 'import nox\\n\\n\\n@nox.session\\ndef a(s):\\n    pass\\n'"
+            " > noxfile.py; echo 'x = 1' > a.py",
+            "ruff check a.py && mypy a.py && tox && nox && echo true!",
+            id="ruff-mypy-tox-nox",
+        ),
+        pytest.param(
+            {},
+            "echo 'int a;' > a.c; touch -d yesterday a.c; ccache gcc -c a.c",
+            "ccache gcc -c a.c && ccache --print-stats | grep -P '^direct.*hit\\t1' && echo true!",
+            id="ccache",
+        ),
+    ],
+)
+def test_a_tool_works_offline_from_its_own_store(build, tools, prepare, cmd):
+    assert "true!" in build(_tools(**tools) + prepare, cmd)
+
+
+def test_playwright_drives_the_systems_chromium_and_one_in_its_own_folder(build):
+    prepare = """npm init -y; npm i -s playwright-core; cat > click.js <<'END'
+        const {chromium} = require('playwright-core');
+        (async () => {
+            const html = '<button onclick="this.textContent = 6 * 7">go</button>';
+            const server = require('http').createServer((_, reply) => reply.end(html)).listen(0);
+            for (const executablePath of ['/usr/bin/chromium', chromium.executablePath()]) {
+                const browser = await chromium.launch({executablePath});
+                const page = await browser.newPage();
+                await page.goto(`http://localhost:${server.address().port}/`);
+                await page.click('button', {delay: 5000});
+                console.log(await page.textContent('button'));
+                await browser.close();
+            }
+            server.close();
+        })();\nEND
+        own=$(node -p "require('playwright-core').chromium.executablePath()")
+        mkdir -p $(dirname $own); ln -sf /usr/bin/chromium $own"""
+    assert build(prepare, "node click.js", flags="--isolate") == "42\n42\n"
+
+
+def test_no_login_that_a_real_tool_has_cached_shows(build, tmp_path):
+    class Private(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            self.send_header("Vary", "Authorization")
+            self.send_header("Cache-Control", "max-age=999")
+            super().end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.2", 0), partial(Private, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever).start()
+        at = "{}:{}".format(*server.server_address)
+        url = f"http://user:s3cr3tw0rd@{at}"
+        prepare = f"""{_tools(pip="uv pre-commit")} export no_proxy=127.0.0.2; cd {tmp_path}
+            ~/py/bin/pip download -q --no-deps six==1.16.0; npm pack -s is-number@7.0.0
+            git init -q h; echo '[]' > h/.pre-commit-hooks.yaml; git -C h add -A
+            git -C h -c user.name=U -c user.email=u@a commit -qm h; git -C h tag v1
+            git -C h update-server-info; cd $(mktemp -d -p ~); git init -q
+            wheel={url}/six-1.16.0-py2.py3-none-any.whl
+            ~/py/bin/pip install -q --cache-dir ~/.cache/pip --trusted-host {at} -t one $wheel
+            uv pip install -q --python ~/py/bin/python --target two $wheel
+            npm init -y; npm i -s {url}/is-number-7.0.0.tgz
+            echo "repos: [{{repo: '{url}/h/.git', rev: v1, hooks: []}}]" > .pre-commit-config.yaml
+            pre-commit install-hooks"""
+        search = "grep -rlaE 's3cr3tw0rd|dXNlcjpzM2NyM3R3MHJk' {0}/.cache {0}/.npm/_cacache || true"
+        try:
+            home = "$(dirname $npm_config_cache)"
+            shown = build(prepare, f"{search.format(home)}; echo outside:", search.format("~"))
+        finally:
+            server.shutdown()
+    assert shown.startswith("outside:") and "pre-commit/db.db" in shown, shown
+
+
 def test_pip_installs_a_project_as_editable(build):
     prepare = f"""{sys.executable} -m venv .venv; .venv/bin/pip install -q -U setuptools wheel
         mkdir src; echo 'print(3)' > src/shop.py

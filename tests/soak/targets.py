@@ -12,13 +12,23 @@ from pathlib import Path
 import h11
 from msgspec.structs import replace
 
-from cortexfs.abi import command_prefixes, frames, frontmatter, hosts, requests, schemas, text
+from cortexfs.abi import (
+    command_prefixes,
+    frames,
+    frontmatter,
+    hosts,
+    project_file,
+    requests,
+    schemas,
+    text,
+)
 from cortexfs.abi.autorun_paths import is_autorun, named_by_git
 from cortexfs.abi.controls import TABLES, AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Delta
 from cortexfs.abi.ignore import compile_rules
 from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.policy import Right
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.adapters.edits import SettingEdit
 from cortexfs.adapters.settings_formats import format_of
@@ -48,6 +58,7 @@ from cortexfs.models.stop_filter import StopFilter
 from cortexfs.network import forwarding, http_proxy
 from cortexfs.network.request_kinds import only_reads
 from cortexfs.operations import patch_comments
+from cortexfs.sandbox.toolchains import cached_logins
 from cortexfs.sandbox.workspace import credentials, dotenv, link_targets, secret_content
 from cortexfs.service import rpc_lines
 from cortexfs.service.instance import Instance
@@ -127,6 +138,21 @@ def command(data):
     if prefixes := command_prefixes.prefixes_of(line := text.decode(data)):
         assert command_prefixes.is_covered(line, set(prefixes))
         assert not command_prefixes.is_covered(f"{line}; never-approved", set(prefixes))
+
+
+def project(data):
+    """Check that adding a right changes nothing else, since the result is trusted unseen."""
+    if before := _first_parse(project_file.parse_project_file, data):
+        right = Right("network", "added.test", "connect")
+        if edited := _first_parse(project_file.with_right, data, right):
+            after = project_file.parse_project_file(edited)
+            assert {*after.allow} == {*before.allow, right} and after[1:] == before[1:]
+        for entry in before.approval:
+            assert command_prefixes.mentions(f"cd a && {entry} b", tuple(entry.split()))
+
+
+def cached_login(data):
+    assert len(cached_logins.without_logins(data)) == len(data)
 
 
 def schedule(data):
@@ -525,6 +551,12 @@ TARGETS = {
         patch_with_comments,
         b"diff --git a/a b/a\n@@ -1 +1,2 @@\n-b\n+c\n\0diff --git a/a b/a\n-b why\nd\n+c\n",
     ),
+    "project-file": (
+        project,
+        b'# a\nallow = ["network:b connect"]\ncheck = "c"\nhide = ["d"]\napproval = ["git push"]\n'
+        b'mount = ["../e:ro"]\n[env]\nF = 1',
+    ),
+    "cached-login": (cached_login, b"https://a:b@c/?token=12345678 authorization: Basic abcdefgh"),
     "ignore-rules": (ignore_rules, b"/a/**/*.[b-d]\n!e\\ \n# f\n[[:alpha:]]?/"),
     "git-index": (
         index_of_git,

@@ -81,6 +81,9 @@ class ChatSteps:
         """Run a model's call. Returns the tool's real name, and the result."""
         raise CtxError("EPROTO", f"the model called {name}, though it has no tools")
 
+    async def begin_work(self, *, has_own_tools: bool) -> None:
+        """Say what the user must know of the project's settings, and set a new session up."""
+
     def standing_check(self) -> str:
         """Return the check for a run that names none."""
         return ""

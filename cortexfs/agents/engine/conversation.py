@@ -260,6 +260,10 @@ class Conversation:
                 run.publish(opening)
                 await self._update_index(run.send)
             with parts.active.budget.timed():
+                if work.kind != "compaction" and run.send.input:
+                    await self.steps.begin_work(
+                        has_own_tools=work.kind == "program" or bool(work.program)
+                    )
                 await work.perform(parts)
             done.status = "ok"
         except Suspended as suspension:

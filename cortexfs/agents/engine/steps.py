@@ -17,21 +17,24 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Event, Notice
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import READ_SKILLS
+from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.abi.requests import Send
+from cortexfs.abi.text import one_line
 from cortexfs.abi.transcript import question_text
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.memory_hooks import MemoryHooks
 from cortexfs.agents.engine.session_memory import Exchanges
-from cortexfs.agents.execution import grants
+from cortexfs.agents.execution import grants, project_commands
 from cortexfs.agents.execution.change_tracker import ChangeTracker
+from cortexfs.agents.execution.pending_notes import without_repeated_remedies
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
 from cortexfs.agents.prompt import system_prompt
 from cortexfs.agents.prompt.context import Context, Prefix
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.agents.runs.run import Run
-from cortexfs.agents.sessions import refused_hosts
+from cortexfs.agents.sessions import further_folders, isolation, refused_hosts
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
 from cortexfs.copies import summary
@@ -40,7 +43,7 @@ from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.process import RequestHandler
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
 from cortexfs.tools import catalog
-from cortexfs.tools.protocol import Result, SandboxToolRequest
+from cortexfs.tools.protocol import SHELLS, Result, SandboxToolRequest
 
 if TYPE_CHECKING:
     from cortexfs.memory.scope import MemoryScope
@@ -72,9 +75,13 @@ class AgentSteps(ChatSteps):
         self._memory = MemoryHooks(agent, space, session.is_stored)
         self._held_progress: list[str] | None = None
         self._borrows_copy = False
+        self._failed_setup = ""
+        """What the model is told with its first result."""
         self._instructed: set[str] = set()
         self.sandbox.on_progress = self._on_progress
         agent.grants.on_refusal = self._on_refusal
+        if not space:
+            agent.grants.workspace = session.get("workspace")
 
     def _on_refusal(self) -> None:
         """Publish what the run was refused, and call the user about a host that they can allow."""
@@ -129,6 +136,7 @@ class AgentSteps(ChatSteps):
         if environment.copy:
             environment = await self._enter_copy(send, environment, report)
             self._session.note_task(task)
+        further_folders.remember(self._session, send.mounts)
         cwd = environment.directory
         # A changed PATH is not worth the loss of a running sandbox.
         if not self.sandbox.running or not self._session.exists():
@@ -194,7 +202,12 @@ class AgentSteps(ChatSteps):
             self._tools.tool_context(), name, given, self.sandbox.cwd
         )
         result = await self._tools.call_for_model(name, given, call_id)
+        if name in SHELLS:
+            result.content = without_repeated_remedies(result.content)
         new = [*self._new_instructions(result), *self._server_instructions(name, given, result)]
+        if self._failed_setup:
+            new.append(self._failed_setup)
+            self._failed_setup = ""
         result.content = "\n".join([*lessons, result.content, *new])
         return name, result
 
@@ -222,11 +235,53 @@ class AgentSteps(ChatSteps):
         self._instructed |= {folder, *found}
         return new
 
+    def _warnings(self, has_own_tools: bool) -> Iterator[str]:
+        permissions = self._agent.permissions()
+        if permissions.project.notice:
+            yield permissions.project.notice
+        for mount in permissions.project_mounts():
+            if not os.path.exists(mount.source):
+                yield f"{PROJECT_FILE} names the folder {mount.source}, which is not there"
+        if self.sandbox.environment.copy:
+            yield from isolation.written_directly(self._agent, self.sandbox.environment.workspace)
+        if has_own_tools and (entries := permissions.project.approval):
+            yield (
+                f"this program runs its own tools, so you are not asked about {', '.join(entries)},"
+                f" as {PROJECT_FILE} wants"
+            )
+
+    async def _set_up(self, command: str, seconds: float) -> None:
+        """A failure does not end the run, whose task may be to mend it. The next tries again."""
+        self.current.emit(Notice(f"setting up: {command}"))
+        script = project_commands.as_script(self._agent, command)
+        result = await self._tools.run_check(script, seconds)
+        if not result.error:
+            self._session.save("setup", command)
+            return
+        output = one_line(result.content[-300:], 300)
+        text = f"the project's setup `{one_line(command, 100)}` failed: {output}"
+        self.log(text)
+        self.current.emit(Notice(text, is_warning=True))
+        self._failed_setup = f"\n[{text}]"
+
+    async def begin_work(self, *, has_own_tools: bool) -> None:
+        active, self._failed_setup = self.current.active, ""
+        if not active or active.run.send.ancestors:  # Its caller has done all this.
+            return
+        for text in self._warnings(has_own_tools):
+            active.emit(Notice(text, is_warning=True))
+        command = project_commands.setup_of(self._agent)
+        if command and self._session.load("setup", str) != command:
+            await self._set_up(command, max(1, active.budget.left("seconds")))
+
     def standing_check(self) -> str:
-        return self._agent.read(AgentFile.check)
+        if (active := self.current.active) and active.run.send.ancestors:
+            return self._agent.read(AgentFile.check)  # The project's is for the whole task.
+        return project_commands.check_of(self._agent)
 
     async def run_check(self, command: str, seconds: float) -> Result:
-        result = await self._tools.run_check(command, seconds)
+        script = project_commands.as_script(self._agent, command)
+        result = await self._tools.run_check(script, seconds)
         if (copy := self.sandbox.environment.copy) and self.current.active:
             with suppress(CtxError, OSError):  # The check then counts as stale.
                 version = await trio.to_thread.run_sync(

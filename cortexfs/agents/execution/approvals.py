@@ -69,7 +69,7 @@ class Approvals:
         decision, reason = "nobody", ""
         if active := self._current.active:
             decision, reason = await _decide(active, request, call_id)
-        if decision in ("allow_session", "allow_always"):
+        if decision in ("allow_session", "allow_project", "allow_always"):
             self._tools.add(tool)
         elif decision == "allow_prefix":
             prefixes.update(command_prefixes.prefixes_of(command))

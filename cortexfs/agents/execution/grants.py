@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from cortexfs.abi.errors import CtxError
+from cortexfs.abi.controls import AgentFile
+from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.events import ApprovalRequest, Notice
 from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.policy import Right, parse_right_line
@@ -17,7 +18,7 @@ from cortexfs.abi.requests import Send
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.runs.run import ActiveRun
-from cortexfs.agents.sessions import refused_hosts
+from cortexfs.agents.sessions import further_folders, refused_hosts
 from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.host.identity import Identity
@@ -30,15 +31,16 @@ def authorize(agent: AgentDefinition | None, send: S, caller: Identity) -> S:
 
     Only a caller who may edit the policy may add to it.
     """
-    if not (send.allow or send.ask_network or send.model):
+    if not (send.allow or send.mounts or send.ask_network or send.model):
         return send
+    flag = "--allow" if send.allow else "--mount"
     if agent is None:
-        if send.allow:
-            raise CtxError("EINVAL", "a model has no policy to add to", "leave out --allow")
+        if send.allow or send.mounts:
+            raise CtxError("EINVAL", "a model has no policy to add to", f"leave out {flag}")
         return send
     if not caller.has_permission(os.stat(agent.folder), os.W_OK):
-        if send.allow:
-            cause = f"--allow is only for those who may edit the policy of {agent.name}"
+        if send.allow or send.mounts:
+            cause = f"{flag} is only for those who may edit the policy of {agent.name}"
             remedy = f"make your own: ctx agent new NAME --from {agent.name}"
             raise CtxError("EACCES", cause, remedy)
         return replace(send, ask_network=False)
@@ -55,6 +57,28 @@ def authorize(agent: AgentDefinition | None, send: S, caller: Identity) -> S:
     return send
 
 
+def _workspace(agent: AgentDefinition, session: Session, send: Send) -> str:
+    """Return the session's workspace. A run that names another is refused, and changes nothing."""
+    named = os.path.realpath(send.workspace) if send.workspace else ""
+    if not session.exists():
+        return named or session.get("workspace")
+    stored = session.get("workspace")
+    # Any member of a space can write a shared session's, so that counts only if the user names it.
+    return stored if send.scope != "shared" or named == stored else agent.grants.workspace
+
+
+def add_folders(agent: AgentDefinition, folders: list[str]) -> None:
+    """Set the folders of `--mount`. Raises if one is beyond what the agent's ancestors have."""
+    before, agent.grants.mounts = agent.grants.mounts, further_folders.parsed(folders)
+    if agent.grants.mounts:
+        shown = outside_plan_mode(agent).sandbox_policy().mounts
+        for mount in agent.grants.mounts:
+            if mount not in shown:
+                agent.grants.mounts, parent = before, agent.read(AgentFile.parent)
+                cause = f"{agent.name} may not have {mount.source}, which its parent {parent} lacks"
+                raise CtxError("EACCES", cause, "add it to the `mount` file of each ancestor")
+
+
 @contextmanager
 def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[None]:
     """Add the rights of `--allow` for one run, and those that the session has stored."""
@@ -62,6 +86,9 @@ def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[No
     agent.grants.is_store_trusted = send.scope == "private" and os.access(agent.folder, os.W_OK)
     agent.grants.stored = partial(refused_hosts.granted, session)
     agent.grants.refresh()
+    agent.grants.workspace = _workspace(agent, session, send)
+    earlier = further_folders.stored(session) if agent.grants.is_store_trusted else []
+    add_folders(agent, [*earlier, *send.mounts])
     agent.grants.for_run = set(map(parse_right_line, send.allow))
     agent.grants.is_read_only, agent.grants.depth = send.read_only, send.depth
     try:
@@ -105,6 +132,14 @@ async def ask(
             agent.allow(right)
         except OSError as error:
             active.emit(Notice(f"allowed for this session only; the policy: {error.strerror}"))
+            decision = "allow_session"
+    elif decision == "allow_project":
+        try:
+            problem = refused_hosts.allow_in_project(agent, agent.grants.workspace, right)
+        except (CtxError, OSError) as error:
+            problem = f"allowed for this session only: {explain(error).cause}"
+        if problem:
+            active.emit(Notice(problem, is_warning=True))
             decision = "allow_session"
     if decision == "allow_session":
         refused_hosts.note_answer(session, right, is_granted=True)

@@ -23,7 +23,7 @@ from cortexfs.copies.changes import CopyChanges, WaitingWork, check_synced
 from cortexfs.copies.record import CopyDatabase, look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox.spec import SessionEnvironment
-from cortexfs.sandbox.workspace.copy_files import made_copy
+from cortexfs.sandbox.workspace.copy_files import made_companions, made_copy
 
 
 async def prepare(
@@ -44,21 +44,29 @@ async def prepare(
         dropping.remove_expired(agent.instance)
         isolation.register(agent, session, send, environment.workspace, environment.copy)
         try:
-            copy = made_copy(agent.instance, environment.copy, hide, report_from_thread)
+            copy = made_copy(agent.instance, environment.copy, policy.hide, report_from_thread)
+            others = made_companions(agent.instance, copy, policy, report_from_thread)
         except BaseException:
             if is_new:
                 making.remove_quietly([WorkspaceCopy.load(agent.instance, environment.copy)])
             raise
-        look_at(copy, check_synced)
+        for one in (copy, *others):
+            look_at(one, check_synced)
         return copy
 
-    hide, is_new = agent.sandbox_policy().hide, not (send.copy or session.settings().copy)
+    policy, is_new = agent.sandbox_policy(), not (send.copy or session.settings().copy)
     return await trio.to_thread.run_sync(make)
 
 
 def _reports_writes_below_overlay() -> bool:
     """Before Linux 6.5, inotify did not tell an overlay's upper folder of a write to a file."""
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 5)
+
+
+def _accept_run(db: CopyDatabase) -> WaitingWork | None:
+    """A companion has no record of runs, so tell it that what a diff has shown is outdated."""
+    db.record.shown = None
+    return CopyChanges(db).waiting()
 
 
 @dataclass
@@ -96,6 +104,11 @@ class CopyCheckpoint(RunCheckpoint):
             marks.add(copy.folder, marks.UNWATCHED)
         return look_at(copy, lambda db: CopyChanges(db).waiting())
 
+    def _waiting_elsewhere(self, copy: WorkspaceCopy) -> dict[str, WaitingWork]:
+        others = (other for other in copy.companions() if other.is_made)
+        found = {other.prefix: look_at(other, _accept_run) for other in others}
+        return {prefix: work for prefix, work in found.items() if work}
+
     async def close(self) -> list[Event]:
         """Also tell the user where the changes are. `files` then counts those that wait."""
         notices = await super().close()
@@ -104,12 +117,16 @@ class CopyCheckpoint(RunCheckpoint):
         try:
             copy = WorkspaceCopy.at(self.copy.folder)
             work = await trio.to_thread.run_sync(self._waiting, copy)
+            others = await trio.to_thread.run_sync(self._waiting_elsewhere, copy)
         except (CtxError, OSError) as error:
             text = f"warning: the private copy cannot be read: {explain(error).cause}"
             return [*notices, Notice(text, is_warning=True)]
-        self.files = work.files if work else 0
-        if work:
-            text = f"changes wait in a private copy ({work}); review: {copy.command('diff')}"
+        self.files = sum(part.files for part in (work, *others.values()) if part)
+        parts = [str(work)] if work else []
+        parts += [f"in {prefix} {part}" for prefix, part in others.items()]
+        if parts:
+            listed = "; ".join(parts)
+            text = f"changes wait in a private copy ({listed}); review: {copy.command('diff')}"
             notices.append(
                 Notice(f"{one_line(text, 600)}, then `apply` or `discard`", is_warning=True)
             )

@@ -9,7 +9,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import Right
 from cortexfs.agents.execution.executors import Executor, PendingCall
 from cortexfs.sandbox.spec import WORKSPACE, on_host
-from cortexfs.tools.protocol import Result
+from cortexfs.tools.protocol import SHELLS, Result
 
 # Takes a tool's name, its input and the call's id, and raises unless the user agrees.
 Approver = Callable[[str, dict[str, Any], str], Awaitable[None]]
@@ -42,10 +42,13 @@ def with_policy(inner: Executor) -> Executor:
 
 
 def with_approval(approve: Approver, inner: Executor) -> Executor:
-    """Ask the user about a tool that the agent's `approval` file lists."""
+    """Ask the user about a tool that an `approval` list names, or about such a command."""
 
     async def run(call: PendingCall) -> Result:
-        if call.permissions.needs_approval(call.tool.name):
+        texts = call.input.values() if call.tool.name in SHELLS else ()
+        if call.permissions.needs_approval(call.tool.name) or any(
+            call.permissions.command_needs_approval(text) for text in texts if isinstance(text, str)
+        ):
             await approve(call.tool.name, call.input, call.id)
             # The user may have taken minutes, and may have edited the policy meanwhile.
             call.permissions = call.permissions.agent.permissions()

@@ -89,6 +89,8 @@ def facts(
     if workspace and policy.access("mount", "workspace"):
         copy = WorkspaceCopy.load(permissions.agent.instance, copy_id) if copy_id else None
         yield _repository(policy, workspace, copy)
+        if check := permissions.project.granted.check:
+            yield f"The project's tests are run with `{check}`, from its top."
         if any(policy.hide):
             yield "Files that may hold secrets show a placeholder instead of their content."
     if has_shell:

@@ -8,7 +8,7 @@ from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
-from cortexfs.copies import store
+from cortexfs.copies import companions, store
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_folders
@@ -97,6 +97,15 @@ def register(
     with files.locked(copy.folder):
         if not copy.has_start:
             copy.save()
+
+
+def written_directly(agent: AgentDefinition, workspace: str) -> list[str]:
+    """Return a warning if an isolated session can write something of which it has no copy."""
+    if not (paths := companions.written_folders(workspace, agent.sandbox_policy().mounts)[1]):
+        return []
+    return [
+        f"these are written directly, as only a separate repository is copied: {', '.join(paths)}"
+    ]
 
 
 def new_session_notice(agent: AgentDefinition, session: Session, send: Send) -> str:

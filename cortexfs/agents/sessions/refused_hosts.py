@@ -15,6 +15,7 @@ from cortexfs.abi.messages import new_call_id
 from cortexfs.abi.policy import NETWORK, Right, parse_right_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
+from cortexfs.client import project_settings
 from cortexfs.host import files, linux
 
 _GRANTED, _DECLINED = "grants", "declined"
@@ -39,6 +40,15 @@ def note_answer(session: Session, right: Right, *, is_granted: bool) -> None:
     session.save(name, sorted({*(session.load(name, list[str]) or []), str(right)}))
 
 
+def allow_in_project(agent: AgentDefinition, workspace: str, right: Right) -> str:
+    """Add a right to the project's file. If the agent still lacks it, this returns why."""
+    project_settings.add_right(agent.instance, workspace, right)
+    agent = AgentDefinition.named(agent.instance, agent.name).in_project(workspace)
+    if refusal := agent.refusal(right):
+        return f"allowed for this session only: {agent.project().notice or refusal.cause}"
+    return ""
+
+
 def right_of(question: ApprovalRequest) -> Right:
     return parse_right_line(question.id)
 
@@ -58,7 +68,7 @@ def questions(
     if not (hosts := _hosts(refused)) or not os.access(agent.folder, os.W_OK):
         return []
     decided = granted(session) | set(_hosts(session.load(_DECLINED, list[str]) or []))
-    found = []
+    found, agent = [], agent.in_project(session.get("workspace"))
     with files.if_readable(), suppress(CtxError):  # An unreadable policy cannot be added to.
         for right in hosts:
             is_open = right not in decided and agent.refusal(right) and _is_worth_asking(right)
@@ -88,6 +98,8 @@ async def ask_for_all(
         elif decision == "deny":
             note_answer(session, right, is_granted=False)
         elif decision.startswith("allow"):
+            if decision == "allow_project":
+                allow_in_project(agent, agent.grants.workspace, right)
             note_answer(session, right, is_granted=True)
             agent.grants.for_session.add(right)
     if decision.startswith("allow"):

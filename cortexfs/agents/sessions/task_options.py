@@ -19,6 +19,7 @@ def remember(session: Session, given: RunOptions) -> None:
         group=given.group or before.group,
         # Where the session works is settled by now.
         isolate=None,
+        mounts=[],
         from_ref="",
     )
     if options != before:

@@ -11,7 +11,7 @@ from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.sessions import isolation
+from cortexfs.agents.sessions import further_folders, isolation
 from cortexfs.agents.sessions.session import Session
 from cortexfs.build_variables import for_builds
 from cortexfs.copies.store import WorkspaceCopy
@@ -35,7 +35,8 @@ def with_workspace(
     if has_workspace and workspace and within(directory, workspace):
         here = os.path.normpath(f"{WORKSPACE}/{os.path.relpath(directory, workspace)}")
         cwd = agent.read(AgentFile.cwd) or here
-    return replace(send, workspace=chosen, cwd=cwd)
+    mounts = further_folders.resolved(send.mounts, directory, send.env.get("HOME", ""))
+    return replace(send, workspace=chosen, cwd=cwd, mounts=mounts)
 
 
 def resolve_workspace(

@@ -22,24 +22,104 @@ from cortexfs.sandbox.toolchains.host_view import HostView
 
 class _PackageCache(NamedTuple):
     variable: str
+    """Empty for a tool that is led to it by a link in the agent's home."""
     default: str
     parts: tuple[str, ...] = ()
     """The folders that hold packages, if logs or credentials are kept beside them."""
+    logins: tuple[str, ...] = ()
+    """Patterns for the files, and folders of files, in which the tool records its requests."""
 
 
+def _in_git(folders: str) -> tuple[str, ...]:
+    return tuple(f"{folders}/{name}" for name in ("config", "FETCH_HEAD", "logs/HEAD"))
+
+
+_OF_VENVS = ("*/pip.conf", "*/lib/*/site-packages/*/direct_url.json")
+_RECORDED = ("PRE_COMMIT_HOME", "POETRY_CACHE_DIR", "YARN_GLOBAL_FOLDER", "WORKON_HOME")
 _CACHES = (
-    _PackageCache("PIP_CACHE_DIR", "{cache}/pip"),
-    _PackageCache("UV_CACHE_DIR", "{cache}/uv"),
-    _PackageCache("npm_config_cache", "{home}/.npm", ("_cacache", "_npx")),
-    _PackageCache("YARN_CACHE_FOLDER", "{cache}/yarn"),
+    _PackageCache("PIP_CACHE_DIR", "{cache}/pip", logins=("http", "http-v2")),
+    _PackageCache(
+        "UV_CACHE_DIR",
+        "{cache}/uv",
+        logins=(
+            *_in_git("git-v*/*/*/.git"),
+            *_in_git("git-v*/*/*/*/.git"),
+            "simple-v*",
+            "wheels-v*",
+        ),
+    ),
+    _PackageCache(
+        "POETRY_CACHE_DIR",
+        "{cache}/pypoetry",
+        logins=(
+            "cache/repositories/*/_http",
+            *_in_git("virtualenvs/*/src/*/.git"),
+            *(f"virtualenvs/{pattern}" for pattern in _OF_VENVS),
+        ),
+    ),
+    _PackageCache("WORKON_HOME", "{data}/virtualenvs", logins=_OF_VENVS),
+    _PackageCache("", "{cache}/pyright-python"),
+    _PackageCache(
+        "PRE_COMMIT_HOME",
+        "{cache}/pre-commit",
+        logins=("db.db", "*.log", "patch*", *_in_git("*/.git")),
+    ),
+    _PackageCache(
+        "PREK_HOME", "{cache}/prek", logins=("*.log", "repos/*/.prek*", *_in_git("repos/*/.git"))
+    ),
+    _PackageCache(
+        "npm_config_cache",
+        "{home}/.npm",
+        ("_cacache", "_npx"),
+        ("_cacache/index-v5", "_npx/*/package*.json"),
+    ),
+    _PackageCache("", "{cache}/pnpm"),
+    _PackageCache("", "{data}/pnpm/.tools"),
+    _PackageCache(
+        "YARN_CACHE_FOLDER", "{cache}/yarn", logins=("v*/*/node_modules/*/.yarn-metadata.json",)
+    ),
+    _PackageCache("YARN_GLOBAL_FOLDER", "{home}/.yarn/berry"),
     _PackageCache("COREPACK_HOME", "{cache}/node/corepack"),
-    _PackageCache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),
-    _PackageCache("GOMODCACHE", "{go}/pkg/mod"),
+    _PackageCache("BUN_INSTALL_CACHE_DIR", "{home}/.bun/install/cache", logins=_in_git("*.git")),
+    _PackageCache("DENO_DIR", "{cache}/deno", ("remote", "npm", "deps", "gen"), ("remote", "deps")),
+    _PackageCache("", "{cache}/node-gyp"),
+    _PackageCache("", "{cache}/prisma"),
+    _PackageCache("", "{cache}/electron"),
+    _PackageCache("PLAYWRIGHT_BROWSERS_PATH", "{cache}/ms-playwright"),
+    _PackageCache("PUPPETEER_CACHE_DIR", "{home}/.cache/puppeteer"),
+    _PackageCache("CYPRESS_CACHE_FOLDER", "{cache}/Cypress"),
+    _PackageCache("SE_CACHE_PATH", "{home}/.cache/selenium"),
+    _PackageCache(
+        "CARGO_HOME",
+        "{home}/.cargo",
+        ("registry", "git"),
+        (*_in_git("git/db/*"), *_in_git("registry/index/*/.git"), "registry/index/*/config.json"),
+    ),
+    _PackageCache(
+        "GOMODCACHE", "{go}/pkg/mod", logins=(*_in_git("cache/vcs/*"), "cache/vcs/*.info")
+    ),
     _PackageCache("GOCACHE", "{cache}/go-build"),
+    _PackageCache("GOLANGCI_LINT_CACHE", "{cache}/golangci-lint"),
+    _PackageCache("CCACHE_DIR", "{cache}/ccache", logins=("ccache.conf",)),
+    _PackageCache("CCACHE_DIR", "{home}/.ccache", logins=("ccache.conf",)),
+    _PackageCache("SCCACHE_DIR", "{cache}/sccache"),
+    _PackageCache("ZIG_GLOBAL_CACHE_DIR", "{cache}/zig"),
     _PackageCache("MAVEN_USER_HOME", "{home}/.m2", ("wrapper",)),
     _PackageCache("MAVEN_REPOSITORY", "{home}/.m2/repository"),
     _PackageCache("GRADLE_USER_HOME", "{home}/.gradle", ("caches", "wrapper", "jdks")),
+    _PackageCache("NUGET_PACKAGES", "{home}/.nuget/packages"),
+    _PackageCache("COMPOSER_CACHE_DIR", "{cache}/composer", ("files", "repo")),
 )
+
+
+class FoundCaches(NamedTuple):
+    """The caller's caches, and how each tool learns where its own is."""
+
+    variables: dict[str, str]
+    links: dict[str, str]
+    """By a path in the agent's home, the folder to which it leads."""
+    folders: list[str]
+    logins: dict[str, tuple[str, ...]]
 
 
 def _discard(folder: str) -> None:
@@ -92,25 +172,31 @@ class CacheLayers(Monitor):
         self._lock.close()
 
 
-def find(view: HostView, settings: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Return the variables that name the caller's caches, and the folders to make writable."""
+def find(view: HostView, settings: dict[str, str]) -> FoundCaches:
     places = {
         "home": view.home,
         "cache": settings.get("XDG_CACHE_HOME", f"{view.home}/.cache"),
+        "data": settings.get("XDG_DATA_HOME", f"{view.home}/.local/share"),
         "go": settings.get("GOPATH", f"{view.home}/go").split(":")[0],
     }
-    variables, folders = {}, []
-    for variable, default, parts in _CACHES:
-        path = settings.get(variable) or settings.get(variable.upper()) or default.format(**places)
+    found, folders = FoundCaches({}, {}, [], {}), []
+    for variable, default, parts, logins in _CACHES:
+        named = settings.get(variable) or settings.get(variable.upper())
+        path = named or default.format(**places)
         real = view.resolve(path)
         if os.path.isdir(real) and view.may_show(real) and not view.is_broad(real):
-            variables[variable] = real
+            if variable:
+                # pre-commit and Poetry have recorded the path as it was spelt, with its links.
+                found.variables[variable] = path if variable in _RECORDED else real
+            else:
+                found.links[default.format(cache=".cache", data=".local/share")] = real
+            found.logins[real] = logins
             view.scratch |= {real} if parts else set()
             wanted = [f"{real}/{part}" for part in parts] or [real]
             folders += [view.resolve(p) if os.path.lexists(p) else p for p in wanted]
-        elif path.startswith("/") and view.is_writable(view.trace(path)[0]):
-            variables[variable] = path
-    return variables, list(dict.fromkeys(filter(view.may_show, folders)))
+        elif variable and path.startswith("/") and view.is_writable(view.trace(path)[0]):
+            found.variables[variable] = path
+    return found._replace(folders=list(dict.fromkeys(filter(view.may_show, folders))))
 
 
 def add(spec: SandboxSpec, folders: list[str]) -> None:

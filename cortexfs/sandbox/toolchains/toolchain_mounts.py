@@ -15,7 +15,14 @@ from cortexfs.abi.mounts import within
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
-from cortexfs.sandbox.toolchains import caches, certificates, hidden_files, tool_settings
+from cortexfs.sandbox.toolchains import (
+    cached_logins,
+    caches,
+    certificates,
+    hidden_files,
+    pnpm,
+    tool_settings,
+)
 from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.sandbox.toolchains.installations import Installations
 from cortexfs.sandbox.toolchains.view_notes import ViewNotes
@@ -35,6 +42,10 @@ _XDG_HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_H
 _OUTPUT_FOLDERS = ("GOPATH", "CARGO_TARGET_DIR")
 # A check for a newer version would ask the user for a host that the build does not need.
 _NO_UPDATE_CHECKS = {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+_CHROMIUM_FLAGS = "/etc/chromium.d"  # Debian's launcher reads the files in it.
+_NO_CHROMIUM_UPDATES = (
+    'CHROMIUM_FLAGS="$CHROMIUM_FLAGS --component-updater=url-source=about:blank"\n'
+)
 
 
 def _nearest(spec: SandboxSpec, names: tuple[str, ...], mark: str) -> str:
@@ -129,10 +140,17 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     settings = files.as_variables()
     for name, value in settings.items():
         found.add_variable(name, value)
-    cache_variables, cache_folders = caches.find(view, settings)
+    cached = caches.find(view, settings)
+    if store := pnpm.add(spec, view, settings):
+        cached.folders.append(store)
+        cached.links[".config/pnpm/rc"] = pnpm.SETTINGS
     spec.steps += view.steps()
-    caches.add(spec, cache_folders)
-    hidden_files.add(spec, view, cache_folders)
+    caches.add(spec, cached.folders)
+    for cache, patterns in cached.logins.items():
+        cached_logins.add(spec, cache, patterns)
+    for name, text in cached.links.items():
+        link_in_home(spec, name, text, renew=True)
+    hidden_files.add(spec, view, cached.folders)
     hidden = (*found.secret_scripts, *_venv_secrets(view, folders))
     spec.protections += [Protection(path, "hide-file") for path in hidden]
     # A ~/.rustup of the agent's own would take the place of the link to the user's.
@@ -141,7 +159,7 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
         spec.environment["RUSTUP_HOME"] = rustup
     # uv warns whenever it cannot link from its cache, which is always on another mount here.
     spec.environment["UV_LINK_MODE"] = "copy"
-    spec.environment |= dict(_passed_variables(spec, view)) | cache_variables
+    spec.environment |= dict(_passed_variables(spec, view)) | cached.variables
     spec.environment["PATH"] = ":".join(["/ctx/bin", *folders])
     files.add(spec)
     spec.index_ports.update(files.index_ports(settings))
@@ -167,6 +185,8 @@ def add(spec: SandboxSpec) -> None:
             spec.environment[name] = value
     if spec.has_proxy:
         spec.environment |= _NO_UPDATE_CHECKS
+        if not spec.policy.root and os.path.isdir(_CHROMIUM_FLAGS):
+            spec.generate("chromium-flags", _NO_CHROMIUM_UPDATES, f"{_CHROMIUM_FLAGS}/no-updates")
     if spec.policy.network or spec.has_proxy:
         certificates.add(spec, view, settings)
     spec.monitors.append(ViewNotes(spec, view))

@@ -14,14 +14,16 @@ from cortexfs.abi.policy import Right
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.monitor import Monitor, Note
-from cortexfs.sandbox.spec import Bind, SandboxSpec
+from cortexfs.sandbox.spec import HOME, Bind, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView, is_system
 from cortexfs.tools.protocol import Result
 
 TOOLCHAIN = Right("mount", "toolchain", "read")
 _NO_COMMAND = re.compile(r": command not found$|^\S*sh: \d+: \S+: not found$", re.MULTILINE)
 _FAILURE = re.compile(
-    r"(read-only file system)|no such file|ENOENT|can't cd|: (?:command )?not found", re.IGNORECASE
+    r"(read-only file system)|no such file|ENOENT|can't cd|: (?:command )?not found"
+    r"|does(?:n't| not) exist|(?:could not|cannot|can't|unable to) (?:find|locate)",
+    re.IGNORECASE,
 )
 _PATH = re.compile(
     r"""['"‘`]((?:\.\.)?/[^'"’`\n]+)['"’`]|(?<![\w.:/~-])((?:\.\.)?/[^\s'"’`:,;()]+)"""
@@ -32,6 +34,10 @@ _TEMPORARY = ("/tmp", "/var/tmp")
 _HOST_FOLDERS = ("/opt", "/srv", "/mnt", "/media", "/nix", "/data", "/var/lib", "/home")
 # A build that misses one of these needs the rest of its folder too.
 _MANIFEST = re.compile(r"/(?:Cargo\.toml|package\.json|go\.mod|pyproject\.toml|pom\.xml)$")
+# Where a tool keeps what it has downloaded, below a home.
+_STORE = re.compile(
+    r"/(?:\.cache/[^/]+|\.local/share/[^/]+|(?!\.(?:config|local|cache)/)\.[^/]+(?=/))"
+)
 _TAIL = 4000
 
 
@@ -43,9 +49,9 @@ class ViewNotes(Monitor):
         self._view = view
         self._said: set[str] = set()
 
-    def _mount_line(self, path: str, mode: str) -> str:
+    def _mount_line(self, path: str, mode: str, target: str = "") -> str:
         file = f"{self._spec.instance.root}/agent/{self._spec.policy.agent}.d/mount"
-        fields = shlex.join([path, path, mode])
+        fields = shlex.join([path, target or path, mode])
         # The model chose the path, and some shells' echo turns a \n in it into a second line.
         is_plain = shlex.quote(path) == path
         write = f"echo {fields}" if is_plain else f"printf '%s\\t%s\\t%s\\n' {fields}"
@@ -60,13 +66,23 @@ class ViewNotes(Monitor):
         is_bare = cover is None or (cover.target in _TEMPORARY and not isinstance(cover, Bind))
         return is_hosts and is_bare and not any(within(s.target, path) for s in self._spec.steps)
 
+    def _store_of(self, path: str, home: str) -> str:
+        """Return the tool's store that a path in this home lies in, as a path from the home."""
+        match = _STORE.match(path.removeprefix(home)) if within(path, home) else None
+        return match[0] if match and self._is_outside(self._view.home + match[0]) else ""
+
     def _explain(self, spelling: str, is_write: bool) -> Iterator[Note]:
         path = os.path.normpath(os.path.join(self._spec.session.directory, spelling))
         cover = covering(self._spec.steps, path)
-        if self._is_outside(path):
+        if store := self._store_of(path, HOME):
+            line = self._mount_line(self._view.home + store, "ro", HOME + store)
+            remedy = f"if the user has that store, they can show it: {line}"
+            yield Note(f"{HOME}{store} is the agent's own, and not the user's; {remedy}")
+        elif self._is_outside(path):
             # The command may have changed its directory, which we cannot know.
             what = path if spelling[0] == "/" else f"if {spelling} means {path}, it"
-            folder = _MANIFEST.sub("", path)
+            store = self._store_of(path, self._view.home)
+            folder = self._view.home + store if store else _MANIFEST.sub("", path)
             shown = folder if self._is_outside(folder) and folder != self._view.home else path
             line = self._mount_line(shown, "rw" if is_write else "ro")
             remedy = f"if the host has it, the user can show it: {line}"

@@ -25,6 +25,7 @@ from cortexfs.abi.autorun_paths import PLACES, WRITE_AUTORUN
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
+from cortexfs.client.project_settings import is_trusted_file
 from cortexfs.host import git
 from cortexfs.host.files import open_folder, read_head
 from cortexfs.host.git_folders import git_directory, git_folders
@@ -129,7 +130,7 @@ class Autorun(Monitor):
         return self._has_background or self._calls > (1 if self._is_idle else 0)
 
     def _is_writable(self, path: str) -> bool:
-        if self._spec.copy and within(path, self._spec.copy.copy.folder):
+        if self._spec.copy_at(path):
             return False
         return any(bind.writable for bind, _ in appearances(self._steps, path))
 
@@ -169,13 +170,13 @@ class Autorun(Monitor):
             self._add_git_directory(git_directories.common_directory(folder))
 
     def _remember_maker(self, work_tree: str) -> None:
-        top, copy = self._spec.workspace, self._spec.copy
+        top, copy = self._spec.workspace, self._spec.copy_at(work_tree)
         if not self._is_agents_turn and not made_repositories.has(self._spec.instance, work_tree):
             self._users_work_trees.add(work_tree)
         if not self._is_agents_turn or work_tree in self._users_work_trees:
             return
-        if copy and within(work_tree, copy.copy.tree):
-            work_tree = top + work_tree.removeprefix(copy.copy.tree)
+        if copy and within(work_tree, copy.tree):
+            work_tree = copy.workspace + work_tree.removeprefix(copy.tree)
             if os.path.lexists(f"{work_tree}/.git"):
                 return
         elif not self._is_writable(work_tree):
@@ -265,6 +266,8 @@ class Autorun(Monitor):
             return bool(self._users[path]) and _link_text(path) != self._users[path]
         if _inode(path) in self._inodes:
             return False
+        if is_trusted_file(self._spec.instance, self._spec.workspace, path):
+            return False  # The user has answered a question with `project`.
         return not self._is_in_repository(
             list(itertools.islice(_files_at(path), _MAX_COMPARED_FILES + 1))
         )

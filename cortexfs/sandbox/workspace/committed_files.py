@@ -6,6 +6,7 @@ and nobody can forge that without knowing the content.
 
 import hashlib
 import os
+from collections.abc import Sequence
 
 from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
@@ -15,15 +16,16 @@ from cortexfs.host import files, git
 class CommittedFiles:
     """Compares files with the index. It asks git once for each folder."""
 
-    def __init__(self, copy: WorkspaceCopy | None = None) -> None:
-        self._copy = copy
+    def __init__(self, copies: Sequence[WorkspaceCopy] = ()) -> None:
+        self._copies = copies
         self._listings: dict[str, tuple[dict[str, str], dict[str, str]]] = {}
 
     def _list(self, folder: str) -> tuple[dict[str, str], dict[str, str]]:
         """Return the object of each tracked file by its name, and the variables that git needed."""
         choices: list[dict[str, str]] = [{}]
-        if self._copy and self._copy.git_at and within(folder, self._copy.tree):
-            choices.insert(0, {"GIT_DIR": self._copy.git, "GIT_WORK_TREE": self._copy.tree})
+        for copy in self._copies:
+            if copy.git_at and within(folder, copy.tree):
+                choices.insert(0, {"GIT_DIR": copy.git, "GIT_WORK_TREE": copy.tree})
         for variables in choices:
             if listing := git.query(folder, "ls-files", "-z", "--stage", variables=variables):
                 rows = (row.partition("\t") for row in os.fsdecode(listing).split("\0")[:-1])

@@ -7,9 +7,9 @@ from functools import partial
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
 from cortexfs.checkpoints.differences import ancestors
-from cortexfs.copies import making
+from cortexfs.copies import companions, making
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
-from cortexfs.sandbox.spec import HideLists
+from cortexfs.sandbox.spec import HideLists, SandboxPolicy
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.masks import git_text_to_show
 from cortexfs.sandbox.workspace.search import Search, find_hidden, hiding_line
@@ -45,6 +45,14 @@ def made_copy(
         LinkTargets(instance, copy.workspace)
     )
     return making.make(copy, never_scanned(instance), partial(git_text_to_show, hide), report)
+
+
+def made_companions(
+    instance: Instance, copy: WorkspaceCopy, policy: SandboxPolicy, report: Callable[[str], None]
+) -> list[WorkspaceCopy]:
+    """Return the copies of further repositories. Each that `policy` makes writable has one."""
+    registered = companions.register(copy, policy.mounts)
+    return [made_copy(instance, other.id, policy.hide, report) for other in registered]
 
 
 def hidden_paths(

@@ -5,7 +5,7 @@ In such a sandbox's spec, the host paths of the workspace are those of the copy'
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from cortexfs.abi.mounts import within
 from cortexfs.copies.store import WorkspaceCopy
@@ -15,8 +15,11 @@ from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.search import GitSearch, Match, Search
 
 
-def redirected(copy: WorkspaceCopy, bind: Bind) -> Iterator[Bind]:
-    """Yield what takes the place of a bind, so that it shows nothing of the real tree."""
+def redirected(copy: WorkspaceCopy, bind: Bind, taken: Collection[str] = ()) -> Iterator[Bind]:
+    """Yield what takes the place of a bind, so that it shows nothing of the real tree.
+
+    Other binds decide what is at the `taken` targets.
+    """
     if bind.source == copy.workspace:
         yield bind._replace(source=copy.tree)
         if copy.git_at:
@@ -26,7 +29,7 @@ def redirected(copy: WorkspaceCopy, bind: Bind) -> Iterator[Bind]:
             yield bind._replace(source=os.path.normpath(f"{copy.tree}/{place[1]}"))
     else:
         yield bind
-        if (target := bind.target_of(copy.workspace)) and target != copy.workspace:
+        if (target := bind.target_of(copy.workspace)) and target not in taken:
             yield from redirected(copy, bind._replace(source=copy.workspace, target=target))
 
 

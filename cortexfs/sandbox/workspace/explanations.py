@@ -141,8 +141,9 @@ class Explanations(Monitor):
 
     def _as_seen(self, text: str) -> str:
         """Name the files of a private copy by the paths that the agent knows."""
-        spec = self._spec
-        return text.replace(spec.copy.copy.tree, spec.workspace) if spec.copy else text
+        for copy in self._spec.copies:
+            text = text.replace(copy.tree, copy.workspace)
+        return text
 
     def _pin_notes(self, failure: str) -> Iterator[Note]:
         """Explain a folder that could not be renamed, because of what is protected below it."""

@@ -12,7 +12,7 @@ A repository's own attributes outrank ours. Where they name a filter, ours are a
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -101,11 +101,11 @@ class Repositories:
         settings: GitSettings,
         masks: Masks,
         steps: list[Step],
-        copy: WorkspaceCopy | None,
+        copy_at: Callable[[str], WorkspaceCopy | None],
         hide: HideLists,
     ) -> None:
         self._hide = hide
-        self._copy = copy
+        self._copy_at = copy_at
         self._settings = settings
         self._masks = masks
         self._steps = steps
@@ -117,23 +117,25 @@ class Repositories:
         self._state: object = None
         self._lock = trio.Lock()
 
+    def _copy_of(self, path: str) -> WorkspaceCopy | None:
+        copy = self._copy_at(path)
+        return copy if copy and within(path, copy.tree) else None
+
     def add(self, work_tree: str, is_read_only: bool) -> None:
         """Take note of a repository. It need not exist yet."""
-        if self._copy and within(work_tree, self._copy.tree):
-            directory = git_directory_in(self._copy, work_tree)
+        if copy := self._copy_of(work_tree):
+            directory = git_directory_in(copy, work_tree)
         else:
             directory = git_directory(work_tree)
         self._known[work_tree] = _ShownRepository(directory, is_read_only)
 
     def _git(self, work_tree: str, *words: str) -> bytes:
-        if not (self._copy and within(work_tree, self._copy.tree)):
+        if not (copy := self._copy_of(work_tree)):
             return git.query(work_tree, *words, variables=self._settings.variables) or b""
         from cortexfs.copies.repository import run_git  # It loads SQLite.
 
         with suppress(CtxError):
-            return run_git(
-                self._copy, *words, directory=os.path.relpath(work_tree, self._copy.tree)
-            )
+            return run_git(copy, *words, directory=os.path.relpath(work_tree, copy.tree))
         return b""
 
     def _tracked(self, work_tree: str, masks: list[Mask]) -> dict[str, IndexEntry]:
@@ -178,7 +180,7 @@ class Repositories:
         for tree, masks in by_tree.items():
             path = self._info_attributes(tree)
             is_writable = any(bind.writable for bind, _ in appearances(self._steps, path))
-            is_copied = self._copy and within(path, self._copy.tree)  # It would be applied.
+            is_copied = self._copy_of(path)  # It would be applied.
             if is_writable and not is_copied and not self._known[tree].is_read_only:
                 own = (path, *_attribute_files(tree, masks))
                 has_filter = any("filter" in files.read_text(file) for file in own)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cortexfs.abi.limits import KIB, MIB
 from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.abi.project_file import PROJECT_FILE, ProjectPatterns
 from cortexfs.abi.secret_vocabulary import has_login, without_login
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
@@ -87,6 +88,8 @@ class Masks:
         self._policy = policy
         self._git_is_writable = git_is_writable
         self._hides_git_files = _hides_git_files(policy.hide)
+        self.further_lists: dict[str, HideLists] = {}
+        """By a further folder, what its own project file hides."""
         for name in ("empty", "pins"):
             os.makedirs(f"{folder}/{name}")
         self.blank_file = f"{folder}/blank"
@@ -97,12 +100,16 @@ class Masks:
             self.shown.add(path)
             self.changes += 1
 
+    def hide_at(self, path: str) -> HideLists:
+        around = (lists for top, lists in self.further_lists.items() if within(path, top))
+        return (*self._policy.hide, *(lines for lists in around for lines in lists))
+
     def shown_text(self, match: Match) -> str | None:
         """Return the harmless part of a file, or None if it needs no mask."""
         if match.kind == "git-file":
             return self._shown_git_text(match)
         is_masked = match.path in self.by_path
-        return verdicts.shown_text(match, self._policy.hide, self.committed, is_masked)
+        return verdicts.shown_text(match, self.hide_at(match.path), self.committed, is_masked)
 
     def _shown_git_text(self, match: Match) -> str | None:
         if not self._hides_git_files:
@@ -162,6 +169,11 @@ class Masks:
             else:
                 rule = hiding_line(self._policy.hide, relative)
                 cause = f"is hidden by the line `{rule}`: {shown}"
+                of_project = tuple(
+                    x for x in self.hide_at(mask.match.path) if isinstance(x, ProjectPatterns)
+                )
+                if hiding_line(of_project, relative):
+                    return f"{path} is hidden by {PROJECT_FILE}, and cannot be changed or removed"
             line = f"!/{_literal(relative)}"
         else:
             return f"{path} is shown empty, because it cannot be searched for files to hide"

@@ -111,7 +111,7 @@ class Protector(Monitor):
     def _is_agents_own(self, match: Match) -> bool:
         path, spec = match.path, self._spec
         is_in_reach = self._calls and any(b.writable for b, _ in appearances(spec.steps, path))
-        is_in_copy = spec.copy and within(path, spec.copy.copy.tree)
+        is_in_copy = any(within(path, copy.tree) for copy in spec.copies)
         needs_evidence = match.kind in ("file", "folder") and (self._is_idle or not is_in_copy)
         if is_in_reach and not needs_evidence and path not in self._seen:
             self._agents_own.add(path)
@@ -215,7 +215,7 @@ class Protector(Monitor):
     async def _separate_packages(self, mounts: LiveMounts) -> None:
         spec = self._spec
         for folder in [folder for folder, changed in self._packages.items() if changed]:
-            is_copied = spec.copy and within(folder, spec.copy.copy.tree)
+            is_copied = spec.copy_at(folder)
             if not is_copied and any(bind.writable for bind, _ in appearances(spec.steps, folder)):
                 top = hard_links.installation(folder, spec.workspace)
                 try:

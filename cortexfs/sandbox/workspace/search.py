@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import RuleList, name_filter
 from cortexfs.abi.mounts import within
+from cortexfs.abi.project_file import ProjectPatterns
 from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.sandbox.workspace import secret_content
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
@@ -47,10 +48,10 @@ def is_exempt(lists: HideLists, relative: str) -> bool:
     """Whether each list that hides anything has a `!` line for a path, or for a folder above it."""
     encoded = os.fsencode(relative)
     paths = [encoded[: slash.end()] for slash in re.finditer(b"/", encoded)] + [encoded]
-    return all(
+    own = [lines for lines in lists if lines and not isinstance(lines, ProjectPatterns)]
+    return (bool(own) or not any(lists)) and all(
         any((rule := _compile(lines).last_match(path)) and rule.is_negated for path in paths)
-        for lines in lists
-        if lines
+        for lines in own
     )
 
 

@@ -3,7 +3,7 @@
 import os
 
 from cortexfs.abi.mounts import within
-from cortexfs.copies.store import WorkspaceCopy
+from cortexfs.client.project_settings import hide_lists
 from cortexfs.host.git_folders import git_folders
 from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.binds import workspace_binds
@@ -61,11 +61,11 @@ def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
     return roots
 
 
-def _add_copy(spec: SandboxSpec, is_writable: bool) -> WorkspaceCopy:
-    """Show the session's private copy in place of the workspace."""
+def _add_copies(spec: SandboxSpec, mount_lines: list[Bind], is_writable: bool) -> list[Bind]:
+    """Show the session's copies in place of the real trees. Returns the redirected lines."""
     # This import loads SQLite, which a session without a copy should not pay for here.
     from cortexfs.sandbox.copy_mount import CopyMount
-    from cortexfs.sandbox.workspace.copy_files import made_copy
+    from cortexfs.sandbox.workspace.copy_files import made_companions, made_copy
 
     report = spec.report_progress
     spec.copy = CopyMount(
@@ -76,7 +76,20 @@ def _add_copy(spec: SandboxSpec, is_writable: bool) -> WorkspaceCopy:
     for bind in workspace_binds(spec.policy, spec.session):
         spec.steps += copy_view.redirected(copy, bind)
     spec.steps += copy_view.git_binds(copy, is_writable)
-    return copy
+    spec.copies.append(copy)
+    for companion in made_companions(spec.instance, copy, spec.policy, report):
+        tops = [line.source for line in mount_lines]
+        if any(
+            within(top, companion.workspace) or within(companion.workspace, top) for top in tops
+        ):
+            spec.monitors.append(held := CopyMount(companion, report))
+            spec.copies.append(held.copy)
+            may_write = any(b.writable and b.source == companion.workspace for b in mount_lines)
+            spec.steps += copy_view.git_binds(held.copy, may_write)
+    for shown in spec.copies:
+        taken = {line.target for line in mount_lines} | {spec.workspace}
+        mount_lines = [b for line in mount_lines for b in copy_view.redirected(shown, line, taken)]
+    return mount_lines
 
 
 def _protect(
@@ -84,16 +97,16 @@ def _protect(
 ) -> None:
     """Search the roots and the copy, and keep git right about what is masked in them."""
     top, hide = spec.workspace, spec.policy.hide
-    copy = spec.copy.copy if spec.copy else None
     steps = [*spec.steps, *mount_lines]
     shown = [step for step in steps if isinstance(step, Bind) and not step.own]
     writable = [bind.source for bind in shown if bind.writable]
-    settings = GitSettings(spec, [*writable, top] if copy else writable)
+    settings = GitSettings(spec, [*writable, *(copy.workspace for copy in spec.copies)])
     _add_git_settings(spec, settings)
-    masks.committed = CommittedFiles(copy)
-    repositories = Repositories(settings, masks, steps, copy, hide)
+    masks.committed = CommittedFiles(spec.copies)
+    repositories = Repositories(settings, masks, steps, spec.copy_at, hide)
     if top:  # The agent may run `git init` there.
-        repositories.add(copy.tree if copy else top, is_read_only=False)
+        for tree in [copy.tree for copy in spec.copies] or [top]:
+            repositories.add(tree, is_read_only=False)
     protector = Protector(spec, masks, repositories, read_only)
     spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
     autorun = Autorun(spec, steps, settings.variables)
@@ -104,13 +117,18 @@ def _protect(
         *workspace_paths.instance_folders(spec.instance),
         *workspace_paths.KERNEL_FOLDERS,
         top,
+        *(copy.workspace for copy in spec.copies),
     ]
     for root in roots:
         targets = LinkTargets(spec.instance, root)
-        spec.protections += protector.search(Search(root, hide, skipped).look_further(targets))
-    if copy:
+        spec.protections += protector.search(
+            Search(root, masks.hide_at(root), skipped).look_further(targets)
+        )
+    for copy in spec.copies:
         targets = LinkTargets(spec.instance, copy.workspace)
-        search = copy_view.CopySearch(copy, copy.tree, hide).look_further(targets)
+        search = copy_view.CopySearch(copy, copy.tree, masks.hide_at(copy.tree)).look_further(
+            targets
+        )
         spec.protections += protector.search(search)
         spec.protections += protector.protect(copy_view.in_snapshots(copy, hide, targets))
         if copy.git_at:  # It was cleaned by the `hide` file of its time, which may have shown more.
@@ -156,10 +174,13 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
         if not git_is_writable:
             spec.environment["GIT_OPTIONAL_LOCKS"] = "0"
     if has_copy:
-        copy = _add_copy(spec, git_is_writable)
-        mount_lines = [bind for line in mount_lines for bind in copy_view.redirected(copy, line)]
+        mount_lines = _add_copies(spec, mount_lines, git_is_writable)
+        roots = [root for root in roots if not any(within(root, c.workspace) for c in spec.copies)]
     elif top:
         roots = _add_binds(spec, git_is_writable) + roots
+    further = {root: root for root in roots if root in sources and root != top}
+    further |= {copy.tree: copy.workspace for copy in spec.copies[1:]}
+    masks.further_lists = {at: hide_lists(spec.instance, real) for at, real in further.items()}
     roots += _add_spaces(spec)
     if top or roots or policy.access("mount", "toolchain"):
         _protect(spec, masks, mount_lines, roots, "" if git_is_writable else top)

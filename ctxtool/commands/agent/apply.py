@@ -49,6 +49,7 @@ def _to_branch(ref: SessionRef, args: argparse.Namespace) -> int:
     _patches.warn_autorun(result.autorun)
     rows = [
         {"branch": branch.name, "commit": branch.commit, "commits": branch.new_commits}
+        | ({"repository": branch.repository} if branch.repository else {})
         for branch in result.branches
     ]
     if args.json:
@@ -56,7 +57,8 @@ def _to_branch(ref: SessionRef, args: argparse.Namespace) -> int:
         return 0
     for branch in result.branches:
         count = "" if branch.new_commits == 1 else f", with {branch.new_commits} commits"
-        say(f"committed {branch.commit[:12]} on the new branch {branch.name}{count}")
+        where = f" of {branch.repository}" if branch.repository else ""
+        say(f"committed {branch.commit[:12]} on the new branch {branch.name}{where}{count}")
     return 0
 
 

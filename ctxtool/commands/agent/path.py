@@ -9,8 +9,12 @@ import argparse
 from cortexfs.operations.copies import path
 from ctxtool.common import session_args
 
-define = session_args.add_session
+
+def define(parser: argparse.ArgumentParser) -> None:
+    session_args.add_session(parser)
+    summary = "the copy of this further repository"
+    parser.add_argument("--repository", default="", metavar="DIR", help=summary)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(path(session_args.ref_of(args)))
+    print(path(session_args.ref_of(args), args.repository))

@@ -1,1 +1,1 @@
-"""List and manage the projects that memory is divided into."""
+"""Trust a project's file, and manage the projects of memory."""

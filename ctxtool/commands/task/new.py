@@ -8,7 +8,9 @@ import argparse
 
 from cortexfs.abi.requests import RunOptions
 from cortexfs.abi.run_flags import add_run_flags, run_options
+from cortexfs.host.console import warn
 from cortexfs.operations.new_tasks import DEFAULT_AGENT, new_tasks
+from cortexfs.operations.task_copies import warnings_for
 from ctxtool.common import memory_args
 
 
@@ -30,5 +32,7 @@ def run(args: argparse.Namespace) -> None:
     started = new_tasks(
         args.name, text, args.workers, options, agent=args.agent, workspace=args.workspace
     )
+    for warning in warnings_for(started):
+        warn(warning)
     for task in started:
         print(task.session)

@@ -9,7 +9,9 @@ from cortexfs.operations.task_names import find_task
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="NAME", help="the task")
+    summary = "the copy of this further repository"
+    parser.add_argument("--repository", default="", metavar="DIR", help=summary)
 
 
 def run(args: argparse.Namespace) -> None:
-    print(path(SessionRef(*find_task(args.task))))
+    print(path(SessionRef(*find_task(args.task)), args.repository))

@@ -48,7 +48,8 @@ def _print_taken(result: Taken) -> None:
     checked = "its check passed" if result.check else "it has no check"
     for branch in result.branches:
         commits = plural(branch.new_commits, "commit")
-        say(f"took {name} onto the branch {branch.name}, with {commits}; {checked}")
+        where = f" of {branch.repository}" if branch.repository else ""
+        say(f"took {name} onto the branch {branch.name}{where}, with {commits}; {checked}")
     if not result.branches:
         if result.left:
             _patches.warn_reverted(result.left)
