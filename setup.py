@@ -8,6 +8,7 @@ import sys
 import sysconfig
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
@@ -21,16 +22,14 @@ def succeeds(*command):
 
 
 def check_system_packages():
-    """Name all that is missing at once. pyfuse3 and systemd-python would each fail at length."""
+    """Name all that is missing at once. pyfuse3 would fail at length."""
     include = sysconfig.get_path("include")
     has_compiler = succeeds(*COMPILER, "-E", "-include", "stdio.h", "-")
-    has_fuse, has_systemd = (succeeds("pkg-config", name) for name in ("fuse3", "libsystemd"))
     needs = [
         (has_compiler, "build-essential", "gcc", "gcc"),
         (shutil.which("pkg-config"), "pkg-config", "pkgconf-pkg-config", "pkgconf"),
         (os.path.exists(f"{include}/Python.h"), "python3-dev", "python3-devel", "python"),
-        (has_fuse, "libfuse3-dev", "fuse3-devel", "fuse3"),
-        (has_systemd, "libsystemd-dev", "systemd-devel", "systemd-libs"),
+        (succeeds("pkg-config", "fuse3"), "libfuse3-dev", "fuse3-devel", "fuse3"),
     ]
     if missing := [packages for is_met, *packages in needs if not is_met]:
         debian, fedora, arch = (" ".join(column) for column in zip(*missing, strict=True))
@@ -39,7 +38,7 @@ def check_system_packages():
             f"  Debian, Ubuntu:  sudo apt-get install {debian}\n"
             f"  Fedora:          sudo dnf install {fedora}\n"
             f"  Arch:            sudo pacman -S --needed {arch}\n"
-            "If you have prebuilt pyfuse3 and systemd-python, set CORTEXFS_PREBUILT=1 instead."
+            "If you have a prebuilt pyfuse3, set CORTEXFS_PREBUILT=1 instead."
         )
 
 
@@ -56,9 +55,16 @@ class BuildProgram(build_ext):
         subprocess.run([*COMPILER, *flags, "-o", program, *extension.sources], check=True)
 
 
+class WheelForEveryPython(bdist_wheel):
+    """The relay does not link to Python, so the wheel depends only on the platform."""
+
+    def get_tag(self):
+        return "py3", "none", super().get_tag()[2]
+
+
 if not os.environ.get("CORTEXFS_PREBUILT"):
     check_system_packages()
 setup(
     ext_modules=[Extension("cortexfs.ctxrelay", ["cortexfs/relay.c"])],
-    cmdclass={"build_ext": BuildProgram},
+    cmdclass={"build_ext": BuildProgram, "bdist_wheel": WheelForEveryPython},
 )

@@ -43,7 +43,6 @@ python_headers|$debian_python-dev|python3-devel|python
 has cc && test -f /usr/include/stdio.h|build-essential|gcc|gcc
 has pkg-config|pkg-config|pkgconf-pkg-config|pkgconf
 pkg-config --exists fuse3|libfuse3-dev|fuse3-devel|fuse3
-pkg-config --exists libsystemd|libsystemd-dev|systemd-devel|systemd-libs
 has fusermount3|fuse3|fuse3|fuse3
 has bwrap|bubblewrap|bubblewrap|bubblewrap
 has git|git|git|git

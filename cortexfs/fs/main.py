@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyfuse3
-from systemd.daemon import notify
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.state_format import FORMAT
@@ -19,6 +18,7 @@ from cortexfs.service import status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.instance import Instance, mounted
 from cortexfs.service.lifecycle import detach, fusermount, instance_from
+from cortexfs.service.systemd_protocols import notify
 
 
 def _move_leftovers(instance: Instance) -> None:

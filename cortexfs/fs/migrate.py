@@ -11,7 +11,6 @@ import socket
 from contextlib import suppress
 
 import trio
-from systemd.daemon import notify
 
 from cortexfs.abi import state_format
 from cortexfs.abi.errors import CtxError, explain, invalid
@@ -22,6 +21,7 @@ from cortexfs.service import lifecycle
 from cortexfs.service.activation import log
 from cortexfs.service.child import run_child
 from cortexfs.service.instance import Instance
+from cortexfs.service.systemd_protocols import notify
 
 _MAX_ERROR_BYTES = 8192
 _MAX_WIDTH = 500

@@ -21,31 +21,35 @@ import trio
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.host.identity import Identity
+from cortexfs.service import installation, removal, systemd_protocols
 from cortexfs.service.instance import own_instance
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
+from cortexfs.service.rejection import reject
 
 log = logging.getLogger("cortexfs")
 
 Handler = Callable[[JsonLineStream], Awaitable[None]]
 
-
-def _logs_to_journal() -> bool:
-    info = os.fstat(2)
-    return os.environ.get("JOURNAL_STREAM") == f"{info.st_dev}:{info.st_ino}"
+_was_told_to_stop = trio.Event()
 
 
 def _start_logging(name: str) -> None:
     """Log to the journal under systemd, and otherwise to standard error."""
-    if _logs_to_journal():
-        from systemd.journal import JournalHandler
-
-        logging.root.addHandler(JournalHandler(SYSLOG_IDENTIFIER="cortexfs", CTX_SERVICE=name))
+    if systemd_protocols.logs_to_journal():
+        logging.root.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(systemd_protocols.JournalFormatter())
     else:
         logging.basicConfig(format=f"%(asctime)s {name}[%(process)d] %(levelname)s %(message)s")
     # The flag is checked for each line, so `ctx debug on` reaches services that are running.
     flag = own_instance().debug_flag
     log.setLevel(logging.DEBUG)
     log.addFilter(lambda record: record.levelno > logging.DEBUG or os.path.exists(flag))
+
+
+async def _stop_units_when_removed() -> None:
+    await removal.wait()
+    log.warning("CortexFS has been uninstalled, so this instance stops")
+    removal.stop_units(is_system="--shared" in sys.argv, pattern="cortexfs*")
 
 
 def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
@@ -62,9 +66,13 @@ def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoRetur
 
                 async def stop_on_signal() -> None:
                     await anext(signals)
+                    _was_told_to_stop.set()
                     nursery.cancel_scope.cancel()
 
                 nursery.start_soon(stop_on_signal)
+                # Without a supervisor, the mount is the one process that is always there.
+                if name == "mount" and "--managed" in sys.argv:
+                    nursery.start_soon(_stop_units_when_removed)
                 status = await main()
                 nursery.cancel_scope.cancel()
         return status
@@ -122,9 +130,7 @@ class IdleTimer:
 @functools.cache
 def passed_sockets() -> list[trio.socket.SocketType]:
     """Return the sockets that systemd or the supervisor passed to this process."""
-    from systemd.daemon import listen_fds  # libsystemd would add 1 MB to the supervisor.
-
-    passed = listen_fds()
+    passed = systemd_protocols.take_passed_descriptors()
     if not passed:
         raise CtxError("EINVAL", "no listening socket was passed", "start the service with: ctx up")
     for fd in passed:
@@ -161,6 +167,16 @@ async def _next_connection(source: trio.socket.SocketType) -> trio.socket.Socket
     return trio.socket.from_stdlib_socket(socket.socket(fileno=fd))
 
 
+def _stop_reason() -> CtxError:
+    """Return what a caller is told whose work ends because this service must stop."""
+    cause = "CortexFS was stopped or restarted"
+    if installation.is_removed():
+        cause = "CortexFS was uninstalled"
+    elif installation.is_stale(own_instance().runtime):
+        cause = "CortexFS was restarted after an upgrade"
+    return CtxError("ECONNRESET", cause, "run this again; its session and its changes are kept")
+
+
 async def serve(handle: Handler, idle_timer: IdleTimer) -> None:
     """Serve connections until the idle timer expires."""
 
@@ -172,6 +188,8 @@ async def serve(handle: Handler, idle_timer: IdleTimer) -> None:
         except* Exception as error:
             report(error)
         finally:
+            if _was_told_to_stop.is_set() and connected.fileno() >= 0:
+                reject(connected, _stop_reason())
             connected.close()
             idle_timer.release()
 

@@ -13,9 +13,9 @@ import trio
 from cortexfs.host import linux
 from cortexfs.host.identity import Identity
 from cortexfs.service import cgroups
+from cortexfs.service.systemd_protocols import FIRST_PASSED
 
 _GRACE_SECONDS = 5
-_FIRST_PASSED = 3
 
 
 def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identity | None) -> int:
@@ -42,7 +42,7 @@ def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identi
             os._exit(0)
         # Copy the sockets to high numbers first, so that dup2 overwrites none of them.
         copies = [fcntl.fcntl(listener, fcntl.F_DUPFD_CLOEXEC, 64) for listener in passed]
-        for number, copy in enumerate(copies, _FIRST_PASSED):
+        for number, copy in enumerate(copies, FIRST_PASSED):
             os.dup2(copy, number)
         if passed:
             environment |= {"LISTEN_FDS": str(len(passed)), "LISTEN_PID": str(os.getpid())}

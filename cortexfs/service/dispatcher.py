@@ -16,15 +16,13 @@ from dataclasses import dataclass, field
 
 import trio
 
-from cortexfs.abi import frames, relay_frames
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.events import Error
-from cortexfs.abi.text import escape
 from cortexfs.host.identity import Identity
 from cortexfs.service import status_files
 from cortexfs.service.activation import IdleTimer, accept, log, report
 from cortexfs.service.child import run_child
 from cortexfs.service.instance import Instance
+from cortexfs.service.rejection import reject
 
 _MAX_WAITING = 200
 _MAX_FAILURES = 3
@@ -52,17 +50,6 @@ class _UserQueue:
     waiting: deque[Connected] = field(default_factory=deque)
     arrived: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-
-
-def reject(connected: Connected | socket.socket, error: CtxError) -> None:
-    """Send an error, in the frames of a relay or as a JSON event, and close the connection."""
-    with connected, suppress(OSError):
-        data = frames.line(Error.of(error))
-        if os.fsencode(connected.getpeername()).startswith(relay_frames.SOCKET_NAME):
-            message = f"{escape(str(error))}\n".encode(errors="replace")
-            data = relay_frames.frame(relay_frames.STDERR, message)
-            data += relay_frames.frame(relay_frames.EXIT, bytes([error.status]))
-        os.write(connected.fileno(), data)
 
 
 def child_starter(

@@ -15,6 +15,7 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import fnv1a, socket_key
 from cortexfs.host import files
+from cortexfs.service import installation
 
 FSTYPE = "fuse.cortexfs"
 FLAGS = ("shared", "separate", "managed")
@@ -119,6 +120,8 @@ class Instance(NamedTuple):
         """Write this instance to its runtime directory, where `running` finds it."""
         data = json.dumps(self._asdict()).encode()
         files.replace(f"{self.runtime}/instance", data, durable=False, mode=0o644)
+        if self.managed:  # A supervisor outlasts a restart of the mount, so it records its own.
+            installation.record(self.runtime)
 
     @property
     def source(self) -> str:
@@ -236,4 +239,5 @@ def require() -> Instance:
     if (health := instance.health()) != "ready":
         cause = "has lost its mount" if health == "dead" else "is not running"
         raise CtxError("ENOTCONN", f"CortexFS {cause} at {instance.root}", "start it with: ctx up")
+    installation.require_current(instance.runtime)
     return instance

@@ -15,7 +15,7 @@ from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.files import closing_fd, remove_if_exists
-from cortexfs.service import sockets, status_files
+from cortexfs.service import installation, sockets, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
 # The only variables that services inherit. Any other could hold a key.
@@ -104,10 +104,12 @@ def _wait_until_ready(
 def start(instance: Instance, on_status: Callable[[str], None] = lambda status: None) -> bool:
     """Start the instance and wait until it is ready. Return False if it was already running.
 
-    The caller must hold `lifecycle_lock`. `on_status` is told of each migration as it begins.
+    A stale instance is replaced. The caller must hold `lifecycle_lock`.
+    `on_status` is told of each migration as it begins.
     """
     _refuse_foreign_mount(instance)
-    if supervisor_pid(instance) and instance.health() == "ready":
+    is_up = supervisor_pid(instance) and instance.health() == "ready"
+    if is_up and not installation.is_stale(instance.runtime):
         return False
     for root, (runtime, _) in mounted().items():
         if runtime == instance.runtime and root != instance.root:

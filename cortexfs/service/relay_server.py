@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, NoReturn, Self
 
 import trio
@@ -21,12 +22,19 @@ from cortexfs.abi.limits import FRAME_BYTES, MIB, too_large
 from cortexfs.abi.messages import attachment_warning
 from cortexfs.abi.transcript import Piece, Transcript
 from cortexfs.build_variables import for_builds
+from cortexfs.service import installation
 from cortexfs.service.activation import report
+from cortexfs.service.instance import own_instance
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.service.whole_lines import LineBuffer
 
 _POLL_SECONDS = 0.5
 _LIKE_A_REQUEST = re.compile(r'\s*\{\s*"(messages|task)"')
+
+
+@cache
+def _own_runtime() -> str:
+    return own_instance().runtime
 
 
 class HelpRequested(Exception):
@@ -240,6 +248,11 @@ async def serve_relay(
     stream: JsonLineStream, command: Callable[[RelayClient], Awaitable[None]]
 ) -> None:
     """Run `command` for the relay on `stream`, and cancel it if the relay disconnects."""
+
+    async def checked(client: RelayClient) -> None:
+        installation.require_current(_own_runtime())
+        await command(client)
+
     try:
         client = RelayClient(stream, (await _receive(stream))[1])
     except (IndexError, ValueError):
@@ -249,7 +262,7 @@ async def serve_relay(
         nursery.start_soon(client._listen, nursery.cancel_scope)
         if 2 in client.terminals:
             nursery.start_soon(client._show_waiting)
-        await client.run_command(command)
+        await client.run_command(checked)
         nursery.cancel_scope.cancel()
 
 

@@ -14,12 +14,13 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.host.files import remove_if_exists
 from cortexfs.host.inotify import FolderWatch
-from cortexfs.service import cgroups, sockets, status_files
+from cortexfs.service import cgroups, installation, removal, sockets, status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.child import run_child
-from cortexfs.service.dispatcher import RESTART_SECONDS, reject
+from cortexfs.service.dispatcher import RESTART_SECONDS
 from cortexfs.service.instance import Instance, mounted
 from cortexfs.service.lifecycle import detach, instance_from
+from cortexfs.service.rejection import reject
 
 _MAX_FAILURES = 3
 _QUICK_SECONDS = 2
@@ -109,6 +110,7 @@ async def _keep_mounted(instance: Instance) -> int:
 
 async def _supervise(instance: Instance) -> int:
     status_files.StatusFile(instance.runtime, "supervisor")
+    installation.record(instance.runtime)
     cgroups.claim(instance)
     status = 0
     # The runtimes close their sessions through the mount, so it is stopped only after them.
@@ -120,9 +122,17 @@ async def _supervise(instance: Instance) -> int:
         finally:
             mount.cancel()
 
+    async def stop_when_removed() -> None:
+        await removal.wait()
+        log.warning("CortexFS has been uninstalled, so this instance stops")
+        if not instance.separate:
+            removal.stop_units(is_system=False, pattern="cortexfs*.timer")
+        nursery.cancel_scope.cancel()
+
     try:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(run_services)
+            nursery.start_soon(stop_when_removed)
             with mount:
                 status = await _keep_mounted(instance)
             nursery.cancel_scope.cancel()

@@ -104,6 +104,13 @@ def has_user_manager() -> bool:
     return bool(is_installed and user_systemctl("show", "--property=Version", check=False))
 
 
+def start_enabled_timers() -> None:
+    """Start this user's timers again, which stop while CortexFS is not installed."""
+    enabled = Path(user_folder(), "timers.target.wants").glob("cortexfs*.timer")
+    if (names := [timer.name for timer in enabled]) and shutil.which("systemctl"):
+        user_systemctl("start", "--no-block", *names, check=False)
+
+
 def is_lingering() -> bool:
     """Whether the user's units go on running while they are logged out."""
     with suppress(KeyError):

@@ -12,7 +12,7 @@ from cortexfs.abi.names import ALIASES
 from cortexfs.bootstrap import DEFAULT_MODEL, bootstrap
 from cortexfs.client import model_catalog
 from cortexfs.host.console import say, warn
-from cortexfs.service import units
+from cortexfs.service import installation, units
 from cortexfs.service.instance import Instance, locate
 from ctxtool.common.printing import add_json, show_json
 from ctxtool.common.starting import bring_up
@@ -31,6 +31,8 @@ def _repair(instance: Instance) -> None:
         warn("only root can repair the machine's instance")
         return
     if instance.managed:
+        if installation.is_stale(instance.runtime):
+            bring_up(instance)
         units.systemctl(instance, "reset-failed", "cortexfs*", check=False)
         units.systemctl(instance, "start", *units.ALWAYS_ACTIVE)
         units.hold_sockets(instance)

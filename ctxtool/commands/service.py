@@ -13,7 +13,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.bootstrap import bootstrap
 from cortexfs.host.console import say
 from cortexfs.service import lifecycle, units
-from cortexfs.service.instance import SYSTEM, Instance, own_instance, require
+from cortexfs.service.instance import SYSTEM, Instance, locate, own_instance
 from ctxtool.common.starting import resume_work_of_all_users
 
 
@@ -37,6 +37,8 @@ def _target(args: argparse.Namespace) -> tuple[Instance, Path]:
 
 
 def _offer_lingering(wanted: bool | None) -> None:
+    if units.is_lingering():
+        return
     if wanted is None and sys.stdin.isatty():
         answer = input("Keep it up while you are logged out, so that cron jobs work? [y/N] ")
         wanted = answer.strip().lower() in ("y", "yes")
@@ -78,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
     if args.action in ("install", "uninstall"):
         (_install if args.action == "install" else _uninstall)(args)
         return
-    instance = require()
+    instance = locate()
     units.hold_sockets(instance)
     if args.action == "prepare":
         bootstrap(instance, restore=False)

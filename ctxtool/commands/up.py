@@ -1,19 +1,17 @@
 """Mount CortexFS, and return when it is ready.
 
-It does nothing if the mount is already up, and recovers a mount that has died. It first migrates a
-state directory of an older format.
+It does nothing if the mount is already up, and recovers a mount that has died. After an upgrade, it
+replaces the running instance, and first migrates a state directory of an older format.
 """
 
 import argparse
 import os
-from contextlib import suppress
 
-from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.state_format import FORMAT
-from cortexfs.fs.state import read_format
+from cortexfs.abi.errors import CtxError
 from cortexfs.host.console import say
+from cortexfs.service import installation
 from cortexfs.service.instance import locate
-from cortexfs.service.lifecycle import start_command, supervisor_pid
+from cortexfs.service.lifecycle import supervisor_pid
 from ctxtool.common.starting import bring_up
 
 
@@ -30,13 +28,10 @@ def run(args: argparse.Namespace) -> None:
         if instance.health() == "ready" and (instance.managed or supervisor_pid(instance)):
             raise CtxError("EEXIST", "CortexFS is already up, for root only", "first run: ctx down")
         instance = instance._replace(shared=True, separate=False)
-    if bring_up(instance):
+    is_stale = instance.health() == "ready" and installation.is_stale(instance.runtime)
+    if not bring_up(instance):
+        say(f"CortexFS is already up at {instance.root}")
+    elif is_stale:
+        say(f"CortexFS was restarted after an upgrade, and is up at {instance.root}")
+    else:
         say(f"CortexFS is up at {instance.root}")
-        return
-    with suppress(PermissionError):  # Root's state directory may lie in root's home.
-        if read_format(instance.state) < FORMAT:
-            cause = f"an older version of CortexFS is up at {instance.root}"
-            who = "have root run" if instance.shared and os.getuid() != 0 else "run"
-            remedy = f"to migrate its state, {who}: ctx down && {start_command(instance)}"
-            raise invalid(cause, remedy)
-    say(f"CortexFS is already up at {instance.root}")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from cortexfs.abi.errors import CtxError
 from cortexfs.host.console import warn
 from cortexfs.host.identity import Identity
-from cortexfs.service import lifecycle, units
+from cortexfs.service import installation, lifecycle, units
 from cortexfs.service.instance import Instance, require, user_state
 
 _RESUME_TIMEOUT = 30
@@ -27,6 +27,7 @@ def resume_own_work(instance: Instance) -> None:
     except (CtxError, OSError) as error:  # The rest of the instance works without it.
         warn(f"the guard is not watching: {error}")
     jobs.wake_all(instance)
+    units.start_enabled_timers()
     if os.path.exists(f"{user_state()}/adapters.json"):
         from ctxtool.common.adapting import repair_all
 
@@ -60,10 +61,13 @@ def resume_work_of_all_users(instance: Instance) -> None:
 
 
 def bring_up(instance: Instance) -> bool:
-    """Start the instance. Return False if it was already up."""
+    """Start the instance, or replace a stale one. Return False if it was already up."""
     is_ours = not instance.managed and not (instance.shared and os.getuid() != 0)
     if not is_ours and instance.health() == "ready":
-        return False
+        if instance.shared and os.getuid() != 0:
+            installation.require_current(instance.runtime)
+        if not installation.is_stale(instance.runtime):
+            return False
     if instance.managed or units.runs_for_user(instance):
         units.restart_mount(instance._replace(managed=True))
         return True

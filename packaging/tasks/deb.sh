@@ -7,7 +7,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 sh packaging/stage.sh "$stage/root"
 install -Dm644 LICENSE "$stage/root/usr/share/doc/cortexfs/copyright"
-install -Dm644 packaging/apparmor/cortexfs-bwrap -t "$stage/root/usr/share/cortexfs/apparmor"
+install -Dm644 cortexfs/data/apparmor/cortexfs-bwrap -t "$stage/root/usr/share/cortexfs/apparmor"
 install -Dm755 packaging/deb/postinst packaging/deb/prerm packaging/deb/postrm -t "$stage/root/DEBIAN"
 
 version=$("$BIN/python" -c 'import cortexfs; print(cortexfs.__version__)')
@@ -23,7 +23,7 @@ Maintainer: The CortexFS authors
 Section: devel
 Priority: optional
 Installed-Size: $(du -sk "$stage/root" | cut -f1)
-Depends: python3 (>= 3.$minor~), python3 (<< 3.$((minor + 1))), libc6 (>= $libc), $libfuse, libsystemd0, fuse3, bubblewrap (>= 0.8), git, ripgrep
+Depends: python3 (>= 3.$minor~), python3 (<< 3.$((minor + 1))), libc6 (>= $libc), $libfuse, fuse3, bubblewrap (>= 0.8), git, ripgrep
 Recommends: systemd, ca-certificates
 Description: models, agents and tools as executable files under /ctx
  CortexFS mounts AI models, sandboxed agents and their tools as files that

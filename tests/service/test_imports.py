@@ -9,7 +9,7 @@ import pytest
 @pytest.mark.parametrize(
     ("entry", "unwanted"),
     [
-        ("service.supervisor", ["systemd.daemon", "pyfuse3"]),
+        ("service.supervisor", ["pyfuse3"]),
         (
             "agents.server.service",
             [
