@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
+from cortexfs.host import containers
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.files import closing_fd, remove_if_exists
 from cortexfs.service import installation, sockets, status_files
@@ -50,6 +51,17 @@ def fusermount() -> str:
     if not program:
         raise CtxError("ENXIO", "fusermount3 is not installed", "install the fuse3 package")
     return program
+
+
+def require_fuse() -> None:
+    """Raise, with the remedy, unless this user can make a FUSE mount."""
+    fusermount()
+    if os.access("/dev/fuse", os.R_OK | os.W_OK):
+        return
+    if os.path.exists("/dev/fuse"):
+        raise CtxError("ENXIO", "this user may not open /dev/fuse", "as root: chmod 666 /dev/fuse")
+    remedy = containers.REMEDY if containers.is_container() else "as root: modprobe fuse"
+    raise CtxError("ENXIO", "there is no /dev/fuse", remedy)
 
 
 def detach(instance: Instance) -> str:
@@ -117,6 +129,7 @@ def start(instance: Instance, on_status: Callable[[str], None] = lambda status: 
                 f"this state directory is already mounted at {root}",
                 "unset CTX_ROOT to use that instance, or set CTX_STATE for a separate one",
             )
+    require_fuse()
     stop(instance)
     with (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify,

@@ -37,8 +37,8 @@ _ECHO = "model/debug/echo"
 
 def _fuse(instance: Instance) -> str:
     lifecycle.fusermount()
-    if instance.health() != "ready" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        raise CtxError("ENXIO", "cannot open /dev/fuse", "as root: chmod 666 /dev/fuse")
+    if instance.health() != "ready":
+        lifecycle.require_fuse()
     return "FUSE is usable"
 
 

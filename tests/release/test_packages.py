@@ -6,11 +6,19 @@ import subprocess
 
 import pytest
 
+from harness.copies import add_packages
+from harness.tasks import Desk, shell
 from harness.instance import calls
 from harness.machine import CHECKOUT, booted
 
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(1200)]
 TASK = calls(("shell.exec", {"cmd": "echo in a sandbox"}))
+VERSIONS = ("3.11", "3.12", "3.13", "3.14")
+
+
+def conda_python(version):
+    script = CHECKOUT / "packaging/conda-python.sh"
+    return subprocess.check_output(["sh", script, version], text=True).strip()
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="booting systemd needs root")
@@ -37,6 +45,34 @@ def test_the_deb_installs_works_and_keeps_the_state_when_it_is_removed():
         root.ok("dpkg --purge cortexfs; test ! -e /usr/lib/cortexfs; test ! -e /ctx/status")
         root.ok("dpkg -i /lab/c.deb; systemctl start cortexfs")
         assert alice.ok(f"ctx agent output {agent}") == "in a sandbox\n"
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    pythons = map(conda_python, VERSIONS)
+    subprocess.run(["sh", "packaging/wheels.sh", folder, *pythons], cwd=CHECKOUT, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_wheels_do_the_main_job_on_each_python_from_conda_forge(fresh, wheels, version):
+    venv = fresh.base / "venv"
+    subprocess.run([conda_python(version), "-m", "venv", venv], check=True)
+    (ours,) = wheels.glob("cortexfs-*-py3-none-manylinux*.whl")
+    install = ["install", "-q", "--only-binary", ":all:", "--find-links", wheels, ours]
+    subprocess.run([venv / "bin/pip", *install], check=True)
+    fresh.ok("ctx down; rm -rf $CTX_STATE")
+    fresh.env["PATH"] = f"{venv}/bin:/usr/bin:/bin"
+    assert fresh.ok("ctx up >&2; ctx doctor >&2; $R/model/main hi") == "hi\n"
+    desk = Desk(fresh)
+    add_packages(fresh, desk.project)
+    assert desk.ok(f"$R/agent/{desk.agent}", input=TASK) == "in a sandbox\n"
+    desk.ok("ctx run --isolate -s a cp node_modules/left/index.js made; test ! -e made")
+    assert desk.ok("ctx agent apply coder -s a >&2; cat made") == "left\n"
+    task = desk.new(shell("echo done > task"), "--check 'test -e task'")
+    desk.wait(task)
+    assert desk.ok(f"ctx task take {task} >&2; cat task") == "done\n"
 
 
 def test_pip_installs_a_working_copy_from_git(fresh):
