@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, Any
 
+from cortexfs.host import linux
+
 _MAX_PROCESSES = 4
 
 
@@ -37,7 +39,7 @@ class HelperProcesses(ExitStack):
         self._running: list[tuple[subprocess.Popen[bytes], IO[bytes]]] = []
 
     def _memory_file(self, data: bytes = b"") -> IO[bytes]:
-        file = self.enter_context(open(os.memfd_create("helper"), "w+b"))  # noqa: SIM115
+        file = self.enter_context(open(linux.memfd_create("helper"), "w+b"))  # noqa: SIM115
         file.write(data)
         file.seek(0)
         return file

@@ -25,7 +25,7 @@ from cortexfs.copies import snapshot_filling, unshare
 from cortexfs.copies.helper_processes import HelperProcesses, core_count
 from cortexfs.copies.snapshot_filling import NOT_SHARED, Kind, SnapshotJob
 from cortexfs.copies.store import SharedFolder, WorkspaceCopy, copies_in, renamed_git_folders
-from cortexfs.host import files
+from cortexfs.host import files, linux
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.tree_copy import FOLDER
 from cortexfs.host.trees import remove_tree
@@ -49,7 +49,7 @@ def _list(top: str, path: bytes, kind: Kind) -> bytes:
         command += ["-printf", r"%p\0%i %m %U:%G %s %T@\0"]
     # It fails for what vanishes or is closed to us, which the snapshot lacks as well.
     # A pipe would hold it up whenever another thread keeps this one from reading.
-    with open(os.memfd_create("listing"), "w+b") as listing:
+    with open(linux.memfd_create("listing"), "w+b") as listing:
         variables = {"PATH": SYSTEM_PATH}
         subprocess.run(command, cwd=top, env=variables, stdout=listing, stderr=subprocess.DEVNULL)
         listing.seek(0)

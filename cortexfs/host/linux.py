@@ -13,6 +13,7 @@ from typing import NamedTuple
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _MFD_CLOEXEC = 424, 434, 1
 
 
 def _checked(result: int) -> int:
@@ -24,6 +25,25 @@ def _checked(result: int) -> int:
 
 def _prctl(option: int, value: int) -> None:
     _checked(_libc.prctl(option, *(ctypes.c_ulong(word) for word in (value, 0, 0, 0))))
+
+
+def _syscall(*words: int) -> int:
+    return _checked(_libc.syscall(*map(ctypes.c_long, words)))
+
+
+# A Python that was built for an old glibc, as conda-forge's are, lacks the next three.
+def pidfd_open(pid: int) -> int:
+    """Return a descriptor of a process, which becomes readable when that ends."""
+    return _syscall(_PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, signum: signal.Signals) -> None:
+    _syscall(_PIDFD_SEND_SIGNAL, pidfd, signum, 0, 0)
+
+
+def memfd_create(name: str) -> int:
+    """Return a descriptor of a new file that exists only in memory."""
+    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 def die_with_parent(signum: signal.Signals = signal.SIGKILL) -> None:

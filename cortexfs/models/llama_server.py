@@ -134,7 +134,7 @@ class _LlamaServer:
 
     async def _serve(self) -> None:
         process = self._spawn()
-        ended = os.pidfd_open(process.pid)
+        ended = linux.pidfd_open(process.pid)
         try:
             await self._wait_until_ready(process)
             self.start_finished.set()

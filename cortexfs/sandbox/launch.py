@@ -110,7 +110,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
             return [f"{flag}-fd", str(fd), step.target]
 
         def in_memory(data: bytes) -> str:
-            passed.append(fd := os.memfd_create("bwrap"))
+            passed.append(fd := linux.memfd_create("bwrap"))
             closing.callback(os.close, fd)
             os.pwrite(fd, data, 0)
             return str(fd)
@@ -151,8 +151,8 @@ async def kill(process: subprocess.Popen[bytes]) -> None:
                 await _freeze(process.pid)
             # bwrap's child is the sandbox's init, whose exit waits for all the others.
             for pid in linux.idle_descendants(process.pid)[:1]:
-                with suppress(ProcessLookupError), closing_fd(os.pidfd_open(pid)) as init:
-                    signal.pidfd_send_signal(init, signal.SIGKILL)
+                with suppress(ProcessLookupError), closing_fd(linux.pidfd_open(pid)) as init:
+                    linux.pidfd_send_signal(init, signal.SIGKILL)
                     await trio.lowlevel.wait_readable(init)
         finally:
             process.kill()

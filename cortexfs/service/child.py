@@ -66,7 +66,7 @@ async def run_child(
     process that must outlive its service needs a group of its own.
     """
     pid = _spawn([sys.executable, "-I", "-m", module, *arguments], passed, identity)
-    pidfd = os.pidfd_open(pid)
+    pidfd = linux.pidfd_open(pid)
     try:
         await trio.lowlevel.wait_readable(pidfd)
     except trio.Cancelled:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 from cortexfs.abi.errors import CtxError, code_of, invalid
 from cortexfs.abi.text import one_line
-from cortexfs.host import containers
+from cortexfs.host import containers, linux
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.files import closing_fd, remove_if_exists
 from cortexfs.service import installation, sockets, status_files
@@ -100,7 +100,7 @@ def _wait_until_ready(
 
     A migration keeps sending messages, so only silence raises TimeoutError.
     """
-    with closing_fd(os.pidfd_open(supervisor.pid)) as ended:
+    with closing_fd(linux.pidfd_open(supervisor.pid)) as ended:
         while readable := select.select([notify.fileno(), ended], [], [], TIMEOUT_SECONDS)[0]:
             if readable == [ended]:
                 return False
@@ -176,9 +176,9 @@ def start(instance: Instance, on_status: Callable[[str], None] = lambda status: 
 
 
 def _terminate(pid: int) -> None:
-    with suppress(ProcessLookupError), closing_fd(os.pidfd_open(pid)) as pidfd:
+    with suppress(ProcessLookupError), closing_fd(linux.pidfd_open(pid)) as pidfd:
         for signum in (signal.SIGTERM, signal.SIGKILL):
-            signal.pidfd_send_signal(pidfd, signum)
+            linux.pidfd_send_signal(pidfd, signum)
             if select.select([pidfd], [], [], TIMEOUT_SECONDS)[0]:
                 break
 

@@ -62,7 +62,7 @@ class _Bash:
         self._pty = pty
         ours.setblocking(False)
         self._socket = ours
-        self._exited = open(os.pidfd_open(self.process.pid), "rb", buffering=0)  # noqa: SIM115
+        self._exited = open(linux.pidfd_open(self.process.pid), "rb", buffering=0)  # noqa: SIM115
         self._numbers = itertools.count()
         self._status = 0
         self._received = b""

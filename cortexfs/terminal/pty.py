@@ -125,7 +125,7 @@ async def wait_readable(*descriptors: int) -> None:
 async def wait_for_exit(process: subprocess.Popen[bytes]) -> int:
     """Wait for a process, and return its status as a shell would give it."""
     if process.poll() is None:
-        handle = os.pidfd_open(process.pid)
+        handle = linux.pidfd_open(process.pid)
         try:
             await wait_readable(handle)
         finally:

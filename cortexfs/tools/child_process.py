@@ -50,7 +50,7 @@ def _follow(
     process: subprocess.Popen[bytes], pipes: dict[IO[bytes], BoundedOutput], until: float
 ) -> bool:
     """Read until the process exits, not until its pipes close. Returns False if time ran out."""
-    exited = os.pidfd_open(process.pid)
+    exited = linux.pidfd_open(process.pid)
     try:
         with selectors.DefaultSelector() as selector:
             selector.register(exited, selectors.EVENT_READ)

@@ -6,6 +6,7 @@ from typing import Any
 from cortexfs.abi import frames, schemas
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.text import one_line
+from cortexfs.host import linux
 from cortexfs.tools import child_process
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Invocation, Result, in_sandbox
@@ -50,7 +51,7 @@ def run(invocation: Invocation) -> Result:
     # Only a model's result is cut, since the user may pipe theirs on.
     output = BoundedOutput() if in_sandbox() else BoundedOutput(spill=False, echo=whole.append)
     errors = BoundedOutput(spill=False, echo=child_process.echo if in_sandbox() else None)
-    with open(os.memfd_create("input"), "w+b") as stdin:
+    with open(linux.memfd_create("input"), "w+b") as stdin:
         stdin.write(frames.line(given))
         stdin.seek(0)
         try:

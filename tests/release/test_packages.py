@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from harness.copies import add_packages
-from harness.tasks import Desk, shell
 from harness.instance import calls
 from harness.machine import CHECKOUT, booted
+from harness.tasks import Desk, shell
 
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(1200)]
 TASK = calls(("shell.exec", {"cmd": "echo in a sandbox"}))
