@@ -126,10 +126,10 @@ def _steps(task: TaskId, session: Session) -> tuple[list[ShownStep], list[str]]:
 
 
 def _step_of_usage(journal: list[JournalStep], firsts: list[int], usage: Usage) -> int:
-    """A reply's usage comes after its words, but before its calls."""
+    """A reply's usage may come just before its first event: our loop's call, a program's answer."""
     index = bisect_right(firsts, usage.seq)
-    is_next_a_call = index < len(journal) and firsts[index] == usage.seq + 1
-    if is_next_a_call and isinstance(journal[index].first, ToolCall):
+    is_just_before = index < len(journal) and firsts[index] == usage.seq + 1
+    if is_just_before and isinstance(journal[index].first, ToolCall | Said):
         return index
     return max(0, index - 1)
 

@@ -158,7 +158,7 @@ def read(
         "state": "asks" if question else state,
         "time": (question and question.time) or time,
         "check": None if state in ("queued", "working") else check,
-        "cost": spent.cost,
+        "cost": spent.cost and round(spent.cost, 9),
         "is_cost_lower_bound": "cost" in spent.lower_bounds,
         "question": question and question_text(question),
         "question_id": question and question.id,

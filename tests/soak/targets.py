@@ -65,6 +65,8 @@ from cortexfs.service.instance import Instance
 from cortexfs.terminal.pasted_images import ImageReceiver
 from cortexfs.terminal.screen_model import ScreenModel
 from cortexfs.terminal.sequences import InteractiveFilter
+from cortexfs.web.diff_html import rows_as_html
+from cortexfs.web.patch_rows import ParsedPatch
 
 CONTROLS = [control for table in TABLES.values() for control in table.values()]
 DRIVERS = {name: driver_named(name) for name in HTTP_DRIVERS}
@@ -391,6 +393,18 @@ def patch_with_comments(data):
     patch_comments.as_reply(patch_comments.find_comments(original, edited))
 
 
+def patch_as_rows(data):
+    """Whatever a changed file holds, each of its lines is one row, and no tag of its own."""
+    lines = text.decode(data).split("\n")
+    body = "".join(f"-{line[::-1]}\n+{line}\n" for line in lines)
+    patch = ParsedPatch(f"diff --git a/x.js b/x.js\n@@ -1,{len(lines)} +1,{len(lines)} @@\n{body}")
+    (file,) = patch.files
+    rows = list(patch.rows(file, 0, file.end))
+    assert [(row.new, row.text) for row in rows if row.sign == "+"] == list(enumerate(lines, 1))
+    html = rows_as_html(rows, file.path, float("inf"), is_split=len(data) % 2 == 1)
+    assert set(re.findall("</?([^ >]*)", html)) <= {"a", "div", "span", "code", "mark"}
+
+
 def ignore_rules(data):
     assert compile_rules(f"{text.decode(data)}\n/last").ignoring_rule("last")
 
@@ -426,6 +440,7 @@ def pasted_keys(data):
 
 
 TARGETS = {
+    "patch-as-rows": (patch_as_rows, b'let a = "<b>";\n/* \r */ diff --git\n@@ -1 +1 @@'),
     "program-reports": (
         program_reports,
         b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"attributes":[{"key":"event.name","value":'
