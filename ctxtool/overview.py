@@ -1,4 +1,4 @@
-"""The text of `ctx --help`: the commands, grouped by task.
+"""The text of `ctx --help`, and of `ctx help --all`: the commands, grouped by task.
 
 Each summary repeats the first line of its command's docstring, so that printing the help imports
 no command. A test keeps the two equal, and fails if a command is missing here.
@@ -77,32 +77,43 @@ ALIASES = ("history", "resume")
 # Only other programs run these, so they appear in the reference page alone.
 UNLISTED = ("complete", "hook")
 
+_EVERYDAY = {
+    "Set-up": ("up", "provider", "init", "doctor"),
+    "Work": ("task", "web", "run", "repl", "agent"),
+    "Rights": ("policy", "secret", "mcp"),
+    "Looking back": ("inbox", "usage", "memory"),
+}
+_USAGE = "usage: ctx [-h] [--version] COMMAND ...\n"
 _START = """\
-usage: ctx [-h] [--version] COMMAND ...
-
-CortexFS makes models, agents and tools available as files.
+CortexFS runs many agents at once, each in a sandbox and on a private copy.
 
 Start here:
   ctx up                      Mount CortexFS.
   ctx provider add anthropic  Add models (or openai, google, ollama, ...).
-  ctx task new NAME TEXT      Start a task on a private copy of this project.
-                              Add --with claude --with codex for two attempts.
+  ctx task new NAME TEXT      Start a task; add --with claude or --with codex.
   ctx task ls                 See which tasks ask, pass their check and merge.
-  ctx task answer NAME TEXT   Answer a question, from any terminal.
-  ctx task reply NAME         Comment on a task's patch, and let it go on.
   ctx task take NAME...       Merge the work, if its check passes on the result.
-  ctx web                     Do all of this in a browser.
-  ctx agent repl coder        Or work with the coding agent step by step.
 """
+_ARGUMENTS = "Run `ctx help COMMAND` for a command's arguments, such as `ctx help task new`.\n"
+
+
+def _section(heading: str, summaries: dict[str, str]) -> str:
+    rows = "".join(f"  {name:<11}{text}\n" for name, text in summaries.items())
+    return f"{heading}:\n{rows}"
 
 
 def overview() -> str:
-    """Return the help of ctx itself."""
-    lines = [_START]
-    for heading, summaries in GROUPS.items():
-        lines += [f"{heading}:", *(f"  {name:<11}{text}" for name, text in summaries.items()), ""]
-    lines.append(
-        f"Aliases: {' and '.join(ALIASES)} are short for the same commands of `ctx agent`."
-    )
-    lines.append("Run `ctx help COMMAND` for a command's arguments, such as `ctx help agent diff`.")
-    return "\n".join(lines) + "\n"
+    """Return the help of ctx itself, which has the everyday commands."""
+    summaries = {name: text for group in GROUPS.values() for name, text in group.items()}
+    sections = [
+        _section(heading, {name: summaries[name] for name in names})
+        for heading, names in _EVERYDAY.items()
+    ]
+    ending = f"Run `ctx help --all` for the other commands.\n{_ARGUMENTS}"
+    return "\n".join([_USAGE, _START, *sections, ending])
+
+
+def all_commands() -> str:
+    sections = [_section(heading, summaries) for heading, summaries in GROUPS.items()]
+    aliases = f"Aliases: {' and '.join(ALIASES)} are short for the same commands of `ctx agent`.\n"
+    return "\n".join([_USAGE, *sections, aliases + _ARGUMENTS])

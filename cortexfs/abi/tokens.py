@@ -4,6 +4,10 @@ Each character has a weight that depends on its class, and so has each boundary 
 tend to split. Code, prose and CJK text therefore get their own rates, even within one text. The
 weights are a least-squares fit to the vocabularies of Llama 3, Llama 4 and Mistral's Tekken.
 tests/bench/tokens.py measures the error on other text.
+
+It underestimates base64, and text other than English if the vocabulary is small. It overestimates
+CJK text for the largest vocabularies. An agent scales its estimates up when its provider reports
+higher counts.
 """
 
 TOKENIZER = "cortexfs-estimate-2"

@@ -1,4 +1,13 @@
-"""Give another coding agent's session what ours get from memory, one hook event at a time."""
+"""Give another coding agent's session what ours get from memory, one hook event at a time.
+
+- The hook `start` gives the session the memory brief.
+- The hooks `prompt` and `answer` capture the turn, and recall what is relevant to the message;
+  Cursor cannot take recall, so its brief has the latest turns.
+- The hook `edit` holds back the first edit of a file that a lesson names, and gives the model the
+  lesson; the same call then goes through. An edit from a shell is not seen.
+- The hook `tool` records a failed call, with its command or path and its error, for
+  `ctx lesson reflect`.
+"""
 
 import json
 import os

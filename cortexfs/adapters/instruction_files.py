@@ -2,6 +2,11 @@
 
 Most coding agents read only the first that exists of several files, such as CLAUDE.md and
 AGENTS.md. Creating an earlier one would silently take the project's rules away from them.
+
+If the project has only CLAUDE.md and the coding agent does not read that, the block goes there and
+AGENTS.md becomes a link to it. A file that holds only our block and hides the other is removed by
+`ctx adapt` or the next `ctx up`. Until then, the `start` hook passes the hidden rules on. Our own
+agents ignore the block.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""Decide whether a change to a guarded file is damage or an edit. Nothing here does I/O."""
+"""Decide whether a change to a guarded file is damage or an edit. Nothing here does I/O.
+
+A file is damaged if it is deleted or replaced by a symlink, holds only white space, is a stub, or
+is no longer the valid JSON or TOML that it was. A stub is `{}`, or has under 40 characters and a
+quarter of its former size, or under 400 and a tenth.
+"""
 
 import json
 import stat

@@ -1,4 +1,10 @@
-"""Work out what a rule guards, and export and import rules. A rule is a file or folder path."""
+"""Work out what a rule guards, and export and import rules. A rule is a file or folder path.
+
+A folder's rule leaves out editors' temporary files, `.git`, `node_modules`, `.venv` and
+`__pycache__`. A symlink is stored as a link, and its target is guarded too if that is in the same
+project. An import refuses a path that leads out of the project. A path that does not exist yet is
+guarded once it appears.
+"""
 
 import json
 import os

@@ -6,6 +6,30 @@ events and downtime need no special handling.
 A valid edit becomes the new good version. Damage is repaired only after other programs have
 finished with the file and its project, and only if git did not cause it. A file that is deleted
 again soon after a repair stays deleted, because the user evidently means it.
+
+A deleted file is restored once the project's folders have not changed for 80 ms. Other damage is
+repaired after a second with no change and no writer.
+
+The guard leaves these alone:
+
+- A save in progress. The guard waits as long as any process has the file open for writing. It waits
+  up to 2 s for a file that was moved aside, for example to `AGENTS.md~`.
+- Git. The guard accepts what checkout, stash, rebase, merge, reset, `git rm` or `git mv` does to a
+  file, including conflict markers. It recognises these from git's index and reflogs, and runs no
+  hook, filter or fetch. `git clean` keeps no copy of a file, so it counts as a deletion.
+- A project that is removed or moved. The guard waits for a burst of deletions to end. If the
+  project's folder is then gone too, it restores nothing. Otherwise it restores all of the project's
+  guarded files together. It waits up to 60 s for a program that is walking the project's tree, and
+  up to 20 s while the project's other folders keep changing.
+
+The states of a file are:
+
+- `guarded`: Damage is repaired.
+- `absent`: Git removed the file, its project is gone, or it never existed. The next file of that
+  name is guarded.
+- `stood-down`: The user deleted the file twice.
+- `blocked`: The file has a merge conflict, is too large or unreadable, or its folder was replaced
+  by a symlink. The state ends when its cause does.
 """
 
 import logging

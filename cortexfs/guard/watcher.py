@@ -1,4 +1,8 @@
-"""The watcher process. Each user has one, which runs while that user guards anything."""
+"""The watcher process. Each user has one, which runs while that user guards anything.
+
+It restarts with the instance and after a crash, and then repairs any damage that happened in the
+meantime.
+"""
 
 import trio
 

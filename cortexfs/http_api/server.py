@@ -1,4 +1,8 @@
-"""Serve HTTP/1.1 on one connection, with the checks and bounds that every request must pass."""
+"""Serve HTTP/1.1 on one connection, with the checks and bounds that every request must pass.
+
+It serves 128 connections at once, and more wait. A connection is closed if a request's head takes
+30 seconds or exceeds 64 KiB, or if its body stalls for 30 seconds.
+"""
 
 import hmac
 import socket

@@ -2,6 +2,22 @@
 
 Layout 2 has a folder for each project inside each area. Layout 1 belongs as a whole to the project
 that it is in, or to every project if it is in the user's home.
+
+These are the layouts of AFS 0.2.0. Its items become:
+
+- notes, scratchpad, knowledge and `human`, as Markdown, Org, JSON or other text: notes, scratch and
+  knowledge.
+- Each handoff thread: a handoff topic with its revisions; a closed thread is closed, with its
+  reason.
+- messages: notes, which expire when the message does.
+- missions, tasks and jobs: notes; finished ones are closed, and no job is queued.
+- Archived drafts; text in `history`: archived records.
+- Whatever is marked with another sensitivity than `public` or `internal`: skipped; an earlier
+  import of it is renamed to a dot file, which nothing reads.
+- tools, binary files and links to mounted folders: skipped; add such a folder with
+  `ctx memory source add`.
+
+A closed record can be searched, but is in no memory pack.
 """
 
 import json

@@ -1,4 +1,17 @@
-"""Import the `.agent` folder that agentic-stack keeps in a project."""
+"""Import the `.agent` folder that agentic-stack keeps in a project.
+
+The format is that of version 0.13.0. All but the skills go to the project that has the folder:
+
+- Lessons and candidates: lessons, with all of their decisions; provisional and legacy ones become
+  candidates, and the shipped examples are left out.
+- `PREFERENCES.md`, and the rules that the user added to `permissions.md`: the project's
+  preferences.
+- `WORKSPACE.md`: an open handoff; the archived ones are closed.
+- Decisions and domain knowledge: knowledge, without the template's examples.
+- episodes, with the archived ones: an archived note for each day.
+- skills: `home/UID/skill/NAME/`; one that runs a script in `.agent/`, or requires a file there, is
+  skipped and stays there.
+"""
 
 import os
 import re

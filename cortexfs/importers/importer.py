@@ -1,4 +1,9 @@
-"""Read another program's folder, and store each of its items once. Nothing in it is executed."""
+"""Read another program's folder, and store each of its items once. Nothing in it is executed.
+
+A document that has changed supersedes its earlier import, and a handoff that has been closed is
+closed here too. Locks, indexes, the program's own code, generated files and untouched templates
+hold no memory, so the report only counts them.
+"""
 
 import os
 import re

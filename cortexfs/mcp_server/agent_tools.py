@@ -1,4 +1,9 @@
-"""The tools of `ctx mcp serve --agent`. The agent's runtime checks and runs each call."""
+"""The tools of `ctx mcp serve --agent`. The agent's runtime checks and runs each call.
+
+The calls run one at a time. They use one session for each workspace, or the session that
+`--session` names. When the connection closes, every process that the client started is stopped,
+unless a run or a user is using that terminal. The agent then sleeps after its `idle` time.
+"""
 
 import itertools
 import math

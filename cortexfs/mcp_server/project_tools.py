@@ -1,4 +1,7 @@
-"""The default tools of `ctx mcp serve`: memory, skills, and read-only access to the project."""
+"""The default tools of `ctx mcp serve`: memory, skills, and read-only access to the project.
+
+If the server is started outside a project, it offers the common memory and no files.
+"""
 
 import os
 from typing import Any

@@ -3,6 +3,11 @@
 A run becomes the record session/AGENT/SESSION/RUN.md in its project's folder. Writing it takes no
 model and does not touch the index. The session gets a marker file, and its records count only
 while that exists. So they end with the session, however it is removed.
+
+Tool calls and their results are not kept, and of a long message only the first and last 2,000
+characters are. An answer such as "I don't know" is dropped. If the user's message was only a
+question, that is then dropped too. A run that one agent gives to another is not captured, nor is a
+chat with a bare model. A shared session is captured in its space.
 """
 
 import os

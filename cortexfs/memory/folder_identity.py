@@ -1,4 +1,8 @@
-"""Recognize a folder after it was renamed, and tell it from a later one at the same path."""
+"""Recognize a folder after it was renamed, and tell it from a later one at the same path.
+
+A folder is recognized by its inode and its time of creation. On a filesystem that records no such
+time, only its path counts. In a shared space, the members' clones of one remote share a project.
+"""
 
 import os
 import struct

@@ -1,6 +1,9 @@
 """Keep the files that an agent's `hide` lines match out of what memory gives that agent.
 
 All agents of a user share one index, so the files are left out when it is read.
+
+A `hide` line with a slash is relative to a source folder, and also to the workspace if the source
+lies in it.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Move a project's records from the user's memory store into the project's repository."""
+"""Move a project's records from the user's memory store into the project's repository.
+
+Reviews and the notes of sessions stay in the user's store. When the user accepts a lesson from the
+repository, its text is copied there.
+"""
 
 import os
 

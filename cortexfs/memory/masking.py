@@ -2,6 +2,21 @@
 
 These are guesses from well-known formats and from names. A value after a name such as `token` is
 masked only if it looks like a value, so that prose and source code stay as they are.
+
+`[secret]` replaces:
+
+- private keys, JSON web tokens, and the keys of well-known services;
+- the password in a URL, and the value of an `Authorization` or `Cookie` header;
+- a value that follows a name such as `password`, `token` or `api_key`, in a setting, a flag or a
+  sentence, if it looks like a value and not like a word or an expression;
+- a value that looks random, after a name that also has harmless uses, such as `openai.key`,
+  `GITHUB_PAT` or `session.cookie`;
+- a random value in a sentence about a key or a token, as in "use this key for staging: …";
+- a word or a phrase that is given as a password, as in "my password is tunafish", unless it is a
+  common word or describes one, as "expired" does;
+- a value of six or more characters with a digit, after the word for password in German, French,
+  Spanish, Russian, Chinese, Japanese and some other languages. Other names are known only in
+  English.
 """
 
 import re

@@ -6,6 +6,11 @@ The pack cites the source of each block, and ends by saying what it left out.
 
 A pack that was asked for fills its budget. A brief, and what is recalled for a later message, were
 not asked for, so they take only the hits that are clearly relevant.
+
+If a superseded record matches, the pack includes its successor. A correction such as "Make that
+6381" is shown with what it replaces. If the best hits contain a rare name, the pack includes other
+passages with that name. In a conversation, it prefers the turns of a speaker whom the query names,
+and the days just after a date that it names.
 """
 
 import re

@@ -6,6 +6,17 @@ a shared space it does, since that is all that the members' clones have in commo
 
 A store's `projects` file has a line for each directory that was used, with the tab-separated fields
 of `ProjectEntry`. The line of a renamed folder stays, because its older sessions name that path.
+
+What becomes of a project:
+
+- The folder is renamed or moved on its filesystem, or its remote changes. It stays with the folder.
+- The user clones the same remote into another folder. That is a new project, as two from one
+  template must be. `join` shares one.
+- The user removes the folder, and clones the same remote in its place. It stays.
+- The user restores the folder together with its parent, as from a backup of the user's home. It
+  stays.
+- Any other new folder gets the path of an old one. That is a new project. `move` gives it the old
+  one.
 """
 
 import os

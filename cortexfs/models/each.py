@@ -1,4 +1,16 @@
-"""`--each`: put every line or JSON record of standard input through a model, in order."""
+"""`--each`: put every line or JSON record of standard input through a model, in order.
+
+The other flags, including `--timeout`, apply to each item. The input may hold up to 16 MiB. A line
+ends with LF, CRLF or CR.
+
+Among JSON, a line that starts with `#` or `//` is a comment. A row of CSV is one item, even if a
+quoted cell has line breaks.
+
+A damaged JSON array is refused. A blank line or a damaged record makes no call.
+
+After ten failures in a row for want of a key, credit, the model or a connection, the remaining
+items are not tried.
+"""
 
 import csv
 import io

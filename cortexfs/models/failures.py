@@ -2,6 +2,16 @@
 
 The causes here have no subject. `Upstream` puts the provider's name in front of each, and
 substitutes it for `{provider}` in the remedy.
+
+A call is retried up to twice after a 408, 409, 429 or 5xx status, after one of these errors inside
+a stream, and after a failed connection, a timeout or a stream that breaks off. The header
+`x-should-retry` overrides the status. A call is never retried once any part of the answer has been
+delivered. The exception is a tool call that Gemini reports as malformed, which is asked for up to
+twice more.
+
+The wait before a retry is the server's hint (`retry-after-ms`, `retry-after`, or Google's
+`retryDelay`). Without a hint, it starts at half a second and doubles up to eight seconds. A hint of
+over 120 seconds ends the retries.
 """
 
 import json

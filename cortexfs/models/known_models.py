@@ -2,6 +2,10 @@
 
 The package is slow to import, so only commands that set a provider up use this module. It reads
 the data that was installed, and never the network.
+
+A user's first provider also gives `model/main`. That is the newest general-purpose model whose
+output costs 3 to 12 dollars for a million tokens, or else the newest. Listed models that cannot
+chat are left out and reported.
 """
 
 import re

@@ -1,4 +1,8 @@
-"""Run llama-server for a local GGUF model, from the model's first call until it is idle."""
+"""Run llama-server for a local GGUF model, from the model's first call until it is idle.
+
+The server listens on a Unix socket in a private folder under `CTX_RUNTIME`, which also holds its
+log.
+"""
 
 import os
 import shutil

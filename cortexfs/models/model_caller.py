@@ -1,4 +1,8 @@
-"""Call models for one user, applying defaults, windows, daily limits and fallbacks."""
+"""Call models for one user, applying defaults, windows, daily limits and fallbacks.
+
+If a provider counts less than half of an input of over 3,000 tokens, a warning says that it may
+have dropped the rest.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""Handle the execution of a model file, such as `/ctx/model/main "question"`."""
+"""Handle the execution of a model file, such as `/ctx/model/main "question"`.
+
+Into a pipe or a file, the answer is written in whole lines, so parallel callers' short answers do
+not mix. A line that is over 4,096 characters, or takes over two seconds, is written as it comes.
+"""
 
 import argparse
 import math

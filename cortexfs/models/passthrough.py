@@ -2,6 +2,19 @@
 
 A neutral request would lose what only that format has, such as cache markers and beta features.
 The driver's decoder still reads the answer, for its usage and its errors.
+
+The headers `anthropic-beta`, `anthropic-version` and `openai-beta` pass too. This module changes
+only these things:
+
+- It sets the model and the key.
+- It replaces half of a surrogate pair with U+FFFD.
+- It asks a Chat Completions stream for its usage, and keeps that chunk from a client that did not
+  ask.
+- It removes `fallbacks`, `models`, `route` and `preset`, and refuses a tool that names another
+  model. Each would let the provider use a model that policy has not checked.
+- It refuses `background`, whose usage it could not count.
+
+If the provider refuses a PDF or an image, the request is translated and sent again, as below.
 """
 
 from cortexfs.abi import frames

@@ -1,4 +1,9 @@
-"""What a model call costs, and what it may cost at most."""
+"""What a model call costs, and what it may cost at most.
+
+`cached` and `cache_write` default to `input`, and `cache_write_hour` to twice that. Without a
+factor for the tiers `fast`, `priority`, `flex` and `batch`, the factors 2, 1, 0.5 and 0.5 give a
+lower bound.
+"""
 
 import math
 

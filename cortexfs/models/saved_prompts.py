@@ -1,4 +1,8 @@
-"""A saved prompt: a model whose `base` file names another, and whose files shape the request."""
+"""A saved prompt: a model whose `base` file names another, and whose files shape the request.
+
+The window, price, daily limits and usage are those of the base. Only the prompt's own `fallback` is
+used.
+"""
 
 from msgspec.structs import replace
 

@@ -2,6 +2,9 @@
 
 This process does the gateway's work itself. It reads the settings straight from the state
 directory. The only thing that it writes there is the usage log, under the lock of the mount.
+
+Parallel commands do not see each other's calls in progress, so each may take a daily limit over by
+one call.
 """
 
 import hashlib

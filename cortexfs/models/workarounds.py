@@ -3,6 +3,12 @@
 Models differ in the options that they take, even within one vendor, and new ones appear faster than
 a table could follow. So the refusal's text decides. Each workaround removes or lowers something,
 which bounds the number of tries.
+
+If a server's error suggests that `cache`, `token_field`, `stream_usage` or `alternate` is wrong for
+it, the request is sent again with the other value. The model's `log` then shows the line to add to
+`options` in order to avoid the first attempt.
+
+The gateway remembers for an hour what worked.
 """
 
 import re

@@ -1,4 +1,27 @@
-"""Render a parsed file as an outline for a model to read."""
+"""Render a parsed file as an outline for a model to read.
+
+Every definition that is not local to a function has a row, even if it is decorated, nested in a
+class, or under `if` or `try`. Adjacent one-line constants and fields share one row and its line
+range. A signature is cut at 400 characters and a value's type at 80, and `…` marks the cut.
+
+- The input `docs: true` adds the first line of each docstring, or of the comment above the
+  definition.
+- The input `used_by: FILE` shows only the definitions that FILE imports from this file, with their
+  members.
+- The input `lines: "200-"` shows only the definitions that overlap those lines; an outline that is
+  too long for one result says where to continue.
+
+- For a file with syntax errors, the outline shows what can be parsed, and a note names the lines
+  with errors. Rare valid syntax that the grammar does not know causes the same note.
+- In JavaScript, the outline shows the contents of a function that wraps a module. It also shows
+  test cases and routes, such as `describe("…", …)`.
+- In C and C++, macros are not expanded, so one in a declaration can hide or misname it.
+- In Rust, it shows the items that are passed to a macro such as `cfg_if!`, but not the body of a
+  `macro_rules!`.
+- `used_by` matches import paths by their last components. It does not read `tsconfig.json`,
+  `go.mod` or `Cargo.toml`.
+- A file over 4 MiB has no outline.
+"""
 
 from collections.abc import Iterator
 

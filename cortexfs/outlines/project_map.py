@@ -1,4 +1,15 @@
-"""Render a project map for `fs.map`: a tree of files with their most used symbols."""
+"""Render a project map for `fs.map`: a tree of files with their most used symbols.
+
+The number after a symbol is its line. A quarter of the budget is used for the top of the tree, and
+the rest for symbols in order of rank. A symbol's rank comes from the files that import it, that
+name it together with its module or class, or that are in the same Go package. Mentions in comments
+do not count, and those in tests, examples and vendored code count for little.
+
+`fs.map` and `fs.refs` honour `.gitignore` and `.ignore`, with or without a repository, and do not
+follow symlinks. They never enter `.git`, `node_modules`, `.venv` or `__pycache__`. They skip
+minified files and files over 1 MiB. A map parses at most 16 MiB and about 120,000 definitions and
+imports, starting with the files nearest the top. Both tools report what they skipped.
+"""
 
 import bisect
 import re

@@ -1,4 +1,13 @@
-"""Find a symbol's definitions, callers and callees for `fs.refs`. Matching is by name only."""
+"""Find a symbol's definitions, callers and callees for `fs.refs`. Matching is by name only.
+
+`fs.refs` matches names, and does not infer types. It marks a use with `?` if the file neither
+imports the name nor mentions its class or module. Marked rows come last, and `depth` does not
+follow them. An unmarked `x.price()` can still belong to another class. Comments and strings are not
+searched; use `fs.search` for those.
+
+Each section shows at most 80 rows, of which at most 20 are marked. It parses about 4 MiB, starting
+with the most likely files, and says so if it stops early. To get the rest, give a narrower `path`.
+"""
 
 import re
 from collections import defaultdict

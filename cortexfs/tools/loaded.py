@@ -1,4 +1,8 @@
-"""The tools that a session has loaded and pinned, and its settings. None of it grants anything."""
+"""The tools that a session has loaded and pinned, and its settings. None of it grants anything.
+
+Outside an agent, loads and pins last until the user leaves the prompt, and `loads` shows the
+workers of all the user's agents.
+"""
 
 import os
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ctxtool import commands
-from ctxtool.overview import ALIASES, GROUPS, UNLISTED, overview
+from ctxtool.overview import ALIASES, GROUPS, UNLISTED, all_commands, overview
 from ctxtool.parser import CommandParser, actions, build_parser, subcommands
 from harness.instance import BIN
 
@@ -24,7 +24,15 @@ def test_every_command_is_in_one_group_under_its_own_summary():
     assert sorted([*(name for name, _ in listed), *ALIASES, *UNLISTED]) == sorted(parsers)
     for name, summary in listed:
         assert summary == parsers[name].description.partition("\n")[0]
-    assert max(map(len, overview().splitlines())) <= 80
+    assert max(map(len, (overview() + all_commands()).splitlines())) <= 80
+
+
+def test_the_help_has_the_everyday_commands_and_all_has_the_rest():
+    short, full = (
+        re.findall(r"^  (?!ctx )(\S+)", run_ctx(line).stdout, re.MULTILINE)
+        for line in ("--help", "help --all")
+    )
+    assert len(short) == 15 and full == [name for group in GROUPS.values() for name in group]
 
 
 @pytest.mark.parametrize(

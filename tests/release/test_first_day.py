@@ -1,79 +1,78 @@
-"""The commands of the guide, run in order as they are printed, with a scripted model."""
+"""The commands of the README and the guide, run in order as they are printed."""
 
 import re
-import signal
-import urllib.request
 from pathlib import Path
 
-from harness.instance import BIN, wait_for
-from harness.provider import Provider, Say
-from harness.terminal import Terminal
+import pytest
+
+from harness.instance import BIN
+from harness.provider import Provider, Say, tsh
 
 CHECKOUT = Path(__file__).parents[2]
-COMMANDS = {
-    "say hello": "echo hello > greeting",
-    "add the dependency": "curl -s http://index.test/",
-    "start the dev server": "python3 -m http.server 3000 >/dev/null 2>&1 & until curl -s "
-    "localhost:3000 >/dev/null; do sleep .1; done",
-    "commit the changes": "git add -A && git commit -qm 'By the agent'",
-    "fix the flaky test": "echo fixed > test.txt",
-}
-# The real Claude Code does this under `./run test --harnesses`.
-CLAUDE = """#!/bin/sh
+# The real programs do this under `./run test --harnesses`.
+PROGRAM = """#!/bin/sh
 curl -fs "$ANTHROPIC_BASE_URL/v1/messages" -H "x-api-key: $ANTHROPIC_API_KEY$ANTHROPIC_AUTH_TOKEN" \
-  -d '{"model": "main", "max_tokens": 9, "messages": [{"role": "user", "content": "hi"}]}' > CHANGES
+  -d '{"model": "main", "max_tokens": 9, "messages": [{"role": "user", "content": "hi"}]}' >&2
+echo "fixed by $(basename "$0")" >> test.txt
 """
 
 
 def respond(body):
-    last = body["messages"][-1]
-    found = (cmd for task, cmd in COMMANDS.items() if task in str(last["content"])[:80])
-    if last["role"] == "user" and "tools" in body and (cmd := next(found, None)):
-        return Say(calls=[("shell_exec", {"cmd": cmd})])
+    first = next(str(m["content"]) for m in body["messages"] if m["role"] == "user")
+    results = [m["content"] for m in body["messages"] if m["role"] == "tool"]
+    if "document the new flag" in first:
+        steps = [tsh("user.ask", question="Deprecate it, or remove it?")]
+        steps.append(tsh("fs.write", path="NEWS", content="".join(results)))
+    elif "fix the flaky test" in first:
+        steps = [tsh("shell.exec", cmd="echo fixed by coder >> test.txt")]
+    else:
+        steps = [tsh("shell.exec", cmd="echo hello > greeting")]
+    if "tools" in body and len(results) < len(steps):
+        return Say(calls=[steps[len(results)]])
     return Say("Done.")
 
 
-def test_the_guide_works(fresh):
-    guide = (CHECKOUT / "docs/first-day.md").read_text().replace("/ctx/", "$R/")
-    blocks = re.findall(r"^```bash\n(.*?)^```", guide, re.MULTILINE | re.DOTALL)
-    provider, repl, dependency, web, commit, attempts, other, report = blocks
-    (claude := fresh.home / ".local/bin/claude").parent.mkdir(parents=True)
-    claude.write_text(CLAUDE)
-    claude.chmod(0o755)
-    fresh.env["PATH"] = f"{claude.parent}:{fresh.env['PATH']}"
-    fresh.ok("git config --global user.name u; git config --global user.email u@example.org")
-    fresh.ok("git init -q; echo flaky > test.txt; git add .; git commit -qm first")
+def blocks_of(page):
+    text = (CHECKOUT / page).read_text().replace("/ctx/", "$R/")
+    return re.findall(r"^```bash\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def user(fresh):
+    """A user with a project, a provider, and stand-ins for two coding agents."""
+    (programs := fresh.home / ".local/bin").mkdir(parents=True)
+    for name in ("claude", "codex"):
+        (programs / name).write_text(PROGRAM)
+        (programs / name).chmod(0o755)
+    fresh.env["PATH"] = f"{programs}:{fresh.env['PATH']}"
+    fresh.ok("""git config --global user.name u; git config --global user.email u@example.org
+        git init -q; echo flaky > test.txt; printf 'test:\\n\\tgrep fixed test.txt\\n' > Makefile
+        git add .; git commit -qm first""")
     with Provider() as server:
         server.respond = respond
-        own = f"add lab --base-url {server.url} --model m"
-        adding, asking = provider.splitlines()
-        assert adding == "ctx provider add openai"
-        assert fresh.ok(f"ctx provider {own} >&2; {asking}") == "Done.\n"
+        fresh.ok(f"ctx provider add lab --base-url {server.url} --model m")
+        yield fresh
 
-        fresh.ok(repl, input="say hello\n")
-        assert (fresh.work / "greeting").read_text() == "hello\n"
 
-        with Terminal(fresh, f"set -e\n{dependency}") as terminal:
-            terminal.expect("[y/N]")
-            terminal.type("y\n")
-            assert terminal.wait() == 0
-        fresh.ok("ctx policy check coder network:index.test connect")
+def test_the_day_of_the_readme_works(user):
+    (day,) = blocks_of("README.md")
+    assert len(re.findall(r"flaky-\d +\w+ +done +passed", user.ok(day))) == 6
+    assert (user.work / "test.txt").read_text() == "flaky\nfixed by claude\n"
 
-        start, forward = web.splitlines()
-        fresh.ok(start)
-        with fresh.popen(f"exec {forward}") as process:
-            url = process.stdout.readline().strip()
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with direct.open(f"{url}greeting") as page:
-                assert page.read() == b"hello\n"
-            process.send_signal(signal.SIGINT)
 
-        assert fresh.ok(f"{commit}git log -1 --format=%s").endswith("By the agent\n")
-        assert "+fixed" in fresh.ok(attempts)
-        fresh.ok(other)
-        assert fresh.ok("git status -s") == " M test.txt\n?? CHANGES\n"
-        assert "update the changelog" in fresh.ok(report)
-        wait_for(lambda: ": fix the flaky test in" in fresh.ok("ctx inbox"))
+def test_the_guide_works(user):
+    provider, start, look, review, take, repl = blocks_of("docs/first-day.md")
+    adding, asking = provider.splitlines()
+    assert (adding, user.ok(asking)) == ("ctx provider add openai", "Done.\n")
+    assert user.ok(start) == "flaky-1\nflaky-2\nflaky-3\ndocs\n"
+    assert "Deprecate it, or remove it?" in user.ok(look)
+    assert "+fixed by claude" in user.ok(review)
+    user.ok(take)
+    assert (user.work / "test.txt").read_text() == "flaky\n" + "fixed by claude\n" * 2
+    assert "deprecate it" in (user.work / "NEWS").read_text()
+    assert not user.ok("ctx task ls --json")
+    user.ok(repl, input="say hello\n")
+    assert (user.work / "greeting").read_text() == "hello\n"
 
 
 def test_the_tour_applies_a_copy_and_shows_a_refused_host(fresh):

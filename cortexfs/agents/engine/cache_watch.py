@@ -3,6 +3,10 @@
 A provider caches the start of a request. So each request is compared with the latest ones of its
 session, by a checksum of each part. The checksums are stored, since the runtime may sleep between
 two messages, and no text is.
+
+A miss is input that an earlier call had sent, and that was paid for again: at least 1,024 tokens,
+and 5% of that input. If nothing has changed, the cause is `pause` after five minutes, or an hour
+for a cache that lasts so long, and otherwise `provider`.
 """
 
 import time

@@ -3,6 +3,11 @@
 `fs.read` reports the size of the text that an outline replaced. This module decides what that
 earns, subtracts what the model fetches from the same file later, and writes the usage record.
 Where it is in doubt, it claims the smaller saving.
+
+A file earns once in a session, and a model's own call of `fs.outline` earns nothing. The output of
+a shell command counts as fetched if the command names both the file and a program such as `cat`.
+The figure ignores the extra request that a second read needs, and the saving that recurs in each
+later request.
 """
 
 import os

@@ -1,4 +1,9 @@
-"""Read from a session's context what memory needs: what it holds, says and has left open."""
+"""Read from a session's context what memory needs: what it holds, says and has left open.
+
+Before a compaction, the task, the plan and the edited files are saved as a handoff of that session.
+So a session that dies half way leaves its state in the next brief. The handoff is closed when a
+later run ends well with no step of the plan open, and otherwise expires after a week.
+"""
 
 from itertools import takewhile
 

@@ -1,4 +1,13 @@
-"""The first process of a server's sandbox. It takes ctxterm's frames, and speaks MCP."""
+"""The first process of a server's sandbox. It takes ctxterm's frames, and speaks MCP.
+
+- A server crashes, times out, or sends a message over 16 MiB. That call fails, showing the end of
+  the server's stderr. The next call restarts the server.
+- A server prints other text on stdout. The text is skipped, with one warning.
+- A server offers a tool whose name is invalid, too long or taken, whose schema is invalid, or which
+  runs only as a task. That tool is left out, and `add` prints one line about it.
+- A server has control or hidden characters in a description or schema, a description over 16 KiB,
+  or a schema over 128 KiB. That tool is left out in the same way.
+"""
 
 import json
 import logging

@@ -3,6 +3,10 @@
 A plain server sees what its caller sees, and its own code. A server with a key or the network is
 isolated: it shares no file with the agent, since a file that the agent can write could make the
 server give the key away.
+
+A server that runs here is told its *roots*: the folders that its arguments name, or else the
+workspace and its `--mount` folders. A server at a URL is told none. The host's own proxy applies to
+`--host` and `--url` as it does for agents. The agent itself needs no `network:` rule for them.
 """
 
 import dataclasses

@@ -1,4 +1,9 @@
-"""The text in which a server says how its tools are used."""
+"""The text in which a server says how its tools are used.
+
+It is stored in the server's definition, and is checked like a description. The model gets it in its
+system prompt if one of the server's tools is pinned, and otherwise when it first loads or calls
+one.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,4 +1,17 @@
-"""The MCP servers of one session. Each runs in its own sandbox until the worker cache evicts it."""
+"""The MCP servers of one session. Each runs in its own sandbox until the worker cache evicts it.
+
+- A session's calls to one server share one process. The process takes one place in the worker
+  cache, and pinning any of the server's tools pins it. `tsh loads` shows it under the tool that was
+  called last.
+- Input is checked against the schema, whose patterns are read as JavaScript's. A result's
+  structured content is appended to its text as JSON, unless it only repeats the text.
+- PNG, JPEG, GIF and WebP images are passed to the model, up to 8 in a call and up to 3.75 MiB each.
+  Audio and other binary content is only mentioned by name.
+- A cancellation is passed on to the server, which keeps running. A server that ignores it continues
+  the work.
+- To stop a server, CortexFS closes its input, sends SIGTERM after two seconds, and kills it after
+  one more. One that is in a call is killed at once. An HTTP session is ended with `DELETE`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

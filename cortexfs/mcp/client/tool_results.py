@@ -1,4 +1,7 @@
-"""Turning a server's answer into a tool's result, with the server's keys removed."""
+"""Turning a server's answer into a tool's result, with the server's keys removed.
+
+If a key has 6 characters or more, it is replaced by `[key VARIABLE]` in all of the server's output.
+"""
 
 import base64
 import binascii

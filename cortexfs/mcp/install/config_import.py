@@ -1,4 +1,12 @@
-"""Import MCP servers from other programs' configuration files, such as .mcp.json."""
+"""Import MCP servers from other programs' configuration files, such as .mcp.json.
+
+`--from` reads the fields `command`, `args`, `cwd`, `env`, `url` and `headers`, and reports the
+settings that stay readable. From the user's environment, it fills in `${NAME}`, `${NAME:-DEFAULT}`,
+`${env:NAME}`, `{env:NAME}`, and `$NAME` as the last word of a setting. It asks the user for the
+values of `${input:NAME}` and `{file:PATH}`, and stores them as keys. It does not read an `envFile`.
+The list may hold up to 256 MiB. Of `~/.claude.json`, it reads the user's own servers and those of
+the project that the user is in.
+"""
 
 import os
 import re

@@ -2,6 +2,11 @@
 
 A server consists of a definition file, a tool object for each of its tools, and each user's private
 folder with that user's keys and the server's cache.
+
+A command such as `npx` or `uvx` runs one extra time to download its packages. That run has the
+network but no keys. Of the project, it sees only the server's own folder or the files that its
+command names. Later runs use the downloaded cache, unless the server has `--network`. These
+commands trust the machine's CA certificates.
 """
 
 import glob

@@ -2,6 +2,9 @@
 
 Besides its home, a server may write into its own package, as server-memory does. That package is
 in the cache, which is downloaded afresh.
+
+A plain server has one copy of its package for each agent. Files that have no place in the new
+package are moved to a folder that the command names.
 """
 
 import os

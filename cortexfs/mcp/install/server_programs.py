@@ -1,4 +1,13 @@
-"""Find a server's program and code on the host, so that its sandbox can mount them."""
+"""Find a server's program and code on the host, so that its sandbox can mount them.
+
+A server sees its own code. That code is the program, its toolchain, and for a script the package or
+`node_modules` around it.
+
+A relative path to the program or script is made absolute. So is an argument such as `./data`,
+unless the user adds a plain server from the top of the project; the argument is then relative to
+each caller's workspace. `uv --directory DIR` is treated as `--cwd DIR`. Run `uv sync` in that
+folder first.
+"""
 
 import os
 import re

@@ -3,6 +3,13 @@
 A correction seldom repeats the words by which the statement is found. "I was wrong: the server is a
 Norvane" has nothing of the sentence about backups that it overrules. So each statement that is to
 be shown is itself the query here. A false find costs a few tokens, and a miss misleads the model.
+
+A correction is recognized by its English wording. It is a later statement that:
+
+- takes something back ("I was wrong", "I meant") and shares a telling word with the first;
+- announces a change of the same subject ("moved", "now", "no longer");
+- starts in the same way ("The backup server is"); or
+- is the session's next message, and objects to it ("No, Norvane").
 """
 
 import re

@@ -1,6 +1,11 @@
 """Ask the indexer process to update the index, or for the passages that are nearest in meaning.
 
 A search must work without the indexer, so no function here raises if it is missing or slow.
+
+An agent does not wait for a folder in which more than 300 files or 1 MiB have changed, or which
+needs a scan of more than 1,000 files. It gets the handoffs, preferences and lessons, and whatever
+else is indexed already. The indexer does the rest and then exits. So in a source of more than 1,000
+files, an agent sees an edit one search late.
 """
 
 import json

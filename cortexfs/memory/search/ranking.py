@@ -2,6 +2,10 @@
 
 An answer is often next to the words of its question, and those words are often spread over a few
 sentences. So each term counts once for a passage, by its nearest occurrence.
+
+Source code is split at its definitions, and a function's name counts most. Once a query's terms
+have 5,000 matches, its more common terms add no further candidates. They only reorder the matches
+of the rarer terms and the most recently indexed matches.
 """
 
 import heapq

@@ -6,6 +6,10 @@ sessions are scanned, and compared by size and timestamps.
 An update is either bounded or in bulk. A bounded one gives up on a folder that needs more than a
 moment's work, so that an agent can go on with what is indexed. A bulk update commits in batches,
 which others may read meanwhile.
+
+The mount records the last 4,096 changed paths of each memory folder, so the next search sees a
+write by any program. A folder is scanned in full only after a restart, or when that record
+overflows. Sources and in-repo records are checked by their modification times at each search.
 """
 
 import errno

@@ -2,6 +2,11 @@
 
 They are stored by the digest of a record's passages. So a rebuilt index, a moved file or a restart
 of the indexer embeds nothing again.
+
+The indexer holds the model, embeds records in the background, and exits after five idle minutes.
+Words alone serve until it is ready. A search waits for the model to load, but an agent's turn does
+not, so the first message after a pause is recalled by words. The vectors take about 2.5 KB of
+memory for each passage while the indexer is awake.
 """
 
 import hashlib

@@ -1,4 +1,10 @@
-"""The driver for Anthropic's Messages API."""
+"""The driver for Anthropic's Messages API.
+
+It sends the version `2026-10-21`, or `2023-06-01` if `temperature` or `top_p` is set. `max_tokens`
+defaults to the model's listed maximum, up to 32,000, or to 8,192 if none is listed. `effort` turns
+on adaptive thinking, or a thinking budget for Claude 4.5. From Claude 5.5, a request with tools
+gets the model's remarks between calls as text, and no summary of its reasoning.
+"""
 
 import re
 from dataclasses import dataclass, field, replace

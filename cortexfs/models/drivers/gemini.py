@@ -1,4 +1,8 @@
-"""The driver for Google's generateContent API."""
+"""The driver for Google's generateContent API.
+
+The last part of the base URL is the API version. `effort` becomes a thinking budget for Gemini 2,
+and a thinking level for later models.
+"""
 
 from typing import Any
 from urllib.parse import quote

@@ -1,4 +1,8 @@
-"""Convert a session's history, whichever models wrote it, to a form that every provider accepts."""
+"""Convert a session's history, whichever models wrote it, to a form that every provider accepts.
+
+Signed or encrypted reasoning is sent back only to the model that produced it. If that model rejects
+it, the request is sent once more without it.
+"""
 
 import base64
 import re

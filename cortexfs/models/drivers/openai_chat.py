@@ -1,6 +1,9 @@
 """The driver for OpenAI's Chat Completions API, and for the many servers that imitate it.
 
 Those servers differ in how they stream tool calls, reasoning and usage, so the decoder is lenient.
+
+It accepts replies that are not streamed, tool calls without ids or indexes, and reasoning in any of
+the usual fields or in a leading `<think>` block.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Reading the files that are not text and that a model can still use: images and PDFs."""
+"""Reading the files that are not text and that a model can still use: images and PDFs.
+
+An image is scaled to at most 2,000 pixels a side. If a provider refuses a session's images, they
+are left out with a warning.
+"""
 
 from typing import BinaryIO
 

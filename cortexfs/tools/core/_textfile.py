@@ -2,6 +2,10 @@
 
 A file is UTF-8 unless the caller names its encoding. Nothing is guessed: invalid bytes are
 reported, are read as U+FFFD, and survive an edit.
+
+`fs.write` looks for invalid bytes only in the first 16 MiB of the old file. `fs.read` and
+`fs.search` add that note only for a model, so that a script can pipe their output. `fs.write` and
+`fs.replace` return only a report, which always has the note.
 """
 
 import codecs

@@ -1,4 +1,9 @@
-"""The tools fs.list and fs.search."""
+"""The tools fs.list and fs.search.
+
+In fs.search, `encoding` applies to every file. ripgrep knows only the encodings of the web, and
+reads UTF-16 by its byte order mark. Without `encoding`, only the ASCII text of a legacy file
+matches.
+"""
 
 import os
 import re

@@ -1,4 +1,9 @@
-"""The tool fs.read."""
+"""The tool fs.read.
+
+If the text does not fit in one result, each line of over 2,000 characters is cut to 500, with a
+note. Asking for that line alone gives up to a whole result of it. `fs.write` refuses to overwrite a
+file with text that has such a note.
+"""
 
 import io
 import os

@@ -1,4 +1,9 @@
-"""tsh.config."""
+"""tsh.config.
+
+When an agent calls it, it changes only that agent's session. Outside an agent, it edits the file. A
+user who may not write to that file gets their own, `home/UID/tool/tsh.d/config`, whose keys take
+precedence.
+"""
 
 from typing import Annotated
 
