@@ -6,6 +6,7 @@ which nothing has changed.
 """
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from operator import attrgetter
 
@@ -102,8 +103,15 @@ def _process_count(folders: int) -> int:
     return wanted if wanted > 1 and len(os.listdir("/proc/self/task")) == 1 else 1
 
 
-def unchanged_folders(top: int, cache: FolderCache) -> set[bytes]:
-    """Return the cached folders whose own entries and files are as the cache has them."""
+def unchanged_folders(
+    top: int, cache: FolderCache, touched: Collection[bytes] | None = None
+) -> set[bytes]:
+    """Return the cached folders whose own entries and files are as the cache has them.
+
+    If `touched` is given, the others are taken to be, unless their stamps were too recent to keep.
+    """
+    if touched is not None:
+        return {path for path, old in cache.items() if old.stamp and old.stamps} - set(touched)
     paths, count = list(cache), _process_count(len(cache))
     shares = [paths[number::count] for number in range(count)]
     children = []

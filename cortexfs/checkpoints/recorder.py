@@ -5,7 +5,7 @@ after each call that may write. What changes between two calls is someone else's
 later sorts out the calls of different runs that overlapped.
 
 A run holds a lock while it lives, and another during a call, so other processes can tell a live
-run from one that crashed. inotify spares the scans during which nothing changed.
+run from one that crashed. inotify tells a scan which folders to look at, if any.
 """
 
 import fcntl
@@ -13,7 +13,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from cortexfs.checkpoints.call_kinds import CallKind, StepKind
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Interval, Opener, RunSpan
@@ -21,10 +21,7 @@ from cortexfs.checkpoints.differences import between, same
 from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
 from cortexfs.checkpoints.rebuilt import CACHE_NAME
 from cortexfs.checkpoints.scan import Pause, scan, scan_and_choose_again
-from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
-
-_EVENTS = ENTRY_EVENTS | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
-_EVENTS |= flags.DONT_FOLLOW | flags.ONLYDIR
+from cortexfs.checkpoints.tree_watch import TreeWatch
 
 
 class RunLocks:
@@ -79,47 +76,6 @@ def _needs_storing(change: Change) -> bool:
     return new.kind == "large" or (new.kind == "ignored" and not old)
 
 
-class _TreeWatch:
-    """Tells whether a scan can be skipped. Without inotify, or at its limits, it never can."""
-
-    def __init__(self, has_events: bool) -> None:
-        self._inotify: INotify | None = None
-        self._newest = 0
-        self._changed = True
-        if has_events:
-            with suppress(OSError):
-                self._inotify = INotify(nonblocking=True)
-
-    def has_changed(self) -> bool:
-        """Whether anything may have changed since `reset`."""
-        self._changed = self._changed or not self._inotify or bool(self._inotify.read(timeout=0))
-        return self._changed
-
-    def reset(self) -> None:
-        self._changed = False
-        if self._inotify:
-            self._inotify.read(timeout=0)
-
-    def follow(self, db: CheckpointDatabase) -> None:
-        """Watch every folder of the last scan. A new one may have changed since, unseen."""
-        if not self._inotify:
-            return
-        top = os.fsencode(db.workspace)
-        try:
-            for folder in db.folders():
-                with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                    number = self._inotify.add_watch(b"%s/%s" % (top, folder.rstrip(b"/")), _EVENTS)
-                    if number > self._newest:
-                        self._newest, self._changed = number, True
-        except OSError:
-            self.close()
-
-    def close(self) -> None:
-        if self._inotify:
-            self._inotify.close()
-            self._inotify = None
-
-
 class Recorder:
     """The checkpoints of one run. Its methods block, and must be called one at a time.
 
@@ -143,13 +99,14 @@ class Recorder:
         self._open, self._skipped = open_database, skipped
         self._call_kind: CallKind = "delegated" if is_delegated else "call"
         self._began = 0.0
+        self._has_trusted_events = False
         self._total: dict[bytes, Change] = {}
         self.files = 0
         """Once it is closed, how many files the run has changed, but for ignored ones."""
         self.lost: list[str] = []
         """Once it is closed, the files that the run destroyed, and that undo cannot bring back."""
         with ExitStack() as on_failure, self._open() as db:
-            self._locks, self._watch = RunLocks(db), _TreeWatch(has_events)
+            self._locks, self._watch = RunLocks(db), TreeWatch(has_events)
             on_failure.callback(self.abandon)
             self.others = close_crashed(db, self._locks, skipped)
             """The runs that were already writing here."""
@@ -166,10 +123,11 @@ class Recorder:
         """Scan, and store the changes as of that kind. With no kind, they are someone else's."""
         if not self._watch.has_changed():
             return
-        self._watch.reset()
         with self._open() as db:
             close_crashed(db, self._locks, self._skipped, self._number)
-            started, now = time.time(), scan(db, self._rules, self._skipped)[0]
+            started, touched = time.time(), self._watch.take(db.workspace)
+            now = scan(db, self._rules, self._skipped, touched=touched)[0]
+            self._has_trusted_events = touched is not None
             changes = list(between(db, self._tree, now))
             # What the user has made meanwhile must be stored before the next call can destroy it.
             if kind in (None, "idle") and db.stores_ignored and any(map(_needs_storing, changes)):
@@ -209,6 +167,11 @@ class Recorder:
 
     def close(self, has_background: Callable[[], bool]) -> None:
         if self._watch.has_changed() and has_background():
+            self._record("background", self._scanned)
+        if self._has_trusted_events:
+            # A write to a mapped file has no event, so a run ends with a look at every file.
+            self._record(None, self._scanned)
+            self._watch.distrust()
             self._record("background", self._scanned)
         with self._open() as db:
             changes = [c for c in self._total.values() if not same(c.old, c.new)]

@@ -318,9 +318,9 @@ class _Scan:
             self.database.db.execute("insert or replace into folders values (?, ?)", row)
         return record.hash
 
-    def workspace(self) -> bytes:
+    def workspace(self, touched: Collection[bytes] | None = None) -> bytes:
         with closing_fd(os.open(self.database.workspace, FOLDER)) as fd:
-            self._unchanged = unchanged_folders(fd, self._cache)
+            self._unchanged = unchanged_folders(fd, self._cache, touched)
             ruled = {*self.rules.files, *self.rules.nested, *self.rules.stored}
             self._visited = folders_to_visit(self._cache, self._unchanged, ruled)
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
@@ -368,13 +368,15 @@ def scan(
     rules: bytes | None,
     skipped: Collection[str],
     pause: Pause = lambda: None,
+    touched: Collection[bytes] | None = None,
 ) -> tuple[bytes, bytes]:
     """Take a checkpoint, and return the hashes of its tree and of the ignore rules that it used.
 
     Pass an earlier scan's `rules` hash to use the same rules. `pause` may raise to cancel the scan.
+    If `touched` is given, no other folder has changed since a scan with those rules.
     """
     frozen = msgspec.msgpack.decode(database.get(rules), type=Rules) if rules else None
-    root = (walk := _Scan(database, frozen, skipped, pause)).workspace()
+    root = (walk := _Scan(database, frozen, skipped, pause)).workspace(touched)
     if not frozen and outdated(database.workspace, walk.rules):
         root = (walk := _Scan(database, None, skipped, pause)).workspace()
     if rules:

@@ -3,7 +3,6 @@
 import errno
 import os
 import shlex
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -117,6 +116,8 @@ class Object:
 
     def create(self, values: Mapping[Control[Any], str]) -> None:
         """Create the object with these control files. A failure leaves nothing behind."""
+        import shutil  # It loads three compressors, which a reader should not wait for.
+
         os.mkdir(self.folder, 0o755)
         try:
             for control, text in values.items():
@@ -127,6 +128,8 @@ class Object:
             raise
 
     def remove(self) -> None:
+        import shutil
+
         shutil.rmtree(self.path if self.family == "provider" else self.folder)
 
     def log(self, text: str) -> None:

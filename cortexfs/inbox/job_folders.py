@@ -1,5 +1,7 @@
 """Where jobs are stored. `ctx task ls` lists them by this module alone, since it loads quickly."""
 
+from itertools import islice
+
 from cortexfs.abi.names import is_name
 from cortexfs.host import files
 from cortexfs.service.instance import Instance
@@ -17,10 +19,11 @@ def top_folder(instance: Instance) -> str:
     return f"{instance.home()}/memory/job"
 
 
-def ids_in(folder: str) -> list[str]:
-    """Return the ids of the jobs in the folder of one state, oldest first."""
-    ids = (name.removesuffix(".md") for name in files.visible_names(folder) if name.endswith(".md"))
-    return [job_id for job_id in ids if is_name(f"job-{job_id}")]
+def ids_in(folder: str, last: int | None = None) -> list[str]:
+    """Return the ids of the jobs in the folder of one state, or the `last` few, oldest first."""
+    names = reversed(files.visible_names(folder))
+    ids = (name.removesuffix(".md") for name in names if name.endswith(".md"))
+    return list(islice((job_id for job_id in ids if is_name(f"job-{job_id}")), last))[::-1]
 
 
 def open_jobs(instance: Instance, agent: str) -> dict[str, str]:

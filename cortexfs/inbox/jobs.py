@@ -59,7 +59,10 @@ class Job(NamedTuple):
     @property
     def session(self) -> str:
         """The session that it runs in. A task's job names one, and any other has its own."""
-        named = records.line_of(self.read()[0], "session")
+        return self._session_in(self.read()[0])
+
+    def _session_in(self, fields: records.Fields) -> str:
+        named = records.line_of(fields, "session")
         return named if is_name(named) else f"job-{self.id}"
 
     @property
@@ -80,7 +83,8 @@ class Job(NamedTuple):
     def as_json(self) -> dict[str, Any]:
         """Return the job as the object that `--json` prints."""
         fields, task = self.read()
-        result = {"id": self.id, "agent": self.agent, "state": self.state, "session": self.session}
+        result = {"id": self.id, "agent": self.agent, "state": self.state}
+        result["session"] = self._session_in(fields)
         result |= {key: records.line_of(fields, key) for key in ("time", "author")}
         result |= {key: records.line_of(fields, key) for key in _REPETITION if key in fields}
         result["directory"] = str(fields.get("workspace") or fields.get("directory") or "")
@@ -133,13 +137,19 @@ class Job(NamedTuple):
             os.unlink(f"{self.folder}/{UNSEEN}/{self.id}")
 
 
-def list_jobs(instance: Instance, agent: str = "", states: tuple[str, ...] = STATES) -> list[Job]:
-    """Return the jobs of one agent, or of all agents, oldest first."""
+def list_jobs(
+    instance: Instance, agent: str = "", states: tuple[str, ...] = STATES, last: int | None = None
+) -> list[Job]:
+    """Return the jobs of one agent or of all, oldest first. `last` limits the finished ones."""
     top, found = top_folder(instance), {}
     for name in [agent] if agent else files.visible_names(top):
         for state in (state for state in ORDER if state in states):
-            for job_id in ids_in(f"{top}/{name}/{state}"):
+            for job_id in ids_in(f"{top}/{name}/{state}", last if state in FINAL else None):
                 found[job_id] = Job(f"{top}/{name}", job_id, state)
+    if last is not None:
+        finished = sorted((job.id for job in found.values() if job.state in FINAL), reverse=True)
+        for job_id in finished[last:]:
+            del found[job_id]
     return [found[job_id] for job_id in sorted(found)]
 
 

@@ -11,7 +11,6 @@ from cortexfs.copies.store import all_copies
 from cortexfs.inbox import jobs, mail
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.operations.copies import describe
 from cortexfs.operations.questions import open_questions
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_list import ACTIVE, ListedTask, list_tasks
@@ -80,7 +79,11 @@ def _of_task(instance: Instance, task: ListedTask) -> InboxItem:
 def _copies_without_session(instance: Instance) -> Iterator[InboxItem]:
     for copy in all_copies(instance):
         is_lost = not os.path.isdir(TaskId(copy.agent, copy.session).folder(instance))
-        if is_lost and not copy.is_temp and (waiting := describe(copy)):
+        if copy.is_temp or not is_lost:
+            continue
+        from cortexfs.operations.copies import describe  # It loads all that reads a copy.
+
+        if waiting := describe(copy):
             text = f"{waiting}, of {copy.workspace}"
             yield InboxItem("copy", copy.session, copy.agent, text, copy.command("diff"))
 

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ToolCall, ToolResult
-from cortexfs.abi.names import is_name, socket_key
+from cortexfs.abi.names import check_name, is_name, socket_key
 from cortexfs.abi.runtime_status import RunStatus
 from cortexfs.abi.text import one_line
-from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.run_records import Outcome, RunRecord, Spending
 from cortexfs.agents.sessions.session import EVENTS, Session
-from cortexfs.client.objects import names_in
+from cortexfs.client.objects import Object, names_in
 from cortexfs.host import files
 from cortexfs.operations.task_ids import is_in_project
 from cortexfs.service import status_reader
@@ -56,8 +56,8 @@ def agent_names() -> list[str]:
 
 def live_runs(instance: Instance, agent: str) -> list[RunStatus]:
     """Return the runs that an agent is doing or has queued. This does not wake it."""
-    folder = AgentDefinition.named(instance, agent).status_folder
-    status = status_reader.read(folder, socket_key(f"agent/{agent}"))
+    uid = Object("agent", f"{instance.root}/agent/{check_name(agent, 'agent')}").read(AgentFile.uid)
+    status = status_reader.read(instance.status_folder(uid), socket_key(f"agent/{agent}"))
     return status.runs if status else []
 
 

@@ -1,8 +1,6 @@
-"""List, fork and remove an agent's sessions."""
+"""Fork and remove an agent's sessions."""
 
-import itertools
 import os
-import time
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -26,18 +24,6 @@ _FORKED = (
 )
 
 
-class ListedSession(NamedTuple):
-    """A session in a list."""
-
-    session: str
-    used: str
-    state: str
-    workspace: str
-    task: str
-    copy: str
-    """What waits in its private copy, or "" if it has none."""
-
-
 class Removal(NamedTuple):
     """What became of a session that was to be removed. One is kept if its copy still waits."""
 
@@ -46,36 +32,8 @@ class Removal(NamedTuple):
     error: CtxError | None = None
 
 
-def _last_used(session: Session) -> float:
-    journal = f"{session.files.folder}/{EVENTS}"
-    return os.stat(journal if os.path.exists(journal) else session.files.folder).st_mtime
-
-
 def _copies_of(agent: AgentDefinition, space: str) -> dict[str, WorkspaceCopy]:
     return {} if space else by_session(agent.instance, agent.name)
-
-
-def list_sessions(agent: str, *, space: str = "", last: int | None = None) -> list[ListedSession]:
-    """Return the sessions, newest first: all of them, or the `last` few."""
-    definition, sessions = agent_and_sessions(agent, space)
-    owned, found = _copies_of(definition, space), []
-    for session in map(sessions.session, itertools.islice(sessions.newest_first(), last)):
-        waiting = ""
-        if copy := owned.get(session.name):
-            waiting = copies.describe(copy) or "nothing waits"
-        used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_last_used(session)))
-        state, workspace = session.get("state"), session.get("workspace")
-        found.append(
-            ListedSession(session.name, used, state, workspace, session.first_task(), waiting)
-        )
-    return found
-
-
-def unused_sessions(agent: str, *, days: float, keep: int = 0, space: str = "") -> list[str]:
-    """Return the sessions that have been idle for `days`, apart from the `keep` newest."""
-    sessions, before = agent_and_sessions(agent, space)[1], time.time() - days * 86400
-    older = sessions.names()[keep:]
-    return [name for name in older if _last_used(sessions.session(name)) < before]
 
 
 async def _fork(

@@ -22,7 +22,7 @@ from cortexfs.operations.agent_log import latest_refusals
 from cortexfs.operations.task_list import ListedTask, list_tasks
 from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
-from cortexfs.service.relay_server import seconds
+from ctxtool.common.number_args import seconds
 from ctxtool.common.printing import add_json, show_json, table_lines
 from ctxtool.common.task_output import task_lines
 

@@ -2,18 +2,21 @@
 
 import argparse
 import os
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from cortexfs.abi.names import socket_key
-from cortexfs.abi.requests import SessionOp
-from cortexfs.abi.runtime_status import RuntimeStatus
-from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
-from cortexfs.operations.sessions import SessionRef, agent_and_sessions
-from cortexfs.service import status_reader
+from cortexfs.operations.session_list import sessions_of
+
+# A command that only reads a session does not wait for these.
+if TYPE_CHECKING:
+    from cortexfs.abi.requests import SessionOp
+    from cortexfs.abi.runtime_status import RuntimeStatus
+    from cortexfs.agents.definition import AgentDefinition
+    from cortexfs.operations.sessions import SessionRef
 
 
 class _Once(argparse.Action):
@@ -31,7 +34,7 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-T = TypeVar("T", bound=SessionOp)
+T = TypeVar("T", bound="SessionOp")
 
 
 def add_agent(parser: argparse.ArgumentParser) -> None:
@@ -45,24 +48,34 @@ def add_session(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-s", "--session", action=_Once, help=text)
 
 
-def ref_of(args: argparse.Namespace) -> SessionRef:
+def ref_of(args: argparse.Namespace) -> "SessionRef":
+    from cortexfs.operations.sessions import SessionRef
+
     return SessionRef(args.agent, args.session, args.space)
 
 
-def agent_sessions(args: argparse.Namespace) -> tuple[AgentDefinition, SessionDirectory]:
+def agent_sessions(args: argparse.Namespace) -> tuple["AgentDefinition", SessionDirectory]:
     """Return the named agent and the directory of its sessions."""
+    from cortexfs.operations.sessions import agent_and_sessions
+
     return agent_and_sessions(args.agent, args.space)
 
 
-def session_to_read(args: argparse.Namespace) -> tuple[AgentDefinition, Session]:
-    """Return the agent and the named session, or else the latest session of this workspace."""
-    agent, sessions = agent_sessions(args)
-    named = args.session is not None
-    return agent, sessions.existing(args.session) if named else sessions.to_read(os.getcwd())
+def chosen_session(args: argparse.Namespace) -> Session:
+    """Return the named session, or else the latest session of this workspace."""
+    sessions, named = sessions_of(args.agent, args.space), args.session is not None
+    return sessions.existing(args.session) if named else sessions.to_read(os.getcwd())
 
 
-def status_of(agent: AgentDefinition) -> RuntimeStatus | None:
+def session_to_read(args: argparse.Namespace) -> tuple["AgentDefinition", Session]:
+    """Return the agent, and its `chosen_session`."""
+    return agent_sessions(args)[0], chosen_session(args)
+
+
+def status_of(agent: "AgentDefinition") -> "RuntimeStatus | None":
     """Return the agent's status, or None if it sleeps. Connecting to ask would wake it."""
+    from cortexfs.service import status_reader
+
     return status_reader.read(agent.status_folder, socket_key(f"agent/{agent.name}"))
 
 

@@ -38,6 +38,10 @@ def command(*words, env=None, cwd=None):
     return lambda: subprocess.run(words, env=env, cwd=cwd, check=True, **quiet)
 
 
+# The one yardstick for Python's start is the system's, whichever Python runs CortexFS.
+PYTHON = command("/usr/bin/python3", "-c", "pass")
+
+
 def ratio(what, ours, against, theirs, rounds=100, **bounds):
     mine, other = medians(ours, theirs, rounds=rounds)
     return Row(

@@ -2,13 +2,10 @@
 
 import json
 import os
-import sys
 
-from bench import command, ratio
+from bench import PYTHON, command, ratio
 from harness.instance import BIN, running
 from harness.provider import Provider
-
-PYTHON = os.path.realpath(sys.executable)
 
 
 def _stats(path):
@@ -30,7 +27,7 @@ def measure():
         disk.touch()
         ours = _stats(ctx.root / "agent/coder.d/policy")
         yield ratio("1000 cached stats", ours, "x a disk file", _stats(disk), at_most=1.5)
-        status, python = command(BIN / "ctx", "status", env=ctx.env), command(PYTHON, "-c", "pass")
-        yield ratio("ctx status", status, "x python -c pass", python, at_most=5)
+        status = command(BIN / "ctx", "status", env=ctx.env)
+        yield ratio("ctx status", status, "x python -c pass", PYTHON, at_most=5)
         usage = command(BIN / "ctx", "--help", env=ctx.env)
-        yield ratio("ctx --help", usage, "x python -c pass", python, at_most=4)
+        yield ratio("ctx --help", usage, "x python -c pass", PYTHON, at_most=4)

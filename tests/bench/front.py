@@ -1,15 +1,12 @@
-"""The HTTP front against the gateway's socket, and `ctx run` against srt if that is on PATH."""
+"""The HTTP front against the gateway's socket."""
 
 import http.client
 import json
-import os
 import re
-import shutil
-import sys
 from contextlib import closing
 from pathlib import Path
 
-from bench import Row, command, medians, ratio
+from bench import Row, medians
 from cortexfs.abi import frames
 from cortexfs.abi.messages import Message, Request
 from cortexfs.models.protocol import Generate
@@ -57,19 +54,6 @@ def _front(ctx, server, pid, connection, token):
     yield Row(what, peaks[1] / peaks[0], "x that of 10,000", at_most=1.15, detail=detail)
 
 
-def _run(ctx):
-    if not (srt := shutil.which("srt")):
-        print("(srt is not on PATH, so it is left out)", file=sys.stderr)
-        return
-    project = ctx.folder()
-    ctx.ok("git init -q; echo text > file", cwd=project)
-    ours = command(
-        shutil.which("ctx", path=ctx.env["PATH"]), "run", "true", env=ctx.env, cwd=project
-    )
-    theirs = command(srt, "true", env=ctx.env | {"PATH": os.environ["PATH"]}, cwd=project)
-    yield ratio("ctx run true", ours, "x srt true", theirs, 30, at_most=1)
-
-
 def measure():
     with running() as ctx, Provider() as server:
         server.add_to(ctx)
@@ -81,4 +65,3 @@ def measure():
                     yield from _front(ctx, server, process.pid, connection, first["token"])
             finally:
                 process.terminate()
-        yield from _run(ctx)

@@ -2,14 +2,12 @@
 
 import itertools
 import json
-import os
 import random
 import sys
 
-from bench import Row, command, medians, ratio
+from bench import PYTHON, Row, command, medians, ratio
 from harness.instance import BIN, running
 
-PYTHON = os.path.realpath(sys.executable)
 BARE = """
 import os, sqlite3, sys
 if os.path.exists(sys.argv[2]): os.unlink(sys.argv[2])
@@ -61,11 +59,10 @@ def _sessions(ctx, events):
 
 
 def measure():
-    python = command(PYTHON, "-c", "pass")
     with running() as small, running() as large:
         folder = _fill(small, 2000)
         _fill(large, 20_000)
-        bare = command(PYTHON, "-c", BARE, folder, small.base / "bare.db")
+        bare = command(sys.executable, "-c", BARE, folder, small.base / "bare.db")
         index = small.state / f"user/{small.uid}/memory/index.db"
 
         def first_search():
@@ -80,7 +77,7 @@ def measure():
                 f"search of 2,000 files, {kind} words",
                 few,
                 "x python -c pass",
-                python,
+                PYTHON,
                 20,
                 at_most=10,
             )

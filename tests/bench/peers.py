@@ -28,7 +28,7 @@ def _model_calls(ctx, server):
         config = {"model": "lab:m", "clients": [client | {"models": [{"name": "m"}]}]}
         (folder / "config.yaml").write_text(json.dumps(config))
         theirs = command(aichat, "hello", env=env)
-        yield ratio("model call", ours, "x aichat", theirs, 200, at_most=0.7)
+        yield ratio("model call", ours, "x aichat", theirs, 200, at_most=0.6)
     if llm := _installed("llm"):
         model = f"- {{model_id: lab, model_name: m, api_base: '{server.url}'}}"
         (folder / "extra-openai-models.yaml").write_text(model)

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import time
 
-from bench import Row, command, medians
+from bench import PYTHON, Row, command, medians
 from harness.history import multiply
 from harness.instance import BIN, running
 from harness.provider import Provider, Say, tsh
@@ -33,7 +33,7 @@ def _ls():
         many, few, python = medians(
             _listing(large, OLD_RUNS),
             _listing(small, OLD_RUNS // 10),
-            command("/usr/bin/python3", "-c", "pass"),
+            PYTHON,
             rounds=40,
         )
     detail = f"{many * 1e3:.3g} / {python * 1e3:.3g} ms"

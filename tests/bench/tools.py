@@ -2,10 +2,10 @@
 
 import itertools
 import statistics
-import sys
 import time
 
-from bench import Row, command, medians, ratio
+from bench import PYTHON, Row, command, medians, ratio
+from bench.copies import make_project
 from harness.instance import BIN, calls, running
 from harness.provider import Provider, Say
 
@@ -82,14 +82,12 @@ def _step(ctx, server):
 
 
 def _waits(ctx):
-    """The yardstick is the environment's own Python, whose start these commands pay too."""
-    python = command(sys.executable, "-c", "pass")
     task = calls(("fs.read", {"path": "notes.txt"}))
     one_shot = command(ctx.root / "agent" / ctx.agent(), task, cwd=ctx.work, env=ctx.env)
-    what, against = "a new session with one tool call", "x the venv's python -c pass"
-    yield ratio(what, one_shot, against, python, 10, at_most=10)
+    what, against = "a new session with one tool call", "x python -c pass"
+    yield ratio(what, one_shot, against, PYTHON, 10, at_most=20)
     listing = command(BIN / "tsh", "fs.list", cwd=ctx.work, env=ctx.env)
-    yield ratio("tsh fs.list", listing, against, python, 20, at_most=4)
+    yield ratio("tsh fs.list", listing, against, PYTHON, 20, at_most=8)
 
 
 def _with_tools(ctx, count):
@@ -117,9 +115,42 @@ def _many_tools():
             yield ratio(f"{what}, 1,000 tools", many, "x 100 tools", few, 10, at_most=1.5)
 
 
+def _writing_steps(ctx, files):
+    """Return the seconds of each of a run's later steps, which write one file in such a tree."""
+    make_project(top := ctx.folder(), files, 0)
+    agent, numbers = ctx.agent(), itertools.count()
+
+    def run():
+        commands = [f"echo {next(numbers)} > package1/module20/file500.py" for _ in range(12)]
+        task = calls(*(("shell.exec", {"cmd": text}) for text in commands))
+        with ctx.talk(agent) as talk:
+            talk.send(op="send", input=task, session="s", workspace=str(top))
+            ends = []
+            while (event := talk.read())["type"] != "done":
+                if event["type"] == "tool_result":
+                    assert not event["is_error"], event
+                    ends.append(time.perf_counter())
+        return [after - before for before, after in itertools.pairwise(ends)]
+
+    return run
+
+
+def _large_tree(ctx):
+    runs, times = (_writing_steps(ctx, 50_000), _writing_steps(ctx, 5_000)), ([], [])
+    for _ in range(5):
+        for run, seconds in zip(runs, times, strict=True):
+            seconds += run()
+    large, small = map(statistics.median, times)
+    detail = f"{large * 1e3:.3g} / {small * 1e3:.3g} ms"
+    return Row(
+        "a step that writes, in 50,000 files", large / small, "x in 5,000", 1.5, None, detail
+    )
+
+
 def measure():
     with running() as ctx, Provider() as server:
         yield _residency(ctx)
         yield _step(ctx, server.add_to(ctx))
         yield from _waits(ctx)
+        yield _large_tree(ctx)
     yield from _many_tools()

@@ -18,7 +18,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    messages, damaged = session_args.session_to_read(args)[1].messages()
+    messages, damaged = session_args.chosen_session(args).messages()
     for _, message in messages:
         say(frames.dumps(message) if args.json else as_text(message))
     if damaged:

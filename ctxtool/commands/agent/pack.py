@@ -8,6 +8,7 @@ from cortexfs.abi import requests
 from cortexfs.agents.prompt.context import RequestPreview, as_markdown
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.console import say
+from cortexfs.service.instance import require
 from ctxtool.common import session_args
 from ctxtool.common.printing import add_json, show_json
 from ctxtool.common.session_output import show_pack
@@ -21,9 +22,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    agent, session = session_args.session_to_read(args)
+    session = session_args.chosen_session(args)
     request = session_args.for_session(requests.PackRequest(), args, session.name)
-    with SocketClient(agent.socket) as client:
+    with SocketClient(require().socket(f"agent/{args.agent}")) as client:
         pack = client.ask(request)["pack"]
     if args.json:
         show_json(pack)

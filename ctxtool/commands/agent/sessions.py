@@ -10,7 +10,7 @@ import sys
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
-from cortexfs.operations import stored_sessions
+from cortexfs.operations import session_list
 from ctxtool.common import number_args, session_args
 from ctxtool.common.printing import add_json, show_table
 
@@ -34,7 +34,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def _list(args: argparse.Namespace) -> None:
     is_capped = args.last is None and not args.json and sys.stdout.isatty()
     last = _SHOWN + 1 if is_capped else args.last
-    found = stored_sessions.list_sessions(args.agent, space=args.space, last=last)
+    found = session_list.list_sessions(args.agent, space=args.space, last=last)
     has_more = is_capped and len(found) > _SHOWN
     if has_more:
         found.pop()
@@ -48,6 +48,8 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _remove(args: argparse.Namespace, names: list[str], *, is_pruning: bool) -> int:
+    from cortexfs.operations import stored_sessions  # It loads trio.
+
     status = 0
     for name, result, error in stored_sessions.remove_sessions(
         args.agent, names, space=args.space, discard=args.discard, dry_run=args.dry_run
@@ -73,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
             sessions = session_args.agent_sessions(args)[1]
             return _remove(args, [sessions.existing(name).name for name in names], is_pruning=False)
         case ["prune"]:
-            names = stored_sessions.unused_sessions(
+            names = session_list.unused_sessions(
                 args.agent, days=args.days, keep=args.keep, space=args.space
             )
             return _remove(args, names, is_pruning=True)

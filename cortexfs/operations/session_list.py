@@ -1,0 +1,77 @@
+"""Find and list an agent's sessions. This loads much less than what changes them."""
+
+import itertools
+import os
+import time
+from typing import NamedTuple
+
+from cortexfs.abi.errors import CtxError
+from cortexfs.abi.names import check_name
+from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.agents.sessions.session import EVENTS, Session
+from cortexfs.client.objects import existing_agent
+from cortexfs.service.instance import require
+
+
+class ListedSession(NamedTuple):
+    """A session in a list."""
+
+    session: str
+    used: str
+    state: str
+    workspace: str
+    task: str
+    copy: str
+    """What waits in its private copy, or "" if it has none."""
+
+
+def sessions_of(agent: str, space: str = "") -> SessionDirectory:
+    """Return an agent's sessions. Those of a removed agent stay readable."""
+    instance = require()
+    sessions = SessionDirectory.of(instance, check_name(agent, "agent"), space)
+    if not any(sessions.newest_first()):
+        existing_agent(instance, agent)
+    return sessions
+
+
+def _last_used(session: Session) -> float:
+    journal = f"{session.files.folder}/{EVENTS}"
+    return os.stat(journal if os.path.exists(journal) else session.files.folder).st_mtime
+
+
+def _waiting_in_copy(agent: str, session: Session) -> str:
+    if not (copy_id := session.settings().copy):
+        return ""
+    from cortexfs.copies.store import WorkspaceCopy
+
+    try:
+        copy = WorkspaceCopy.load(require(), copy_id)
+    except CtxError as error:
+        if error.code != "ENOENT":
+            raise
+        return ""
+    if (copy.agent, copy.session) != (agent, session.name):  # It is that of a calling agent.
+        return ""
+    from cortexfs.operations.copies import describe
+
+    return describe(copy) or "nothing waits"
+
+
+def list_sessions(agent: str, *, space: str = "", last: int | None = None) -> list[ListedSession]:
+    """Return the sessions, newest first: all of them, or the `last` few."""
+    sessions, found = sessions_of(agent, space), []
+    for session in map(sessions.session, itertools.islice(sessions.newest_first(), last)):
+        waiting = "" if space else _waiting_in_copy(agent, session)
+        used = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_last_used(session)))
+        state, workspace = session.get("state"), session.get("workspace")
+        found.append(
+            ListedSession(session.name, used, state, workspace, session.first_task(), waiting)
+        )
+    return found
+
+
+def unused_sessions(agent: str, *, days: float, keep: int = 0, space: str = "") -> list[str]:
+    """Return the sessions that have been idle for `days`, apart from the `keep` newest."""
+    sessions, before = sessions_of(agent, space), time.time() - days * 86400
+    older = sessions.names()[keep:]
+    return [name for name in older if _last_used(sessions.session(name)) < before]
