@@ -1,4 +1,4 @@
-"""Record the README's picture by running real commands on a terminal, with the debug models.
+"""Record the manual's picture by running real commands on a terminal, with the debug models.
 
 usage: picture.py > FILE.svg
 

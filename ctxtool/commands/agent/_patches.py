@@ -6,7 +6,8 @@ import sys
 
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
-from cortexfs.operations.results import ChangedPath, LeftInCopy, names, with_reasons
+from cortexfs.operations.results import ChangedPath, LeftInCopy, Synced, names, with_reasons
+from ctxtool.common.printing import show_json
 
 _COLOURS = {"+": "32", "-": "31", "@": "36", "d": "1"}
 
@@ -71,3 +72,19 @@ def warn_left_out(left: LeftInCopy) -> None:
 def warn_reverted(left: LeftInCopy) -> None:
     if left.reverted:
         warn(f"the agent has taken back your uncommitted work in: {names(left.reverted)}")
+
+
+def show_sync(agent: str, result: Synced, as_json: bool) -> int:
+    with_files = [change for change in result.changes if change.has_file]
+    if as_json:
+        rows = list(map(row_of, with_files))
+        show_json({"changes": rows, "conflicts": result.conflicts, "kept": result.kept})
+        return int(bool(result.conflicts))
+    print_list(with_files, result.marked)
+    if result.kept:
+        warn(f"ignored by git, and kept as the agent has changed them: {names(result.kept)}")
+    say(f"synced the copy of {agent}/{result.session}")
+    if result.conflicts:
+        warn(f"conflicts are left in the copy: {with_reasons(result.conflicts)}")
+        warn("the agent is told of them with its next message; apply once they are resolved")
+    return int(bool(result.conflicts))

@@ -6,13 +6,11 @@ in it, and the agent is told of them with its next message. The status is 1 if t
 
 import argparse
 
-from cortexfs.host.console import say, warn
 from cortexfs.operations.copies import sync
-from cortexfs.operations.results import names, with_reasons
 from cortexfs.operations.sessions import SessionRef
 from ctxtool.commands.agent import _patches
 from ctxtool.common import session_args
-from ctxtool.common.printing import add_json, show_json
+from ctxtool.common.printing import add_json
 
 add_options = add_json
 
@@ -23,20 +21,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def show(ref: SessionRef, args: argparse.Namespace) -> int:
-    result = sync(ref)
-    with_files = [change for change in result.changes if change.has_file]
-    if args.json:
-        rows = list(map(_patches.row_of, with_files))
-        show_json({"changes": rows, "conflicts": result.conflicts, "kept": result.kept})
-        return int(bool(result.conflicts))
-    _patches.print_list(with_files, result.marked)
-    if result.kept:
-        warn(f"ignored by git, and kept as the agent has changed them: {names(result.kept)}")
-    say(f"synced the copy of {ref.agent}/{result.session}")
-    if result.conflicts:
-        warn(f"conflicts are left in the copy: {with_reasons(result.conflicts)}")
-        warn("the agent is told of them with its next message; apply once they are resolved")
-    return int(bool(result.conflicts))
+    return _patches.show_sync(ref.agent, sync(ref), args.json)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,15 +6,18 @@ there are any.
 
 import argparse
 
+from cortexfs.operations.copies import sync
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.task_names import find_task
-from ctxtool.commands.agent import sync
+from ctxtool.commands.agent import _patches
+from ctxtool.common.printing import add_json
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("task", metavar="NAME", help="the task")
-    sync.add_options(parser)
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return sync.show(SessionRef(*find_task(args.task)), args)
+    task = find_task(args.task)
+    return _patches.show_sync(task.agent, sync(SessionRef(*task)), args.json)
