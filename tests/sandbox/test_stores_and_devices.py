@@ -28,6 +28,17 @@ def test_a_login_in_a_cache_is_overwritten_also_if_it_comes_later(ctx):
     ctx.ok(f"rm -r {cache}/pre-commit {cache}/pip/http-v2")
 
 
+def test_a_search_that_is_remembered_still_finds_what_is_added(ctx):
+    agent, store = ctx.agent(), ctx.home / ".cache/yarn/v6"
+    look = f"cat {store}/*/node_modules/@a/b/.yarn-metadata.json"
+    for name in (1, 2):
+        ctx.ok(f"""mkdir -p {store}/{name}/node_modules/@a/b; cd {store}
+            echo https://the-token@example.org > {name}/node_modules/@a/b/.yarn-metadata.json
+            touch -d '{name} hours ago' .""")
+        for _ in range(2):
+            assert shell(ctx, agent, look) == "https://xxxxxxxxx@example.org\n" * name
+
+
 @pytest.mark.parametrize("home", ["$HOME", "{users}"])
 def test_the_note_names_the_line_that_shows_an_unknown_tools_store(ctx, home):
     agent, store = ctx.agent(), ctx.home / ".cache/rare-tool"

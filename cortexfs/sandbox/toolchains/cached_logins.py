@@ -9,8 +9,11 @@ import glob
 import marshal
 import os
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from cortexfs.abi.names import fnv1a
 from cortexfs.host import files
@@ -26,6 +29,7 @@ _LOGIN = re.compile(
 )
 _END_BYTES = 1 << 16
 _MAX_MASKED = 40
+_SETTLE_NS = 120 * 10**9
 
 # By folder: its time, its folders, and those of its files that hold a login.
 _Listing = dict[str, tuple[int, list[str], list[str]]]
@@ -56,57 +60,87 @@ def _time(path: str) -> int:
         return 0
 
 
-def _list(top: str, known: _Listing) -> _Listing:
+def _settled_time(path: str) -> int:
+    """Return a folder's time, or 0 while a tool may still be writing what it has added there."""
+    changed = _time(path)
+    return changed if changed < time.time_ns() - _SETTLE_NS else 0
+
+
+def _load(record: str) -> Any:
+    with suppress(OSError, ValueError, EOFError, TypeError), open(record, "rb") as file:
+        return marshal.loads(file.read())
+    return None
+
+
+def _store(record: str, value: Any) -> None:
+    with suppress(OSError):
+        files.write(record, marshal.dumps(value), durable=False)
+
+
+def _below(top: str, record: str) -> list[str]:
     """Read only the folders that have changed. These caches add an entry as a new file."""
+    known: _Listing = _load(record) or {}
     listing, pending = {}, [top]
     while pending:
         folder = pending.pop()
-        row, time = known.get(folder), _time(folder)
-        if not row or row[0] != time:
+        row, changed = known.get(folder), _time(folder)
+        if not row or row[0] != changed:
             entries = files.entries(folder)
             plain = (entry.path for entry in entries if entry.is_file(follow_symlinks=False))
             row = (
-                time,
+                _settled_time(folder),
                 [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)],
                 [path for path in plain if not path.endswith(".body") and _holds_login(path)],
             )
         listing[folder] = row
         pending += row[1]
-    return listing
+    if listing != known:
+        _store(record, listing)
+    return [path for row in listing.values() for path in row[2]]
 
 
-def _in_index(spec: SandboxSpec, top: str) -> list[str]:
-    record = f"{spec.instance.private()}/cached-logins/{fnv1a(top)}"
-    # npm writes each download here first, which spares us a look at each folder of its index.
-    last_write = _time(f"{os.path.dirname(top)}/tmp") if "/_cacache/" in top else 0
-    known: _Listing = {}
-    with suppress(OSError, ValueError, EOFError, TypeError), open(record, "rb") as file:
-        written, found = marshal.load(file)
-        if last_write and written == last_write:
-            return list(filter(os.path.isfile, found))
-        known = marshal.loads(file.read())
-    listing = _list(top, known)
-    found = [path for row in listing.values() for path in row[2]]
-    if listing != known or last_write:
-        with suppress(OSError):
-            data = marshal.dumps((last_write, found)) + marshal.dumps(listing)
-            files.write(record, data, durable=False)
+def _matching(top: str, pattern: str) -> list[str]:
+    paths = (f"{top}/{name}" for name in glob.glob(pattern, root_dir=top))
+    return list(filter(_holds_login, paths))
+
+
+def _unless_unchanged(folder: str, record: str, search: Callable[[], list[str]]) -> list[str]:
+    """Return what `search` found before, if `folder`, which each download changes, has not."""
+    changed, known = _settled_time(folder), _load(record)
+    if changed and known and known[0] == changed:
+        return list(filter(os.path.isfile, known[1]))
+    found = search()
+    if changed:
+        _store(record, (changed, found))
     return found
 
 
-def _matches(cache: str, patterns: Iterable[str]) -> Iterator[str]:
+def _find(spec: SandboxSpec, path: str, inner: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path] if _holds_login(path) else []
+    record = f"{spec.instance.private()}/cached-logins/{fnv1a(path + inner)}"
+    if inner:
+        return _unless_unchanged(path, record, partial(_matching, path, inner))
+    if "/_cacache/" in path:  # npm writes each download to `tmp` first.
+        search = partial(_below, path, f"{record}.folders")
+        return _unless_unchanged(f"{os.path.dirname(path)}/tmp", record, search)
+    return _below(path, f"{record}.folders")
+
+
+def _matches(cache: str, patterns: Iterable[str]) -> Iterator[tuple[str, str]]:
     for pattern in patterns:
-        for name in glob.glob(pattern, root_dir=cache):
-            yield f"{cache}/{name}"
+        outer, _, inner = pattern.partition("//")
+        for name in glob.glob(outer, root_dir=cache):
+            yield f"{cache}/{name}", inner
 
 
 def add(spec: SandboxSpec, cache: str, patterns: Iterable[str]) -> None:
-    """Mask the logins in the files that `patterns` match, and below the folders that they match."""
-    for path in _matches(cache, patterns):
-        if os.path.isdir(path):
-            found = _in_index(spec, path)
-        else:
-            found = [path] if _holds_login(path) else []
+    """Mask the logins in the files that `patterns` match, and below the folders that they match.
+
+    What follows a `//` in a pattern is searched only when the folder before it has changed.
+    """
+    for path, inner in _matches(cache, patterns):
+        found = _find(spec, path, inner)
         if len(found) > _MAX_MASKED:  # Each mask is a mount, which slows the start.
             spec.steps.append(Tmpfs(path))
             continue

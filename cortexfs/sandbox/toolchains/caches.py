@@ -34,7 +34,7 @@ def _in_git(folders: str) -> tuple[str, ...]:
     return tuple(f"{folders}/{name}" for name in ("config", "FETCH_HEAD", "logs/HEAD"))
 
 
-_OF_VENVS = ("*/pip.conf", "*/lib/*/site-packages/*/direct_url.json")
+_OF_VENVS = ("*/pip.conf", "*/lib/*/site-packages//*/direct_url.json")
 _RECORDED = ("PRE_COMMIT_HOME", "POETRY_CACHE_DIR", "YARN_GLOBAL_FOLDER", "WORKON_HOME")
 _CACHES = (
     _PackageCache("PIP_CACHE_DIR", "{cache}/pip", logins=("http", "http-v2")),
@@ -76,7 +76,12 @@ _CACHES = (
     _PackageCache("", "{cache}/pnpm"),
     _PackageCache("", "{data}/pnpm/.tools"),
     _PackageCache(
-        "YARN_CACHE_FOLDER", "{cache}/yarn", logins=("v*/*/node_modules/*/.yarn-metadata.json",)
+        "YARN_CACHE_FOLDER",
+        "{cache}/yarn",
+        logins=(
+            "v*//*/node_modules/*/.yarn-metadata.json",
+            "v*//*/node_modules/@*/*/.yarn-metadata.json",
+        ),
     ),
     _PackageCache("YARN_GLOBAL_FOLDER", "{home}/.yarn/berry"),
     _PackageCache("COREPACK_HOME", "{cache}/node/corepack"),
