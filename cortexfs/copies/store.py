@@ -80,7 +80,8 @@ def copies_folder(instance: Instance) -> str:
 
 
 def _temp_prefix(agent: str) -> str:
-    return f"temp-{socket_key(f'agent/{agent}')}-"
+    key = socket_key(f"agent/{agent}")
+    return f"temp-{key if len(key) <= 16 else fnv1a(key)}-"  # An id must fit in a name.
 
 
 def new_id(agent: str, *, is_temp: bool = False) -> str:
