@@ -11,8 +11,9 @@ import argparse
 import importlib
 import os
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cortexfs import __version__
 from cortexfs.abi.errors import CtxError, invalid
@@ -23,7 +24,12 @@ from ctxtool.overview import overview
 class CommandParser(argparse.ArgumentParser):
     """A parser that raises CtxError for bad usage, and whose top-level help is the overview."""
 
+    def __init__(self, **options: Any) -> None:
+        # Each argument makes a formatter, and one without a width loads shutil and its compressors.
+        super().__init__(formatter_class=partial(argparse.HelpFormatter, width=80), **options)
+
     def format_help(self) -> str:
+        self.formatter_class = argparse.HelpFormatter
         return overview() if self.prog == "ctx" else super().format_help()
 
     def error(self, message: str) -> NoReturn:

@@ -7,13 +7,12 @@ from typing import Literal, NamedTuple
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.transcript import question_text
-from cortexfs.copies.store import all_copies
+from cortexfs.host import files
 from cortexfs.inbox import jobs, mail
 from cortexfs.memory import lessons
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.operations.questions import open_questions
-from cortexfs.operations.task_ids import TaskId
-from cortexfs.operations.task_list import ACTIVE, ListedTask, list_tasks
+from cortexfs.operations.runs import agent_names, live_runs
+from cortexfs.operations.task_list import ACTIVE, ListedTask, list_tasks, with_copies
 from cortexfs.service.instance import Instance, require
 
 
@@ -39,14 +38,15 @@ def _command(words: str, name: str, scope: MemoryScope) -> str:
     return f"{words} {shlex.quote(name)}{space}"
 
 
-def _questions(tasks: Sequence[ListedTask]) -> Iterator[InboxItem]:
+def _questions(instance: Instance, tasks: Sequence[ListedTask]) -> Iterator[InboxItem]:
     """Yield the questions of runs that are no tasks, such as those of temp sessions."""
     listed = {task.id for task in tasks}
-    for question in open_questions():
-        agent, request = question.agent, question.request
-        if (agent, question.session) not in listed:
-            command = f"ctx agent resume {agent} -s {question.session} --after {request.seq - 1}"
-            yield InboxItem("question", request.id, agent, question_text(request), command)
+    for agent in agent_names():
+        with files.if_readable():
+            for run in live_runs(instance, agent):
+                if (asked := run.question) and (agent, run.session) not in listed:
+                    command = f"ctx agent resume {agent} -s {run.session} --after {asked.seq - 1}"
+                    yield InboxItem("question", asked.id, agent, question_text(asked), command)
 
 
 def _lessons(scope: MemoryScope) -> Iterator[InboxItem]:
@@ -77,15 +77,17 @@ def _of_task(instance: Instance, task: ListedTask) -> InboxItem:
 
 
 def _copies_without_session(instance: Instance) -> Iterator[InboxItem]:
-    for copy in all_copies(instance):
-        is_lost = not os.path.isdir(TaskId(copy.agent, copy.session).folder(instance))
-        if copy.is_temp or not is_lost:
+    for task in dict.fromkeys(with_copies(instance)):
+        if os.path.isdir(task.folder(instance)):
             continue
+        from cortexfs.copies.store import all_copies
         from cortexfs.operations.copies import describe  # It loads all that reads a copy.
 
-        if waiting := describe(copy):
-            text = f"{waiting}, of {copy.workspace}"
-            yield InboxItem("copy", copy.session, copy.agent, text, copy.command("diff"))
+        for copy in all_copies(instance):
+            is_its = (copy.agent, copy.session) == task and not copy.is_temp
+            if is_its and (waiting := describe(copy)):
+                text = f"{waiting}, of {copy.workspace}"
+                yield InboxItem("copy", copy.session, copy.agent, text, copy.command("diff"))
 
 
 def inbox(space: str = "") -> Inbox:
@@ -95,7 +97,7 @@ def inbox(space: str = "") -> Inbox:
     found = Inbox([], [])
     if not space:
         tasks = list_tasks()
-        found.items.extend(_questions(tasks))
+        found.items.extend(_questions(instance, tasks))
         found.items.extend(_of_task(instance, task) for task in tasks if task.state not in ACTIVE)
         found.items.extend(_copies_without_session(instance))
     try:

@@ -246,7 +246,8 @@ def list_tasks(*, project: str = "", include_closed: bool = False) -> list[Liste
         row = listing.row(task)
         if not row or (project and not is_in_project(row["project"], project)):
             continue
-        is_unseen = task in listing.open.jobs and not row["outcome"]
+        states = listing.open.jobs.get(task, {}).values()
+        is_unseen = "blocked" in states or (bool(states) and not row["outcome"])
         if (
             include_closed
             or is_unseen

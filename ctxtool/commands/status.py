@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from cortexfs.host.console import warn
-from cortexfs.service import installation, status_files
+from cortexfs.service import installation, state_size, status_files
 from cortexfs.service.instance import locate
 from ctxtool.common.printing import add_json, show_fields
 
@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> int:
         awake = status_files.read_all(instance.status_folder()).values()
         fields["main"] = "/".join(main.split("/")[-2:])
         fields["awake"] = [status["object"] for status in awake if "object" in status]
+        fields["size"] = state_size.describe(instance)
     show_fields(args, fields)
     if health == "stale":
         installation.require_current(instance.runtime)

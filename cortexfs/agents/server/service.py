@@ -20,6 +20,8 @@ from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.service.relay_server import serve_relay
 from cortexfs.service.status_files import StatusFile
 
+_TIDY_AFTER_SECONDS = 60
+
 
 async def _handle(runtime: Runtime, jobs: JobRunner | None, stream: JsonLineStream) -> None:
     """Serve an executed file or a client of the socket. The first byte tells them apart."""
@@ -40,6 +42,13 @@ def _clean_up(instance: Instance, agent: str) -> None:
         remove_quietly(copies)
 
 
+async def _tidy_later(instance: Instance, agent: str) -> None:
+    await trio.sleep(_TIDY_AFTER_SECONDS)  # Whoever has woken us comes first.
+    from cortexfs.agents.server.tidying import keep_tidy
+
+    await keep_tidy(instance, agent)
+
+
 async def main(key: str) -> None:
     instance = locate()
     if not (path := sockets.read_wanted(instance).get(key)):
@@ -52,6 +61,7 @@ async def main(key: str) -> None:
         jobs = JobRunner(runtime, target.agent) if target.agent else None
         if jobs:
             jobs.poll()
+            nursery.start_soon(_tidy_later, instance, target.name)
         await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
         nursery.cancel_scope.cancel()
     if target.agent:

@@ -1,0 +1,101 @@
+"""Real test suites and builds in a private copy, and three attempts against three worktrees.
+
+It downloads jest, TypeScript, ESLint, pytest and the crate regex, with the caller's own settings.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from bench import Row, command, medians
+from harness.instance import BIN, running, wait_for
+from harness.tasks import Desk, shell
+
+NODE = r"""
+echo '{"name": "shop", "scripts": {"test": "jest --runInBand --no-cache"}}' > package.json
+npm install --silent --cache ../npm-cache --no-omit-lockfile-registry-resolved --save-dev \
+    jest@29 typescript@5 eslint@9 lodash@4
+for n in $(seq 30); do
+    echo "const _ = require('lodash'); test('sum', () => expect(_.sum([$n, 1])).toBe($n + 1));" \
+        > sum$n.test.js
+done
+echo node_modules/ >> .gitignore
+"""
+PYTHON = r"""
+python3 -m venv .venv; .venv/bin/pip install -q --disable-pip-version-check pytest
+for n in $(seq 100); do
+    printf '%s\n' 'import pytest' '@pytest.mark.parametrize("n", range(30))' \
+        'def test_file(n, tmp_path): assert (tmp_path / "a").write_text("x" * n) == n' > test_$n.py
+done
+printf '.venv/\n__pycache__/\n' >> .gitignore
+"""
+RUST = r"""
+cargo init -q --name shop; cargo add -q regex@~1.9; mkdir .cargo
+cargo vendor > .cargo/config 2> /dev/null; mv .cargo/config .cargo/config.toml
+echo 'fn main() { regex::Regex::new("a+").unwrap(); }' > src/main.rs
+printf '/target/\n/vendor/\n' >> .gitignore
+"""
+COMMIT = "git add .; git -c user.name=a -c user.email=a@b commit -qm project"
+READY = "node_modules/.bin/jest --version"
+WORKTREES = f"""
+for n in 1 2 3; do git worktree add -q --detach $(mktemp -d ../tree.XXXXXX | tee ../tree$n); done
+printf '%s\\n' 1 2 3 | xargs -P3 -I@ sh -c \\
+    'cd $(cat ../tree@) && npm ci --silent --offline --cache ../npm-cache && {READY}'
+"""
+
+
+def _desk(ctx, script):
+    desk = Desk(ctx)
+    subprocess.run(["bash", "-ec", script + COMMIT], cwd=desk.project, check=True)
+    time.sleep(1)  # git distrusts a file as young as its own record of it.
+    return desk
+
+
+def _timed(what, ours, against, theirs, at_most):
+    mine, other = medians(ours, theirs, rounds=3, warm=1)
+    return Row(what, mine / other, against, at_most, detail=f"{mine:.3g} / {other:.3g} s")
+
+
+def _in_copy(desk, what, script):
+    """The time in the copy is that of the whole `ctx run`, with its start and its checkpoints."""
+    env = desk.ctx.env | {"PATH": os.environ["PATH"]}
+    for name, folder in (("RUSTUP_HOME", ".rustup"), ("CARGO_HOME", ".cargo")):
+        env[name] = os.environ.get(name, str(Path.home() / folder))
+    words, place = ("sh", "-ec", f"exec 2>&1; {script}"), {"env": env, "cwd": desk.project}
+    run = (BIN / "ctx", "run", "--agent", desk.agent, "--isolate", "-s", "copy")
+    outside = command(*words, **place)
+    outside()
+    return _timed(f"{what} in a copy", command(*run, *words, **place), "x outside", outside, 1.1)
+
+
+def _attempts(desk):
+    def attempts():
+        name = desk.new(shell(f"{READY} > ready"), attempts=3)
+        desk.ok(f"ctx task wait {name}")
+
+    wait_for(lambda: not list(desk.ctx.state.glob("user/*/snapshots/*/*/*/linked")), 120)
+    worktrees = command("bash", "-ec", WORKTREES, cwd=desk.project)
+    row = _timed("three attempts ready to test", attempts, "x worktrees, npm ci", worktrees, 0.2)
+    ready = list(desk.ctx.state.glob("user/*/copies/*/tree/ready"))
+    assert ready and all(file.read_text().startswith("29.") for file in ready)
+    return row
+
+
+def _has(program):
+    if not (found := shutil.which(program)):
+        print(f"({program} is not on PATH, so it is left out)", file=sys.stderr)
+    return found
+
+
+def measure():
+    with running() as ctx:
+        if _has("npm"):
+            desk = _desk(ctx, NODE)
+            yield _in_copy(desk, "npm test", "npm test")
+            yield _attempts(desk)
+        yield _in_copy(_desk(ctx, PYTHON), "pytest", ".venv/bin/python -m pytest -q")
+        if _has("cargo"):
+            yield _in_copy(_desk(ctx, RUST), "cargo build", "cargo clean; cargo build --offline")
