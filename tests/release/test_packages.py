@@ -8,7 +8,7 @@ import pytest
 
 from harness.copies import add_packages
 from harness.instance import calls
-from harness.machine import CHECKOUT, booted
+from harness.machine import CHECKOUT, USER_MANAGER, booted
 from harness.tasks import Desk, shell
 
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(1200)]
@@ -42,7 +42,14 @@ def test_the_deb_installs_works_and_keeps_the_state_when_it_is_removed():
             == "in a sandbox\n"
         )
         assert "ctx agent undo" in alice.ok("zcat /usr/share/man/man1/ctx.1.gz")
+        start = "cat > /etc/systemd/system/user.service; systemctl daemon-reload"
+        root.ok(f"{start}; systemctl start user", input=USER_MANAGER)
+        own = {"XDG_RUNTIME_DIR": "/run/user/1001"}
+        alice.ok("ctx service install --user; ctx job add coder --every daily hi", env=own)
+        timers = "systemctl --user list-timers --no-legend"
+        assert "cortexfs-job" in alice.ok(timers, env=own)
         root.ok("dpkg --purge cortexfs; test ! -e /usr/lib/cortexfs; test ! -e /ctx/status")
+        assert not alice.ok(f"! grep fuse.cortexfs /proc/mounts; {timers}", env=own)
         root.ok("dpkg -i /lab/c.deb; systemctl start cortexfs")
         assert alice.ok(f"ctx agent output {agent}") == "in a sandbox\n"
 

@@ -64,7 +64,7 @@ def test_a_task_goes_on_after_an_upgrade_and_a_caller_is_told_of_the_restart(ins
     task = desk.new(shell(f"echo begun > begun; {SLEEP}"))
     (ctx.work / "task").write_text(shell(SLEEP))
     with (
-        ctx.popen(f"ctx run {SLEEP}") as command,
+        ctx.popen(f"ctx run sh -c '{SLEEP}'") as command,
         ctx.popen(f"$R/agent/{desk.agent} < task") as agent_file,
     ):
         wait_for(lambda: len(sleeping()) >= 3, 90)
@@ -88,3 +88,4 @@ def test_an_instance_whose_code_is_uninstalled_stops_by_itself(installed):
         shutil.rmtree(ctx.packages / name)
     wait_for(lambda: not ctx.sh(f"grep -s 'State:.[^Z]' /proc/{supervisor}/status").stdout)
     assert str(ctx.root) not in ctx.ok("cat /proc/self/mountinfo")
+    (ctx.runtime / "log").unlink()  # A service that was just starting lost its modules.
