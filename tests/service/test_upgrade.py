@@ -84,8 +84,7 @@ def test_an_instance_whose_code_is_uninstalled_stops_by_itself(installed):
     (ctx.packages / "quick.pth").write_text(f"import sys; {only} and exec({patch!r})\n")
     ctx.ok("ctx up; $R/agent/coder hi")
     supervisor = ctx.pid("supervisor")
-    for name in ("cortexfs", "ctxtool", "tsh"):
-        shutil.rmtree(ctx.packages / name)
+    (ctx.packages / "cortexfs").rename(ctx.base / "removed")
     wait_for(lambda: not ctx.sh(f"grep -s 'State:.[^Z]' /proc/{supervisor}/status").stdout)
     assert str(ctx.root) not in ctx.ok("cat /proc/self/mountinfo")
     (ctx.runtime / "log").unlink()  # A service that was just starting lost its modules.

@@ -28,7 +28,7 @@ def test_a_users_units_keep_the_umask_and_stop_when_the_code_is_uninstalled(mach
     active = "systemctl --user list-units --plain --no-legend 'cortexfs*' --state=active"
     assert ".timer" in alice.ok(active, env=env)
     assert "Traceback" not in machine.log()
-    alice.ok("rm -r ~/own")
+    alice.ok("mv ~/own ~/removed")  # `rm -r` would race with a service that writes bytecode.
     wait_for(lambda: alice.sh("grep fuse.cortexfs /proc/mounts").returncode)
     wait_for(lambda: not alice.ok(f"{active},activating,deactivating", env=env))
     machine.root.ok(": > /lab/services.log")  # A service that was just starting lost its modules.
