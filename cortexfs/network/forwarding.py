@@ -9,6 +9,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import quote
 
 import h11
 
@@ -23,6 +24,8 @@ _BLOCK = 256 * KIB
 _WHOLE_URL = re.compile(r"https?://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
 # A shorter secret could occur in a download by chance.
 _MIN_MASKED = 12
+# No secret holds one of these.
+_CONTROL = re.compile(rb"[\x00-\x1f]")
 
 Peer = socket.socket | TlsSocket
 
@@ -128,39 +131,39 @@ class IncomingRequest:
 class _Masker:
     """Overwrites a secret in an answer, since some servers repeat a header in an error.
 
-    Nothing is held back, as the pause would tell whether a guess is the secret's start. So a secret
-    that straddles two pieces loses only its end.
+    A secret may straddle two pieces, so the end of an unfinished line waits for the next piece.
+    What waits must not depend on the secret, or the pause would tell whether a guess is its start.
     """
 
     def __init__(self, *secrets: str) -> None:
-        self._secrets = {text.encode() for text in secrets if len(text) >= _MIN_MASKED}
+        long = [text for text in secrets if len(text) >= _MIN_MASKED]
+        # As it is, in JSON that escapes slashes, and in a URL.
+        forms = (form for t in long for form in (t, t.replace("/", "\\/"), quote(t, safe="")))
+        self._secrets = {form.encode() for form in forms}
         self._overlap = max(map(len, self._secrets), default=1) - 1
-        self._tail = b""
+        self._held = b""
 
-    def mask(self, data: bytes) -> bytes:
+    def mask(self, data: bytes, *, is_last: bool = False) -> bytes:
+        data = self._held + data
         for secret in self._secrets:
-            if secret in data:
-                data = data.replace(secret, b"*" * len(secret))
-            start = max(0, len(self._tail) - len(secret) + 1)
-            seam = self._tail[start:] + data[: len(secret) - 1]
-            if (at := seam.find(secret)) >= 0:
-                count = at + len(secret) - (len(self._tail) - start)
-                data = b"*" * count + data[count:]
-        if self._overlap:
-            self._tail = (self._tail + data[-self._overlap :])[-self._overlap :]
-        return data
+            data = data.replace(secret, b"*" * len(secret))
+        end = b"" if is_last else data[max(0, len(data) - self._overlap) :]
+        self._held = _CONTROL.split(end)[-1]
+        return data[: len(data) - len(self._held)]
 
 
 def _send_request(
     request: IncomingRequest, server: Peer, header: tuple[str, str], stand_in: str
 ) -> h11.Connection:
-    dropped = [b"host", b"expect", header[0].lower().encode()]
+    dropped = [b"host", b"expect", b"accept-encoding", header[0].lower().encode()]
     if "transfer-encoding" in request.headers:
         dropped.append(b"content-length")
     kept = end_to_end(request.head.headers.raw_items(), *dropped)
     # A client may send the stand-in in a header of its own, which the server would try first.
     headers = [(name, value) for name, value in kept if stand_in.encode() not in value]
     headers = [(b"Host", request.host.encode()), *headers, (header[0].encode(), header[1].encode())]
+    # A secret could not be masked in a compressed answer.
+    headers.append((b"Accept-Encoding", b"identity"))
     writer = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
     head = h11.Request(
         method=request.method, target=request.target.encode("latin-1"), headers=headers
@@ -181,18 +184,21 @@ def _copy_exactly(server: Peer, client: Peer, count: int, masker: _Masker) -> No
         if not (data := server.recv(min(count, _BLOCK))):
             raise ConnectionResetError
         count -= len(data)
-        client.sendall(masker.mask(data))
+        client.sendall(masker.mask(data, is_last=not count))
 
 
 def _copy_in_chunks(
     parser: h11.Connection, server: Peer, request: IncomingRequest, masker: _Masker
 ) -> None:
     can_chunk = request.head.http_version == b"1.1"
+
+    def framed(data: bytes) -> bytes:
+        return b"%x\r\n%s\r\n" % (len(data), data) if can_chunk and data else data
+
     while isinstance(event := _next_event(parser, server), h11.Data):
-        if data := masker.mask(bytes(event.data)):
-            request.client.sendall(b"%x\r\n%s\r\n" % (len(data), data) if can_chunk else data)
-    if can_chunk:
-        request.client.sendall(b"0\r\n\r\n")
+        request.client.sendall(framed(masker.mask(bytes(event.data))))
+    rest = framed(masker.mask(b"", is_last=True))
+    request.client.sendall(rest + b"0\r\n\r\n" if can_chunk else rest)
 
 
 def forward(
@@ -226,7 +232,7 @@ def forward(
     head = masker.mask(b"\r\n".join([*lines, b"", b""]))
     if has_body and has_length:
         length, (early, _) = int(given[b"content-length"]), parser.trailing_data
-        request.client.sendall(head + masker.mask(early[:length]))
+        request.client.sendall(head + masker.mask(early[:length], is_last=len(early) >= length))
         _copy_exactly(server, request.client, max(0, length - len(early)), masker)
     else:
         request.client.sendall(head)

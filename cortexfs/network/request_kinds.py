@@ -17,7 +17,11 @@ from cortexfs.abi.limits import MIB
 # The most of a body that is examined. A larger query is taken to write.
 MAX_BODY = MIB
 _MAX_TOKENS = 50_000
-_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+# With one of these, a server may act on another method or path than the one that we judge.
+_OVERRIDES = (
+    *("x-http-method-override", "x-http-method", "x-method-override"),
+    *("x-original-url", "x-rewrite-url"),
+)
 # Folders with none of the spellings that a server might resolve to another place.
 _PLAIN = r"(?:/(?!\.+(?:/|$))(?:[\w.~+@-]|%20)+)*"
 _GIT_FETCH = re.compile(f"{_PLAIN}/git-upload-pack", re.ASCII)
@@ -79,8 +83,10 @@ def _get_reads(path: str, query: str, headers: Mapping[str, str]) -> bool:
         return False
     if headers.get("content-length", "0") != "0" or "transfer-encoding" in headers:
         return False
-    if "graphql" in unquote(path).lower().split("/"):
-        documents = [text for key, text in parse_qsl(query) if key.lower() == "query"]
+    if "graphql" in re.split("[/.;]", unquote(path).lower()):
+        # Some servers split a query at semicolons too, and others do not.
+        pairs = {*parse_qsl(query), *given}
+        documents = [text for key, text in pairs if key.lower() == "query"]
         return all(map(_only_queries, documents))
     return True
 

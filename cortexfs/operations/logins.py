@@ -21,6 +21,7 @@ from cortexfs.service.instance import user_home
 
 _URL = re.compile(r"https?://[^\s\"',]+")
 _URL_VARIABLES = re.compile(r"(PIP|UV)_\w*(INDEX|INDEX_URL|FIND_LINKS)|NPM_CONFIG_REGISTRY", re.I)
+_NPM_VARIABLE = re.compile(r"\$\{(\w+)\??\}")
 _GIT_SECONDS = 30
 
 
@@ -97,36 +98,40 @@ def _of_uv(host: Destination) -> Iterator[FoundLogin]:
 
 
 def _npm_settings(path: str) -> dict[str, str]:
-    def expand(named: re.Match[str]) -> str:
-        return os.environ.get(named[1], "")
-
     lines = (line.strip().partition("=") for line in _text(path).splitlines())
-    pairs = ((key.strip(), value.strip().strip("\"'")) for key, _, value in lines)
-    return {key: re.sub(r"\$\{(\w+)\??\}", expand, value) for key, value in pairs}
+    return {key.strip(): value.strip().strip("\"'") for key, _, value in lines}
+
+
+def _expanded(text: str) -> str:
+    return _NPM_VARIABLE.sub(lambda named: os.environ.get(named[1], ""), text)
 
 
 def _of_npm(host: Destination) -> Iterator[FoundLogin]:
     named = os.environ.get("npm_config_userconfig") or os.environ.get("NPM_CONFIG_USERCONFIG")  # noqa: SIM112
     for path in (".npmrc", named or f"{user_home()}/.npmrc"):
         settings = _npm_settings(path)
-        for key, value in settings.items():
-            place, _, kind = key.rpartition(":")
+        for key, text in settings.items():
+            (place, _, kind), value = key.rpartition(":"), _expanded(text)
             if not (value and place.startswith("//") and _is_at(f"https:{place}", host)):
                 continue
+            # An agent can write the project's file, so the user must see what it has picked.
+            variables = " and ".join(_NPM_VARIABLE.findall(text))
+            source = f"the variable {variables}, which {path} names" if variables else path
             if kind == "_authToken":
-                yield FoundLogin(path, value)
+                yield FoundLogin(source, value)
             elif kind == "_auth":
-                yield FoundLogin(path, value, header="Authorization: Basic {}")
+                yield FoundLogin(source, value, header="Authorization: Basic {}")
             elif kind == "_password":
                 with suppress(ValueError):
-                    password = base64.b64decode(value).decode()
-                    yield FoundLogin(path, password, settings.get(f"{place}:username", ""))
+                    user = _expanded(settings.get(f"{place}:username", ""))
+                    yield FoundLogin(source, base64.b64decode(value).decode(), user)
 
 
 def _of_cargo(host: Destination) -> Iterator[FoundLogin]:
     home = os.environ.get("CARGO_HOME") or f"{user_home()}/.cargo"
     registries: dict[str, dict[str, Any]] = {}
-    for path in (f"{home}/config.toml", ".cargo/config.toml", f"{home}/credentials.toml"):
+    # An agent can write the project's file, so that cannot give a user's registry another host.
+    for path in (".cargo/config.toml", f"{home}/config.toml", f"{home}/credentials.toml"):
         for name, settings in _toml(path).get("registries", {}).items():
             registries.setdefault(name, {}).update(settings)
     for name, settings in registries.items():

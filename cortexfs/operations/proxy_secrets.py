@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -102,7 +103,9 @@ def _trusted_path(instance: Instance) -> str:
         project = workspace_for(instance, os.getcwd())
 
     def is_trusted(folder: str) -> bool:
-        is_own = project and within(os.path.realpath(folder), project)
+        # A link in the project may lead out of it today, and an agent can change that.
+        steps = (Path(folder), *Path(folder).parents)
+        is_own = project and any(within(os.path.realpath(step), project) for step in steps)
         is_packages = "node_modules" in folder or os.path.exists(f"{folder}/../pyvenv.cfg")
         return folder.startswith("/") and not (is_own or is_packages)
 
@@ -126,7 +129,9 @@ def _of_forge(instance: Instance, forge: _Forge, host: str) -> tuple[SecretSourc
     if shutil.which(command.split()[0]):
         with suppress(CtxError):
             return _working_command(instance, command), f"what `{command}` prints"
-    for name in forge.variables:
+    # As in gh, github.com's token and that of another server are never taken for each other.
+    is_public = host in forge.hosts or host.endswith(".ghe.com")
+    for name in forge.variables[:2] if is_public else forge.variables[-1:]:
         if value := os.environ.get(name, "").strip():
             return SecretSource(secret_store.check_value(value)), f"the value of {name}"
     return None

@@ -1,13 +1,16 @@
 """An agent uses a secret through the proxy, and never sees it."""
 
 import base64
+import gzip
 import io
 import json
 import shlex
 import subprocess
 import tarfile
+import threading
 import zipfile
 from hashlib import sha256, sha512
+from urllib.parse import quote
 
 import pytest
 
@@ -142,7 +145,40 @@ def test_an_answer_that_repeats_the_secret_is_masked(setting):
 
     setting.add().host.pages["/echo"] = echo
     seen = setting.shell(f"curl -sSi {setting.host.url}/echo")
-    assert TOKEN not in seen and seen.count("*" * 15) >= 3
+    assert TOKEN[:8] not in seen and seen.count("*" * len(TOKEN)) == 3
+
+
+def test_a_secret_is_masked_where_the_server_would_compress_or_escape_it(setting):
+    value = "t0ken/with+signs=="
+
+    def echo(handler):
+        said = handler.headers["Authorization"]
+        body = "\n".join([said, said.replace("/", "\\/"), quote(said, safe="")]).encode()
+        if "gzip" in handler.headers["Accept-Encoding"]:
+            return handler._send(200, [gzip.compress(body)], [("Content-Encoding", "gzip")])
+        return handler._send(200, [body])
+
+    setting.add(value=value).host.pages["/echo"] = echo
+    setting.host.accepts = bool
+    seen = setting.shell(f"curl -sS --compressed {setting.host.url}/echo")
+    assert seen.count("Bearer") == 3 and "t0ken" not in seen
+
+
+def test_a_line_of_a_stream_arrives_before_the_next_is_written(setting):
+    has_arrived = threading.Event()
+
+    def stream(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nfirst\n")
+        handler.wfile.write(b"last" if has_arrived.wait(60) else b"too late")
+        handler.close_connection = True
+
+    def confirm(handler):
+        has_arrived.set()
+        handler._send(200, [])
+
+    url = setting.add().host.url
+    setting.host.pages |= {"/stream": stream, "/confirm": confirm}
+    assert setting.shell(f"curl -sN {url}/stream | (read a; curl -s {url}/confirm; cat)") == "last"
 
 
 def test_a_download_arrives_whole_and_a_cut_one_fails(setting):
@@ -347,8 +383,34 @@ def test_a_command_is_not_looked_up_where_an_agent_can_write(setting):
         folder.mkdir(exist_ok=True)
         (folder / "print-token").write_text(f"#!/bin/sh\necho {said}\n")
         (folder / "print-token").chmod(0o755)
-    setting.env["PATH"] = f"{setting.project}/bin:{folder}:{setting.ctx.env['PATH']}"
-    assert setting.add("--command print-token").shell(f"curl -sS {setting.host.url}/") == "hello\n"
+    (link := setting.project / "tools").symlink_to(folder)
+    setting.env["PATH"] = f"{setting.project}/bin:{link}:{folder}:{setting.ctx.env['PATH']}"
+    setting.add("--command print-token")
+    fetch = f"ln -sfn bin tools; curl -sS {setting.host.url}/"
+    assert setting.shell(fetch) == "hello\n"
+
+
+def test_the_token_of_github_com_is_not_stored_for_another_server(ctx):
+    (folder := ctx.folder()).joinpath("gh").symlink_to("/bin/false")
+    env = {"PATH": f"{folder}:{ctx.env['PATH']}", "GH_TOKEN": TOKEN}
+    add = "ctx secret add github --host git.example"
+    assert "is empty" in ctx.sh(add, input="", env=env).stderr
+    assert "of GH_TOKEN" in ctx.ok("ctx secret add github --host github.com", input="", env=env)
+    assert "of GH_ENTERPRISE_TOKEN" in ctx.ok(add, input="", env=env | {"GH_ENTERPRISE_TOKEN": "x"})
+    ctx.ok("ctx secret rm github")
+
+
+def test_a_projects_settings_cannot_pass_off_another_login_as_that_of_a_host(setting):
+    registry = '[registries.team]\nindex = "sparse+https://{}/"\n'
+    own = {".cargo/config.toml": registry.format("team.example")}
+    with_own_home(setting, own | {".cargo/credentials.toml": '[registries.team]\ntoken = "x"\n'})
+    (setting.project / ".cargo").mkdir()
+    (setting.project / ".cargo/config.toml").write_text(registry.format("other.example"))
+    add = f"ctx secret add {setting.name} --host other.example --adopt"
+    env = setting.env | {"CARGO_HOME": "", "CLOUD_KEY": TOKEN}
+    assert "no login" in setting.ctx.sh(add, cwd=setting.project, env=env).stderr
+    (setting.project / ".npmrc").write_text("//other.example/:_authToken=${CLOUD_KEY}\n")
+    assert "CLOUD_KEY" in setting.ctx.ok(add, cwd=setting.project, env=env)
 
 
 @pytest.mark.parametrize(
