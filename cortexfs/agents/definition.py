@@ -1,6 +1,7 @@
 """An agent as its control files define it, and what its policy allows."""
 
 import os
+import shlex
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -178,7 +179,15 @@ class AgentDefinition(Object):
 
     def _editing_policy(self) -> AbstractContextManager[None]:
         """Take turns with this user's other edits. Any user could hold a lock in the mount."""
+        if self.is_anothers():
+            cause = f"you may not edit the policy of {self.name}"
+            raise CtxError("EACCES", cause, f"make your own: ctx agent new NAME --from {self.name}")
         return files.locked(f"{self.instance.private()}/policy-lock")
+
+    def is_anothers(self) -> bool:
+        """Whether this user may not edit its policy, as with a shipped agent in system mode."""
+        path = self.file(AgentFile.policy)
+        return not os.access(path if os.path.exists(path) else self.folder, os.W_OK)
 
     def model(self, ref: str) -> ModelObject:
         """Return the model that `ref` names now, or raise if this agent may not use it."""
@@ -295,7 +304,13 @@ class Permissions:
             if not any(allows(rules, subject, name) for name in names):
                 layer = "agent" if agent is self.agent else "parent agent"
                 file = agent.quoted_path(AgentFile.policy)
-                return refusal(self.agent.name, Rule(subject, right), layer, file)
+                error = refusal(self.agent.name, Rule(subject, right), layer, file)
+                if agent.is_anothers():
+                    own = f"ctx agent new NAME --from {self.agent.name}"
+                    allow = f"ctx policy allow NAME {shlex.quote(str(right))}"
+                    remedy = f"to allow it: make your own agent, with {own} && {allow}"
+                    return CtxError(error.code, error.cause, remedy)
+                return error
         if target is None:
             return None
         subject, rules = self.layers[0].subject, _rules_for_agents(target.read(control))

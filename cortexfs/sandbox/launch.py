@@ -16,12 +16,10 @@ from cortexfs.abi.text import one_line
 from cortexfs.host import linux
 from cortexfs.host.executables import find_bwrap
 from cortexfs.host.files import closing_fd
-from cortexfs.sandbox import bwrap_arguments, etc, premount, seccomp
+from cortexfs.sandbox import bwrap_arguments, etc, premount, restrictions, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 
 _KILL_SECONDS = 5
-_APPARMOR_SIGNS = ("RTM_NEWADDR", "setting up uid map", "create new namespace")
-_APPARMOR_SWITCH = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 
 @cache
@@ -29,24 +27,10 @@ def _binds_descriptors(bwrap: str) -> bool:
     return b"--bind-fd" in subprocess.run([bwrap, "--help"], capture_output=True).stdout
 
 
-def _apparmor_restricts() -> bool:
-    with suppress(OSError), open(_APPARMOR_SWITCH) as switch:
-        return switch.read().strip() == "1"
-    return False
-
-
 def start_failure(stderr: str) -> CtxError:
     """Explain why bwrap failed, from what it printed."""
-    remedy = "look for the cause: ctx doctor"
-    # AppArmor may also let premount.py make its namespace, and then refuse each step in it.
-    is_denied = "denied" in stderr or "not permitted" in stderr
-    if any(sign in stderr for sign in _APPARMOR_SIGNS) or (is_denied and _apparmor_restricts()):
-        remedy = (
-            "user namespaces are restricted; if that is AppArmor, as on Ubuntu 24.04, run"
-            " `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, or see"
-            " docs/installing.md for a narrower way"
-        )
     reason = one_line(stderr.strip().rpartition("\n")[2], 300) or "it gave no reason"
+    remedy = restrictions.remedy_for(stderr)
     return CtxError("ENXIO", f"the sandbox did not start: {reason}", remedy)
 
 

@@ -2,6 +2,7 @@
 
 It enters new user and mount namespaces, mounts there, and executes bwrap. The host sees none of it.
 Usage: premount.py FD BWRAP ARGUMENT..., where FD holds the arguments of `_prepare`, marshalled.
+With --probe, it only finds out whether it may mount.
 """
 
 import ctypes
@@ -9,6 +10,7 @@ import marshal
 import os
 import sys
 
+PROBE = "--probe"
 _NEW_USER, _NEW_MOUNTS = 0x10000000, 0x20000
 _RECURSIVE_BIND = 0x1000 | 0x4000
 _MOUNT_SETATTR, _AT_FDCWD, _AT_RECURSIVE, _NOEXEC = 442, -100, 0x8000, 0x8
@@ -110,6 +112,11 @@ def _prepare(
 
 
 def main() -> None:
+    if sys.argv[1] == PROBE:
+        # AppArmor grants the namespace, and refuses only what is then done in it.
+        enter_namespaces()
+        mount("tmpfs", "/proc", "tmpfs")
+        return
     with open(int(sys.argv[1]), "rb") as file:
         arguments = marshal.load(file)
     try:

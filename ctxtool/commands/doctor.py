@@ -12,6 +12,7 @@ from cortexfs.abi.names import ALIASES
 from cortexfs.bootstrap import DEFAULT_MODEL, bootstrap
 from cortexfs.client import model_catalog
 from cortexfs.host.console import say, warn
+from cortexfs.sandbox.restrictions import SEE_DOCTOR
 from cortexfs.service import installation, units
 from cortexfs.service.instance import Instance, locate
 from ctxtool.common.printing import add_json, show_json
@@ -47,6 +48,15 @@ def _repair(instance: Instance) -> None:
             warn(f"model/{alias} led nowhere, and now leads to {DEFAULT_MODEL}")
 
 
+def _remedy(failure: CtxError, instance: Instance) -> str:
+    """Other commands send the user here, so this one must name a further step."""
+    if failure.remedy != SEE_DOCTOR:
+        return failure.remedy
+    if "sandbox" in failure.cause:
+        return "see whether bwrap works alone: bwrap --unshare-all --ro-bind / / --proc /proc true"
+    return f"see the log: {instance.log}"
+
+
 def run(args: argparse.Namespace) -> int:
     instance = locate()
     if args.fix:
@@ -58,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
             row = {"check": name, "ok": True, "detail": check(instance), "remedy": ""}
         except Exception as error:
             failure = explain(error)
-            row = {"check": name, "ok": False, "detail": failure.cause, "remedy": failure.remedy}
+            row = {"check": name, "ok": False, "detail": failure.cause}
+            row["remedy"] = _remedy(failure, instance)
         rows.append(row)
         if not args.json:
             remedy = f"; {row['remedy']}" if row["remedy"] else ""

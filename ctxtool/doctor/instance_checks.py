@@ -15,21 +15,16 @@ import cortexfs
 from cortexfs.abi.controls import SANDBOX_LIMITS, ProviderFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
-from cortexfs.abi.policy import Right
 from cortexfs.abi.requests import Send
-from cortexfs.build_variables import own_variables
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object, names_in
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.models import client, secrets
 from cortexfs.models.presets import preset_of
-from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
 from cortexfs.service import lifecycle, units
 from cortexfs.service.instance import Instance, require
-from cortexfs.tools.protocol import Invocation, Result, SandboxToolRequest
-from ctxtool.doctor import limit_checks
+from ctxtool.doctor import limit_checks, sandbox_checks
 from ctxtool.doctor.file_checks import all_objects, problems
 
 _ECHO = "model/debug/echo"
@@ -51,27 +46,6 @@ def _ripgrep(instance: Instance) -> str:
     if not shutil.which("rg", path=SYSTEM_PATH):
         raise CtxError("ENXIO", "fs.search needs rg", "install the ripgrep package")
     return "ripgrep is installed"
-
-
-def _sandbox(instance: Instance) -> str:
-    async def refuse(request: SandboxToolRequest) -> Result:
-        return Result("this sandbox has no tools", "EACCES")
-
-    async def attempt() -> Result:
-        environment = SessionEnvironment("", own_variables(), persistent_home=False)
-        sandbox_policy = SandboxPolicy("_doctor", frozenset([Right("mount", "toolchain", "read")]))
-        sandbox = Sandbox(instance, sandbox_policy, environment, refuse)
-        async with trio.open_nursery() as nursery:
-            await nursery.start(sandbox.run, {})
-            result = await sandbox.call(
-                Invocation("shell.exec", "core", "shell", {"cmd": "true"}, "/")
-            )
-            await sandbox.stop()
-        return result
-
-    if (result := trio.run(attempt)).error:
-        raise CtxError("ENXIO", f"a command failed in a sandbox: {result.content}")
-    return "a command ran in a sandbox"
 
 
 def _sockets(instance: Instance) -> str:
@@ -192,7 +166,8 @@ CHECKS: dict[str, Callable[[Instance], str]] = {
     "fuse": _fuse,
     "mount": _mount,
     "ripgrep": _ripgrep,
-    "sandbox": _sandbox,
+    "sandbox": sandbox_checks.sandbox,
+    "copy": sandbox_checks.private_copy,
     **{key: partial(limit_checks.describe, key) for key in SANDBOX_LIMITS},
     "python": _interpreter,
     "units": _units,

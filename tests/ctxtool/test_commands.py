@@ -1,6 +1,6 @@
 import pytest
 
-from cortexfs.abi.errors import explain
+from cortexfs.abi.errors import CtxError, explain
 from cortexfs.sandbox.spec import Bind
 from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.service.instance import Instance
@@ -100,7 +100,7 @@ def test_a_misnamed_control_file_is_reported_and_a_backup_is_not(fresh):
 
 def test_doctor_starts_its_sandbox_with_the_callers_toolchains(ctx, monkeypatch):
     monkeypatch.setattr(HostView, "steps", lambda view: [Bind("/no/such/toolchain", "/opt/x")])
-    with pytest.raises((OSError, ExceptionGroup)) as raised:
+    with pytest.raises(CtxError) as raised:
         CHECKS["sandbox"](Instance(str(ctx.root), str(ctx.state), str(ctx.runtime)))
     assert "/no/such/toolchain" in explain(raised.value).cause
 

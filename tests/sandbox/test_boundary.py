@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from cortexfs.host.executables import SYSTEM_PATH
-from cortexfs.sandbox import launch
+from cortexfs.sandbox import launch, restrictions
 from harness.instance import SLEEP, calls, running, sleeping, wait_for
 from harness.users import unprivileged
 
@@ -225,7 +225,7 @@ def test_no_tool_runs_without_a_sandbox_and_the_error_names_the_remedy(tmp_path)
 @pytest.mark.parametrize("switch", ["0", "1"])
 def test_a_refused_mount_names_apparmor_only_where_it_restricts(switch, tmp_path, monkeypatch):
     (tmp_path / "switch").write_text(f"{switch}\n")
-    monkeypatch.setattr(launch, "_APPARMOR_SWITCH", str(tmp_path / "switch"))
+    monkeypatch.setattr(restrictions, "_APPARMOR_SWITCH", str(tmp_path / "switch"))
     failure = launch.start_failure("cannot mount tmpfs: Permission denied")
     assert ("AppArmor" in failure.remedy) == (switch == "1")
 

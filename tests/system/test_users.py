@@ -82,6 +82,18 @@ def test_only_a_user_who_may_edit_an_agent_can_allow_it_more_for_a_run(system):
     assert system.root.ok(run) == "hi\n"
 
 
+def test_a_user_who_may_not_edit_an_agent_is_shown_a_way_that_works(system):
+    alice, agent = system.alice, system.root.agent()
+    task = calls(("shell.exec", {"cmd": "curl -s http://index.test/; true"}))
+    assert "make your own agent" in alice.ok(f"$R/agent/{agent} -s deps", input=task)
+    own = f"ctx agent new NAME --from {agent}"
+    assert own in alice.fails(13, f"ctx policy grant {agent} -s deps -y")
+    advice = alice.fails(13, f"ctx policy check {agent} network:index.test connect")
+    alice.ok(advice.partition(", with ")[2].replace("NAME", "mine"))
+    alice.ok("ctx policy check mine network:index.test connect")
+    alice.ok("$R/agent/mine --model debug/echo --allow 'mount:git write' hi")
+
+
 def test_a_user_cannot_mount_what_they_cannot_read(system):
     bob, agent = system.bob, system.bob.agent()
     system.alice.ok("echo PRIVATE > notes")

@@ -15,6 +15,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import fnv1a
 from cortexfs.host.files import entries
 from cortexfs.host.trees import remove_tree
+from cortexfs.sandbox import restrictions
 from cortexfs.sandbox.monitor import Monitor
 from cortexfs.sandbox.spec import Bind, Overlay, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
@@ -205,13 +206,16 @@ def find(view: HostView, settings: dict[str, str]) -> FoundCaches:
 
 
 def add(spec: SandboxSpec, folders: list[str]) -> None:
-    """Make these cache folders writable. One that the user lacks is the agent's alone."""
+    """Make these cache folders writable.
+
+    One that the user lacks is the agent's alone, and so is each where we may not mount an overlay.
+    """
     if not folders:
         return
     spec.monitors.append(layers := CacheLayers(spec))
     for folder in folders:
         store = layers.store(folder)
-        if os.path.isdir(folder):
+        if os.path.isdir(folder) and restrictions.can_premount(spec.instance):
             spec.overlays.append(Overlay(folder, store))
             spec.steps.append(Bind(folder, folder, writable=True))
         else:
