@@ -155,7 +155,10 @@ class Sandbox:
             for note in monitor.after_end():
                 self.on_note(note)
             monitor.close()
-        shutil.rmtree(spec.folder, ignore_errors=True)
+        self.remove_folder(spec.folder)
+
+    def remove_folder(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
 
     def _report_progress(self, text: str) -> None:
         trio.from_thread.check_cancelled()

@@ -1,6 +1,6 @@
 """Real test suites and builds in a private copy, and three attempts against three worktrees.
 
-It downloads jest, TypeScript, ESLint, pytest and the crate regex, with the caller's own settings.
+It downloads jest, TypeScript, ESLint and pytest, with the caller's own settings.
 """
 
 import os
@@ -28,15 +28,21 @@ PYTHON = r"""
 python3 -m venv .venv; .venv/bin/pip install -q --disable-pip-version-check pytest
 for n in $(seq 100); do
     printf '%s\n' 'import pytest' '@pytest.mark.parametrize("n", range(30))' \
-        'def test_file(n, tmp_path): assert (tmp_path / "a").write_text("x" * n) == n' > test_$n.py
+        'def test_sum(n): assert sum(range(n)) == n * (n - 1) // 2' > test_$n.py
 done
 printf '.venv/\n__pycache__/\n' >> .gitignore
 """
 RUST = r"""
-cargo init -q --name shop; cargo add -q regex@~1.9; mkdir .cargo
-cargo vendor > .cargo/config 2> /dev/null; mv .cargo/config .cargo/config.toml
-echo 'fn main() { regex::Regex::new("a+").unwrap(); }' > src/main.rs
-printf '/target/\n/vendor/\n' >> .gitignore
+cargo init -q --name shop; echo 'fn main() {' > src/main.rs
+for n in $(seq 12); do
+    cargo new -q --lib part$n; echo "part$n = { path = \"part$n\" }" >> Cargo.toml
+    for m in $(seq 60); do
+        echo "#[derive(Debug, Clone, Default, PartialEq)] pub struct Row$m(Vec<String>, u64);
+            pub fn show$m() -> String { format!(\"{:?}\", vec![Row$m::default(); $m]) }"
+    done > part$n/src/lib.rs
+    echo "println!(\"{}\", part$n::show$n());" >> src/main.rs
+done
+echo '}' >> src/main.rs; cargo generate-lockfile -q --offline; echo /target/ >> .gitignore
 """
 COMMIT = "git add .; git -c user.name=a -c user.email=a@b commit -qm project"
 READY = "node_modules/.bin/jest --version"
@@ -98,4 +104,4 @@ def measure():
             yield _attempts(desk)
         yield _in_copy(_desk(ctx, PYTHON), "pytest", ".venv/bin/python -m pytest -q")
         if _has("cargo"):
-            yield _in_copy(_desk(ctx, RUST), "cargo build", "cargo clean; cargo build --offline")
+            yield _in_copy(_desk(ctx, RUST), "cargo build", "cargo clean -q; cargo build --offline")

@@ -252,5 +252,7 @@ class Runtime:
         while self._edits:
             await self._edits.changed()
             await trio.sleep(_SETTLE_SECONDS)
-            for *_, sandbox in self.sandboxes():
-                sandbox.enforce_policy()
+            for _, conversation, sandbox in self.sandboxes():
+                # Each line of the log comes here too, and each session costs reads of its files.
+                if conversation.runs or sandbox.has_process or sandbox.held:
+                    sandbox.enforce_policy()

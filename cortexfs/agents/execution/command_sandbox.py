@@ -3,6 +3,7 @@
 import marshal
 import os
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, cast
@@ -82,6 +83,10 @@ class CommandSandbox(Sandbox):
         super().fill_spec(spec)
         if self.add_files:
             self.add_files(spec)
+
+    def remove_folder(self, folder: str) -> None:
+        """The caller should not wait for this, which can take a tenth of a short command's time."""
+        threading.Thread(target=super().remove_folder, args=[folder]).start()
 
     def save_pasted(self, path: str, image: bytes) -> str:
         """Return where the sandbox shows an image of the user's, or "" to leave its path alone."""

@@ -32,6 +32,9 @@ _CHECK_SECONDS = 0.5
 # A runtime's first sandbox has modules to load and caches to fill. It starts this much later, so
 # that it does not hold up the first request of a caller who has already waited for the wake.
 _FIRST_START_SECONDS = 0.2
+# Many starts at once fight over the GIL, and hold up every run's first request. A call that needs
+# its sandbox does not wait for a turn.
+_EARLY_STARTS = trio.CapacityLimiter(2)
 
 
 def select_mount(asked: Mount, granted: Sequence[Mount]) -> Mount | None:
@@ -149,6 +152,12 @@ class SessionSandbox:
     def running(self) -> bool:
         return self._process is not None and not self._process.stopping
 
+    @property
+    def has_process(self) -> bool:
+        """Whether anything may still run in it, or in its MCP servers."""
+        is_alive = self._process is not None and not self._process.ended.is_set()
+        return is_alive or bool(self.servers.workers())
+
     def has_background(self) -> bool:
         """Whether a process that the agent started is running. A thread may call this."""
         process = self._process
@@ -223,8 +232,9 @@ class SessionSandbox:
     async def _start_early(self, scope: trio.CancelScope) -> None:
         with scope, suppress(CtxError, OSError):  # A call meets the same error, and reports it.
             await trio.sleep(0 if self._any_has_started else _FIRST_START_SECONDS)
-            if not self.running and self._agent.sandbox_policy().access("mount", "workspace"):
-                await self.ready()
+            async with _EARLY_STARTS:
+                if not self.running and self._agent.sandbox_policy().access("mount", "workspace"):
+                    await self.ready()
 
     def cancel_early_start(self) -> None:
         self._early_start.cancel()

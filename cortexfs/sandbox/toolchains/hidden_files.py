@@ -20,7 +20,7 @@ from cortexfs.sandbox.workspace_paths import instance_folders
 _INSTALLATION_FOLDERS = 100
 _INSTALLED = re.compile(
     r"/(?:nix|gnu)/store/.*|.*/(?:lib/python[\d.]+t?|Cellar/[^/]+|(?:versions|toolchains|installs)"
-    r"/[^/]*\d[^/]*)"
+    r"/[^/]*\d[^/]*|plugins/(?:python|ruby|node)-build)"
 )
 
 
