@@ -50,6 +50,20 @@ def test_only_restrictions_apply_until_the_file_is_trusted_and_after_it_has_chan
         assert "hidden" not in run(desk, look)
 
 
+def test_each_line_of_a_value_is_shown_as_it_will_apply(desk):
+    # The empty line ends the `echo`, so what follows is a command of its own.
+    write(desk, r'setup = "echo \\\n\nmake \u001b[8m"')
+    shown = [line.strip() for line in desk.ok("ctx project trust --yes").splitlines()[1:-1]]
+    assert shown == ["setup     echo \\", "setup", "setup     make \\x1b[8m"]
+
+
+def test_a_change_of_many_similar_lines_is_shown(desk):
+    for letter in "ab":
+        write(desk, f"hide = {json.dumps([f'{letter}/{n:04}' for n in range(2000)])}")
+        shown = desk.ok("ctx project trust --yes")
+    assert shown.count("- hide      a/") == shown.count("+ hide      b/") == 2000
+
+
 def test_an_agent_loosens_nothing_in_its_copy_or_in_the_real_tree(ctx, desk):
     write(desk, 'hide = ["b", "!.env"]')
     desk.ok("echo TOKEN=c2VjcmV0c2VjcmV0 > .env")

@@ -4,8 +4,9 @@ Until then, only its `hide` and `approval` apply. The trust ends when the file c
 """
 
 import argparse
-import difflib
 import sys
+from collections.abc import Iterator
+from difflib import SequenceMatcher
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.lines import to_text
@@ -24,12 +25,20 @@ def _lines(file: ProjectFile) -> list[str]:
     """List the values as they were understood, since TOML's escapes can disguise them."""
     lines = []
     for key, value in file._asdict().items():
-        entries = value.split("\n") if isinstance(value, str) else value
-        for entry in filter(None, entries):
+        # An empty line is kept, since after a backslash it ends a command.
+        for entry in value.split("\n") if value and isinstance(value, str) else value:
             text = "=".join(entry) if key == "env" else str(entry)
             shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
             lines.append(f"{key:9} {shown}")
     return lines
+
+
+def _marked(old: list[str], new: list[str]) -> Iterator[str]:
+    """`difflib.Differ` would take minutes over many similar lines."""
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            yield from (f"- {line}" for line in old[start:end])
+        yield from (f"{' ' if kind == 'equal' else '+'} {line}" for line in new[new_start:new_end])
 
 
 def run(args: argparse.Namespace) -> int:
@@ -37,9 +46,8 @@ def run(args: argparse.Namespace) -> int:
     say(f"{found.path}:" if found.present else f"{found.path} is gone:")
     new = _lines(found.parse())
     old = _lines(parse_project_file(found.trusted)) if found.trusted else new
-    for line in difflib.Differ().compare(old, new):
-        if not line.startswith("?"):
-            say(line)
+    for line in _marked(old, new):
+        say(line)
     if found.present == found.trusted:
         say("it is trusted already")
         return 0
