@@ -14,7 +14,7 @@ from markupsafe import Markup
 from cortexfs.abi.text import age, escape, plural
 from cortexfs.terminal.styles import Color, TextStyle
 
-_MAX_MARKDOWN = 100_000
+_MAX_MARKDOWN, _MAX_CELLS = 100_000, 20_000
 _CUBE = (0, 95, 135, 175, 215, 255)
 _BASIC_COLORS = (
     *("#1e1e1e", "#e5626a", "#5fb865", "#d9b350", "#5f9ee8", "#c07be0", "#4fb8c4", "#d4d4d4"),
@@ -27,7 +27,8 @@ class _SafeMarkdown(MarkdownIt):
 
     def __init__(self) -> None:
         super().__init__("js-default", {"html": False})
-        self.disable("image")
+        # Each use of a reference would repeat its address, however long that is.
+        self.disable(["image", "reference"])
         for name in ("link_open", "th_open", "td_open"):
             self.add_render_rule(name, _opening_tag)
 
@@ -48,10 +49,17 @@ def _opening_tag(renderer: Any, tokens: Sequence[Token], index: int, options: An
 _MARKDOWN = _SafeMarkdown()
 
 
+def _most_cells(text: str) -> int:
+    """A table's short rows are filled up, so a little text can make very many cells."""
+    blocks = (block.split("\n") for block in text.split("\n\n"))
+    return sum(len(lines) * max(line.count("|") for line in lines) for lines in blocks)
+
+
 def _markdown(text: str) -> Markup:
-    if len(text) > _MAX_MARKDOWN:
+    if len(text) > _MAX_MARKDOWN or _most_cells(text) > _MAX_CELLS:
         return Markup("<pre>{}</pre>").format(escape(text))
-    return Markup(_MARKDOWN.render(escape(text)))
+    # Again afterwards, as an entity or a link's address can spell any character.
+    return Markup(escape(_MARKDOWN.render(escape(text))))
 
 
 def _hex(color: Color) -> str:

@@ -72,9 +72,10 @@ def _parts(patch: ParsedPatch, start: int, end: int, is_split: bool) -> list[Fil
 def _lines(change: ShownChange, query: Query, start: int, page_start: int) -> dict[str, object]:
     end, total = start + _LINES_AT_ONCE, len(change.patch.lines)
     common = {"task": change.task.id, "new": query.get("new"), "split": query.get("split")}
+    common["version"] = change.task.version
     more = next_page = ""
     if end < min(total, page_start + _PAGE_LINES):
-        more = link("lines", **common, version=change.task.version, page=page_start, start=end)
+        more = link("lines", **common, page=page_start, start=end)
     elif end < total:
         next_page = link("review", **common, start=end)
     parts = _parts(change.patch, start, end, "split" in query)
@@ -85,6 +86,9 @@ def _lines(change: ShownChange, query: Query, start: int, page_start: int) -> di
 def page(query: Query) -> str:
     task, start = task_named(query), number_in(query, "start")
     change = _change(task, "new" in query)
+    # A take from a later page covers the earlier ones, so those must have shown this version.
+    if has_restarted := start > 0 and query.get("version", "") != change.task.version:
+        start = 0
     with _lock:
         _shown[task, change.task.version, "new" in query] = change
     return render(
@@ -94,6 +98,7 @@ def page(query: Query) -> str:
         files=change.patch.files[:_LISTED_FILES],
         file_count=len(change.patch.files),
         page_end=start + _PAGE_LINES,
+        has_restarted=has_restarted,
         is_new="new" in query,
         is_split="split" in query,
         **_lines(change, query, start, start),

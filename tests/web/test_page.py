@@ -221,7 +221,8 @@ def test_enter_never_allows_a_call_and_a_dev_server_opens_without_the_token(ctx,
 def test_whatever_an_agent_writes_stays_text(ctx, site, page, provider):
     desk = Desk(ctx, model=provider.model)
     markdown = (
-        f"{HOSTILE} ![i](http://127.0.0.2:9/i.png) [a](javascript:alert(3)) \u202e\n\n|a|\n|:-:|"
+        f"{HOSTILE} ![i](http://127.0.0.2:9/i.png) [a](javascript:alert(3)) \u202e"
+        " &#x202e; <http://a.example/%E2%80%AE>\n\n|a|\n|:-:|"
     )
     write = f'h={shlex.quote(HOSTILE.replace("/", ""))}; echo "$h" | tee "$h.html" $\'\\xff.py\''
     provider.script += [Say(markdown, [tsh("shell.exec", cmd=write)])]
@@ -251,6 +252,12 @@ def test_a_long_diff_arrives_in_parts_and_is_cut_with_a_way_on(ctx, site, page):
     expect(page.locator(".row").last).to_contain_text("end")
     rest = page.evaluate("[...document.querySelectorAll('.row')].map((row) => row.textContent)")
     assert first + rest == [*(f"{n}{n}" for n in range(1, 7001)), "1end"]
+
+    # The first page was of an earlier version, so a take from this one would be unseen.
+    desk.reply(name, shell("sed -i 1s/1/unseen/ long.txt"))
+    page.reload()
+    expect(page.get_by_text("has changed since its first page")).to_be_visible()
+    expect(page.locator(".row").first).to_contain_text("unseen")
 
 
 def test_a_review_needs_no_mouse_and_no_page_is_wider_than_a_phone(ctx, site, browser):

@@ -6,6 +6,7 @@ import socket
 import httpx
 import pytest
 
+from cortexfs.web.rendering import _markdown
 from harness.browser import serving
 from harness.instance import wait_for
 from harness.tasks import Desk
@@ -86,6 +87,14 @@ def test_an_answer_to_an_earlier_question_decides_nothing(ctx, site):
     assert ask(site, "POST", "api/do/answer", fields).status_code == 200
     desk.wait(name)
     assert "asks something else" in ask(site, "POST", "api/do/answer", fields).text
+
+
+def test_a_little_markdown_cannot_make_a_huge_page():
+    references = f"[a]: http://a.example/{'x' * 5000}\n\n" + "[a] " * 1000
+    short_rows = "|a" * 200 + "|\n" + "|-" * 200 + "|\n" + "x\n" * 300
+    for text in (references, short_rows):
+        assert len(_markdown(text)) < 2 * len(text)
+    assert "<td>1</td>" in _markdown("|a|b|\n|-|-|\n" + "|1|2|\n" * 500)
 
 
 def test_it_prints_its_address_first_opens_a_browser_and_names_a_taken_port(ctx):
