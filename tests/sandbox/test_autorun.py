@@ -133,6 +133,24 @@ CONFIG = "printf '[core]\\nrepositoryformatversion=0\\n[alias]\\nst=!touch RAN\\
             " echo ../../c > d/.git/commondir",
             "true",
         ),
+        *(
+            (
+                f"git init -q d; mkdir -p d/c/objects d/c/refs; {CONFIG} > d/c/config;"
+                f" {pointer} > d/.git/commondir",
+                "true",
+            )
+            for pointer in (
+                "printf '../c\\0x'",
+                "(yes ./ | head -40000 | tr -d '\\n'; echo ../c)",
+                "echo /proc/self/cwd/c",
+            )
+        ),
+        (
+            # This key is too long to be an argument of `git config --unset`.
+            f"git init -q d; {CONFIG} > d/more; stars=$(yes '*' | head -140000 | tr -d '\\n');"
+            """ printf '[includeIf "gitdir:%s"]\\npath=../more\\n' "$stars" >> d/.git/config""",
+            "true",
+        ),
     ],
 )
 def test_a_git_directory_that_is_made_by_hand_gets_no_commands(ctx, agent, first, second):
@@ -141,6 +159,13 @@ def test_a_git_directory_that_is_made_by_hand_gets_no_commands(ctx, agent, first
         shell(ctx, agent, project, cmd)
     script = "cd d; git rev-parse --git-dir >&2 && { git st; find .. -name RAN; }"
     assert ctx.ok(f"set +e; {script}", cwd=project) == ""
+
+
+def test_a_worktree_that_an_agent_adds_keeps_working(ctx, agent):
+    project = ctx.folder()
+    make = f"git init -q d; cd d; {GIT} commit -q --allow-empty -m first; git worktree add -q ../w"
+    shell(ctx, agent, project, make)
+    assert ctx.ok("git -C w log --format=%s", cwd=project) == "first\n"
 
 
 def test_a_bare_repository_of_the_agents_gets_no_hooks_and_the_users_keeps_its_own(ctx, agent):

@@ -167,6 +167,11 @@ class Autorun(Monitor):
     def _follow_git_pointers(self) -> None:
         """No event tells of a new `commondir` in a `.git`."""
         for folder in list(self._writable_git_folders):
+            if git_directories.has_odd_pointer(folder):
+                if not self._is_agents_turn:
+                    self._inodes.add(_inode(f"{folder}/commondir"))
+                elif _inode(f"{folder}/commondir") not in self._inodes:
+                    self._neutralise(f"{folder}/commondir")
             self._add_git_directory(git_directories.common_directory(folder))
 
     def _remember_maker(self, work_tree: str) -> None:
@@ -322,7 +327,9 @@ class Autorun(Monitor):
         for path, config in self._configs.items():
             if config.evades_check(is_agents_turn=self._is_agents_turn):
                 self._neutralise(path)
-            for key in config.check(is_agents_turn=self._is_agents_turn):
+            if (keys := config.check(is_agents_turn=self._is_agents_turn)) is None:
+                self._neutralise(path)
+            for key in keys or ():
                 self._note(
                     f"{key} was taken out of {path}, as git would run commands by it;"
                     f" its value is kept there as proposed.{key}"

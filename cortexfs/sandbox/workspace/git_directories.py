@@ -2,7 +2,7 @@
 
 import os
 
-from cortexfs.host.files import read_head
+from cortexfs.host.files import read, read_head
 from cortexfs.host.git_hooks import default_hooks
 
 # A folder becomes a git directory when the last of these appears in it.
@@ -22,6 +22,12 @@ def common_directory(folder: str) -> str:
     """Return the folder from which a git directory takes its config and hooks."""
     named = read_head(f"{folder}/commondir").rstrip("\r\n")
     return os.path.realpath(os.path.join(folder, named)) if named else folder
+
+
+def has_odd_pointer(folder: str) -> bool:
+    """Whether its `commondir` is not what git writes, so that git may resolve it differently."""
+    path = f"{os.path.realpath(folder)}/commondir"
+    return os.path.lexists(path) and read(path, 16) not in (b"", b"../..\n")
 
 
 def hooks(folder: str) -> list[str]:

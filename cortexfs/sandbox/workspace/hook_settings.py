@@ -36,6 +36,8 @@ _PLAIN_LINE = re.compile(
     rb"|bare|logallrefupdates|worktree|name|email|url|fetch|remote|merge) = .*|)"
 )
 _MAX_BYTES = 1 << 20
+# Each takes two runs of git.
+_MAX_DISABLED = 100
 
 _Setting = tuple[str, str]
 
@@ -50,22 +52,28 @@ class GitHookSettings:
         self._users: list[_Setting] = []
         self._users_shape = ""
 
-    def _git(self, *words: str) -> bytes:
-        return git.query("/", "config", "--file", self._scratch, *words, seconds=2) or b""
+    def _git(self, *words: str) -> bytes | None:
+        return git.query("/", "config", "--file", self._scratch, *words)
 
-    def _settings(self, data: bytes) -> list[_Setting]:
+    def _settings(self, data: bytes) -> list[_Setting] | None:
+        """Returns None if git fails, as it does on a file that is half written."""
         Path(self._scratch).write_bytes(data)
         if all(map(_PLAIN_LINE.fullmatch, data.split(b"\n"))):
             return []
-        entries = (e.partition("\n") for e in os.fsdecode(self._git("--list", "-z")).split("\0"))
+        if (listed := self._git("--list", "-z")) is None:
+            return None
+        entries = (entry.partition("\n") for entry in os.fsdecode(listed).split("\0"))
         return [
             (key, value)
             for key, _, value in entries
             if _KEY.fullmatch(key) and not _HARMLESS.fullmatch(f"{key}={value}")
         ]
 
-    def _disable(self, added: list[_Setting]) -> list[str]:
-        keys = sorted({key for key, _ in added})
+    def _disable(self, added: list[_Setting]) -> bytes | None:
+        """Return the file without those settings, or None if any is left."""
+        if len(added) > _MAX_DISABLED:
+            return None
+        keys = {key for key, _ in added}
         for key in keys:
             self._git("--unset-all", "--", key)
         for key, value in self._users:
@@ -73,7 +81,8 @@ class GitHookSettings:
                 self._git("--add", "--", key, value)
         for key, value in added:
             self._git("--add", "--", f"proposed.{key}", value)
-        return keys
+        left = self._settings(data := Path(self._scratch).read_bytes())
+        return data if left is not None and set(left) <= set(self._users) else None
 
     def evades_check(self, *, is_agents_turn: bool) -> bool:
         """Whether the agent has made it a link, or too large, so that git reads what we do not."""
@@ -85,8 +94,8 @@ class GitHookSettings:
             self._users_shape = shape
         return shape not in ("", self._users_shape)
 
-    def check(self, *, is_agents_turn: bool) -> list[str]:
-        """Disable what the agent has added, and return the keys."""
+    def check(self, *, is_agents_turn: bool) -> list[str] | None:
+        """Disable what the agent has added, and return the keys, or None if that has failed."""
         folder, name = os.path.split(self._path)
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         with suppress(OSError), open_folder(None, folder) as fd:
@@ -94,19 +103,20 @@ class GitHookSettings:
                 return []
             with open(os.open(name, flags, dir_fd=fd), "rb") as file:
                 data = file.read(_MAX_BYTES)
-                if data == self._data:
+                if data == self._data or (settings := self._settings(data)) is None:
                     return []
-                self._data, settings = data, self._settings(data)
                 if not is_agents_turn:
                     self._users = settings
                 if not (added := [setting for setting in settings if setting not in self._users]):
+                    self._data = data
                     return []
-                keys = self._disable(added)
-                self._data = Path(self._scratch).read_bytes()
+                if (disabled := self._disable(added)) is None:
+                    return None
+                self._data = disabled
                 if not mode & stat.S_IWUSR:
                     os.fchmod(file.fileno(), stat.S_IMODE(mode) | stat.S_IWUSR)
                 # By now the name may be that of a newer version, which the next check will see.
                 with open(f"/proc/self/fd/{file.fileno()}", "r+b") as target:
                     overwrite(target, self._data)
-            return keys
+            return sorted({key for key, _ in added})
         return []
