@@ -10,7 +10,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,10 +24,13 @@ from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.host import files
-from cortexfs.operations.sessions import SessionRef, agent_and_sessions
+from cortexfs.operations.session_list import sessions_of
+from cortexfs.operations.sessions import SessionRef
 from cortexfs.sandbox.workspace_paths import check_unmoved, never_scanned
+from cortexfs.service.instance import require
 
 if TYPE_CHECKING:
+    from cortexfs.agents.definition import AgentDefinition
     from cortexfs.checkpoints.history import History
 
 
@@ -64,15 +67,21 @@ class Selection:
     """Resolves one `SessionRef`."""
 
     def __init__(self, ref: SessionRef) -> None:
-        self.agent, self.sessions = agent_and_sessions(ref.agent, ref.space)
-        self.instance = self.agent.instance
+        self.instance, self._agent_name = require(), ref.agent
+        self.sessions = sessions_of(ref.agent, ref.space)
         self._name, self._directory = ref.session, ref.directory
-        self._copies = {} if ref.space else by_session(self.instance, self.agent.name)
+        self._copies = {} if ref.space else by_session(self.instance, self._agent_name)
         self._repository = ref.repository
         if ref.repository:
             owner = self._copies.get(ref.session or "")
             others = owner.companions() if owner else []
             self._copies = {c.session: c for c in others if c.workspace == ref.repository}
+
+    @cached_property
+    def agent(self) -> "AgentDefinition":
+        from cortexfs.agents.definition import AgentDefinition  # A diff does without it.
+
+        return AgentDefinition.named(self.instance, self._agent_name)
 
     @property
     def directory(self) -> str:
@@ -104,7 +113,7 @@ class Selection:
         journal = f"{self.sessions.session(copy.session).files.folder}/{EVENTS}"
         since = os.path.getmtime(journal) if os.path.exists(journal) else 0
         for span in database.stored_spans(path):
-            is_plain = span.agent == self.agent.name and span.session not in self._copies
+            is_plain = span.agent == self._agent_name and span.session not in self._copies
             if is_plain and span.time + files.TICK_NS / 1e9 > since:
                 return span.session
         return ""
@@ -141,7 +150,7 @@ class Selection:
         which = "the latest session here"
         if self._name is not None:
             which = f"the session {self.sessions.existing(self._name).name}"
-        remedy = f"start one with --isolate, or list them: ctx agent sessions {self.agent.name}"
+        remedy = f"start one with --isolate, or list them: ctx agent sessions {self._agent_name}"
         raise CtxError("ENODATA", f"{which} has no private copy", remedy)
 
     def _history_of(self, db: CheckpointDatabase) -> "History":
@@ -152,7 +161,7 @@ class Selection:
     def _newest(self, db: CheckpointDatabase, run: str) -> RunSpan | None:
         for span in db.spans():
             is_named = self._name in (None, span.session) and run in ("", span.id)
-            if span.agent == self.agent.name and is_named:
+            if span.agent == self._agent_name and is_named:
                 return span
         return None
 
@@ -180,7 +189,7 @@ class Selection:
         newest = max(found, key=lambda place: place.span.time, default=None)
         missed = max(
             (
-                database.last_missed(self.instance, top, self.agent.name, self._name)
+                database.last_missed(self.instance, top, self._agent_name, self._name)
                 for _, top in places
             ),
             default=0,
@@ -189,14 +198,14 @@ class Selection:
             remedy = "use git to see or undo its changes"
             if newest:
                 remedy += f"; for the run before it, add --run {shlex.quote(newest.span.id)}"
-            cause = f"the last run of {self.agent.name} here has no checkpoint"
+            cause = f"the last run of {self._agent_name} here has no checkpoint"
             raise CtxError("ENODATA", f"{cause}, since taking one failed", remedy)
         return newest
 
     def no_record(self, run: str) -> CtxError:
-        which = f"the run {run} of {self.agent.name}" if run else self.agent.name
+        which = f"the run {run} of {self._agent_name}" if run else self._agent_name
         cause = f"there is no record that {which} changed this workspace"
-        return CtxError("ENODATA", cause, f"see where it worked: ctx agent runs {self.agent.name}")
+        return CtxError("ENODATA", cause, f"see where it worked: ctx agent runs {self._agent_name}")
 
     @contextmanager
     def history(self, place: RunPlace) -> Iterator[tuple["History", RunSpan]]:

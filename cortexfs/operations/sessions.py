@@ -2,14 +2,17 @@
 
 import fcntl
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.host import files
+from cortexfs.operations.session_list import sessions_of
 from cortexfs.service.instance import require
+
+if TYPE_CHECKING:
+    from cortexfs.agents.definition import AgentDefinition
 
 
 class SessionRef(NamedTuple):
@@ -34,10 +37,7 @@ def check_idle(agent: str, session: Session) -> None:
             raise CtxError("EBUSY", f"the session {session.name} is running", remedy) from None
 
 
-def agent_and_sessions(name: str, space: str = "") -> tuple[AgentDefinition, SessionDirectory]:
-    instance = require()
-    agent = AgentDefinition.named(instance, name)
-    sessions = SessionDirectory.of(instance, agent.name, space)
-    # The agent need not exist if it has sessions: those of a removed agent stay readable.
-    is_known = agent.exists() or any(sessions.newest_first())
-    return agent if is_known else AgentDefinition.existing(instance, name), sessions
+def agent_and_sessions(name: str, space: str = "") -> tuple["AgentDefinition", SessionDirectory]:
+    from cortexfs.agents.definition import AgentDefinition  # A diff does without it.
+
+    return AgentDefinition.named(require(), name), sessions_of(name, space)
