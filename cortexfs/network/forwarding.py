@@ -144,12 +144,15 @@ class _Masker:
         self._held = b""
 
     def mask(self, data: bytes, *, is_last: bool = False) -> bytes:
-        data = self._held + data
-        for secret in self._secrets:
-            data = data.replace(secret, b"*" * len(secret))
+        # A large piece is copied only once, unless it holds a secret.
+        start, seam = self._held, self._held + data[: self._overlap]
+        if len(data) < self._overlap or any(s in seam or s in data for s in self._secrets):
+            start, data = b"", start + data
+            for secret in self._secrets:
+                data = data.replace(secret, b"*" * len(secret))
         end = b"" if is_last else data[max(0, len(data) - self._overlap) :]
         self._held = _CONTROL.split(end)[-1]
-        return data[: len(data) - len(self._held)]
+        return start + memoryview(data)[: len(data) - len(self._held)]
 
 
 def _send_request(

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import pytest
 
+from cortexfs.network.forwarding import _Masker
 from harness import web
 from harness.copies import project_in
 from harness.instance import BIN, calls, unique
@@ -146,6 +147,15 @@ def test_an_answer_that_repeats_the_secret_is_masked(setting):
     setting.add().host.pages["/echo"] = echo
     seen = setting.shell(f"curl -sSi {setting.host.url}/echo")
     assert TOKEN[:8] not in seen and seen.count("*" * len(TOKEN)) == 3
+
+
+def test_a_secret_is_masked_wherever_an_answer_is_cut_into_pieces():
+    data = f"{'a' * 70}{TOKEN}{TOKEN}b\n{'c' * 70}{TOKEN}".encode()
+    for size in range(1, len(data) + 1):
+        masker = _Masker(TOKEN)
+        pieces = [masker.mask(data[at : at + size]) for at in range(0, len(data), size)]
+        whole = b"".join(pieces) + masker.mask(b"", is_last=True)
+        assert whole == data.replace(TOKEN.encode(), b"*" * len(TOKEN)), size
 
 
 def test_a_secret_is_masked_where_the_server_would_compress_or_escape_it(setting):
