@@ -17,7 +17,7 @@ from cortexfs.fs.handlers import Operations
 from cortexfs.service import status_files
 from cortexfs.service.activation import log, run_service
 from cortexfs.service.instance import Instance, mounted
-from cortexfs.service.lifecycle import detach, fusermount, instance_from
+from cortexfs.service.lifecycle import detach, instance_from, require_fuse
 from cortexfs.service.systemd_protocols import notify
 
 
@@ -42,10 +42,7 @@ def _move_leftovers(instance: Instance) -> None:
 def _prepare_mountpoint(instance: Instance) -> None:
     if instance.health() == "dead":
         detach(instance)
-    fusermount()
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        cause = "/dev/fuse is missing, or this user may not open it"
-        raise CtxError("ENXIO", cause, "as root: modprobe fuse && chmod 666 /dev/fuse")
+    require_fuse()
     try:
         os.makedirs(instance.root, exist_ok=True)
         _move_leftovers(instance)

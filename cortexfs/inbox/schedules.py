@@ -34,6 +34,7 @@ _SERVICE = """\
 [Unit]
 Description=CortexFS: queue the job {id} again
 After=cortexfs.service
+ConditionPathExists={python}
 
 [Service]
 Type=oneshot
@@ -43,6 +44,7 @@ SyslogIdentifier=cortexfs
 _TIMER = """\
 [Unit]
 Description=CortexFS: repeat the job {id}
+ConditionPathExists={python}
 
 [Timer]
 OnCalendar={calendar}
@@ -115,9 +117,12 @@ def _unit_word(word: str) -> str:
 
 def start_timer(instance: Instance, job_id: str, schedule: Schedule) -> None:
     command = " ".join(map(_unit_word, _command(instance, job_id)))
+    python = sys.executable.replace("%", "%%")
     os.makedirs(units.user_folder(), exist_ok=True)
     for kind, template in (("service", _SERVICE), ("timer", _TIMER)):
-        text = template.format(id=job_id, command=command, calendar=schedule.calendar)
+        text = template.format(
+            id=job_id, command=command, calendar=schedule.calendar, python=python
+        )
         files.replace(_unit_file(job_id, kind), text.encode(), durable=True)
     units.user_systemctl("enable", "--now", os.path.basename(_unit_file(job_id, "timer")))
 

@@ -26,7 +26,8 @@ def run(args: argparse.Namespace) -> None:
     task, options = memory_args.text_of(args.text), RunOptions(**run_options(args))
     job = add_job(args.agent, task, options, workspace=args.workspace, every=args.every)
     if job.cron_line:
-        warn(f"you have no systemd, so add this line with `crontab -e` to repeat the job {job.id}:")
+        cause = "no `systemd --user` runs for you"
+        warn(f"{cause}, so add this line with `crontab -e` to repeat the job {job.id}:")
     if job.needs_login:
         warn("it will not start while you are logged out, unless you run: loginctl enable-linger")
     print(job.cron_line or job.id)
