@@ -18,12 +18,13 @@ from cortexfs.client.objects import Object
 from cortexfs.host import files
 from cortexfs.network import secret_store
 from cortexfs.operations.runs import live_runs
+from cortexfs.sandbox.workspace_paths import workspace_for
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog
 
 
 class ListedRight(NamedTuple):
-    """A right that an agent's policy names, or that the user has granted to one session."""
+    """A right that an agent's policy or the project names, or that one session was granted."""
 
     right: str
     allowed: bool
@@ -97,7 +98,19 @@ def _session_grants(agent: AgentDefinition) -> Iterator[tuple[Session, list[str]
                 yield session, granted
 
 
-def list_rights(agent: str) -> AgentRights:
+def _project_rights(agent: AgentDefinition, directory: str) -> list[ListedRight]:
+    try:
+        here = agent.in_project(workspace_for(agent.instance, directory))
+        permissions = here.permissions()
+    except CtxError:  # The directory is no project, or its file is invalid.
+        return []
+    return [
+        ListedRight(str(right), not permissions.refusal(right), "from this project's file")
+        for right in sorted(permissions.project.granted.allow)
+    ]
+
+
+def list_rights(agent: str, directory: str) -> AgentRights:
     definition = _agent(agent)
     permissions, listed = definition.permissions(), []
     _, subject, rules = permissions.layers[0]
@@ -105,6 +118,7 @@ def list_rights(agent: str) -> AgentRights:
         refusal = permissions.refusal(right, _target(definition, right))
         note = refusal.cause.rpartition(": ")[2] if refusal else _missing(definition, right)
         listed.append(ListedRight(str(right), not refusal, note))
+    listed += _project_rights(definition, directory)
     for session, granted in _session_grants(definition):
         note = f"only in the session {session.name}"
         listed += [ListedRight(one_line(right), True, note) for right in granted]

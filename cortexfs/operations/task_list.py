@@ -52,6 +52,7 @@ class ListedTask(NamedTuple):
     """`passed`, `failed`, `stale` or None."""
     cost: float | None
     is_cost_lower_bound: bool
+    is_cost_reported: bool
     question: str | None
     question_id: str | None
     takes_yes: bool

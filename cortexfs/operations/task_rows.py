@@ -160,6 +160,7 @@ def read(
         "check": None if state in ("queued", "working") else check,
         "cost": spent.cost and round(spent.cost, 9),
         "is_cost_lower_bound": "cost" in spent.lower_bounds,
+        "is_cost_reported": spent.is_reported,
         "question": question and question_text(question),
         "question_id": question and question.id,
         "takes_yes": bool(question and not is_in_words(question)),

@@ -96,8 +96,9 @@ def _branch(form: Form) -> ActionResult:
 
 def _answer(form: Form) -> ActionResult:
     # A task may have come to another question since the page showed this one.
-    tasks.answer(task := form.task_id(), form.choice or form.text, question_id=form.version)
-    return ActionResult(f"Answered {task.session}.")
+    task = form.task_id()
+    warning = tasks.answer(task, form.choice or form.text, question_id=form.version)
+    return ActionResult(f"Answered {task.session}. {warning}".strip())
 
 
 def _reply(form: Form) -> ActionResult:

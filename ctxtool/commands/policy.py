@@ -6,6 +6,7 @@ offers each rule.
 """
 
 import argparse
+import os
 import sys
 
 from cortexfs.abi.errors import invalid
@@ -28,7 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _show(args: argparse.Namespace) -> int:
-    found = rights.list_rights(args.agent)
+    found = rights.list_rights(args.agent, os.getcwd())
     if args.json:
         show_json([listed._asdict() for listed in found.rights])
     else:

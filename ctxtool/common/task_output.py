@@ -18,7 +18,8 @@ _MAX_WARNINGS = 5
 def _cost(task: ListedTask) -> str:
     if task.cost is None:
         return "?"
-    return f"{task.cost:.2f}{'+' if task.is_cost_lower_bound else ''}"
+    mark = "~" if task.is_cost_reported else ""
+    return f"{mark}{task.cost:.2f}{'+' if task.is_cost_lower_bound else ''}"
 
 
 def task_lines(tasks: Sequence[ListedTask], width: int = 0) -> list[str]:

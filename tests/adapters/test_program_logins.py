@@ -92,7 +92,8 @@ def test_attempts_share_one_login_and_are_counted_from_the_programs_reports(ctx,
     assert [(row["state"], row["last_words"]) for row in rows] == [("done", DONE)] * 2
     runs = ctx.json(f"ctx agent runs {user.agent} --json", cwd=user.project)[-2:]
     assert [(run["steps"], run["tokens"]) for run in runs] == [(2, 36)] * 2
-    assert all(0 < run["cost"] < 0.01 for run in runs)
+    assert all(0 < run["cost"] < 0.01 and run["is_reported"] for run in runs)
+    assert "~0.00" in ctx.ok("ctx task ls --all", cwd=user.project)
     task = rows[0]["name"]
     assert "6000 + 543" in ctx.ok(f"ctx task show {task}", cwd=user.project)
     events = (ctx.session(user.agent, task) / "events.jsonl").read_text()

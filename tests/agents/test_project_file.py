@@ -40,6 +40,7 @@ def test_only_restrictions_apply_until_the_file_is_trusted_and_after_it_has_chan
         assert "MODE=team" in desk.ok("cd src; ctx project trust --yes") and not server.requests
         shown = run(desk, look)
         assert "hello" in shown and "mode=team." in shown and "ctx project trust" not in shown
+        assert f"{server.at} connect    (from this proj" in desk.ok(f"ctx policy show {desk.agent}")
         elsewhere = desk.ctx.folder()
         desk.ok(f"cp -r .ctx {elsewhere}")
         assert "hello" not in run(desk, look, f"--workspace {elsewhere}")

@@ -54,7 +54,9 @@ def test_a_client_that_tries_again_is_told_the_rule_once(ctx):
     agent = ctx.agent()
     with web.serving("127.0.0.2") as server:
         shown = shell(ctx, agent, f"curl -s http://{server.at}/{{1,2,3}}")
-    assert shown.count("CortexFS refused") == 3 and shown.count("to allow it") == 1
+        printed = ctx.ok(f"ctx run --agent {agent} curl -s http://{server.at}/{{1,2,3}}")
+    for text in (shown, printed):
+        assert text.count("CortexFS refused") == 3 and text.count("to allow it") == 1
 
 
 def test_a_failure_to_find_a_gpu_names_the_rule(ctx):

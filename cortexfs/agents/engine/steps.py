@@ -27,7 +27,6 @@ from cortexfs.agents.engine.memory_hooks import MemoryHooks
 from cortexfs.agents.engine.session_memory import Exchanges
 from cortexfs.agents.execution import grants, project_commands
 from cortexfs.agents.execution.change_tracker import ChangeTracker
-from cortexfs.agents.execution.pending_notes import without_repeated_remedies
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.execution.tool_runner import ToolRunner
 from cortexfs.agents.prompt import system_prompt
@@ -43,7 +42,7 @@ from cortexfs.sandbox.monitor import Note
 from cortexfs.sandbox.process import RequestHandler
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
 from cortexfs.tools import catalog
-from cortexfs.tools.protocol import SHELLS, Result, SandboxToolRequest
+from cortexfs.tools.protocol import Result, SandboxToolRequest
 
 if TYPE_CHECKING:
     from cortexfs.memory.scope import MemoryScope
@@ -202,8 +201,6 @@ class AgentSteps(ChatSteps):
             self._tools.tool_context(), name, given, self.sandbox.cwd
         )
         result = await self._tools.call_for_model(name, given, call_id)
-        if name in SHELLS:
-            result.content = without_repeated_remedies(result.content)
         new = [*self._new_instructions(result), *self._server_instructions(name, given, result)]
         if self._failed_setup:
             new.append(self._failed_setup)

@@ -23,6 +23,7 @@ Asker = Callable[[Right, dict[str, Any]], Awaitable[None]]
 _Resolver = Callable[[], Awaitable[list[str]]]
 
 _MAX_REACHED = 20
+_RETRY_SECONDS = 20
 
 
 class _Tunnel(NamedTuple):
@@ -60,6 +61,8 @@ class NetworkGate:
         self._tunnels: list[_Tunnel] = []
         self._ask: Asker | None = None
         self._asked: set[Right] = set()
+        self._is_in_call = False
+        self._last_told: tuple[Right, float] | None = None
         self._one_question = trio.StrictFIFOLock()
         self._question = trio.CancelScope()
         self.reached: dict[Destination, None] = {}
@@ -68,11 +71,11 @@ class NetworkGate:
     @contextmanager
     def asking(self, ask: Asker | None) -> Iterator[None]:
         """For the time of one call, put each host that has no rule to the user, once."""
-        self._ask, self._asked = ask, set()
+        self._ask, self._asked, self._is_in_call = ask, set(), True
         try:
             yield
         finally:
-            self._ask = None
+            self._ask, self._is_in_call = None, False
             self._question.cancel()
 
     async def _ask_once(self, needed: Right, rule: Right, shown: dict[str, Any]) -> None:
@@ -86,11 +89,21 @@ class NetworkGate:
                         with trio.CancelScope() as self._question:
                             await self._ask(rule, shown)
 
+    def _should_tell(self, rule: Right) -> bool:
+        """A client such as pip quotes the proxy at each try. A call's note names the rule anyway."""
+        now, last = trio.current_time(), self._last_told
+        if self._is_in_call or (last and last[0] == rule and now < last[1] + _RETRY_SECONDS):
+            return False
+        self._last_told = rule, now
+        return True
+
     def _check(self, needed: Right, rule: Right, tunnel: _Tunnel, what: str, note: str) -> None:
         if refusal := self._agent.refusal(needed):
             self._on_note(Note(note, rule))
-            remedy = (self._agent.refusal(rule) or refusal).remedy
-            raise CtxError("EACCES", f"CortexFS refused {what}; {remedy}")
+            cause = f"CortexFS refused {what}"
+            if self._should_tell(rule):
+                cause += f"; {(self._agent.refusal(rule) or refusal).remedy}"
+            raise CtxError("EACCES", cause)
         if needed not in tunnel.needs:
             tunnel.needs.append(needed)
         tunnel.allowed_once.update(self._agent.grants.for_call)

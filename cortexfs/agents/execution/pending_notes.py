@@ -1,24 +1,11 @@
 """Telling the model and the user what a sandbox refused, and which rule would allow it."""
 
-import re
-
 from cortexfs.abi.policy import NETWORK
 from cortexfs.abi.text import escape
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.sandbox.monitor import Note
 
 _MAX_NOTES = 12
-_NOTED_REMEDY = re.compile(r"^\[.* was refused.*(; to allow it: .*)\]$", re.MULTILINE)
-
-
-def without_repeated_remedies(result: str) -> str:
-    """Leave a rule only in its note. A client such as pip quotes the proxy at each try."""
-    if "CortexFS refused" not in result:
-        return result
-    lines = result.split("\n")
-    for remedy in set(_NOTED_REMEDY.findall(result)[-_MAX_NOTES:]):
-        lines = [line.replace(remedy, "") if "CortexFS refused" in line else line for line in lines]
-    return "\n".join(lines)
 
 
 class PendingNotes:

@@ -89,6 +89,10 @@ class AgentStarter:
         )
         return _AUTORUN if is_protected and policy.access("mount", "workspace") == "write" else ""
 
+    def _about_check(self) -> str:
+        check = self._agent.project().granted.check
+        return f"The project's tests are run with `{check}`, from its top." if check else ""
+
     def _launch_context(
         self, arguments: list[str], url: str, token: str, has_front: bool
     ) -> LaunchContext:
@@ -118,7 +122,7 @@ class AgentStarter:
             servers[OWN_SERVER] = [*server, QUESTION] if can_ask else server
         prefix, cwd = self._context.prefix, self._sandbox.cwd
         memory = prefix.parts.get("memory", "") if prefix else ""
-        brief = [memory, *self._about_copy(), self._about_autorun()]
+        brief = [memory, *self._about_copy(), self._about_autorun(), self._about_check()]
         # A conversation that goes on keeps its system prompt, so a hook brings these if it can.
         if not self.program.continuing:
             brief += self._asides()

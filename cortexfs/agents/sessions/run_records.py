@@ -41,6 +41,8 @@ class Spending(msgspec.Struct, kw_only=True):
     cost: float | None = 0
     lower_bounds: list[str] = []
     """Which of `tokens` and `cost` may be higher, since a count or a price is missing."""
+    is_reported: bool = False
+    """Whether a program with its own login has given some of the figures, and no key was billed."""
     cached_tokens: int | None = None
     cacheable_tokens: int | None = None
     """The input of the calls whose provider has said how much it read from its cache."""
@@ -57,6 +59,7 @@ class Spending(msgspec.Struct, kw_only=True):
             self._add_figure("tokens", other.tokens)
             self._add_figure("cost", other.cost)
         self.steps += other.steps
+        self.is_reported |= other.is_reported
         self._add_cache(other)
         self.lower_bounds = sorted({*self.lower_bounds, *other.lower_bounds})
 
@@ -78,6 +81,7 @@ class Spending(msgspec.Struct, kw_only=True):
     def add_call(self, usage: Usage) -> None:
         counts = [n for n in (usage.input_tokens, usage.output_tokens) if n is not None]
         call = Spending(steps=1, tokens=sum(counts) if counts else None, cost=usage.cost)
+        call.is_reported = usage.is_reported
         if len(counts) == 1:
             call.lower_bounds.append("tokens")
         if usage.is_lower_bound:
@@ -89,10 +93,12 @@ class Spending(msgspec.Struct, kw_only=True):
         self.add(call)
 
     def shown(self, name: str) -> str:
-        """Return `tokens` or `cost` as text. A ? is unknown, and a + marks a lower bound."""
+        """Return `tokens` or `cost` as text: ? is unknown, + a lower bound, and ~ reported."""
         if (figure := getattr(self, name)) is None:
             return "?"
         text = f"{figure:.4f}" if name == "cost" else f"{figure:,}"
+        if self.is_reported:
+            text = f"~{text}"
         return f"{text}+" if name in self.lower_bounds else text
 
 
