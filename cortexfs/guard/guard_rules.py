@@ -4,6 +4,8 @@ A folder's rule leaves out editors' temporary files, `.git`, `node_modules`, `.v
 `__pycache__`. A symlink is stored as a link, and its target is guarded too if that is in the same
 project. An import refuses a path that leads out of the project. A path that does not exist yet is
 guarded once it appears.
+
+An export holds only relative paths: {"version": 1, "guard": ["AGENTS.md", ".cursor/rules"]}.
 """
 
 import json

@@ -213,6 +213,9 @@ class Repairer:
         earliest = max(file.seen, since - _GIT_SECONDS if file.seen >= self._started else 0)
         is_known = bool(now and now.data.strip() and db.was_good(file.path, now))
         action = repository.action_on(file.path, now, earliest, file.seen, is_known=is_known)
+        # A checkout since `now` was read has made this the answer about another state of the file.
+        if guarded_files.read(file.path) != now:
+            raise _Wait
         if repository.is_busy() or guarded_files.stamp(f"{repository.folder}/index") != index:
             raise _Wait
         if action == "written" and now:

@@ -1,3 +1,4 @@
+import re
 import socket
 import threading
 
@@ -94,9 +95,8 @@ def test_top_shows_a_busy_agents_tool_live_and_restores_the_terminal(ctx):
     with Terminal(ctx, "ctx top --interval 0.1; stty -a") as terminal, ctx.talk(agent) as talk:
         terminal.expect("reviewer")
         talk.send(op="send", id="r", input=calls(("shell.exec", {"cmd": "sleep 600"})))
-        terminal.expect("shell.exec")
-        row = next(line.split() for line in terminal.text.splitlines() if line.startswith(agent))
-        assert row[1:5] == ["busy", "debug/tool", "default", "shell.exec"] and "MB" in row
+        row = rf"{agent} +busy +debug/tool +default +shell\.exec .* MB"
+        terminal.until(lambda: re.search(row, terminal.text))
         talk.send(op="cancel", id="r")
         terminal.type("q")
         terminal.expect(" icanon")

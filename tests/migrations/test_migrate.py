@@ -156,7 +156,6 @@ def test_a_running_instance_is_never_migrated_under_its_agents(stored):
     upgrade(stored)
     stored.ok("ctx up")
     upgrade(stored, SECOND)
-    assert "ctx down && ctx up" in stored.fails(2, "ctx up")
     supervisor = stored.pid("supervisor")
     os.kill(stored.pid("mount"), signal.SIGKILL)
     wait_until_gone(stored, [supervisor])

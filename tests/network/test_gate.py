@@ -166,10 +166,17 @@ async def test_it_chains_to_a_socks_proxy(gate_of, nursery):
         assert await route.socket.recv(100) == b"a banner"
 
 
+def session_with(stored):
+    def load(name, kind):
+        return stored if name == "grants" else None
+
+    return SimpleNamespace(load=load, exists=lambda: True, get=lambda name: "")
+
+
 def test_a_revoked_answer_of_session_ends_within_the_run(tmp_path):
     stored = ["network:a.test connect", "network:b.test connect"]
     agent = SimpleNamespace(folder=tmp_path, grants=SessionGrants())
-    with grants.for_run(agent, SimpleNamespace(load=lambda *_: stored), Send(input="")):
+    with grants.for_run(agent, session_with(stored), Send(input="")):
         del stored[0]
         agent.grants.refresh()
         assert list(map(str, agent.grants.for_session)) == stored
@@ -178,5 +185,5 @@ def test_a_revoked_answer_of_session_ends_within_the_run(tmp_path):
 def test_a_stored_session_grants_only_single_hosts(tmp_path):
     stored = ["network:index.test connect", "network:default connect", "mount:git write"]
     agent = SimpleNamespace(folder=tmp_path, grants=SessionGrants())
-    with grants.for_run(agent, SimpleNamespace(load=lambda *_: stored), Send(input="")):
+    with grants.for_run(agent, session_with(stored), Send(input="")):
         assert list(map(str, agent.grants.for_session)) == stored[:1]

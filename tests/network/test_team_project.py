@@ -12,9 +12,7 @@ from harness.provider import Provider, Say, tsh
 from harness.users import unprivileged
 
 PAGE = "<p id=p></p><script>p.textContent = 6 * 7</script>"
-BROWSER_TEST = (
-    "chromium --headless --no-sandbox --no-proxy-server --dump-dom page.html | grep '>42<'"
-)
+BROWSER = "chromium --headless --no-sandbox --no-proxy-server"
 
 
 def test_a_task_reads_an_issue_installs_tests_and_pushes_once_it_may():
@@ -26,7 +24,7 @@ def test_a_task_reads_an_issue_installs_tests_and_pushes_once_it_may():
     ):
         serve_wheel(host)
         host.pages["/issues/412"] = {"title": "The page shows no answer"}
-        settings = f"""check = "{BROWSER_TEST}"
+        settings = f"""check = "{BROWSER} --dump-dom page.html | grep '>42<'"
             setup = "pip install -q -t site inhouse"
             allow = ["secret:work read"]
             env = {{ PIP_INDEX_URL = "{host.url}/simple" }}"""

@@ -274,7 +274,7 @@ def test_a_sibling_folder_and_a_write_outside_the_workspace_are_explained(ctx):
     for cmd in (f"ls ../{sibling.name}", f"sh -c 'cd ../{sibling.name}'"):
         assert f"echo {sibling} {sibling} ro >>" in _run(ctx, cmd, agent, cwd=project)
     # The tests' own folders are in /tmp, which the sandbox can write.
-    assert "echo /srv /srv rw >>" in _run(ctx, "mkdir /srv", agent, cwd=project)
+    assert "echo /media /media rw >>" in _run(ctx, "mkdir /media", agent, cwd=project)
 
 
 def test_a_missing_dependency_or_program_outside_names_what_to_show(ctx):

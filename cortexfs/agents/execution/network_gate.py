@@ -90,7 +90,7 @@ class NetworkGate:
                             await self._ask(rule, shown)
 
     def _should_tell(self, rule: Right) -> bool:
-        """A client such as pip quotes the proxy at each try. A call's note names the rule anyway."""
+        """pip quotes the proxy at each try, and a call's note names the rule in any case."""
         now, last = trio.current_time(), self._last_told
         if self._is_in_call or (last and last[0] == rule and now < last[1] + _RETRY_SECONDS):
             return False

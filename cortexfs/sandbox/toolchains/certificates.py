@@ -67,7 +67,7 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     found = _certificates_in(reals)
     if spec.policy.secrets:
         # An agent must have no say in which server gets a secret.
-        own = filter(None, [os.environ.get("SSL_CERT_FILE")])
+        own = [view.trace(path)[0] for path in [os.environ.get("SSL_CERT_FILE", "")] if path]
         trusted = (real for real in (*reals, *own) if not view.is_writable(real))
         _add_authority(spec, found, _certificates_in(trusted))
     if found:
