@@ -1,4 +1,7 @@
-"""abi.names.is_name, for every string."""
+"""abi.names.is_name, for every string.
+
+Z3's characters end at U+2FFFF. The name pattern treats all above U+007F alike.
+"""
 
 import re
 

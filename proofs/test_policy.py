@@ -1,4 +1,21 @@
-"""`Permissions.refusal`, which decides calls of tools and models, and `policy.excess`."""
+"""`Permissions.refusal`, which decides calls of tools and models, and `policy.excess`.
+
+- A child can never do what one of its ancestors may not, whatever is edited later. The proof runs
+  the shipped `lineage` for one to four ancestors, which is the most that `agent.create` makes. It
+  covers acts without a target, and tool calls.
+
+These are not proved:
+
+- That every act passes through `Permissions.refusal`. Mounts and `network:default` go through
+  `Permissions.rights` instead, which is not proved. Tests on a real sandbox check both.
+- The parsers that turn a file into rules and a host into its one spelling. Property tests and the
+  fuzzer cover them.
+- The check that a child's mounts narrow its parent's.
+- The filter that drops a model's rules for users and groups, which the gateway enforces.
+- "Removing rules never grants" holds only for an agent's policy. Removing the last rule of a tool's
+  or a model's own policy lifts that restriction.
+- Python, Z3, `symbolic.py`, bubblewrap and the kernel.
+"""
 
 from itertools import islice
 

@@ -1,4 +1,9 @@
-"""Working out which of the recorded changes are one run's, and which of those are in doubt."""
+"""Working out which of the recorded changes are one run's, and which of those are in doubt.
+
+A file is in doubt if it was changed again later, by someone else between two of the run's changes,
+while another run was writing, between calls while the run had a background process, during a long
+command whose steps cannot be seen, or after a kill or a failed checkpoint.
+"""
 
 from typing import NamedTuple
 

@@ -1,4 +1,9 @@
-"""What a run was doing during a time in which files changed."""
+"""What a run was doing during a time in which files changed.
+
+A coding agent with its own login counts as a plain command, since its model calls cannot be seen. A
+tool call that the user has interrupted is in doubt if it was open for over 10 seconds. In a private
+copy, every change during a command counts as the command's.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,9 @@
-"""Tell which of a run's changes are of files that git ignores, and which have lost something."""
+"""Tell which of a run's changes are of files that git ignores, and which have lost something.
+
+The diff and a run's count of files leave ignored files out, and `diff` names their folders in one
+line. The ignore rules are those from before the run's first write, and those of a folder that the
+run has made, such as `.ruff_cache`. They also apply in a folder that is not a repository.
+"""
 
 import msgspec
 

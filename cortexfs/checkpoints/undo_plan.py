@@ -1,4 +1,12 @@
-"""Plan how to undo changes to a workspace. Every conflict is found before anything is written."""
+"""Plan how to undo changes to a workspace. Every conflict is found before anything is written.
+
+Undo restores contents, modes, symlinks and folders, including nested repositories, and removes what
+the run added. A file keeps its owner and its hard links. Undo never follows a symlink. The model is
+told about the undo before the session's next message.
+
+Undo never removes content that is older than the run. If the run moved files out of a folder that
+is not stored, they are the only copies, so undo leaves them and says where they are.
+"""
 
 import os
 from collections.abc import Iterator

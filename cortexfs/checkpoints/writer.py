@@ -8,6 +8,9 @@ A step that is done already is passed over, so a write that was cut off can simp
 A file is staged under one temporary name and swapped under another. So after a kill, the first
 holds only our own writing, and the second, which may hold somebody's save, gets its second look.
 What is replaced stays in the checkpoints, even a file that is too large for their database.
+
+A removed file is made anew, so it belongs to whoever undoes. If it was another user's, it loses its
+setuid and setgid bits.
 """
 
 import errno

@@ -3,6 +3,15 @@
 Every conflict is found before anything is written. The steps are then stored twice: in the real
 tree's checkpoints, as a run of their own that undo takes back, and in the copy's record, from which
 an apply that was cut off is finished. The base moves last, and only by what was really written.
+
+A file is compared in the moment that it is replaced. One that a program has open for writing is
+left alone and named, and the status is 1. If the user saves twice within that moment, one version
+is kept as `NAME.saved-ID`.
+
+What the agent wrote is not trusted. An apply follows no symlink and runs no hook, and only the
+user's own attributes choose filters and merge drivers. It never writes a `.git`, a setuid or setgid
+bit, a folder's mode, a special file, or a copy of a hidden file's placeholder. A file that the
+agent has moved to an ignored place is a conflict, unless the user adds `--ignored`.
 """
 
 import math

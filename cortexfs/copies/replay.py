@@ -4,6 +4,9 @@ A copy starts with that work in its files, and `git commit -a` sweeps it up. So 
 seen as if it had swept up all of it. The difference between a commit and its parent, both seen so,
 is then the agent's alone, and is merged onto the parent's replacement. A commit whose tree and
 parents come out the same keeps its id.
+
+Lines of the user's that the agent has copied elsewhere, or kept when it resolved a conflict, count
+as its own.
 """
 
 import os

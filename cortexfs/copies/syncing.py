@@ -2,6 +2,14 @@
 
 The plan is stored before anything is written, and the base moves last. Each part can be repeated,
 so a sync that was cut off is finished by running it again. No sandbox may be using the copy.
+
+Lines that both sides have changed get markers, and that conflict is resolved when the markers are
+gone. For a binary file, a deletion or a rename, the copy gets what `git merge` would leave, and the
+conflict is resolved when the file is edited, removed or touched.
+
+A file that conflicts is left out of the rebased commits, and its merge is an uncommitted change.
+`ORIG_HEAD` has the commits as they were, and nothing stays staged. A hidden file is merged only
+under its own name. A sync that is cut off is finished by running it again.
 """
 
 import os

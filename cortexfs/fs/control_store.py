@@ -1,4 +1,10 @@
-"""Store control files and logs on disk. A control file is validated, then replaced atomically."""
+"""Store control files and logs on disk. A control file is validated, then replaced atomically.
+
+Each write checks the complete lines so far, and closing the file commits it. If a later write on
+the same handle fails, that commit is undone. An object's folder accepts a temporary file of any
+name, which is checked when it is renamed into place. If a control file is renamed away, a copy
+stays in its place.
+"""
 
 import errno
 import os

@@ -1,9 +1,37 @@
 """Check, lock and set up the state directory, which holds these entries.
 
-format     the version of the directory's format
-tree/      what the mount shows
-secrets/   the keys of the instance's providers
-user/UID/  a user's persistent files that the mount does not show
+- `format`: `2`. The mount runs the migrations of `abi/state_format.py` on an older one.
+- `tree/`: What the mount shows. An object's logs are its `.log-of-UID` files.
+- `recovered/`: What `ctx up` found written into the bare mountpoint, if anything. The user may
+  delete it.
+- `secrets/`: The keys of the instance's providers.
+- `user/UID/secrets/`, `user/UID/mcp/`: The keys of the user's own providers; MCP servers' keys,
+  OAuth tokens, homes and caches.
+- `user/UID/proxy-secrets/`: The secrets of `ctx secret add`.
+- `user/UID/home/`: The agents' home directories.
+- `user/UID/cache/`, `user/UID/etc/`, `user/UID/separated/`, `user/UID/cached-logins/`: What agents
+  wrote to package caches; the sandboxes' copy of `/etc`; which package folders share no file with a
+  cache; which files of a cache hold a login. All are derived.
+- `user/UID/link-targets/`: For each workspace, the files that hidden links have led to.
+- `user/UID/trusted-projects/`: The bytes of each project file that the user has trusted.
+- `user/UID/made-repositories/`: The repositories that agents have made inside a workspace, which do
+  not take its place.
+- `user/UID/left-out/`: For each agent and coding agent, the last notice of what was left out of the
+  user's set-up.
+- `user/UID/checkpoints/`: One SQLite database for each workspace, and the versions of large files
+  that undo needs.
+- `user/UID/copies/`: Each private copy: its files, its git directory, a database of its base and
+  its checkpoints, and the conversations of its coding agents.
+- `user/UID/snapshots/`: What the copies of a workspace share: the contents of their bases, git's
+  objects, and large ignored folders.
+- `user/UID/conclusions/`: What agents concluded in each private copy, which enters memory when its
+  work is taken.
+- `user/UID/embedding/`: The name of the embedding model's folder, and the downloaded model.
+- `user/UID/guard/`: The guard's rules, saved versions and log, in SQLite.
+- `user/UID/memory/`, `user/UID/tasks.json`, `user/UID/box/`, `user/UID/exec/`,
+  `user/UID/size.json`, `user/UID/tidied/`: The search index; what `ctx task ls` has read; the files
+  of running sandboxes; what `ctx exec` found out without settings; the size that `ctx status`
+  shows; when each agent last tidied its old sessions. All are derived.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 For a sandbox without a network, a web search or an image's URL is a way out. Tools are kept by a
 list of those that the client runs, so that a kind that a vendor adds later is dropped.
+
+An image or file that the provider would download is refused in the last message, and replaced by a
+note in earlier ones.
 """
 
 import re

@@ -1,6 +1,8 @@
 """Repeating a job, through a systemd user timer or a line for cron.
 
 The job's file holds the task, so the timer and the cron line need to name only its id.
+
+If a time was missed while the machine was off, the job runs once at the next start.
 """
 
 import os

@@ -2,6 +2,16 @@
 
 A key is stored with the origin that it was given for, and is never sent to another. So someone who
 can edit a provider's URL, which takes only a write to the mount, cannot redirect the key.
+
+Only this code loads keys:
+
+- The gateway, to call providers with the user's own keys.
+- The key broker of a shared instance, which runs as root, to pass the machine's key to the proxy
+  that calls the provider, after it has checked the caller.
+- `ctx exec`, while the instance is down, to call a provider itself, with a stored key or the
+  vendor's usual variable.
+- `ctx provider` and `ctx doctor`, to store, reuse and check the user's own keys; neither prints a
+  key.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Call providers, with retries. This is where a key is added to a request.
 
-docs/security.md lists all the code that loads keys.
+`secrets` lists all the code that loads keys.
 """
 
 import json

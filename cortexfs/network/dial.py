@@ -1,4 +1,9 @@
-"""Connecting to a destination from the host, directly or through the host's own proxy."""
+"""Connecting to a destination from the host, directly or through the host's own proxy.
+
+Behind the host's own proxy, that proxy resolves names, so it decides about private addresses. Its
+answers to plain HTTP requests reach the agent, so an error page that repeats the request's headers
+would show the proxy's password. `TRACE` is refused for that reason.
+"""
 
 import base64
 import ipaddress

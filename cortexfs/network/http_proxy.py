@@ -2,6 +2,9 @@
 
 A CONNECT request becomes a tunnel. A plain request is forwarded with its `Host` taken from the
 URL that was checked, and the connection then closes. So each connection has one destination.
+
+One sandbox has at most 128 connections open through the proxy, and further ones wait. The proxy
+closes a connection that has been silent for 30 minutes. A request's head is limited to 64 KiB.
 """
 
 import re

@@ -3,6 +3,11 @@
 The runtime hands it each connection to a host that has a secret. It ends the client's TLS, and has
 the runtime judge every request and dial the server. It then verifies the server, and writes one
 header. Each connection has a thread, since OpenSSL does the work and releases the GIL.
+
+TLS is ended only for the hosts of the agent's secrets, with an authority that is new for each
+sandbox. A secret goes over plain HTTP only to loopback. A request that names another host is
+refused, and a redirect to one gets no secret. The server is verified by the system's authorities,
+and by those that the user's settings name outside any folder that the agent can write.
 """
 
 import os

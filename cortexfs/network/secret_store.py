@@ -2,6 +2,9 @@
 
 A file has two lines: the secret's settings, and then its source. One file keeps a value together
 with the only hosts that it is for. Only the secret proxy reads the second line.
+
+A stored command runs in the user's home. Its PATH is the user's, without the project's folders and
+any venv, which an agent could write.
 """
 
 import base64

@@ -1,4 +1,11 @@
-"""The variables that keep an editor, a pager or a password prompt from holding a call."""
+"""The variables that keep an editor, a pager or a password prompt from holding a call.
+
+No editor, pager or password prompt holds a call. `$EDITOR` leaves its file as it is, so
+`git rebase --continue` keeps the message, and `git commit` without `-m` stops at once. The password
+prompts of git, ssh and pip fail. In the terminal the user can still start `vim` by name.
+
+A program that reads a password from the terminal itself waits until the call's timeout.
+"""
 
 import os
 

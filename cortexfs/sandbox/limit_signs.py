@@ -2,6 +2,9 @@
 
 An exit status is no help, since `| tail` hides it. The patterns match whole messages, so that
 source code that merely names an error does not match.
+
+Without a cgroup, the notes on `memory` and `processes` rely mostly on a command's output. A program
+that fails silently may get no note, and one that prints an old failure may get a wrong one.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""The values of a sandbox's limits: the defaults, and what an agent's lineage makes of them."""
+"""The values of a sandbox's limits: the defaults, and what an agent's lineage makes of them.
+
+An agent gets the lowest value in its lineage. An agent whose file lacks the key has the default.
+"""
 
 import os
 from collections.abc import Mapping

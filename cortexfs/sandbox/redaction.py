@@ -2,6 +2,10 @@
 
 These are guesses from names and shapes. They cover how package managers and most other programs
 write a credential, in INI, TOML, YAML, JSON, XML and shell syntax.
+
+A setting holds a credential if its name ends in a word such as `password` or `token`. After a word
+that also has harmless uses, such as `key`, `pat` or `cookie`, the value must look random too. So
+`openai.key=Zq7rT2mXw9Lk` is left out, and `cache.key=v1` is shown.
 """
 
 import os

@@ -3,6 +3,26 @@
 bwrap sizes each tmpfs. The other two limits are applied from outside, once the sandbox's first
 processes run and before any call: by a cgroup where we have one, and otherwise by rlimits. Set
 before bwrap, RLIMIT_NPROC would count all the user's processes, and not only the sandbox's.
+
+If a call leaves so many processes behind that the next one could not work, those that started
+during the call are killed.
+
+A command cannot raise these limits or leave its cgroup. Each value is read back from the kernel,
+and an rlimit is used wherever a controller is missing.
+
+Before Linux 5.14, `RLIMIT_NPROC` counts all of the user's processes.
+
+The sandbox's own processes count: about five processes and threads. Their memory mostly does not.
+
+The kernel may end the whole sandbox for want of memory if temporary files fill `memory`, or if root
+runs the agent and no command is larger than the sandbox's first process. The call still gets its
+note, and the next one starts a new sandbox.
+
+`tmp` bounds the data in a tmpfs, not its number of files. The kernel allows one file for every two
+pages of RAM. Each takes about 1K, which only a cgroup counts.
+
+Limits on the unit, such as systemd's default `TasksMax`, hold as well, for all its sandboxes
+together.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""Copying the code of a user's tool into a sandbox, at its first call and after each edit."""
+"""Copying the code of a user's tool into a sandbox, at its first call and after each edit.
+
+A symlink among a tool's files is followed. If it leads to a second symlink, that one is followed
+only within the same folder or into /usr.
+"""
 
 import os
 import shutil

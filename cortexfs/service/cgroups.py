@@ -8,6 +8,12 @@
 The kernel lets a cgroup have either processes or controllers for its children, hence `services`.
 Moving a process needs write access to the common ancestor, hence the folder for each user. A
 process finds that folder from the name of its own cgroup, so nothing has to be passed to it.
+
+To check that the kernel enforces the limits, boot a kernel whose controllers are on cgroup v2, as
+in QEMU. Make a cgroup with the `memory` and `pids` controllers, and set its `user.delegate`
+attribute to 1. In it, call `claim`, and start a `Sandbox` with `memory=200M` and `processes=32`: as
+a plain user, as root, and as a user that root has changed to. Allocate 300M, fork 60 times, and
+fill /tmp. Each load should stop with its note, and leave no cgroup.
 """
 
 import os

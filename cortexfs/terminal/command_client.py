@@ -8,6 +8,10 @@ its place. To detach is to leave.
 
 In a pipeline or in the background, others may be reading the keyboard. The command then starts in
 the background of its own terminal, and we take the keyboard only once it stops to ask for that.
+
+A missing command gives 127. Input that the command does not read is left for the next reader,
+within the first MiB of a pipe or file. In a pipeline, the keyboard is taken only when the command
+reads it.
 """
 
 import base64

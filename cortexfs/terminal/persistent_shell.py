@@ -3,6 +3,15 @@
 It is an interactive bash, for job control and to outlive Ctrl-C. But it reads its commands from a
 socket and reports there, so nothing that is typed or printed can be mistaken for either. Its three
 streams lead to the PTY only while a command runs, and its prompts are discarded.
+
+- The model receives the output without control sequences, cut to 64 KiB like any result.
+- A timeout or a cancellation sends SIGINT, then kills every process that the command started, and
+  skips the rest of the command line. Background jobs from earlier calls keep running.
+- If the shell itself ends, through `exit`, `exec` or a failure under `set -e`, the result says so.
+  The next call starts a new shell in the same directory. `set -e` lasts for one call.
+- The shell runs one command at a time. While the user's command runs, the agent's command waits, up
+  to its timeout.
+- `PAGER` is `cat`, and no start-up file is read.
 """
 
 import asyncio

@@ -9,6 +9,10 @@ The rules:
 3. A viewer who joins late or falls behind is sent a drawing of the screen, and goes on from there.
 4. Only the `ctx run` that started the program can slow it down, as a terminal would, and only for
    as long as it takes some output. A connection that hangs does not stop the program.
+
+Ctrl-Z suspends the program only in the `ctx run` that started it, and attaching continues it. A
+drawing has up to 1,000 earlier lines, but no titles, links or shapes of underlines. After a flood
+it is made from the last 96 KiB, and the program is asked to redraw.
 """
 
 import codecs

@@ -3,6 +3,10 @@
 The command never holds the user's terminal, so TIOCSTI reaches only its own. The other way to type
 is to make the terminal answer a query. So only queries with numeric answers pass, only while we
 read the keyboard, and their answers are awaited before the keyboard goes back to the shell.
+
+The command may draw, set the title, ring the bell, notify the user with OSC 9 or 777, and ask what
+a full-screen program needs to know, such as the cursor's position; the answers are consumed before
+`ctx run` returns. Sequences for the clipboard, images and the window are dropped.
 """
 
 import codecs

@@ -1,4 +1,13 @@
-"""How the cost of a job grows when what it does not touch is ten times as large."""
+"""How the cost of a job grows when what it does not touch is ten times as large.
+
+A step's own work is the time from a model's reply to the next request, and includes one `fs.read`.
+Encoding and sending that request is left out, and does grow with the history. Of a turn's 108 KB,
+about 99 KB go to memory's search index. A request preview of up to 64 KiB is rewritten whole, so a
+short session writes more than a long one.
+
+The sessions are copies of one with a tool call, and their files are dated an hour apart. `fs.map`
+grows less than the tree because it stops at its limit on definitions.
+"""
 
 import json
 import os

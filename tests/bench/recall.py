@@ -9,6 +9,11 @@ everything is measured with the embedding model.
 The baseline is FTS5 with the same stemmer, stop words and split identifiers. It takes each hit with
 its two neighbours, to fill the same budget. A hit is a line of prose, or six lines of code. It
 searches the project's own files, and knows nothing of superseding.
+
+Each generated set is built around one feature, so it shows that the feature works, but not how
+often it matters. LoCoMo's unanswerable questions are left out, and so are those whose evidence
+names no turn. The weights for matching word by word were chosen on five of its ten conversations.
+ONLY=PATTERN selects sets.
 """
 
 import itertools

@@ -1,4 +1,8 @@
-"""A run's `--check`: running it, sending a failure back, and when to stop trying."""
+"""A run's `--check`: running it, sending a failure back, and when to stop trying.
+
+A run stops at once if the command cannot start, after three failures with no tool call between
+them, and after eight with the same output.
+"""
 
 import re
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,8 @@
-"""The agent loop: ask the model, run the tools that it calls, and repeat until it answers."""
+"""The agent loop: ask the model, run the tools that it calls, and repeat until it answers.
+
+Within one reply, up to four neighbouring calls that only read run at the same time. Their results
+keep the order of the calls.
+"""
 
 import itertools
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,4 +1,8 @@
-"""All conversations of one agent with one user, and the status that is published for them."""
+"""All conversations of one agent with one user, and the status that is published for them.
+
+At most eight idle sandboxes are kept, the newest ones. An edit of `idle` does not affect a wait
+that has already begun.
+"""
 
 import os
 from collections.abc import Iterator

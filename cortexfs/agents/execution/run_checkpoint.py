@@ -1,4 +1,9 @@
-"""The checkpoints around a run's calls, which undo compares."""
+"""The checkpoints around a run's calls, which undo compares.
+
+A run that starts to write where another is already writing prints a warning: give one of them a
+private copy. A run that has no checkpoint prints one too, and undo then refuses, so that it does
+not take back the run before.
+"""
 
 import os
 import time

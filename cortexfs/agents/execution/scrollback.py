@@ -1,4 +1,8 @@
-"""What a session's terminal shows: its scrollback, which each viewer reads at its own pace."""
+"""What a session's terminal shows: its scrollback, which each viewer reads at its own pace.
+
+A viewer first receives about half a million characters, which are kept in memory until the
+session's idle time ends. A viewer that falls behind skips ahead.
+"""
 
 import re
 from collections import deque

@@ -1,4 +1,16 @@
-"""A session's sandbox: started when a tool call needs it, and restarted when its policy changes."""
+"""A session's sandbox: started when a tool call needs it, and restarted when its policy changes.
+
+The sandbox is replaced when the user edits the agent's mounts, `network:default` rule, `hide`,
+`env`, `root` or limits, and when the mount restarts. An edit that reduces access stops the sandbox
+at once. Any other edit waits for the running call to end. A terminal that the user started or
+attached to comes back automatically, with its scrollback but with a new shell.
+
+If a sandbox ends while something runs in its background, as it does after `idle`, the model is told
+which commands were stopped.
+
+If the agent's runtime process is killed, the sandbox dies with it, and the user must run `start`
+again.
+"""
 
 import dataclasses
 import os

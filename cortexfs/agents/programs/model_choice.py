@@ -1,4 +1,8 @@
-"""Find the model that answers a program's request, which mostly names a vendor's id."""
+"""Find the model that answers a program's request, which mostly names a vendor's id.
+
+No model stands in for a name that points to another provider. It gets 403 if policy refuses it, and
+404 if it has a slash and is unknown.
+"""
 
 import re
 import shlex

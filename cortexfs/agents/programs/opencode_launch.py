@@ -1,4 +1,8 @@
-"""How opencode starts in a sandbox."""
+"""How opencode starts in a sandbox.
+
+In a project with an `.opencode` folder, opencode tries npm's registry, and works when that is
+refused.
+"""
 
 import json
 import os

@@ -3,6 +3,9 @@
 Sessions on the real tree share the program's store in the agent's home, as terminals do outside,
 so that its list of conversations has them all. A private copy has a store of its own. In both, a
 session knows its conversation by the id that the program's hook reports with each message.
+
+A program that has lost its conversation starts anew, and is given the session's messages. Aider
+always is.
 """
 
 import os

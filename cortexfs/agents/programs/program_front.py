@@ -1,4 +1,9 @@
-"""Choose the models with which a coding agent starts, and say what each can take."""
+"""Choose the models with which a coding agent starts, and say what each can take.
+
+The user's setting for the model holds if policy allows that model, and neither the run nor the
+agent names one. The program is told the model's `window`, and the `max_tokens` of its `default`
+file.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -2,6 +2,9 @@
 
 Instructions, skills and scripts are shown read-only. A settings file is never shown: it is read
 here, and the program gets what is left once everything that may hold a key has been taken out.
+
+Hooks and the status line run inside, and the scripts in the user's home that they name are shown
+for that.
 """
 
 import glob

@@ -1,4 +1,9 @@
-"""Compaction: older turns become a summary, to fit the window. messages.jsonl is not changed."""
+"""Compaction: older turns become a summary, to fit the window. messages.jsonl is not changed.
+
+The `helper` model gets the user's own messages whole. If it fails or is a debug model, the start of
+each message is kept instead. The user's latest message is kept whole, and so are the newest
+messages up to a quarter of the window. No tool result may take more than a quarter of the window.
+"""
 
 from collections.abc import Awaitable, Callable
 

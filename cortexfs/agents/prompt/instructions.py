@@ -1,4 +1,15 @@
-"""A workspace's instructions, and skills. They are text for the model, and grant nothing."""
+"""A workspace's instructions, and skills. They are text for the model, and grant nothing.
+
+Each folder from the workspace's top to the starting directory gives its AGENTS.md, or else its
+CLAUDE.md or .claude/CLAUDE.md, and its CLAUDE.local.md. The instructions of any other folder come
+with the result of the first call that uses a file there. A project's instructions can import files
+from the workspace, and the user's own can import files from their folder, up to 8,000 tokens in
+all. A workspace's files are read as the agent sees them, so a link that leaves the workspace is not
+followed.
+
+A skill with `disable-model-invocation: true` is not offered to the model. If a task holds one of a
+skill's `triggers`, the skill is sent along, up to three skills and 2,000 tokens.
+"""
 
 import os
 import re

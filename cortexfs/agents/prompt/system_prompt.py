@@ -1,4 +1,10 @@
-"""Building an agent's system prompt and declared tools from its files."""
+"""Building an agent's system prompt and declared tools from its files.
+
+In the template, `{{system}}` is `system.md`, and `{{tools}}` has a line for each tool behind `tsh`.
+`{{workspace}}` says how to work, and gives the date, the system, git's state and what policy opens,
+as they were at the session's first run. A model whose window is at most 16,384 tokens gets a short
+prompt, without the guidance, the facts and the descriptions of parameters.
+"""
 
 import threading
 import time

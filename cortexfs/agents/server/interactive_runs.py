@@ -1,4 +1,15 @@
-"""The interactive programs of `ctx run`, which outlast their caller and can be attached to."""
+"""The interactive programs of `ctx run`, which outlast their caller and can be attached to.
+
+- While nobody is attached, the program's output is consumed, and its questions about the cursor and
+  the kind of terminal are answered. A connection that hangs holds it up for five seconds at most.
+- `--detach` gives the program a terminal of the user's size, or of 80 × 24, and none of the user's
+  streams. It fails if the command cannot start. If the session is busy, it returns at once and the
+  run waits.
+- If the user redirected standard error, that goes to the program's screen once the user has
+  detached.
+- A command with a pipe or a file on standard input or output ends with its caller.
+- The program ends with the agent's runtime, so it does not outlast `ctx down`.
+"""
 
 import signal
 from collections.abc import Iterable

@@ -1,4 +1,18 @@
-"""The interface that every driver implements, and the values that it exchanges."""
+"""The interface that every driver implements, and the values that it exchanges.
+
+These keys of a provider's `options` change how a driver writes a request:
+
+- `json` sends a schema as `schema`; as `object`, which is JSON mode with the schema in the prompt;
+  or in the `prompt`.
+- `pdf` sends a PDF as a `file`, or its `text`.
+- `key_header` is `authorization` (Bearer), `x-api-key`, `api-key` or `x-goog-api-key`.
+- `api_version` is Anthropic's version header.
+- `cache` asks Claude models, and OpenRouter's routers, to cache any request that has a system
+  prompt, tools or history.
+- For `openai-chat`, `seed_field` is `seed` or `random_seed`, and `token_field` is `max_tokens` or
+  `max_completion_tokens`. `stream_usage` sends `stream_options`, and `alternate` joins consecutive
+  user messages.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

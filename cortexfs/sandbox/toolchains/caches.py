@@ -2,6 +2,13 @@
 
 Each is covered by an overlay, whose upper layer is in the agent's own state. So an offline build
 finds what the user has downloaded, and nothing that the agent writes reaches the user's builds.
+
+Sandboxes that run at the same time do not see each other's downloads. Files that the user adds to a
+cache may not appear in a sandbox that is already running. A cache's folder that the user made
+cannot be renamed inside, and a file of another owner cannot be changed.
+
+If the state directory cannot hold an overlay, as on a container's root filesystem, the writes stay
+in memory. If the kernel allows no overlay (before Linux 5.11), the agent gets an empty cache.
 """
 
 import fcntl

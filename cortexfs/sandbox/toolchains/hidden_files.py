@@ -2,6 +2,11 @@
 
 A repository, such as a project whose `bin` is on the PATH, is searched like a workspace. An
 installation has thousands of folders of other people's files, so only those near its top are.
+
+Credentials are recognised by their names and shapes. In an installation that is not a repository,
+`hide` is applied to the 100 folders nearest to its top, and contents are searched only in the top
+folder and in `etc`, `conf`, `config` and `.git`. The versions that a version manager has installed
+are not searched.
 """
 
 import os

@@ -3,6 +3,13 @@
 Three rules hold for whatever is added here. A path that leads through a folder that the agent can
 write is not followed. A broad folder, such as the home, is never shown. Files that hold
 credentials are left out.
+
+A broad folder is never shown: the user's home, `~/.local` and `~/.config` (also where a link or an
+`XDG_` variable puts them), `/opt`, a folder that contains one of these or the workspace, or a
+visible folder of the user's home that holds repositories. If the folder above a `bin` is broad,
+only its `lib`, `lib64`, `libexec` and `include` are shown. Files that hold credentials, such as
+`~/.cargo/credentials.toml`, are left out. The agent's `hide` file applies too: a repository, such
+as a project whose `bin` is on the user's `PATH`, is searched like a workspace.
 """
 
 import os

@@ -1,6 +1,15 @@
 """Finding the installations behind the caller's PATH and variables.
 
 This goes by how programs are laid out, not by their names, so that it holds for any toolchain.
+
+These are shown read-only, at their own paths:
+
+- every folder on the user's `PATH`, and the folder above a `bin` or `shims` folder;
+- the installation behind each program there. CortexFS follows symlinks, `#!` lines and a wrapper
+  script's `exec`, so `uv tool install`, pipx, `/opt` and the Nix store need no setting;
+- a folder that a variable such as `JAVA_HOME` or `FOO_ROOT` names, if it has a `bin`, `shims` or
+  `lib` folder, holds one of the user's programs, or is named for one;
+- the folders in search paths such as `PYTHONPATH`, `LD_LIBRARY_PATH` and pip's `find-links`.
 """
 
 import glob

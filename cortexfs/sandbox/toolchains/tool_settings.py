@@ -2,6 +2,10 @@
 
 Each copy goes where it ranks below a project's own settings, as the original does. A variable would
 outrank them.
+
+With `network:default`, the user's `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy` are set
+inside. Otherwise they name CortexFS's proxy, which Maven learns of from its settings and Gradle
+from `GRADLE_OPTS`.
 """
 
 import configparser

@@ -3,6 +3,11 @@
 `installations` finds the programs, `caches` the package caches and `tool_settings` the settings
 files. They all add to one `HostView`, which decides what is safe to show. This module puts them
 together, and sets the variables.
+
+`HOME` is `/home/agent`. It gets links to the hidden folders that are shown, such as `~/.rustup`, so
+that tools find their installations there.
+
+A file or folder that the agent already has in its home takes the place of the link to the user's.
 """
 
 import os

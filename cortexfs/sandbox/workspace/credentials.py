@@ -1,4 +1,8 @@
-"""What may be shown of a workspace's files that hold both settings and credentials."""
+"""What may be shown of a workspace's files that hold both settings and credentials.
+
+Credentials in settings files are recognized by the setting's name and by the form of URLs. One
+inside a git alias or a hook may be missed. A settings file above 64 KiB always gets a placeholder.
+"""
 
 import re
 

@@ -2,6 +2,11 @@
 
 Hiding `STRICT=1` would change what a test does, so such a value stays. Any value may be a secret,
 though, so this lists what is harmless, and hides the rest.
+
+A dotenv value is plainly harmless if it is a switch, a small number, a word such as `production`,
+or plain words under a name such as `AWS_REGION` or `API_URL`. In a committed file, any plain words
+are. Under a name such as `API_KEY`, only a switch, a number below 1000 or a stand-in such as
+`changeme` is.
 """
 
 import re

@@ -7,6 +7,12 @@ The host's index thus never gets a placeholder, nor a flag that would hide the u
 
 A repository's own attributes outrank ours. Where they name a filter, ours are also shown in its
 `info/attributes`, which outranks them all.
+
+`git log -p` and `git diff` print no version of a masked file, nor of a dotenv file that has since
+been deleted.
+
+Where a tracked file is masked, the sandbox's git compares files by size and by time in seconds
+(`core.checkStat=minimal`).
 """
 
 import os

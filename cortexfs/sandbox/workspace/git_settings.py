@@ -1,4 +1,20 @@
-"""The user's system and global git settings, as one generated file without credentials."""
+"""The user's system and global git settings, as one generated file without credentials.
+
+What becomes of each kind of setting:
+
+- identity, aliases, `autocrlf`, `safe.directory`, filters such as LFS, and most others: They are
+  unchanged.
+- The user's ignore and attributes files, `commit.template`: They are copied.
+- `core.hooksPath`, `init.templateDir`: The folder is shown read-only.
+- A URL, as in `insteadOf`: Its user, password and token are removed.
+- Credential helpers, `extraHeader`, cookies, client keys, proxies, settings named like a token:
+  They are left out.
+- signing: It is left out, so commits are unsigned. If the repository's own config asks for it, the
+  commit fails with a note.
+
+A file outside the workspace that the repository's own config names is not shown. Neither is one
+that the user's global config names through a file or link that the agent can write.
+"""
 
 import os
 import re

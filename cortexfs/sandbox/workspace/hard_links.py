@@ -4,6 +4,10 @@ uv, pnpm, Bun and conda install a file by making a hard link to their cache. A w
 project would then change the cache, and every other project that has the package. No mount can
 prevent that and still let the agent add and remove packages. So each such file is replaced by a
 copy of itself, once.
+
+A folder whose files cannot be replaced is read-only inside. Packages that the user installs during
+a call are copied before the next one. A `node_modules` or `site-packages` that is a symlink is not
+searched.
 """
 
 import errno

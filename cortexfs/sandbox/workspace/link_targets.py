@@ -1,4 +1,8 @@
-"""The files that hidden links have led to. An agent can remove a link, so they are remembered."""
+"""The files that hidden links have led to. An agent can remove a link, so they are remembered.
+
+A `hide` pattern that contains a slash is relative to the workspace, and the targets of removed
+links are remembered by the workspace's path.
+"""
 
 import hashlib
 import os

@@ -11,6 +11,10 @@ is taken for the agent's own if it appears during a call. A write to it between 
 
 The search also meets the folders of installed packages. Before a call, each one that has changed
 is separated from the user's caches (`hard_links`).
+
+Each searched folder takes one inotify watch. If `fs.inotify.max_user_watches` or
+`max_user_instances` is reached, the log says so and the search is repeated before each call.
+Between calls, a new file is then not masked.
 """
 
 import errno

@@ -3,6 +3,8 @@
 Only small files are read, and source code, prose and media never are. One whose name suggests
 settings may hold any kind of secret, and any other a private key. A verdict is kept until the file
 changes.
+
+A token that is committed is left as it is, but a private key outside the tests is not.
 """
 
 import os

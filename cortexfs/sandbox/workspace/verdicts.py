@@ -2,6 +2,29 @@
 
 A line that the user wrote hides a file whole. The default lines and the search by content only
 guess, so what they find is read, and is shown as far as it is harmless.
+
+What the agent sees of each kind of file:
+
+- `.env`, `.env.*`, `*.env`, `.dev.vars`, and their backups: The file itself, or, if a value may be
+  secret, a read-only copy in which that value reads `hidden`.
+- Private keys, `secrets.yaml`, `credentials.json`, `*.tfstate`, or any other match: A read-only
+  placeholder.
+- A file of any name that holds a private key, a token of a well-known shape or a stored login: A
+  read-only copy without the token, or a placeholder.
+- A `.pem` or `.key` with only certificates and public keys; an empty file: The file itself.
+- A committed, unchanged file below a folder such as `tests`, `fixtures` or `examples`: The file
+  itself.
+- A committed, unchanged `.envrc`, `secrets.yaml` or the like in which no credential is recognized:
+  The file itself.
+- The target of a hidden link: What it would see under the link's name, also after the link is
+  removed.
+- A folder, such as `.ssh/`: An empty folder, but for a placeholder for each tracked file.
+- `.npmrc`, `.yarnrc`, `.yarnrc.yml`, `bunfig.toml`, `pip.conf`, `gradle.properties`: The file
+  itself, or, if it holds a credential, a read-only copy without it.
+- `.pypirc`, `*.tfvars`, `.docker/config.json`, `.m2/settings.xml`: The file itself, or, if it holds
+  a credential, a placeholder.
+- git's `config`, `FETCH_HEAD` and reflogs, also of submodules: The file itself, or, if it holds a
+  credential, a copy without it. These need no line; `!.git/config` shows them all.
 """
 
 import os
