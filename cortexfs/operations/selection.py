@@ -24,7 +24,7 @@ from cortexfs.copies.changes import CopyChanges
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.host import files
-from cortexfs.operations.session_list import sessions_of
+from cortexfs.operations.session_folders import sessions_of
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.sandbox.workspace_paths import check_unmoved, never_scanned
 from cortexfs.service.instance import require

@@ -6,10 +6,8 @@ import time
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.names import check_name
-from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import EVENTS, Session
-from cortexfs.client.objects import existing_agent
+from cortexfs.operations.session_folders import sessions_of
 from cortexfs.service.instance import require
 
 
@@ -23,15 +21,6 @@ class ListedSession(NamedTuple):
     task: str
     copy: str
     """What waits in its private copy, or "" if it has none."""
-
-
-def sessions_of(agent: str, space: str = "") -> SessionDirectory:
-    """Return an agent's sessions. Those of a removed agent stay readable."""
-    instance = require()
-    sessions = SessionDirectory.of(instance, check_name(agent, "agent"), space)
-    if not any(sessions.newest_first()):
-        existing_agent(instance, agent)
-    return sessions
 
 
 def _last_used(session: Session) -> float:

@@ -8,7 +8,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.host import files
-from cortexfs.operations.session_list import sessions_of
+from cortexfs.operations.session_folders import sessions_of
 from cortexfs.service.instance import require
 
 if TYPE_CHECKING:

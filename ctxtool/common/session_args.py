@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cortexfs.abi.names import socket_key
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
-from cortexfs.operations.session_list import sessions_of
+from cortexfs.operations.session_folders import sessions_of
 
 # A command that only reads a session does not wait for these.
 if TYPE_CHECKING:
