@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.instance import processes, wait_for
+from harness.instance import processes, sandboxes, wait_for
 from harness.open_vendor import OpenVendor
 from harness.programs import AT_TERMINAL, COMMAND, DONE, HEADLESS, KEY, enter, new_project, script
 from harness.provider import Raw, Say
@@ -269,9 +269,7 @@ def test_it_is_an_agent_file_that_sleeps(ctx, vendors, name):
     answers = ctx.ok(f"echo 'the first task' | {ask}; {ask} more", cwd=project, timeout=400)
     assert answers == f"{DONE}\nAgain.\n"
     assert "the first task" in json.dumps(vendor.requests[-1])
-    wait_for(
-        lambda: not processes(f"agent-my{name}") and not processes("ANTHROPIC_BASE_URL=http://127")
-    )
+    wait_for(lambda: not processes(f"agent-my{name}") and not sandboxes(project))
 
 
 def test_a_sessions_cost_is_what_claude_code_itself_reports(ctx, vendors):

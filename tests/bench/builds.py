@@ -1,6 +1,10 @@
 """Real test suites and builds in a private copy, and three attempts against three worktrees.
 
 It downloads jest, TypeScript, ESLint and pytest, with the caller's own settings.
+
+It runs 30 jest files, 3,000 pytest cases, and a clean build of 13 generated crates. The time in a
+copy is that of the whole `ctx run --isolate`, in a copy that exists. The three worktrees install
+their packages in parallel, from a warm cache.
 """
 
 import os

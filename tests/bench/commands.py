@@ -1,4 +1,8 @@
-"""The commands that only read, against Python's start, and with ten times the history."""
+"""The commands that only read, against Python's start, and with ten times the history.
+
+There is one session and one waiting task. The old runs and finished jobs are an hour apart.
+`job ls` lists the last 50, as it does on a terminal.
+"""
 
 import datetime
 

@@ -1,4 +1,8 @@
-"""Against the real peers, where they are on PATH: aichat, llm and bindfs."""
+"""Against the real peers, where they are on PATH: aichat, llm and bindfs.
+
+bindfs runs with `big_writes`, because libfuse 2 otherwise splits each write into pages. `home/` and
+bindfs are close, so a run may miss either of those two targets.
+"""
 
 import json
 import os

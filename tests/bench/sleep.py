@@ -1,4 +1,7 @@
-"""What a sleeping agent costs, and what waking it does."""
+"""What a sleeping agent costs, and what waking it does.
+
+The target for sleeping agents has a margin of 1%, so another build of Python may miss it.
+"""
 
 import os
 import signal

@@ -1,4 +1,10 @@
-"""Starting a sandbox, awake and asleep, against other sandboxes; and the memory of running ones."""
+"""Starting a sandbox, awake and asleep, against other sandboxes; and the memory of running ones.
+
+srt (sandbox-runtime) and Codex are skipped if they are not installed. The commands have a PATH
+without the checkout, as after an installation: a repository on the PATH is searched for files to
+hide at each start, and one row shows what that adds. Memory is the rise in PSS over the instance,
+the sandboxes and the `ctx run` processes.
+"""
 
 import os
 import re

@@ -77,6 +77,7 @@ def _cpu_seconds(pid):
 
 def _idle(ctx, site):
     wait_for(lambda: not ctx.ok("cat $R/agent/*.d/pid").strip())
+    time.sleep(2)  # The last agent's end is a change, for which the page loads once more.
     before = _cpu_seconds(site.process.pid)
     time.sleep(IDLE_SECONDS)
     used = _cpu_seconds(site.process.pid) - before
