@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from cortexfs.abi.hosts import Destination
 from cortexfs.sandbox.authority import SandboxAuthority
-from harness.web import BLOCK
+from harness.web import BLOCK, read_body
 
 TOKEN = "t0ken-that-no-sandbox-may-see"
 
@@ -37,15 +37,6 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
-    def _body(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        pieces = []
-        while size := int(self.rfile.readline(), 16):
-            pieces.append(self.rfile.read(size + 2)[:-2])
-        self.rfile.readline()
-        return b"".join(pieces)
-
     def _send(self, status, blocks, headers=()):
         self.send_response(status)
         for name, value in (*headers, ("Content-Length", sum(map(len, blocks)))):
@@ -66,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, [content], [line.split(": ") for line in head.decode().split("\r\n")])
 
     def do_GET(self):
-        server, body = self.server, self._body()
+        server, body = self.server, read_body(self)
         headers = {name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers}
         server.requests.append(
             Asked(self.command, self.path, headers, body, self.client_address[1])

@@ -8,21 +8,22 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 BLOCK = bytes(range(256)) * 4096
 
 
+def read_body(handler):
+    if handler.headers["Transfer-Encoding"] != "chunked":
+        return handler.rfile.read(int(handler.headers["Content-Length"] or 0))
+    pieces = []
+    while size := int(handler.rfile.readline(), 16):
+        pieces.append(handler.rfile.read(size + 2)[:-2])
+    handler.rfile.readline()
+    return b"".join(pieces)
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def _body(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        pieces = []
-        while size := int(self.rfile.readline(), 16):
-            pieces.append(self.rfile.read(size + 2)[:-2])
-        self.rfile.readline()
-        return b"".join(pieces)
-
     def do_GET(self):
         """/mib/N gives N MiB, /hang nothing until the client leaves, and any other path `hello`."""
-        body = self._body()
+        body = read_body(self)
         self.server.requests.append((self.command, self.path, dict(self.headers), body))
         if self.path == "/hang":
             self.rfile.read(1)

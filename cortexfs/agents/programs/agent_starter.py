@@ -24,7 +24,7 @@ from cortexfs.agents.programs.program_launch import (
 )
 from cortexfs.agents.programs.program_models import ProgramModels, small_model
 from cortexfs.agents.programs.user_setup import UserSetup
-from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY
+from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY, PROJECT_CHECK
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.sandbox import system_mounts
@@ -91,7 +91,7 @@ class AgentStarter:
 
     def _about_check(self) -> str:
         check = self._agent.project().granted.check
-        return f"The project's tests are run with `{check}`, from its top." if check else ""
+        return PROJECT_CHECK.format(check) if check else ""
 
     def _launch_context(
         self, arguments: list[str], url: str, token: str, has_front: bool

@@ -16,6 +16,7 @@ from cortexfs.sandbox.spec import HOME, SandboxPolicy
 _STATUS_SECONDS = 2
 
 PRIVATE_COPY = "a private copy: the user reviews and applies your changes."
+PROJECT_CHECK = "The project's tests are run with `{}`, from its top."
 OWN_GIT = (
     "Its git repository is your own: you may commit, branch, stash and rebase, and the user can"
     " take your commits. Uncommitted changes that you did not make are the user's, so keep them."
@@ -90,7 +91,7 @@ def facts(
         copy = WorkspaceCopy.load(permissions.agent.instance, copy_id) if copy_id else None
         yield _repository(policy, workspace, copy)
         if check := permissions.project.granted.check:
-            yield f"The project's tests are run with `{check}`, from its top."
+            yield PROJECT_CHECK.format(check)
         if any(policy.hide):
             yield "Files that may hold secrets show a placeholder instead of their content."
     if has_shell:

@@ -67,8 +67,9 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     found = _certificates_in(reals)
     if spec.policy.secrets:
         # An agent must have no say in which server gets a secret.
-        own = [view.trace(path)[0] for path in [os.environ.get("SSL_CERT_FILE", "")] if path]
-        trusted = (real for real in (*reals, *own) if not view.is_writable(real))
+        if own := os.environ.get("SSL_CERT_FILE"):
+            reals.append(view.trace(own)[0])
+        trusted = (real for real in reals if not view.is_writable(real))
         _add_authority(spec, found, _certificates_in(trusted))
     if found:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
