@@ -35,7 +35,7 @@ The states of a file are:
 import logging
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, explain
@@ -86,14 +86,14 @@ class Repairer:
     how long the others have been waiting.
     """
 
-    def __init__(self, settle_times: SettleTimes) -> None:
-        self._settle_times = settle_times
+    def __init__(self, settle_times: SettleTimes, is_replaced: Callable[[str], bool]) -> None:
+        """`is_replaced` says whether a project's folder is another one than at the last check."""
+        self._settle_times, self._is_replaced = settle_times, is_replaced
         self._settled: dict[str, tuple[guarded_files.Stamp, int, str]] = {}
         self._pending: dict[str, float] = {}
         self._bursts: dict[str, bool] = {}
         self._started = time.time()
         self._known: dict[str, GuardedFile] = {}
-        self._replaced: Collection[str] = ()
         self._outcome = Outcome([], [])
 
     @property
@@ -102,18 +102,12 @@ class Repairer:
         waits = (time.time() - since for since in self._pending.values())
         return min((min(max(waited / 8, 0.015), 1) for waited in waits), default=float("inf"))
 
-    def check(
-        self, db: GuardDatabase, replaced: Collection[str] = (), *, afresh: bool = False
-    ) -> Outcome:
-        """Check every file that has changed or, with `afresh`, every file.
-
-        `replaced` holds the folders that were removed since the last check, even if others now have
-        their names.
-        """
+    def check(self, db: GuardDatabase, *, afresh: bool = False) -> Outcome:
+        """Check every file that has changed or, with `afresh`, every file."""
         if afresh:
             self._settled.clear()
         self._known, self._bursts = db.files(), {}
-        self._replaced, self._outcome = replaced, Outcome([], [])
+        self._outcome = Outcome([], [])
         for rule, root in db.rules().items():
             for path in guard_rules.members(rule)[: guard_rules.MAX_FILES]:
                 self._known.setdefault(path, GuardedFile(path, root))
@@ -154,7 +148,7 @@ class Repairer:
                 accept(db, file, now, "added")
             return
         good = db.content(path, file.version)
-        is_lost = file.root in self._replaced or not os.path.isdir(file.root)
+        is_lost = self._is_lost(file.root)
         # A file that appears after a legitimate removal is a new file, not a damaged one.
         if now and (is_lost or file.state == ABSENT or not damage(path, good, now)):
             if now != good and time.time() - file.undeleted < self._settle_times.save:
@@ -198,7 +192,11 @@ class Repairer:
             (_SPREADING_SECONDS, is_spreading),
         )
         # Check the root last, since the deletion may have ended by removing it.
-        return any(waited < limit and sign() for limit, sign in signs) or not os.path.isdir(root)
+        return any(waited < limit and sign() for limit, sign in signs) or self._is_lost(root)
+
+    def _is_lost(self, root: str) -> bool:
+        """Whether the project's folder was removed, even if another now has its name."""
+        return not os.path.isdir(root) or self._is_replaced(root)
 
     def _follow_git(
         self, db: GuardDatabase, file: GuardedFile, now: Content | None, since: float

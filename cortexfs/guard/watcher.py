@@ -32,8 +32,8 @@ class Watcher:
         self._instance = instance
         self._nursery = nursery
         self._status = StatusFile(instance.status_folder(), KEY)
-        self._repairer = Repairer(SettleTimes())
         self._watches = Watches()
+        self._repairer = Repairer(SettleTimes(), self._watches.is_replaced)
         self.is_needed = False
         self._requested = trio.Event()
         self._waiters: list[trio.Event] = []
@@ -58,11 +58,11 @@ class Watcher:
             guarded = db.rules()
             self._set_needed(bool(guarded))
             try:  # Watch before the check, so that no change between the two is missed.
-                replaced = self._watches.follow(guarded)
+                self._watches.follow(guarded)
             # Each retry still checks the files, which is better than nothing.
             except CtxError as error:
-                replaced, self._failure = set(), error.cause
-            outcome = self._repairer.check(db, replaced, afresh=afresh)
+                self._failure = error.cause
+            outcome = self._repairer.check(db, afresh=afresh)
             pending = notifications.notifications(db, outcome)
         for notification in pending:
             self._nursery.start_soon(self._notify, notification)

@@ -50,17 +50,29 @@ class Watches:
         self._guarded: dict[str, str] = {}
         self._descriptors: dict[str, int] = {}
         self._paths: dict[int, str] = {}
+        self._earlier_descriptors: dict[str, int] = {}
 
-    def follow(self, guarded: dict[str, str]) -> set[str]:
-        """Watch these rules, and return the paths whose inode has changed since the last call."""
+    def follow(self, guarded: dict[str, str]) -> None:
+        """Watch what these rules now match."""
+        self._earlier_descriptors, self._guarded = self._descriptors, guarded
         # Repeat, to find a folder that was created after its parent was listed but not yet watched.
-        before, self._guarded = self._descriptors, guarded
         for _ in range(3):
             known = self._descriptors
             self._renew()
             if self._descriptors.keys() <= known.keys():
                 break
-        return {path for path, wd in before.items() if self._descriptors.get(path) != wd}
+
+    def is_replaced(self, folder: str) -> bool:
+        """Whether `folder` is no longer the one that was watched before the last `follow`.
+
+        An inode's number cannot tell, since a new folder often gets that of one just removed.
+        """
+        if not self._inotify or folder not in self._earlier_descriptors:
+            return False
+        try:
+            return self._inotify.add_watch(folder, _FOLDER) != self._earlier_descriptors[folder]
+        except OSError:
+            return True
 
     def _renew(self) -> None:
         descriptors = {}

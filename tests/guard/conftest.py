@@ -6,6 +6,7 @@ import pytest
 
 from cortexfs.guard import actions, database
 from cortexfs.guard.repair import Repairer, SettleTimes
+from cortexfs.guard.watches import Watches
 from cortexfs.service.instance import Instance
 
 
@@ -24,7 +25,8 @@ class Scene:
         self.restart()
 
     def restart(self, burst=0, tree=0, writer=0, save=0):
-        self.repairer = Repairer(SettleTimes(burst, tree, writer, save))
+        self.watches = Watches()
+        self.repairer = Repairer(SettleTimes(burst, tree, writer, save), self.watches.is_replaced)
 
     def sh(self, script):
         """$F is the file."""

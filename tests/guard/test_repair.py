@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from cortexfs.guard import database, guarded_files, notifications
+from cortexfs.guard import activity, database, guarded_files, notifications
 from cortexfs.guard.damage import Content
 
 
@@ -112,6 +112,20 @@ def test_nothing_is_repaired_while_a_program_walks_the_project(scene):
         finally:
             walker.kill()
     assert scene.check().repaired
+
+
+def test_a_project_that_is_made_anew_in_the_middle_of_a_check_stays_empty(scene, monkeypatch):
+    def end_of_the_removal(root):
+        scene.sh("cd ..; rm -r project; mkdir project")
+        return False
+
+    for _ in range(2):
+        scene.watches.follow({str(scene.file): str(scene.root)})
+    monkeypatch.setattr(activity, "is_being_walked", end_of_the_removal)
+    assert not scene.check("rm -r .agent").repaired
+    scene.watches.follow({str(scene.file): str(scene.root)})
+    scene.check()
+    assert (scene.state, os.listdir(scene.root)) == ("absent", [])
 
 
 def test_a_project_that_is_removed_is_not_made_again_and_is_guarded_on_its_return(scene):
