@@ -11,14 +11,13 @@ from cortexfs.host.console import say, warn
 from cortexfs.operations.apply import apply, apply_to_branch
 from cortexfs.operations.results import with_reasons
 from cortexfs.operations.sessions import SessionRef
-from ctxtool.commands.agent import _patches
-from ctxtool.common import session_args
+from ctxtool.common import patches, session_args
 from ctxtool.common.printing import add_json, show_json
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    _patches.add_paths(parser, "apply")
+    patches.add_paths(parser, "apply")
     add("--ignored", action="store_true", help="also apply the files that git ignores")
     how = parser.add_mutually_exclusive_group().add_argument
     how("--markers", action="store_true", help="write conflict markers, and apply the rest")
@@ -45,8 +44,8 @@ def _to_branch(ref: SessionRef, args: argparse.Namespace) -> int:
         message=args.message,
         squash=args.squash,
     )
-    _patches.warn_left_out(result.left)
-    _patches.warn_autorun(result.autorun)
+    patches.warn_left_out(result.left)
+    patches.warn_autorun(result.autorun)
     rows = [
         {"branch": branch.name, "commit": branch.commit, "commits": branch.new_commits}
         | ({"repository": branch.repository} if branch.repository else {})
@@ -71,16 +70,14 @@ def _to_tree(ref: SessionRef, args: argparse.Namespace) -> int:
     )
     if result.was_cut_off:
         warn("this finishes the apply that was cut off")
-    _patches.warn_left_out(result.left)
-    _patches.warn_reverted(result.left)
-    _patches.warn_autorun(result.autorun)
+    patches.warn_left_out(result.left)
+    patches.warn_reverted(result.left)
+    patches.warn_autorun(result.autorun)
     with_files = [change for change in result.changes if change.has_file]
     if args.json:
-        show_json(
-            {"changes": list(map(_patches.row_of, with_files)), "conflicts": result.conflicts}
-        )
+        show_json({"changes": list(map(patches.row_of, with_files)), "conflicts": result.conflicts})
         return int(bool(result.conflicts))
-    _patches.print_list(with_files, result.marked)
+    patches.print_list(with_files, result.marked)
     if left := {path: why for path, why in result.conflicts.items() if path not in result.marked}:
         warn(f"left as they are, and still in the copy: {with_reasons(left)}")
     if result.changes and not args.dry_run:

@@ -8,8 +8,7 @@ import argparse
 
 from cortexfs.operations.copies import sync
 from cortexfs.operations.sessions import SessionRef
-from ctxtool.commands.agent import _patches
-from ctxtool.common import session_args
+from ctxtool.common import patches, session_args
 from ctxtool.common.printing import add_json
 
 add_options = add_json
@@ -21,7 +20,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def show(ref: SessionRef, args: argparse.Namespace) -> int:
-    return _patches.show_sync(ref.agent, sync(ref), args.json)
+    return patches.show_sync(ref.agent, sync(ref), args.json)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,13 +9,12 @@ from cortexfs.host.console import say
 from cortexfs.operations.results import Undone
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.undo import undo
-from ctxtool.commands.agent import _patches, _undone
-from ctxtool.common import session_args
+from ctxtool.common import patches, session_args, undo_output
 from ctxtool.common.printing import add_json, show_json
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    _patches.add_run(parser)
+    patches.add_run(parser)
     add_json(parser)
     which = parser.add_mutually_exclusive_group().add_argument
     which("--keep-mine", action="store_true", help="skip the files that you have changed since")
@@ -29,7 +28,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _print(result: Undone, dry_run: bool) -> None:
-    _undone.print_files(result)
+    undo_output.print_files(result)
     if dry_run:
         say(f"would {'finish' if result.was_cut_off else 'undo'} {result.description}")
         return
@@ -48,7 +47,7 @@ def show(ref: SessionRef, args: argparse.Namespace) -> int:
         left = [*result.conflicts, *result.older, *(change.path for change in result.uncovered)]
         left += result.spared
         lost = [change.path for change in result.lost]
-        rows = list(map(_patches.row_of, result.changes))
+        rows = list(map(patches.row_of, result.changes))
         show_json({"run": result.run, "changes": rows, "left": left, "lost": lost})
     else:
         _print(result, args.dry_run)

@@ -11,7 +11,7 @@ from cortexfs.host.console import say, warn
 from cortexfs.operations.results import names
 from cortexfs.operations.rewind import rewind, undo_rewind
 from cortexfs.operations.task_names import find_task
-from ctxtool.commands.agent import _undone
+from ctxtool.common import undo_output
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         result = rewind(task, args.step, keep_mine=args.keep_mine, force=args.force)
         done = f"rewound {task.session} to step {args.step}"
         done += f"; to undo that: ctx task rewind {task.session} --undo"
-    _undone.print_files(result.files)
+    undo_output.print_files(result.files)
     if result.conflicts:
         warn(f"that work conflicts with what a sync has brought since: {names(result.conflicts)}")
     say(done)

@@ -9,7 +9,7 @@ import argparse
 from cortexfs.operations.copies import sync
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.task_names import find_task
-from ctxtool.commands.agent import _patches
+from ctxtool.common import patches
 from ctxtool.common.printing import add_json
 
 
@@ -20,4 +20,4 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     task = find_task(args.task)
-    return _patches.show_sync(task.agent, sync(SessionRef(*task)), args.json)
+    return patches.show_sync(task.agent, sync(SessionRef(*task)), args.json)

@@ -13,7 +13,7 @@ from cortexfs.abi.text import escape, plural
 from cortexfs.host.console import say, warn
 from cortexfs.operations.take import MAX_FIXES, Taken, take
 from cortexfs.operations.task_names import find_task
-from ctxtool.commands.agent import _patches
+from ctxtool.common import patches
 from ctxtool.common.printing import add_json, show_json
 
 
@@ -40,11 +40,11 @@ def _print_failure(result: Taken, fix: bool) -> None:
 def _print_taken(result: Taken) -> None:
     agent, name = result.task
     if result.left:
-        _patches.warn_left_out(result.left)
+        patches.warn_left_out(result.left)
     if result.result == "nothing":
         say(f"there is nothing to take from {name}: {result.reason}")
         return
-    _patches.warn_autorun(result.autorun)
+    patches.warn_autorun(result.autorun)
     checked = "its check passed" if result.check else "it has no check"
     for branch in result.branches:
         commits = plural(branch.new_commits, "commit")
@@ -52,8 +52,8 @@ def _print_taken(result: Taken) -> None:
         say(f"took {name} onto the branch {branch.name}{where}, with {commits}; {checked}")
     if not result.branches:
         if result.left:
-            _patches.warn_reverted(result.left)
-        _patches.print_list([change for change in result.changes if change.has_file], [])
+            patches.warn_reverted(result.left)
+        patches.print_list([change for change in result.changes if change.has_file], [])
         say(f"took {name}; {checked}; to take it back: ctx agent undo {agent} -s {name}")
 
 

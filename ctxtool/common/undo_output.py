@@ -5,7 +5,7 @@ from collections import Counter
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import say, warn
 from cortexfs.operations.results import ChangedPath, Undone, names
-from ctxtool.commands.agent import _patches
+from ctxtool.common import patches
 
 
 def _print_changes(changes: list[ChangedPath]) -> None:
@@ -33,4 +33,4 @@ def print_files(result: Undone) -> None:
         warn(f"left, as checkpoints do not store them: {names(others, 120)}")
     if result.unlisted:
         warn(f"not checked, as these ignored folders have too many files: {names(result.unlisted)}")
-    _patches.warn_lost(result.lost)
+    patches.warn_lost(result.lost)
