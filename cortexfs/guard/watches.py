@@ -70,9 +70,14 @@ class Watches:
         if not self._inotify or folder not in self._earlier_descriptors:
             return False
         try:
-            return self._inotify.add_watch(folder, _FOLDER) != self._earlier_descriptors[folder]
+            descriptor: int = self._inotify.add_watch(folder, _FOLDER)
         except OSError:
             return True
+        return descriptor != self._earlier_descriptors[folder]
+
+    def close(self) -> None:
+        if self._inotify:
+            self._inotify.close()
 
     def _renew(self) -> None:
         descriptors = {}

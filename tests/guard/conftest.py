@@ -22,10 +22,10 @@ class Scene:
         self.file.parent.mkdir(parents=True)
         self.file.write_text(self.RULES)
         self.ahead = 0
+        self.watches = Watches()
         self.restart()
 
     def restart(self, burst=0, tree=0, writer=0, save=0):
-        self.watches = Watches()
         self.repairer = Repairer(SettleTimes(burst, tree, writer, save), self.watches.is_replaced)
 
     def sh(self, script):
@@ -41,6 +41,7 @@ class Scene:
         if script:
             self.sh(script)
         with database.open_database(self.instance) as db:
+            self.watches.follow(db.rules())
             return self.repairer.check(db, **options)
 
     @property
@@ -68,4 +69,5 @@ def scene(tmp_path, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() + made.ahead)
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / ".gitconfig").write_text("[user]\nname = A\nemail = a@example.com\n")
-    return made
+    yield made
+    made.watches.close()

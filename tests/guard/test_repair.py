@@ -119,11 +119,9 @@ def test_a_project_that_is_made_anew_in_the_middle_of_a_check_stays_empty(scene,
         scene.sh("cd ..; rm -r project; mkdir project")
         return False
 
-    for _ in range(2):
-        scene.watches.follow({str(scene.file): str(scene.root)})
+    scene.check()
     monkeypatch.setattr(activity, "is_being_walked", end_of_the_removal)
     assert not scene.check("rm -r .agent").repaired
-    scene.watches.follow({str(scene.file): str(scene.root)})
     scene.check()
     assert (scene.state, os.listdir(scene.root)) == ("absent", [])
 
@@ -138,7 +136,8 @@ def test_a_project_that_is_removed_is_not_made_again_and_is_guarded_on_its_retur
 
 
 def test_a_new_project_in_the_old_ones_place_gets_none_of_its_files(scene):
-    scene.check("cd ..; rm -r project; mkdir project", replaced={str(scene.root)})
+    scene.check()
+    scene.check("cd ..; rm -r project; mkdir project")
     scene.check(afresh=True)
     assert os.listdir(scene.root) == []
     scene.check("mkdir .agent; echo New. > $F")
