@@ -5,7 +5,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from cortexfs.checkpoints.database import CheckpointDatabase
-from cortexfs.host.inotify import ENTRY_EVENTS, INotify, flags
+from cortexfs.host.inotify import ENTRY_EVENTS, INotify, close_later, flags
 
 _WRITES = flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 _EVENTS = ENTRY_EVENTS | _WRITES | flags.DONT_FOLLOW | flags.ONLYDIR
@@ -102,5 +102,5 @@ class TreeWatch:
     def close(self) -> None:
         self.distrust()
         if self._inotify:
-            self._inotify.close()
+            close_later(self._inotify)
             self._inotify = None

@@ -1,10 +1,17 @@
 """Wait for changes in folders with inotify. Tool workers do not import this, to start faster."""
 
+import threading
+
 from inotify_simple import Event, INotify, flags
 
-__all__ = ["ENTRY_EVENTS", "Event", "FolderWatch", "INotify", "flags"]
+__all__ = ["ENTRY_EVENTS", "Event", "FolderWatch", "INotify", "close_later", "flags"]
 
 ENTRY_EVENTS = flags.MOVED_FROM | flags.MOVED_TO | flags.CREATE | flags.DELETE
+
+
+def close_later(inotify: INotify) -> None:
+    """Close in a thread, since the kernel takes up to 20 ms to let go of the watches."""
+    threading.Thread(target=inotify.close).start()
 
 
 class FolderWatch:

@@ -10,25 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from cortexfs.host.libc import checked, libc
 
-_SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _MFD_CLOEXEC = 424, 434, 1
 
 
-def _checked(result: int) -> int:
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
-    return result
-
-
-def _prctl(option: int, value: int) -> None:
-    _checked(_libc.prctl(option, *(ctypes.c_ulong(word) for word in (value, 0, 0, 0))))
-
-
 def _syscall(*words: int) -> int:
-    return _checked(_libc.syscall(*map(ctypes.c_long, words)))
+    return checked(libc.syscall(*map(ctypes.c_long, words)))
 
 
 # A Python that was built for an old glibc, as conda-forge's are, lacks the next three.
@@ -43,22 +31,7 @@ def pidfd_send_signal(pidfd: int, signum: signal.Signals) -> None:
 
 def memfd_create(name: str) -> int:
     """Return a descriptor of a new file that exists only in memory."""
-    return _checked(_libc.memfd_create(name.encode(), _MFD_CLOEXEC))
-
-
-def die_with_parent(signum: signal.Signals = signal.SIGKILL) -> None:
-    """Ask for a signal when the parent ends. The kernel tracks the thread that forked us."""
-    _prctl(_SET_PDEATHSIG, signum)
-
-
-def keep_memory_private(is_on: bool = True) -> None:
-    """Deny this uid's other processes our memory and descriptors, and disable core dumps."""
-    _prctl(_SET_DUMPABLE, not is_on)
-
-
-def adopt_orphans() -> None:
-    """Keep every descendant below this process, even one that calls setsid or forks twice."""
-    _prctl(_SET_CHILD_SUBREAPER, 1)
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
 
 
 def reap_orphans(own_child: int = 0) -> None:
@@ -70,23 +43,16 @@ def reap_orphans(own_child: int = 0) -> None:
             os.waitpid(ended.si_pid, 0)
 
 
-def offer_to_oom_killer() -> None:
-    """When memory runs out, have the kernel kill this process or a child before its parent."""
-    # In root's sandbox, /proc is read-only.
-    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")
-
-
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
-    _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+    checked(libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
 
 
 def sync_file_system(folder: str) -> None:
     """Put on disk all that was written to the file system that holds `folder`."""
     fd = os.open(folder, os.O_DIRECTORY)
     try:
-        _checked(_libc.syncfs(fd))
+        checked(libc.syncfs(fd))
     finally:
         os.close(fd)
 
@@ -94,7 +60,7 @@ def sync_file_system(folder: str) -> None:
 def birth_time(folder: int, name: str) -> float | None:
     """Return when a file was made, if its file system records that. No link is followed."""
     no_follow, wanted, answer = 0x100, 0x800, ctypes.create_string_buffer(256)
-    _checked(_libc.statx(folder, os.fsencode(name), no_follow, wanted, answer))
+    checked(libc.statx(folder, os.fsencode(name), no_follow, wanted, answer))
     given, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
     return float(seconds + nanoseconds * 1e-9) if given & wanted else None
 

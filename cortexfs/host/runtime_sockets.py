@@ -1,28 +1,41 @@
-"""A first process's two connections to the runtime. This imports little, to start quickly."""
+"""A first process's two connections to the runtime.
 
-import socket
+This uses `_socket`, since the enums of `socket` would double the start of the command host.
+"""
+
+import _socket
+import os
 import sys
 
-from cortexfs.host import linux
+from cortexfs.host.own_process import keep_memory_private
 
 
-def take_connections() -> tuple[socket.socket, socket.socket]:
+def take_connections() -> list[int]:
     """Return the runtime's two connections, for frames and for sockets, out of children's reach.
 
     The arguments are their descriptors. They cannot be the standard streams, since bwrap's init
     keeps those, and any process of the sandbox may look into it.
     """
-    linux.keep_memory_private()
-    connection, requests = (socket.socket(fileno=int(fd)) for fd in sys.argv[1:])
-    connection.set_inheritable(False)
-    requests.set_inheritable(False)
-    return connection, requests
+    keep_memory_private()
+    descriptors = [int(word) for word in sys.argv[1:]]
+    for fd in descriptors:
+        os.set_inheritable(fd, False)
+    return descriptors
 
 
-def supply_socket(requests: socket.socket, family: bytes) -> None:
+def send_descriptors(over: _socket.socket, message: bytes, descriptors: list[int]) -> None:
+    packed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in descriptors)
+    over.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)])
+
+
+def supply_socket(requests: _socket.socket, family: bytes) -> None:
     """Answer a request of `sandbox.inner_sockets` with a new TCP socket of that family."""
     try:
-        with socket.socket(family[0]) as made:
-            socket.send_fds(requests, [family], [made.fileno()])
+        made = _socket.socket(family[0])
     except OSError:  # This kernel may lack IPv6.
         requests.send(family)
+        return
+    try:
+        send_descriptors(requests, family, [made.fileno()])
+    finally:
+        made.close()

@@ -14,7 +14,7 @@ import msgspec
 import trio
 
 from cortexfs.abi.events import Error
-from cortexfs.host import linux
+from cortexfs.host import own_process
 from cortexfs.host.identity import Identity
 from cortexfs.models.shared import key_broker
 from cortexfs.service import sockets
@@ -66,7 +66,7 @@ async def _run_proxy(instance: Instance, connection: socket.socket, identity: Id
 
 
 async def _dispatch(instance: Instance) -> None:
-    linux.keep_memory_private()
+    own_process.keep_memory_private()
     idle_timer = IdleTimer(lambda: 0)
     start_gateway = child_starter(instance, "cortexfs.models.gateway", [])
     users = Dispatcher(instance, idle_timer, start_gateway, RunAs)

@@ -17,7 +17,7 @@ from cortexfs.abi.messages import Request
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
-from cortexfs.host import linux
+from cortexfs.host import own_process
 from cortexfs.models import client
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.model_caller import ModelCaller
@@ -129,7 +129,7 @@ def _skip_optional_imports() -> None:
 
 async def _main() -> None:
     _skip_optional_imports()
-    linux.keep_memory_private()
+    own_process.keep_memory_private()
     instance = instance_from(sys.argv[1:])
     status_files.StatusFile(instance.status_folder(), "_gateway")
     idle_timer = IdleTimer(lambda: IDLE_SECONDS)

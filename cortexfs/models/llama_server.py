@@ -19,7 +19,7 @@ from cortexfs.abi.events import Notice
 from cortexfs.abi.names import fnv1a
 from cortexfs.abi.text import one_line
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.host.files import remove_if_exists
 from cortexfs.models import gguf
 from cortexfs.models.protocol import Emit, ListedModel
@@ -94,7 +94,7 @@ class _LlamaServer:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                preexec_fn=linux.die_with_parent,
+                preexec_fn=own_process.die_with_parent,
                 process_group=0,
             )
 

@@ -24,7 +24,7 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import Destination
-from cortexfs.host import linux
+from cortexfs.host import own_process
 from cortexfs.network import request_kinds, secret_store
 from cortexfs.network.forwarding import IncomingRequest, Peer, RefusedRequest, forward
 from cortexfs.network.http_messages import error_response
@@ -213,8 +213,8 @@ class InterceptedConnection:
 
 def main() -> None:
     """The arguments are the folder of secrets, and the authorities by which to verify servers."""
-    linux.die_with_parent()
-    linux.keep_memory_private()
+    own_process.die_with_parent()
+    own_process.keep_memory_private()
     values, trust = SecretValues(sys.argv[1]), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trust.set_alpn_protocols(["http/1.1"])
     with suppress(OSError):  # With none, no server is trusted.

@@ -123,6 +123,8 @@ class Sandbox:
         self._numbers = itertools.count()
         self._waiting: dict[int, trio.MemorySendChannel[Result]] = {}
         self._stderr = b""
+        self._proc = ""
+        """Where the host sees the sandbox's /proc, once it has started."""
         self._starting_calls = 0
         """How many of the calls in progress may start a process."""
         self._is_quiet = True
@@ -188,7 +190,7 @@ class Sandbox:
             with sockets.listen(f"{folder}/channel") as channel, ours, closing(self.sockets):
                 with theirs, self.sockets.inner_end as inner:
                     process = launch.launch(spec, command, [theirs.fileno(), inner.fileno()])
-                self._stream, self._pid = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES), process.pid
+                self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
                 try:
                     await self._exchange_frames(process, channel, task_status)
                 finally:
@@ -217,6 +219,7 @@ class Sandbox:
                     ready = isinstance(await self._next_frame(), Ready)
                 inside = linux.idle_descendants(process.pid)  # It may have been killed since.
                 if ready := ready and bool(inside):
+                    self._proc = f"/proc/{inside[0]}/root/proc"
                     for monitor in self.monitors:
                         await monitor.start(inside[0], nursery)
                     nursery.start_soon(self._serve_channel, channel)
@@ -311,15 +314,23 @@ class Sandbox:
             return
         self._is_idle = is_idle
         if not is_idle and self._program_pids is None:
-            self._program_pids = set(linux.descendants(self._pid))
+            self._program_pids = set(self._processes())
         for monitor in self.monitors:
             await monitor.set_idle(is_idle)
+
+    def _processes(self) -> list[int]:
+        """Return the ids inside, apart from that of init. Its /proc lists only those."""
+        try:
+            names = os.listdir(self._proc) if self._proc else []
+        except OSError:  # It has ended.
+            return []
+        return [int(name) for name in names if name.isdigit() and name != "1"]
 
     def agents_commands(self, but_for: Container[int] = ()) -> list[str]:
         """Return the command lines of the processes inside that are not our own."""
         commands = []
-        for child in linux.descendants(self._pid)[1:]:
-            with suppress(OSError), open(f"/proc/{child}/cmdline", "rb") as file:
+        for child in self._processes():
+            with suppress(OSError), open(f"{self._proc}/{child}/cmdline", "rb") as file:
                 line = file.read(1024).decode(errors="replace")
                 if (
                     line
@@ -330,7 +341,7 @@ class Sandbox:
         return commands
 
     def _has_background(self) -> bool:
-        """Looking reads every process of the machine, so skip it while nothing can have started."""
+        """Looking is skipped while nothing can have started."""
         if self._is_quiet or (self._is_idle and self._program_pids is None):
             return False
         found = bool(self.agents_commands(self._program_pids or ()))

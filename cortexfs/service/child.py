@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import trio
 
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.host.identity import Identity
 from cortexfs.service import cgroups
 from cortexfs.service.systemd_protocols import FIRST_PASSED
@@ -37,7 +37,7 @@ def _spawn(command: list[str], passed: Sequence[socket.socket], identity: Identi
             os.setgroups(identity.groups)
             os.setgid(identity.gid)
             os.setuid(identity.uid)
-        linux.die_with_parent(signal.SIGTERM)  # This comes after setuid, which clears it.
+        own_process.die_with_parent(signal.SIGTERM)  # This comes after setuid, which clears it.
         if os.getppid() != parent:
             os._exit(0)
         # Copy the sockets to high numbers first, so that dup2 overwrites none of them.

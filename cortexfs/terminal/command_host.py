@@ -1,7 +1,8 @@
 """The first process of a sandbox that is started for one command, as by `ctx run`.
 
-It imports little, so that the command starts soon. It loads the rest of ctxterm only when a tool
-is called or someone attaches.
+Each command waits for this module's imports, and `socket`, `signal`, `typing` and `contextlib`
+would take twice as long as Python's own start. So it uses the built-in modules below them. It loads
+the rest of ctxterm only when a tool is called or someone attaches.
 
 The runtime asks for a Unix socket, as it asks for TCP ones, and sends a `CommandSpec` on it. A
 monitor process then makes the command's pipes and terminal, passes their outer ends back, and
@@ -9,20 +10,23 @@ reports each stop and the exit. Nothing of the user's is passed in: through /pro
 for reading a file or a pipe can be opened again for writing.
 """
 
+import _signal as signal
+import _socket as socket
 import fcntl
 import marshal
 import os
 import select
-import signal
-import socket
 import termios
-from contextlib import suppress
-from typing import Any, Literal, NoReturn, NotRequired, TypedDict
 
-from cortexfs.host import linux
-from cortexfs.host.runtime_sockets import supply_socket, take_connections
+from cortexfs.host import own_process
+from cortexfs.host.runtime_sockets import send_descriptors, supply_socket, take_connections
 
-StreamKind = Literal["terminal", "pipe", "stdout"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from cortexfs.terminal.command_spec import CommandSpec
+
 # A report is one of these, and then a byte with the status or the signal.
 EXITED, KILLED, STOPPED = b"x", b"k", b"s"
 # The streams come with one of these.
@@ -34,29 +38,7 @@ TO_FOREGROUND, TO_BACKGROUND = 0, 255
 _JOB_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGHUP, signal.SIGCONT)
 
 
-class CommandSpec(TypedDict):
-    """What the monitor needs to start a command. It travels in `marshal`'s format."""
-
-    words: list[bytes]
-    cwd: str
-    umask: int
-    variables: dict[str, str | None]
-    """Changes to the sandbox's environment. None removes a variable."""
-    files: dict[str, str]
-    json_defaults: dict[str, dict[str, Any]]
-    """For each JSON file, the settings to add where it lacks them."""
-    streams: list[StreamKind]
-    modes: bytes
-    size: bytes
-    """This and `modes` are the terminal's settings, as its ioctls take them."""
-    is_foreground: bool
-    confirms_start: NotRequired[bool]
-    """Hand the streams over only once the command is executing, or has failed to."""
-    last_step: NotRequired[str]
-    """A module whose `last_step(words)` runs just before the command, and returns new words."""
-
-
-def _add_missing(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
+def _add_missing(settings: "dict[str, Any]", defaults: "dict[str, Any]") -> None:
     for key, value in defaults.items():
         if isinstance(value, dict) and isinstance(settings.get(key), dict):
             _add_missing(settings[key], value)
@@ -64,8 +46,9 @@ def _add_missing(settings: dict[str, Any], defaults: dict[str, Any]) -> None:
             settings[key] = value
 
 
-def _add_defaults(path: str, defaults: dict[str, Any]) -> None:
+def _add_defaults(path: str, defaults: "dict[str, Any]") -> None:
     import json
+    from contextlib import suppress
 
     old = "{}"
     with suppress(FileNotFoundError), open(path) as file:
@@ -78,8 +61,10 @@ def _add_defaults(path: str, defaults: dict[str, Any]) -> None:
         os.replace(file.name, path)
 
 
-def _write_files(spec: CommandSpec) -> None:
+def _write_files(spec: "CommandSpec") -> None:
     """Write the program's files from inside, where a link that the agent left leads nowhere."""
+    from contextlib import suppress
+
     for path, text in spec["files"].items():
         with suppress(OSError):  # The workspace may be read-only.
             os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -90,7 +75,9 @@ def _write_files(spec: CommandSpec) -> None:
             _add_defaults(path, defaults)
 
 
-def _execute(spec: CommandSpec, inner: list[int], terminal: int | None, failed: int) -> NoReturn:
+def _execute(
+    spec: "CommandSpec", inner: list[int], terminal: int | None, failed: int
+) -> "NoReturn":
     name, status = spec["words"][0], 126
     try:
         os.setpgid(0, 0)
@@ -98,11 +85,11 @@ def _execute(spec: CommandSpec, inner: list[int], terminal: int | None, failed: 
             os.tcsetpgrp(terminal, os.getpid())
         for number, fd in enumerate(inner):
             os.dup2(fd, number)
-        for number in range(1, signal.NSIG):
-            with suppress(OSError, ValueError):
-                signal.signal(number, signal.SIG_DFL)
-        linux.offer_to_oom_killer()
-        _write_files(spec)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        own_process.offer_to_oom_killer()
+        if spec["files"] or spec["json_defaults"]:
+            _write_files(spec)
         os.umask(spec["umask"])
         os.chdir(spec["cwd"])
         if module := spec.get("last_step"):
@@ -122,7 +109,7 @@ def _execute(spec: CommandSpec, inner: list[int], terminal: int | None, failed: 
         os._exit(status)
 
 
-def _open_streams(spec: CommandSpec) -> tuple[list[int], list[int], int | None]:
+def _open_streams(spec: "CommandSpec") -> tuple[list[int], list[int], int | None]:
     """Return the command's three streams, their outer ends, and its terminal if it has one.
 
     The outer ends are the terminal's master, if there is one, and then one for each pipe.
@@ -150,18 +137,21 @@ def _open_streams(spec: CommandSpec) -> tuple[list[int], list[int], int | None]:
 
 
 def _deliver(request: int, pid: int, terminal: int | None) -> None:
-    if request in (TO_FOREGROUND, TO_BACKGROUND):
-        if terminal is not None:
-            os.tcsetpgrp(terminal, pid if request == TO_FOREGROUND else os.getpid())
-    elif request in _JOB_SIGNALS:
-        os.killpg(pid, request)
-    else:
-        os.kill(pid, request)
+    try:
+        if request in (TO_FOREGROUND, TO_BACKGROUND):
+            if terminal is not None:
+                os.tcsetpgrp(terminal, pid if request == TO_FOREGROUND else os.getpid())
+        elif request in _JOB_SIGNALS:
+            os.killpg(pid, request)
+        else:
+            os.kill(pid, request)
+    except OSError:
+        pass  # The command has ended.
 
 
 def _monitor(control: socket.socket) -> None:
     """Lead the command's session. Without a parent in it, the kernel would ignore Ctrl-Z."""
-    with control.makefile("rb", buffering=0) as file:
+    with open(control.fileno(), "rb", buffering=0, closefd=False) as file:
         spec: CommandSpec = marshal.load(file)
     os.setsid()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -173,18 +163,19 @@ def _monitor(control: socket.socket) -> None:
     if not (pid := os.fork()):
         _execute(spec, inner, terminal, failed)
     os.close(failed)
-    with suppress(OSError):  # The child does the same, and either may be first.
+    try:  # noqa: SIM105
         os.setpgid(pid, pid)
+    except OSError:
+        pass  # The child does the same, and either may be first.
     outcome = os.read(failure, 1) if spec.get("confirms_start") else b""
-    socket.send_fds(control, [outcome or STARTED], outer)
+    send_descriptors(control, outcome or STARTED, outer)
     for fd in {*inner, *outer} - {terminal or -1}:
         os.close(fd)
     while True:
         if control.fileno() in select.select([control.fileno(), woken], [], [])[0]:
             if not (request := control.recv(1)):
                 return
-            with suppress(OSError):
-                _deliver(request[0], pid, terminal)
+            _deliver(request[0], pid, terminal)
         elif os.read(woken, 64) and (found := os.waitpid(pid, os.WNOHANG | os.WUNTRACED))[0]:
             if os.WIFSTOPPED(found[1]):
                 control.sendall(STOPPED + bytes([os.WSTOPSIG(found[1])]))
@@ -202,12 +193,13 @@ def _start_monitor(requests: socket.socket, private: socket.socket) -> None:
             _monitor(ours)
         finally:
             os._exit(0)
-    with ours, theirs:
-        socket.send_fds(requests, [b"."], [theirs.fileno()])
+    send_descriptors(requests, b".", [theirs.fileno()])
+    ours.close()
+    theirs.close()
 
 
 def main() -> None:
-    connection, requests = take_connections()
+    connection, requests = (socket.socket(fileno=fd) for fd in take_connections())
     connection.sendall(b'{"op":"ready"}\n')
     watched = [requests]
     # Frames wait until the command has started, since forking is safe only before any thread.
@@ -221,4 +213,4 @@ def main() -> None:
             supply_socket(requests, family)
     from cortexfs.terminal.main import serve_terminal
 
-    serve_terminal(connection, requests)
+    serve_terminal([connection.detach(), requests.detach()])

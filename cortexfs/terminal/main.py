@@ -21,7 +21,8 @@ The first process of an agent's sandbox. The agent runtime starts it; you do not
 To use an agent's terminal: ctx agent start|watch|attach|stop AGENT"""
 
 
-def serve_terminal(connection: socket.socket, requests: socket.socket) -> None:
+def serve_terminal(connections: list[int]) -> None:
+    connection, requests = (socket.socket(fileno=fd) for fd in connections)
     gc.disable()  # Imports leave no garbage. Each process turns it on again after its own.
     # What both need is imported once. The rest of their imports then run side by side.
     for module in ("subprocess", "cortexfs.tools.protocol"):
@@ -45,4 +46,4 @@ def main() -> None:
         asked = sys.argv[1:] in (["--help"], ["-h"])
         print(USAGE, file=sys.stdout if asked else sys.stderr)
         sys.exit(0 if asked else 2)
-    serve_terminal(*take_connections())
+    serve_terminal(take_connections())

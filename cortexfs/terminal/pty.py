@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cortexfs.abi.limits import KIB, MIB
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 
 INTERRUPT = "\x03"
 # More than a pipe or a PTY holds, so one drain takes all that was written before it.
@@ -41,7 +41,7 @@ class OutputReader:
 
 def _become_session_leader() -> None:
     fcntl.ioctl(1, termios.TIOCSCTTY, 0)
-    linux.adopt_orphans()
+    own_process.adopt_orphans()
     # A service may be started with signals ignored, and a shell could never undo that.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGUSR2):
         signal.signal(number, signal.SIG_DFL)

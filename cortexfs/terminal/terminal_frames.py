@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.requests import Op, RunOptions, SessionOp
-from cortexfs.terminal.command_host import StreamKind
+from cortexfs.terminal.command_spec import StreamKind
 from cortexfs.terminal.styles import ScreenContents
 from cortexfs.tools.protocol import Result
 

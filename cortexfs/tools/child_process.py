@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import IO
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Result
 
@@ -78,7 +78,7 @@ def run(
     stdin: IO[bytes] | None = None,
 ) -> int | None:
     """Return the exit status. On a timeout, kill all that the program started and return None."""
-    linux.adopt_orphans()
+    own_process.adopt_orphans()
     linux.reap_orphans()
     earlier = linux.descendants(os.getpid())
     process = subprocess.Popen(

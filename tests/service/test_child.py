@@ -12,7 +12,7 @@ from harness.instance import SLEEP, sleeping, wait_for
 # A supervisor that is killed between the fork and the exec of a service.
 SUPERVISOR = """
 import os, select, signal, sys
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.service import child
 
 def kill_parent():
@@ -20,12 +20,12 @@ def kill_parent():
     signal.pidfd_send_signal(parent, signal.SIGKILL)
     select.select([parent], [], [])
 
-def die_with_parent(signum, ask=linux.die_with_parent):
+def die_with_parent(signum, ask=own_process.die_with_parent):
     for step in sys.argv[1].split():
         ask(signum) if step == "ask" else kill_parent()
 
 signal.signal(signal.SIGTERM, lambda *_: None)
-linux.die_with_parent = die_with_parent
+own_process.die_with_parent = die_with_parent
 os.waitpid(child._spawn(["/bin/echo", "started"], [], None), 0)
 """
 

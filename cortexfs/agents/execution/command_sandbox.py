@@ -16,7 +16,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import Bind, SandboxSpec
 from cortexfs.terminal import command_host
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.tools.protocol import Result
 
 _PASTED = "/run/cortexfs/pasted"

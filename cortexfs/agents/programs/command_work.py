@@ -16,7 +16,7 @@ from cortexfs.agents.programs.program_run import Attendant, ProgramRun, how_it_e
 from cortexfs.agents.prompt.context import Context
 from cortexfs.agents.runs.run import Run
 from cortexfs.memory.masking import mask
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 
 
 def _likely_task(arguments: list[bytes]) -> str:

@@ -35,7 +35,7 @@ from cortexfs.agents.programs.program_steps import ProgramSteps
 from cortexfs.agents.sessions import refused_hosts
 from cortexfs.models.protocol import NO_ORIGIN, CallOrigin
 from cortexfs.network import tunnel
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.terminal.sequences import SequenceStripper
 from cortexfs.tools.protocol import Printed
 

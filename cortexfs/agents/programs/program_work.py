@@ -20,7 +20,7 @@ from cortexfs.agents.programs.known_programs import known_program
 from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_run import OutputSink, ProgramRun, how_it_ended
 from cortexfs.agents.prompt.context import Context
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.tools.protocol import EDITORS, SHELLS
 
 _MAX_HISTORY = 48 * KIB

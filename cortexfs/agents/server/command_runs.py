@@ -23,7 +23,7 @@ from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
 from cortexfs.copies import summary
 from cortexfs.service.json_stream import JsonLineStream
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.terminal.lazy_screen import Size
 from cortexfs.terminal.program_terminal import TerminalView
 from cortexfs.terminal.terminal_frames import RunCommand

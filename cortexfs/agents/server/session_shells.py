@@ -18,7 +18,7 @@ from cortexfs.agents.execution.session_sandbox import SessionSandbox
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
 from cortexfs.service.activation import report
-from cortexfs.terminal.command_host import CommandSpec
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.tools.protocol import Result, SandboxToolRequest
 
 if TYPE_CHECKING:  # Every runtime loads this module, and most never need that one.

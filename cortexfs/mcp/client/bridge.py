@@ -21,7 +21,7 @@ from mcp import Client
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.runtime_status import WorkerStatus
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.host.runtime_sockets import take_connections
 from cortexfs.mcp.client import offers, server_definition
 from cortexfs.mcp.client.call_timer import CallTimer
@@ -117,8 +117,8 @@ async def _serve(runtime: socket.socket) -> None:
 
 
 def main() -> None:
-    runtime, requests = take_connections()
-    linux.adopt_orphans()
+    runtime, requests = (socket.socket(fileno=fd) for fd in take_connections())
+    own_process.adopt_orphans()
     supply_sockets(requests)
     # Our stderr leads to the instance's log, and the SDK would quote the server there.
     logging.disable()

@@ -17,7 +17,7 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Error, Event
 from cortexfs.client.model_catalog import ModelObject
 from cortexfs.client.objects import Object
-from cortexfs.host import linux
+from cortexfs.host import own_process
 from cortexfs.models import secrets
 from cortexfs.models.llama_server import LocalServers
 from cortexfs.models.protocol import (
@@ -120,7 +120,7 @@ class SharedProviderProxy(Upstream):
 
 
 async def _main() -> None:
-    linux.keep_memory_private()
+    own_process.keep_memory_private()
     instance, idle_timer = instance_from(sys.argv[1:]), IdleTimer(lambda: IDLE_SECONDS)
     broker = JsonLineStream(trio.SocketStream(passed_sockets()[1]))
     async with trio.open_nursery() as nursery:

@@ -15,7 +15,7 @@ import trio
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.policy import Right
-from cortexfs.host.inotify import INotify, flags
+from cortexfs.host.inotify import INotify, close_later, flags
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import WORKSPACE, SandboxSpec
 from cortexfs.sandbox.workspace.credentials import is_settings_file
@@ -206,7 +206,7 @@ class Explanations(Monitor):
         if self._pipe is not None:
             os.close(self._pipe)
         if self._reads:
-            self._reads.close()
+            close_later(self._reads)
         self._pipe = self._reads = None
 
 

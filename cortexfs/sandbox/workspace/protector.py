@@ -28,7 +28,7 @@ import trio
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
 from cortexfs.host.git_folders import git_folders
-from cortexfs.host.inotify import Event, INotify, flags
+from cortexfs.host.inotify import Event, INotify, close_later, flags
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Protection, SandboxSpec
 from cortexfs.sandbox.workspace import hard_links
@@ -280,5 +280,5 @@ class Protector(Monitor):
         if self._mounts:
             self._mounts.close()
         if self._inotify:
-            self._inotify.close()
+            close_later(self._inotify)
         self._mounts = self._inotify = None

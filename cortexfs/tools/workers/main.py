@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from cortexfs.abi import frames
-from cortexfs.host import linux
+from cortexfs.host import linux, own_process
 from cortexfs.tools.invoke import invoke
 from cortexfs.tools.output import bounded
 from cortexfs.tools.protocol import Invocation
@@ -19,8 +19,8 @@ _USUAL_TOOLS = ("shell", "read", "find")
 
 
 def main() -> None:
-    linux.adopt_orphans()
-    linux.offer_to_oom_killer()
+    own_process.adopt_orphans()
+    own_process.offer_to_oom_killer()
     # Move the socket aside, so that nothing a tool reads or prints can touch the frames.
     link = socket.socket(fileno=os.dup(sys.stdin.fileno()))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 
-from cortexfs.host import linux
+from cortexfs.host import own_process
 
 # A worker's pid, and the socket that drives it.
 WorkerProcess = tuple[int, socket.socket]
@@ -49,7 +49,7 @@ def fork_worker(output: int) -> WorkerProcess:
         # The connections to the runtime must be gone before others may look into this process.
         for fd in map(int, os.listdir("/proc/self/fd")):
             os.closerange(max(fd, 3), fd + 1)
-        linux.keep_memory_private(False)
+        own_process.keep_memory_private(False)
         from cortexfs.tools.workers.main import main
 
         main()
