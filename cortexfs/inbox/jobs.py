@@ -7,6 +7,7 @@ when several processes try at once, only one succeeds.
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -158,16 +159,24 @@ def of_session(instance: Instance, agent: str, session: str) -> list[Job]:
     found = []
     for job_id in open_jobs(instance, agent):
         with suppress(CtxError):  # Its file was removed by hand.
-            found.append(find(instance, job_id))
-    return [job for job in found if job.session == session]
+            if session_of(instance, agent, job_id) == session:
+                found.append(find(instance, job_id, agent))
+    return found
 
 
-def find(instance: Instance, job_id: str) -> Job:
+@lru_cache(4096)
+def session_of(instance: Instance, agent: str, job_id: str) -> str:
+    """Return a job's session. It never changes, and a command may ask for each of many tasks."""
+    return find(instance, job_id, agent).session
+
+
+def find(instance: Instance, job_id: str, agent: str = "") -> Job:
+    """Return the job of that id. It is found sooner if its agent is given."""
     top = top_folder(instance)
     if is_name(job_id):
-        for agent in files.visible_names(top):
+        for name in [agent] if agent else files.visible_names(top):
             for state in ORDER:
-                if os.path.exists((job := Job(f"{top}/{agent}", job_id, state)).file):
+                if os.path.exists((job := Job(f"{top}/{name}", job_id, state)).file):
                     return job
     raise CtxError("ENOENT", f"there is no job {job_id[:80]}", "list them with: ctx job ls")
 

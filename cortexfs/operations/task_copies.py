@@ -27,7 +27,6 @@ from cortexfs.inbox import jobs
 from cortexfs.operations import task_origins
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_origins import TaskStep
-from cortexfs.operations.task_rows import TaskFacts
 from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.spec import SandboxPolicy
 from cortexfs.sandbox.workspace import copy_files
@@ -70,7 +69,7 @@ def _first_copy(
     instance, skipped = agent.instance, workspace_paths.never_scanned(agent.instance)
     hides = list({task.agent.in_project(workspace).sandbox_policy().hide for task in tasks})
     for hide in hides:
-        copy_files._check_git_directory(workspace, hide)
+        copy_files.check_git_directory(workspace, hide)
         copy_files.hidden_paths(instance, workspace, hide, skipped)  # It remembers links' targets.
 
     def clean(path: str, text: str) -> str:
@@ -105,7 +104,7 @@ def _freeze_companions(instance: Instance, copy: WorkspaceCopy, policy: SandboxP
     skipped = workspace_paths.never_scanned(instance)
     for other in companions.register(copy, policy.mounts):
         if not other.has_start:
-            copy_files._check_git_directory(other.workspace, policy.hide)
+            copy_files.check_git_directory(other.workspace, policy.hide)
             copy_files.hidden_paths(instance, other.workspace, policy.hide, skipped)
             making.freeze(
                 replace(other, is_flat=False), skipped, partial(git_text_to_show, policy.hide)
@@ -181,14 +180,14 @@ def prepare(
 
 def warnings_for(tasks: Sequence[TaskId]) -> list[str]:
     """Return what the runs of new tasks will say at their start, when the user has gone."""
-    found: list[str] = []
-    for task in tasks:
-        facts = TaskFacts.now(require(), task)
-        if facts.jobs:
-            fields = facts.jobs[0].read()[0]
-            agent = facts.agent.in_project(workspace := str(fields.get("workspace") or ""))
+    instance, found = require(), []
+    # The attempts of one agent differ only in their program and model.
+    for task in {task.agent: task for task in tasks}.values():
+        if queued := jobs.of_session(instance, *task):
+            fields, (agent, session) = queued[0].read()[0], _new_task(instance, *task)
+            agent = agent.in_project(workspace := str(fields.get("workspace") or ""))
             found.append(agent.project().notice)
-            if facts.session.settings().copy:
+            if session.settings().copy:
                 grants.add_folders(agent, jobs.options_of(fields).mounts)
                 found += isolation.written_directly(agent, workspace)
     return list(dict.fromkeys(filter(None, found)))

@@ -105,7 +105,7 @@ class OpenWork:
         for agent in agents_with_tasks(instance):
             # A job is `running` for longer than its run, so in this order neither is missed.
             for job_id, state in job_folders.open_jobs(instance, agent).items():
-                if session := job_sessions.get(job_id) or _session_of(instance, job_id):
+                if session := job_sessions.get(job_id) or _session_of(instance, agent, job_id):
                     self.jobs[TaskId(agent, session)][job_id] = state
             status = status_files.read(instance.status_folder(), socket_key(f"agent/{agent}"))
             for run in status.get("runs", ()):
@@ -123,10 +123,12 @@ class OpenWork:
         ]
 
 
-def _session_of(instance: Instance, job_id: str) -> str:
-    from cortexfs.operations import task_rows
+def _session_of(instance: Instance, agent: str, job_id: str) -> str:
+    from cortexfs.inbox import jobs
 
-    return task_rows.session_of(instance, job_id)
+    with suppress(CtxError):  # Its file was removed by hand.
+        return jobs.session_of(instance, agent, job_id)
+    return ""
 
 
 class _Listing:

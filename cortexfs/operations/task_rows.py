@@ -24,12 +24,6 @@ from cortexfs.service.instance import Instance
 _JOB_STATES = {"waiting": "queued", "running": "working", "cancelled": "stopped"}
 
 
-def session_of(instance: Instance, job_id: str) -> str:
-    with suppress(CtxError):  # Its file was removed by hand.
-        return jobs.find(instance, job_id).session
-    return ""
-
-
 class TaskFacts:
     """What is known of a task at one moment."""
 
@@ -131,7 +125,7 @@ def read(
     open_jobs = []
     for job_id in job_states:
         with suppress(CtxError):
-            open_jobs.append(jobs.find(instance, job_id))
+            open_jobs.append(jobs.find(instance, job_id, task.agent))
     live = msgspec.convert(status, RunStatus) if status else None
     facts = TaskFacts(instance, task, live, open_jobs)
     if facts.last and not (facts.last.end or live):  # It has begun since, or it was cut off.

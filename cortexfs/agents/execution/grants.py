@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,11 +17,13 @@ from cortexfs.abi.policy import Right, parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.agents.runs.run import ActiveRun
 from cortexfs.agents.sessions import further_folders, refused_hosts
 from cortexfs.agents.sessions.session import Session
 from cortexfs.client import model_catalog
 from cortexfs.host.identity import Identity
+
+if TYPE_CHECKING:  # Commands import this module, and trio would add half to their time.
+    from cortexfs.agents.runs.run import ActiveRun
 
 S = TypeVar("S", bound=Send)
 
@@ -120,7 +122,11 @@ def note_changes(agent: AgentDefinition, session: Session) -> list[str]:
 
 
 async def ask(
-    agent: AgentDefinition, session: Session, active: ActiveRun, right: Right, shown: dict[str, Any]
+    agent: AgentDefinition,
+    session: Session,
+    active: "ActiveRun",
+    right: Right,
+    shown: dict[str, Any],
 ) -> None:
     """Ask the user for a right, and grant it for as long as they say."""
     request = ApprovalRequest(new_call_id(), f"{right.kind}:{right.name}", shown)

@@ -17,7 +17,7 @@ from cortexfs.sandbox.workspace_paths import check_present, check_unmoved, never
 from cortexfs.service.instance import Instance
 
 
-def _check_git_directory(workspace: str, hide: HideLists) -> None:
+def check_git_directory(workspace: str, hide: HideLists) -> None:
     """An agent may have pointed `.git` at any folder, whose files the copy would show unmasked."""
     for folder in renamed_git_folders(workspace):
         remedy = "correct .git, or work without --isolate"
@@ -39,7 +39,7 @@ def made_copy(
         return copy
     check_present(copy.workspace)
     check_unmoved(copy.workspace)
-    _check_git_directory(copy.workspace, hide)
+    check_git_directory(copy.workspace, hide)
     # The copy may get a hidden link's target without the link, as when it starts at a commit.
     Search(copy.workspace, hide, never_scanned(instance)).remember_links(
         LinkTargets(instance, copy.workspace)
