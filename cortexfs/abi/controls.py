@@ -330,6 +330,10 @@ class ModelFile:
         "default", settings(**MODEL_OPTIONS), f"`KEY=VALUE`: {', '.join(MODEL_OPTIONS)}."
     )
     window = Control("window", optional(integer(1)), "The context size in tokens, if known.")
+    max_output = Control("max_output", optional(integer(1)), "Its longest answer in tokens.")
+    input = Control(
+        "input", _words(choice("text", "image", "pdf")), "`text`, `image`, `pdf`; empty if unknown."
+    )
     price = Control(
         "price",
         settings(

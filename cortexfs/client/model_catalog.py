@@ -22,6 +22,7 @@ from cortexfs.service.instance import Instance
 T = TypeVar("T")
 
 _MAX_LINKS = 16
+_OF_BASE = (ModelFile.window, ModelFile.max_output, ModelFile.input, ModelFile.price)
 _MODEL_PATH = re.compile(r"/.*?/((?:home/\d+/)?model/[^/]+(?:/[^/]+)?)")
 
 
@@ -59,9 +60,9 @@ class ModelObject(Object):
         return chain
 
     def read(self, control: Control[T]) -> T:
-        """Return a control file's value. A saved prompt has its base's window and price."""
+        """Return a control file's value. A saved prompt has its base's limits and price."""
         value = super().read(control)
-        if not value and control in (ModelFile.window, ModelFile.price):
+        if not value and control in _OF_BASE:
             with suppress(CtxError):  # A call reports that.
                 return Object.read(self.with_bases()[-1], control)
         return value

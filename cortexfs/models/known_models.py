@@ -28,6 +28,18 @@ _PRICE_KEYS = {
 }
 # The output price, in dollars for a million tokens, of the vendors' middle tiers.
 _MIDDLE_TIER = (3, 12)
+_ANY_INPUT = "text image pdf"
+# The package has neither output limits nor input types, and these vendors' lists lack one or both.
+# The first row whose pattern starts a model's id holds.
+_FAMILIES = (
+    (r"gpt-[5-9].*-chat|gpt-4o(?!-2024-05)", 16_384, _ANY_INPUT),
+    (r"gpt-[5-9](?!.*-spark)", 128_000, _ANY_INPUT),
+    (r"gpt-4\.1", 32_768, _ANY_INPUT),
+    (r"o3-mini", 100_000, "text"),
+    (r"o[13](?!-mini|-preview)|o4-mini", 100_000, _ANY_INPUT),
+    (r"gemini-|(anthropic\.)?claude-[a-z]", None, _ANY_INPUT),
+    (r"deepseek-v4-", 384_000, ""),
+)
 
 
 @cache
@@ -59,9 +71,19 @@ def _look_up(preset: Preset, model_id: str) -> ListedModel:
     return ListedModel(model_id)
 
 
+def _add_family_facts(entry: ListedModel) -> None:
+    for pattern, max_output, inputs in _FAMILIES:
+        if re.match(pattern, entry.id):
+            entry.max_output = entry.max_output or max_output
+            entry.inputs = entry.inputs or inputs.split()
+            return
+
+
 def complete(preset: Preset, listed: list[ListedModel]) -> None:
-    """Fill in the prices and windows that the provider's own list left out."""
+    """Fill in the prices, limits and input types that the provider's own list left out."""
     for entry in listed:
+        if preset.prices:  # A local server may give any model a vendor's name.
+            _add_family_facts(entry)
         # OpenRouter lists every fixed price. A model without one is a router, whose price varies.
         if not (entry.window and entry.price) and preset.prices != "openrouter":
             known = _look_up(preset, entry.id)
@@ -104,8 +126,13 @@ def default_models(preset: Preset) -> list[ListedModel]:
     return [pick(preset, found)] if found else []
 
 
-def price_lines(entry: ListedModel) -> list[str]:
-    return [f"{key}={value:.10g}" for key, value in entry.price.items()]
+def refreshed_lines(entry: ListedModel) -> dict[Control[Any], list[str]]:
+    """Return the lines of the files that are kept up to date until the user edits them."""
+    return {
+        ModelFile.price: [f"{key}={value:.10g}" for key, value in entry.price.items()],
+        ModelFile.max_output: [str(entry.max_output)] if entry.max_output else [],
+        ModelFile.input: entry.inputs,
+    }
 
 
 def control_files(entry: ListedModel, driver: str) -> dict[Control[Any], str]:
@@ -116,5 +143,5 @@ def control_files(entry: ListedModel, driver: str) -> dict[Control[Any], str]:
         ModelFile.driver: driver,
         ModelFile.window: str(entry.window or ""),
         ModelFile.default: f"max_tokens={entry.max_tokens}" if entry.max_tokens else "",
-        ModelFile.price: listed_values.marked(price_lines(entry)),
+        **{file: listed_values.marked(lines) for file, lines in refreshed_lines(entry).items()},
     }

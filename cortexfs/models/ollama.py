@@ -1,6 +1,7 @@
 """Learn the context size of a model on Ollama, which drops what does not fit without an error.
 
-The size is a setting of the server, and only its list of loaded models shows it.
+The size is a setting of the server, and only its list of loaded models shows it. Nor does its list
+of models say which take images.
 """
 
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,7 @@ from typing import Any
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.models.drivers.base import Payload
+from cortexfs.models.drivers.model_list import input_types
 from cortexfs.models.drivers.reply_builder import token_count
 
 Fetch = Callable[[Payload], Awaitable[Any]]
@@ -34,6 +36,15 @@ async def window(fetch: Fetch, model_id: str) -> int | None:
             size = await _size_if_loaded(fetch, model_id)
         return size or None
     return None
+
+
+async def inputs(fetch: Fetch, model_id: str) -> list[str]:
+    """Return the model's input types, or none if the server does not say."""
+    with suppress(CtxError, LookupError, TypeError):
+        shown = await fetch(Payload("/api/show", {"model": model_id}, is_outside_api=True))
+        if capabilities := shown["capabilities"]:
+            return input_types(image="vision" in capabilities)
+    return []
 
 
 def overflow(ref: str, needed: int, size: int) -> CtxError:

@@ -147,6 +147,9 @@ class ListedModel(Struct, omit_defaults=True):
     """Set if the provider requires a limit in every request."""
     price: dict[str, float] = {}
     chats: bool = True
+    max_output: int | None = None
+    inputs: list[str] = []
+    """The words of its `input` file, if they are known."""
 
 
 class ModelList(Event, tag="listing"):

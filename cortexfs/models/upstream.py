@@ -5,7 +5,7 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,6 +26,7 @@ from cortexfs.client.objects import Object
 from cortexfs.models import (
     failures,
     listed_values,
+    model_limits,
     ollama,
     passthrough,
     secrets,
@@ -238,6 +239,8 @@ class Upstream:
         """Return the reply, and the request as it was sent after any workarounds."""
         is_native = passthrough.native_for(request, target.driver, model.ref) is not None
         asked, missing = request, driver_named(target.driver).MISSING_OPTIONS
+        if change := model_limits.for_inputs(model, request):
+            (target, request), is_native = change.apply(target, request), False
         kind = frames.dumps(
             [model.path, model.id, request.options, request.schema, not request.tools]
         )
@@ -284,6 +287,7 @@ class Upstream:
         if (size := await self.loaded_window(model)) and (needed := request.tokens()) > size:
             raise ollama.overflow(model.ref, needed, size)
         target = ModelTarget(model.ref, model.id, name, provider.read(ProviderFile.options))
+        request = model_limits.with_output_limit(model, request)
         reply, sent = await self._send(model, target, request, emit)
         losses = workarounds.describe_losses(model.ref, request, sent)
         if agent and losses:  # Each of its steps would repeat the warning.
@@ -364,6 +368,12 @@ class Upstream:
 
         return await _retrying(provider, model.ref, attempt, ignore_progress)
 
+    async def _add_inputs(self, provider: Object, models: Iterable[ListedModel]) -> None:
+        if preset_name(provider) == "ollama":
+            fetch = partial(self._fetch_json, provider, driver_named("openai-chat"))
+            for model in models:
+                model.inputs = await ollama.inputs(fetch, model.id)
+
     async def list_models(self, provider: Object) -> list[ListedModel]:
         name = provider.read(ProviderFile.driver)
         if not needs_server(name):
@@ -378,6 +388,7 @@ class Upstream:
             found, cursor = await _retrying(provider, provider.name, page, ignore_progress)
             models |= {model.id: model for model in found}
             if not cursor:
+                await self._add_inputs(provider, models.values())
                 return list(models.values())
             if cursor in cursors:
                 break

@@ -166,7 +166,7 @@ def for_failure(
 
 def _without_images(message: Message) -> Message:
     pdfs = [file for file in message.images if file.media_type == PDF]
-    notes = ["[An image is left out: the model has refused it.]"] * (
+    notes = ["[An image is left out: the model does not take it.]"] * (
         len(message.images) - len(pdfs)
     )
     content = "\n\n".join(filter(None, [message.content, *notes]))
@@ -175,7 +175,7 @@ def _without_images(message: Message) -> Message:
 
 def describe_lost_images(ref: str, asked: Request, sent: Request) -> str:
     if _has_image(asked) and not _has_image(sent):
-        return f"warning: {ref} has refused a request with images, so it gets a note in their place"
+        return f"warning: {ref} does not take these images, so it gets a note in their place"
     return ""
 
 

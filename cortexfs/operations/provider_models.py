@@ -67,7 +67,8 @@ def _create(instance: Instance, provider: Object, listed: list[ListedModel]) -> 
             model.create(known_models.control_files(entry, provider.read(ProviderFile.driver)))
         else:
             model = known[entry.id]
-            listed_values.update(model, ModelFile.price, known_models.price_lines(entry))
+            for control, lines in known_models.refreshed_lines(entry).items():
+                listed_values.update(model, control, lines)
             if entry.window and not model.text(ModelFile.window):
                 model.write(ModelFile.window, str(entry.window))
     return [known[entry.id] for entry in listed]

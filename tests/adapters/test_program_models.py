@@ -1,12 +1,15 @@
 """The real coding agents' model calls, on providers of their own and of other API formats."""
 
 import json
+import re
 import threading
 
 import pytest
+from PIL import Image
 
 from harness.instance import unique
 from harness.open_vendor import OpenVendor
+from harness.program_calls import last_sent
 from harness.programs import AT_TERMINAL, DONE, HEADLESS, KEY, enter, new_project, script
 from harness.provider import Raw, Say
 from harness.terminal import Terminal
@@ -32,9 +35,10 @@ def results(steps):
     return {call["name"]: call["result"] for step in steps for call in step["calls"]}
 
 
-def test_opus_answers_if_it_is_allowed_and_else_the_user_is_told(ctx):
+@pytest.mark.parametrize("asked", [CLAUDES[1], "opus"])
+def test_opus_answers_if_it_is_allowed_and_else_the_user_is_told(ctx, asked):
     with OpenVendor("anthropic", KEY, CLAUDES).add_to(ctx) as vendor:
-        own = f"--model {CLAUDES[1]}"
+        own = f"--model {asked}"
         right = f"model:{vendor.name}/{CLAUDES[1]} use"
         done, _ = run(ctx, vendor, "claude", [Say(DONE)], own=own)
         assert vendor.requests[-1]["model"] == CLAUDES[0]
@@ -43,18 +47,98 @@ def test_opus_answers_if_it_is_allowed_and_else_the_user_is_told(ctx):
         assert vendor.requests[-1]["model"] == CLAUDES[1] and "in place of" not in done.stderr
 
 
-def test_a_stand_in_is_announced_at_a_terminal(ctx):
-    with OpenVendor("anthropic", KEY, CLAUDES).add_to(ctx) as vendor:
+@pytest.mark.parametrize(
+    ("driver", "listed", "asked"),
+    [
+        ("anthropic", CLAUDES, "opus"),
+        ("anthropic", CLAUDES, CLAUDES[1]),
+        ("gemini", ["m"], "fable"),
+    ],
+)
+def test_a_stand_in_is_announced_once_before_the_program_has_the_terminal(
+    ctx, driver, listed, asked
+):
+    with OpenVendor(driver, KEY, listed).add_to(ctx) as vendor:
         script(vendor, "claude", [Say(DONE)])
-        command = f"ctx run --model {vendor.model} claude --model opus"
+        command = f"ctx run --model {vendor.model} claude --model {asked}"
         with Terminal(ctx, command, new_project(ctx)) as terminal:
             terminal.until(lambda: "❯" in terminal.text, 200)
+            assert b"answers in place of claude-" in terminal.raw.partition(b"Claude")[0]
             terminal.settle()
             enter(terminal, "hello there")
             terminal.until(lambda: DONE in terminal.text, 200)
             terminal.settle()
             enter(terminal, "/exit")
-            assert terminal.wait() == 0 and b"answers in place of claude-opus" in terminal.raw
+            assert terminal.wait() == 0 and terminal.raw.count(b"answers in place of") == 1
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+@pytest.mark.parametrize("how", ["name", "menu"])
+def test_claude_codes_model_command_switches_within_policy(ctx, how, is_allowed):
+    with OpenVendor("anthropic", KEY, CLAUDES).add_to(ctx) as vendor:
+        script(vendor, "claude", [Say(DONE)])
+        allow = f"--allow 'model:{vendor.name}/{CLAUDES[1]} use'" if is_allowed else ""
+        command = f"ctx run --agent {ctx.agent()} --model {vendor.model} {allow} claude"
+        with Terminal(ctx, command, new_project(ctx)) as terminal:
+            terminal.until(lambda: "❯" in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "/model opus" if how == "name" else "/model")
+            if how == "menu":
+                terminal.until(lambda: re.search(r"\d\. Opus", terminal.text), 60)
+                terminal.settle()
+                terminal.type(re.search(r"(\d)\. Opus", terminal.text)[1])
+            terminal.until(lambda: "Set model to" in terminal.text, 60)
+            terminal.settle()
+            enter(terminal, "hello there")
+            terminal.until(lambda: DONE in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "/exit")
+            assert terminal.wait() == 0
+    assert json.loads(last_sent(vendor))["model"] == CLAUDES[is_allowed]
+    assert terminal.raw.count(b"answers in place of") == (0 if is_allowed else 1)
+
+
+@pytest.mark.parametrize("inputs", ["", "text", "text image"])
+@pytest.mark.parametrize("name", ["claude", "codex", "opencode", "aider"])
+def test_an_image_reaches_only_a_model_that_may_take_it(ctx, name, inputs):
+    Image.new("RGB", (8, 8), "red").save(image := (project := new_project(ctx)) / "a.png")
+    said = [Say(calls=[("Read", {"file_path": str(image)})])] if name == "claude" else []
+    words = {
+        "claude": "-p look",
+        "codex": "exec look -i a.png",
+        "opencode": "run look -f a.png",
+        "aider": "--yes-always -m look --read a.png",
+    }
+    with OpenVendor("openai-chat", KEY).add_to(ctx) as vendor:
+        (vendor.controls / "input").write_text(inputs)
+        script(vendor, name, [*said, Say(DONE)])
+        done = ctx.sh(
+            f"ctx run --model {vendor.model} {name} {words[name]}", cwd=project, timeout=400
+        )
+    assert done.returncode == 0 and DONE in done.stdout, done.stderr
+    sent = json.dumps(vendor.requests)
+    assert ("data:image/png" in sent) == (inputs != "text")
+    # The front leaves it out for those that cannot be told.
+    assert ("An image is left out" in sent) == (inputs == "text" and name in ("claude", "codex"))
+    assert ('"view_image"' in sent) == (name == "codex" and inputs != "text")
+
+
+@pytest.mark.parametrize(
+    ("name", "listed", "asked"),
+    [
+        ("claude", 8192, 8192),
+        ("claude", 100_000, 100_000),
+        ("opencode", 8192, 8192),
+        ("opencode", 100_000, 32_000),
+    ],
+)
+def test_it_is_told_the_output_limit_that_the_provider_lists(ctx, name, listed, asked):
+    """opencode asks no model for more than 32,000 tokens, unless the user has set that."""
+    with OpenVendor("openai-chat", KEY, ["m"]) as vendor:
+        limit = {"max_completion_tokens": listed}
+        vendor.facts = {"m": {"context_length": 400_000, "top_provider": limit}}
+        run(ctx, vendor.add_to(ctx), name, [Say(DONE)])
+    assert json.loads(last_sent(vendor))["max_tokens"] == asked
 
 
 @pytest.mark.parametrize("name", ["claude", "codex"])

@@ -156,6 +156,28 @@ def test_at_a_terminal_it_takes_a_dragged_image_and_runs_commands_unasked(
     assert (project / "ran").exists() and "data:image/png;base64" in last_sent(vendor)
 
 
+def test_claude_code_has_the_users_key_bindings(ctx, vendors, in_home):
+    keys = {"ctrl+y": "chat:submit", "enter": "chat:newline"}
+    in_home({".claude/keybindings.json": {"bindings": [{"context": "Chat", "bindings": keys}]}})
+    script(vendor := vendors["anthropic"], "claude", [Say(DONE)])
+    with Terminal(ctx, f"ctx run --model {vendor.model} claude", new_project(ctx)) as term:
+        term.until(lambda: "❯" in term.text, 200)
+        term.settle()
+        enter(term, "first line")
+        term.settle()
+        term.type("second line")
+        term.expect("second line")
+        term.settle()
+        term.type("\x19")
+        term.until(lambda: DONE in term.text, 200)
+        term.settle()
+        term.type("/exit")
+        term.settle()
+        term.type("\x19")
+        assert term.wait() == 0
+    assert "first line\\nsecond line" in last_sent(vendor)
+
+
 @pytest.mark.parametrize("limit", [8192, 128_000])
 @pytest.mark.parametrize("name", ["claude", "opencode"])
 def test_it_asks_for_the_models_own_output_limit(ctx, vendors, name, limit):

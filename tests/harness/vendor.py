@@ -126,6 +126,8 @@ class _VendorHandler(_Handler):
         if (self.path, server.preset) == ("/api/generate", "ollama"):
             server.loaded.add(body["model"])
             return Raw(200, b'{"done": true}')
+        if (self.path, server.preset) == ("/api/show", "ollama"):
+            return Raw(200, json.dumps(server.facts.get(body["model"], {})).encode())
         path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()
         path = path.replace(server.base, "/v1", 1) if path.startswith(server.base) else ""
         is_gemini = dialect.name == "gemini"

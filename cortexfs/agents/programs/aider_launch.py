@@ -1,10 +1,12 @@
 """How Aider starts in a sandbox."""
 
 import json
+from typing import Any
 
 from cortexfs.agents.programs.program_launch import (
     BRIEF_FILE,
     WINDOW,
+    FrontModel,
     Launch,
     LaunchContext,
 )
@@ -16,6 +18,16 @@ _GIT_FILE = "/tmp/cortexfs/gitconfig"
 
 def bring(setup: UserSetup) -> None:
     """Its one settings file is also where it keeps keys, so nothing comes along."""
+
+
+def _described(model: FrontModel) -> dict[str, Any]:
+    return {
+        "litellm_provider": "openai",
+        "mode": "chat",
+        "max_input_tokens": model.window or WINDOW,
+        "max_output_tokens": model.output_limit(),
+        "supports_vision": model.takes_images,
+    }
 
 
 def launch(context: LaunchContext) -> Launch:
@@ -38,10 +50,8 @@ def launch(context: LaunchContext) -> Launch:
     if front := context.front:
         model, small = f"openai/{front.model.name}", f"openai/{front.small_model.name}"
         # Without these facts, it would download a list of models.
-        facts = {"litellm_provider": "openai", "mode": "chat"}
-        limits = {"max_input_tokens": front.model.window or WINDOW}
         result.files[path := "/tmp/cortexfs/models.json"] = json.dumps(
-            dict.fromkeys((model, small), facts | limits)
+            {small: _described(front.small_model), model: _described(front.model)}
         )
         result.flags += [
             f"--model={model}",

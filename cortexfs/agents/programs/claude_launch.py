@@ -6,7 +6,6 @@ from typing import Any
 from cortexfs.adapters import claude_settings
 from cortexfs.agents.programs.program_launch import (
     BRIEF_FILE,
-    MAX_TOKENS,
     OWN_SERVER,
     WINDOW,
     FrontSettings,
@@ -24,8 +23,8 @@ _CREDENTIALS = (
 )
 # Its mode without permissions refuses to run as root, so the tools are allowed by name.
 _TOOLS = ("Bash", "Edit", "Write", "Read", "NotebookEdit", "Skill", "WebFetch")
-# A provider's list of models lowers a greater limit to this, and Claude Code knows its own better.
-_LISTED_MAX_TOKENS = 32_000
+# Its vendor's models allow at least this, and it knows what to ask of each.
+_OWN_MAX_TOKENS = 32_000
 
 
 def _bring_plugins(setup: UserSetup, enabled: dict[str, Any]) -> None:
@@ -73,9 +72,9 @@ def _limits(front: FrontSettings) -> dict[str, str]:
     model, limits = front.model, {}
     if model.window or not model.is_native:
         limits["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(model.window or WINDOW)
-    is_its_own = model.is_native and model.max_tokens in (None, _LISTED_MAX_TOKENS)
-    if not is_its_own:
-        limits["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.max_tokens or MAX_TOKENS)
+    is_lower = (model.max_output or _OWN_MAX_TOKENS) < _OWN_MAX_TOKENS
+    if model.max_tokens or is_lower or not model.is_native:
+        limits["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(model.output_limit())
     return limits
 
 
@@ -127,7 +126,10 @@ def launch(context: LaunchContext) -> Launch:
             "ANTHROPIC_MODEL": front.model.name,
             "ANTHROPIC_DEFAULT_HAIKU_MODEL": front.small_model.name,
         }
-        result.default_variables = _limits(front)
+        result.default_variables = _limits(front) | {
+            f"ANTHROPIC_DEFAULT_{alias.upper()}_MODEL": model_id
+            for alias, model_id in front.aliases.items()
+        }
     else:
         # A project's settings override the environment, but not ours.
         settings["env"] = _reporting(context)

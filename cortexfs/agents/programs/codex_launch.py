@@ -126,6 +126,9 @@ def launch(context: LaunchContext) -> Launch:
         settings |= {"model": model.name, "model_provider": "ctx", "model_providers.ctx": provider}
         if model.window and (model.window < _OWN_WINDOW or not _OWN_MODELS.match(model.name)):
             settings["model_context_window"] = model.window
+        # Its only other setting for input types is a whole catalog, with each model's prompts.
+        if not model.takes_images:
+            settings["features.view_image"] = False
         if not (context.has_network and model.is_native):
             settings["web_search"] = "disabled"
     else:

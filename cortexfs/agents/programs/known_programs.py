@@ -27,8 +27,10 @@ class KnownProgram(NamedTuple):
     has_tools: bool = True
     """Whether it changes files only in the tool calls that its model asks for."""
     model_flags: tuple[str, ...] = ("--model", "-m")
-    model_aliases: tuple[str, ...] = ()
-    """Its own names for its vendor's models, which only it can turn into ids."""
+    model_aliases: dict[str, str] = {}  # noqa: RUF012
+    """Its own names for its vendor's models, with how their ids start."""
+    small_alias: str = ""
+    """The one that we point at the model for small tasks."""
     start_hosts: tuple[str, ...] = ()
     """Hosts that it tries at its start whatever its settings say, and does well without."""
     vendor: str = ""
@@ -64,7 +66,9 @@ _CLAUDE = KnownProgram(
     home_variables=("CLAUDE_CONFIG_DIR",),
     api_format="anthropic",
     model_flags=("--model",),
-    model_aliases=("default", "best", "fable", "opus", "opusplan", "sonnet", "haiku"),
+    model_aliases=dict.fromkeys(("default", "best", "opusplan"), "")
+    | {name: f"claude-{name}" for name in ("fable", "opus", "sonnet", "haiku")},
+    small_alias="haiku",
     vendor="anthropic",
     vendor_hosts=("api.anthropic.com", "platform.claude.com", "claude.ai"),
 )

@@ -6,7 +6,7 @@ No model stands in for a name that points to another provider. It gets 403 if po
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from cachetools import TTLCache
@@ -23,10 +23,15 @@ _VERSION = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|:latest)$")
 _LISTING_SECONDS = 60
 
 
-def _has_id(model: ModelObject, wanted: str) -> bool:
+def _id_of(model: ModelObject) -> str:
     try:
-        own = model.id
+        return model.id
     except (CtxError, OSError):
+        return ""
+
+
+def _has_id(model: ModelObject, wanted: str) -> bool:
+    if not (own := _id_of(model)):
         return False
     return wanted in (own, model.name, _VERSION.sub("", own)) or _VERSION.sub("", wanted) == own
 
@@ -41,18 +46,45 @@ class ModelChoice:
 
     def __init__(self, agent: AgentDefinition, warn: Callable[[str], None]) -> None:
         self._agent = agent
-        self._warn = warn
+        self._tell = warn
+        self._announced: set[str] = set()
+        """The families of models for which the user knows that another stands in."""
         self._found: TTLCache[str, list[ModelObject]] = TTLCache(64, _LISTING_SECONDS)
+
+    def _warn(self, ref: str, main: ModelObject, why: str = "") -> None:
+        if not ref.startswith(tuple(self._announced)):
+            self._tell(f"warning: {main.ref} answers in place of {one_line(ref, 80)}{why}")
+
+    def _models(self) -> Iterator[ModelObject]:
+        for provider in model_catalog.providers(self._agent.instance):
+            with suppress(PermissionError):
+                yield from model_catalog.models_of(self._agent.instance, provider)
+
+    def announce_for(self, family: str, model: ModelObject) -> None:
+        """Say once that a model stands in for any id that starts with `family`, if it is none."""
+        if family not in model.id:
+            self._warn(family, model)
+            self._announced.add(family)
+
+    def best_of(self, family: str, main: ModelObject) -> ModelObject | None:
+        """Return the newest model whose id starts with `family`, an allowed one if possible."""
+
+        def rank(model: ModelObject) -> tuple[bool, bool, list[int]]:
+            version = re.findall(r"\d{1,9}", _VERSION.sub("", model.id))
+            is_allowed = model == main or not self._refusal(model)
+            return is_allowed, model.provider == main.provider, list(map(int, version))
+
+        named = (model for model in self._models() if model.name.startswith(family))
+        return max((m for m in named if _id_of(m).startswith(family)), key=rank, default=None)
+
+    def is_at_hand(self, model: ModelObject, main: ModelObject) -> bool:
+        """Whether a request for the model gets an answer, if only from a stand-in."""
+        return model.provider == main.provider or not self._refusal(model)
 
     def _with_id(self, model_id: str) -> list[ModelObject]:
         """Return the user's models with this id. A router may have hundreds to read."""
         if (found := self._found.get(model_id)) is None:
-            instance, found = self._agent.instance, []
-            for provider in model_catalog.providers(instance):
-                with suppress(PermissionError):
-                    models = model_catalog.models_of(instance, provider)
-                    found += [model for model in models if _has_id(model, model_id)]
-            self._found[model_id] = found
+            found = self._found[model_id] = [m for m in self._models() if _has_id(m, model_id)]
         return found
 
     def _refusal(self, model: ModelObject) -> CtxError | None:
@@ -97,11 +129,10 @@ class ModelChoice:
         for model in found:
             if model == main or not self._refusal(model):
                 return model
-        stand_in = f"warning: {main.ref} answers in place of {one_line(ref, 80)}"
         if not found:
             if slash:
                 raise missing
-            self._warn(f"{stand_in}, which no provider of yours lists; see: ctx provider ls")
+            self._warn(ref, main, ", which no provider of yours lists; see: ctx provider ls")
             return main
         wanted, right = found[0], Right("model", found[0].ref, "use")
         if wanted.provider != main.provider:
@@ -110,6 +141,6 @@ class ModelChoice:
             self._agent.record_refusal(right, f"{refusal.cause}; {refusal.remedy}")
             command = f"ctx run --model {shlex.quote(wanted.ref)}"
             self._warn(
-                f"{stand_in}, which policy refuses; start with `{command}`, or {refusal.remedy}"
+                ref, main, f", which policy refuses; start with `{command}`, or {refusal.remedy}"
             )
         return main

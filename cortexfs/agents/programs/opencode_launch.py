@@ -67,12 +67,13 @@ def _users_settings(context: LaunchContext) -> dict[str, Any]:
 
 
 def _described(model: FrontModel) -> dict[str, Any]:
-    # The gateway puts text in place of what a model does not take.
-    output = model.max_tokens or (_OWN_MAX_TOKENS if model.is_native else MAX_TOKENS)
+    output = model.output_limit(_OWN_MAX_TOKENS if model.is_native else MAX_TOKENS)
+    # The gateway gives any model a PDF's text, where opencode would give it only an error.
+    inputs = ["text", "image", "pdf"] if model.takes_images else ["text", "pdf"]
     return {
         "limit": {"context": model.window or WINDOW, "output": output},
         "attachment": True,
-        "modalities": {"input": ["text", "image", "pdf"], "output": ["text"]},
+        "modalities": {"input": inputs, "output": ["text"]},
     }
 
 
@@ -98,7 +99,7 @@ def launch(context: LaunchContext) -> Launch:
     if context.brief:
         result.files[BRIEF_FILE], settings["instructions"] = context.brief, [BRIEF_FILE]
     if front := context.front:
-        model, small = front
+        model, small = front.model, front.small_model
         models = {small.name: _described(small), model.name: _described(model)}
         # Ours is its only provider, and decides what answers for the name that the user gave.
         if asked := model_argument(result.arguments, ("--model", "-m")):

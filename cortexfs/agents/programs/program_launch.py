@@ -28,8 +28,21 @@ class FrontModel(NamedTuple):
     """The provider's id where that finds it, since a program knows models by their ids."""
     is_native: bool
     """Whether the provider speaks the program's own API format, so that nothing is translated."""
-    window: int | None
-    max_tokens: int | None
+    window: int | None = None
+    max_tokens: int | None = None
+    """The limit that the user has chosen for its answers."""
+    max_output: int | None = None
+    inputs: tuple[str, ...] = ()
+
+    @property
+    def takes_images(self) -> bool:
+        """Where that is unknown, the gateway puts a note in place of an image that is refused."""
+        return not self.inputs or "image" in self.inputs
+
+    def output_limit(self, if_unknown: int = MAX_TOKENS) -> int:
+        """Programs keep this much of the window free, and some models list all of it as a limit."""
+        limit = self.max_output or if_unknown
+        return self.max_tokens or min(limit, max(1, (self.window or WINDOW) // 2))
 
 
 class FrontSettings(NamedTuple):
@@ -37,6 +50,8 @@ class FrontSettings(NamedTuple):
 
     model: FrontModel
     small_model: FrontModel
+    aliases: dict[str, str]
+    """The id for each of its own names for a model."""
 
 
 class LaunchContext(NamedTuple):

@@ -54,7 +54,7 @@ class ProgramModels(ModelAccess):
         self._steps = steps
         self.activity = ProgramActivity(active.run)
         self.journal = ProgramJournal(active.emit)
-        self._choice = ModelChoice(
+        self.choice = ModelChoice(
             self._agent, lambda text: self._tell(Notice(text, is_warning=True))
         )
         self._warned: LRUCache[str, bool] = LRUCache(256)
@@ -79,7 +79,7 @@ class ProgramModels(ModelAccess):
         return model
 
     def choose(self, ref: str) -> ModelObject:
-        return self._choice.choose(ref, self._model())
+        return self.choice.choose(ref, self._model())
 
     def exchanges(self) -> list[Exchange]:
         """Return the main conversation's, and not those of titles, summaries or subagents."""

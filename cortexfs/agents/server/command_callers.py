@@ -105,11 +105,14 @@ class ConnectedCaller:
     async def report(self, events: Sequence[Event]) -> None:
         """Send the events that the client shows, and before the last, what the run has spent."""
         self._events += events
+        shown: list[object] = []
         for event in events:
             if isinstance(event, Done) and (spent := spending_line(self._events)):
-                await self.send(Spent(spent))
+                shown.append(Spent(spent))
             if isinstance(event, Notice | Error | Done):
-                await self.send(event)
+                shown.append(event)
+        if shown:  # At once, since a notice that comes after `began` waits for the command's end.
+            await self.send(*shown)
 
 
 class InteractiveCaller(ConnectedCaller):

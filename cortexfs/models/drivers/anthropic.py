@@ -289,6 +289,7 @@ def parse_list(page: Any) -> tuple[list[ListedModel], str]:
         model.window = token_count(entry.get("max_input_tokens")) or model.window
         limit = token_count(entry.get("max_tokens"))
         model.max_tokens = min(limit, _MAX_LISTED_TOKENS) if limit else None
+        model.max_output = limit or model.max_output
         model.chats &= entry.get("lifecycle") != "retired"
     return models, cursor
 

@@ -212,6 +212,7 @@ def parse_list(page: Any) -> tuple[list[ListedModel], str]:
             token_count(entry.get("inputTokenLimit")) or None,
             chats="generateContent" in entry.get("supportedGenerationMethods", ["generateContent"])
             and model_list.sounds_like_chat(entry["name"]),
+            max_output=token_count(entry.get("outputTokenLimit")) or None,
         )
         for entry in entries
     ]

@@ -53,6 +53,21 @@ def _price(pricing: Json) -> dict[str, float]:
     return price if known else {}
 
 
+def input_types(*, image: bool, pdf: bool = False) -> list[str]:
+    return [name for name, is_taken in (("text", True), ("image", image), ("pdf", pdf)) if is_taken]
+
+
+def _inputs(entry: Json) -> list[str]:
+    """Read OpenRouter's modalities, or Anthropic's or Mistral's capabilities."""
+    named = _object_at(entry, "architecture").get("input_modalities")
+    if named and isinstance(named, list):
+        return input_types(image="image" in named, pdf="file" in named)
+    capabilities = _object_at(entry, "capabilities")
+    image = _object_at(capabilities, "image_input").get("supported", capabilities.get("vision"))
+    pdf = _object_at(capabilities, "pdf_input").get("supported")
+    return input_types(image=image, pdf=pdf is True) if isinstance(image, bool) else []
+
+
 def _parse_entry(entry: Json | str) -> ListedModel:
     if isinstance(entry, str):
         entry = {"id": entry}
@@ -60,7 +75,10 @@ def _parse_entry(entry: Json | str) -> ListedModel:
     fields = _object_at(entry, "meta") | entry
     window = next(filter(None, (token_count(fields.get(key)) for key in _WINDOWS)), None)
     price = _price(_object_at(entry, "pricing"))
-    return ListedModel(model_id, window, price=price, chats=_chats(entry, model_id))
+    model = ListedModel(model_id, window, price=price, chats=_chats(entry, model_id))
+    limit = (entry | _object_at(entry, "top_provider")).get("max_completion_tokens")
+    model.max_output, model.inputs = token_count(limit) or None, _inputs(entry)
+    return model
 
 
 def list_request(settings: Json, cursor: str) -> Payload:
