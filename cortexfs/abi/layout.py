@@ -15,6 +15,10 @@ PROVIDER_FOLDER = ".d"
 
 # An unlisted attribute of the root, whose value changes whenever a folder of tools may have.
 TOOLS_VERSION = "user.cortexfs.tools-version"
+# An unlisted attribute of a folder, with a count after it: the last names of its Markdown files.
+# A listing costs the mount a lookup of each entry, which is slow for years of finished jobs.
+LAST_RECORDS = "user.cortexfs.last-records."
+MAX_LAST_RECORDS = 250
 
 _REPORTS = {"provider": (), "agent": ("status", "pid")}
 

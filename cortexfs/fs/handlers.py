@@ -22,12 +22,12 @@ from pyfuse3 import (
     XAttrNameT,
 )
 
-from cortexfs.abi.layout import TOOLS_VERSION, Kind
+from cortexfs.abi.layout import LAST_RECORDS, TOOLS_VERSION, Kind
 from cortexfs.fs import change_log, xattrs
 from cortexfs.fs.handles import DiskHandle, Handle
 from cortexfs.fs.mutations import TreeMutations
 from cortexfs.fs.nodes import BackingPath, Credentials, Node, fail
-from cortexfs.fs.tree import Tree
+from cortexfs.fs.tree import Tree, missing_entry
 from cortexfs.host.files import closing_fd
 from cortexfs.service.activation import log
 from cortexfs.service.instance import Instance
@@ -124,7 +124,13 @@ class Operations(pyfuse3.Operations):
         request = self._nodes[parent_inode], os.fsdecode(name), _caller(ctx)
         if self._mutations.hidden.hides(*request):
             raise fail(errno.ENOENT)
-        return self._entry(self._tree.lookup(*request), ctx)
+        try:
+            return self._entry(self._tree.lookup(*request), ctx)
+        except FileNotFoundError:
+            # Only a plain folder gets no entry that the kernel does not see made.
+            if request[0].info.kind is not Kind.PLAIN:
+                raise
+            return missing_entry()
 
     async def forget(self, inode_list: Sequence[tuple[InodeT, int]]) -> None:
         try:
@@ -308,6 +314,8 @@ class Operations(pyfuse3.Operations):
             return self._changes.read(node, cursor, _caller(ctx))
         if attribute == TOOLS_VERSION:
             return self._changes.tools_version()
+        if attribute.startswith(LAST_RECORDS):
+            return xattrs.last_records(self._nodes, node, attribute.removeprefix(LAST_RECORDS))
         if xattrs.is_users_own(node, attribute):
             with xattrs.backing_file(self._nodes, node) as path:
                 return os.getxattr(path, name)

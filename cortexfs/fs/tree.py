@@ -40,6 +40,13 @@ def classify_stored(info: PathInfo, mode: int) -> PathInfo:
     return PLAIN if is_wrong_type or info.kind in (Kind.EXECUTABLE, Kind.SOCKET) else info
 
 
+def missing_entry() -> pyfuse3.EntryAttributes:
+    """Return the answer to a lookup by which the kernel remembers that the name is missing."""
+    entry = pyfuse3.EntryAttributes()
+    entry.st_ino, entry.entry_timeout = pyfuse3.InodeT(0), _CACHE_SECONDS
+    return entry
+
+
 class Tree:
     """Answers lookups, listings and opens by combining stored files with generated ones.
 

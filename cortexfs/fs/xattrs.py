@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from cortexfs.abi import tokens
-from cortexfs.abi.layout import Kind
+from cortexfs.abi.layout import MAX_LAST_RECORDS, Kind
 from cortexfs.abi.limits import KIB
 from cortexfs.fs import generated
-from cortexfs.fs.nodes import Credentials, Node, Nodes, fail
+from cortexfs.fs.nodes import Credentials, Node, Nodes, fail, names_in
 from cortexfs.fs.tree import Tree
 from cortexfs.host.files import closing_fd
 
@@ -42,6 +42,16 @@ def backing_file(nodes: Nodes, node: Node) -> Iterator[str]:
     """Yield a path that leads to the node's backing file, and through no link in the tree."""
     with closing_fd(nodes.backing_path(node).open(os.O_PATH)) as fd:
         yield f"/proc/self/fd/{fd}"
+
+
+def last_records(nodes: Nodes, folder: Node, count: str) -> bytes:
+    """Answer `layout.LAST_RECORDS`. The kernel has checked that the caller may list the folder."""
+    is_count = count.isascii() and count.isdigit() and 0 < int(count) <= MAX_LAST_RECORDS
+    if not is_count or folder.info.kind is not Kind.PLAIN:
+        raise fail(errno.ENODATA)
+    names = names_in(nodes.folder(folder))
+    records = sorted(name for name in names if name.endswith(".md") and not name.startswith("."))
+    return os.fsencode("/".join(records[-int(count) :]))
 
 
 def names(nodes: Nodes, node: Node) -> list[str]:

@@ -1,5 +1,6 @@
 """Where jobs are stored. `ctx task ls` lists them by this module alone, since it loads quickly."""
 
+import os
 from itertools import islice
 
 from cortexfs.abi.names import is_name
@@ -19,9 +20,20 @@ def top_folder(instance: Instance) -> str:
     return f"{instance.home()}/memory/job"
 
 
+def _last_names(folder: str, count: int | None) -> list[str]:
+    """Return sorted names of a folder, among which are those of its last `count` records."""
+    if count:
+        from cortexfs.abi.layout import LAST_RECORDS, MAX_LAST_RECORDS
+
+        if count <= MAX_LAST_RECORDS:
+            with files.if_readable():
+                return os.fsdecode(os.getxattr(folder, f"{LAST_RECORDS}{count}")).split("/")
+    return files.visible_names(folder)
+
+
 def ids_in(folder: str, last: int | None = None) -> list[str]:
     """Return the ids of the jobs in the folder of one state, or the `last` few, oldest first."""
-    names = reversed(files.visible_names(folder))
+    names = reversed(_last_names(folder, last))
     ids = (name.removesuffix(".md") for name in names if name.endswith(".md"))
     return list(islice((job_id for job_id in ids if is_name(f"job-{job_id}")), last))[::-1]
 

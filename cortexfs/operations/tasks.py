@@ -169,7 +169,8 @@ def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[ListedTa
             for agent in {task.agent for task in active}:
                 jobs.wake(instance, agent)
             woken = time.monotonic()
-        time.sleep(_POLL_SECONDS)
+        # Each look takes time from the tasks, and while many work, the end is not near.
+        time.sleep(_POLL_SECONDS * min(len(active), 5))
 
 
 def stop(task: TaskId) -> bool:

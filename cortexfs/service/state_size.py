@@ -25,7 +25,9 @@ def measure(instance: Instance) -> None:
     """Measure the user's private folder and what is stored of their home, and keep the sum."""
     import subprocess
 
-    folders = (instance.private(), f"{instance.state}/tree/home/{os.getuid()}")
+    # The stored tree is quicker to walk than the mount, but in a shared instance it is root's.
+    home = instance.home() if instance.shared else f"{instance.state}/tree/home/{os.getuid()}"
+    folders = (instance.private(), home)
     # du counts a file with several names once, and goes on past one that has just been removed.
     listed = subprocess.run(["du", "-sxk", *folders], capture_output=True).stdout
     size = 1024 * sum(int(line.split()[0]) for line in listed.splitlines())

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import trio
 
+from cortexfs.abi.layout import LAST_RECORDS
 from cortexfs.fs import handlers
 from harness.users import as_uid
 
@@ -130,3 +131,22 @@ def test_a_bug_in_a_handler_is_only_that_requests_error(fault, code):
     with pytest.raises(handlers.pyfuse3.FUSEError) as caught:
         trio.run(handlers._errors_as_errno(handler))
     assert caught.value.errno == code
+
+
+def test_a_name_that_was_missing_is_seen_however_it_comes(ctx):
+    script = """mkdir -p $R/home/$UID/seen/new; cd $R/home/$UID/seen
+        for name in file folder link second moved sub/inner; do [ ! -e $name ]; done
+        mkdir sub; [ ! -e sub/inner ]; touch file new/inner old
+        mkdir folder; ln -s file link; ln file second; mv old moved; mv -T new sub
+        ls -d file folder link second moved sub/inner | wc -l"""
+    assert ctx.ok(f"set -e; {script}") == "6\n"
+
+
+def test_a_folder_names_its_last_records(ctx):
+    (folder := ctx.own_home / "records").mkdir()
+    for name in ("b.md", "a.md", "c.md", "d.txt", ".e.md"):
+        (folder / name).touch()
+    assert os.getxattr(folder, f"{LAST_RECORDS}2") == b"b.md/c.md"
+    for count in ("", "0", "-1", "251", "²"):
+        with pytest.raises(OSError, match="No data"):
+            os.getxattr(folder, LAST_RECORDS + count)
