@@ -17,7 +17,7 @@ from cortexfs.abi.events import AnyEvent, ApprovalRequest, Done, Error
 from cortexfs.abi.limits import FRAME_BYTES, too_large
 from cortexfs.abi.messages import Message, attachment_warning
 from cortexfs.abi.requests import Approve, Cancel, Decision, Send
-from cortexfs.abi.transcript import QUESTION
+from cortexfs.abi.transcript import QUESTION, is_about_network
 from cortexfs.acp_server.updates import UpdateWriter, agent_text
 from cortexfs.models.command_line import attach
 from cortexfs.service import sockets
@@ -79,13 +79,11 @@ def _options(request: ApprovalRequest) -> list[schema.PermissionOption]:
     options = [
         ("allow_once", "Allow once", "allow_once"),
         ("allow_session", "Allow in this session", "allow_always"),
-        *(
-            [("allow_always", "Add to the policy", "allow_always")]
-            if request.name.startswith("network:")
-            else []
-        ),
-        ("deny", "Reject", "reject_once"),
     ]
+    if is_about_network(request):
+        options.append(("allow_project", "Allow for this project", "allow_always"))
+        options.append(("allow_always", "Add to the policy", "allow_always"))
+    options.append(("deny", "Reject", "reject_once"))
     fields = (dict(zip(("optionId", "name", "kind"), option, strict=True)) for option in options)
     return list(map(schema.PermissionOption.model_validate, fields))
 

@@ -21,7 +21,7 @@ from cortexfs.abi.events import (
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.messages import Message
 from cortexfs.abi.mounts import within
-from cortexfs.abi.transcript import describe_request
+from cortexfs.abi.transcript import describe_request, is_about_network, wanted_right
 from cortexfs.agents.prompt.context import is_task
 from cortexfs.sandbox.spec import on_host
 from cortexfs.tools.shell_calls import unwrap
@@ -131,8 +131,9 @@ class UpdateWriter:
     def permission(self, request: ApprovalRequest) -> schema.ToolCallUpdate:
         """Describe what is to be approved. It shows the whole input, as any part may matter."""
         fields = self._describe(request.id, request.name.rpartition("/")[2], request.arguments)
-        if request.name.startswith("network:"):
-            fields |= {"title": f"Connect to {request.name.partition(':')[2]}", "kind": "fetch"}
+        if is_about_network(request):
+            wanted = wanted_right(request)
+            fields |= {"title": wanted[0].upper() + wanted[1:], "kind": "fetch"}
             fields["content"] = [_verbatim(frames.dumps(request.arguments))]
         fields["content"] = fields["content"] or [_verbatim(describe_request(request))]
         return schema.ToolCallUpdate.model_validate(fields | {"status": "pending"})

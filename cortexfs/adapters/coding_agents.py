@@ -32,8 +32,8 @@ def _context_reply(event: str, text: str) -> dict[str, Any]:
     return {"context": text}
 
 
-def _permission_refusal(reason: str) -> dict[str, Any]:
-    decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+def permission_reply(reason: str, answer: str = "deny") -> dict[str, Any]:
+    decision = {"permissionDecision": answer, "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse"} | decision}
 
 
@@ -104,7 +104,7 @@ CODING_AGENTS = {
         signs=("claude", "~/.claude", "./.claude"),
         instructions="CLAUDE.md",
         reads=("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md"),
-        refusal=_permission_refusal,
+        refusal=permission_reply,
         servers=McpSettings(".mcp.json"),
         skills=".claude/skills",
         hooks=HookSettings(
@@ -122,7 +122,7 @@ CODING_AGENTS = {
             _events("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"),
         ),
         reads=("AGENTS.override.md", "AGENTS.md"),
-        refusal=_permission_refusal,
+        refusal=permission_reply,
         note="Codex reads these once you trust the project, and its hooks",
     ),
     "gemini": CodingAgent(

@@ -10,7 +10,7 @@ from typing import Any
 
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.limits import FRAME_BYTES
+from cortexfs.abi.limits import FRAME_BYTES, read_within
 from cortexfs.abi.names import name_from
 from cortexfs.adapters.coding_agents import CODING_AGENTS
 from cortexfs.host import files
@@ -119,6 +119,13 @@ EVENTS: dict[str, Callable[[dict[str, Any]], object]] = {
 }
 
 
+def read_event() -> dict[str, Any]:
+    if not sys.stdin or sys.stdin.isatty():
+        return {}
+    data = read_within(sys.stdin.buffer.read, FRAME_BYTES, "the hook's input")
+    return frames.parse_object(data.strip() or b"{}", "the hook's input")
+
+
 def serve(coding_agent: str, kind: str, handle: Callable[[dict[str, Any]], str]) -> None:
     """Read an event, and print the text that `handle` has for the model, in the expected form.
 
@@ -126,8 +133,7 @@ def serve(coding_agent: str, kind: str, handle: Callable[[dict[str, Any]], str])
     """
     agent, text, answer = CODING_AGENTS[coding_agent], "", {}
     try:
-        data = sys.stdin.buffer.read(FRAME_BYTES) if sys.stdin and not sys.stdin.isatty() else b""
-        event = frames.parse_object(data.strip() or b"{}", "the hook's input")
+        event = read_event()
         # Some coding agents run a hook on every turn or call, so skip the slow imports if possible.
         text = handle(event) if EVENTS[kind](event) else ""
     except (CtxError, OSError) as error:

@@ -15,6 +15,7 @@ import msgspec
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest
+from cortexfs.abi.limits import too_large
 from cortexfs.abi.names import is_name
 from cortexfs.abi.requests import Approve, Decision, RunOptions
 from cortexfs.abi.transcript import is_in_words, question_text
@@ -77,6 +78,12 @@ class Job(NamedTuple):
                 fields, task = records.parse(text)
                 return fields, task.strip("\n")
         return {}, ""
+
+    def check_size(self) -> None:
+        """Raise if `read` gives only the start of its file, which may have been written by hand."""
+        with suppress(FileNotFoundError):
+            if os.path.getsize(self.file) > files.MAX_BYTES:
+                raise too_large("the job's file", files.MAX_BYTES)
 
     def result(self) -> str:
         return files.read_text(f"{self.folder}/result/{self.id}.md").removesuffix("\n")
@@ -251,7 +258,10 @@ def _store(instance: Instance, agent: str, fields: records.Fields, task: str) ->
     state = "repeating" if "every" in fields else "waiting"
     job = Job(f"{top_folder(instance)}/{agent}", ordered_id(), state)
     identity = {"id": job.id, "kind": "job", "time": records.timestamp()}
-    files.write(job.file, records.render(identity | fields | identity, task))
+    text = records.render(identity | fields | identity, task)
+    if len(text.encode(errors="replace")) > files.MAX_BYTES:
+        raise too_large("the job's file", files.MAX_BYTES)
+    files.write(job.file, text)
     if state == "waiting":
         with suppress(CtxError, OSError):  # The job is stored, and runs at the next wake.
             wake(instance, agent)
@@ -261,6 +271,7 @@ def _store(instance: Instance, agent: str, fields: records.Fields, task: str) ->
 def repeat(instance: Instance, job_id: str) -> tuple[Job, bool]:
     """Queue a copy of a job, unless the last one has not ended. Returns it, and if it is new."""
     job = find(instance, job_id)
+    job.check_size()
     fields, task = job.read()
     if fields.pop("every", None) and job.state != "repeating":
         raise CtxError("ESRCH", f"the job {job.id} was cancelled", "remove its line: crontab -e")

@@ -57,6 +57,8 @@ class ListedTask(NamedTuple):
     question_id: str | None
     takes_yes: bool
     """Whether its question is one that `yes` and `no` decide."""
+    takes_project: bool
+    """Whether it asks for a right, which the answer `project` adds to the project's file."""
     last_words: str
     outcome: str | None
     """`applied`, `branched` or `discarded`, once the user has decided on its last run's work."""

@@ -9,7 +9,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ApprovalRequest
 from cortexfs.abi.runtime_status import RunStatus
 from cortexfs.abi.text import one_line
-from cortexfs.abi.transcript import is_in_words, question_text
+from cortexfs.abi.transcript import is_about_network, is_in_words, question_text
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import refused_hosts, run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
@@ -158,6 +158,7 @@ def read(
         "question": question and question_text(question),
         "question_id": question and question.id,
         "takes_yes": bool(question and not is_in_words(question)),
+        "takes_project": bool(question and is_about_network(question)),
         "last_words": one_line(question_text(question) if question else words, 300),
         "outcome": facts.outcome(),
         "files": last.files if last and not last.copy else 0,

@@ -183,16 +183,18 @@ class SandboxToolRequest(Frame):
     """Plain arguments, in place of `input`."""
     typed: bool = False
     """It was typed at the terminal's prompt, so the terminal shows its result."""
-    hook: Literal["", "start", "prompt", "edit"] = ""
+    hook: Literal["", "start", "prompt", "edit", "command", "answer"] = ""
     """If set, this is no tool call but a hook of a coding agent, and `input` is a `HookEvent`."""
 
 
 class HookEvent(Frame):
-    """What a coding agent under `ctx run` was told, or is about to edit, in one of its sessions."""
+    """What a sandboxed coding agent was told, has answered or is about to do, in a session."""
 
     session: str
     prompt: str = ""
     paths: list[str] = []
+    command: str = ""
+    answer: str = ""
 
 
 def in_sandbox() -> bool:

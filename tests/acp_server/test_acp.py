@@ -7,6 +7,7 @@ import acp
 import pytest
 from acp import schema
 
+from harness import web
 from harness.instance import BIN, SLEEP, sleeping, wait_for
 from harness.provider import Say, tsh
 
@@ -23,7 +24,7 @@ class Editor:
         if not self.choices:
             await asyncio.Event().wait()
         kind = self.choices.pop(0)
-        chosen = next(option.option_id for option in options if option.kind == kind)
+        chosen = next(option.option_id for option in options if kind in (option.kind, option.name))
         outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen)
         return schema.RequestPermissionResponse(outcome=outcome)
 
@@ -138,3 +139,19 @@ def test_the_thread_says_once_that_the_editors_servers_are_left_out(ctx):
 
     text = asyncio.run(talk())
     assert text.count("tickets") == 1 and f"ctx mcp add NAME --allow {agent}" in text
+
+
+def test_a_host_is_allowed_for_the_project(ctx):
+    project, agent = ctx.folder(), ctx.agent()
+
+    async def fetch(at):
+        async with connected(ctx, agent) as (editor, link):
+            editor.choices = ["Allow for this project"]
+            name = (await link.new_session(str(project), mcp_servers=[])).session_id
+            await link.prompt(name, said(f'shell.exec {{"cmd": "curl -sf http://{at}/"}}'))
+            return editor
+
+    with web.serving("127.0.0.2") as server:
+        editor = asyncio.run(fetch(server.at))
+    assert [call.title for call in editor.asked] == [f"Connect to {server.at}"] and server.requests
+    assert f"network:{server.at} connect" in (project / ".ctx/project.toml").read_text()

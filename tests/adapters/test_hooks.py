@@ -53,6 +53,7 @@ def test_the_hooks_as_written_give_the_brief_and_feed_reflection(ctx):
     assert found["lesson"] == "Bash `make` keeps failing: cc: not found"
     assert "private" not in ctx.ok("cat $R/home/$UID/agent/claude-code/session/*/events.jsonl")
     assert "not valid JSON" in ctx.fails(0, "echo nonsense | ctx hook claude-code tool")
+    assert "limit of 16 MiB" in ctx.fails(0, "ctx hook claude-code tool < /dev/zero")
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from harness.instance import unique
+from harness.instance import unique, wait_for
 from harness.open_vendor import OpenVendor
-from harness.program_calls import last_sent, shell_call
-from harness.programs import DONE, new_project
+from harness.program_calls import START, last_sent, shell_call
+from harness.programs import AT_TERMINAL, DONE, enter, new_project, script
 from harness.provider import Say
+from harness.terminal import Terminal
 
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
 
@@ -107,3 +108,57 @@ def test_a_limit_ends_it(ctx, user):
     user.vendor.respond = lambda body: shell_call(user.name, f"sleep 0.3; echo {unique('x')}")
     (row,) = user.run_tasks(f"--with {user.name} --limit steps=3")
     assert row["state"] == "failed" and "steps=3" in row["last_words"]
+
+
+def test_the_prompt_and_the_answer_come_from_its_hooks(ctx, user):
+    script(user.vendor, user.name, [shell_call(user.name, "echo $((6000 + 543))"), Say(DONE)])
+    session = unique("s")
+    command = f"ctx run --agent {user.agent} -s {session} {user.name} {START[user.name]}"
+    ctx.ok(command, input="count the kites", cwd=user.project, timeout=400)
+    steps = ctx.json(f"ctx task show {session} --json", cwd=user.project)["steps"]
+    assert [text for step in steps for text in step["told"]].count("count the kites") == 1
+    assert "count the kites" in steps[0]["told"]
+    # A model that answers at once can overtake the report of its call.
+    assert DONE in [step["text"] for step in steps], steps
+
+
+@pytest.mark.parametrize("user", ["claude"], indirect=True)
+def test_each_prompt_at_a_terminal_is_stored(ctx, user):
+    """At a terminal, Codex first asks its vendor about the account, which the stand-in lacks."""
+    script(user.vendor, user.name, [Say("Reply number one."), Say("Reply number two.")])
+    session, (_, prompt, leave) = unique("s"), AT_TERMINAL[0]
+    write = f"ctx run --agent {user.agent} sh -c 'cat > ~/.claude.json'"
+    ctx.ok(write, input=json.dumps({"hasCompletedOnboarding": True}), cwd=user.project)
+    with Terminal(
+        ctx, f"ctx run --agent {user.agent} -s {session} {user.name}", user.project
+    ) as term:
+        term.until(lambda: prompt in term.text, 200)
+        for text, word in (("write a poem", "one"), ("and another", "two")):
+            term.settle()
+            enter(term, text)
+            term.until(lambda: f"Reply number {word}" in term.text, 200)  # noqa: B023
+        show = f"ctx task show {session} | tail -n +3"
+        wait_for(lambda: "Reply number two." in ctx.ok(show, cwd=user.project))
+        term.settle()
+        enter(term, leave)
+        assert term.wait() == 0
+    said = ["> write a poem", "Reply number one.", "> and another", "Reply number two."]
+    shown = ctx.ok(show, cwd=user.project)
+    places = [shown.find(text) for text in said]
+    assert min(places) >= 0 and places == sorted(places), shown
+
+
+def test_opencodes_prompt_and_answer_are_stored_with_a_provider_of_its_own(ctx, vendors):
+    with OpenVendor("openai-chat", TOKEN) as vendor:
+        script(vendor, "opencode", [shell_call("opencode", "true"), Say(DONE)])
+        port, project, session = urlsplit(vendor.url).port, new_project(ctx), unique("s")
+        agent = ctx.agent(f"network:localhost:{port} connect")
+        options = {"baseURL": f"http://localhost:{port}/v1", "apiKey": TOKEN}
+        own = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
+        settings = {"provider": {"own": own}, "enabled_providers": ["own"], "model": "own/m"}
+        (project / "opencode.json").write_text(json.dumps(settings))
+        ctx.ok(f"echo OPENCODE_DISABLE_MODELS_FETCH=1 >> $R/agent/{agent}.d/env")
+        command = f"ctx run --agent {agent} -s {session} --own-login opencode run"
+        ctx.ok(command, input="count the kites", cwd=project, timeout=400)
+    steps = ctx.json(f"ctx task show {session} --json", cwd=project)["steps"]
+    assert "count the kites" in steps[0]["told"] and steps[-1]["text"] == DONE

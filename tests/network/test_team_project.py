@@ -53,7 +53,7 @@ def test_a_task_reads_an_issue_installs_tests_and_pushes_once_it_may():
         remote = f"https://ann:{TOKEN}@{host.at}/app.git"
         ctx.ok(f"GIT_SSL_CAINFO=$SSL_CERT_FILE git clone -q {remote} {clone}")
         ctx.ok(f"ctx project trust --yes; ctx secret add work --host {host.at} --adopt", cwd=clone)
-        ctx.ok(f"ctx task new fix --with coder@{provider.model} fix issue 412", cwd=clone)
+        ctx.ok(f"ctx task new fix --with coder@{provider.model} fix the flaky checkout", cwd=clone)
         wait_for(lambda: ctx.json("ctx task ls --json", cwd=clone)["check"] == "passed", 120)
         row = ctx.json("ctx task ls --json", cwd=clone)
         assert row["question"] == "May it change something with the secret work?"

@@ -8,6 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from harness import web
 from harness.browser import chromium, opened, serving
 from harness.instance import calls, unique, wait_for
 from harness.provider import Provider, Say, tsh
@@ -319,3 +320,16 @@ def test_the_page_comes_back_after_a_restart_keeps_no_agent_awake_and_notifies(f
         page.reload()
         expect(page.get_by_role("alert")).to_contain_text("Open the address")
         assert name not in json.dumps(page.content())
+
+
+def test_a_host_is_allowed_for_the_project(ctx, site, page):
+    desk = Desk(ctx)
+    with web.serving("127.0.0.2") as server:
+        name = desk.new(shell(f"curl -sf http://{server.at}/"))
+        desk.until(name, state="asks")
+        desk.wait(name)
+        visit(page, site, "steps", desk, name)
+        button(page, "For this project").click()
+        expect(page.locator(".result")).to_contain_text(f"Answered {name}")
+        desk.until(name, state="done")
+    assert f"network:{server.at} connect" in desk.ok("cat .ctx/project.toml")

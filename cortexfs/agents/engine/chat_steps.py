@@ -81,7 +81,7 @@ class ChatSteps:
         """Run a model's call. Returns the tool's real name, and the result."""
         raise CtxError("EPROTO", f"the model called {name}, though it has no tools")
 
-    async def begin_work(self, *, has_own_tools: bool) -> None:
+    async def begin_work(self) -> None:
         """Say what the user must know of the project's settings, and set a new session up."""
 
     def standing_check(self) -> str:

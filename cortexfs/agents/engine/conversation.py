@@ -261,9 +261,7 @@ class Conversation:
                 await self._update_index(run.send)
             with parts.active.budget.timed():
                 if work.kind != "compaction" and run.send.input:
-                    await self.steps.begin_work(
-                        has_own_tools=work.kind == "program" or bool(work.program)
-                    )
+                    await self.steps.begin_work()
                 await work.perform(parts)
             done.status = "ok"
         except Suspended as suspension:

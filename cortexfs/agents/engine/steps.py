@@ -97,6 +97,10 @@ class AgentSteps(ChatSteps):
             return await self.answer_hook(request) if self.answer_hook else Result("")
         return await self._tools.serve_request(request)
 
+    async def approve_command(self, command: str) -> None:
+        """Raise unless the user allows a command that a coding agent is about to run itself."""
+        await self._tools.approvals.require("shell.exec", {"cmd": command}, "")
+
     def claim_project(self) -> None:
         self._memory.claim_project(self._tools.tool_context())
 
@@ -232,7 +236,7 @@ class AgentSteps(ChatSteps):
         self._instructed |= {folder, *found}
         return new
 
-    def _warnings(self, has_own_tools: bool) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         permissions = self._agent.permissions()
         if permissions.project.notice:
             yield permissions.project.notice
@@ -241,11 +245,6 @@ class AgentSteps(ChatSteps):
                 yield f"{PROJECT_FILE} names the folder {mount.source}, which is not there"
         if self.sandbox.environment.copy:
             yield from isolation.written_directly(self._agent, self.sandbox.environment.workspace)
-        if has_own_tools and (entries := permissions.project.approval):
-            yield (
-                f"this program runs its own tools, so you are not asked about {', '.join(entries)},"
-                f" as {PROJECT_FILE} wants"
-            )
 
     async def _set_up(self, command: str, seconds: float) -> None:
         """A failure does not end the run, whose task may be to mend it. The next tries again."""
@@ -261,11 +260,11 @@ class AgentSteps(ChatSteps):
         self.current.emit(Notice(text, is_warning=True))
         self._failed_setup = f"\n[{text}]"
 
-    async def begin_work(self, *, has_own_tools: bool) -> None:
+    async def begin_work(self) -> None:
         active, self._failed_setup = self.current.active, ""
         if not active or active.run.send.ancestors:  # Its caller has done all this.
             return
-        for text in self._warnings(has_own_tools):
+        for text in self._warnings():
             active.emit(Notice(text, is_warning=True))
         command = project_commands.setup_of(self._agent)
         if command and self._session.load("setup", str) != command:

@@ -50,7 +50,7 @@ class ToolRunner:
         self._sandbox = sandbox
         self._current = current
         self._changes = changes
-        self._approvals = Approvals(agent, current)
+        self.approvals = Approvals(agent, current)
         self._calls, self._asking = 0, ExitStack()
         self._state: LoadedToolsState | None = None
         execute = executors.by_kind(sandbox, self.loaded, self.tool_context)
@@ -60,7 +60,7 @@ class ToolRunner:
             self.seen, lambda: sandbox.environment.workspace, execute
         )
         execute = wrappers.with_checkpoint(changes.changing, execute)
-        execute = wrappers.with_approval(self._approvals.require, execute)
+        execute = wrappers.with_approval(self.approvals.require, execute)
         self._execute = wrappers.with_policy(execute)
 
     def tool_context(self, call_id: str = "") -> AgentToolContext:
@@ -71,7 +71,7 @@ class ToolRunner:
             self._sandbox.environment,
             active=self._current.active,
             call_id=call_id,
-            approve=self._approvals.require,
+            approve=self.approvals.require,
             configure=self._configure,
         )
 

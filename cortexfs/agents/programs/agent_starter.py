@@ -13,7 +13,7 @@ from cortexfs.agents.engine.work import RunParts
 from cortexfs.agents.execution.command_sandbox import (
     add_pasted_folder,
 )
-from cortexfs.agents.programs import program_conversation, program_front
+from cortexfs.agents.programs import command_approval, program_conversation, program_front
 from cortexfs.agents.programs.known_programs import KnownProgram
 from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.agents.programs.program_hooks import ProgramHooks
@@ -29,7 +29,7 @@ from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.sandbox import system_mounts
 from cortexfs.sandbox.spec import SandboxSpec
-from cortexfs.tools.protocol import MEMORY_TOOLS
+from cortexfs.tools.protocol import MEMORY_TOOLS, Result
 from cortexfs.tools.workers.spawn import python_command
 
 _TOOL_SERVER = "cortexfs.mcp_server.sandbox_tools"
@@ -140,6 +140,7 @@ class AgentStarter:
             servers=servers,
             hook=python_command(own.python, own.path, _HOOK),
             has_memory=has_memory,
+            has_approval=bool(self._agent.project().approval),
         )
 
     def _tell_left_out(self, context: LaunchContext) -> None:
@@ -158,6 +159,11 @@ class AgentStarter:
                 Notice(f"{self.program.name}: {text}", is_warning=self._has_own_prompt)
             )
 
+    async def _decide(self, command: str) -> Result:
+        asks_itself = self.program.asks_for_hooks and self._active.run.takes_keys
+        approve = None if asks_itself else self._steps.approve_command
+        return await command_approval.decide(self._agent, approve, command)
+
     def launch(self, arguments: list[str], url: str, token: str, *, has_front: bool) -> Launch:
         """Return what to add to the command, and answer its hooks from now on."""
         context = self._launch_context(arguments, url, token, has_front)
@@ -172,6 +178,8 @@ class AgentStarter:
             self.conversation,
             asides=self._asides(),
             recalls=self._has_own_prompt,
+            decide=self._decide,
+            record=None if has_front else self._models.journal.note_reported,
         )
         self._steps.answer_hook, self.has_started = hooks.answer, True
         return launch

@@ -101,6 +101,8 @@ def launch(context: LaunchContext) -> Launch:
         "hooks": hook_settings(context, "claude-code"),
         "skipWebFetchPreflight": True,
     }
+    if context.has_approval:  # The project's own settings may have turned hooks off.
+        settings["disableAllHooks"] = False
     result = Launch(pinned(context, "--resume"), [f"--settings={claude_settings.MERGED}"])
     result.flags += [f"--plugin-dir={folder}" for folder in context.setup.plugins]
     servers = {

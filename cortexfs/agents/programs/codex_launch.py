@@ -45,13 +45,14 @@ def _toml(value: Any) -> str:
 def _codex_trust(hooks: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     """Return the digests by which Codex trusts these hooks, and none of the project's."""
     state = {}
-    for event, (group,) in hooks.items():
+    for event, groups in hooks.items():
         name = re.sub("(?<=.)(?=[A-Z])", "_", event).lower()
-        with_defaults = [hook | {"timeout": 600, "async": False} for hook in group["hooks"]]
-        identity = group | {"event_name": name, "hooks": with_defaults}
-        text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-        digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
-        state[f"/<session-flags>/config.toml:{name}:0:0"] = {"trusted_hash": digest}
+        for index, group in enumerate(groups):
+            with_defaults = [{"timeout": 600, "async": False} | hook for hook in group["hooks"]]
+            identity = group | {"event_name": name, "hooks": with_defaults}
+            text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+            state[f"/<session-flags>/config.toml:{name}:{index}:0"] = {"trusted_hash": digest}
     return state
 
 
@@ -113,6 +114,8 @@ def launch(context: LaunchContext) -> Launch:
         settings[f"mcp_servers.{name}"] = server
     if hooks := hook_settings(context, "codex"):
         settings["hooks"] = hooks | {"state": _codex_trust(hooks)}
+    if context.has_approval:  # The user's or the project's settings may have turned hooks off.
+        settings["features.hooks"] = True
     if context.brief:
         users = str(context.setup.settings.get("developer_instructions", ""))
         settings["developer_instructions"] = f"{users}\n\n{context.brief}".lstrip()

@@ -26,6 +26,8 @@ class KnownProgram(NamedTuple):
     """The driver whose format it prefers."""
     has_tools: bool = True
     """Whether it changes files only in the tool calls that its model asks for."""
+    asks_for_hooks: bool = False
+    """Whether a hook can make it ask its user about a command."""
     model_flags: tuple[str, ...] = ("--model", "-m")
     model_aliases: dict[str, str] = {}  # noqa: RUF012
     """Its own names for its vendor's models, with how their ids start."""
@@ -65,6 +67,7 @@ _CLAUDE = KnownProgram(
     ),
     home_variables=("CLAUDE_CONFIG_DIR",),
     api_format="anthropic",
+    asks_for_hooks=True,
     model_flags=("--model",),
     model_aliases=dict.fromkeys(("default", "best", "opusplan"), "")
     | {name: f"claude-{name}" for name in ("fable", "opus", "sonnet", "haiku")},

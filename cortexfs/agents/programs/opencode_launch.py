@@ -18,6 +18,7 @@ from cortexfs.agents.programs.program_launch import (
     FrontModel,
     Launch,
     LaunchContext,
+    hook_kinds,
     model_argument,
     pinned,
 )
@@ -93,7 +94,7 @@ def launch(context: LaunchContext) -> Launch:
         name: {"type": "local", "command": words, "timeout": ANSWER_SECONDS * 1000}
         for name, words in context.servers.items()
     }
-    events = ["edit", "prompt"] if context.has_memory else ["prompt"]
+    events = [kind for kind in hook_kinds(context) if kind != "start"]
     result.files[_PLUGIN_FILE] = plugin_code("opencode", context.hook, events)
     settings["plugin"] = [f"file://{_PLUGIN_FILE}"]
     if context.brief:

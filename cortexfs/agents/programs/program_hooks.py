@@ -1,15 +1,16 @@
-"""Answer the hooks of a coding agent that runs in the sandbox, with recall and lessons.
+"""Answer the hooks of a coding agent in the sandbox, with recall, lessons and approvals.
 
 Anything in the sandbox can send these requests. They read only the memory that the agent's policy
 allows at that moment, so they give no more than `memory.search` does.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import trio
 
 from cortexfs.abi import frames
+from cortexfs.abi.messages import Message
 from cortexfs.agents.programs.program_conversation import ProgramConversation
 from cortexfs.memory.hook_context import HookContext
 from cortexfs.tools.protocol import HookEvent, Result, SandboxToolRequest
@@ -34,8 +35,14 @@ class ProgramHooks:
         *,
         asides: list[str],
         recalls: bool,
+        decide: Callable[[str], Awaitable[Result]],
+        record: Callable[[Message], None] | None,
     ) -> None:
-        """`asides` go with the first message. `recalls` is off if the task came with recall."""
+        """`asides` go with the first message. `recalls` is off if the task came with recall.
+
+        `decide` judges a shell command. `record` takes the conversation, if no front sees that.
+        """
+        self._decide, self._record, self._main_session = decide, record, ""
         self._brief, self._asides, self._recalls = brief, asides, recalls
         self._readable_memory = readable_memory
         self._conversation = conversation
@@ -46,9 +53,18 @@ class ProgramHooks:
     async def answer(self, request: SandboxToolRequest) -> Result:
         """Return the text for the program's model, which is usually empty."""
         event = frames.convert(request.input, HookEvent, "the hook's event")
+        if request.hook == "command":
+            return await self._decide(event.command)
+        if request.hook == "answer":
+            if self._record and event.session == self._main_session:
+                self._record(Message("assistant", event.answer))
+            return Result("")
         if request.hook != "prompt":
             return Result(await self._from_memory(request.hook, event))
         self._conversation.note_message(event.session)
+        if self._record and "/" not in event.session:  # A subagent's has a slash.
+            self._main_session = event.session[:_MAX_NAME]
+            self._record(Message("user", event.prompt))
         parts = [f"<system-reminder>{text}</system-reminder>" for text in self._asides]
         self._asides = []
         if self._recalls:

@@ -121,6 +121,14 @@ class ProgramJournal:
             self._open_calls[call.id] = call.name
             self._emit(ToolCall(call.id, call.name, call.arguments))
 
+    def note_reported(self, message: Message) -> None:
+        """Record a prompt or an answer from the hooks of a program whose calls we do not see."""
+        if message.role == "assistant":
+            self._note_answer(message.content)
+        elif prompt := _ADDED.sub("", message.content[:_MAX_PROMPT]).strip():
+            self._asked = prompt
+            self._say(Message("user", prompt))
+
     def _note_answer(self, text: str) -> None:
         if self.exchanges:
             self.exchanges[-1] = Exchange(*(part[:_MAX_EARLIER] for part in self.exchanges[-1]))

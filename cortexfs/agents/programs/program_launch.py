@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 BRIEF_FILE = "/tmp/cortexfs/memory.md"
 # For a model whose own figures are not known.
 WINDOW, MAX_TOKENS = 128_000, 16_000
-# How long a call of our MCP server may take. One may wait for the user's answer.
+# How long a call of our MCP server or of a hook may take. One may wait for the user's answer.
 ANSWER_SECONDS = 7 * 86400
 OWN_SERVER = "cortexfs"
 
@@ -76,6 +76,8 @@ class LaunchContext(NamedTuple):
     hook: list[str]
     """The command of our hooks, which takes the arguments of `ctx hook`."""
     has_memory: bool
+    has_approval: bool
+    """Whether the project wants to be asked about some commands."""
 
 
 @dataclass
@@ -93,20 +95,34 @@ class Launch:
     """See `CommandSpec`."""
 
 
-def hook_settings(context: LaunchContext, name: str) -> dict[str, list[dict[str, Any]]]:
-    """Return the settings for a program's hooks, by its own names for the events.
+def hook_kinds(context: LaunchContext) -> list[str]:
+    """Return the hooks that this start needs. Each costs a process whenever it fires.
 
-    The run itself gives the brief, captures the turns and records failed calls.
+    The run itself gives the brief and records failed calls, and the front sees the answers.
     """
+    kinds = ["start", "edit", "prompt"] if context.has_memory else ["prompt"]
+    if context.has_approval:
+        kinds.append("command")
+    if not context.front:
+        kinds.append("answer")
+    return kinds
+
+
+def hook_settings(context: LaunchContext, name: str) -> dict[str, list[dict[str, Any]]]:
+    """Return the settings for a program's hooks, by its own names for the events."""
     from cortexfs.adapters.coding_agents import CODING_AGENTS
 
-    settings, found = CODING_AGENTS[name].hooks, {}
+    settings, found = CODING_AGENTS[name].hooks, dict[str, list[dict[str, Any]]]()
     assert settings
-    matchers = {"start": "compact", "edit": settings.editing_tools}
-    for kind in ("start", "edit", "prompt") if context.has_memory else ("prompt",):
+    events = settings.events | {"command": settings.events["edit"]}
+    matchers = {"start": "compact", "edit": settings.editing_tools, "command": "Bash|Monitor"}
+    for kind in hook_kinds(context):
         entry = settings.entry(shlex.join([*context.hook, name, kind]))
-        matcher = matchers.get(kind)
-        found[settings.events[kind]] = [entry | ({"matcher": matcher} if matcher else {})]
+        if matcher := matchers.get(kind):
+            entry["matcher"] = matcher
+        if kind == "command":  # If its hook times out, the program runs the command.
+            entry["hooks"][0]["timeout"] = ANSWER_SECONDS
+        found.setdefault(events[kind], []).append(entry)
     return found
 
 

@@ -55,11 +55,11 @@ class ProgramModels(ModelAccess):
         self.activity = ProgramActivity(active.run)
         self.journal = ProgramJournal(active.emit)
         self.choice = ModelChoice(
-            self._agent, lambda text: self._tell(Notice(text, is_warning=True))
+            self._agent, lambda text: self.tell(Notice(text, is_warning=True))
         )
         self._warned: LRUCache[str, bool] = LRUCache(256)
 
-    def _tell(self, notice: Notice) -> None:
+    def tell(self, notice: Notice) -> None:
         """Emit a notice, but each warning only once."""
         if notice.is_warning:
             if (key := _COUNTS.sub("", notice.text)) in self._warned:
@@ -108,7 +108,7 @@ class ProgramModels(ModelAccess):
         async def on_progress(events: Sequence[Progress]) -> None:
             for event in events:
                 if isinstance(event, Notice):
-                    self._tell(event)
+                    self.tell(event)
             await self._steps.before_events(request, events)
             await emit(events)
 

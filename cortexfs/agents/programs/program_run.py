@@ -141,6 +141,14 @@ class ProgramRun:
             text += ", and the cost is what an API key would have paid"
         self._active.emit(Notice(text, is_warning=self._has_own_prompt))
 
+    def _warn_of_approval(self, program: KnownProgram | None, spec: CommandSpec) -> None:
+        from cortexfs.agents.programs import command_approval
+
+        is_on_terminal = spec["streams"][:2] == ["terminal", "terminal"]
+        text = command_approval.warning(self._agent, program, is_on_terminal=is_on_terminal)
+        if text and not self._active.run.send.ancestors:
+            self.models.tell(Notice(text, is_warning=True))
+
     async def _end_at_limit(self, reports: "ReportedUsage", scope: trio.CancelScope) -> None:
         await reports.is_over_limit.wait()
         scope.cancel()
@@ -188,6 +196,8 @@ class ProgramRun:
         if program and not has_front:
             await self._prepare_login(program)
         starter = self.starter(program) if program else None
+        if program or not self._has_own_prompt:
+            self._warn_of_approval(program, spec)
         self._active.run.tool = one_line(os.path.basename(name), 40)
         self._agent.log(f"run: {one_line(masked_command(spec['words']), 300)}")
         try:

@@ -158,13 +158,14 @@ class JobRunner:
 
         job = started.job
         fields, task = job.read()
-        if not task.strip():
-            return "failed", "the job has no task"
         env, agent = fields.get("env"), self._agent
         try:
+            job.check_size()
             options = options_of(fields)
         except CtxError as error:
             return "failed", str(error)
+        if not task.strip():
+            return "failed", "the job has no task"
         directory, workspace = (str(fields.get(key) or "") for key in ("directory", "workspace"))
         answer = job.last_answer()
         stage = f".{fnv1a(f'{answer.run} {answer.id}')[:8]}" if answer else ""

@@ -7,7 +7,8 @@ const events = EVENTS;
 const hook = (event, input) =>
   new Promise((resolve) => {
     if (!events.includes(event)) return resolve({});
-    const child = execFile(program, [...words, event], { timeout: 60000 }, (_, output) => {
+    const timeout = event === "command" ? 0 : 60000; // That one may wait for the user.
+    const child = execFile(program, [...words, event], { timeout }, (_, output) => {
       try {
         resolve(JSON.parse(output));
       } catch {

@@ -15,9 +15,9 @@ export const CortexFS = async ({ directory: cwd, client }) => ({
     parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true });
   },
   "tool.execute.before": async ({ tool, sessionID }, { args }) => {
-    if (!/edit|write|patch/.test(tool)) return;
+    if (!/edit|write|patch|^bash$/.test(tool)) return;
     const event = { cwd, session_id: sessionID, tool_name: tool, tool_input: args };
-    const { reason } = await hook("edit", event);
+    const { reason } = await hook(tool === "bash" ? "command" : "edit", event);
     if (reason) throw new Error(reason);
   },
   // `opencode run` does not wait for events at its end, but it does wait for this.
