@@ -1,7 +1,8 @@
 """Prices and windows from the genai-prices package, and the choice of a provider's main model.
 
 The package is slow to import, so only commands that set a provider up use this module. It reads
-the data that was installed, and never the network.
+the data that was installed, and never the network. `add` and `refresh` name the models for which
+they found no price or window.
 
 A user's first provider also gives `model/main`. That is the newest general-purpose model whose
 output costs 3 to 12 dollars for a million tokens, or else the newest. Listed models that cannot
