@@ -17,7 +17,7 @@ from cortexfs.abi.policy import parse_model_name
 from cortexfs.abi.requests import RUN_OPTIONS, Approve, RunOptions, Send
 from cortexfs.build_variables import own_variables
 from cortexfs.client import model_catalog
-from cortexfs.client.objects import existing_agent
+from cortexfs.client.object_folders import check_agent
 from cortexfs.client.socket import SocketClient
 from cortexfs.service.instance import require
 
@@ -132,7 +132,7 @@ class Agent:
         Without `session`, the run starts a new session, whose name is in the `Start` event.
         """
         instance = require()
-        existing_agent(instance, self.name)
+        check_agent(instance, self.name)
         send = Send(
             input=task,
             session=session or f"sdk-{os.urandom(6).hex()}",

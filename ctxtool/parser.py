@@ -20,6 +20,9 @@ from cortexfs.abi.errors import CtxError, invalid
 from ctxtool import commands
 from ctxtool.overview import overview
 
+# Our messages are in English. Looking for translations of argparse's would load `locale`.
+vars(argparse)["_"] = str
+
 
 class CommandParser(argparse.ArgumentParser):
     """A parser that raises CtxError for bad usage, and whose top-level help is the overview."""

@@ -4,10 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 
-from cortexfs.abi.policy import Right
-
-WRITE_AUTORUN = Right("mount", "autorun", "write")
-
 _LEFTHOOK = [
     f"{dot}lefthook{local}.{ending}"
     for dot in ("", ".")

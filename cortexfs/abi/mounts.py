@@ -31,6 +31,14 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def upwards(path: str) -> list[str]:
+    """Return an absolute, normal path, and then each folder above it."""
+    found = [path]
+    while (above := posixpath.dirname(found[-1])) != found[-1]:
+        found.append(above)
+    return found
+
+
 def is_plain_path(path: str) -> bool:
     """Whether a path can be stored as one line of UTF-8. Unusual spaces and joiners are fine."""
     return not re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", path)

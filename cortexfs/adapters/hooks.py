@@ -159,7 +159,7 @@ def describe_session(folder: str, workspace: str) -> None:
 
 def record(instance: Instance, coding_agent: str, workspace: str, event: dict[str, Any]) -> None:
     """Append a failed call to its session's events. Only the input's command or path is stored."""
-    from cortexfs.client.objects import now
+    from cortexfs.host.clock import now
 
     tool_input = event.get("tool_input")
     tool_input = tool_input if isinstance(tool_input, dict) else {}

@@ -28,7 +28,8 @@ from cortexfs.abi.policy import (
 from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.client import model_catalog, project_settings
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.client.objects import Object, existing_agent
+from cortexfs.client.object_folders import check_agent
+from cortexfs.client.objects import Object
 from cortexfs.client.project_settings import ProjectSettings
 from cortexfs.host import files
 from cortexfs.host.identity import Identity
@@ -97,7 +98,7 @@ class AgentDefinition(Object):
 
     @classmethod
     def existing(cls, instance: Instance, name: str) -> "AgentDefinition":
-        return cls("agent", existing_agent(instance, name).path, instance)
+        return cls.named(instance, check_agent(instance, name))
 
     @property
     def socket(self) -> str:

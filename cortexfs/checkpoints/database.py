@@ -13,7 +13,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -361,7 +360,8 @@ def note_missed(instance: Instance, workspace: str, agent: str, session: str) ->
     """Remember that a run has no checkpoint. An empty file can be made even on a full disk."""
     with suppress(OSError):
         os.makedirs(os.path.dirname(path_of(instance, workspace)), 0o700, exist_ok=True)
-        Path(_missed_prefix(instance, workspace, agent) + session).touch(0o600)
+        mark = _missed_prefix(instance, workspace, agent) + session
+        os.close(os.open(mark, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
 
 
 def last_missed(instance: Instance, workspace: str, agent: str, session: str | None) -> float:

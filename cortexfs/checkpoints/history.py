@@ -15,7 +15,7 @@ from cortexfs.checkpoints.database import (
     Interval,
     RunSpan,
 )
-from cortexfs.checkpoints.recorder import RunLocks, close_crashed, pending
+from cortexfs.checkpoints.open_runs import RunLocks, close_crashed, pending
 from cortexfs.checkpoints.scan import scan
 from cortexfs.checkpoints.writer import Writer
 

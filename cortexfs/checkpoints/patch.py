@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
@@ -58,27 +58,30 @@ def _blob_id(entry: TreeEntry | None, data: bytes) -> bytes:
     return hashlib.sha1(blob, usedforsecurity=False).hexdigest().encode() if entry else b"0" * 40
 
 
-def _place_for(size: int) -> str | None:
+def _place_for(size: int) -> str:
     """Return where to write that much. A user with a full disk needs a diff to see what to drop."""
     for folder in (os.environ.get("TMPDIR") or "/tmp", "/dev/shm"):
         with suppress(OSError):
             disk = os.statvfs(folder)
             if disk.f_bavail * disk.f_frsize > size + 8 * _BLOCK and os.access(folder, os.W_OK):
-                return folder
-    return None
+                return os.path.abspath(folder)
+    return "/var/tmp"
 
 
 def _bodies(files: list[FileChange], binary: bool) -> dict[int, bytes]:
     """Compare all contents in one run of git, under numbers in place of their names."""
-    import tempfile  # An apply does without.
-
     size = sum(len(file.old) + len(file.new) + 2 * _BLOCK for file in files)
-    with tempfile.TemporaryDirectory(dir=_place_for(size)) as folder:
-        for side in "ab":
-            os.mkdir(f"{folder}/{side}")
-            for number, file in enumerate(files):
-                with open(f"{folder}/{side}/{number}", "wb") as copy:
-                    copy.write(file.old if side == "a" else file.new)
+    # tempfile and the modules that it loads would take longer than git does.
+    folder = f"{_place_for(size)}/cortexfs-diff-{os.urandom(8).hex()}"
+    with ExitStack() as removal:
+        for made in (folder, f"{folder}/a", f"{folder}/b"):
+            os.mkdir(made, 0o700)
+            removal.callback(os.rmdir, made)
+        for number, file in enumerate(files):
+            for side, content in (("a", file.old), ("b", file.new)):
+                with open(f"{folder}/{side}/{number}", "xb") as copy:
+                    removal.callback(os.unlink, copy.name)
+                    copy.write(content)
         command = ["git", "diff", "--no-index", "--no-prefix", "--no-renames"]
         command += ["--binary", "a", "b"] if binary else ["a", "b"]
         variables = isolated_git_variables()

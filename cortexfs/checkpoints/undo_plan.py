@@ -11,8 +11,9 @@ is not stored, they are the only copies, so undo leaves them and says where they
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, partial
+
+import msgspec
 
 from cortexfs.checkpoints.attribution import CRASH, RunChanges
 from cortexfs.checkpoints.database import (
@@ -34,24 +35,23 @@ EDITED = "changed by the run and again later"
 _CLOSED = "folders that the run made unreadable, so that what it changed in them is unknown"
 
 
-@dataclass
-class UndoPlan:
+class UndoPlan(msgspec.Struct):
     """The steps of an undo, and the changes that it must leave alone."""
 
-    steps: list[Change] = field(default_factory=list)
+    steps: list[Change] = []
     """Each step changes the current entry into the wanted one."""
-    conflicts: dict[Change, str] = field(default_factory=dict)
+    conflicts: dict[Change, str] = {}
     """What someone else may have changed too, with the reason."""
-    uncovered: list[Change] = field(default_factory=list)
-    older: list[Change] = field(default_factory=list)
+    uncovered: list[Change] = []
+    older: list[Change] = []
     """Files that the run only moved here from where checkpoints do not look: the only copies."""
-    lost: list[Change] = field(default_factory=list)
+    lost: list[Change] = []
     """Those of the uncovered changes that have destroyed something."""
     spared: tuple[bytes, ...] = ()
     """What changed while the run's coding agent was in no tool call."""
-    ignored: dict[bytes, bytes] = field(default_factory=dict)
+    ignored: dict[bytes, bytes] = {}
     """For each changed path that git ignores, the topmost ignored path at or above it."""
-    unlisted: list[bytes] = field(default_factory=list)
+    unlisted: list[bytes] = []
     """The ignored folders in which a change may have gone unseen."""
 
 

@@ -15,7 +15,8 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.layout import Kind, classify
 from cortexfs.abi.names import is_name
 from cortexfs.abi.policy import parse_model_name
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.host.files import TICK_NS
 from cortexfs.service.instance import Instance
 

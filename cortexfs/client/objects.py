@@ -3,7 +3,6 @@
 import errno
 import os
 import shlex
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,10 +15,9 @@ from cortexfs.abi import layout
 from cortexfs.abi.controls import Control
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import CONTROL_BYTES, MIB
-from cortexfs.abi.names import check_name, is_name
 from cortexfs.abi.text import one_line
+from cortexfs.host.clock import now
 from cortexfs.host.files import closing_fd
-from cortexfs.service.instance import Instance
 
 T = TypeVar("T")
 
@@ -31,21 +29,6 @@ _parsed: LRUCache[str, tuple[tuple[int, ...], Any]] = LRUCache(16384)
 def _text_of(path: str, version: tuple[int, ...]) -> str:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         return file.read()
-
-
-def now() -> str:
-    """Return the current UTC time in ISO 8601, with milliseconds."""
-    seconds, millis = divmod(time.time_ns() // 1_000_000, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{millis:03}Z"
-
-
-def names_in(folder: str) -> list[str]:
-    """Return the sorted names of the objects in a folder."""
-    try:
-        entries = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return []
-    return sorted(entry[:-2] for entry in entries if entry.endswith(".d") and is_name(entry[:-2]))
 
 
 @dataclass(frozen=True)
@@ -137,14 +120,6 @@ class Object:
         flags = os.O_WRONLY | os.O_APPEND  # Without the mount there is no log, and none is made.
         with suppress(OSError), closing_fd(os.open(f"{self.folder}/log", flags)) as fd:
             os.write(fd, f"{now()} {one_line(text, 1000)}\n".encode())
-
-
-def existing_agent(instance: Instance, name: str) -> Object:
-    """Return the agent of that name, or raise the error that says there is none."""
-    agent = Object("agent", f"{instance.root}/agent/{check_name(name, 'agent')}")
-    if not agent.exists():
-        raise CtxError("ENOENT", f"there is no agent {name}", "list them with: ctx agent ps")
-    return agent
 
 
 def _logged_refusal(path: str) -> str:

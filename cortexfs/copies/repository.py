@@ -8,7 +8,6 @@ since the masks of an agent's sandbox are not there.
 import hashlib
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +19,7 @@ from cortexfs.copies.git_directory import object_mounts
 from cortexfs.copies.record import CopyDatabase, RefState
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
-from cortexfs.host.executables import SYSTEM_PATH, find_bwrap
+from cortexfs.host.executables import find_bwrap, find_program
 from cortexfs.host.tree_copy import walk
 
 _TOP = "/workspace"
@@ -45,7 +44,7 @@ IN_PROGRESS = {
 
 
 def _sandbox(copy: WorkspaceCopy, is_writable: bool, directory: str) -> list[str]:
-    git = os.path.realpath(shutil.which("git", path=SYSTEM_PATH) or shutil.which("git") or "git")
+    git = os.path.realpath(find_program("git") or "git")
     words = [find_bwrap(), "--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
     words += ["--die-with-parent", "--new-session", "--dev", "/dev"]
     for path in (*_SYSTEM, git, os.path.normpath(f"{git}/../../lib")):

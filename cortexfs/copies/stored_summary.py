@@ -42,6 +42,8 @@ class StoredSummary(NamedTuple):
     """A hash of the changes whose lines were counted."""
     stamps: dict[bytes, str]
     """The files of the real tree on which `merges` depends, by their absolute paths."""
+    description: str | None = None
+    """The line for a list of sessions, once one has needed it."""
 
 
 def stamp_at(path: bytes) -> str:

@@ -5,6 +5,7 @@ outdates. While it holds, this loads no database, runs no git and scans nothing.
 """
 
 import os
+from collections.abc import Callable
 
 from cortexfs.abi.names import check_name
 from cortexfs.copies import marks, stored_summary
@@ -63,6 +64,18 @@ def _summarize_one(instance: Instance, copy_id: str) -> ChangeSummary:
     from cortexfs.copies import summarizing  # It loads SQLite.
 
     return summarizing.renew(instance, copy_id)
+
+
+def kept_description(instance: Instance, copy_id: str, describe: Callable[[], str]) -> str:
+    """Return what `describe` says of a copy. It is kept for as long as the summary holds."""
+    folder = _folder(instance, copy_id)
+    stored = stored_summary.load(folder)
+    if not stored or marks.companions(folder) or not _holds(folder, stored):
+        return describe()
+    if stored.description is not None:
+        return stored.description
+    stored_summary.save(folder, stored._replace(description=(description := describe())))
+    return description
 
 
 def current_version(instance: Instance, copy_id: str) -> str:

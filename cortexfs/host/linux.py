@@ -1,37 +1,28 @@
-"""The Linux system calls that the standard library lacks, and queries about process trees."""
+"""The Linux system calls that the standard library lacks."""
 
-import ctypes
 import os
 import signal
 import struct
-import sys
-import time
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
-from cortexfs.host.libc import checked, libc
+from cortexfs.host import libc
 
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _MFD_CLOEXEC = 424, 434, 1
-
-
-def _syscall(*words: int) -> int:
-    return checked(libc.syscall(*map(ctypes.c_long, words)))
 
 
 # A Python that was built for an old glibc, as conda-forge's are, lacks the next three.
 def pidfd_open(pid: int) -> int:
     """Return a descriptor of a process, which becomes readable when that ends."""
-    return _syscall(_PIDFD_OPEN, pid, 0)
+    return libc.call("syscall", _PIDFD_OPEN, pid, 0)
 
 
 def pidfd_send_signal(pidfd: int, signum: signal.Signals) -> None:
-    _syscall(_PIDFD_SEND_SIGNAL, pidfd, signum, 0, 0)
+    libc.call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signum, 0, 0)
 
 
 def memfd_create(name: str) -> int:
     """Return a descriptor of a new file that exists only in memory."""
-    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+    return libc.call("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def reap_orphans(own_child: int = 0) -> None:
@@ -45,131 +36,21 @@ def reap_orphans(own_child: int = 0) -> None:
 
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
     """Call renameat2, which takes flags such as RENAME_EXCHANGE."""
-    checked(libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+    libc.call("renameat2", old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags)
 
 
 def sync_file_system(folder: str) -> None:
     """Put on disk all that was written to the file system that holds `folder`."""
     fd = os.open(folder, os.O_DIRECTORY)
     try:
-        checked(libc.syncfs(fd))
+        libc.call("syncfs", fd)
     finally:
         os.close(fd)
 
 
 def birth_time(folder: int, name: str) -> float | None:
     """Return when a file was made, if its file system records that. No link is followed."""
-    no_follow, wanted, answer = 0x100, 0x800, ctypes.create_string_buffer(256)
-    checked(libc.statx(folder, os.fsencode(name), no_follow, wanted, answer))
+    no_follow, wanted, answer = 0x100, 0x800, bytearray(256)
+    libc.call("statx", folder, os.fsencode(name), no_follow, wanted, answer)
     given, seconds, nanoseconds = struct.unpack_from("I76xqI", answer)
     return float(seconds + nanoseconds * 1e-9) if given & wanted else None
-
-
-class Process(NamedTuple):
-    """A process, as /proc describes it."""
-
-    pid: int
-    parent: int
-    is_zombie: bool
-    threads: int
-    started: int
-    """When it started, on the clock of `ticks`."""
-
-
-def ticks() -> int:
-    """Return the time since boot, in the unit of /proc."""
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
-
-
-def process_tree(pid: int, spare: Iterable[int] = ()) -> list[Process]:
-    """Return the processes below `pid`, except those in `spare` and their descendants."""
-    children: dict[int, list[Process]] = {}
-    spared = set(spare)
-    for entry in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        if entry in spared:
-            continue
-        with suppress(OSError, IndexError), open(f"/proc/{entry}/stat", "rb") as file:
-            stat = file.read().rpartition(b")")[2].split()
-            process = Process(entry, int(stat[1]), stat[0] == b"Z", int(stat[17]), int(stat[19]))
-            children.setdefault(process.parent, []).append(process)
-    found = children.pop(pid, [])
-    for known in found:
-        found += children.pop(known.pid, ())
-    return found
-
-
-def descendants(pid: int, spare: Iterable[int] = ()) -> list[int]:
-    """Return the ids of the live processes in `process_tree`."""
-    return [process.pid for process in process_tree(pid, spare) if not process.is_zombie]
-
-
-def idle_descendants(pid: int) -> list[int]:
-    """Like `descendants`, but without reading every process of the machine.
-
-    It may miss a process whose sibling is exiting, so it suits only a tree that stands still.
-    """
-    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
-        return descendants(pid)
-    found = [pid]
-    for parent in found:
-        with suppress(OSError):
-            for thread in os.listdir(f"/proc/{parent}/task"):
-                with open(f"/proc/{parent}/task/{thread}/children", "rb") as file:
-                    found += map(int, file.read().split())
-    return found[1:]
-
-
-def kill_descendants(pid: int, spare: Iterable[int] = ()) -> None:
-    """Kill the descendants of `pid` until none is left, since they may fork meanwhile."""
-    spared = set(spare)
-    while victims := descendants(pid, spared):
-        spared.update(victim for victim in victims if not send_signal(victim))
-        os.sched_yield()
-
-
-def send_signal(pid: int, signum: signal.Signals = signal.SIGKILL) -> bool:
-    """Signal a process, and return whether that was possible."""
-    try:
-        os.kill(pid, signum)
-    except OSError:
-        return False
-    return True
-
-
-def resident_bytes(pid: int) -> int:
-    try:
-        with open(f"/proc/{pid}/statm", "rb") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:
-        return 0
-
-
-def tree_bytes(pid: int) -> int:
-    """Return the resident memory of a process and all its descendants."""
-    return sum(map(resident_bytes, (pid, *descendants(pid))))
-
-
-def _tcp_sockets() -> Iterator[list[str]]:
-    for table in ("tcp", "tcp6"):
-        with suppress(FileNotFoundError), open(f"/proc/net/{table}") as file:
-            yield from (line.split() for line in file)
-
-
-def listening_ports() -> set[int]:
-    """Return the TCP ports on which something listens, in this network namespace."""
-    return {int(row[1].rpartition(":")[2], 16) for row in _tcp_sockets() if row[3] == "0A"}
-
-
-def tcp_owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
-    """Return the uid of the client of an open IPv4 connection within this machine."""
-
-    def written(host: str, port: int) -> str:
-        address = bytes(map(int, host.split(".")))
-        return f"{int.from_bytes(address, sys.byteorder):08X}:{port:04X}"
-
-    own, other = written(*client), written(*server)
-    for row in _tcp_sockets():
-        # A socket that its owner has closed has no inode, and is listed as root's.
-        if row[1].endswith(own) and row[2].endswith(other) and row[9] != "0":
-            return int(row[7])
-    return None

@@ -1,15 +1,13 @@
 """The kernel's settings for this process. The command host needs them, so this imports little."""
 
-import ctypes
-
-from cortexfs.host.libc import checked, libc
+from cortexfs.host import libc
 
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
 _SIGKILL = 9
 
 
 def _prctl(option: int, value: int) -> None:
-    checked(libc.prctl(option, *(ctypes.c_ulong(word) for word in (value, 0, 0, 0))))
+    libc.call("prctl", option, value, 0, 0, 0)
 
 
 def die_with_parent(signum: int = _SIGKILL) -> None:

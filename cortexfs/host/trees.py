@@ -1,8 +1,6 @@
 """Removing a tree that an agent, or overlayfs, has written."""
 
 import os
-import shutil
-import subprocess
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
@@ -10,6 +8,9 @@ from cortexfs.abi.errors import CtxError
 
 def remove_tree(path: str) -> None:
     """Remove a tree that may have locked folders, and be deeper than Python can recurse."""
+    import shutil  # Those who only read a copy load this module too.
+    import subprocess
+
     with suppress(OSError):
         os.unlink(path)
         return

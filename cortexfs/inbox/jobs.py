@@ -20,7 +20,7 @@ from cortexfs.abi.names import is_name
 from cortexfs.abi.requests import Approve, Decision, RunOptions
 from cortexfs.abi.transcript import is_in_words, question_text
 from cortexfs.build_variables import own_variables
-from cortexfs.client.objects import existing_agent
+from cortexfs.client.object_folders import check_agent
 from cortexfs.host import files
 from cortexfs.inbox.job_folders import (
     FINAL,
@@ -190,7 +190,7 @@ def find(instance: Instance, job_id: str, agent: str = "") -> Job:
 
 def wake(instance: Instance, agent: str) -> None:
     """Make an agent check its jobs, which its runtime does whenever a connection ends."""
-    existing_agent(instance, agent)
+    check_agent(instance, agent)
     sockets.connect(instance.socket(f"agent/{agent}")).close()
 
 
@@ -243,7 +243,7 @@ def add(
     `workspace`. `parent` is the session that adds the job, if any. A job with the field `every`
     is not run itself: `repeat` queues copies of it.
     """
-    existing_agent(scope.instance, agent)
+    check_agent(scope.instance, agent)
     task, depth = records.checked(task, "the task"), int(bool(scope.agent))
     if parent.startswith("job-"):
         with suppress(CtxError):
@@ -275,7 +275,7 @@ def repeat(instance: Instance, job_id: str) -> tuple[Job, bool]:
     fields, task = job.read()
     if fields.pop("every", None) and job.state != "repeating":
         raise CtxError("ESRCH", f"the job {job.id} was cancelled", "remove its line: crontab -e")
-    existing_agent(instance, job.agent)
+    check_agent(instance, job.agent)
     for other in list_jobs(instance, job.agent, (*PENDING, "blocked")):
         if job.id in (other.id, records.line_of(other.read()[0], "repeats")):
             return other, False

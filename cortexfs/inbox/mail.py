@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import RESULT_BYTES
-from cortexfs.client.objects import existing_agent
+from cortexfs.client.object_folders import check_agent
 from cortexfs.host import files
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope, login
@@ -55,7 +55,7 @@ def mailbox(scope: MemoryScope, to: str) -> str:
     if to in (USER, "me") or (to == login() and not scope.space):
         return f"@{USER}"
     try:
-        return existing_agent(scope.instance, to).name
+        return check_agent(scope.instance, to)
     except CtxError as error:
         if error.code != "ENOENT":
             raise

@@ -12,11 +12,9 @@ import sqlite3
 from collections.abc import Iterable
 from functools import cache
 
-from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.ignore import compile_rules, name_filter
 from cortexfs.abi.mounts import within
 from cortexfs.abi.names import is_name
-from cortexfs.client.objects import Object
 from cortexfs.memory.scope import IndexedFolder, MemoryScope
 
 _MAX_REMEMBERED = 64
@@ -25,6 +23,10 @@ _remembered: dict[object, list[int]] = {}
 
 def _hide_lists(scope: MemoryScope) -> tuple[str, ...]:
     """Return the `hide` file of the scope's agent, and those of its ancestors."""
+    # The user's own commands hide nothing, and do without these.
+    from cortexfs.abi.controls import AgentFile
+    from cortexfs.client.objects import Object
+
     lists: dict[str, str] = {}
     name = scope.agent
     while is_name(name) and name not in lists:
@@ -54,7 +56,7 @@ def _hidden_keys(
 def leave_out(db: sqlite3.Connection, scope: MemoryScope, trees: list[IndexedFolder]) -> None:
     """Make the connection's `file` table lack the hidden files. It cannot be written afterwards."""
     outside = [tree for tree in trees if tree.origin in ("source", "repo")]
-    if not outside or not (lists := _hide_lists(scope)):
+    if not (outside and scope.agent) or not (lists := _hide_lists(scope)):
         return
     of_tree = "FROM file WHERE tree = (SELECT key FROM tree WHERE name = ?)"
     hidden: list[int] = []

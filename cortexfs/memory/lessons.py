@@ -46,17 +46,6 @@ def _log_entry(scope: MemoryScope, action: str, reason: str) -> dict[str, str]:
     }
 
 
-def list_lessons(scope: MemoryScope) -> list[Record]:
-    """Return the lessons, newest first. A repository's lesson is omitted if the user has a copy."""
-    found = with_index(scope, lambda index: index.records("f.kind = 'lesson' AND NOT f.archived"))
-    if any(record.origin == "repo" for record in found):
-        where = "f.kind = 'lesson' AND t.origin = 'store'"
-        own = with_index(scope, lambda index: index.records(where))
-        known = {(r.project, i) for r in own for i in (r.id, records.derived_id(r.read()[1]))}
-        found = [r for r in found if r.origin == "store" or (r.project, r.id) not in known]
-    return found
-
-
 def stage(
     scope: MemoryScope,
     home: str,

@@ -10,7 +10,7 @@ from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.events import Usage
 from cortexfs.abi.messages import Request
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 from cortexfs.models.presets import is_costed
 from cortexfs.models.pricing import cost_of, worst_case
 from cortexfs.models.reservations import Amounts, Reservations

@@ -17,7 +17,7 @@ from cortexfs.abi.events import Delta, Notice, Status, Usage
 from cortexfs.abi.messages import Message, Request
 from cortexfs.abi.text import one_line
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 from cortexfs.models import json_answers, listed_values, passthrough, saved_prompts
 from cortexfs.models.call_meter import CallMeter
 from cortexfs.models.daily_limits import DailyLimits

@@ -20,7 +20,7 @@ from cortexfs.abi.events import Done, Event, Notice, Said, Start
 from cortexfs.abi.messages import Message, Request
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 from cortexfs.models import command_line, each, saved_prompts
 from cortexfs.models.model_caller import ModelCaller
 from cortexfs.models.protocol import Embed, LastCall

@@ -25,7 +25,8 @@ from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.names import ALIASES, name_from
 from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.fs import state
 from cortexfs.models import command_line, secrets
 from cortexfs.models.llama_server import LocalServers

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.service.instance import Instance, require
 
 _CALL = r"call (?P<status>\w+)(?: \((?P<error>\w+)\))?: (?P<tool>\S+) (?P<input>.*)"

@@ -15,7 +15,8 @@ from cortexfs.copies import applying as applying
 from cortexfs.copies.changes import CopyChanges, check_synced, digest, unresolved_conflicts
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy
 from cortexfs.memory import waiting as waiting_memory
-from cortexfs.operations.diff import autorun_files, left_in_copy
+from cortexfs.operations.diff import autorun_files
+from cortexfs.operations.left_in_copy import left_in_copy
 from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
 from cortexfs.operations.results import (
     Applied,

@@ -35,24 +35,26 @@ def release(agent: AgentDefinition, session: Session) -> None:
             client.ask(StopTerminal(session=session.name))
 
 
-def describe(copy: WorkspaceCopy) -> str:
+def waiting_work(copy: WorkspaceCopy) -> str:
     """Return what waits in a copy and its own use of disk, or "" if nothing waits."""
+    if copy.is_dropped or not copy.is_made:
+        return ""
+    made = [one for one in (copy, *copy.companions()) if one.is_made]
+    found = {one.prefix: look_at(one, lambda db: CopyChanges(db).waiting()) for one in made}
+    if not (work := "; ".join(f"in {at} {w}" if at else str(w) for at, w in found.items() if w)):
+        return ""
+    command = ["du", "-shc", *(one.folder for one in made)]
+    sizes = subprocess.run(command, capture_output=True, text=True).stdout
+    total = sizes.strip().rpartition("\n")[2].split()
+    return one_line(f"waiting: {work}, {total[0] if total else '?'} on disk", 400)
+
+
+def describe(copy: WorkspaceCopy) -> str:
+    """Like `waiting_work`, but a copy that cannot be read counts as waiting."""
     try:
-        if copy.is_dropped or not copy.is_made:
-            return ""
-        made = [one for one in (copy, *copy.companions()) if one.is_made]
-        found = {one.prefix: look_at(one, lambda db: CopyChanges(db).waiting()) for one in made}
-        if not (
-            work := "; ".join(f"in {at} {w}" if at else str(w) for at, w in found.items() if w)
-        ):
-            return ""
+        return waiting_work(copy)
     except (CtxError, OSError) as error:
         return f"waiting, but unreadable: {explain(error).cause}"
-    command = ["du", "-shc", *(one.folder for one in made)]
-    used = (
-        subprocess.run(command, capture_output=True, text=True).stdout.strip().rpartition("\n")[2]
-    )
-    return one_line(f"waiting: {work}, {used.split()[0] if used else '?'} on disk", 400)
 
 
 def path(ref: SessionRef, repository: str = "") -> str:

@@ -10,25 +10,16 @@ from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.attribution import OVERLAP
 from cortexfs.checkpoints.database import Change
 from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
-from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
-from cortexfs.copies.record import CopyDatabase, look_at
-from cortexfs.copies.reverts import reverted_work
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.git_hooks import hook_paths
 from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
-from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy, decoded
+from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy
 from cortexfs.operations.selection import Selection, describe_span
 from cortexfs.operations.sessions import SessionRef
 
 # A patch that `git apply` takes; one that only names a binary file; or none.
 PatchKind = Literal["full", "text", "none"]
 _Loaded = tuple[Diff, list[patch.FileChange]]
-
-
-def left_in_copy(found: CopyChanges, *, with_ignored: bool = True) -> LeftInCopy:
-    ignored = found.ignored_names(with_caches=True) if with_ignored else []
-    reverted = list(map(os.fsdecode, reverted_work(found.db, found.changes)))
-    return LeftInCopy(ignored, decoded(found.refused), found.waiting_commits(), reverted)
 
 
 def autorun_files(workspace: str, changes: list[Change]) -> list[str]:
@@ -52,6 +43,11 @@ def unshown_files(changes: list[Change]) -> list[str]:
 def _of_copy(
     selection: Selection, copy: WorkspaceCopy, paths: Sequence[str], kind: PatchKind
 ) -> _Loaded:
+    # The diff of a run in the real tree does without these.
+    from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
+    from cortexfs.copies.record import CopyDatabase, look_at
+    from cortexfs.operations.left_in_copy import left_in_copy
+
     def look(db: CopyDatabase) -> _Loaded:
         check_synced(db)
         found = CopyChanges(db)

@@ -9,9 +9,9 @@ from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.transcript import question_text
 from cortexfs.host import files
 from cortexfs.inbox import jobs, mail
-from cortexfs.memory import lessons
+from cortexfs.memory.lesson_list import list_lessons
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.operations.runs import agent_names, live_runs
+from cortexfs.operations.live_runs import agent_names, live_runs
 from cortexfs.operations.task_list import ACTIVE, ListedTask, list_tasks, with_copies
 from cortexfs.service.instance import Instance, require
 
@@ -50,7 +50,7 @@ def _questions(instance: Instance, tasks: Sequence[ListedTask]) -> Iterator[Inbo
 
 
 def _lessons(scope: MemoryScope) -> Iterator[InboxItem]:
-    for record in lessons.list_lessons(scope):
+    for record in list_lessons(scope):
         if record.status == "candidate" and not record.successor:
             command = _command("ctx memory show", record.id, scope)
             yield InboxItem("lesson", record.id, record.project, record.read()[1], command)

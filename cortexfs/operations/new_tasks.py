@@ -12,7 +12,7 @@ from cortexfs.abi.names import check_name
 from cortexfs.abi.requests import RunOptions
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.programs.known_programs import PROGRAMS
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.host import files
 from cortexfs.inbox import jobs
 from cortexfs.memory import records

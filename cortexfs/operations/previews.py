@@ -5,7 +5,7 @@ import msgspec
 from cortexfs.abi.requests import PackRequest
 from cortexfs.agents.prompt.context import RequestPreview
 from cortexfs.client.socket import SocketClient
-from cortexfs.operations.runs import live_runs
+from cortexfs.operations.live_runs import live_runs
 from cortexfs.operations.sessions import agent_and_sessions
 
 

@@ -9,7 +9,7 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client import project_settings
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.client.project_settings import ProjectVersions
 from cortexfs.host import files
 from cortexfs.sandbox.workspace_paths import check_workspace, workspace_for

@@ -16,7 +16,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
 from cortexfs.abi.policy import Right
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.host import files
 from cortexfs.network import secret_store
 from cortexfs.network.secret_store import DEFAULT_HEADER, SecretSettings, SecretSource

@@ -9,7 +9,7 @@ from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.socket import SocketClient
 from cortexfs.host import files
 from cortexfs.inbox import jobs
-from cortexfs.operations.runs import agent_names, live_runs
+from cortexfs.operations.live_runs import agent_names, live_runs
 from cortexfs.service.instance import require
 
 

@@ -17,7 +17,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.objects import Object
 from cortexfs.host import files
 from cortexfs.network import secret_store
-from cortexfs.operations.runs import live_runs
+from cortexfs.operations.live_runs import live_runs
 from cortexfs.sandbox.workspace_paths import workspace_for
 from cortexfs.service.instance import require
 from cortexfs.tools import catalog

@@ -7,20 +7,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import ToolCall, ToolResult
-from cortexfs.abi.names import check_name, is_name, socket_key
 from cortexfs.abi.runtime_status import RunStatus
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions import run_records
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.run_records import Outcome, RunRecord, Spending
 from cortexfs.agents.sessions.session import EVENTS, Session
-from cortexfs.client.objects import Object, names_in
 from cortexfs.host import files
+from cortexfs.operations.live_runs import agent_names, live_runs
 from cortexfs.operations.task_ids import is_in_project
-from cortexfs.service import status_reader
 from cortexfs.service.instance import Instance, require
 
 
@@ -45,20 +42,6 @@ class RunCall(NamedTuple):
 
     call: ToolCall
     result: ToolResult | None
-
-
-def agent_names() -> list[str]:
-    """Return the agents that may have runs. A removed agent keeps its sessions."""
-    instance = require()
-    known = {*names_in(f"{instance.root}/agent"), *files.visible_names(f"{instance.home()}/agent")}
-    return sorted(filter(is_name, known))
-
-
-def live_runs(instance: Instance, agent: str) -> list[RunStatus]:
-    """Return the runs that an agent is doing or has queued. This does not wake it."""
-    uid = Object("agent", f"{instance.root}/agent/{check_name(agent, 'agent')}").read(AgentFile.uid)
-    status = status_reader.read(instance.status_folder(uid), socket_key(f"agent/{agent}"))
-    return status.runs if status else []
 
 
 def _is_still_blocked(instance: Instance, agent: str, session: Session) -> bool:

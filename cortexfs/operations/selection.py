@@ -11,17 +11,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import upwards, within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.session import EVENTS
 from cortexfs.checkpoints import database
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Opener, RunSpan
-from cortexfs.copies.changes import CopyChanges
-from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.host import files
 from cortexfs.operations.session_folders import sessions_of
@@ -46,6 +43,9 @@ class RunPlace(NamedTuple):
 
 def waits(copy: WorkspaceCopy) -> bool:
     """Whether a copy has work that is nowhere else. One that cannot be read may have."""
+    from cortexfs.copies.changes import CopyChanges  # A session without a copy does without.
+    from cortexfs.copies.record import look_at
+
     if copy.is_dropped:
         return False
     try:
@@ -100,8 +100,7 @@ class Selection:
             if workspace := self.sessions.existing(self._name).get("workspace"):
                 check_unmoved(workspace)
             return workspace
-        here = PurePosixPath(self.directory)
-        folders = map(str, (here, *here.parents))
+        folders = upwards(self.directory)
         return next((f for f in folders if os.path.exists(database.path_of(self.instance, f))), "")
 
     def _later_plain_session(self, copy: WorkspaceCopy) -> str:
@@ -175,6 +174,8 @@ class Selection:
             )
         for copy in self.copies_here():
             if copy.is_made:
+                from cortexfs.copies.record import open_copy
+
                 trees.append((partial(open_copy, copy), copy.workspace, copy))
         for opener, workspace, own in trees:
             with opener() as db:
@@ -244,7 +245,7 @@ class Selection:
 def _through_link(path: str, top: str) -> str:
     """Respell a path that reaches the workspace through a link, as a shell's $PWD may."""
     if not within(path, top):
-        for above in (Path(path), *Path(path).parents):
+        for above in upwards(path):
             if os.path.realpath(above) == top:
-                return top + path.removeprefix(str(above))
+                return top + path.removeprefix(above)
     return path

@@ -2,7 +2,7 @@
 
 from cortexfs.abi.names import check_name
 from cortexfs.agents.sessions.directory import SessionDirectory
-from cortexfs.client.objects import existing_agent
+from cortexfs.client.object_folders import check_agent
 from cortexfs.service.instance import require
 
 
@@ -11,5 +11,5 @@ def sessions_of(agent: str, space: str = "") -> SessionDirectory:
     instance = require()
     sessions = SessionDirectory.of(instance, check_name(agent, "agent"), space)
     if not any(sessions.newest_first()):
-        existing_agent(instance, agent)
+        check_agent(instance, agent)
     return sessions

@@ -17,7 +17,7 @@ from cortexfs.agents.sessions.run_records import RunRecord, Spending
 from cortexfs.inbox import jobs
 from cortexfs.inbox.job_folders import FINAL
 from cortexfs.memory.records import line_of
-from cortexfs.operations.runs import live_runs
+from cortexfs.operations.live_runs import live_runs
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.service.instance import Instance
 

@@ -13,7 +13,7 @@ import trio
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.mounts import within
 from cortexfs.abi.text import one_line
-from cortexfs.host import linux
+from cortexfs.host import linux, procfs
 from cortexfs.host.executables import find_bwrap
 from cortexfs.host.files import closing_fd
 from cortexfs.sandbox import bwrap_arguments, etc, premount, restrictions, seccomp
@@ -130,11 +130,11 @@ async def kill(process: subprocess.Popen[bytes]) -> None:
     """Kill a sandbox, and return only when none of its processes is left."""
     with process, trio.move_on_after(_KILL_SECONDS, shield=True):
         try:
-            if not linux.idle_descendants(process.pid):
+            if not procfs.idle_descendants(process.pid):
                 # bwrap may be about to fork, and a child that it never released would wait forever.
                 await _freeze(process.pid)
             # bwrap's child is the sandbox's init, whose exit waits for all the others.
-            for pid in linux.idle_descendants(process.pid)[:1]:
+            for pid in procfs.idle_descendants(process.pid)[:1]:
                 with suppress(ProcessLookupError), closing_fd(linux.pidfd_open(pid)) as init:
                     linux.pidfd_send_signal(init, signal.SIGKILL)
                     await trio.lowlevel.wait_readable(init)

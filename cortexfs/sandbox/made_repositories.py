@@ -6,14 +6,14 @@
 import hashlib
 import os
 from contextlib import suppress
-from pathlib import Path
 
+from cortexfs.host import files
 from cortexfs.service.instance import Instance
 
 
-def _record(instance: Instance, work_tree: str) -> Path:
+def _record(instance: Instance, work_tree: str) -> str:
     name = hashlib.sha256(os.fsencode(work_tree)).hexdigest()[:32]
-    return Path(instance.private(), "made-repositories", name)
+    return f"{instance.private()}/made-repositories/{name}"
 
 
 def _inode(work_tree: str) -> str:
@@ -25,11 +25,11 @@ def _inode(work_tree: str) -> str:
 def add(instance: Instance, work_tree: str) -> None:
     """Remember a repository. One in a private copy is not at `work_tree` until its apply."""
     record = _record(instance, work_tree)
-    record.parent.mkdir(0o700, parents=True, exist_ok=True)
-    record.write_text(_inode(work_tree))
+    os.makedirs(os.path.dirname(record), 0o700, exist_ok=True)
+    files.replace(record, _inode(work_tree).encode(), durable=False)
 
 
 def has(instance: Instance, work_tree: str) -> bool:
-    with suppress(OSError):
-        return _record(instance, work_tree).read_text() in ("", _inode(work_tree))
+    with suppress(OSError), open(_record(instance, work_tree)) as file:
+        return file.read() in ("", _inode(work_tree))
     return False

@@ -18,7 +18,7 @@ import trio
 from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.sandbox import inner_root, launch, system_mounts
 from cortexfs.sandbox.inner_sockets import InnerSockets
 from cortexfs.sandbox.monitor import Monitor, Note
@@ -217,7 +217,7 @@ class Sandbox:
                 nursery.start_soon(self._collect_stderr, process.stderr.fileno())
                 with trio.move_on_after(_START_SECONDS):
                     ready = isinstance(await self._next_frame(), Ready)
-                inside = linux.idle_descendants(process.pid)  # It may have been killed since.
+                inside = procfs.idle_descendants(process.pid)  # It may have been killed since.
                 if ready := ready and bool(inside):
                     self._proc = f"/proc/{inside[0]}/root/proc"
                     for monitor in self.monitors:

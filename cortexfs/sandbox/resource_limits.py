@@ -36,7 +36,7 @@ from typing import Literal
 import trio
 
 from cortexfs.abi.limits import MIB
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.sandbox import limit_signs
 from cortexfs.sandbox.limit_signs import shows
 from cortexfs.sandbox.limit_values import Limits, format_limit
@@ -109,7 +109,7 @@ class ProcessLimits(Monitor):
 
     def _apply(self) -> None:
         # Nothing forks meanwhile: the first process is ready, and waits for a call.
-        pids = [self._init, *linux.idle_descendants(self._init)]
+        pids = [self._init, *procfs.idle_descendants(self._init)]
         self._first = pids[:2][-1]
         if folder := cgroups.user_folder(os.getpid()):
             try:
@@ -131,10 +131,10 @@ class ProcessLimits(Monitor):
 
     async def before_call(self) -> None:
         with trio.move_on_after(_DYING_SECONDS):
-            while self._dying and self._dying.intersection(linux.descendants(self._init)):
+            while self._dying and self._dying.intersection(procfs.descendants(self._init)):
                 await trio.sleep(0.01)
         self._dying = set()
-        self._call_began = linux.ticks()
+        self._call_began = procfs.ticks()
 
     def after_call(self, result: Result) -> Iterator[Note]:
         yield from self._report_oom_kill()
@@ -179,14 +179,14 @@ class ProcessLimits(Monitor):
         return False
 
     def _is_crowded(self) -> bool:
-        threads = sum(process.threads for process in linux.process_tree(self._init))
+        threads = sum(process.threads for process in procfs.process_tree(self._init))
         return threads + _SPARE_PROCESSES > self._limits["processes"]
 
     def _leftovers(self) -> set[int]:
         """Return the processes that started during the call, except the shell and the workers."""
         return {
             process.pid
-            for process in linux.process_tree(self._init)
+            for process in procfs.process_tree(self._init)
             if process.started >= self._call_began
             and self._first not in (process.pid, process.parent)
         }
@@ -198,10 +198,10 @@ class ProcessLimits(Monitor):
             if not (running := self._leftovers() - stopped):
                 break
             for pid in running:
-                linux.send_signal(pid, signal.SIGSTOP)
+                procfs.send_signal(pid, signal.SIGSTOP)
             stopped |= running
         for pid in stopped:
-            linux.send_signal(pid, signal.SIGKILL)
+            procfs.send_signal(pid, signal.SIGKILL)
         self._dying |= stopped
         return bool(stopped)
 

@@ -187,7 +187,9 @@ def _resolved(path: str) -> str:
 
 
 def _env_path(variable: str) -> str:
-    return _resolved(os.environ[variable]) if os.environ.get(variable) else ""
+    if not (path := os.environ.get(variable)):
+        return ""
+    return _resolved(path) if variable == "CTX_ROOT" else os.path.realpath(path)
 
 
 def _default_root(runtime: str) -> str:

@@ -28,7 +28,7 @@ from typing import Annotated, Any
 import msgspec
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.host import linux
+from cortexfs.host import linux, procfs
 from cortexfs.terminal.pty import Pty, wait_for_exit, wait_readable
 from cortexfs.terminal.sequences import SequenceStripper
 from cortexfs.tools import child_process
@@ -103,7 +103,7 @@ class _Bash:
 
     async def run(self, cmd: str) -> int:
         """Run a command. If this is cancelled, all that it started has ended when this returns."""
-        earlier = linux.descendants(self.process.pid)
+        earlier = procfs.descendants(self.process.pid)
         line = b"__ctx_status %d; \\builtin eval -- %s" % (self._status, _quote(cmd))
         try:
             return await self._run_line(line + b" <>/dev/tty >&0 2>&0")
@@ -122,14 +122,14 @@ class _Bash:
         await asyncio.sleep(_GRACE_SECONDS)
         self.process.send_signal(signal.SIGSTOP)
         if self.alive():
-            linux.kill_descendants(self.process.pid, spare=earlier)
+            procfs.kill_descendants(self.process.pid, spare=earlier)
         self.process.send_signal(signal.SIGCONT)
         await self._run_line(b"__ctx_status 130")
 
     def end(self) -> None:
         self.process.send_signal(signal.SIGSTOP)
         if self.alive():
-            linux.kill_descendants(self.process.pid)
+            procfs.kill_descendants(self.process.pid)
         self.process.kill()
         self.process.wait()
         self._socket.close()

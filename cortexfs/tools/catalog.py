@@ -11,7 +11,8 @@ from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.layout import TOOLS_VERSION, mcp_definition
 from cortexfs.abi.messages import Function
 from cortexfs.abi.names import is_name
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import IO
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.host import linux, own_process
+from cortexfs.host import linux, own_process, procfs
 from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Result
 
@@ -80,7 +80,7 @@ def run(
     """Return the exit status. On a timeout, kill all that the program started and return None."""
     own_process.adopt_orphans()
     linux.reap_orphans()
-    earlier = linux.descendants(os.getpid())
+    earlier = procfs.descendants(os.getpid())
     process = subprocess.Popen(
         command,
         stdin=stdin or subprocess.DEVNULL,
@@ -95,7 +95,7 @@ def run(
         in_time = _follow(process, pipes, time.monotonic() + timeout)
     finally:
         if not in_time:
-            linux.kill_descendants(os.getpid(), spare=earlier)
+            procfs.kill_descendants(os.getpid(), spare=earlier)
         status = process.wait()
         for pipe, sink in pipes.items():
             _drain(pipe, sink)

@@ -13,7 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cortexfs.host import linux
+from cortexfs.host import procfs
 
 API = "/api/"
 # Any port, since `ssh -L` may use another. A name could be one that resolves to us for a moment.
@@ -50,7 +50,7 @@ class AccessCheck:
         if not hmac.compare_digest(headers.get("authorization", "").encode(), self._expected):
             return PlainTextResponse("Open the address that `ctx web` has printed.", 401)
         # Any user can read the token from the command line of the browser that we have opened.
-        if linux.tcp_owner(scope["client"], scope["server"]) not in (os.getuid(), 0):
+        if procfs.tcp_owner(scope["client"], scope["server"]) not in (os.getuid(), 0):
             return PlainTextResponse("This page is another user's.", 403)
         return None
 

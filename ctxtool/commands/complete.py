@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.service.instance import Instance, require
 from ctxtool.common.paths import inside
 from ctxtool.parser import actions, build_parser, subcommands

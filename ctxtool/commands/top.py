@@ -15,8 +15,9 @@ from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import socket_key
 from cortexfs.abi.runtime_status import RuntimeStatus
 from cortexfs.abi.text import one_line
-from cortexfs.client.objects import Object, names_in
-from cortexfs.host import linux
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
+from cortexfs.host import procfs
 from cortexfs.host.console import say
 from cortexfs.operations.agent_log import latest_refusals
 from cortexfs.operations.task_list import ListedTask, list_tasks
@@ -48,7 +49,7 @@ def _agent(instance: Instance, agent: Object) -> dict[str, Any]:
         "sessions": [run.session for run in status.runs],
         "tool": [run.tool for run in status.runs if run.tool],
         "tokens": status.tokens + sum(run.tokens for run in status.runs) if awake else None,
-        "memory": linux.tree_bytes(status.pid) if awake else None,
+        "memory": procfs.tree_bytes(status.pid) if awake else None,
         "resident": sorted({worker.tool for worker in status.resident}),
     }
 

@@ -9,7 +9,8 @@ from cortexfs.abi.controls import TABLES, AgentFile
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.layout import Kind
 from cortexfs.client import model_catalog
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.service.instance import Instance
 from ctxtool.common.paths import path_info
 

@@ -17,7 +17,8 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Error
 from cortexfs.abi.requests import Send
 from cortexfs.client import model_catalog
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.client.socket import SocketClient
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.models import client, secrets

@@ -3,7 +3,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from cortexfs.host.linux import descendants
+from cortexfs.host.procfs import descendants
 from harness.instance import calls, processes, wait_for
 from harness.provider import Say, tsh
 

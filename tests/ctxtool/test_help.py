@@ -68,8 +68,9 @@ def test_every_argument_has_a_help_line():
 
 @pytest.mark.parametrize("words", [[], ["help"], ["-h"], ["--help"]])
 def test_the_overview_imports_no_command(words):
-    script = """import atexit, sys; from ctxtool.main import main
-atexit.register(lambda: print(*sys.modules, file=sys.stderr)); main()"""
+    script = """import sys; from ctxtool.main import main
+try: main()
+finally: print(*sys.modules, file=sys.stderr)"""
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, overview())
     assert "ctxtool.parser" in done.stderr and "ctxtool.commands." not in done.stderr

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cortexfs.host import git
+from cortexfs.host import git, git_status
 
 COMMIT = "echo a > a; git add a; git -c user.name=u -c user.email=u@v commit -qm a"
 
@@ -29,7 +29,7 @@ def test_a_filter_that_appears_between_two_queries_does_not_run(sh, tmp_path, mo
         return query(top, *arguments, **options)
 
     monkeypatch.setattr(git, "query", plant_first)
-    lines = git.status(f"{tmp_path}/top", 30)
+    lines = git_status.status(f"{tmp_path}/top", 30)
     assert not (tmp_path / "RAN").exists()
     assert lines == ["## work", " M a", "?? .gitattributes"]
 
@@ -41,6 +41,6 @@ def test_the_settings_that_decide_what_has_changed_apply(sh, tmp_path, flags):
         echo b > ../'an "ignore'; git config --global core.excludesFile '~/an "ignore'
         echo c > .git/info/exclude; git pack-refs --all
         for top in . ../side; do chmod +x $top/a; touch $top/b $top/c $top/d; done""")
-    assert git.status(f"{tmp_path}/top", 30) == ["## work", "?? d"]
-    assert git.status(f"{tmp_path}/side", 30) == ["## side", "?? d"]
-    assert git.status(str(tmp_path), 30) == []
+    assert git_status.status(f"{tmp_path}/top", 30) == ["## work", "?? d"]
+    assert git_status.status(f"{tmp_path}/side", 30) == ["## side", "?? d"]
+    assert git_status.status(str(tmp_path), 30) == []

@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from cortexfs.memory import handoffs, lessons, notes
+from cortexfs.memory.lesson_list import list_lessons
 from cortexfs.memory.repeated_failures import reflect
 from cortexfs.service import units
 from harness.instance import calls, wait_for
@@ -263,4 +264,4 @@ def test_the_timers_units_are_valid_and_their_commands_do_the_work(project, demo
     lines = texts["cortexfs-memory.service"].splitlines()
     project.ctx.ok("\n".join(line.partition("=")[2] for line in lines if line.startswith("Exec")))
     assert "Asked" in project.found("yak")[0]
-    assert [lesson.status for lesson in lessons.list_lessons(project.scope)] == ["candidate"]
+    assert [lesson.status for lesson in list_lessons(project.scope)] == ["candidate"]

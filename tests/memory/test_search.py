@@ -1,6 +1,5 @@
 """Records, projects, the index and packs, through a real mount."""
 
-import errno
 import mmap
 import os
 import re
@@ -10,6 +9,7 @@ import pytest
 
 from cortexfs.abi.tokens import estimate
 from cortexfs.memory import handoffs, lessons, notes
+from cortexfs.memory.lesson_list import list_lessons
 from cortexfs.memory.pack import pack
 from cortexfs.memory.search import index, ranking, update
 from cortexfs.memory.search.query import search
@@ -102,19 +102,6 @@ def test_a_search_reads_only_what_changed(project, monkeypatch):
             project.found("item")
     monkeypatch.setattr(update.files, "walk", None)  # More than one answer of changes, and no walk.
     assert project.found("299") == ["item 299"]
-
-
-def test_a_list_of_changes_that_grows_while_it_is_read_is_read_again(project, monkeypatch):
-    project.put("note/a.md", "quokka")
-    errors, getxattr = [OSError(errno.ERANGE, "the list has grown")], update.xattr.getxattr
-
-    def fail_once(*args, **options):
-        if errors:
-            raise errors.pop()
-        return getxattr(*args, **options)
-
-    monkeypatch.setattr(update.xattr, "getxattr", fail_once)
-    assert project.found("quokka") == ["quokka"] and not errors
 
 
 def test_changes_from_before_a_restart_are_found(project):
@@ -220,11 +207,11 @@ def test_records_in_a_repository_travel_and_its_lessons_arrive_as_candidates(pro
     lessons.teach(project.scope, "Feed the newt.", "", False)
     project.ok("git init -q; ctx project in-repo; ctx memory add newt after")
     assert len(list(project.path.glob(".ctx/memory/*/*.md"))) == 3
-    assert [lesson.status for lesson in lessons.list_lessons(project.scope)] == ["accepted"]
+    assert [lesson.status for lesson in list_lessons(project.scope)] == ["accepted"]
     clone = project.another()
     clone.ok(f"cp -r {project.path}/.ctx .; sed -i 's/^kind/status: accepted\\n&/' .ctx/*/lesson/*")
     assert sorted(clone.found("newt")) == ["newt after", "newt before"]
-    [lesson] = lessons.list_lessons(clone.scope)
+    [lesson] = list_lessons(clone.scope)
     assert lesson.status == "candidate"
     lessons.decide(clone.scope, lesson.id, "accepted", "read it")
     clone.ok("sed -i s/Feed/Eat/ .ctx/memory/lesson/*")

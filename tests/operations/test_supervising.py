@@ -8,6 +8,7 @@ WRITE = calls(("fs.write", {"path": "new.txt", "content": "made\n"}))
 SUPERVISE = """
 import sys, time
 from cortexfs.operations import apply, diff, questions, runs
+from cortexfs.operations.live_runs import live_runs
 from cortexfs.operations.sessions import SessionRef
 
 def when(find):
@@ -23,7 +24,7 @@ questions.answer(question, "allow_once")
 ended = when(lambda: runs.list_runs(agent, status=["ok"]))
 ref = SessionRef(agent, ended.session)
 print(*(change.path for change in diff.diff(ref).changes))
-while runs.live_runs(runs.require(), agent):
+while live_runs(runs.require(), agent):
     time.sleep(0.02)
 apply.apply(ref)
 print({(run.outcome, run.question) for run in runs.list_runs(agent)})

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 import trio
 
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.host.files import closing_fd
 from cortexfs.sandbox import launch
 from cortexfs.sandbox.monitor import Monitor
@@ -54,13 +54,13 @@ def test_what_a_cancelled_start_takes_later_is_released_once(tmp_path):
 
 
 def test_a_sandbox_that_forks_as_it_is_killed_leaves_no_process(tmp_path, monkeypatch):
-    children = linux.idle_descendants
+    children = procfs.idle_descendants
 
     def too_early(pid):
         """A bwrap that is not stopped may fork just after any look at its children."""
         return children(pid) if "(stopped)" in Path(f"/proc/{pid}/status").read_text() else []
 
-    monkeypatch.setattr(linux, "idle_descendants", too_early)
+    monkeypatch.setattr(procfs, "idle_descendants", too_early)
     # This descriptor holds bwrap between its fork and the release of its child.
     block, writer = os.pipe()
     with closing_fd(block), closing_fd(writer), closing_fd(os.open(tmp_path, os.O_PATH)) as mark:

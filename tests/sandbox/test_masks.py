@@ -11,7 +11,7 @@ import pytest
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.guard import guard_rules as guard_rules
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.host.inotify import INotify
 from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
 from cortexfs.sandbox.process import Sandbox
@@ -91,8 +91,8 @@ async def test_without_inotify_the_search_is_repeated_before_each_call(ctx, monk
 async def test_a_sandbox_that_is_killed_as_it_becomes_ready_fails_to_start(ctx, monkeypatch):
     async def kill_after_a_frame():
         frame = await Sandbox._next_frame(sandbox)
-        linux.kill_descendants(sandbox._pid)
-        wait_for(lambda: not linux.idle_descendants(sandbox._pid))  # bwrap has yet to reap it.
+        procfs.kill_descendants(sandbox._pid)
+        wait_for(lambda: not procfs.idle_descendants(sandbox._pid))  # bwrap has yet to reap it.
         return frame
 
     sandbox, _ = bare_sandbox(ctx, ctx.folder())

@@ -33,3 +33,22 @@ def test_no_module_uses_a_function_that_conda_forges_python_lacks():
     lacking = re.compile(r"\b(?:os|signal)\.(?:pidfd_\w+|memfd_create|copy_file_range|P_PIDFD)")
     files = [f for top in ("cortexfs", "ctxtool", "tsh") for f in (CHECKOUT / top).rglob("*.py")]
     assert files and not [file for file in files if lacking.search(file.read_text())]
+
+
+@pytest.mark.parametrize("command", ["inbox", "agent diff", "agent sessions"])
+def test_a_command_that_only_reads_leaves_out_slow_modules(command):
+    script = "import sys, ctxtool.main\n"
+    script += "try: ctxtool.main.main()\nfinally: print(*sys.modules)"
+    words = [sys.executable, "-c", script, *command.split(), "--help"]
+    loaded = set(subprocess.check_output(words, text=True).split())
+    assert "msgspec" in loaded
+    assert not loaded & {"trio", "inspect", "ctypes", "cortexfs.abi.controls"}
+
+
+def test_typing_extensions_is_refused_to_msgspec_alone():
+    script = """import sys, ctxtool.quick_imports as quick
+sys.meta_path.insert(0, quick.WithoutTypingExtensions())
+import msgspec
+assert "typing_extensions" not in sys.modules
+import typing_extensions"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -18,7 +18,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from harness.instance import Ctx, processes, sandboxes, wait_for
 from harness.provider import Provider
 from soak.faults import Faults
@@ -38,7 +38,7 @@ def _footprint(workload):
     wait_for(lambda: not ctx.sh("ctx status").returncode, RECOVERY_SECONDS)
     for work in workload.kinds:
         wait_for(work.run, RECOVERY_SECONDS)
-    below = linux.descendants(supervisor := ctx.pid("supervisor"))
+    below = procfs.descendants(supervisor := ctx.pid("supervisor"))
     return {
         "orphans": {*processes(str(ctx.base)), *sandboxes(ctx.base)} - {supervisor, *below},
         "runtime files": sum(len(names) for _, _, names in os.walk(ctx.runtime)),

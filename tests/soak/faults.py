@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.abi.names import socket_key
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.host.files import closing_fd
 from cortexfs.service import status_files
 from cortexfs.service.sockets import GUARD, INDEXER
@@ -76,9 +76,9 @@ class Faults:
 
     def processes(self):
         """Return the command line of each process of the instance, and of each of its clients."""
-        pids = linux.descendants(os.getpid())
+        pids = procfs.descendants(os.getpid())
         if supervisor := status_files.read(str(self._ctx.runtime), "supervisor").get("pid"):
-            pids += [supervisor, *linux.descendants(supervisor)]
+            pids += [supervisor, *procfs.descendants(supervisor)]
         return {pid: _command_line(pid) for pid in pids}
 
     def _phases(self, lines):

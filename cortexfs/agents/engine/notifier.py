@@ -15,7 +15,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import CheckResult
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 from cortexfs.service.activation import IdleTimer
 
 _HOOK_SECONDS = 60

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from cortexfs.abi.tokens import estimate
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.sessions.session import Session
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 from cortexfs.models.usage_log import OutlineRecord, UsageLog
 from cortexfs.tools.protocol import SHELLS, LargeFileRead
 

@@ -10,7 +10,7 @@ from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import Permissions
 from cortexfs.copies.store import WorkspaceCopy
-from cortexfs.host import git
+from cortexfs.host import git_status
 from cortexfs.sandbox.spec import HOME, SandboxPolicy
 
 _STATUS_SECONDS = 2
@@ -31,7 +31,7 @@ def _system(policy: SandboxPolicy) -> str:
 
 
 def _git_state(workspace: str) -> str:
-    if not (lines := git.status(workspace, _STATUS_SECONDS)):
+    if not (lines := git_status.status(workspace, _STATUS_SECONDS)):
         return "The workspace is a git repository."
     heading, *changed = lines
     branch = heading.removeprefix("## ").removeprefix("No commits yet on ").partition("...")[0]

@@ -4,20 +4,17 @@ import errno
 import itertools
 import math
 import os
-import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import PurePosixPath
 
-from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.mounts import upwards, within
 from cortexfs.abi.names import check_name, cwd_key, is_name
 from cortexfs.abi.session_layout import INDEX, sessions_folder
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import DiskFiles
-from cortexfs.client.objects import Object
+from cortexfs.client.object_folders import own_uid
 from cortexfs.host import files
 from cortexfs.service.instance import Instance
 
@@ -61,8 +58,7 @@ class SessionDirectory:
 
         Those chats belong to no single model, so that they continue when `main` is changed.
         """
-        own = Object("agent", f"{instance.root}/agent/{agent}")
-        base = instance.home(own.read(AgentFile.uid) if agent else None)
+        base = instance.home(own_uid(instance, agent) if agent else None)
         if space:
             base = f"{instance.root}/shared/{check_name(space, 'space')}"
             if not os.path.isdir(base):
@@ -139,6 +135,8 @@ class SessionDirectory:
 
     async def remove(self, name: str) -> None:
         """Remove a session. Its line in `list` is harmless, and `tidy_index` drops it."""
+        import shutil  # It loads three compressors, which a reader should not wait for.
+
         session = self.existing(name)
         index = self._files(f"{self.folder}/{INDEX}")
         async with session.files.locked(), index.locked():
@@ -167,8 +165,7 @@ class SessionDirectory:
 
     def default_in(self, directory: str) -> str | None:
         """Return the latest session in `directory` that the user started or named."""
-        path = PurePosixPath(directory)
-        keys = (cwd_key(str(folder)) for folder in (path, *path.parents))
+        keys = map(cwd_key, upwards(os.path.normpath(directory)))
         pointed = {name for key in keys for name in self._indexed(f"by-cwd/{key}")}
         return next(self._holding(directory, self._in_order(pointed)), None) if pointed else None
 

@@ -16,7 +16,7 @@ from cortexfs.abi.policy import NETWORK, Right, parse_right_line
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session
 from cortexfs.client import project_settings
-from cortexfs.host import files, linux
+from cortexfs.host import files, procfs
 
 _GRANTED, _DECLINED = "grants", "declined"
 _KINDS = ("network", "secret")
@@ -58,7 +58,7 @@ def _is_worth_asking(right: Right) -> bool:
     if right.kind != "network":
         return True
     destination = parse_destination(right.name)
-    return destination.host != "localhost" or destination.port in linux.listening_ports()
+    return destination.host != "localhost" or destination.port in procfs.listening_ports()
 
 
 def questions(

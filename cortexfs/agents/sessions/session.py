@@ -13,7 +13,7 @@ from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.sessions.storage import Files
-from cortexfs.client.objects import now
+from cortexfs.host.clock import now
 
 T = TypeVar("T")
 

@@ -21,7 +21,7 @@ from mcp import Client
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.runtime_status import WorkerStatus
-from cortexfs.host import linux, own_process
+from cortexfs.host import own_process, procfs
 from cortexfs.host.runtime_sockets import take_connections
 from cortexfs.mcp.client import offers, server_definition
 from cortexfs.mcp.client.call_timer import CallTimer
@@ -88,7 +88,7 @@ class Bridge:
             failure = explain(error)
             result = Result.of(CtxError(failure.code, self._connection.redact(str(failure))))
         del self._calls[run.id]
-        size = linux.tree_bytes(os.getpid())
+        size = procfs.tree_bytes(os.getpid())
         self._put(protocol.WorkerList([WorkerStatus(run.invocation.tool, size)]))
         self._put(Finished(run.id, result))
 

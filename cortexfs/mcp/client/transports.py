@@ -22,7 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import FRAME_BYTES, KIB, MIB
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 
 Streams = tuple[Any, Any]
@@ -113,12 +113,12 @@ class StdioTransport:
         await process.stdin.aclose()
         with trio.move_on_after(_CLOSE_SECONDS):
             await process.wait()
-        for pid in linux.descendants(os.getpid()):
-            linux.send_signal(pid, signal.SIGTERM)
+        for pid in procfs.descendants(os.getpid()):
+            procfs.send_signal(pid, signal.SIGTERM)
         with trio.move_on_after(_TERMINATE_SECONDS):
-            while linux.descendants(os.getpid()):  # A launcher such as npx may exit first.
+            while procfs.descendants(os.getpid()):  # A launcher such as npx may exit first.
                 await trio.sleep(0.02)
-        linux.kill_descendants(os.getpid())
+        procfs.kill_descendants(os.getpid())
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Streams]:

@@ -27,7 +27,7 @@ from cortexfs.abi.controls import Control, ToolFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.layout import MCP_SUFFIX, mcp_definition
 from cortexfs.abi.text import one_line
-from cortexfs.client.objects import names_in
+from cortexfs.client.object_folders import names_in
 from cortexfs.host import files
 from cortexfs.mcp.client import server_definition
 from cortexfs.mcp.client.sandbox import user_environment

@@ -20,8 +20,6 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 
-import xattr
-
 from cortexfs.host import files
 from cortexfs.memory import session_journals, terms
 from cortexfs.memory.records import PREFERENCES, SESSIONS, timestamp
@@ -67,10 +65,8 @@ def _changes(store: str, cursor: str) -> tuple[str, set[str]]:
     paths: set[str] = set()
     while True:
         try:
-            answer = xattr.getxattr(store, _CHANGES_XATTR + cursor, symlink=True)
+            answer = os.getxattr(store, _CHANGES_XATTR + cursor, follow_symlinks=False)
         except OSError as error:
-            if error.errno == errno.ERANGE:  # The list grew after xattr had asked for its size.
-                continue
             if error.errno in (errno.ENODATA, errno.ENOENT, errno.EACCES):
                 return "", {""}
             raise

@@ -21,9 +21,10 @@ from functools import cache
 
 import trio
 
-from cortexfs.abi.autorun_paths import PLACES, WRITE_AUTORUN
+from cortexfs.abi.autorun_paths import PLACES
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.mounts import within
+from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.client.project_settings import is_trusted_file
 from cortexfs.host import git
@@ -48,6 +49,7 @@ _MAX_NOTE = 4096
 _MAX_OUTPUT = 16384
 _REFUSED = re.compile(r"^.*(?:read-only|resource busy|EROFS|EBUSY).*", re.IGNORECASE | re.MULTILINE)
 _NAMES_PATHS = re.compile("hookspath|include|fsmonitor", re.IGNORECASE)
+_WRITE_AUTORUN = Right("mount", "autorun", "write")
 _WHY = "git, an editor or a coding agent runs commands from it on the user's machine"
 
 
@@ -289,7 +291,7 @@ class Autorun(Monitor):
 
     def _note(self, text: str) -> None:
         log.warning("%s", text := one_line(text, _MAX_NOTE))
-        if (note := Note(text, WRITE_AUTORUN)) not in self._notes:
+        if (note := Note(text, _WRITE_AUTORUN)) not in self._notes:
             self._notes.append(note)
 
     def _accept(self, path: str) -> Iterator[Protection]:
@@ -404,7 +406,7 @@ class Autorun(Monitor):
         for path in self._users:
             name = re.escape(os.path.basename(path))
             if re.search(rf"(?<![\w.-]){name}(?![\w-])", refused):
-                yield Note(f"{one_line(path, _MAX_NOTE)} is read-only, as {_WHY}", WRITE_AUTORUN)
+                yield Note(f"{one_line(path, _MAX_NOTE)} is read-only, as {_WHY}", _WRITE_AUTORUN)
 
     def after_end(self) -> list[Note]:
         if self._mounts:

@@ -12,7 +12,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.runtime_status import WorkerStatus
-from cortexfs.host import linux
+from cortexfs.host import procfs
 from cortexfs.tools.protocol import CHANNEL_FRAME_BYTES, Invocation, Result
 from cortexfs.tools.workers.spawn import WorkerProcess, spawn_worker
 
@@ -53,11 +53,11 @@ class Worker:
     def end(self) -> int:
         """End the worker and all that it started, and return its status. It may be called twice."""
         if self._status is None:
-            linux.kill_descendants(self.pid)
+            procfs.kill_descendants(self.pid)
             # The children of one that crashed are no longer below it, but they are in its group.
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
-            linux.send_signal(self.pid)  # One that has just been forked has no group yet.
+            procfs.send_signal(self.pid)  # One that has just been forked has no group yet.
             self._status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
             self._socket.close()
         return self._status
@@ -145,6 +145,6 @@ class WorkerPool:
         for tool in [tool for tool, entry in self._resident.items() if not entry.worker.alive()]:
             self.evict(tool)
         return [
-            WorkerStatus(tool, linux.resident_bytes(entry.worker.pid))
+            WorkerStatus(tool, procfs.resident_bytes(entry.worker.pid))
             for tool, entry in self._resident.items()
         ]

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.abi.controls import AgentFile
-from cortexfs.client.objects import Object, names_in
+from cortexfs.client.object_folders import names_in
+from cortexfs.client.objects import Object
 from cortexfs.service.instance import require
 from ctxtool.common.printing import add_json, show_table
 

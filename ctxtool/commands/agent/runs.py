@@ -17,6 +17,7 @@ from cortexfs.abi.transcript import describe_call, describe_request
 from cortexfs.agents.sessions.run_records import RunState, Spending
 from cortexfs.host.console import say
 from cortexfs.operations import runs
+from cortexfs.operations.live_runs import agent_names
 from cortexfs.operations.prompt_cache import CacheReport, cache_report
 from cortexfs.operations.runs import ListedRun
 from ctxtool.common import number_args
@@ -117,7 +118,7 @@ def run(args: argparse.Namespace) -> None:
     if args.words[2:]:
         raise invalid("expected at most an agent and a run", "see: ctx agent runs --help")
     agent, words = "", list(args.words)
-    if words and words[0] in runs.agent_names():
+    if words and words[0] in agent_names():
         agent = words.pop(0)
     if words[1:]:
         cause = f"there is no agent or run {one_line(words[0], 80)}"

@@ -6,6 +6,7 @@
 import argparse
 
 from cortexfs.memory import lessons
+from cortexfs.memory.lesson_list import list_lessons
 from cortexfs.memory.records import list_of
 from ctxtool.common import memory_args
 
@@ -18,7 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     rows = []
-    for record in lessons.list_lessons(memory_args.scope_of(args)):
+    for record in list_lessons(memory_args.scope_of(args)):
         status = "superseded" if record.successor else record.status
         if args.status in (None, status):
             fields, text = record.read()
