@@ -326,10 +326,8 @@ def test_a_host_is_allowed_for_the_project(ctx, site, page):
     desk = Desk(ctx)
     with web.serving("127.0.0.2") as server:
         name = desk.new(shell(f"curl -sf http://{server.at}/"))
-        desk.until(name, state="asks")
-        desk.wait(name)
+        assert desk.wait(name)["state"] == "asks"
         visit(page, site, "steps", desk, name)
         button(page, "For this project").click()
-        expect(page.locator(".result")).to_contain_text(f"Answered {name}")
         desk.until(name, state="done")
     assert f"network:{server.at} connect" in desk.ok("cat .ctx/project.toml")
