@@ -140,19 +140,23 @@ class _Masker:
         # As it is, in JSON that escapes slashes, and in a URL.
         forms = (form for t in long for form in (t, t.replace("/", "\\/"), quote(t, safe="")))
         self._secrets = {form.encode() for form in forms}
-        self._overlap = max(map(len, self._secrets), default=1) - 1
-        self._held = b""
+        self.overlap = max(map(len, self._secrets), default=1) - 1
+        self.held = b""
+        """The end of the last piece, which goes before the next."""
+
+    def mask_in_place(self, buffer: bytearray, end: int, *, is_last: bool) -> int:
+        """Mask `buffer[:end]`, which starts with `held`. Returns how much of it may be sent."""
+        # Searching backwards is three times as fast, as Python has another algorithm for that.
+        if any(buffer.rfind(secret, 0, end) >= 0 for secret in self._secrets):
+            for secret in self._secrets:
+                buffer[:end] = buffer[:end].replace(secret, b"*" * len(secret))
+        tail = b"" if is_last else bytes(buffer[max(0, end - self.overlap) : end])
+        self.held = _CONTROL.split(tail)[-1]
+        return end - len(self.held)
 
     def mask(self, data: bytes, *, is_last: bool = False) -> bytes:
-        # A large piece is copied only once, unless it holds a secret.
-        start, seam = self._held, self._held + data[: self._overlap]
-        if len(data) < self._overlap or any(s in seam or s in data for s in self._secrets):
-            start, data = b"", start + data
-            for secret in self._secrets:
-                data = data.replace(secret, b"*" * len(secret))
-        end = b"" if is_last else data[max(0, len(data) - self._overlap) :]
-        self._held = _CONTROL.split(end)[-1]
-        return start + memoryview(data)[: len(data) - len(self._held)]
+        buffer = bytearray(self.held) + data
+        return bytes(buffer[: self.mask_in_place(buffer, len(buffer), is_last=is_last)])
 
 
 def _send_request(
@@ -183,11 +187,14 @@ def _send_request(
 
 
 def _copy_exactly(server: Peer, client: Peer, count: int, masker: _Masker) -> None:
+    """Pass a body through one buffer, since each copy of it would cost a tenth of the speed."""
+    view = memoryview(buffer := bytearray(min(count, _BLOCK) + masker.overlap))
     while count:
-        if not (data := server.recv(min(count, _BLOCK))):
+        view[: (start := len(masker.held))] = masker.held
+        if not (size := server.recv_into(view[start : start + min(count, _BLOCK)])):
             raise ConnectionResetError
-        count -= len(data)
-        client.sendall(masker.mask(data, is_last=not count))
+        count -= size
+        client.sendall(view[: masker.mask_in_place(buffer, start + size, is_last=not count)])
 
 
 def _copy_in_chunks(
@@ -199,7 +206,7 @@ def _copy_in_chunks(
         return b"%x\r\n%s\r\n" % (len(data), data) if can_chunk and data else data
 
     while isinstance(event := _next_event(parser, server), h11.Data):
-        request.client.sendall(framed(masker.mask(bytes(event.data))))
+        request.client.sendall(framed(masker.mask(event.data)))
     rest = framed(masker.mask(b"", is_last=True))
     request.client.sendall(rest + b"0\r\n\r\n" if can_chunk else rest)
 

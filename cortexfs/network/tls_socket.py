@@ -6,6 +6,7 @@ halves the speed of a proxy.
 
 import socket
 import ssl
+from typing import cast
 
 from cortexfs.abi.limits import KIB
 
@@ -45,25 +46,29 @@ class TlsSocket:
     def has_unread(self) -> bool:
         return bool(self._incoming.pending or self._tls.pending())
 
-    def recv(self, size: int) -> bytes:
-        pieces: list[bytes] = []
-        while size > 0:
+    def recv_into(self, buffer: memoryview) -> int:
+        filled, size = 0, len(buffer)
+        while filled < size:
             try:
-                if not (piece := self._tls.read(min(size, 16 * KIB))):
-                    break
+                count = cast(int, self._tls.read(size - filled, buffer[filled:]))
             except ssl.SSLWantReadError:
-                if pieces:
+                if filled:
                     break
                 self._flush()
                 self._fill()
                 continue
             except (ssl.SSLEOFError, ssl.SSLZeroReturnError):
                 break  # Many servers end without saying so. HTTP's framing shows a cut.
-            pieces.append(piece)
-            size -= len(piece)
-        return b"".join(pieces)
+            if not count:
+                break
+            filled += count
+        return filled
 
-    def sendall(self, data: bytes) -> None:
+    def recv(self, size: int) -> bytes:
+        buffer = memoryview(bytearray(size))
+        return bytes(buffer[: self.recv_into(buffer)])
+
+    def sendall(self, data: bytes | memoryview) -> None:
         view = memoryview(data)
         while view:
             view = view[self._tls.write(view) :]
