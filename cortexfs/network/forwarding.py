@@ -15,12 +15,13 @@ import h11
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import Destination, parse_destination
-from cortexfs.abi.limits import KIB
+from cortexfs.abi.limits import KIB, MIB
 from cortexfs.network.http_messages import MAX_HEAD_BYTES, end_to_end
 from cortexfs.network.request_kinds import MAX_BODY
 from cortexfs.network.tls_socket import TlsSocket
 
 _BLOCK = 256 * KIB
+_BODY_BLOCK = MIB
 _WHOLE_URL = re.compile(r"https?://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
 # A shorter secret could occur in a download by chance.
 _MIN_MASKED = 12
@@ -188,10 +189,10 @@ def _send_request(
 
 def _copy_exactly(server: Peer, client: Peer, count: int, masker: _Masker) -> None:
     """Pass a body through one buffer, since each copy of it would cost a tenth of the speed."""
-    view = memoryview(buffer := bytearray(min(count, _BLOCK) + masker.overlap))
+    view = memoryview(buffer := bytearray(min(count, _BODY_BLOCK) + masker.overlap))
     while count:
         view[: (start := len(masker.held))] = masker.held
-        if not (size := server.recv_into(view[start : start + min(count, _BLOCK)])):
+        if not (size := server.recv_into(view[start : start + min(count, _BODY_BLOCK)])):
             raise ConnectionResetError
         count -= size
         client.sendall(view[: masker.mask_in_place(buffer, start + size, is_last=not count)])

@@ -8,9 +8,9 @@ import socket
 import ssl
 from typing import cast
 
-from cortexfs.abi.limits import KIB
+from cortexfs.abi.limits import MIB
 
-_BLOCK = 256 * KIB
+_BLOCK = MIB
 
 
 class TlsSocket:

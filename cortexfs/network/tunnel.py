@@ -101,6 +101,9 @@ async def listen(listener: Socket, address: tuple[str, int]) -> Socket:
     """Make a new socket listen at `address`. If that fails, the socket is closed."""
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        # This is loopback. Where BBR is the default, its pacing would halve the speed.
+        with suppress(OSError):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         await listener.bind(address)
         listener.listen(socket.SOMAXCONN)
     except BaseException:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cortexfs import __version__
 from cortexfs.abi.secret_vocabulary import is_credential_name
-from cortexfs.host.files import replace
+from cortexfs.host import files
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import HOME, Bind, SandboxSpec, Step
@@ -72,13 +72,24 @@ def _copy(source: str, copy: str, mode: int) -> None:
         os.chmod(copy, mode & 0o755)
 
 
+def _index(folder: str) -> str:
+    return f"{folder}/index-{__version__}"
+
+
+def _version(folder: str) -> str:
+    """Return a string that changes with the copy, or "" if there is none yet."""
+    with suppress(FileNotFoundError):
+        return files.stamp(os.stat(_index(folder)))
+    return ""
+
+
 def update_copy(source: str, folder: str) -> str:
     """Bring the copy of `source` that is kept in `folder` up to date, and return its path."""
     copy, wanted = f"{folder}/files", dict(_public_entries(source))
     os.makedirs(copy, exist_ok=True)
     with open(f"{folder}/lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        index = Path(f"{folder}/index-{__version__}")
+        index = Path(_index(folder))
         copied = marshal.loads(index.read_bytes()) if index.exists() else {}
         if copied != wanted:
             for name in sorted(copied.keys() - wanted.keys(), reverse=True):
@@ -91,7 +102,7 @@ def update_copy(source: str, folder: str) -> str:
                     _remove(f"{copy}/{name}")
                     with suppress(FileNotFoundError, PermissionError):
                         _copy(f"{source}/{name}", f"{copy}/{name}", stamp[0])
-            replace(str(index), marshal.dumps(wanted), durable=False)
+            files.replace(str(index), marshal.dumps(wanted), durable=False)
     return copy
 
 
@@ -117,7 +128,17 @@ def _folder(spec: SandboxSpec) -> str:
 
 
 def add(spec: SandboxSpec) -> None:
-    spec.steps.append(Bind(update_copy("/etc", _folder(spec)), "/etc", own=True))
+    folder = _folder(spec)
+
+    def is_up_to_date() -> bool:
+        update_copy("/etc", folder)
+        return _version(folder) == assumed
+
+    if spec.may_assume and (assumed := _version(folder)):
+        spec.assumptions.append(is_up_to_date)
+    else:
+        update_copy("/etc", folder)
+    spec.steps.append(Bind(f"{folder}/files", "/etc", own=True))
     for name, text in _generated(spec.policy.network).items():
         spec.generate(name, text, f"/etc/{name}")
     if spec.policy.network and os.path.exists("/etc/resolv.conf"):

@@ -10,7 +10,8 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Container, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 import msgspec
 import trio
@@ -19,7 +20,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
 from cortexfs.host import procfs
-from cortexfs.sandbox import inner_root, launch, system_mounts
+from cortexfs.sandbox import assumptions, inner_root, launch, system_mounts
 from cortexfs.sandbox.inner_sockets import InnerSockets
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import SandboxPolicy, SandboxSpec, SessionEnvironment
@@ -171,38 +172,66 @@ class Sandbox:
         self, files: dict[str, str], task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
         """Start the sandbox with `files` in its /ctx, and own it until it ends."""
-        folder = new_folder(self.instance, self.policy.agent)
-        spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
-        self.spec = spec
-        spec.monitors, spec.index_ports = self.monitors, self.index_ports
-        spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
-        spec.has_background = self._has_background
+        owners_monitors, spec = len(self.monitors), self._new_spec(may_assume=True)
         try:
-            own = system_mounts.own_code(has_host_usr=not self.policy.root)
-            self.root = inner_root.create(f"{folder}/ctx", own.python, own.path)
-            self.code = ToolCode(f"{folder}/tool-code")
-            self.root.update(files)
-            token = trio.lowlevel.current_trio_token()
-            await trio.to_thread.run_sync(self._fill_in_thread, spec, token, abandon_on_cancel=True)
-            command = python_command(own.python, own.path, self.program)
-            ours, theirs = socket.socketpair()
-            self.sockets = InnerSockets()
-            with sockets.listen(f"{folder}/channel") as channel, ours, closing(self.sockets):
-                with theirs, self.sockets.inner_end as inner:
-                    process = launch.launch(spec, command, [theirs.fileno(), inner.fileno()])
-                self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
-                try:
-                    await self._exchange_frames(process, channel, task_status)
-                finally:
-                    self.request_stop()
-                    self.left_running = self.agents_commands()
-                    await launch.kill(process)
-                    await self._stream.aclose()
+            if not await self._run_on(spec, files, task_status):
+                self._closed_monitors = owners_monitors
+                self._release(spec)
+                del self.monitors[owners_monitors:]
+                self._closed_monitors, spec = 0, self._new_spec(may_assume=False)
+                await self._run_on(spec, files, task_status)
         finally:
             self._release(spec)
             for waiter in self._waiting.values():
                 waiter.close()
             self.ended.set()
+
+    def _new_spec(self, *, may_assume: bool) -> SandboxSpec:
+        folder = new_folder(self.instance, self.policy.agent)
+        spec = SandboxSpec(self.instance, self.policy, self.environment, folder, self.has_proxy)
+        spec.monitors, spec.index_ports = self.monitors, self.index_ports
+        spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
+        spec.has_background, spec.may_assume = self._has_background, may_assume
+        self.spec = spec
+        return spec
+
+    async def _launch(
+        self, spec: SandboxSpec, files: dict[str, str], passed: list[int]
+    ) -> subprocess.Popen[bytes]:
+        own = system_mounts.own_code(has_host_usr=not self.policy.root)
+        self.root = inner_root.create(f"{spec.folder}/ctx", own.python, own.path)
+        self.code = ToolCode(f"{spec.folder}/tool-code")
+        self.root.update(files)
+        token = trio.lowlevel.current_trio_token()
+        await trio.to_thread.run_sync(self._fill_in_thread, spec, token, abandon_on_cancel=True)
+        return launch.launch(spec, python_command(own.python, own.path, self.program), passed)
+
+    async def _run_on(
+        self, spec: SandboxSpec, files: dict[str, str], started: trio.TaskStatus[None]
+    ) -> bool:
+        """Run the sandbox to its end. Returns False, having run nothing, on a wrong assumption."""
+        is_right = partial(trio.to_thread.run_sync, assumptions.are_true, spec)
+        ours, theirs = socket.socketpair()
+        self.sockets = InnerSockets()
+        with ours, closing(self.sockets), ExitStack() as stack:
+            with theirs, self.sockets.inner_end as inner:
+                channel = stack.enter_context(sockets.listen(f"{spec.folder}/channel"))
+                try:
+                    process = await self._launch(spec, files, [theirs.fileno(), inner.fileno()])
+                except (CtxError, OSError):
+                    if await is_right():
+                        raise
+                    return False
+            self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
+            try:
+                if not await is_right():
+                    return False
+                await self._exchange_frames(process, channel, started)
+            finally:
+                self.left_running = self.agents_commands()
+                await launch.kill(process)
+                await self._stream.aclose()
+        return True
 
     async def _exchange_frames(
         self,
@@ -212,7 +241,8 @@ class Sandbox:
     ) -> None:
         assert process.stderr
         ready = False
-        with self._scope:
+        with self._scope, ExitStack() as stack:
+            stack.callback(self.request_stop)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._collect_stderr, process.stderr.fileno())
                 with trio.move_on_after(_START_SECONDS):

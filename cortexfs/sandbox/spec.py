@@ -203,6 +203,9 @@ class SandboxSpec:
     """Tells the user about a slow start. It raises if the start has been cancelled."""
     has_background: Callable[[], bool] = lambda: False
     """Tells whether a process that the agent started is running in it."""
+    may_assume: bool = False
+    assumptions: list[Callable[[], bool]] = field(default_factory=list)
+    """Each tells whether something on which the spec was built is true; see `assumptions`."""
     tmpfs_bytes: int = 1 << 30
     blank_file: str = "/dev/null"
     """The host file that is shown in place of a hidden one."""

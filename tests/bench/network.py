@@ -37,12 +37,13 @@ def _with_secret(ctx):
             "a new connection with a secret", (ours - peer) * 1e3, "ms more", 10, None, detail
         )
         (proxy,) = processes(f"{ctx.state}/user/{ctx.uid}/proxy-secrets")
+        curl(agents[1], "speed_download", "/mib/20", 3)  # These fill its buffers.
         before = _peak_kib(proxy)
         peer, ours = both("speed_download", f"/mib/{MIB // 2}")
         detail = f"{ours / 1e6:.0f} / {peer / 1e6:.0f} MB/s"
         yield Row("download with a secret", ours / peer, "x direct TLS", None, 0.5, detail)
         yield Row(
-            "secret proxy's peak memory after 5 GB", _peak_kib(proxy) / before, "x before", 1.1
+            "secret proxy's peak memory after 5 GB", _peak_kib(proxy) / before, "x after 60 MB", 1.1
         )
 
 

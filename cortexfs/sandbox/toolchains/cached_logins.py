@@ -17,6 +17,7 @@ from typing import Any
 
 from cortexfs.abi.names import fnv1a
 from cortexfs.host import files
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Protection, SandboxSpec, Tmpfs
 
 _LOGIN = re.compile(
@@ -134,13 +135,16 @@ def _matches(cache: str, patterns: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield f"{cache}/{name}", inner
 
 
-def add(spec: SandboxSpec, cache: str, patterns: Iterable[str]) -> None:
+def add(spec: SandboxSpec, cache: str, patterns: tuple[str, ...]) -> None:
     """Mask the logins in the files that `patterns` match, and below the folders that they match.
 
     What follows a `//` in a pattern is searched only when the folder before it has changed.
     """
-    for path, inner in _matches(cache, patterns):
-        found = _find(spec, path, inner)
+
+    def search() -> list[tuple[str, list[str]]]:
+        return [(path, _find(spec, path, inner)) for path, inner in _matches(cache, patterns)]
+
+    for path, found in assume(spec, ("logins", cache, patterns), search):
         if len(found) > _MAX_MASKED:  # Each mask is a mount, which slows the start.
             spec.steps.append(Tmpfs(path))
             continue

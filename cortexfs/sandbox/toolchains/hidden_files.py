@@ -9,12 +9,15 @@ folder and in `etc`, `conf`, `config` and `.git`. The versions that a version ma
 are not searched.
 """
 
+import operator
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import PurePath
 
 from cortexfs.abi.mounts import within
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
@@ -54,4 +57,6 @@ def add(spec: SandboxSpec, view: HostView, caches: Iterable[str]) -> None:
             search.look_further(LinkTargets(spec.instance, folder))
         else:
             search.max_folders = _INSTALLATION_FOLDERS
-        spec.protections += protector.search(search)
+        # Only finding nothing can be assumed, since a mask's stand-in belongs to one sandbox.
+        key = "hidden", folder, spec.policy.hide
+        spec.protections += assume(spec, key, partial(protector.search, search), operator.not_)

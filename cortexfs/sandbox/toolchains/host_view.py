@@ -35,6 +35,10 @@ _MAX_LINKS = 40
 _MAX_SCRATCH_ENTRIES = 12
 
 
+# The arguments of a `HostView`.
+ViewBounds = tuple[str, tuple[str, ...], tuple[str, ...]]
+
+
 def is_system(path: str) -> bool:
     return f"{path}/".startswith(_ALWAYS_SHOWN)
 
@@ -47,6 +51,7 @@ class HostView:
     """
 
     def __init__(self, home: str, writable: Iterable[str] = (), broad: Iterable[str] = ()) -> None:
+        self.bounds: ViewBounds = home, (writable := tuple(writable)), (broad := tuple(broad))
         self.home = os.path.realpath(home)
         self.shown: set[str] = set()
         self.scratch: set[str] = set()

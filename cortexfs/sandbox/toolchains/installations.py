@@ -16,10 +16,11 @@ import glob
 import os
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 from cortexfs.abi.secret_vocabulary import holds_token
 from cortexfs.host.files import entries, read_head
-from cortexfs.sandbox.toolchains.host_view import HostView, is_system
+from cortexfs.sandbox.toolchains.host_view import HostView, ViewBounds, is_system
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 _PACKAGED = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
@@ -53,6 +54,15 @@ def _packaged(folder: str, changed: int) -> tuple[set[str], list[str]]:
     return {entry.name for entry in listed}, links
 
 
+class FoundPrograms(NamedTuple):
+    """What the folders of a PATH add to an empty view."""
+
+    shown: set[str]
+    links: dict[str, str]
+    names: set[str]
+    secret_scripts: list[str]
+
+
 class Installations:
     """Adds programs to a `HostView`, each with what it needs in order to run."""
 
@@ -62,6 +72,12 @@ class Installations:
         """The programs on the PATH, apart from the system's."""
         self.secret_scripts: list[str] = []
         self._seen: set[str] = set()
+
+    def add(self, found: FoundPrograms) -> None:
+        self.view.shown |= found.shown
+        self.view.links |= found.links
+        self.names |= found.names
+        self.secret_scripts += found.secret_scripts
 
     def _is_new(self, key: str) -> bool:
         is_new = key not in self._seen
@@ -189,3 +205,11 @@ class Installations:
             real = self.view.resolve(value)
             if real and self._is_installation(real, (location[1] or "").lower()):
                 self._add_folder(real)
+
+
+def programs_on_path(bounds: ViewBounds, folders: list[str]) -> FoundPrograms:
+    found = Installations(view := HostView(*bounds))
+    for folder in folders:
+        if folder.startswith("/"):
+            found.add_path_entry(folder)
+    return FoundPrograms(view.shown, view.links, found.names, found.secret_scripts)

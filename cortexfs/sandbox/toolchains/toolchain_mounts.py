@@ -14,11 +14,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 
 from cortexfs.abi.mounts import within
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
 from cortexfs.sandbox.toolchains import (
     cached_logins,
@@ -29,7 +31,7 @@ from cortexfs.sandbox.toolchains import (
     tool_settings,
 )
 from cortexfs.sandbox.toolchains.host_view import HostView
-from cortexfs.sandbox.toolchains.installations import Installations
+from cortexfs.sandbox.toolchains.installations import Installations, programs_on_path
 from cortexfs.sandbox.toolchains.view_notes import ViewNotes
 from cortexfs.sandbox.workspace_paths import instance_folders
 from cortexfs.service.instance import user_home
@@ -138,9 +140,8 @@ def _link_from_home(spec: SandboxSpec, view: HostView, files: dict[str, str]) ->
 def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     """Show what `mount:toolchain read` grants, and return the caller's settings."""
     found, folders = Installations(view), _search_path(spec)
-    for folder in folders:
-        if folder.startswith("/"):
-            found.add_path_entry(folder)
+    key = "programs", view.bounds, *folders
+    found.add(assume(spec, key, partial(programs_on_path, view.bounds, folders)))
     files = tool_settings.ToolSettings(view, spec.session.variables)
     settings = files.as_variables()
     for name, value in settings.items():
