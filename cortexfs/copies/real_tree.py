@@ -1,5 +1,6 @@
 """Take a checkpoint of the real tree that a copy can start from, or be synced with."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
 from cortexfs.checkpoints.scan import Pause, scan
 from cortexfs.copies.git_directory import UsersGit
 from cortexfs.copies.record import RefState, open_bases
-from cortexfs.copies.repository import read_refs
+from cortexfs.copies.repository import head_in, read_refs
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
 from cortexfs.host import git
 
@@ -27,7 +28,12 @@ class RealTree(NamedTuple):
 
 def users_refs(workspace: str) -> RefState:
     """Return the refs of the repository that the workspace is in. One that git refuses has none."""
-    return read_refs(lambda *words: git.query(workspace, *words, seconds=120) or b"")
+    state = read_refs(lambda *words: git.query(workspace, *words, seconds=120) or b"")
+    if users := UsersGit.of(workspace):
+        for path in (os.fsdecode(path).rstrip("/") for path in users.repositories()):
+            if path.isprintable():
+                state.submodules[path] = head_in(f"{users.own}/{path}")[0]
+    return state
 
 
 def read_real_tree(

@@ -45,6 +45,8 @@ class RefState(msgspec.Struct):
     """The full name of the current branch, or "" if HEAD is detached or has no commit."""
     refs: dict[str, str] = {}
     stashes: list[str] = []
+    submodules: dict[str, str] = {}
+    """The commit of each submodule's HEAD, by the path of its git directory in this one."""
 
 
 class MergePlan(msgspec.Struct):

@@ -113,16 +113,20 @@ def refs_of(copy: WorkspaceCopy) -> RefState:
     return read_refs(lambda *words: run_git(copy, *words))
 
 
-def head_of(copy: WorkspaceCopy) -> tuple[str, str]:
+def head_in(git_folder: str) -> tuple[str, str]:
     """Return HEAD's commit and branch, without starting git. What cannot be read is ""."""
-    text, branch = os.fsdecode(files.read(f"{copy.git}/HEAD", 4096) or b"").strip(), ""
+    text, branch = os.fsdecode(files.read(f"{git_folder}/HEAD", 4096) or b"").strip(), ""
     if named := re.fullmatch(r"ref: (refs/heads/[^\s\0]+)", text):
         branch = named[1]
-        text = os.fsdecode(files.read(f"{copy.git}/{branch}", 4096) or b"").strip()
+        text = os.fsdecode(files.read(f"{git_folder}/{branch}", 4096) or b"").strip()
         if not text:
-            packed = os.fsdecode(files.read(f"{copy.git}/packed-refs") or b"")
+            packed = os.fsdecode(files.read(f"{git_folder}/packed-refs") or b"")
             text = packed[: max(0, packed.find(f" {branch}\n"))].rpartition("\n")[2]
     return (text, branch) if re.fullmatch(r"[0-9a-f]{40,64}", text) else ("", "")
+
+
+def head_of(copy: WorkspaceCopy) -> tuple[str, str]:
+    return head_in(copy.git)
 
 
 def refs_stamp(copy: WorkspaceCopy) -> bytes:

@@ -158,6 +158,21 @@ def _update_refs(db: CopyDatabase, own: RefState, users: RefState, start: GitSta
     repository.run_git(copy, "read-tree", "--reset", tip, is_writable=True)
 
 
+def _move_submodules(db: CopyDatabase, users: RefState) -> None:
+    """Move each submodule's HEAD with its files, unless the agent has moved it.
+
+    Otherwise the agent's next `git commit -a` would take the user's update of it back.
+    """
+    copy, before = db.copy, db.load(db.record.users_refs, list[RefState])[-1]
+    for path, commit in users.submodules.items():
+        own = repository.head_in(f"{copy.git}/{path}")[0]
+        if own and commit not in ("", own) and own == before.submodules.get(path):
+            place = f"--git-dir=.git/{path}", "--work-tree=."
+            # HEAD moves last, so a second try after a cut does both again.
+            for words in (("read-tree", "--reset"), ("update-ref", "--no-deref", "HEAD")):
+                repository.run_git(copy, *place, *words, commit, is_writable=True)
+
+
 def _sync_git(db: CopyDatabase, pending: UnfinishedSync, is_hidden: IsHidden) -> bool:
     """Returns whether HEAD has moved."""
     record, users = db.record, pending.refs
@@ -171,6 +186,7 @@ def _sync_git(db: CopyDatabase, pending: UnfinishedSync, is_hidden: IsHidden) ->
                 if not scratch.is_ancestor(users.head, start.tip):
                     start.head = record.starts[-1].head
         _update_refs(db, own, users, start)
+        _move_submodules(db, users)
     record.users_refs = db.store([*db.load(record.users_refs, list[RefState]), users])
     record.starts.append(start)
     record.own_tips = None
