@@ -30,6 +30,11 @@ _OWN_WORK_TREE = "\n[core]\n\tbare = false\n\tworktree = ..\n"
 Cleaner = Callable[[str, str], str]
 
 
+def has_reftable(git_folder: str) -> bool:
+    """Whether the repository keeps its refs in tables, which only git can read."""
+    return files.is_folder(f"{git_folder}/reftable")
+
+
 class UsersGit(NamedTuple):
     """The git directories of a real tree. They differ only for a linked worktree."""
 
@@ -86,6 +91,10 @@ def copy_directory(users: UsersGit, copy: WorkspaceCopy, clean: Cleaner) -> None
             return path.endswith(b".lock")
         return path in objects or bool(_LEFT_OUT.fullmatch(path))
 
+    def is_not_own(path: bytes) -> bool:
+        # A linked worktree's own tables hold little but its HEAD, which the caller must set again.
+        return (path == b"reftable" and users.common != users.own) or is_left_out(path)
+
     def is_not_common(path: bytes) -> bool:
         is_own = path in (b"logs/HEAD", b"info/sparse-checkout")
         return is_own or path.partition(b"/")[0] not in _COMMON or is_left_out(path)
@@ -104,7 +113,7 @@ def copy_directory(users: UsersGit, copy: WorkspaceCopy, clean: Cleaner) -> None
     os.mkdir(copy.git)
     with files.closing_fd(os.open(copy.git, FOLDER)) as target:
         with files.closing_fd(os.open(users.own, FOLDER)) as own:
-            copy_tree(own, target, b"", put, is_left_out)
+            copy_tree(own, target, b"", put, is_not_own)
         with files.closing_fd(os.open(users.common, FOLDER)) as common:
             if users.common != users.own:
                 copy_tree(common, target, b"", put, is_not_common)

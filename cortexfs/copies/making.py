@@ -115,6 +115,9 @@ class _Maker:
         if self._git:
             self._copy.object_stores = [git_directory.take_objects(self._git, taker)]
             git_directory.write_alternates(self._copy)
+            is_linked = self._git.own != self._git.common
+            if is_linked and self._refs.head and git_directory.has_reftable(self._copy.git):
+                repository.point_head(self._copy, self._refs.branch, self._refs.head)
 
     def _check_out(
         self, start: StartingCommit, db: CopyDatabase, real: RealTree, ignored: IgnoredCopier
@@ -134,14 +137,9 @@ class _Maker:
         copy = self._copy
         for name in repository.IN_PROGRESS:
             remove_tree(f"{copy.git}/{name}")
-        if refs.refs.get(start.branch) == start.commit:
-            repository.run_git(copy, "symbolic-ref", "HEAD", start.branch, is_writable=True)
-            refs.branch = start.branch
-        else:
-            words = ("update-ref", "--no-deref", "HEAD", start.commit)
-            repository.run_git(copy, *words, is_writable=True)
-            refs.branch = ""
+        refs.branch = start.branch if refs.refs.get(start.branch) == start.commit else ""
         refs.head = start.commit
+        repository.point_head(copy, refs.branch, refs.head)
 
     def _read(self, copiers: EarlyCopiers | None = None) -> RealTree:
         copy = self._copy

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError
 from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry
 from cortexfs.checkpoints.scan import Pause, scan
-from cortexfs.copies.git_directory import UsersGit
+from cortexfs.copies.git_directory import UsersGit, has_reftable
 from cortexfs.copies.record import RefState, open_bases
 from cortexfs.copies.repository import head_in, read_refs
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders
@@ -26,13 +26,19 @@ class RealTree(NamedTuple):
     """What the scan has cached of each folder, which includes the stamps of its files."""
 
 
+def _head_of_submodule(folder: str) -> str:
+    if not has_reftable(folder):  # There may be hundreds, so git starts only if it must.
+        return head_in(folder)[0]
+    return (git.query(folder, "--git-dir=.", "rev-parse", "HEAD") or b"").decode().strip()
+
+
 def users_refs(workspace: str) -> RefState:
     """Return the refs of the repository that the workspace is in. One that git refuses has none."""
     state = read_refs(lambda *words: git.query(workspace, *words, seconds=120) or b"")
     if users := UsersGit.of(workspace):
         for path in (os.fsdecode(path).rstrip("/") for path in users.repositories()):
             if path.isprintable():
-                state.submodules[path] = head_in(f"{users.own}/{path}")[0]
+                state.submodules[path] = _head_of_submodule(f"{users.own}/{path}")
     return state
 
 

@@ -15,7 +15,7 @@ from typing import IO
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.text import one_line
-from cortexfs.copies.git_directory import object_mounts
+from cortexfs.copies.git_directory import has_reftable, object_mounts
 from cortexfs.copies.record import CopyDatabase, RefState
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
@@ -47,6 +47,8 @@ def _sandbox(copy: WorkspaceCopy, is_writable: bool, directory: str) -> list[str
     git = os.path.realpath(find_program("git") or "git")
     words = [find_bwrap(), "--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
     words += ["--die-with-parent", "--new-session", "--dev", "/dev"]
+    # Without /proc, a git such as conda's would not find the libraries beside it.
+    words += ["--setenv", "LD_ORIGIN_PATH", os.path.dirname(git)]
     for path in (*_SYSTEM, git, os.path.normpath(f"{git}/../../lib")):
         words += ["--ro-bind-try", path, path]
     if not is_writable:
@@ -114,7 +116,7 @@ def refs_of(copy: WorkspaceCopy) -> RefState:
 
 
 def head_in(git_folder: str) -> tuple[str, str]:
-    """Return HEAD's commit and branch, without starting git. What cannot be read is ""."""
+    """Return HEAD's commit and branch, where refs are files. What cannot be read is ""."""
     text, branch = os.fsdecode(files.read(f"{git_folder}/HEAD", 4096) or b"").strip(), ""
     if named := re.fullmatch(r"ref: (refs/heads/[^\s\0]+)", text):
         branch = named[1]
@@ -126,7 +128,22 @@ def head_in(git_folder: str) -> tuple[str, str]:
 
 
 def head_of(copy: WorkspaceCopy) -> tuple[str, str]:
-    return head_in(copy.git)
+    """Return HEAD's commit and branch. Each step of a run asks, so git starts only if it must."""
+    if not has_reftable(copy.git):
+        return head_in(copy.git)
+    try:
+        state = refs_of(copy)
+    except CtxError:
+        return "", ""
+    return state.head, state.branch
+
+
+def point_head(copy: WorkspaceCopy, branch: str, commit: str) -> None:
+    """Put HEAD on a branch or, with none, detach it at a commit."""
+    if branch:
+        run_git(copy, "symbolic-ref", "HEAD", branch, is_writable=True)
+    else:
+        run_git(copy, "update-ref", "--no-deref", "HEAD", commit, is_writable=True)
 
 
 def refs_stamp(copy: WorkspaceCopy) -> bytes:

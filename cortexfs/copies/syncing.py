@@ -15,6 +15,8 @@ under its own name. A sync that is cut off is finished by running it again.
 import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError
@@ -165,12 +167,15 @@ def _move_submodules(db: CopyDatabase, users: RefState) -> None:
     """
     copy, before = db.copy, db.load(db.record.users_refs, list[RefState])[-1]
     for path, commit in users.submodules.items():
-        own = repository.head_in(f"{copy.git}/{path}")[0]
-        if own and commit not in ("", own) and own == before.submodules.get(path):
-            place = f"--git-dir=.git/{path}", "--work-tree=."
-            # HEAD moves last, so a second try after a cut does both again.
-            for words in (("read-tree", "--reset"), ("update-ref", "--no-deref", "HEAD")):
-                repository.run_git(copy, *place, *words, commit, is_writable=True)
+        earlier = before.submodules.get(path)
+        if not earlier or commit in ("", earlier):
+            continue
+        git = partial(repository.run_git, copy, f"--git-dir=.git/{path}", "--work-tree=.")
+        with suppress(CtxError):  # The copy lacks one that the user has added since it was made.
+            if git("rev-parse", "HEAD").decode().strip() == earlier:
+                git("read-tree", "--reset", commit, is_writable=True)
+                # HEAD moves last, so a second try after a cut does both again.
+                git("update-ref", "--no-deref", "HEAD", commit, is_writable=True)
 
 
 def _sync_git(db: CopyDatabase, pending: UnfinishedSync, is_hidden: IsHidden) -> bool:

@@ -1,8 +1,12 @@
 """A copy's whole life in the rarer kinds of repository, while the user commits."""
 
+import subprocess
+import sys
+
 import pytest
 
 from harness.copies import agent_in, work
+from harness.machine import CHECKOUT
 
 IDENTITY = "git config user.name U; git config user.email u@example.org"
 FIRST = "seq 9 > a; seq 9 > b.bin; git add -A; git commit -qm first"
@@ -53,3 +57,19 @@ def test_a_sync_leaves_a_submodule_that_the_agent_has_moved(ctx):
     work(ctx, agent, project, "s", "git -C lib checkout -q HEAD~")
     ctx.ok(f"set -e; {more}; ctx agent sync {agent} -s s", cwd=project)
     assert work(ctx, agent, project, "s", "git -C lib log --format=%s") == "first\n"
+
+
+@pytest.mark.toolchains
+@pytest.mark.timeout(900)
+def test_with_a_new_git_that_keeps_its_refs_in_tables(tmp_path):
+    """Run the tests that reach most of a copy's git, where that git is the system's."""
+    script = CHECKOUT / "packaging/conda-programs.sh"
+    prefix = subprocess.check_output(["sh", script], text=True).strip().removesuffix("/bin")
+    (tmp_path / "gitconfig").write_text("[init]\ndefaultRefFormat = reftable\n")
+    as_the_systems = f"""set -e; mkdir -p {prefix}/etc; touch {prefix}/etc/gitconfig
+        mount --bind {tmp_path}/gitconfig {prefix}/etc/gitconfig; mount --bind {prefix} /usr/local
+        export PATH=/usr/local/bin:/usr/bin:/bin; git init -q {tmp_path}/probe
+        test -d {tmp_path}/probe/.git/reftable; exec "$@" """
+    tests = [__file__, "tests/copies/test_branch.py", "tests/tasks/test_rewinding.py"]
+    words = ["unshare", "--mount", "sh", "-c", as_the_systems, "sh", sys.executable, "-m", "pytest"]
+    subprocess.run([*words, "-q", *tests], cwd=CHECKOUT, check=True)
