@@ -290,6 +290,11 @@ class CheckpointDatabase:
         """Return the folders that scans have met. Some may be gone."""
         return [path for (path,) in self.db.execute("select path from folders")]
 
+    def folders_version(self) -> object:
+        """Return a value that changes with the cache of folders. Each write takes a new rowid."""
+        query = "select (select count(*) from folders), (select max(rowid) from folders)"
+        return self.db.execute(query).fetchone()
+
     def commit_durably(self) -> None:
         """Put all that is stored on disk, before the only other copy of it is replaced."""
         self.db.commit()

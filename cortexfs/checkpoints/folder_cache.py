@@ -6,7 +6,7 @@ which nothing has changed.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from operator import attrgetter
 
@@ -135,22 +135,38 @@ def _parent(path: bytes) -> bytes:
     return path[: path.rfind(b"/", 0, -1) + 1]
 
 
-def folders_to_visit(cache: FolderCache, unchanged: set[bytes], ruled: set[bytes]) -> set[bytes]:
-    """Return the folders that a scan cannot skip, with those above them.
+def never_skipped(cache: FolderCache, paths: Iterable[bytes], ruled: set[bytes]) -> set[bytes]:
+    """Return those of the folders that a scan must see even if they have not changed.
 
-    Apart from the changed ones, it must see those with ignore rules of their own, such as the
-    `ruled` ones, and those with an entry that the cache says nothing about.
+    They have ignore rules of their own, such as the `ruled` ones, or an entry that the cache says
+    nothing about.
     """
-    visited = {b""}
-    for path, record in cache.items():
-        above = cache.get(_parent(path))
+    found = set()
+    for path in paths:
+        record, above = cache[path], cache.get(_parent(path))
         has_rules = not _WITH_RULES.isdisjoint(record.files) or b".git" in record.folders
         has_rules = has_rules or path in ruled or not above or above.layers != record.layers
         is_plain = len(record.below) == len(record.folders)
         if is_plain and record.below:
             is_plain = all(entry.kind == "folder" for entry in record.below.values())
-        if has_rules or not is_plain or path not in unchanged:
-            while path not in visited:
-                visited.add(path)
-                path = _parent(path)
-    return visited
+        if has_rules or not is_plain:
+            found.add(path)
+    return found
+
+
+def with_those_above(paths: Iterable[bytes]) -> set[bytes]:
+    found = {b""}
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = _parent(path)
+    return found
+
+
+class KeptCache(Struct):
+    """The cache as a run's last scan has left it. Reading it would be most of a small scan."""
+
+    version: object = None
+    """What identifies the stored cache, and the rules, as they were after that scan."""
+    folders: FolderCache = {}
+    never_skipped: set[bytes] = set()

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from cortexfs.checkpoints.call_kinds import CallKind, StepKind
 from cortexfs.checkpoints.database import Change, Interval, Opener
 from cortexfs.checkpoints.differences import between, same
+from cortexfs.checkpoints.folder_cache import KeptCache
 from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
 from cortexfs.checkpoints.open_runs import RunLocks, close_crashed
 from cortexfs.checkpoints.rebuilt import CACHE_NAME
@@ -52,6 +53,7 @@ class Recorder:
         self._open, self._skipped = open_database, skipped
         self._call_kind: CallKind = "delegated" if is_delegated else "call"
         self._began = 0.0
+        self._kept = KeptCache()
         self._has_trusted_events = False
         self._total: dict[bytes, Change] = {}
         self.files = 0
@@ -79,7 +81,7 @@ class Recorder:
         with self._open() as db:
             close_crashed(db, self._locks, self._skipped, self._number)
             started, touched = time.time(), self._watch.take(db.workspace)
-            now = scan(db, self._rules, self._skipped, touched=touched)[0]
+            now = scan(db, self._rules, self._skipped, touched=touched, kept=self._kept)[0]
             self._has_trusted_events = touched is not None
             changes = list(between(db, self._tree, now))
             # What the user has made meanwhile must be stored before the next call can destroy it.

@@ -27,13 +27,15 @@ from cortexfs.checkpoints import large_files, stored_choice
 from cortexfs.checkpoints.database import CheckpointDatabase, TreeEntry, unstored_entry
 from cortexfs.checkpoints.folder_cache import (
     CachedFolder,
+    KeptCache,
     Stamp,
     decode_folder,
     decode_known,
-    folders_to_visit,
     is_settled,
+    never_skipped,
     stamp_of,
     unchanged_folders,
+    with_those_above,
 )
 from cortexfs.checkpoints.ignore_rules import Rules, outdated
 from cortexfs.checkpoints.stored_choice import MAX_FILE_BYTES
@@ -128,6 +130,7 @@ class _Scan:
         rules: Rules | None,
         skipped: Collection[str],
         pause: Pause,
+        kept: KeptCache | None = None,
     ) -> None:
         self.database = database
         self.frozen = rules is not None
@@ -135,8 +138,13 @@ class _Scan:
         self._pause = pause
         self._root = os.fsencode(database.workspace.rstrip("/") + "/")
         self._skipped = {os.fsencode(path) for path in skipped} | {self._root + b".git"}
-        rows = database.db.execute("select path, record from folders")
-        self._cache = {path: decode_folder(record) for path, record in rows}
+        if kept:
+            self._cache = kept.folders
+        else:
+            rows = database.db.execute("select path, record from folders")
+            self._cache = {path: decode_folder(record) for path, record in rows}
+        self._ruled: set[bytes] = set()
+        self._never_skipped = kept.never_skipped if kept else None
         self._unchanged: set[bytes] = set()
         self._visited: set[bytes] = set()
         self._tracked: set[bytes] = set()
@@ -321,9 +329,18 @@ class _Scan:
     def workspace(self, touched: Collection[bytes] | None = None) -> bytes:
         with closing_fd(os.open(self.database.workspace, FOLDER)) as fd:
             self._unchanged = unchanged_folders(fd, self._cache, touched)
-            ruled = {*self.rules.files, *self.rules.nested, *self.rules.stored}
-            self._visited = folders_to_visit(self._cache, self._unchanged, ruled)
+            self._ruled = {*self.rules.files, *self.rules.nested, *self.rules.stored}
+            if self._never_skipped is None:
+                self._never_skipped = never_skipped(self._cache, self._cache, self._ruled)
+            changed = self._cache.keys() - self._unchanged
+            self._visited = with_those_above(changed | self._never_skipped)
             return self.folder(fd, b"", ((b"", self.rules.outside),) if self.rules.outside else ())
+
+    def keep(self, kept: KeptCache, rules: bytes) -> None:
+        """Leave the cache for the next scan with these rules."""
+        kept.version, kept.folders = (rules, self.database.folders_version()), self._scanned
+        kept.never_skipped = (self._never_skipped or set()) - self.met
+        kept.never_skipped |= never_skipped(self._scanned, self.met, self._ruled)
 
     def choose(self) -> stored_choice.Choice:
         """Return what fits the budget, of the ignored and large files that this scan has met."""
@@ -369,14 +386,20 @@ def scan(
     skipped: Collection[str],
     pause: Pause = lambda: None,
     touched: Collection[bytes] | None = None,
+    kept: KeptCache | None = None,
 ) -> tuple[bytes, bytes]:
     """Take a checkpoint, and return the hashes of its tree and of the ignore rules that it used.
 
     Pass an earlier scan's `rules` hash to use the same rules. `pause` may raise to cancel the scan.
-    If `touched` is given, no other folder has changed since a scan with those rules.
+    If `touched` is given, no other folder has changed since a scan with those rules. A caller
+    that scans often with the same rules passes the same `kept` each time.
     """
     frozen = msgspec.msgpack.decode(database.get(rules), type=Rules) if rules else None
-    root = (walk := _Scan(database, frozen, skipped, pause)).workspace(touched)
+    is_kept = kept is not None and kept.version == (rules, database.folders_version())
+    walk = _Scan(database, frozen, skipped, pause, kept if is_kept else None)
+    root = walk.workspace(touched)
+    if kept is not None and rules:
+        walk.keep(kept, rules)
     if not frozen and outdated(database.workspace, walk.rules):
         root = (walk := _Scan(database, None, skipped, pause)).workspace()
     if rules:
