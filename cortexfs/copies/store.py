@@ -167,6 +167,10 @@ class WorkspaceCopy(msgspec.Struct):
                 found.append(WorkspaceCopy.at(self.folder + name))
         return sorted(found, key=lambda copy: copy.workspace)
 
+    def with_companions(self) -> "list[WorkspaceCopy]":
+        """Return this copy, and then those of its companions that have their files."""
+        return [self, *(other for other in self.companions() if other.is_made)]
+
     def new_companion(self, repository: str) -> "WorkspaceCopy":
         marks.add_companion(self.folder, name := f"+{fnv1a(repository)}")
         return WorkspaceCopy(

@@ -12,14 +12,14 @@ from cortexfs.checkpoints.database import Change
 from cortexfs.checkpoints.ignored_changes import ignored_roots, is_loss
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.git_hooks import hook_paths
-from cortexfs.operations.repositories import RepositoryPart, joined, parts_of
+from cortexfs.operations.repositories import RepositoryPart, joined, parts_of, spans_across
 from cortexfs.operations.results import ChangedPath, Diff, LeftInCopy
 from cortexfs.operations.selection import Selection, describe_span
 from cortexfs.operations.sessions import SessionRef
 
 # A patch that `git apply` takes; one that only names a binary file; or none.
 PatchKind = Literal["full", "text", "none"]
-_Loaded = tuple[Diff, list[patch.FileChange]]
+LoadedDiff = tuple[Diff, list[patch.FileChange]]
 
 
 def autorun_files(workspace: str, changes: list[Change]) -> list[str]:
@@ -42,13 +42,13 @@ def unshown_files(changes: list[Change]) -> list[str]:
 
 def _of_copy(
     selection: Selection, copy: WorkspaceCopy, paths: Sequence[str], kind: PatchKind
-) -> _Loaded:
+) -> LoadedDiff:
     # The diff of a run in the real tree does without these.
     from cortexfs.copies.changes import CopyChanges, check_synced, unresolved_conflicts
     from cortexfs.copies.record import CopyDatabase, look_at
     from cortexfs.operations.left_in_copy import left_in_copy
 
-    def look(db: CopyDatabase) -> _Loaded:
+    def look(db: CopyDatabase) -> LoadedDiff:
         check_synced(db)
         found = CopyChanges(db)
         changes = selection.in_copy(copy, found.changes, paths)
@@ -71,7 +71,7 @@ def _of_copy(
     return look_at(copy, look)
 
 
-def _of_run(selection: Selection, run: str, paths: Sequence[str], kind: PatchKind) -> _Loaded:
+def _of_run(selection: Selection, run: str, paths: Sequence[str], kind: PatchKind) -> LoadedDiff:
     if not (place := selection.run(run)):
         if run:
             raise selection.no_record(run)
@@ -108,17 +108,23 @@ def diff(
 
     An apply then refuses a file that has changed since, unless a new run has begun.
     """
-    parts = [RepositoryPart(ref, paths)] if run else parts_of(ref, paths)
-    return joined([(part.prefix, diff_of(part, run, kind)) for part in parts])
+    if not run:
+        parts = parts_of(ref, paths)
+    elif paths or not (parts := [part for part, _ in spans_across(ref, run)]):
+        parts = [RepositoryPart(ref, paths)]
+    return joined([(part.prefix, _diff_of(part, run, kind)) for part in parts])
 
 
-def diff_of(part: RepositoryPart, run: str, kind: PatchKind) -> Diff:
-    selection, paths, prefix = Selection(part.ref), part.paths, os.fsencode(part.prefix)
-    if not run and (copy := selection.copy()):
-        result, files = _of_copy(selection, copy, paths, kind)
-        files = [f._replace(change=f.change._replace(path=prefix + f.change.path)) for f in files]
-    else:
-        result, files = _of_run(selection, run, paths, kind)
-    # This comes after the database is closed, since runs need its lock.
+def with_patch(loaded: LoadedDiff, prefix: str, kind: PatchKind) -> Diff:
+    """Call this once the database is closed, since runs need its lock."""
+    (result, files), start = loaded, os.fsencode(prefix)
+    files = [f._replace(change=f.change._replace(path=start + f.change.path)) for f in files]
     result.patch = patch.format_patch(files, binary=kind == "full")
     return result
+
+
+def _diff_of(part: RepositoryPart, run: str, kind: PatchKind) -> Diff:
+    selection = Selection(part.ref)
+    if not run and (copy := selection.copy()):
+        return with_patch(_of_copy(selection, copy, part.paths, kind), part.prefix, kind)
+    return with_patch(_of_run(selection, run, part.paths, kind), part.prefix, kind)

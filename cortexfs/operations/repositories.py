@@ -12,8 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cortexfs.abi.mounts import within
+from cortexfs.checkpoints.database import RunSpan
 from cortexfs.copies.store import WorkspaceCopy
-from cortexfs.operations.results import Branch, ChangedPath, LeftInCopy
+from cortexfs.operations.results import Branch, ChangedPath, LeftInCopy, Undone
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef
 
@@ -53,6 +54,24 @@ def parts_of(ref: SessionRef, paths: Sequence[str] = ()) -> list[RepositoryPart]
     return [part._replace(paths=own) for part, own in zip(parts, shares, strict=True) if own]
 
 
+def spans_across(ref: SessionRef, run: str) -> list[tuple[RepositoryPart, RunSpan]]:
+    """If that run, or else the last one, has written a further repository, return its spans."""
+    selection = Selection(ref)
+    others = [part for copy in selection.copies_here() for part in companion_parts(ref, copy)]
+    if not others:
+        return []
+    parts = [RepositoryPart(ref, ()), *others]
+    found = [(part, place.span) for part in parts if (place := Selection(part.ref).run(run))]
+    if not found:
+        return []
+    newest = max((span for _, span in found), key=lambda span: span.time)
+    # Each repository's undo of one apply has an id of its own.
+    same = [
+        (p, s) for p, s in found if s.id == newest.id or (s.undoes and s.undoes == newest.undoes)
+    ]
+    return same if any(part.prefix for part, _ in same) else []
+
+
 def _moved(item: object, prefix: str) -> object:
     if isinstance(item, ChangedPath):
         return replace(item, path=prefix + item.path)
@@ -82,3 +101,7 @@ def joined(results: list[tuple[str, R]]) -> R:
         for name in first.__struct_fields__
     }
     return replace(first, **fields)
+
+
+def joined_undos(results: list[tuple[str, Undone]]) -> Undone:
+    return replace(joined(results), is_complete=all(done.is_complete for _, done in results))

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import msgspec
 from msgspec import Raw, Struct
@@ -19,9 +19,10 @@ from cortexfs.checkpoints.database import REWIND_PREFIX, CheckpointDatabase, Pos
 from cortexfs.checkpoints.history import History
 from cortexfs.copies import rewinding
 from cortexfs.copies.changes import check_synced
-from cortexfs.copies.record import open_copy
+from cortexfs.copies.record import CopyDatabase, open_copy
 from cortexfs.host import files
 from cortexfs.operations.copies import release
+from cortexfs.operations.repositories import joined_undos
 from cortexfs.operations.results import Undone, names, refusal
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_rows import TaskFacts
@@ -81,22 +82,39 @@ class _Rewinder:
         kinds = [step.start.kind for step in self._task.steps if step.start.kind != "command"]
         return kinds[-1:] == ["loop"]
 
-    def in_copy(self, find: Callable[[CheckpointDatabase], Position | None]) -> None:
-        copy = self._task.copy
-        assert copy
-        with copy.unused(), open_copy(copy) as db:
-            check_synced(db)
-            History(db, ()).finish_rewinds(*self._task.owner)
-            position = find(db)
-            # It holds from the next event on, and not for the steps before.
-            now = rewinding.present_position(db, self._record.seq + 1, position and position.rules)
+    def _note_present(self, db: CopyDatabase, wanted: Position | None) -> Position:
+        check_synced(db)
+        History(db, ()).finish_rewinds(*self._task.owner)
+        # It holds from the next event on, and not for the steps before.
+        now = rewinding.present_position(db, self._record.seq + 1, wanted and wanted.rules)
+        if db.copy.owner:
+            self._record.other_positions[db.copy.prefix] = Raw(msgspec.json.encode(now))
+        else:
             self._record.position = Raw(msgspec.json.encode(now))
-            db.commit_durably()
+        db.commit_durably()
+        return now
+
+    def in_copies(self, find: Callable[[CopyDatabase], Position | None]) -> None:
+        assert self._task.copy
+        with ExitStack() as stack:
+            moves = []
+            for copy in self._task.copy.with_companions():
+                stack.enter_context(copy.unused())
+                wanted = find(db := stack.enter_context(open_copy(copy)))
+                moves.append((db, wanted, self._note_present(db, wanted)))
             self._begin()
-            if position:
-                done = rewinding.rewind(db, position, now, self._record.id)
-                self.result.files = Undone.of(done.span, done.plan, self._description, done.planned)
-                self.result.conflicts = list(map(os.fsdecode, done.conflicts))
+            parts: list[tuple[str, Undone]] = []
+            for db, wanted, now in moves:
+                if wanted:
+                    done, prefix = (
+                        rewinding.rewind(db, wanted, now, self._record.id),
+                        db.copy.prefix,
+                    )
+                    undone = Undone.of(done.span, done.plan, self._description, done.planned)
+                    parts.append((prefix, undone))
+                    self.result.conflicts += [prefix + os.fsdecode(p) for p in done.conflicts]
+        if parts:
+            self.result.files = joined_undos(parts)
 
     def in_real_tree(
         self, find: Callable[[CheckpointDatabase], float], keep_mine: bool, force: bool
@@ -180,11 +198,18 @@ def rewind(
         wanted = rewinds.at_step(history.session, history.steps, step)
         rewinder = _Rewinder(history, wanted, f"the steps of {task[1]} after step {step}")
         if history.copy:
-            rewinder.in_copy(lambda db: history.position_at(db, seq))
+            rewinder.in_copies(lambda db: history.position_at(db, seq))
         else:
             rewinder.in_real_tree(lambda db: history.moment_of(db, step), keep_mine, force)
         rewinder.tell_the_agent()
         return rewinder.result
+
+
+def _position_before(record: RewindRecord, db: CopyDatabase) -> Position | None:
+    stored = record.other_positions.get(db.copy.prefix) if db.copy.owner else record.position
+    if not stored or not db.positions(db.copy.agent, db.copy.session):
+        return None
+    return msgspec.json.decode(stored, type=Position)
 
 
 def undo_rewind(task: tuple[str, str], *, keep_mine: bool = False, force: bool = False) -> Rewound:
@@ -196,10 +221,7 @@ def undo_rewind(task: tuple[str, str], *, keep_mine: bool = False, force: bool =
         last, wanted = records[-1], rewinds.before_last(session, len(history.steps))
         rewinder = _Rewinder(history, wanted, f"the last rewind of {task[1]}")
         if history.copy:
-            if history.read(lambda db: not db.positions(*history.owner)):
-                rewinder.in_copy(lambda db: None)
-            else:
-                rewinder.in_copy(lambda db: msgspec.json.decode(last.position, type=Position))
+            rewinder.in_copies(lambda db: _position_before(last, db))
         else:
             rewinder.in_real_tree(lambda db: last.time, keep_mine, force)
         session.save("summary", last.summary)

@@ -13,15 +13,20 @@ from cortexfs.checkpoints.ignored_changes import ignored_roots
 from cortexfs.copies import rewinding
 from cortexfs.copies.changes import CopyChanges, check_synced, source_changes
 from cortexfs.copies.record import CopyDatabase, look_at
-from cortexfs.operations.diff import PatchKind, autorun_files, diff, diff_of, unshown_files
-from cortexfs.operations.repositories import companion_parts, joined
+from cortexfs.operations.diff import (
+    LoadedDiff,
+    PatchKind,
+    autorun_files,
+    diff,
+    unshown_files,
+    with_patch,
+)
+from cortexfs.operations.repositories import joined
 from cortexfs.operations.results import ChangedPath, Diff
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef
 from cortexfs.operations.task_steps import TaskHistory, seconds_of
 from cortexfs.sandbox.workspace_paths import never_scanned
-
-_Found = tuple[Diff, list[patch.FileChange]]
 
 
 def _last_reply(task: TaskHistory) -> Start | None:
@@ -45,19 +50,21 @@ class _Differ:
         self._task, self._paths, self._kind = task, paths, kind
         self._selection = Selection(SessionRef(*task.owner))
 
-    def _found(self, db: database.CheckpointDatabase, changes: list[Change]) -> _Found:
+    def _found(
+        self, db: database.CheckpointDatabase, top: str, changes: list[Change]
+    ) -> LoadedDiff:
         task = self._task
         remedy = f"list them: ctx task diff {task.session.name} --stat"
-        changes = self._selection.at_paths(changes, self._paths, task.workspace, remedy)
+        changes = self._selection.at_paths(changes, self._paths, top, remedy)
         result = Diff(
             task.session.name,
             changes=[ChangedPath.of(change, is_covered=True) for change in changes],
             unshown=unshown_files(changes),
-            autorun=autorun_files(task.workspace, changes),
+            autorun=autorun_files(top, changes),
         )
         return result, [] if self._kind == "none" else patch.load(db, changes)
 
-    def in_copy(self, db: CopyDatabase, start: Start) -> _Found:
+    def in_copy(self, db: CopyDatabase, start: Start) -> LoadedDiff:
         check_synced(db)
         found, position = CopyChanges(db), self._task.position_at(db, start.seq)
         found.note_shown()
@@ -67,9 +74,9 @@ class _Differ:
             for change in source_changes(db, earlier, found.tree)
             if found.refused.keys().isdisjoint((change.path, *ancestors(change.path)))
         ]
-        return self._found(db, changes)
+        return self._found(db, db.copy.workspace, changes)
 
-    def in_real_tree(self, start: Start | None) -> _Found:
+    def in_real_tree(self, start: Start | None) -> LoadedDiff:
         task = self._task
         with database.open_database(task.instance, task.workspace) as db:
             history = History(db, never_scanned(task.instance))
@@ -78,7 +85,8 @@ class _Differ:
             ignored = ignored_roots(db, first.rules, found.changes) if first else {}
             changes = [change for change in found.changes if change.path not in ignored]
             doubts = {c: found.doubts[c.path] for c in changes if c.path in found.doubts}
-            result, files = self._found(db, [c for c in changes if doubts.get(c) != OVERLAP])
+            certain = [change for change in changes if doubts.get(change) != OVERLAP]
+            result, files = self._found(db, task.workspace, certain)
             result.doubtful = [(ChangedPath.of(change), why) for change, why in doubts.items()]
             return result, files
 
@@ -101,12 +109,10 @@ def task_diff(
     if not history.has_checkpoints:
         return Diff(history.session.name)
     differ = _Differ(history, paths, kind)
-    if history.copy and start:
-        result, files = look_at(history.copy, lambda db: differ.in_copy(db, start))
-    else:
-        result, files = differ.in_real_tree(start)
-    result.patch = patch.format_patch(files, binary=kind == "full")
-    if history.copy and not paths:  # Further repositories have no steps, so all of theirs is shown.
-        others = companion_parts(SessionRef(*task), history.copy)
-        return joined([("", result), *((p.prefix, diff_of(p, "", kind)) for p in others)])
-    return result
+    if not (history.copy and start):
+        return with_patch(differ.in_real_tree(start), "", kind)
+    parts = []
+    for copy in [history.copy] if paths else history.copy.with_companions():
+        loaded = look_at(copy, lambda db: differ.in_copy(db, start))
+        parts.append((copy.prefix, with_patch(loaded, copy.prefix, kind)))
+    return joined(parts)

@@ -16,7 +16,7 @@ from cortexfs.checkpoints.database import REWIND_PREFIX
 from cortexfs.checkpoints.history import History
 from cortexfs.copies import rewinding, trials
 from cortexfs.copies.changes import check_synced
-from cortexfs.copies.record import open_copy
+from cortexfs.copies.record import open_copy, peek_at
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.operations.results import names
 from cortexfs.operations.rewind import plan_in_real_tree
@@ -68,14 +68,19 @@ def find(name: str, workspace: str) -> StartingCommit | TaskStep:
 
 
 def rewind_twin(source: TaskStep, twin: WorkspaceCopy) -> None:
-    """Take a duplicate of the task's copy back to the step."""
-    history = source.history
-    if not twin.is_made:
-        return
-    position = None
+    """Take a duplicate of the task's copy, and its companions, back to the step."""
+    assert source.history.copy
+    originals = {copy.prefix: copy for copy in source.history.copy.with_companions()}
+    for copy in twin.with_companions():
+        if copy.is_made:
+            _rewind_one(source, originals[copy.prefix], copy)
+
+
+def _rewind_one(source: TaskStep, original: WorkspaceCopy, twin: WorkspaceCopy) -> None:
+    history, position = source.history, None
     if source.number is not None:
         seq = history.last_seq_of(source.number)
-        position = history.read(lambda db: history.position_at(db, seq))
+        position = peek_at(original, lambda db: history.position_at(db, seq))
     with open_copy(twin) as db:
         check_synced(db)
         if db.record.unfinished:

@@ -171,6 +171,10 @@ def steps(task: tuple[str, str]) -> list[Step]:
     history, files = TaskHistory(task), {}
     if history.steps and history.has_checkpoints:
         files = history.read(lambda db: _files_by_step(history, db))
+    if history.copy:
+        for other in history.copy.with_companions()[1:]:
+            for index, paths in peek_at(other, lambda db: _files_by_step(history, db)).items():
+                files.setdefault(index, {}).update((other.prefix + path, None) for path in paths)
     rewound = set(rewinds.standing(history.session).steps)
     return [
         Step(

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from functools import partial
 
-from msgspec.structs import replace
-
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.agents.sessions import run_records
 from cortexfs.checkpoints.database import REWIND_PREFIX, Change, RunSpan
@@ -13,7 +11,7 @@ from cortexfs.copies.changes import check_synced
 from cortexfs.copies.record import look_at, open_copy
 from cortexfs.copies.store import WorkspaceCopy, by_session
 from cortexfs.memory import conclusions
-from cortexfs.operations.repositories import RepositoryPart, companion_parts, joined
+from cortexfs.operations.repositories import joined_undos, spans_across
 from cortexfs.operations.results import Undone, names, refusal
 from cortexfs.operations.selection import RunPlace, Selection, describe_span, waits
 from cortexfs.operations.sessions import SessionRef, check_idle
@@ -77,32 +75,23 @@ def undo(
     `keep_mine` then undoes the other files, and `force` all of them.
     """
     one = partial(_undo_one, keep_mine=keep_mine, force=force, tells_model=tells_model)
-    parts = [] if ref.repository else _across_repositories(ref, run)
+    parts = [] if ref.repository else spans_across(ref, run)
     if not parts:
         return one(ref, run, dry_run=dry_run)
     if not dry_run:
+        if _is_latest_rewind(span := parts[0][1]):  # That is undone in all of them at once.
+            return one(parts[0][0].ref, span.id, dry_run=False)
         for part, span in parts:
             one(part.ref, span.id, dry_run=True)
-    results = [(part.prefix, one(part.ref, span.id, dry_run=dry_run)) for part, span in parts]
-    return replace(joined(results), is_complete=all(done.is_complete for _, done in results))
+    return joined_undos([(p.prefix, one(p.ref, span.id, dry_run=dry_run)) for p, span in parts])
 
 
-def _across_repositories(ref: SessionRef, run: str) -> list[tuple[RepositoryPart, RunSpan]]:
-    """If what is to be undone has written a further repository, return its span in each."""
-    selection = Selection(ref)
-    others = [part for copy in selection.copies_here() for part in companion_parts(ref, copy)]
-    if not others:
-        return []
-    parts = [RepositoryPart(ref, ()), *others]
-    found = [(part, place.span) for part in parts if (place := Selection(part.ref).run(run))]
-    if not found:
-        return []
-    newest = max((span for _, span in found), key=lambda span: span.time)
-    # Each repository's undo of one apply has an id of its own.
-    same = [
-        (p, s) for p, s in found if s.id == newest.id or (s.undoes and s.undoes == newest.undoes)
-    ]
-    return same if any(part.prefix for part, _ in same) else []
+def _is_latest_rewind(span: RunSpan) -> bool:
+    if not span.undoes.startswith(REWIND_PREFIX):
+        return False
+    from cortexfs.operations import rewind
+
+    return rewind.is_latest((span.agent, span.session), span.undoes)
 
 
 def _undo_one(
@@ -111,12 +100,11 @@ def _undo_one(
     selection = Selection(ref)
     if not (place := selection.run(run)):
         raise selection.no_record(run)
-    if place.span.undoes.startswith(REWIND_PREFIX) and not dry_run:
-        from cortexfs.operations import rewind
+    if not dry_run and _is_latest_rewind(place.span):  # The conversation comes back too.
+        from cortexfs.operations.rewind import undo_rewind
 
         task = place.span.agent, place.span.session
-        if rewind.is_latest(task, place.span.undoes):  # The conversation comes back too.
-            return rewind.undo_rewind(task, keep_mine=keep_mine, force=force).files
+        return undo_rewind(task, keep_mine=keep_mine, force=force).files
     if place.copy:
         place.copy.check_kept()
         check_idle(place.copy.agent, selection.sessions.session(place.copy.session))

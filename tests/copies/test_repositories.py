@@ -115,3 +115,42 @@ def test_attempts_get_a_branch_in_each_repository_that_they_changed(desk):
         tails = f"git show {branch}:a | tail -1; git -C {desk.library} show {branch}:a | tail -1"
         assert desk.ok(tails).split() == ["10", "11"]
     assert last_lines(desk) == ["9", "9"]
+
+
+def test_steps_rewinds_and_undo_cover_a_further_repository(desk):
+    def added(task, flags=""):
+        patch = desk.ok(f"ctx task diff {task} {flags}")
+        return [line for line in patch.splitlines() if line.startswith(("+++", "+1"))]
+
+    other = f"{desk.prefix}/a"
+    name = done(desk, f"echo 10 >> a; echo 11 >> {desk.library}/a")
+    first = ["+++ b/a", "+10", f"+++ b/{other}", "+11"]
+    commit = f"cd {desk.library}; echo 12 >> a; git commit -qam second"
+    desk.ok(f"ctx task reply {name} -", input=shell(commit))
+    assert desk.wait(name)["state"] == "done"
+    changed = [
+        s["files"] for s in desk.ctx.json(f"ctx task show {name} --json")["steps"] if s["files"]
+    ]
+    assert changed == [["a", other], [other]]
+    assert added(name, "--since-reply") == [f"+++ b/{other}", "+12"]
+
+    desk.ok(f"ctx task new twin-{name} --with {desk.agent} --from {name}@1 hello")
+    desk.wait(f"twin-{name}")
+    assert added(f"twin-{name}") == first
+
+    assert other in desk.ok(f"ctx task rewind {name} 1")
+    assert added(name) == first
+    assert "commits" not in desk.ok(f"ctx agent sessions {desk.agent}")
+    desk.ok(f"ctx agent undo {desk.agent} -s {name}")
+    assert added(name) == [*first, "+12"]
+    desk.ok(f"ctx task rewind {name} 0")
+    assert added(name) == []
+    desk.ok(f"ctx task rewind {name} --undo")
+    assert added(name) == [*first, "+12"]
+
+    desk.ok(f"ctx task reply {name} -", input=shell(f"echo 13 >> a; echo 14 >> {desk.library}/a"))
+    desk.wait(name)
+    run = desk.ctx.json(f"ctx agent runs {desk.agent} -s {name} --json")[0]["id"]
+    assert f"+++ b/{other}" in desk.ok(f"ctx agent diff {desk.agent} -s {name} --run {run}")
+    desk.ok(f"ctx agent undo {desk.agent} -s {name}")
+    assert added(name) == [*first, "+12"] and last_lines(desk) == ["9", "9"]

@@ -1,7 +1,7 @@
 """Checkpoints around the calls of a session that may write."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
 from cortexfs.abi.events import Event
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ChangeTracker:
-    """Gives each run its `RunCheckpoint` at its first write. The conversation owns it."""
+    """Gives each run its `RunCheckpoint`s at its first write. The conversation owns it."""
 
     def __init__(
         self, agent: AgentDefinition, session: Session, sandbox: SessionSandbox, current: CurrentRun
@@ -27,7 +27,8 @@ class ChangeTracker:
         self._session = session
         self._sandbox = sandbox
         self._current = current
-        self._checkpoint: RunCheckpoint | None = None
+        self._checkpoints: list[RunCheckpoint] = []
+        """That of the workspace, and then those of the copies of further repositories."""
 
     @asynccontextmanager
     async def changing(self, call: WritingCall) -> AsyncIterator[None]:
@@ -37,36 +38,43 @@ class ChangeTracker:
         if not (active and workspace and self._may_write()):
             yield
             return
-        self._checkpoint = self._checkpoint or self._new_checkpoint(active, workspace)
-        async with self._checkpoint.around(call):
+        self._checkpoints = self._checkpoints or self._new_checkpoints(active, workspace)
+        async with AsyncExitStack() as stack:
+            for checkpoint in self._checkpoints:
+                await stack.enter_async_context(checkpoint.around(call))
             yield
 
     def _may_write(self) -> bool:
         return self._agent.sandbox_policy().access("mount", "workspace") == "write"
 
-    def _new_checkpoint(self, active: ActiveRun, workspace: str) -> "RunCheckpoint":
+    def _new_checkpoints(self, active: ActiveRun, workspace: str) -> "list[RunCheckpoint]":
         # These imports load SQLite, which a run that only reads should not pay for.
         from cortexfs.agents.execution.run_checkpoint import RunCheckpoint
 
-        instance = self._agent.instance
-        run = instance, workspace, active, self._agent.name, self._sandbox.has_background
-        if not (copy := self._sandbox.environment.copy):
-            return RunCheckpoint(*run)
+        instance, run = (
+            self._agent.instance,
+            (active, self._agent.name, self._sandbox.has_background),
+        )
+        if not (copy_id := self._sandbox.environment.copy):
+            return [RunCheckpoint(instance, workspace, *run)]
         from cortexfs.agents.execution.private_copy import CopyCheckpoint
 
-        return CopyCheckpoint(*run, WorkspaceCopy.load(instance, copy))
+        copy = WorkspaceCopy.load(instance, copy_id)
+        return [
+            CopyCheckpoint(instance, one.workspace, *run, one) for one in copy.with_companions()
+        ]
 
     async def end_step(self, kind: StepKind, becomes_idle: bool) -> None:
         """Take a checkpoint between two steps of a program, all of whose life is one call."""
         await self._sandbox.set_idle(becomes_idle)
-        if self._checkpoint:
-            await self._checkpoint.end_step(kind)
+        for checkpoint in self._checkpoints:
+            await checkpoint.end_step(kind)
         self._sandbox.refresh_copy()
 
     async def end_run(self) -> tuple[list[Event], int]:
         """Return the notices that close the run, and how many files it has changed."""
-        checkpoint, self._checkpoint = self._checkpoint, None
-        if not checkpoint:
-            return [], 0
-        notices = await checkpoint.close()
-        return notices, checkpoint.files
+        checkpoints, self._checkpoints = self._checkpoints, []
+        notices: list[Event] = []
+        for checkpoint in reversed(checkpoints):  # The workspace's sums them all up.
+            notices += await checkpoint.close()
+        return notices, checkpoints[0].files if checkpoints else 0

@@ -63,12 +63,6 @@ def _reports_writes_below_overlay() -> bool:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 5)
 
 
-def _accept_run(db: CopyDatabase) -> WaitingWork | None:
-    """A companion has no record of runs, so tell it that what a diff has shown is outdated."""
-    db.record.shown = None
-    return CopyChanges(db).waiting()
-
-
 @dataclass
 class CopyCheckpoint(RunCheckpoint):
     """The checkpoints of a run in a private copy. They are kept with the copy."""
@@ -105,14 +99,13 @@ class CopyCheckpoint(RunCheckpoint):
         return look_at(copy, lambda db: CopyChanges(db).waiting())
 
     def _waiting_elsewhere(self, copy: WorkspaceCopy) -> dict[str, WaitingWork]:
-        others = (other for other in copy.companions() if other.is_made)
-        found = {other.prefix: look_at(other, _accept_run) for other in others}
+        found = {other.prefix: self._waiting(other) for other in copy.with_companions()[1:]}
         return {prefix: work for prefix, work in found.items() if work}
 
     async def close(self) -> list[Event]:
         """Also tell the user where the changes are. `files` then counts those that wait."""
         notices = await super().close()
-        if self.copy.is_temp or self.active.run.send.copy:
+        if self.copy.is_temp or self.copy.owner or self.active.run.send.copy:
             return notices
         try:
             copy = WorkspaceCopy.at(self.copy.folder)

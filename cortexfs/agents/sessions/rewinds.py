@@ -28,6 +28,8 @@ class RewindRecord(Struct):
     """The summary that was in force before."""
     position: Raw = Raw(b"null")
     """The state of its private copy before."""
+    other_positions: dict[str, Raw] = {}
+    """The same for the copies of further repositories, by their prefixes."""
 
 
 def records(session: Session) -> list[RewindRecord]:
