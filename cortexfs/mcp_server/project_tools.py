@@ -16,7 +16,8 @@ from cortexfs.host import files
 from cortexfs.inbox import mail
 from cortexfs.mcp.client.sandbox import no_tools, user_policy
 from cortexfs.memory import pack
-from cortexfs.sandbox.process import Sandbox, remove_abandoned
+from cortexfs.sandbox.host_folders import remove_abandoned
+from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog

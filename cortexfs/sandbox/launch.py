@@ -19,6 +19,7 @@ from cortexfs.host.files import closing_fd
 from cortexfs.sandbox import bwrap_arguments, etc, premount, restrictions, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 
+START_SECONDS = 60
 _KILL_SECONDS = 5
 
 

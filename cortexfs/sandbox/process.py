@@ -1,32 +1,29 @@
 """A running sandbox, as the process that started it sees it."""
 
-import glob
 import itertools
 import math
 import os
 import shutil
 import socket
 import subprocess
-import tempfile
-import time
-from collections.abc import Awaitable, Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import msgspec
 import trio
 
-from cortexfs.abi import frames
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.names import socket_key
 from cortexfs.host import procfs
 from cortexfs.sandbox import assumptions, inner_root, launch, system_mounts
+from cortexfs.sandbox.channel import RequestHandler, serve_channel
+from cortexfs.sandbox.host_folders import new_folder
 from cortexfs.sandbox.inner_sockets import InnerSockets
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import SandboxPolicy, SandboxSpec, SessionEnvironment
 from cortexfs.sandbox.tool_code import ToolCode
 from cortexfs.service import sockets
-from cortexfs.service.activation import log, report
+from cortexfs.service.activation import log
 from cortexfs.service.instance import Instance
 from cortexfs.service.json_stream import DISCONNECTED, JsonLineStream
 from cortexfs.tools.output import bounded
@@ -42,49 +39,16 @@ from cortexfs.tools.protocol import (
     Printed,
     Ready,
     Result,
-    SandboxToolRequest,
     ToCtxterm,
     WorkerList,
 )
 from cortexfs.tools.workers.spawn import python_command
 
-_START_SECONDS = 60
 _ABORT_SECONDS = 0.7
 _FLUSH_SECONDS = 2
 # What marks the command lines of our Python processes, and of the persistent shell.
 _OWN_COMMANDS = ("\0-IS\0-c\0import sys;", "\0--noediting\0-i\0")
-_MAX_CHANNEL_CLIENTS = 16
-
-RequestHandler = Callable[[SandboxToolRequest], Awaitable[Result]]
-
 _decode = msgspec.json.Decoder(FromCtxterm).decode
-
-
-def _sandbox_folders(instance: Instance, agent: str) -> str:
-    """Return where an agent's sandboxes keep their files. The runtime directory may be noexec."""
-    return f"{instance.private()}/box/{socket_key(f'agent/{agent}')}"
-
-
-def new_folder(instance: Instance, agent: str) -> str:
-    """Make a folder for files that the agent's sandboxes see. `remove_leftovers` removes it."""
-    os.makedirs(parent := _sandbox_folders(instance, agent), 0o700, exist_ok=True)
-    return tempfile.mkdtemp(dir=parent)
-
-
-def remove_leftovers(instance: Instance, agent: str) -> None:
-    """Remove the files of an agent's sandboxes, when its runtime has none running."""
-    shutil.rmtree(_sandbox_folders(instance, agent), ignore_errors=True)
-
-
-def remove_abandoned(instance: Instance, agent: str) -> None:
-    """Remove the folders of dead sandboxes, where other commands may have live ones."""
-    for own_folder in glob.glob(f"{glob.escape(_sandbox_folders(instance, agent))}/*"):
-        with suppress(OSError):
-            if time.time() - os.stat(own_folder).st_mtime > _START_SECONDS:
-                try:
-                    sockets.connect(f"{own_folder}/channel", timeout=0).close()
-                except CtxError:
-                    shutil.rmtree(own_folder)
 
 
 class Sandbox:
@@ -245,14 +209,14 @@ class Sandbox:
             stack.callback(self.request_stop)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._collect_stderr, process.stderr.fileno())
-                with trio.move_on_after(_START_SECONDS):
+                with trio.move_on_after(launch.START_SECONDS):
                     ready = isinstance(await self._next_frame(), Ready)
                 inside = procfs.idle_descendants(process.pid)  # It may have been killed since.
                 if ready := ready and bool(inside):
                     self._proc = f"/proc/{inside[0]}/root/proc"
                     for monitor in self.monitors:
                         await monitor.start(inside[0], nursery)
-                    nursery.start_soon(self._serve_channel, channel)
+                    nursery.start_soon(serve_channel, channel, self._serve_request)
                     nursery.start_soon(self._send_frames)
                     log.debug("the sandbox of %s started, pid %d", self.policy.agent, process.pid)
                     started.started()
@@ -291,37 +255,6 @@ class Sandbox:
             if not (data := os.read(fd, 4096)):
                 return
             self._stderr = (self._stderr + data)[-4096:]
-
-    async def _serve_channel(self, channel: socket.socket) -> None:
-        slots = trio.Semaphore(_MAX_CHANNEL_CLIENTS)
-
-        async def serve(connected: trio.socket.SocketType) -> None:
-            with connected, suppress(*DISCONNECTED):
-                await self._serve_client(JsonLineStream(trio.SocketStream(connected)))
-            slots.release()
-
-        with trio.socket.from_stdlib_socket(channel.dup()) as listener:
-            async with trio.open_nursery() as nursery:
-                while True:
-                    await slots.acquire()
-                    nursery.start_soon(serve, (await listener.accept())[0])
-
-    async def _serve_client(self, stream: JsonLineStream) -> None:
-        async def cancel_if_left() -> None:
-            await stream.peek()
-            nursery.cancel_scope.cancel()
-
-        result = Result("cancelled", "ECANCELED")
-        try:
-            value = frames.parse_object(await stream.line() or b"", "the call")
-            request = frames.convert(value, SandboxToolRequest, "the call")
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(cancel_if_left)
-                result = await self._serve_request(request)
-                nursery.cancel_scope.cancel()
-        except Exception as error:
-            result = Result.of(report(error))
-        await stream.send(result)
 
     def send(self, frame: ToCtxterm) -> None:
         if not self.stopping:

@@ -38,8 +38,8 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.working_directory import resolve_workspace
 from cortexfs.copies import summary
 from cortexfs.mcp.client.server_instructions import instructions_for
+from cortexfs.sandbox.channel import RequestHandler
 from cortexfs.sandbox.monitor import Note
-from cortexfs.sandbox.process import RequestHandler
 from cortexfs.sandbox.spec import WORKSPACE, SessionEnvironment, on_host, working_path
 from cortexfs.tools import catalog
 from cortexfs.tools.protocol import Result, SandboxToolRequest

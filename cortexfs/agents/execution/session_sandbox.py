@@ -35,7 +35,8 @@ from cortexfs.agents.execution.scrollback import TERMINAL_CHANGED, Broadcast, Sc
 from cortexfs.agents.execution.shown_files import granted_files, shown_tools
 from cortexfs.agents.execution.worker_cache import WorkerCache
 from cortexfs.mcp.client.session_servers import SessionServers
-from cortexfs.sandbox.process import RequestHandler, Sandbox
+from cortexfs.sandbox.channel import RequestHandler
+from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import HOME, SandboxPolicy, SandboxSpec, SessionEnvironment
 from cortexfs.tools import catalog
 from cortexfs.tools.protocol import Evict, Keystrokes, OpenTerminal, Printed, WorkerList

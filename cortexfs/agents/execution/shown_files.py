@@ -7,8 +7,8 @@ from cortexfs.abi.controls import AgentFile, ToolFile
 from cortexfs.abi.policy import Right
 from cortexfs.agents.definition import AgentDefinition, Permissions
 from cortexfs.agents.sessions.directory import SessionDirectory
+from cortexfs.sandbox.host_folders import new_folder
 from cortexfs.sandbox.inner_root import GeneratedFolder
-from cortexfs.sandbox.process import new_folder
 from cortexfs.service.instance import Instance
 from cortexfs.tools.catalog import ToolObject
 

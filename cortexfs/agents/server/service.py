@@ -12,7 +12,7 @@ from cortexfs.agents.server import agent_file
 from cortexfs.agents.server.job_runner import JobRunner
 from cortexfs.agents.server.socket_requests import serve_connection
 from cortexfs.copies.store import temp_copies
-from cortexfs.sandbox.process import remove_leftovers
+from cortexfs.sandbox.host_folders import remove_leftovers
 from cortexfs.service import sockets
 from cortexfs.service.activation import serve
 from cortexfs.service.instance import Instance, locate
