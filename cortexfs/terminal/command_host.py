@@ -151,7 +151,8 @@ def _deliver(request: int, pid: int, terminal: int | None) -> None:
 
 def _monitor(control: socket.socket) -> None:
     """Lead the command's session. Without a parent in it, the kernel would ignore Ctrl-Z."""
-    with open(control.fileno(), "rb", buffering=0, closefd=False) as file:
+    # marshal takes a short read for the end. The buffer swallows nothing: signals follow our reply.
+    with open(control.fileno(), "rb", closefd=False) as file:
         spec: CommandSpec = marshal.load(file)
     os.setsid()
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)

@@ -54,6 +54,12 @@ def test_streams_arguments_and_status_pass_through(either):
     assert done.stdout == f"7 0\n\udcff||--agent|{project}/sub|0027|"
 
 
+def test_a_command_line_may_be_larger_than_a_sockets_buffer(ctx):
+    words = "w=$(printf %0100000d 0); set -- $w $w $w $w $w $w $w $w"
+    run = f"ctx run --agent {ctx.agent()} sh -c 'echo $# ${{#7}}' \"$@\""
+    assert ctx.ok(f"{words}; {run}", cwd=ctx.folder()) == "7 100000\n"
+
+
 def test_input_that_the_command_leaves_is_still_there(ctx):
     reader = "ctx run sh -c 'read line; echo got $line'; cat"
     script = f"seq 3 | {{ {reader}; }}; seq 2 > f; {{ {reader}; }} < f"
