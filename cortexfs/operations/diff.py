@@ -108,10 +108,10 @@ def diff(
 
     An apply then refuses a file that has changed since, unless a new run has begun.
     """
-    if not run:
-        parts = parts_of(ref, paths)
-    elif paths or not (parts := [part for part, _ in spans_across(ref, run)]):
+    if run and not (parts := [part for part, _ in spans_across(ref, run)]):
         parts = [RepositoryPart(ref, paths)]
+    elif paths or not run:
+        parts = parts_of(ref, paths)
     return joined([(part.prefix, _diff_of(part, run, kind)) for part in parts])
 
 

@@ -1,6 +1,7 @@
 """Show a task's change: all of it, or what is new since the user's last reply."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from cortexfs.abi.events import Start, Usage
 from cortexfs.agents.sessions.journal_steps import runs_of
@@ -21,7 +22,7 @@ from cortexfs.operations.diff import (
     unshown_files,
     with_patch,
 )
-from cortexfs.operations.repositories import joined
+from cortexfs.operations.repositories import joined, parts_of
 from cortexfs.operations.results import ChangedPath, Diff
 from cortexfs.operations.selection import Selection
 from cortexfs.operations.sessions import SessionRef
@@ -108,11 +109,12 @@ def task_diff(
         return diff(SessionRef(*task), paths=paths, kind=kind)
     if not history.has_checkpoints:
         return Diff(history.session.name)
-    differ = _Differ(history, paths, kind)
     if not (history.copy and start):
-        return with_patch(differ.in_real_tree(start), "", kind)
-    parts = []
-    for copy in [history.copy] if paths else history.copy.with_companions():
-        loaded = look_at(copy, lambda db: differ.in_copy(db, start))
-        parts.append((copy.prefix, with_patch(loaded, copy.prefix, kind)))
-    return joined(parts)
+        return with_patch(_Differ(history, paths, kind).in_real_tree(start), "", kind)
+    others = {other.workspace: other for other in history.copy.companions()}
+    results = []
+    for part in parts_of(SessionRef(*task), paths):
+        look = partial(_Differ(history, part.paths, kind).in_copy, start=start)
+        loaded = look_at(others.get(part.ref.repository, history.copy), look)
+        results.append((part.prefix, with_patch(loaded, part.prefix, kind)))
+    return joined(results)

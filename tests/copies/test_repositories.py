@@ -3,6 +3,7 @@
 import pytest
 
 from harness.copies import add_packages, project_in, work
+from harness.instance import calls
 from harness.tasks import Desk, shell
 
 
@@ -132,7 +133,8 @@ def test_steps_rewinds_and_undo_cover_a_further_repository(desk):
         s["files"] for s in desk.ctx.json(f"ctx task show {name} --json")["steps"] if s["files"]
     ]
     assert changed == [["a", other], [other]]
-    assert added(name, "--since-reply") == [f"+++ b/{other}", "+12"]
+    for path in ("", other):
+        assert added(name, f"--since-reply {path}") == [f"+++ b/{other}", "+12"]
 
     desk.ok(f"ctx task new twin-{name} --with {desk.agent} --from {name}@1 hello")
     desk.wait(f"twin-{name}")
@@ -151,6 +153,17 @@ def test_steps_rewinds_and_undo_cover_a_further_repository(desk):
     desk.ok(f"ctx task reply {name} -", input=shell(f"echo 13 >> a; echo 14 >> {desk.library}/a"))
     desk.wait(name)
     run = desk.ctx.json(f"ctx agent runs {desk.agent} -s {name} --json")[0]["id"]
-    assert f"+++ b/{other}" in desk.ok(f"ctx agent diff {desk.agent} -s {name} --run {run}")
+    for path in ("", other):
+        patch = desk.ok(f"ctx agent diff {desk.agent} -s {name} --run {run} {path}")
+        assert f"+++ b/{other}" in patch and ("+++ b/a" in patch) == (not path)
     desk.ok(f"ctx agent undo {desk.agent} -s {name}")
     assert added(name) == [*first, "+12"] and last_lines(desk) == ["9", "9"]
+
+
+def test_undo_covers_an_edit_of_a_repository_that_is_mounted_in_the_workspace(desk):
+    line = f"{desk.library} /workspace/lib rw\n"
+    desk.ok(f"mkdir lib; touch lib/keep; cat > $R/agent/{desk.agent}.d/mount", input=line)
+    name = desk.new(calls(("fs.write", {"path": "/workspace/lib/new", "content": "x"})))
+    assert desk.wait(name)["files"] == 1
+    desk.ok(f"ctx agent undo {desk.agent} -s {name}")
+    assert "/new" not in desk.ok(f"ctx task diff {name}")

@@ -89,6 +89,10 @@ class CopyCheckpoint(RunCheckpoint):
         last = self.position
         return bool(last and (last.head, last.branch) != repository.head_of(self.copy))
 
+    def _relative(self, path: str) -> bytes | None:
+        """A further repository may be mounted anywhere, so a path inside says nothing about it."""
+        return None if self.copy.owner else super()._relative(path)
+
     async def end_step(self, kind: StepKind) -> None:
         """All that changes in a copy counts as the run's, since the user works in the real tree."""
         await super().end_step("call")
