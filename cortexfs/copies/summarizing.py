@@ -84,8 +84,6 @@ def renew(instance: Instance, copy_id: str) -> ChangeSummary:
         return ChangeSummary(is_dropped=True)
     if not (in_use := marks.is_in_use(copy.folder)):
         marks.clear(copy.folder, marks.UNWATCHED)
-    elif copy.owner:  # Where the workspace is read-only, no checkpoint would outdate its summary.
-        marks.add(copy.folder, marks.UNWATCHED)
     # This is read first, so a change during the look outdates what is stored.
     last_change = marks.last_change(copy.folder)
     stored = peek_at(copy, lambda db: _summary_of(CopyChanges(db), last_change, in_use))

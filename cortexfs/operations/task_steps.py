@@ -112,7 +112,9 @@ class TaskHistory:
 
     def check_recorded(self, db: CheckpointDatabase, number: int) -> None:
         """Refuse a step if what has changed since is not known, step by step."""
-        top = self.copy.tree if self.copy else self.workspace
+        tops = (
+            [copy.tree for copy in self.copy.with_companions()] if self.copy else [self.workspace]
+        )
         later = {step.start.run: step.start for step in self.steps[number:]}
         began = min((seconds_of(start.time) for start in later.values()), default=0)
         positions = db.positions(*self.owner)
@@ -121,7 +123,8 @@ class TaskHistory:
         known = {span.id for span in db.spans()}
         is_pruned = not self.copy and not changing <= known
         is_unplaced = not positions and not known.isdisjoint(later)
-        is_missed = bool(later) and database.last_missed(self.instance, top, *self.owner) > began
+        missed = max(database.last_missed(self.instance, top, *self.owner) for top in tops)
+        is_missed = bool(later) and missed > began
         is_discarded = bool(
             self.copy and number and seconds_of(self.steps[number - 1].first.time) < _made(db)
         )

@@ -167,3 +167,11 @@ def test_undo_covers_an_edit_of_a_repository_that_is_mounted_in_the_workspace(de
     assert desk.wait(name)["files"] == 1
     desk.ok(f"ctx agent undo {desk.agent} -s {name}")
     assert "/new" not in desk.ok(f"ctx task diff {name}")
+
+
+def test_a_further_repository_is_rewound_where_the_workspace_is_read_only(desk):
+    desk.ok(f"sed -i '/mount:workspace write/s/write/read/' $R/agent/{desk.agent}.d/policy")
+    name = done(desk, f"! touch new && echo 10 >> {desk.library}/a")
+    assert desk.row(name)["files"] == 1
+    desk.ok(f"ctx task rewind {name} 0")
+    assert not desk.ok(f"ctx task diff {name}")

@@ -45,7 +45,10 @@ class ChangeTracker:
             yield
 
     def _may_write(self) -> bool:
-        return self._agent.sandbox_policy().access("mount", "workspace") == "write"
+        policy = self._agent.sandbox_policy()
+        if self._sandbox.environment.copy and any(mount.writable for mount in policy.mounts):
+            return True  # That may be a further repository, which is copied too.
+        return policy.access("mount", "workspace") == "write"
 
     def _new_checkpoints(self, active: ActiveRun, workspace: str) -> "list[RunCheckpoint]":
         # These imports load SQLite, which a run that only reads should not pay for.
