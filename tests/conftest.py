@@ -34,6 +34,7 @@ settings.load_profile("repeatable")
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and every child would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
 
 
 def pytest_addoption(parser):

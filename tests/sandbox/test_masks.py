@@ -14,6 +14,7 @@ from cortexfs.guard import guard_rules as guard_rules
 from cortexfs.host import procfs
 from cortexfs.host.inotify import INotify
 from cortexfs.mcp.client.sandbox import no_tools, running, user_policy
+from cortexfs.sandbox import launch
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
 from cortexfs.sandbox.workspace import credentials, remount
@@ -91,11 +92,16 @@ async def test_without_inotify_the_search_is_repeated_before_each_call(ctx, monk
 async def test_a_sandbox_that_is_killed_as_it_becomes_ready_fails_to_start(ctx, monkeypatch):
     async def kill_after_a_frame():
         frame = await Sandbox._next_frame(sandbox)
-        procfs.kill_descendants(sandbox._pid)
-        wait_for(lambda: not procfs.idle_descendants(sandbox._pid))  # bwrap has yet to reap it.
+        procfs.kill_descendants(bwrap := launched[-1].pid)
+        wait_for(lambda: not procfs.idle_descendants(bwrap))  # bwrap has yet to reap it.
         return frame
 
-    sandbox, _ = bare_sandbox(ctx, ctx.folder())
+    def note_launch(*arguments, real=launch.launch):
+        launched.append(real(*arguments))
+        return launched[-1]
+
+    sandbox, launched = bare_sandbox(ctx, ctx.folder())[0], []
+    monkeypatch.setattr(launch, "launch", note_launch)
     monkeypatch.setattr(sandbox, "_next_frame", kill_after_a_frame)
     with pytest.raises(CtxError, match="did not start"):
         await sandbox.run({})

@@ -13,19 +13,18 @@ from cortexfs.agents.programs.known_programs import KnownProgram
 from cortexfs.agents.programs.program_launch import FrontModel, FrontSettings, model_argument
 from cortexfs.agents.programs.program_models import ProgramModels
 from cortexfs.client.model_catalog import ModelObject
+from cortexfs.models.drivers.registry import driver_named, needs_server
 
 if TYPE_CHECKING:
     from cortexfs.agents.programs.user_setup import UserSetup
-
-# A provider's list of models writes this in place of a greater limit. The user has not chosen it.
-_LISTED_MAX_TOKENS = 32_000
 
 
 def _described(model: ModelObject, program: KnownProgram) -> FrontModel:
     driver = model.read(ModelFile.driver) or model.provider.read(ProviderFile.driver)
     max_tokens = model.read(ModelFile.default).get("max_tokens")
     max_output = model.read(ModelFile.max_output)
-    if driver == "anthropic" and max_tokens == _LISTED_MAX_TOKENS:
+    if needs_server(driver) and max_tokens == driver_named(driver).FEATURES.listed_max_tokens:
+        # The user has not chosen it.
         max_tokens, max_output = None, max_output or max_tokens
     return FrontModel(
         model.id,

@@ -303,5 +303,7 @@ def _parse_count(answer: Any) -> int:
 
 
 FEATURES = DriverFeatures(
-    counting=CountingApi(_count_request, _parse_count), model_settings=_MODEL_SETTINGS
+    listed_max_tokens=_MAX_LISTED_TOKENS,
+    counting=CountingApi(_count_request, _parse_count),
+    model_settings=_MODEL_SETTINGS,
 )

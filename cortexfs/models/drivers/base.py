@@ -95,6 +95,8 @@ class DriverFeatures(NamedTuple):
     """A pattern in a model's refusal, and the setting and value with which `encode` avoids it."""
     usage_fields: Callable[[ModelTarget, Json], Json] | None = None
     """Returns what a client's own request lacks for its answer to report the usage."""
+    listed_max_tokens: int | None = None
+    """The `max_tokens` that its list of models writes in place of a greater limit."""
 
 
 class Driver(Protocol):
