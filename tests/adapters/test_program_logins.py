@@ -1,4 +1,4 @@
-"""Claude Code and Codex on a subscription, with a stand-in for the vendor on loopback.
+"""Claude Code, Codex and opencode on a subscription, with a stand-in for the vendor on loopback.
 
 The vendors' real hosts are never granted here.
 """
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from harness.instance import unique, wait_for
-from harness.open_vendor import OpenVendor
+from harness.open_vendor import OpenVendor, as_json
 from harness.program_calls import START, last_sent, shell_call
 from harness.programs import AT_TERMINAL, DONE, enter, new_project, script
 from harness.provider import Say
@@ -20,6 +20,7 @@ from harness.terminal import Terminal
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
 
 TOKEN = "the-token-of-a-subscription"
+DRIVERS = {"claude": "anthropic", "codex": "openai-responses", "opencode": "openai-chat"}
 
 
 def jwt(claims):
@@ -35,6 +36,15 @@ def login_files(name, url):
         return {
             ".claude/.credentials.json": json.dumps({"claudeAiOauth": login}),
             ".claude/settings.json": json.dumps({"env": {"ANTHROPIC_BASE_URL": url}}),
+        }
+    if name == "opencode":
+        # The address for its ChatGPT login is fixed. This one too leaves the model with no price.
+        plan = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}}
+        plan["models"] = {"gpt-5": {}}
+        settings = {"provider": {"plan": plan}, "enabled_providers": ["plan"]}
+        return {
+            ".local/share/opencode/auth.json": json.dumps({"plan": {"type": "api", "key": TOKEN}}),
+            ".config/opencode/opencode.json": json.dumps(settings | {"model": "plan/gpt-5"}),
         }
     account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a"}
     tokens = {"id_token": jwt({"https://api.openai.com/auth": account}), "account_id": "a"}
@@ -55,8 +65,13 @@ class Subscriber:
         self.ctx, self.name, self.vendor, self.project = ctx, name, vendor, new_project(ctx)
         port = urlsplit(vendor.url).port
         self.agent = ctx.agent(f"network:localhost:{port} connect")
+        ctx.ok(f"echo OPENCODE_DISABLE_MODELS_FETCH=1 >> $R/agent/{self.agent}.d/env")
+        # At a terminal, Codex does not start until it knows where its account is served.
+        account = {"id": "a", "account_routing_override": "NO_CONSTRAINT"}
+        account["workspace_backend_origin"] = f"https://localhost:{port}"
+        vendor.pages["/api/codex/accounts/check"] = as_json({"accounts": [account]})
         for path, text in login_files(name, f"http://localhost:{port}").items():
-            write = f"mkdir -p ~/.{name}; cat > ~/{path}"
+            write = f"mkdir -p $(dirname ~/{path}); cat > ~/{path}"
             ctx.ok(f"ctx run --agent {self.agent} sh -c '{write}'", input=text, cwd=self.project)
         ctx.ok(f"ctx run --agent {self.agent} --own-login {name} --version", cwd=self.project)
 
@@ -74,11 +89,9 @@ class Subscriber:
         return [json.loads(line) for line in listed.splitlines()]
 
 
-@pytest.fixture(params=["claude", "codex"])
+@pytest.fixture(params=list(DRIVERS))
 def user(ctx, vendors, request):
-    with OpenVendor(
-        "anthropic" if request.param == "claude" else "openai-responses", TOKEN
-    ) as vendor:
+    with OpenVendor(DRIVERS[request.param], TOKEN) as vendor:
         vendor.key_header = "authorization"
         yield Subscriber(ctx, request.param, vendor)
 
@@ -122,11 +135,20 @@ def test_the_prompt_and_the_answer_come_from_its_hooks(ctx, user):
     assert DONE in [step["text"] for step in steps], steps
 
 
-@pytest.mark.parametrize("user", ["claude"], indirect=True)
-def test_each_prompt_at_a_terminal_is_stored(ctx, user):
-    """At a terminal, Codex first asks its vendor about the account, which the stand-in lacks."""
+@pytest.mark.parametrize("user", ["opencode"], indirect=True)
+def test_a_fork_does_not_count_the_calls_that_it_copies(ctx, user):
+    script(user.vendor, user.name, [shell_call(user.name, "true"), Say(DONE), Say(DONE)])
+    for flags in ("", "--continue --fork"):
+        command = f"ctx run --agent {user.agent} opencode run {flags}"
+        ctx.ok(command, input="go", cwd=user.project, timeout=400)
+    runs = ctx.json(f"ctx agent runs {user.agent} --json", cwd=user.project)[-2:]
+    assert [run["steps"] for run in runs] == [2, 1]
+
+
+def test_each_prompt_at_a_terminal_is_stored_and_counted(ctx, user):
     script(user.vendor, user.name, [Say("Reply number one."), Say("Reply number two.")])
-    session, (_, prompt, leave) = unique("s"), AT_TERMINAL[0]
+    session = unique("s")
+    prompt, leave = next(row[1:] for row in AT_TERMINAL if row[0] == user.name)
     write = f"ctx run --agent {user.agent} sh -c 'cat > ~/.claude.json'"
     ctx.ok(write, input=json.dumps({"hasCompletedOnboarding": True}), cwd=user.project)
     with Terminal(
@@ -146,19 +168,5 @@ def test_each_prompt_at_a_terminal_is_stored(ctx, user):
     shown = ctx.ok(show, cwd=user.project)
     places = [shown.find(text) for text in said]
     assert min(places) >= 0 and places == sorted(places), shown
-
-
-def test_opencodes_prompt_and_answer_are_stored_with_a_provider_of_its_own(ctx, vendors):
-    with OpenVendor("openai-chat", TOKEN) as vendor:
-        script(vendor, "opencode", [shell_call("opencode", "true"), Say(DONE)])
-        port, project, session = urlsplit(vendor.url).port, new_project(ctx), unique("s")
-        agent = ctx.agent(f"network:localhost:{port} connect")
-        options = {"baseURL": f"http://localhost:{port}/v1", "apiKey": TOKEN}
-        own = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
-        settings = {"provider": {"own": own}, "enabled_providers": ["own"], "model": "own/m"}
-        (project / "opencode.json").write_text(json.dumps(settings))
-        ctx.ok(f"echo OPENCODE_DISABLE_MODELS_FETCH=1 >> $R/agent/{agent}.d/env")
-        command = f"ctx run --agent {agent} -s {session} --own-login opencode run"
-        ctx.ok(command, input="count the kites", cwd=project, timeout=400)
-    steps = ctx.json(f"ctx task show {session} --json", cwd=project)["steps"]
-    assert "count the kites" in steps[0]["told"] and steps[-1]["text"] == DONE
+    run = ctx.json(f"ctx agent runs {user.agent} --json", cwd=user.project)[-1]
+    assert run["is_reported"] and run["steps"] >= 2 and run["cost"] > 0

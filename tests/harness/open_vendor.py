@@ -11,6 +11,9 @@ def as_json(value):
 
 
 class _OpenHandler(_VendorHandler):
+    def _page(self):
+        return self.server.pages.get(self.path) or super()._page()
+
     def _reply(self, body):
         server = self.server
         if not self._authorised():
@@ -32,3 +35,5 @@ class OpenVendor(Vendor):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.RequestHandlerClass = _OpenHandler
+        self.pages = {}
+        """Further answers to GET, by path."""

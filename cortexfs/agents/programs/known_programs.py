@@ -35,8 +35,8 @@ class KnownProgram(NamedTuple):
     """The one that we point at the model for small tasks."""
     start_hosts: tuple[str, ...] = ()
     """Hosts that it tries at its start whatever its settings say, and does well without."""
-    vendor: str = ""
-    """The preset of the vendor that it signs in to, if it can report what it uses there."""
+    vendors: tuple[str, ...] = ()
+    """The presets of those whose models it signs in for, if it can report what it uses."""
     vendor_hosts: tuple[str, ...] = ()
     """The hosts that it needs for that."""
 
@@ -72,7 +72,7 @@ _CLAUDE = KnownProgram(
     model_aliases=dict.fromkeys(("default", "best", "opusplan"), "")
     | {name: f"claude-{name}" for name in ("fable", "opus", "sonnet", "haiku")},
     small_alias="haiku",
-    vendor="anthropic",
+    vendors=("anthropic",),
     vendor_hosts=("api.anthropic.com", "platform.claude.com", "claude.ai"),
 )
 _CODEX = KnownProgram(
@@ -87,7 +87,7 @@ _CODEX = KnownProgram(
     home_variables=("CODEX_HOME",),
     api_format="openai-responses",
     start_hosts=("raw.githubusercontent.com",),
-    vendor="openai",
+    vendors=("openai",),
     vendor_hosts=("chatgpt.com", "auth.openai.com"),
 )
 _OPENCODE = KnownProgram(
@@ -105,6 +105,10 @@ _OPENCODE = KnownProgram(
     ),
     home_variables=("OPENCODE_CONFIG_DIR",),
     api_format="anthropic",
+    start_hosts=("models.opencode.ai",),
+    vendors=("openai", "anthropic", "google", "xai", "deepseek", "mistral"),
+    # Its own plans and ChatGPT's. It knows many more providers, each asked for when it is refused.
+    vendor_hosts=("opencode.ai", "models.opencode.ai", "chatgpt.com", "auth.openai.com"),
 )
 _AIDER = KnownProgram(
     "aider",

@@ -9,7 +9,7 @@ import os
 import re
 from typing import Any
 
-from cortexfs.adapters.instruction_files import plugin_code
+from cortexfs.adapters.instruction_files import plugin_code, template
 from cortexfs.agents.programs.program_launch import (
     ANSWER_SECONDS,
     BRIEF_FILE,
@@ -26,6 +26,7 @@ from cortexfs.agents.programs.user_setup import UserSetup, table
 from cortexfs.sandbox.spec import HOME
 
 _PLUGIN_FILE = "/tmp/cortexfs/hooks.js"
+_REPORTS_FILE = "/tmp/cortexfs/reports.js"
 _USERS_FILE = "/tmp/cortexfs/user-settings.json"
 _FOLDER = ".config/opencode"
 # Its plugins from npm would have to be downloaded.
@@ -121,5 +122,9 @@ def launch(context: LaunchContext) -> Launch:
                 model.max_tokens
             )
         result.variables["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
+    else:
+        receiver = json.dumps({"url": f"{context.url}/v1/logs", "token": context.token})
+        result.files[_REPORTS_FILE] = template("opencode_reports.js").replace("RECEIVER", receiver)
+        settings["plugin"].append(f"file://{_REPORTS_FILE}")
     result.variables["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings)
     return result

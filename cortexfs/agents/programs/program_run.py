@@ -125,7 +125,7 @@ class ProgramRun:
         """Ask once for all of the vendor's hosts, and get ready for the program's reports."""
         from cortexfs.agents.programs.reported_usage import ReportedUsage
 
-        self._reports = ReportedUsage(self._active, program.vendor)
+        self._reports = ReportedUsage(self._active, program.vendors)
         if self.starter(program).has_started:
             return
         if not self._has_own_prompt:
@@ -133,7 +133,7 @@ class ProgramRun:
             rights = own_login.missing_hosts(self._agent, program)
             await refused_hosts.ask_for_all(self._agent, session, self._active.ask, rights)
         text = f"{program.name} uses its own login, so the figures are its own report"
-        if not program.vendor:
+        if not program.vendors:
             text = (
                 f"{program.name} uses its own login, so its calls are neither counted nor limited"
             )

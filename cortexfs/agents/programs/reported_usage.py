@@ -1,8 +1,9 @@
 """Count what a coding agent with its own login says that it has used.
 
 Claude Code and Codex export their events as OpenTelemetry logs, and are told to send them here as
-JSON. The reports come from inside the sandbox and after the fact. So they bound a program that has
-run away, and not one that an attacker controls.
+JSON. A plugin of ours sends the same for opencode, which has no event for the call that makes a
+session's title. The reports come from inside the sandbox and after the fact. So they bound a
+program that has run away, and not one that an attacker controls.
 """
 
 import math
@@ -76,6 +77,7 @@ def usage_in(report: Report) -> Usage | None:
         cached, written = count("cache_read_tokens"), count("cache_creation_tokens")
         total = count("input_tokens") + cached + written
         usage = Usage(total, count("output_tokens"), cached, written)
+        usage.reasoning_tokens = count("reasoning_tokens") or None
         usage.cost = _number(report, "cost_usd") or None
     elif name == "codex.sse_event" and "input_token_count" in report:
         usage = Usage(count("input_token_count"), count("output_token_count"))
@@ -102,28 +104,30 @@ def call_in(report: Report) -> list[Event]:
     return [ToolCall(call_id, name, arguments), ToolResult(call_id, name, output, has_failed)]
 
 
-def _listed_price(preset: str, model_id: str) -> pricing.Price:
+def _listed_price(vendors: tuple[str, ...], model_id: str) -> pricing.Price:
     from cortexfs.models import known_models, presets, protocol
 
-    known_models.complete(presets.PRESETS[preset], found := [protocol.ListedModel(model_id)])
-    return found[0].price
+    entry = protocol.ListedModel(model_id)
+    for vendor in vendors:
+        known_models.complete(presets.PRESETS[vendor], [entry])
+    return entry.price
 
 
 class ReportedUsage:
     """Takes the reports of one run's program. Its `ProgramRun` owns it."""
 
-    def __init__(self, active: ActiveRun, preset: str) -> None:
-        """`preset` is the provider whose prices an API key would have paid."""
+    def __init__(self, active: ActiveRun, vendors: tuple[str, ...]) -> None:
+        """The first of `vendors` that lists a model gives the price that a key would have paid."""
         self.limit_error: CtxError | None = None
         self.is_over_limit = trio.Event()
-        self._active, self._preset = active, preset
+        self._active, self._vendors = active, vendors
         self._prices: dict[str, pricing.Price] = {}
 
     async def _priced(self, usage: Usage) -> Usage:
         if usage.cost is not None:
             return usage
         if usage.model not in self._prices and len(self._prices) < _MAX_MODELS:
-            price = await trio.to_thread.run_sync(_listed_price, self._preset, usage.model)
+            price = await trio.to_thread.run_sync(_listed_price, self._vendors, usage.model)
             self._prices[usage.model] = price
             if not price:
                 text = (
