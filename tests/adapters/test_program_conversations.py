@@ -60,6 +60,17 @@ def test_replies_and_failed_checks_go_on_with_what_ctx_run_began(ctx, vendor, na
 
 
 @each_program
+def test_ctx_send_goes_on_with_the_program_that_did_the_work(ctx, vendor, name):
+    project, session, agent = new_project(ctx), unique("s"), ctx.agent(model=vendor.model)
+    script(vendor, name, [shell_call(name, "echo $((6000 + 543))"), Say("First."), Say("Second.")])
+    ctx.ok(f"ctx run --agent {agent} -s {session} {name} {START[name]} go", cwd=project)
+    tools = json.loads(last_sent(vendor))["tools"]
+    assert ctx.ok(f"ctx send {agent} -s {session} 'use teal'", cwd=project).strip() == "Second."
+    sent = last_sent(vendor)
+    assert "6543" in sent and "use teal" in sent and json.loads(sent)["tools"] == tools
+
+
+@each_program
 def test_a_conversation_that_is_gone_is_told_from_the_session(ctx, vendor, name):
     project, task = new_project(ctx), unique("t")
     script(vendor, name, [Say("The answer is mauve."), Say("Second.")])

@@ -11,7 +11,7 @@ from harness.instance import unique
 from harness.open_vendor import OpenVendor
 from harness.program_calls import last_sent
 from harness.programs import AT_TERMINAL, DONE, HEADLESS, KEY, enter, new_project, script
-from harness.provider import Raw, Say
+from harness.provider import Raw, Say, error
 from harness.terminal import Terminal
 from harness.vendor import pdf_with
 
@@ -280,3 +280,48 @@ def test_only_the_call_that_the_provider_did_not_cache_is_a_miss(ctx, vendors, n
     _, steps = run(ctx, vendors["anthropic"], name, [*said, Say(DONE, usage=(9500, 1))])
     (missed,) = ctx.json(f"ctx agent runs {steps[0]['run']} --json")["missed_calls"]
     assert (missed["miss"]["cause"], missed["miss"]["tokens"]) == ("provider", 9000)
+
+
+@pytest.mark.parametrize("driver", ["anthropic", "openai-chat"])
+def test_claude_code_compacts_after_a_switch_to_a_model_with_a_smaller_window(ctx, driver):
+    """It has one setting for the window, which still holds that of its first model."""
+    window, turns = 40_000, 4
+
+    def respond(body):
+        text = json.dumps(body)
+        size = len(text) // 4
+        if body["model"] == "small" and size > window:
+            if driver == "anthropic":
+                return error(400, f"prompt is too long: {size} tokens > {window} maximum")
+            return error(400, "Your input exceeds the context window of this model.")
+        if "Respond with TEXT ONLY" in text:
+            return Say("<summary>Many kites.</summary>")
+        if body["model"] == "small" or not body.get("tools"):
+            return Say("The small one answers." if "hello there" in text else "Title")
+        return said.pop(0)
+
+    said = [
+        Say("A red kite flies. " * 2000, [("Bash", {"command": f"echo {n}"})]) for n in range(turns)
+    ]
+    said.append(Say(DONE))
+    with OpenVendor(driver, KEY, ["large", "small"]).add_to(ctx) as vendor:
+        vendor.respond = respond
+        (vendor.controls / "window").write_text("1000000")
+        (vendor.controls.parent / "small.d/window").write_text(str(window))
+        agent, project = ctx.agent(f"model:{vendor.name}/small use"), new_project(ctx)
+        command = f"ctx run --agent {agent} --model {vendor.model} claude"
+        with Terminal(ctx, f"{command} go", project) as terminal:
+            terminal.until(lambda: DONE in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "/model small")
+            terminal.until(lambda: re.search("Set model to|Switch model", terminal.text), 60)
+            terminal.settle()
+            terminal.type("\r")
+            terminal.until(lambda: "Set model to" in terminal.text, 60)
+            terminal.settle()
+            enter(terminal, "hello there")
+            terminal.until(lambda: "The small one answers." in terminal.text, 200)
+            terminal.settle()
+            enter(terminal, "/exit")
+            assert terminal.wait() == 0
+    assert "Many kites." in last_sent(vendor)
