@@ -100,6 +100,18 @@ class Snapshots:
             remove_tree(partial)
         return True
 
+    def covers(self, newer: list[SharedFolder], older: list[SharedFolder]) -> bool:
+        """Whether these snapshots of git's objects have every object of those."""
+
+        def names(snapshots: list[SharedFolder]) -> set[bytes]:
+            found: set[bytes] = set()
+            for shared in snapshots:
+                with open(f"{self._folder}/{shared.snapshot}/listing", "rb") as file:
+                    found.update(unshare.read_listing(file.read()))
+            return found
+
+        return names(newer) >= names(older)
+
     def take(self, top: str, path: bytes, kind: Kind) -> SharedFolder:
         """Return a snapshot of what is at a relative path of `top` now. Threads may call this."""
         key = fnv1a(f"{top}/{os.fsdecode(path)}")

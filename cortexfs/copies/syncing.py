@@ -67,6 +67,9 @@ def _begin(
         own = {shared.path for shared in copy.object_stores[0]}
         stores = [s for s in git_directory.take_objects(users, taker) if s.path in own]
         if stores not in copy.object_stores:
+            # Each is a mount at every start, so one stays only for what `git gc` has since moved.
+            if taker.covers(stores, copy.object_stores[-1]):
+                copy.object_stores.pop()
             copy.object_stores.append(stores)
             copy.save()
         git_directory.write_alternates(copy)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.copies import agent_in, work
+from harness.copies import agent_in, project_in, work
 from harness.machine import CHECKOUT
 
 IDENTITY = "git config user.name U; git config user.email u@example.org"
@@ -73,3 +73,16 @@ def test_with_a_new_git_that_keeps_its_refs_in_tables(tmp_path):
     tests = [__file__, "tests/copies/test_branch.py", "tests/tasks/test_rewinding.py"]
     words = ["unshare", "--mount", "sh", "-c", as_the_systems, "sh", sys.executable, "-m", "pytest"]
     subprocess.run([*words, "-q", *tests], cwd=CHECKOUT, check=True)
+
+
+def test_syncs_keep_only_the_snapshots_of_objects_that_are_still_needed(ctx):
+    project, agent = project_in(ctx), agent_in(ctx)
+    look = "git fsck --no-dangling && git cat-file -t gone; wc -l < .git/objects/info/alternates"
+    gone = "git tag gone $(git commit-tree -m gone HEAD:)"
+    ctx.ok(gone, cwd=project)
+    work(ctx, agent, project, "s", "git branch keeps gone")
+    commit = f"git commit -qm more --allow-empty; ctx agent sync {agent} -s s"
+    ctx.ok(f"set -e; for _ in 1 2 3; do {commit}; done", cwd=project)
+    assert work(ctx, agent, project, "s", look).split() == ["commit", "1"]
+    ctx.ok(f"set -e; git tag -d gone; git gc -q --prune=now; {commit}; {commit}", cwd=project)
+    assert work(ctx, agent, project, "s", look.replace("gone", "keeps")).split() == ["commit", "2"]

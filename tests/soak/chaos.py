@@ -66,7 +66,11 @@ def _calm(workload, faults, stopping):
     def has_recovered():
         return stopping.is_set() or all(len(w.acknowledged) > n for w, n in done.items())
 
-    wait_for(has_recovered, RECOVERY_SECONDS)
+    try:
+        wait_for(has_recovered, RECOVERY_SECONDS)
+    except AssertionError:
+        stuck = [type(work).__name__ for work, n in done.items() if len(work.acknowledged) == n]
+        raise AssertionError(f"these did not recover: {stuck}") from None
     deadline = time.monotonic() + _HUNT_SECONDS
     while faults.missed() and time.monotonic() < deadline and not faults.inject(only_new=True):
         time.sleep(0.02)

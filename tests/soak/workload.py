@@ -375,11 +375,13 @@ class ParallelEdits(Work):
         self.ctx.sh(random.choice((commit, switch)), cwd=self.folder)
 
     def work_as_user(self, has_ended):
+        # An apply refuses a file that is saved meanwhile, so at the quick pace few would succeed.
+        pace = random.choice((0.3, 5))
         while True:
             self.save()
             if random.random() < 0.2:
                 self.use_git()
-            if has_ended.wait(random.uniform(0, 0.3)):
+            if has_ended.wait(random.uniform(0, pace)):
                 return
 
     def command(self, verb):

@@ -8,7 +8,8 @@ const hook = (event, input) =>
   new Promise((resolve) => {
     if (!events.includes(event)) return resolve({});
     const timeout = event === "command" ? 0 : 60000; // That one may wait for the user.
-    const child = execFile(program, [...words, event], { timeout }, (_, output) => {
+    const child = execFile(program, [...words, event], { timeout }, (error, output) => {
+      if (error && event === "command") return resolve({ reason: "the approval hook failed" });
       try {
         resolve(JSON.parse(output));
       } catch {
