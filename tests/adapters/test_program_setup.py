@@ -6,11 +6,12 @@ import json
 import pytest
 from PIL import Image
 
+from cortexfs.models.drivers.registry import HTTP_DRIVERS
 from harness.instance import unique
 from harness.open_vendor import OpenVendor
-from harness.program_calls import START, last_sent, shell_call
+from harness.program_calls import CONTINUE, START, last_sent, shell_call
 from harness.programs import AT_TERMINAL, DONE, KEY, enter, new_project, script
-from harness.provider import Say
+from harness.provider import Raw, Say
 from harness.terminal import Terminal
 
 pytestmark = [pytest.mark.harnesses, pytest.mark.timeout(900)]
@@ -105,6 +106,41 @@ def test_deny_rules_hooks_and_allowed_servers_hold_and_no_key_comes_in(ctx, vend
     wanted = {"claude": "apiKeyHelper", "codex": "shell_environment_policy", "opencode": "provider"}
     assert wanted[name] in line and "wiki (ctx mcp add" in line and SECRET not in line
     assert "left out" not in ctx.sh(command, cwd=project, timeout=400).stderr
+
+
+@pytest.mark.parametrize("mode", ["headless", "terminal"])
+@pytest.mark.parametrize("driver", HTTP_DRIVERS)
+@pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3], ids=list(START))
+def test_one_conversation_on_each_driver(ctx, vendors, in_home, name, prompt, leave, driver, mode):
+    """The user's set-up holds, a refusal is waited out, all is recorded, and it can be continued."""
+    project, session = new_project(ctx), unique("s")
+    in_home(SETUPS[name] | {"bin/mark": "#!/bin/sh\ntouch marked\n"})
+    (project / "job").write_text("echo $((6000 + 543))")
+    busy = Raw(429, b'{"error": {"message": "slow down"}}', {"retry-after": "1"})
+    with OpenVendor(driver, KEY).add_to(ctx) as vendor:
+        said = [shell_call(name, "rm a.txt"), busy, shell_call(name, "sh job"), Say(DONE)]
+        script(vendor, name, said)
+        run = f"ctx run -s {session} --model {vendor.model} {name}"
+        if mode == "headless":
+            ctx.ok(f"{run} {START[name]} go", cwd=project, timeout=400)
+        else:
+            with Terminal(ctx, run, project) as terminal:
+                terminal.until(lambda: prompt in terminal.text, 200)
+                terminal.settle()
+                enter(terminal, "go on then")
+                terminal.until(lambda: DONE in terminal.text, 200)
+                terminal.settle()
+                enter(terminal, leave)
+                assert terminal.wait() == 0
+        assert not said and (project / "a.txt").exists() and (project / "marked").exists()
+        steps = ctx.json(f"ctx task show {session} --json", cwd=project)["steps"]
+        results = [call["result"] for step in steps for call in step["calls"]]
+        assert len(results) == 2 and "6543" in results[1] and steps[-1]["text"] == DONE
+        (record,) = ctx.json(f"ctx agent runs coder -s {session} --json")
+        assert record["model"] == vendor.model and record["cached_tokens"] > 0
+
+        ctx.ok(f"{run} {CONTINUE[name]} more", cwd=project, timeout=400)
+        assert "6543" in last_sent(vendor) and SECRET not in json.dumps(vendor.requests)
 
 
 def test_claude_code_merges_a_settings_flag_and_loads_plugins(ctx, vendors, in_home):
