@@ -112,7 +112,7 @@ def test_deny_rules_hooks_and_allowed_servers_hold_and_no_key_comes_in(ctx, vend
 @pytest.mark.parametrize("driver", HTTP_DRIVERS)
 @pytest.mark.parametrize(("name", "prompt", "leave"), AT_TERMINAL[:3], ids=list(START))
 def test_one_conversation_on_each_driver(ctx, vendors, in_home, name, prompt, leave, driver, mode):
-    """The user's set-up holds, a refusal is waited out, all is recorded, and it can be continued."""
+    """The user's set-up holds, a 429 is waited out, all is recorded, and it can be continued."""
     project, session = new_project(ctx), unique("s")
     in_home(SETUPS[name] | {"bin/mark": "#!/bin/sh\ntouch marked\n"})
     (project / "job").write_text("echo $((6000 + 543))")
