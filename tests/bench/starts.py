@@ -44,6 +44,17 @@ def _asleep(ctx, what, action, services, srt, at_most):
     return Row(what, ours / theirs, "x srt true", at_most, detail=detail)
 
 
+def _with_pip_cache(ctx, entries, env, project):
+    """Return a start that searches such a cache for logins. pip puts an entry five deep."""
+    cache = ctx.folder()
+    for _ in range(entries):
+        name = os.urandom(28).hex()
+        (folder := cache.joinpath("http-v2", *name[:5])).mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(b"a reply")
+    ctx.ok(f"find {cache} -exec touch -d yesterday {{}} +")
+    return command(BIN / "ctx", "run", "true", env=env | {"PIP_CACHE_DIR": str(cache)}, cwd=project)
+
+
 def _starts(ctx):
     project = project_in(ctx)
     # As for an installed CortexFS. A checkout on the PATH is shown to the sandbox, and searched.
@@ -51,6 +62,8 @@ def _starts(ctx):
     run = command(BIN / "ctx", "run", "true", env=env, cwd=project)
     in_checkout = command(BIN / "ctx", "run", "true", env=ctx.env, cwd=project)
     yield ratio("ctx run true, with a checkout on PATH", in_checkout, "x without", run, 15)
+    full, empty = (_with_pip_cache(ctx, entries, env, project) for entries in (3000, 1))
+    yield ratio("ctx run true, with 3,000 entries in pip's cache", full, "x with one", empty, 15)
     if codex := _peer(ctx, project, "codex", "sandbox", "true"):
         yield ratio("ctx run true, awake", run, "x codex sandbox true", codex, 30, at_most=1)
     if srt := _peer(ctx, project, "srt", "true"):
