@@ -139,7 +139,8 @@ def soak(workload, count):
 if __name__ == "__main__":
     with closing(Ctx()) as ctx, Provider() as server:
         ctx.state.mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "none", ctx.state], check=True)
+        # The work of 1,000 faults stores about 150 MB.
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=384m", "none", ctx.state], check=True)
         try:
             ctx.ok("ctx up")
             soak(Workload(ctx, server), int(sys.argv[1]) if sys.argv[1:] else 200)
