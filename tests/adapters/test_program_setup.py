@@ -137,7 +137,8 @@ def test_one_conversation_on_each_driver(ctx, vendors, in_home, name, prompt, le
         results = [call["result"] for step in steps for call in step["calls"]]
         assert len(results) == 2 and "6543" in results[1] and steps[-1]["text"] == DONE
         (record,) = ctx.json(f"ctx agent runs coder -s {session} --json")
-        assert record["model"] == vendor.model and record["cached_tokens"] > 0
+        assert record["model"] == vendor.model
+        assert bool(record["cache_share"]) == (driver != "openai-chat")  # That mock has no cache.
 
         ctx.ok(f"{run} {CONTINUE[name]} more", cwd=project, timeout=400)
         assert "6543" in last_sent(vendor) and SECRET not in json.dumps(vendor.requests)
