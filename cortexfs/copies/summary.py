@@ -69,8 +69,10 @@ def _summarize_one(instance: Instance, copy_id: str) -> ChangeSummary:
 def kept_description(instance: Instance, copy_id: str, describe: Callable[[], str]) -> str:
     """Return what `describe` says of a copy. It is kept for as long as the summary holds."""
     folder = _folder(instance, copy_id)
-    stored = stored_summary.load(folder)
-    if not stored or marks.companions(folder) or not _holds(folder, stored):
+    if marks.companions(folder) or marks.has(folder, marks.HANDED_OUT):
+        return describe()
+    _summarize_one(instance, copy_id)  # This renews it if need be.
+    if not (stored := stored_summary.load(folder)) or not _holds(folder, stored):
         return describe()
     if stored.description is not None:
         return stored.description

@@ -67,3 +67,19 @@ def test_a_background_process_is_seen_to_write_after_its_run(ctx, agent):
     assert summary(ctx, agent, "late", "paths") == [["new"]]
     (ctx.state / f"user/{ctx.uid}/copies/{copy_id(ctx, agent, 'late')}/tree/go").touch()
     wait_for(lambda: summary(ctx, agent, "late", "paths") == [["go", "late", "new"]])
+
+
+def test_the_list_of_sessions_follows_each_change_of_a_copy(ctx):
+    agent, project = agent_in(ctx), project_in(ctx)
+
+    def listed_twice():
+        first, second = (ctx.json(f"ctx agent sessions {agent} --json")[0]["copy"] for _ in "12")
+        assert first.partition(",")[0] == second.partition(",")[0]
+        return second
+
+    work(ctx, agent, project, "s", "echo 10 >> a")
+    assert listed_twice().startswith("waiting: 1 file, +1 -0")
+    work(ctx, agent, project, "s", "echo 10 >> b; git commit -qm b b")
+    assert listed_twice().startswith("waiting: 2 files, +2 -0; commits on HEAD")
+    ctx.ok(f"ctx agent apply {agent} -s s --branch work", cwd=project)
+    assert listed_twice() == "nothing waits"
