@@ -6,26 +6,19 @@ Threads would gain nothing, since the system calls are too short.
 import marshal
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, Any
 
 from cortexfs.host import linux
+from cortexfs.host.python_commands import host_command
 
 _MAX_PROCESSES = 4
 
 
 def core_count() -> int:
     return min(len(os.sched_getaffinity(0)), _MAX_PROCESSES)
-
-
-def helper_command(module: str) -> list[str]:
-    """Return a command that runs `module.main()` in a bare Python."""
-    top = os.path.normpath(f"{__file__}/../../..")
-    code = f"import sys; sys.path.append({top!a}); from {module} import main; main()"
-    return [sys.executable, "-IS", "-c", code]
 
 
 class HelperProcesses(ExitStack):
@@ -46,7 +39,7 @@ class HelperProcesses(ExitStack):
 
     def start(self, module: str, job: Any) -> None:
         given, answer = self._memory_file(marshal.dumps((os.getpid(), job))), self._memory_file()
-        command = helper_command(module)
+        command = host_command(module)
         process = subprocess.Popen(command, stdin=given, stdout=answer, env={}, cwd="/")
         self.enter_context(process)
         self.callback(process.kill)

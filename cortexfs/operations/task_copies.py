@@ -19,9 +19,9 @@ from cortexfs.agents.sessions import further_folders, isolation
 from cortexfs.agents.sessions.directory import SessionDirectory
 from cortexfs.agents.sessions.session import Session
 from cortexfs.copies import companions, dropping, making, store, trials, unshare
-from cortexfs.copies.helper_processes import helper_command
 from cortexfs.copies.store import StartingCommit, WorkspaceCopy
 from cortexfs.host import files
+from cortexfs.host.python_commands import host_command
 from cortexfs.host.trees import remove_tree
 from cortexfs.inbox import jobs
 from cortexfs.operations import task_origins
@@ -53,7 +53,7 @@ def _unshare_in_background(copy: WorkspaceCopy) -> None:
     """A sandbox would start this too, but a task may wait in the queue for hours."""
     folders = (f"{copy.snapshots}/{shared.snapshot}" for shared in copy.shared)
     if linked := [f for f in folders if os.path.exists(f"{f}/{unshare.LINKED}")]:
-        command = [*helper_command(unshare.__name__), *linked]
+        command = [*host_command(unshare.__name__), *linked]
         null = subprocess.DEVNULL
         detached = ["/bin/sh", "-c", '"$@" &', "sh", *command]
         subprocess.run(

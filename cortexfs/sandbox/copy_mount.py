@@ -4,10 +4,8 @@ import os
 import re
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 
 import trio
 
@@ -15,11 +13,11 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.copies import making, unshare
 from cortexfs.copies.store import MOUNT_LOCK, WorkspaceCopy
 from cortexfs.host import files
+from cortexfs.host.python_commands import host_command
 from cortexfs.sandbox.copy_keeper import READY
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.service import sockets
 from cortexfs.tools.protocol import Result
-from cortexfs.tools.workers.spawn import python_command
 
 _CROSS_DEVICE = re.compile(r"cross-device link|\bEXDEV\b", re.IGNORECASE)
 
@@ -32,7 +30,7 @@ class _MountError(CtxError):
 
 
 def _start_helper(module: str, words: list[str], stdin: int, group: int | None) -> None:
-    command = python_command([sys.executable], [str(Path(sockets.__file__).parents[2])], module)
+    command = host_command(module)
     _helpers[:] = [helper for helper in _helpers if helper.poll() is None]
     _helpers.append(
         subprocess.Popen([*command, *words], stdin=stdin, env={}, cwd="/", process_group=group)

@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 
 from cortexfs.host.files import replace
-from cortexfs.tools.workers.spawn import python_command
+from cortexfs.host.python_commands import python_command
 
 _FOLDERS = ("bin", "model", "agent", "tool", "home", "shared")
 

@@ -4,7 +4,6 @@ import marshal
 import os
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack, suppress
 from functools import cache
 
@@ -16,6 +15,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.host import linux, procfs
 from cortexfs.host.executables import find_bwrap
 from cortexfs.host.files import closing_fd
+from cortexfs.host.python_commands import host_command
 from cortexfs.sandbox import bwrap_arguments, etc, premount, restrictions, seccomp
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Step
 
@@ -73,9 +73,8 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
             flag = "--bind" if step.writable else "--ro-bind"
             source = step.source
             if namespaces and spec.copy and within(source, spec.copy.copy.tree):
-                source = (
-                    spec.copy.copy.tree
-                )  # Only the overlay has it all. premount opens it there.
+                # Only the overlay has it all. premount opens it there.
+                source = spec.copy.copy.tree
             fd = os.open(source, os.O_PATH)
             closing.callback(os.close, fd)
             # Another sandbox on the same workspace may have swapped a folder since we looked.
@@ -108,7 +107,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
         before = []
         if namespaces or spec.overlays or noexec:
             work = (namespaces, [*map(tuple, spec.overlays)], noexec, bound, spec.tmpfs_bytes)
-            before = [sys.executable, "-IS", premount.__file__, in_memory(marshal.dumps(work))]
+            before = [*host_command(premount.__name__), in_memory(marshal.dumps(work))]
         return subprocess.Popen(
             [*before, bwrap, "--args", listed, *command, *map(str, sockets)],
             env={},

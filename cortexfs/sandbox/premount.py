@@ -1,7 +1,7 @@
 """Runs before bwrap, to make the mounts for which bwrap has no option: overlays, and noexec.
 
 It enters new user and mount namespaces, mounts there, and executes bwrap. The host sees none of it.
-Usage: premount.py FD BWRAP ARGUMENT..., where FD holds the arguments of `_prepare`, marshalled.
+Usage: premount FD BWRAP ARGUMENT..., where FD holds the arguments of `_prepare`, marshalled.
 With --probe, it only finds out whether it may mount.
 """
 
@@ -124,7 +124,3 @@ def main() -> None:
     except OSError as error:
         sys.exit(str(error))
     os.execve(sys.argv[2], sys.argv[2:], {})
-
-
-if __name__ == "__main__":
-    main()

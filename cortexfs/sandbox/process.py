@@ -15,6 +15,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.host import procfs
+from cortexfs.host.python_commands import python_command
 from cortexfs.sandbox import assumptions, inner_root, launch, system_mounts
 from cortexfs.sandbox.channel import RequestHandler, serve_channel
 from cortexfs.sandbox.host_folders import new_folder
@@ -42,7 +43,6 @@ from cortexfs.tools.protocol import (
     ToCtxterm,
     WorkerList,
 )
-from cortexfs.tools.workers.spawn import python_command
 
 _ABORT_SECONDS = 0.7
 _FLUSH_SECONDS = 2

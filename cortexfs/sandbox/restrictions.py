@@ -8,11 +8,11 @@ without the overlays of premount.py.
 import os
 import shlex
 import subprocess
-import sys
 from contextlib import suppress
 
 import cortexfs
 from cortexfs.host import containers, files
+from cortexfs.host.python_commands import host_command
 from cortexfs.sandbox import premount
 from cortexfs.service.instance import Instance
 
@@ -46,7 +46,7 @@ def can_premount(instance: Instance) -> bool:
             return True
     if key in _refused:
         return False
-    probe = [sys.executable, "-IS", premount.__file__, premount.PROBE]
+    probe = [*host_command(premount.__name__), premount.PROBE]
     status = subprocess.run(probe, env={}, stdin=subprocess.DEVNULL, capture_output=True).returncode
     if status:
         _refused.add(key)

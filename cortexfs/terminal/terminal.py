@@ -16,6 +16,7 @@ import msgspec
 
 from cortexfs.abi.errors import explain
 from cortexfs.abi.runtime_status import WorkerStatus
+from cortexfs.host.python_commands import python_command
 from cortexfs.terminal.persistent_shell import Shell
 from cortexfs.terminal.pty import INTERRUPT, OutputReader, Pty, wait_for_exit
 from cortexfs.tools import protocol
@@ -23,7 +24,7 @@ from cortexfs.tools.output import BoundedOutput
 from cortexfs.tools.protocol import Finished, Invocation, Invoke, Printed, Result
 from cortexfs.tools.workers.pool import WorkerDied, WorkerPool
 from cortexfs.tools.workers.runtime_link import Outbox, supply_sockets
-from cortexfs.tools.workers.spawn import WorkerProcess, own_python, python_command
+from cortexfs.tools.workers.spawn import WorkerProcess, own_python
 
 _POLL_SECONDS = 1
 _RESPAWN_SECONDS = 0.3

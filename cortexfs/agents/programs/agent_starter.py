@@ -27,10 +27,10 @@ from cortexfs.agents.programs.user_setup import UserSetup
 from cortexfs.agents.prompt.facts import OWN_GIT, PRIVATE_COPY, PROJECT_CHECK
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
+from cortexfs.host.python_commands import python_command
 from cortexfs.sandbox import system_mounts
 from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.tools.protocol import MEMORY_TOOLS, Result
-from cortexfs.tools.workers.spawn import python_command
 
 _TOOL_SERVER = "cortexfs.mcp_server.sandbox_tools"
 _HOOK = "cortexfs.adapters.sandbox_hook"

@@ -5,15 +5,10 @@ import socket
 import sys
 
 from cortexfs.host import own_process
+from cortexfs.host.python_commands import python_command
 
 # A worker's pid, and the socket that drives it.
 WorkerProcess = tuple[int, socket.socket]
-
-
-def python_command(python: list[str], path: list[str], module: str) -> list[str]:
-    """Return a command that runs `module.main()`, isolated from the agent's files and variables."""
-    code = f"import sys; sys.path += [p for p in {path!a} if p not in sys.path]"
-    return [*python, "-IS", "-c", f"{code}; from {module} import main; main()"]
 
 
 def own_python() -> list[str]:
