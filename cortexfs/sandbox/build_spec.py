@@ -115,3 +115,5 @@ def fill_spec(spec: SandboxSpec) -> None:
     interactive_programs.add(spec)
     secret_variables.add(spec)
     spec.environment |= (_proxy_variables() if spec.has_proxy else {}) | dict(policy.env)
+    if spec.copy:
+        spec.copy.wait()

@@ -8,15 +8,17 @@ Usage: copy_keeper FOLDER WORK LOCK LOWER...
 Standard input is a listening socket. A client gets the two namespaces as descriptors, or else the
 reason why the mount failed. Each byte that it sends asks for a refresh. The process ends with its
 last client.
+
+A sandbox waits for this module's imports, so it uses `_socket`, and does without `contextlib`.
 """
 
+import _socket as socket
 import fcntl
 import os
 import select
-import socket
 import sys
-from contextlib import suppress
 
+from cortexfs.host.runtime_sockets import send_descriptors
 from cortexfs.sandbox import premount
 
 READY = b"+"
@@ -27,28 +29,34 @@ def _mount(tree: str, work: str, lower: list[str]) -> None:
     premount.enter_namespaces()
     # Without `volatile`, unmounting syncs the whole file system, which can take seconds. With it,
     # the kernel leaves a mark that refuses the next mount.
-    with suppress(FileNotFoundError):
-        os.unlink(f"{work}/work/incompat/volatile/dirty")
-    with suppress(FileNotFoundError):
-        os.rmdir(f"{work}/work/incompat/volatile")
+    if os.path.exists(mark := f"{work}/work/incompat/volatile"):
+        if os.path.exists(f"{mark}/dirty"):
+            os.unlink(f"{mark}/dirty")
+        os.rmdir(mark)
     premount.mount_overlay(tree, lower, tree, work, ",volatile")
+
+
+def _accept(listener: socket.socket) -> socket.socket:
+    return socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
+
+
+def _answer(client: socket.socket, answer: bytes, descriptors: list[int]) -> None:
+    try:  # noqa: SIM105
+        send_descriptors(client, answer, descriptors)
+    except ConnectionError:
+        pass  # It was killed while it waited. The next read from it says so.
 
 
 def _serve(listener: socket.socket, first: socket.socket, tree: str) -> None:
     spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in ("user", "mnt")]
-    clients: list[socket.socket] = []
-
-    def admit(client: socket.socket) -> None:
-        with suppress(ConnectionError):  # It may have been killed while it waited.
-            socket.send_fds(client, [READY], spaces)
-            clients.append(client)
-
-    admit(first)
+    clients = [first]
+    _answer(first, READY, spaces)
     while clients:
         for ready in select.select([listener, *clients], [], [])[0]:
             try:
                 if ready is listener:
-                    admit(listener.accept()[0])
+                    clients.append(_accept(listener))
+                    _answer(clients[-1], READY, spaces)
                 elif not ready.recv(1):
                     raise ConnectionResetError
                 else:
@@ -66,16 +74,18 @@ def main() -> None:
     tree, work, lock_file, *lower = sys.argv[1:]
     with open(lock_file, "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The last keeper may still be unmounting.
-        with socket.socket(fileno=0) as listener:
-            first = listener.accept()[0]
-            try:
-                _mount(tree, work, lower)
-            except OSError as error:
-                with suppress(ConnectionError):
-                    first.send(os.fsencode(str(error)))
-                return
-            _serve(listener, first, tree)
+        listener = socket.socket(fileno=0)
+        first = _accept(listener)
+        try:
+            _mount(tree, work, lower)
+        except OSError as error:
+            _answer(first, os.fsencode(str(error)), [])
+            return
+        _serve(listener, first, tree)
+        listener.close()
         premount.libc.umount2(os.fsencode(tree), _DETACH)
         # The kernel closes this folder to everyone, which would fail the user's backup.
-        with suppress(OSError):
+        try:  # noqa: SIM105
             os.chmod(f"{work}/work", 0o700)
+        except OSError:
+            pass

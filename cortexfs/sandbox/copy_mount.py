@@ -40,22 +40,44 @@ def _start_helper(module: str, words: list[str], stdin: int, group: int | None) 
 class CopyMount(Monitor):
     """One sandbox's hold on a copy, and its connection to the keeper if the copy needs one."""
 
-    def __init__(self, copy: WorkspaceCopy, report: Callable[[str], None]) -> None:
-        """Hold the copy, and mount it if it has snapshots. This blocks."""
+    def __init__(
+        self, copy: WorkspaceCopy, report: Callable[[str], None], *, may_assume: bool = False
+    ) -> None:
+        """Hold the copy, and mount it if it has snapshots. This blocks.
+
+        With `may_assume`, a new keeper is taken to succeed, and is left to work until `wait`.
+        """
         self.namespaces: list[int] = []
         """The keeper's user and mount namespaces, in which to start the sandbox."""
         self._keeper: socket.socket | None = None
+        self._starting: socket.socket | None = None
+        self._has_failed = False
         with files.locked(copy.folder):
             self.copy = WorkspaceCopy.at(copy.folder)  # A sync may have changed its snapshots.
             if not self.copy.is_made:
                 raise CtxError("EAGAIN", "the private copy has just been discarded", "try again")
             if self.copy.lower_layers and not self._join():
-                try:
-                    self._start_keeper()
-                except _MountError as error:
-                    report(f"copying the large ignored folders, as no overlay works: {error.cause}")
-                    making.make_flat(self.copy)
+                self._start_keeper()
+                if not may_assume:
+                    self._wait_or_flatten(report)
             self._hold = self.copy.hold()
+
+    def wait(self) -> None:
+        """Return once the copy is mounted. This blocks."""
+        keeper, self._starting = self._starting, None
+        if keeper and (answer := self._receive(keeper)) != READY:
+            self._has_failed = True
+            raise _MountError("ENXIO", os.fsdecode(answer) or "the copy could not be mounted")
+
+    def has_not_failed(self) -> bool:
+        return not self._has_failed
+
+    def _wait_or_flatten(self, report: Callable[[str], None]) -> None:
+        try:
+            self.wait()
+        except _MountError as error:
+            report(f"copying the large ignored folders, as no overlay works: {error.cause}")
+            making.make_flat(self.copy)
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
         folders = (f"{self.copy.snapshots}/{shared.snapshot}" for shared in self.copy.shared)
@@ -81,12 +103,10 @@ class CopyMount(Monitor):
         copy, path = self.copy, f"{self.copy.folder}/socket"
         words = [copy.tree, f"{copy.folder}/work", f"{copy.folder}/{MOUNT_LOCK}"]
         with sockets.listen(path) as listener:
-            keeper = sockets.connect(path)
+            self._starting = sockets.connect(path)
             # Other runtimes may join it, so it must not end with our process group.
             module = "cortexfs.sandbox.copy_keeper"
             _start_helper(module, [*words, *copy.lower_layers], listener.fileno(), 0)
-        if (answer := self._receive(keeper)) != READY:
-            raise _MountError("ENXIO", os.fsdecode(answer) or "the copy could not be mounted")
 
     def refresh(self) -> None:
         """Make the overlay show what has been changed in the copy's folder from the host."""
@@ -115,6 +135,6 @@ class CopyMount(Monitor):
     def close(self) -> None:
         while self.namespaces:
             os.close(self.namespaces.pop())
-        if self._keeper:
-            self._keeper.close()
+        if keeper := self._keeper or self._starting:
+            keeper.close()
         self._hold.close()

@@ -68,9 +68,9 @@ def _add_copies(spec: SandboxSpec, mount_lines: list[Bind], is_writable: bool) -
     from cortexfs.sandbox.workspace.copy_files import made_companions, made_copy
 
     report = spec.report_progress
-    spec.copy = CopyMount(
-        made_copy(spec.instance, spec.session.copy, spec.policy.hide, report), report
-    )
+    made = made_copy(spec.instance, spec.session.copy, spec.policy.hide, report)
+    spec.copy = CopyMount(made, report, may_assume=spec.may_assume)
+    spec.assumptions.append(spec.copy.has_not_failed)
     spec.monitors.append(spec.copy)
     copy = spec.copy.copy
     for bind in workspace_binds(spec.policy, spec.session):
