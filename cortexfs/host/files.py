@@ -7,6 +7,7 @@ import fcntl
 import os
 import re
 import stat
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EDQUOT, ELOOP, ENAMETOOLONG, ENOENT, ENOSPC, ENOTCONN, ENOTDIR, ENXIO
@@ -110,6 +111,19 @@ def is_folder(path: str) -> bool:
 def stamp(info: os.stat_result) -> str:
     """Return a string that changes whenever the file does."""
     return f"{info.st_mtime_ns} {info.st_ctime_ns} {info.st_size}"
+
+
+def version(path: str) -> object:
+    """Return a value that equals an earlier one only if a file, or a folder's entries, are as then.
+
+    This follows symlinks.
+    """
+    with if_readable():
+        info = os.stat(path)
+        if time.time_ns() - info.st_ctime_ns < TICK_NS:
+            return object()
+        return info.st_dev, info.st_ino, info.st_ctime_ns
+    return None
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

@@ -11,8 +11,8 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from cortexfs import __version__
@@ -29,25 +29,52 @@ _LEFT_OUT = re.compile(
     r"|ssh|security|systemd|default|sysconfig|NetworkManager|netplan|network|cloud|cortexfs|\..*"
 )
 _MAX_FILE_BYTES = 4 << 20
+_MAX_FOLDERS = 4096
 _USER_HOME = re.compile(r"/home/[\w.-]+")
 
 # What tells whether an entry has changed: its mode, and for all but folders its inode and ctime.
 Stamp = tuple[int, int, int]
 
 
-def _public_entries(top: str, below: str = "") -> Iterator[tuple[str, Stamp]]:
-    """Yield what every user may read, each folder before its content."""
+def _stamp(info: os.stat_result) -> Stamp:
+    return info.st_mode, info.st_ino, info.st_ctime_ns
+
+
+@lru_cache(_MAX_FOLDERS)
+def _listing(top: str, below: str, version: object) -> tuple[dict[str, Stamp], list[str]]:
+    """Return a folder's links, and the names of its other entries.
+
+    Most of /etc is links, and a link cannot change unless its folder does.
+    """
+    links, others = {}, []
     with suppress(OSError), os.scandir(f"{top}/{below}") as entries:
         for entry in entries:
             if not below and _LEFT_OUT.fullmatch(entry.name):
                 continue
-            info, name = entry.stat(follow_symlinks=False), below + entry.name
-            if stat.S_ISDIR(info.st_mode):
-                if info.st_mode & 0o005 == 0o005 and not is_credential_name(entry.name):
-                    yield name, (info.st_mode, 0, 0)
-                    yield from _public_entries(top, f"{name}/")
-            elif info.st_mode & stat.S_IROTH and info.st_size <= _MAX_FILE_BYTES:
-                yield name, (info.st_mode, info.st_ino, info.st_ctime_ns)
+            if not entry.is_symlink():
+                others.append(below + entry.name)
+                continue
+            with suppress(FileNotFoundError):
+                links[below + entry.name] = _stamp(entry.stat(follow_symlinks=False))
+    return links, others
+
+
+def _public_entries(top: str, below: str = "") -> dict[str, Stamp]:
+    """Return what every user may read, each folder before its content."""
+    links, others = _listing(top, below, files.version(f"{top}/{below}"))
+    found = dict(links)
+    for name in others:
+        try:
+            info = os.lstat(f"{top}/{name}")
+        except OSError:
+            continue
+        if stat.S_ISDIR(info.st_mode):
+            if info.st_mode & 0o005 == 0o005 and not is_credential_name(os.path.basename(name)):
+                found[name] = info.st_mode, 0, 0
+                found |= _public_entries(top, f"{name}/")
+        elif info.st_mode & stat.S_IROTH and info.st_size <= _MAX_FILE_BYTES:
+            found[name] = _stamp(info)
+    return found
 
 
 def _remove(path: str) -> None:
@@ -85,7 +112,7 @@ def _version(folder: str) -> str:
 
 def update_copy(source: str, folder: str) -> str:
     """Bring the copy of `source` that is kept in `folder` up to date, and return its path."""
-    copy, wanted = f"{folder}/files", dict(_public_entries(source))
+    copy, wanted = f"{folder}/files", _public_entries(source)
     os.makedirs(copy, exist_ok=True)
     with open(f"{folder}/lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

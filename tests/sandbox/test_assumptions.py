@@ -45,9 +45,7 @@ def test_a_change_in_etc_starts_the_sandbox_again_and_closes_each_monitor_once(c
     real_entries, added, closed = etc._public_entries, {}, []
 
     def with_added(top, below=""):
-        yield from real_entries(top, below)
-        if not below:
-            yield from added.items()
+        return real_entries(top, below) | ({} if below else added)
 
     class Closing(Monitor):
         def __init__(self, name):

@@ -15,10 +15,10 @@ These are shown read-only, at their own paths:
 import glob
 import os
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from cortexfs.abi.secret_vocabulary import holds_token
+from cortexfs.host import files
 from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.toolchains.host_view import HostView, ViewBounds, is_system
 
@@ -46,12 +46,42 @@ _DATA_OF = {
 }
 
 
-@lru_cache(8)
-def _packaged(folder: str, changed: int) -> tuple[set[str], list[str]]:
-    """Return the names in a folder of the system's, and its links that lead out of it."""
-    listed = entries(folder)
-    links = [entry.path for entry in listed if entry.is_symlink() and "/" in os.readlink(entry)]
-    return {entry.name for entry in listed}, links
+class _SystemPrograms:
+    """One of the system's folders of programs, as it was when this was made.
+
+    It has hundreds of links, and following them all at each start would be slow.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self._versions = {folder: files.version(folder)}
+        """Those of all the folders on the way to any program."""
+        listed, view = entries(folder), HostView("/")
+        self.names = {entry.name for entry in listed}
+        self.outward_links: list[str] = []
+        """The links that leave the system's folders."""
+        for entry in listed:
+            if entry.is_symlink() and "/" in os.readlink(entry):
+                real, links = view.trace(entry.path)
+                if not all(map(is_system, (real, *links))):
+                    self.outward_links.append(entry.path)
+                for path in (real, *links):
+                    self._note_folders_above(path)
+
+    def _note_folders_above(self, path: str) -> None:
+        while (path := path.rpartition("/")[0]) and path not in self._versions:
+            self._versions[path] = files.version(path)
+
+    def is_current(self) -> bool:
+        return all(files.version(path) == known for path, known in self._versions.items())
+
+
+_system_programs: dict[str, _SystemPrograms] = {}
+
+
+def _packaged(folder: str) -> _SystemPrograms:
+    if not (folder in _system_programs and _system_programs[folder].is_current()):
+        _system_programs[folder] = _SystemPrograms(folder)
+    return _system_programs[folder]
 
 
 class FoundPrograms(NamedTuple):
@@ -147,9 +177,9 @@ class Installations:
             return
         self._add_around(real)
         if real in _PACKAGED:
-            names, links = _packaged(real, os.stat(real).st_mtime_ns)
-            self._add_data_of(names)
-            for link in links:
+            packaged = _packaged(real)
+            self._add_data_of(packaged.names)
+            for link in packaged.outward_links:
                 self.add_program(link)
             return
         is_shown, listed = self.view.show(real), entries(real)
