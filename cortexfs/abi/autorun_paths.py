@@ -60,10 +60,10 @@ def is_autorun(relative: str) -> bool:
 def named_by_git(listing: bytes, work_tree: str, home: str) -> Iterator[str]:
     """Yield the files and folders that git's settings come from, or take commands from.
 
-    `listing` is the output of `git config --list -z --show-origin` in that work tree.
+    `listing` is the output of `git config --list -z --show-scope --show-origin` in that work tree.
     """
     fields = os.fsdecode(listing).split("\0")
-    for origin, entry in zip(fields[::2], fields[1::2], strict=False):
+    for origin, entry in zip(fields[1::3], fields[2::3], strict=False):
         if not origin.startswith("file:"):
             continue
         file = os.path.join(work_tree, origin.removeprefix("file:"))

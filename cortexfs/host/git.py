@@ -29,3 +29,9 @@ def query(
     except (OSError, subprocess.TimeoutExpired):
         return None
     return None if result.returncode else result.stdout
+
+
+def settings(folder: str, variables: dict[str, str] | None = None) -> bytes | None:
+    """List the settings that apply in a folder: each one's scope, file and entry, ended by NULs."""
+    command = ("config", "--list", "-z", "--show-scope", "--show-origin")
+    return query(folder, *command, variables=variables)

@@ -28,17 +28,20 @@ def default_hooks(git_folder: str) -> set[str]:
     return {*(f"{folder}/{name}" for name in _HOOKS), *_link_targets(folder)}
 
 
-def hook_paths(folder: str, variables: dict[str, str] | None = None) -> set[str]:
+def hook_paths(
+    folder: str, variables: dict[str, str] | None = None, listing: bytes = b""
+) -> set[str]:
     """Return the paths whose content the user's git would run or obey in a folder.
 
     Some may not exist. `variables` are those that tell git where the user's settings are.
+    `listing` is what `git.settings` gives there, if the caller has that already.
     """
     top = folder
     while top != "/" and not os.path.lexists(f"{top}/.git"):
         top = os.path.dirname(top)
     if not os.path.lexists(f"{top}/.git"):
         top = folder
-    listing = git.query(top, "config", "--list", "-z", "--show-origin", variables=variables) or b""
+    listing = listing or git.settings(top, variables) or b""
     home = (variables or {}).get("HOME") or os.path.expanduser("~")
     own = git_folders(top)
     named = {os.path.normpath(path) for path in named_by_git(listing, top, home)}

@@ -457,7 +457,7 @@ TARGETS = {
     "typed-command": (typed_command, b"curl -u a:b --token c PASS='d e'"),
     "git-hook-paths": (
         git_hook_paths,
-        b"file:.git/config\0core.hookspath\n.husky/_\0file:/c\0includeif.a.path\n~/b\0",
+        b"local\0file:.git/config\0core.hookspath\n.husky/_\0-\0file:/c\0includeif.a.path\n~/b\0",
     ),
     "policy": (
         partial(round_trip, AgentFile.policy),

@@ -35,6 +35,7 @@ from cortexfs.sandbox import made_repositories
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Protection, SandboxSpec, Step
 from cortexfs.sandbox.workspace import git_directories
+from cortexfs.sandbox.workspace.git_settings import GitSettings
 from cortexfs.sandbox.workspace.hook_settings import GitHookSettings
 from cortexfs.sandbox.workspace.live_mounts import LiveMounts, appearances
 from cortexfs.service.activation import log
@@ -105,9 +106,8 @@ class Autorun(Monitor):
     It must follow the protector among the monitors, so that it has the events of a call's time.
     """
 
-    def __init__(self, spec: SandboxSpec, steps: list[Step], variables: dict[str, str]) -> None:
-        """`variables` are those that tell git where the user's settings are."""
-        self._spec, self._steps, self._variables = spec, steps, variables
+    def __init__(self, spec: SandboxSpec, steps: list[Step], git_settings: GitSettings) -> None:
+        self._spec, self._steps, self._git_settings = spec, steps, git_settings
         self._places: set[str] = set()
         """The paths to protect, whether or not they exist."""
         self._users: dict[str, str] = {}
@@ -212,8 +212,10 @@ class Autorun(Monitor):
                     self._add_config(folder)
         settings = "".join(read_head(f"{folder}/config") for folder in folders)
         # To run git in each of many nested repositories would slow the start.
-        if work_tree == self._spec.workspace or _NAMES_PATHS.search(settings):
-            paths |= hook_paths(work_tree, self._variables)
+        if work_tree == self._spec.workspace:
+            paths |= hook_paths(work_tree, self._git_settings.variables, self._git_settings.listing)
+        elif _NAMES_PATHS.search(settings):
+            paths |= hook_paths(work_tree, self._git_settings.variables)
         for path in paths:
             if not self._is_read_only_git(path):
                 self._add(path)

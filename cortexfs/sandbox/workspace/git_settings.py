@@ -19,6 +19,7 @@ that the user's global config names through a file or link that the agent can wr
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.secret_vocabulary import holds_token, without_login
@@ -116,13 +117,17 @@ class GitSettings:
         real = _resolve(path, self._writable)
         return bool(real) and not any(within(real, folder) for folder in self._writable)
 
-    def _listing(self) -> Iterator[tuple[str, str, Setting]]:
-        """Yield each setting that applies in the workspace, after its scope and its file."""
-        command = ("config", "--list", "-z", "--show-scope", "--show-origin")
-        listing = git.query(self._spec.workspace or "/", *command, variables=self.variables)
+    @cached_property
+    def listing(self) -> bytes:
+        """The settings that apply in the workspace, as `git.settings` lists them."""
+        listing = git.settings(self._spec.workspace or "/", self.variables)
         if listing is None:  # The repository's config is broken.
-            listing = git.query("/", *command, variables=self.variables)
-        fields = os.fsdecode(listing or b"").split("\0")
+            listing = git.settings("/", self.variables)
+        return listing or b""
+
+    def _entries(self) -> Iterator[tuple[str, str, Setting]]:
+        """Yield each of those settings, after its scope and its file."""
+        fields = os.fsdecode(self.listing).split("\0")
         for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
             key, has_value, value = entry.partition("\n")
             yield scope, origin.removeprefix("file:"), (key, value if has_value else "true")
@@ -135,7 +140,7 @@ class GitSettings:
         """
         users_files: set[str] = set()
         agents_file = ""
-        for scope, path, (key, value) in self._listing():
+        for scope, path, (key, value) in self._entries():
             if scope not in ("system", "global"):
                 if key in _IDENTITY:  # The repository may include it from a file that is not shown.
                     yield key, value

@@ -109,7 +109,7 @@ def _protect(
             repositories.add(tree, is_read_only=False)
     protector = Protector(spec, masks, repositories, read_only)
     spec.monitors += [protector, Explanations(spec, masks, f"{settings.folder}/{TRACE}")]
-    autorun = Autorun(spec, steps, settings.variables)
+    autorun = Autorun(spec, steps, settings)
     if writable and spec.policy.access("mount", "autorun") != "write":
         protector.on_folder, protector.on_entry = autorun.see_folder, autorun.see_entry
         spec.monitors.append(autorun)
