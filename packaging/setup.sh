@@ -77,7 +77,9 @@ install_packages() {
 setup() {
   kind=${1:-user}
   install_packages "$kind"
-  stamp=$({ echo "$PWD"; cat pyproject.toml constraints.txt setup.py cortexfs/relay.c; } | cksum)
+  inputs="pyproject.toml constraints.txt setup.py packaging/setup.sh cortexfs/relay.c"
+  # shellcheck disable=SC2086
+  stamp=$({ echo "$PWD"; cat $inputs; } | cksum)
   for done_for in dev "$kind"; do
     if [ "$(cat ".venv/ready-$done_for" 2>/dev/null)" = "$stamp" ] && [ -x cortexfs/ctxrelay ] &&
       "$BIN/python" -IS -c ''; then
@@ -90,7 +92,9 @@ setup() {
   { grep -qsF "$BIN/python" "$BIN/pip" && "$BIN/pip" --version >/dev/null 2>&1; } ||
     "$python" -m venv --clear .venv
   [ "$kind" = dev ] && target='.[dev]' || target=.
+  # In the default editable mode, every Python would load a finder, which an installed one does not.
   "$BIN/pip" install --quiet --disable-pip-version-check --use-pep517 \
+    --config-settings editable_mode=compat \
     --constraint constraints.txt --editable "$target"
   # Compile now, because a sandbox sees our code read-only and cannot cache bytecode.
   "$BIN/python" -m compileall -q cortexfs ctxtool tsh
