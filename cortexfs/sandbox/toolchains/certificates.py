@@ -23,7 +23,7 @@ NAMES_CERTIFICATES = re.compile(
 )
 _VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
-    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+    "CARGO_HTTP_CAINFO",
 )
 _SYSTEM_STORES = (
     *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
@@ -75,3 +75,6 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
         others = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
         spec.environment |= dict.fromkeys((*_VARIABLES, *others), BUNDLE)
+        # Node reads this file at every start, which then takes more than twice as long.
+        if named or spec.policy.secrets:
+            spec.environment["NODE_EXTRA_CA_CERTS"] = BUNDLE
