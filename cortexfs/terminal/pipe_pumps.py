@@ -17,6 +17,10 @@ from cortexfs.terminal.user_terminal import write_all
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 # A command that has read this much is taken to read to the end, and gets the rest in bulk.
 _EXACT_BYTES = MIB
+# A test runner writes a dot for each test, and waking a reader for each one slows it down. So after
+# such a piece of a line, the next ones may gather.
+_DOT_BYTES = 64
+_GATHER_SECONDS = 0.004
 
 
 def _unread(pipe: int) -> int:
@@ -108,6 +112,8 @@ class OutputPump:
                 if not data:
                     break
                 write_all(self._sink, data)
+                if len(data) <= _DOT_BYTES and b"\n" not in data:
+                    time.sleep(_GATHER_SECONDS)
         except BrokenPipeError:
             pass
         except OSError as error:
