@@ -72,6 +72,8 @@ class Sandbox:
         self.instance = instance
         self.policy = policy
         self.environment = environment
+        self.launched = trio.Event()
+        """Set once bwrap is at work, or never will be."""
         self.ended = trio.Event()
         self.on_report: Callable[[Printed | WorkerList], None] = lambda frame: None
         self.on_note: Callable[[Note], None] = lambda note: None
@@ -148,6 +150,7 @@ class Sandbox:
             self._release(spec)
             for waiter in self._waiting.values():
                 waiter.close()
+            self.launched.set()
             self.ended.set()
 
     def _new_spec(self, *, may_assume: bool) -> SandboxSpec:
@@ -186,6 +189,7 @@ class Sandbox:
                     if await is_right():
                         raise
                     return False
+            self.launched.set()
             self._stream = JsonLineStream.of(ours, CHANNEL_FRAME_BYTES)
             try:
                 if not await is_right():

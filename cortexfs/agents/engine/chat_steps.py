@@ -59,8 +59,11 @@ class ChatSteps:
     def expect_calls(self) -> None:
         """Get ready for tool calls in the background, until the model's first reply comes."""
 
+    async def expect_command(self) -> None:
+        """Get ready in the background for a command that needs no files of its own."""
+
     def show_progress(self) -> None:
-        """Show what `expect_calls` has reported so far, now that the run's start has been shown."""
+        """Show what getting ready has reported so far, now that the run's start has been shown."""
 
     def deliver_messages(self, add: Callable[[str], None]) -> None:
         """Pass the text of each unread message to `add`."""

@@ -143,6 +143,7 @@ class Conversation:
                 run.publish([Notice(text, is_warning=True, run=run.id)])
 
         environment, cwd = await self.steps.enter_workspace(send, work.task(send), show)
+        await work.get_ready(self.steps)
         settings.environment = environment.variables if send.scope != "shared" else {}
         settings.copy = environment.copy
         settings.unattended = send.unattended and (settings.unattended or not self.session.exists())
@@ -292,7 +293,9 @@ class Conversation:
             self.steps.log(notices[0])
             self._damaged = 0
         self._close_calls(run.id)
-        pending = [*self.session.pending_notices(), *self.steps.changed_rights()]
+        pending = [*self.session.pending_notices()]
+        if self.context.prefix is not None:  # Otherwise no model has been told of any rights.
+            pending += self.steps.changed_rights()
         if send.read_only:
             pending.append(_READ_ONLY)
         if pending:
@@ -322,8 +325,9 @@ class Conversation:
         last = self.context.last_message()
         if last and (last.role, last.run) == ("assistant", run.id):
             self.session.files.put("latest.md", last.content.removesuffix("\n").encode() + b"\n")
-        with suppress(CtxError, OSError):  # The preview is derived, and the model may be gone.
-            self.save_preview()
+        if self.context.prefix is not None:  # A session of plain commands has no request.
+            with suppress(CtxError, OSError):  # The preview is derived, and the model may be gone.
+                self.save_preview()
         exchanges = work.exchanges(self.context, run)
         self.steps.capture(self.context, run, exchanges, done.status == "ok")
         self.session.set("state", _STATES[done.status])

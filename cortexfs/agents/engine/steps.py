@@ -184,6 +184,11 @@ class AgentSteps(ChatSteps):
         self._held_progress = []
         self.sandbox.start_early()
 
+    async def expect_command(self) -> None:
+        if not self._due_setup():  # That comes first, and needs the other kind of sandbox.
+            self._held_progress = []
+            await self.sandbox.launch_for_command()
+
     def deliver_messages(self, add: Callable[[str], None]) -> None:
         self._memory.deliver_messages(self._tools.tool_context(), add)
 
@@ -246,6 +251,11 @@ class AgentSteps(ChatSteps):
         if self.sandbox.environment.copy:
             yield from isolation.written_directly(self._agent, self.sandbox.environment.workspace)
 
+    def _due_setup(self) -> str:
+        """Return the project's setup command, unless it has succeeded in this session."""
+        command = project_commands.setup_of(self._agent)
+        return command if command and self._session.load("setup", str) != command else ""
+
     async def _set_up(self, command: str, seconds: float) -> None:
         """A failure does not end the run, whose task may be to mend it. The next tries again."""
         self.current.emit(Notice(f"setting up: {command}"))
@@ -266,8 +276,7 @@ class AgentSteps(ChatSteps):
             return
         for text in self._warnings():
             active.emit(Notice(text, is_warning=True))
-        command = project_commands.setup_of(self._agent)
-        if command and self._session.load("setup", str) != command:
+        if command := self._due_setup():
             await self._set_up(command, max(1, active.budget.left("seconds")))
 
     def standing_check(self) -> str:

@@ -76,6 +76,9 @@ class Work(ABC):
     async def perform(self, parts: RunParts) -> None:
         """Do the work. A failure is raised."""
 
+    async def get_ready(self, steps: ChatSteps) -> None:  # noqa: B027
+        """Begin whatever is slow and changes nothing. The run may yet be refused."""
+
     def task(self, send: Send) -> str:
         """Return the user's words as far as they are known at the start, or else ""."""
         return send.input

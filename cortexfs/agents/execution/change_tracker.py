@@ -30,17 +30,24 @@ class ChangeTracker:
         self._checkpoints: list[RunCheckpoint] = []
         """That of the workspace, and then those of the copies of further repositories."""
 
+    def _of_run(self) -> "list[RunCheckpoint]":
+        active, workspace = self._current.active, self._session.get("workspace")
+        if not (active and workspace and self._may_write()):
+            return []
+        self._checkpoints = self._checkpoints or self._new_checkpoints(active, workspace)
+        return self._checkpoints
+
+    async def take_first(self) -> None:
+        """Take the run's first checkpoints now, which its first write would have to wait for."""
+        for checkpoint in self._of_run():
+            await checkpoint.start()
+
     @asynccontextmanager
     async def changing(self, call: WritingCall) -> AsyncIterator[None]:
         """Sync the history, so that a crash cannot repeat the call, and record what it changes."""
         await self._session.files.sync()
-        active, workspace = self._current.active, self._session.get("workspace")
-        if not (active and workspace and self._may_write()):
-            yield
-            return
-        self._checkpoints = self._checkpoints or self._new_checkpoints(active, workspace)
         async with AsyncExitStack() as stack:
-            for checkpoint in self._checkpoints:
+            for checkpoint in self._of_run():
                 await stack.enter_async_context(checkpoint.around(call))
             yield
 

@@ -20,6 +20,8 @@ from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.tools.protocol import Result
 
 _PASTED = "/run/cortexfs/pasted"
+# By then the run has been stored, so the two do not fight over the GIL.
+_REMOVE_AFTER_SECONDS = 0.015
 
 
 class CommandReport(NamedTuple):
@@ -86,7 +88,7 @@ class CommandSandbox(Sandbox):
 
     def remove_folder(self, folder: str) -> None:
         """The caller should not wait for this, which can take a tenth of a short command's time."""
-        threading.Thread(target=super().remove_folder, args=[folder]).start()
+        threading.Timer(_REMOVE_AFTER_SECONDS, super().remove_folder, [folder]).start()
 
     def save_pasted(self, path: str, image: bytes) -> str:
         """Return where the sandbox shows an image of the user's, or "" to leave its path alone."""

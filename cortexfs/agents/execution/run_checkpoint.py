@@ -127,6 +127,13 @@ class RunCheckpoint:
             text = f"{other.agent}/{other.session} is also writing in this workspace"
             self.active.emit(_warning(f"{text}; --isolate keeps two runs apart"))
 
+    async def start(self) -> None:
+        """Take the first checkpoint, unless that has been tried."""
+        async with self._lock:
+            if not self._tried:
+                await self._start()
+                self._tried = True
+
     async def _attempt(self, step: Callable[[Recorder], None]) -> Notice | None:
         if not (recorder := self._recorder):
             return None
@@ -147,10 +154,8 @@ class RunCheckpoint:
     @asynccontextmanager
     async def around(self, call: WritingCall) -> AsyncIterator[None]:
         """Record what changes during a call. Calls that overlap count as one."""
+        await self.start()
         async with self._lock:
-            if not self._tried:
-                await self._start()
-                self._tried = True
             self._overlapped = self._calls > 0
             begin = partial(Recorder.begin_call, has_background=self.has_background)
             failure = None if self._calls else await self._attempt(begin)

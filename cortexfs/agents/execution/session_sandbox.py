@@ -48,6 +48,8 @@ _FIRST_START_SECONDS = 0.2
 # Many starts at once fight over the GIL, and hold up every run's first request. A call that needs
 # its sandbox does not wait for a turn.
 _EARLY_STARTS = trio.CapacityLimiter(2)
+# A run's own start would fight over the GIL with that of its sandbox, so it waits this long at most.
+_LAUNCH_SECONDS = 0.1
 
 
 def select_mount(asked: Mount, granted: Sequence[Mount]) -> Mount | None:
@@ -106,6 +108,8 @@ class SessionSandbox:
         self.servers = SessionServers(nursery, self._warn, self._count_workers)
         self.workers = WorkerCache(self._stop_worker)
         self._process: Sandbox | None = None
+        self._unused: CommandSandbox | None = None
+        """One that was started for a command which has not come yet. It takes no calls."""
         self._reported: list[WorkerStatus] = []
         self._agent = agent
         self._nursery = nursery
@@ -171,6 +175,10 @@ class SessionSandbox:
         is_alive = self._process is not None and not self._process.ended.is_set()
         return is_alive or bool(self.servers.workers())
 
+    @property
+    def is_launched_for_command(self) -> bool:
+        return self._unused is not None
+
     def has_background(self) -> bool:
         """Whether a process that the agent started is running. A thread may call this."""
         process = self._process
@@ -214,6 +222,7 @@ class SessionSandbox:
         Without `restart`, one that is already running is kept unless it has more than they grant.
         """
         async with self._lock:
+            self._drop_unused()
             permissions, mount_started = self._agent.permissions(), self._mount_start_time()
             policy, rights = self._policy(permissions), permissions.rights()
             if (process := self._process) and self.running:
@@ -249,8 +258,36 @@ class SessionSandbox:
                 if not self.running and self._agent.sandbox_policy().access("mount", "workspace"):
                     await self.ready()
 
+    async def launch_for_command(self) -> None:
+        """Launch the sandbox that `for_command` will need, to boot while the run is stored."""
+        if self.running or self._lock.locked():  # A run that may yet be refused must end nothing.
+            return
+        permissions = self._agent.permissions()
+        process, self._early_start = self._command_sandbox(permissions), trio.CancelScope()
+        self._nursery.start_soon(self._start_unused, process, permissions, self._early_start)
+        with trio.move_on_after(_LAUNCH_SECONDS):
+            await process.launched.wait()
+
+    async def _start_unused(
+        self, process: CommandSandbox, permissions: Permissions, scope: trio.CancelScope
+    ) -> None:
+        with scope, suppress(CtxError, OSError):  # The command meets the same error.
+            async with self._lock:
+                if self.running:
+                    return
+                if self._process:
+                    await self._process.stop()
+                self._unused = process
+                await self._start(process, permissions, self._mount_start_time())
+
+    def _drop_unused(self) -> None:
+        if unused := self._unused:
+            self._unused = None
+            unused.request_stop()
+
     def cancel_early_start(self) -> None:
         self._early_start.cancel()
+        self._drop_unused()
 
     def _show_tools(self) -> str:
         return shown_tools(self._agent.instance, self._agent.name).update()
@@ -273,19 +310,34 @@ class SessionSandbox:
             process.send(OpenTerminal(self.cwd, *self._size))
         await self._update_ports(permissions)
 
+    def _command_sandbox(self, permissions: Permissions) -> CommandSandbox:
+        policy = self._policy(permissions)
+        return CommandSandbox(self._agent.instance, policy, self.environment, self._serve_request)
+
+    def _is_current(self, process: Sandbox, permissions: Permissions) -> bool:
+        """Whether it is running, and is what a new start would give."""
+        return (
+            not process.stopping
+            and (process.policy, process.environment)
+            == (self._policy(permissions), self.environment)
+            and self._rights_shown == permissions.rights()
+            and self._mount_started == self._mount_start_time()
+        )
+
     @asynccontextmanager
     async def for_command(
         self, add_files: Callable[[SandboxSpec], None] | None = None
     ) -> AsyncIterator[CommandSandbox]:
         """Replace the sandbox by one that takes a command, for the time of this context."""
         async with self._lock:
-            if self._process:
-                await self._process.stop("the sandbox was ended, to run a command in a new one")
-            permissions, instance = self._agent.permissions(), self._agent.instance
-            policy = self._policy(permissions)
-            process = CommandSandbox(instance, policy, self.environment, self._serve_request)
-            process.add_files = add_files
-            await self._start(process, permissions, self._mount_start_time())
+            permissions, process = self._agent.permissions(), self._unused
+            self._unused = None
+            if add_files or not (process and self._is_current(process, permissions)):
+                if self._process:
+                    await self._process.stop("the sandbox was ended, to run a command in a new one")
+                process = self._command_sandbox(permissions)
+                process.add_files = add_files
+                await self._start(process, permissions, self._mount_start_time())
         try:
             yield process
         finally:

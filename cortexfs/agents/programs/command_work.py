@@ -8,6 +8,7 @@ from cortexfs.abi.events import Notice
 from cortexfs.abi.messages import Message
 from cortexfs.abi.requests import Send
 from cortexfs.abi.text import one_line
+from cortexfs.agents.engine.chat_steps import ChatSteps
 from cortexfs.agents.engine.checking import run_check
 from cortexfs.agents.engine.session_memory import Exchanges
 from cortexfs.agents.engine.work import RunParts, Work
@@ -40,6 +41,10 @@ class CommandWork(Work):
         self._argument = mask(_likely_task(spec["words"][1:]))
         self._has_prompt = False
 
+    async def get_ready(self, steps: ChatSteps) -> None:
+        if not self._is_agent:
+            await steps.expect_command()
+
     def task(self, send: Send) -> str:
         return "" if self._is_agent else send.input
 
@@ -71,6 +76,7 @@ class CommandWork(Work):
         parts.say(message)
 
     async def perform(self, parts: RunParts) -> None:
+        parts.steps.show_progress()
         program = ProgramRun(parts, has_own_prompt=True)
         if known := known_program(self._spec["words"][0]):
             program.models.journal.follow(partial(self._keep, parts), has_tools=known.has_tools)

@@ -201,6 +201,8 @@ class ProgramRun:
         self._active.run.tool = one_line(os.path.basename(name), 40)
         self._agent.log(f"run: {one_line(masked_command(spec['words']), 300)}")
         try:
+            if self._sandbox.is_launched_for_command:  # It is still booting.
+                await self._steps.changes.take_first()
             with (
                 scrollback.call("run", self._active.run.send.input, "model"),
                 starter.ignoring_start_hosts() if starter else nullcontext(),

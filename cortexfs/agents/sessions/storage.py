@@ -154,7 +154,8 @@ class DiskFiles:
         import trio  # A command that only reads a session should not wait for this.
 
         pending, self._unsynced = self._unsynced, set()
-        await trio.to_thread.run_sync(lambda: list(map(os.fsync, pending)))
+        if pending:
+            await trio.to_thread.run_sync(lambda: list(map(os.fsync, pending)))
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
