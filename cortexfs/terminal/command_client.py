@@ -1,7 +1,7 @@
 """The client side of `ctx run`: it joins a sandboxed command to our streams, signals and status.
 
 Data goes directly between this process and the command. The runtime gets only a copy of the
-output, for `ctx agent watch`. Frames are written with `json`, which loads faster than msgspec.
+output, for `ctx agent watch`.
 
 An interactive program must outlast us. So the runtime keeps its terminal, and we get a socket in
 its place. To detach is to leave.
@@ -14,12 +14,10 @@ within the first MiB of a pipe or file. In a pipeline, the keyboard is taken onl
 reads it.
 """
 
-import base64
 import codecs
 import fcntl
 import json
 import os
-import re
 import select
 import signal
 import socket
@@ -31,10 +29,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from cortexfs.abi.errors import INTERRUPTED, CtxError, invalid, received_code
+from cortexfs.abi.errors import INTERRUPTED, CtxError, received_code
 from cortexfs.abi.limits import KIB
-from cortexfs.build_variables import for_builds
 from cortexfs.host.console import warn
+from cortexfs.terminal.command_request import OwnStreams, send_frame
 from cortexfs.terminal.pasted_images import with_images
 from cortexfs.terminal.pipe_pumps import InputPump, OutputPump
 from cortexfs.terminal.user_terminal import (
@@ -59,45 +57,6 @@ _INTERRUPT = b"\x03"
 _CHUNK = 64 * KIB
 # Of a flood, the runtime gets only the last chunk of each such period.
 _COPY_SECONDS = 0.05
-# What programs need to know about the terminal. The sandbox's other variables are its own.
-_TERMINAL_VARIABLES = ("TERM", "COLORTERM", "COLORFGBG", "TERM_PROGRAM", "NO_COLOR", "FORCE_COLOR")
-
-
-def encoded(data: bytes) -> str:
-    return base64.b64encode(data).decode()
-
-
-def _check_descriptors(words: list[str]) -> None:
-    """Refuse a word that names one of our extra descriptors, as a shell's `<(...)` does."""
-    for word in words:
-        if named := re.fullmatch(r"(?:\S*[=@])?(/(?:dev|proc/self)/fd/([0-9]{1,9}))", word):
-            with suppress(OSError):  # One that is closed here is the command's own business.
-                if int(named[2]) > 2 and os.get_inheritable(int(named[2])):
-                    raise invalid(
-                        f"{named[1]} cannot be passed: the sandbox gets only the standard streams",
-                        "use a pipe or a file in the project, or: ctx run bash -c 'cat <(...)'",
-                    )
-
-
-def command_request(words: list[str]) -> dict[str, Any]:
-    """Return the fields of a `run` request that describe a command and this process."""
-    _check_descriptors(words)
-    os.umask(umask := os.umask(0))
-    return {
-        "command": [encoded(os.fsencode(word)) for word in words],
-        "directory": os.getcwd(),
-        "env": for_builds(dict(os.environ)),
-        "variables": {name: os.environ[name] for name in _TERMINAL_VARIABLES if name in os.environ},
-        "umask": umask,
-    }
-
-
-def _stream_kinds() -> list[str]:
-    kinds = ["terminal" if os.isatty(fd) else "pipe" for fd in range(3)]
-    # One pipe for both keeps their order.
-    if kinds[2] == "pipe" and os.path.samestat(os.fstat(1), os.fstat(2)):
-        kinds[2] = "stdout"
-    return kinds
 
 
 def _raise_by_default(number: int, pid: int) -> None:
@@ -108,17 +67,14 @@ def _raise_by_default(number: int, pid: int) -> None:
 
 
 class CommandClient:
-    """Runs one command through an agent's socket. It lives for one `ctx run`."""
+    """Attends the command that `send_request` has asked for. It lives for one `ctx run`."""
 
-    def __init__(self, runtime: socket.socket) -> None:
+    def __init__(self, runtime: socket.socket, streams: OwnStreams) -> None:
         self._runtime = runtime
-        self._kinds = _stream_kinds()
-        on_terminal = [fd for fd in (1, 2, 0) if self._kinds[fd] == "terminal"]
-        is_shared = self._kinds[:2] != ["terminal"] * 2
-        self._terminal = UserTerminal(on_terminal[0], is_shared=is_shared) if on_terminal else None
-        self._is_foreground = bool(
-            self._terminal and not is_shared and self._terminal.is_foreground()
-        )
+        self._kinds, self._is_foreground = streams.kinds, streams.is_foreground
+        self._terminal: UserTerminal | None = None
+        if streams.terminal is not None:
+            self._terminal = UserTerminal(streams.terminal, is_shared=streams.is_shared)
         self._received, self._fds = b"", list[int]()
         self._master: int | None = None
         self._keys = bytearray()
@@ -137,8 +93,7 @@ class CommandClient:
         self._is_detached = False
 
     def _send(self, **frame: Any) -> None:
-        with suppress(ConnectionError):  # The next read says that the runtime has gone.
-            self._runtime.sendall(json.dumps(frame, ensure_ascii=False).encode() + b"\n")
+        send_frame(self._runtime, frame)
 
     def _keep_copy(self, data: bytes) -> None:
         with self._copy_lock:
@@ -318,19 +273,12 @@ class CommandClient:
             self._send_copy()
         return runtime in readable and self._receive()
 
-    def run(self, request: dict[str, Any]) -> int:
-        """Send a `run` request, and return the command's status or die of its signal."""
-        request |= {"op": "run", "streams": self._kinds, "is_foreground": self._is_foreground}
-        if self._terminal:
-            request |= {
-                "modes": encoded(self._terminal.modes()),
-                "size": encoded(self._terminal.size()),
-            }
+    def run(self) -> int:
+        """Return the command's status, or die of its signal."""
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         for number in (*_FORWARDED, signal.SIGWINCH):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda number, frame: None)
-        self._send(**request)
         try:
             while not self._step():
                 pass
@@ -346,12 +294,8 @@ class CommandClient:
             warn(detached_notice(self._task))
         return 0
 
-    def start_detached(self, request: dict[str, Any]) -> int:
-        """Start the command on a terminal of its own, and print the name to attach to."""
-        request |= {"op": "run", "streams": ["terminal"] * 3, "is_foreground": True, "detach": True}
-        if self._terminal:
-            request["size"] = encoded(self._terminal.size())
-        self._send(**request)
+    def wait_detached(self) -> int:
+        """Wait until a detached command has started, and print the name to attach to."""
         while not self._receive():
             pass
         if not self._task:

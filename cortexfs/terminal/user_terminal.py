@@ -20,6 +20,7 @@ import tty
 from contextlib import suppress
 from typing import Any
 
+from cortexfs.terminal.command_request import is_in_foreground, terminal_size
 from cortexfs.terminal.sequences import InteractiveFilter
 
 _STATUS_QUERY, _STATUS_ANSWER = b"\x1b[5n", b"\x1b[0n"
@@ -78,21 +79,15 @@ class UserTerminal:
         return self._saved is not None
 
     def is_foreground(self) -> bool:
-        try:
-            return os.tcgetpgrp(self.fd) == os.getpgrp()
-        except OSError:  # It is not our controlling terminal, so job control does not apply.
-            return True
+        return is_in_foreground(self.fd)
 
     def has_hung_up(self) -> bool:
         poll = select.poll()
         poll.register(self.fd, select.POLLHUP)
         return bool(poll.poll(0))
 
-    def modes(self) -> bytes:
-        return fcntl.ioctl(self.fd, termios.TCGETS, bytes(64))
-
     def size(self) -> bytes:
-        return fcntl.ioctl(self.fd, termios.TIOCGWINSZ, bytes(8))
+        return terminal_size(self.fd)
 
     def take_keyboard(self) -> None:
         """Read every key from now on. In the background, this stops us until the user's `fg`."""

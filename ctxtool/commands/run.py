@@ -9,15 +9,13 @@ Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 
 import argparse
 import os
-import shlex
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
 from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.service import sockets
-from cortexfs.service.instance import Instance, require
-from cortexfs.terminal.command_client import CommandClient, command_request
+from cortexfs.service.instance import require
+from cortexfs.terminal.command_request import command_request, send_request
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -33,19 +31,6 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     add("--own-login", action="store_true", help=text)
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="a command with its arguments")
-
-
-def _check_session(instance: Instance, args: argparse.Namespace, directory: str) -> None:
-    """Refuse another project's session, since the command's paths were meant for this one."""
-    # Only a named session pays for these imports.
-    from cortexfs.agents.sessions.directory import SessionDirectory
-    from cortexfs.sandbox.workspace_paths import check_present
-
-    if top := SessionDirectory.of(instance, args.agent).session(args.session).get("workspace"):
-        check_present(top)
-        if not args.workspace and not within(directory, top):
-            remedy = f"name a new session, or to run there, add --workspace {shlex.quote(top)}"
-            raise invalid(f"the session {args.session} belongs to {top}", remedy)
 
 
 def _offer_hosts(args: argparse.Namespace, command: str) -> None:
@@ -68,9 +53,6 @@ def run(args: argparse.Namespace) -> int:
     command, instance = command_request(words), require()
     if not os.path.isdir(f"{instance.root}/agent/{check_name(args.agent, 'agent')}.d"):
         raise CtxError("ENOENT", f"there is no agent {args.agent}", "list them: ctx agent ps")
-    directory = os.getcwd()
-    if args.session is not None:
-        _check_session(instance, args, directory)
     if args.own_login and os.isatty(0) and os.isatty(2):
         _offer_hosts(args, words[0])
     request = {
@@ -81,5 +63,8 @@ def run(args: argparse.Namespace) -> int:
         **run_options(args),
     }
     with sockets.connect(instance.socket(f"agent/{args.agent}")) as runtime:
-        client = CommandClient(runtime)
-        return client.start_detached(request) if args.detach else client.run(request)
+        streams = send_request(runtime, request, detach=args.detach)
+        from cortexfs.terminal.command_client import CommandClient  # The sandbox starts meanwhile.
+
+        client = CommandClient(runtime, streams)
+        return client.wait_detached() if args.detach else client.run()

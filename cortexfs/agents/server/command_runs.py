@@ -2,12 +2,14 @@
 
 import glob
 import os
+import shlex
 import struct
 
 import trio
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.events import Notice
+from cortexfs.abi.mounts import within
 from cortexfs.abi.requests import Send
 from cortexfs.abi.session_layout import sessions_folder
 from cortexfs.agents.definition import AgentDefinition
@@ -21,7 +23,9 @@ from cortexfs.agents.server.command_callers import ConnectedCaller, InteractiveC
 from cortexfs.agents.server.interactive_runs import InteractiveProgram
 from cortexfs.agents.sessions import isolation, working_directory
 from cortexfs.agents.sessions.directory import SessionDirectory, fresh_name
+from cortexfs.agents.sessions.session import Session
 from cortexfs.copies import summary
+from cortexfs.sandbox.workspace_paths import check_present
 from cortexfs.service.json_stream import JsonLineStream
 from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.terminal.lazy_screen import Size
@@ -56,6 +60,15 @@ def _spec(op: RunCommand) -> CommandSpec:
     )
 
 
+def _check_project(session: Session, op: RunCommand) -> None:
+    """Refuse another project's session, since the command's paths were meant for this one."""
+    if top := session.get("workspace"):
+        check_present(top)
+        if not op.workspace and not within(op.directory, top):
+            remedy = f"name a new session, or to run there, add --workspace {shlex.quote(top)}"
+            raise invalid(f"the session {session.name} belongs to {top}", remedy)
+
+
 def _send_for(agent: AgentDefinition, op: RunCommand) -> Send:
     program = known_program(op.command[0])
     own_settings = program.home_variables if program else ()
@@ -67,6 +80,8 @@ def _send_for(agent: AgentDefinition, op: RunCommand) -> Send:
         **op.chosen(),
     )
     session = SessionDirectory.of(agent.instance, agent.name).session(send.session)
+    if op.session:
+        _check_project(session, op)
     return working_directory.with_workspace(agent, session, send, op.directory, op.workspace)
 
 

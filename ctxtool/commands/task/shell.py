@@ -12,7 +12,8 @@ from cortexfs.host.console import warn
 from cortexfs.operations.task_names import find_task
 from cortexfs.service import sockets
 from cortexfs.service.instance import require
-from cortexfs.terminal.command_client import CommandClient, command_request
+from cortexfs.terminal.command_client import CommandClient
+from cortexfs.terminal.command_request import command_request, send_request
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -32,4 +33,4 @@ def run(args: argparse.Namespace) -> int:
     if not words and os.isatty(0):
         warn(f"a shell in {args.task}; `exit` leaves it")
     with sockets.connect(instance.socket(f"agent/{task.agent}")) as runtime:
-        return CommandClient(runtime).run(request)
+        return CommandClient(runtime, send_request(runtime, request)).run()
