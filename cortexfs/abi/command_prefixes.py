@@ -9,7 +9,7 @@ import re
 
 Prefix = tuple[str, ...]
 
-_SPECIAL = re.compile(r"[$`\\#!]|[^ -~\xa1-\U0010ffff]")
+_SPECIAL = re.compile(r"[$`\\#!\0-\x1f\x7f-\xa0]")
 _QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
 _TOKEN = re.compile(
     r" (?:2>&1|[12]?> ?/dev/null)(?=[ ;|]|\Z)"  # A harmless redirection, which is left out.

@@ -238,10 +238,10 @@ class AgentDefinition(Object):
                     cause = f"{agent.folder}/{name} is not a control file, so it has no effect"
                     raise invalid(cause, f"move its lines to {meant}, and remove it")
 
-    def tools_version(self) -> object:
-        """Return a value that equals an earlier one only while `tools` and their files stay."""
+    def tools_version(self) -> str:
+        """Return a string that equals an earlier one only while `tools` and their files stay."""
         found = tool_catalog.version(self.instance, self.tool_path())
-        return found, self.subject, self.permissions().rights()
+        return f"{found} {self.subject} {sorted(self.permissions().rights())}"
 
     def limits(self) -> dict[str, float]:
         written = self.read(AgentFile.limits)

@@ -82,16 +82,16 @@ def search_path(instance: Instance) -> list[str]:
     return named or [*instance.tool_folders()]
 
 
-def _mount_version(instance: Instance, folder: str) -> object:
-    """Return the mount's count of changes to a folder, or a new object if it does not keep one."""
+def _mount_version(instance: Instance, folder: str) -> bytes:
+    """Return the mount's count of changes to a folder, or a new value if it does not keep one."""
     if folder in instance.tool_folders() and not os.path.islink(folder):
         with suppress(OSError):
             return os.getxattr(instance.root, TOOLS_VERSION)
-    return object()
+    return os.urandom(8)
 
 
 @lru_cache(16)
-def _links(folder: str, version: object) -> list[str]:
+def _links(folder: str, version: bytes) -> list[str]:
     # Any other failure may pass, and must not be remembered as a folder without links.
     absent = FileNotFoundError, NotADirectoryError, PermissionError
     with suppress(*absent), os.scandir(folder) as entries:
@@ -104,13 +104,13 @@ def links_in(instance: Instance, folder: str) -> list[str]:
     return _links(folder, _mount_version(instance, folder))
 
 
-def version(instance: Instance, folders: Iterable[str]) -> object:
-    """Return a value that equals an earlier one only if no tool in these folders has changed.
+def version(instance: Instance, folders: Iterable[str]) -> str:
+    """Return a string that equals an earlier one only if no tool in these folders has changed.
 
     Only the mount can tell that cheaply. With a tool that is kept elsewhere, it equals no other.
     """
     versions = [(folder, _mount_version(instance, folder)) for folder in folders]
-    return object() if any(_links(*pair) for pair in versions) else tuple(versions)
+    return os.urandom(8).hex() if any(_links(*pair) for pair in versions) else repr(versions)
 
 
 def find(folders: Iterable[str], name: str) -> ToolObject | None:

@@ -49,6 +49,17 @@ async def _tidy_later(instance: Instance, agent: str) -> None:
     await keep_tidy(instance, agent)
 
 
+async def _serve(target: ChatTarget, status_file: StatusFile) -> None:
+    async with trio.open_nursery() as nursery:
+        runtime = Runtime(target, status_file, nursery)
+        jobs = JobRunner(runtime, target.agent) if target.agent else None
+        if jobs:
+            jobs.poll()
+            nursery.start_soon(_tidy_later, target.instance, target.name)
+        await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
+        nursery.cancel_scope.cancel()
+
+
 async def main(key: str) -> None:
     instance = locate()
     if not (path := sockets.read_wanted(instance).get(key)):
@@ -56,13 +67,8 @@ async def main(key: str) -> None:
     target, status_file = ChatTarget(instance, path), StatusFile(instance.status_folder(), key)
     if target.agent:
         _clean_up(instance, target.name)
-    async with trio.open_nursery() as nursery:
-        runtime = Runtime(target, status_file, nursery)
-        jobs = JobRunner(runtime, target.agent) if target.agent else None
-        if jobs:
-            jobs.poll()
-            nursery.start_soon(_tidy_later, instance, target.name)
-        await serve(functools.partial(_handle, runtime, jobs), runtime.idle_timer)
-        nursery.cancel_scope.cancel()
-    if target.agent:
-        _clean_up(instance, target.name)
+    try:
+        await _serve(target, status_file)
+    finally:
+        if target.agent:
+            _clean_up(instance, target.name)
