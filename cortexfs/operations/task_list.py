@@ -181,6 +181,16 @@ class _Listing:
                 self._changes[copy] = summary.summarize(self.instance, copy)
         return self._changes[copy]
 
+    def is_open(self, row: dict[str, Any]) -> bool:
+        """Whether a task runs, or has something for the user."""
+        jobs = self.open.jobs.get(_id_of(row), {}).values()
+        if "blocked" in jobs or (jobs and not row["outcome"]) or _id_of(row) in self.open.runs:
+            return True
+        if not row["copy"]:
+            return False
+        change = self.change(row["copy"])
+        return change is None or change.is_waiting
+
     def task(self, row: dict[str, Any]) -> tuple[ListedTask, Sequence[str]]:
         """Return a task with its change, and the paths that wait in it."""
         copy, checked_version = row.pop("copy"), row.pop("checked_version")
@@ -235,36 +245,47 @@ def _all_sessions(instance: Instance) -> list[TaskId]:
     return found
 
 
+def _open_rows(listing: _Listing, project: str, include_closed: bool) -> list[dict[str, Any]]:
+    """Return the rows of the tasks that may be listed, and keep those of the open ones."""
+    candidates = dict.fromkeys(
+        [*listing.open.runs, *listing.open.jobs, *with_copies(listing.instance)]
+    )
+    closed = dict.fromkeys(_all_sessions(listing.instance) if include_closed else ())
+    rows = list(filter(None, map(listing.row, candidates | closed)))
+    listing.save(candidates)
+    return [row for row in rows if not project or is_in_project(row["project"], project)]
+
+
+def _id_of(row: dict[str, Any]) -> TaskId:
+    return TaskId(row["agent"], row["session"])
+
+
 def list_tasks(*, project: str = "", include_closed: bool = False) -> list[ListedTask]:
     """Return the tasks that run or have something for the user, with those that need them first.
 
     `project` is a folder, and by default all projects are listed.
     """
     listing = _Listing()
-    candidates = dict.fromkeys(
-        [*listing.open.runs, *listing.open.jobs, *with_copies(listing.instance)]
-    )
-    rows = []
-    for task in candidates | dict.fromkeys(
-        _all_sessions(listing.instance) if include_closed else ()
-    ):
-        row = listing.row(task)
-        if not row or (project and not is_in_project(row["project"], project)):
-            continue
-        states = listing.open.jobs.get(task, {}).values()
-        is_unseen = "blocked" in states or (bool(states) and not row["outcome"])
-        if (
-            include_closed
-            or is_unseen
-            or task in listing.open.runs
-            or (
-                row["copy"]
-                and ((change := listing.change(row["copy"])) is None or change.is_waiting)
-            )
-        ):
-            rows.append(row)
-    listing.save(candidates)
+    rows = _open_rows(listing, project, include_closed)
+    if not include_closed:
+        rows = list(filter(listing.is_open, rows))
     return sorted(listing.tasks(rows), key=lambda task: (_ORDER[task.state], task.name))
+
+
+def in_group(group: str, project: str, known: Sequence[TaskId]) -> list[TaskId]:
+    """Return the tasks of a group: first those among `known`, and then any that are listed."""
+    listing = _Listing()
+    found = [task for task in known if listing.row(task).get("group") == group]
+    for row in _open_rows(listing, project, include_closed=False):
+        if row["group"] == group and _id_of(row) not in found and listing.is_open(row):
+            found.append(_id_of(row))
+    return found
+
+
+def states(tasks: Sequence[TaskId]) -> dict[TaskId, str]:
+    """Return the state of each task, or "" for a removed one. This looks at no copy."""
+    listing = _Listing()
+    return {task: listing.row(task).get("state", "") for task in tasks}
 
 
 def describe(tasks: Sequence[TaskId]) -> list[ListedTask]:

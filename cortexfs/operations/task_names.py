@@ -58,9 +58,7 @@ def _attempts(instance: Instance, group: str, directory: str) -> list[TaskId]:
         if not (is_name(name) and (task := _named(instance, name, directory))):
             break
         numbered.append(task)
-    listed = task_list.list_tasks(project=os.path.realpath(directory))
-    tasks = [*task_list.describe(numbered), *listed]
-    return list(dict.fromkeys(task.id for task in tasks if task.group == group))
+    return task_list.in_group(group, os.path.realpath(directory), numbered)
 
 
 def _missing(name: str) -> CtxError:

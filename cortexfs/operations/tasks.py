@@ -14,17 +14,19 @@ from cortexfs.abi.transcript import ON_SCREEN, approval_from, is_in_words, wante
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions import further_folders, refused_hosts, task_options
 from cortexfs.client.socket import SocketClient
+from cortexfs.host import files
 from cortexfs.inbox import jobs
-from cortexfs.inbox.job_folders import FINAL
+from cortexfs.inbox.job_folders import FINAL, top_folder
 from cortexfs.memory import records
 from cortexfs.memory.scope import MemoryScope
-from cortexfs.operations import questions
+from cortexfs.operations import questions, task_list
 from cortexfs.operations.task_ids import TaskId
 from cortexfs.operations.task_list import ACTIVE, ListedTask, OpenWork, describe
 from cortexfs.operations.task_rows import TaskFacts
 from cortexfs.service.instance import require
 
 _POLL_SECONDS = 0.05
+_GLANCE_SECONDS = 0.01
 _WAKE_SECONDS = 2
 _STOP_SECONDS = 30
 
@@ -144,19 +146,34 @@ def reply(task: TaskId, text: str, options: RunOptions | None = None) -> None:
         _say(facts, text, options)
 
 
+def _stamps(folders: set[str]) -> list[str]:
+    return [files.stamp(os.stat(folder)) for folder in folders if os.path.isdir(folder)]
+
+
+def _pause(seconds: float, folders: set[str], before: list[str]) -> None:
+    """Sleep, but not past the moment at which a job enters or leaves one of the folders."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(_GLANCE_SECONDS)
+        if _stamps(folders) != before:
+            return
+
+
 def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[ListedTask]:
     """Return the tasks once none is queued or working, or one of them asks."""
     instance, began = require(), time.monotonic()
     woken, job_sessions = began, dict[str, str]()
     signs: dict[TaskId, object] = {}
     states: dict[TaskId, str] = {}
+    running = {f"{top_folder(instance)}/{task.agent}/running" for task in tasks}
     while True:
+        stamps = _stamps(running)
         # Reading a task costs far more than seeing whether its state can have changed.
         work = OpenWork(instance, job_sessions)
         job_sessions = work.job_sessions()
         before, signs = signs, {task: work.sign_of(task) for task in tasks}
         if changed := [task for task in tasks if signs[task] != before.get(task)]:
-            states |= dict.fromkeys(changed, "") | {row.id: row.state for row in describe(changed)}
+            states |= task_list.states(changed)
         active = [task for task in tasks if states[task] in ACTIVE]
         if not active or "asks" in states.values():
             return describe(tasks)
@@ -170,7 +187,7 @@ def wait(tasks: Sequence[TaskId], seconds: float | None = None) -> list[ListedTa
                 jobs.wake(instance, agent)
             woken = time.monotonic()
         # Each look takes time from the tasks, and while many work, the end is not near.
-        time.sleep(_POLL_SECONDS * min(len(active), 5))
+        _pause(_POLL_SECONDS * min(len(active), 5), running, stamps)
 
 
 def stop(task: TaskId) -> bool:
