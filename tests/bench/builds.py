@@ -65,7 +65,7 @@ def _desk(ctx, script):
 
 
 def _timed(what, ours, against, theirs, at_most):
-    mine, other = medians(ours, theirs, rounds=3, warm=1)
+    mine, other = medians(ours, theirs, rounds=9, warm=1)
     return Row(what, mine / other, against, at_most, detail=f"{mine:.3g} / {other:.3g} s")
 
 
