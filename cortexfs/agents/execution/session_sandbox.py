@@ -48,7 +48,7 @@ _FIRST_START_SECONDS = 0.2
 # Many starts at once fight over the GIL, and hold up every run's first request. A call that needs
 # its sandbox does not wait for a turn.
 _EARLY_STARTS = trio.CapacityLimiter(2)
-# A run's own start would fight over the GIL with that of its sandbox, so it waits this long at most.
+# A run waits this long at most for its sandbox's launch, so that they do not fight over the GIL.
 _LAUNCH_SECONDS = 0.1
 
 
@@ -317,7 +317,8 @@ class SessionSandbox:
     def _is_current(self, process: Sandbox, permissions: Permissions) -> bool:
         """Whether it is running, and is what a new start would give."""
         return (
-            not process.stopping
+            process is self._process
+            and self.running
             and (process.policy, process.environment)
             == (self._policy(permissions), self.environment)
             and self._rights_shown == permissions.rights()
