@@ -70,7 +70,8 @@ def _add_copies(spec: SandboxSpec, mount_lines: list[Bind], is_writable: bool) -
     report = spec.report_progress
     made = made_copy(spec.instance, spec.session.copy, spec.policy.hide, report)
     spec.copy = CopyMount(made, report, may_assume=spec.may_assume)
-    spec.assumptions.append(spec.copy.has_not_failed)
+    if spec.may_assume:
+        spec.assumptions.append(spec.copy.has_not_failed)
     spec.monitors.append(spec.copy)
     copy = spec.copy.copy
     for bind in workspace_binds(spec.policy, spec.session):
