@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from cortexfs.abi.mounts import within
 from cortexfs.build_variables import for_builds
+from cortexfs.host.files import version
 from cortexfs.sandbox import etc, redaction
+from cortexfs.sandbox.toolchains import certificates, installations
 from harness.instance import calls, wait_for
 
 
@@ -222,6 +225,58 @@ def test_the_copy_of_etc_follows_changes_and_holds_no_credential(tmp_path):
     (source / "tool").chmod(0o750)
     (source / "key").write_text("plain")
     assert copied() == {"key": "plain"}
+
+
+def _settle(*folders):
+    """Wait until the folders are old enough for their listings to be remembered."""
+    wait_for(lambda: all(version(str(f)) == version(str(f)) for f in folders))
+
+
+def test_the_copy_of_etc_follows_a_link_that_is_replaced_and_a_file_that_is_edited(tmp_path):
+    def copied():
+        _settle(source)
+        top = Path(etc.update_copy(str(source), str(tmp_path / "copy")))
+        return os.readlink(top / "link"), (top / "file").read_text()
+
+    (source := tmp_path / "etc").mkdir()
+    (source / "link").symlink_to("one")
+    (source / "file").write_text("old")
+    assert copied() == ("one", "old")
+    (source / "file").write_text("new")
+    assert copied() == ("one", "new")
+    subprocess.run(["ln", "-sf", "two", source / "link"], check=True)
+    assert copied() == ("two", "new")
+
+
+def test_a_systems_program_is_followed_again_when_its_alternative_changes(tmp_path, monkeypatch):
+    def shown():
+        _settle(*(system / name for name in ("", "bin", "alternatives", "lib")))
+        return installations.programs_on_path(("/nowhere", (), ()), [f"{system}/bin"]).shown
+
+    system, kit = tmp_path / "usr", tmp_path / "kit"
+    monkeypatch.setattr(installations, "_PACKAGED", (f"{system}/bin",))
+    monkeypatch.setattr(installations, "is_system", lambda path: within(path, str(system)))
+    script = """mkdir -p usr/{bin,alternatives,lib} kit/bin; touch usr/lib/tool kit/bin/tool
+        chmod +x usr/lib/tool kit/bin/tool
+        ln -s ../alternatives/tool usr/bin; ln -s ../lib/tool usr/alternatives"""
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, check=True)
+    assert shown() == set()
+    subprocess.run(["ln", "-sf", kit / "bin/tool", system / "alternatives"], check=True)
+    assert shown() == {str(kit)}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "expected"),
+    [
+        ("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt", "unset"),
+        ("SSL_CERT_FILE", "/opt/own.pem", certificates.BUNDLE),
+        ("NODE_EXTRA_CA_CERTS", "/etc/ssl/certs/ca-certificates.crt", certificates.BUNDLE),
+        ("npm_config_cafile", "/etc/ssl/certs/ca-certificates.crt", certificates.BUNDLE),
+    ],
+)
+def test_node_gets_the_bundle_only_where_that_adds_an_authority(ctx, name, path, expected):
+    env = {"PIP_CONFIG_FILE": "/dev/null", name: path}
+    assert _run(ctx, "echo ${NODE_EXTRA_CA_CERTS-unset}", env=env).strip() == expected
 
 
 @pytest.mark.parametrize(

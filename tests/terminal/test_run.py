@@ -2,14 +2,17 @@
 
 import json
 import re
+import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from cortexfs.terminal.sequences import InteractiveFilter
-from harness.instance import SLEEP, calls, sleeping, wait_for
+from harness.copies import project_in
+from harness.instance import SLEEP, calls, sandboxes, sleeping, wait_for
 from harness.open_vendor import OpenVendor
 from harness.terminal import Terminal
 
@@ -312,3 +315,31 @@ def test_another_projects_session_is_refused_and_odd_callers_are_served(ctx):
         ctx.ok(f"ctx run -s mine {told.rpartition(' add ')[2].strip()} ls", cwd=second) == "kept\n"
     )
     assert "no longer exists" in ctx.fails(2, "rmdir $PWD; ctx run true", cwd=second)
+
+
+def test_a_command_that_is_refused_after_its_sandbox_is_launched_leaves_none(fresh):
+    project = project_in(fresh)
+    fresh.ok("ctx run -s s true", cwd=project)
+    context = fresh.session("coder", "s") / "context"
+    fresh.ok(f"rm {context}/session.json; mkdir {context}/session.json")
+    assert fresh.sh("ctx run -s s touch ran", cwd=project).returncode
+    wait_for(lambda: not sandboxes(fresh.base))
+    fresh.ok(f"rmdir {context}/session.json; test ! -e ran; ctx run -s s touch ran", cwd=project)
+    assert (project / "ran").exists()
+
+
+def test_commands_and_tool_calls_take_turns_in_one_session(ctx):
+    agent, project = ctx.agent(), project_in(ctx)
+    call = shlex.quote(calls(("shell.exec", {"cmd": "echo call >> log"})))
+    script = f"""for n in 1 2; do
+        ctx run --agent {agent} -s s --check 'echo check >> log' sh -c 'echo command >> log'
+        $R/agent/{agent} -s s {call}
+    done >&2; cat log"""
+    assert ctx.ok(script, cwd=project).split() == ["command", "check", "call"] * 2
+
+
+def test_pieces_of_a_line_arrive_whole_and_before_the_line_ends(ctx):
+    dots = "for n in $(seq 2000); do printf .; done; read word; echo $word"
+    with ctx.popen(f"ctx run sh -c '{dots}'", stdin=subprocess.PIPE) as process:
+        assert process.stdout.read(2000) == "." * 2000
+        assert process.communicate("end\n")[0] == "end\n"

@@ -2,12 +2,13 @@
 
 import errno
 import os
+import signal
 from unittest.mock import Mock
 
 import pytest
 
 from cortexfs.tools import catalog
-from harness.instance import unique
+from harness.instance import unique, wait_for
 
 TOOL = '#!/bin/sh\necho "I am $0"\n'
 
@@ -91,3 +92,18 @@ def test_a_failure_to_list_a_folder_is_not_remembered_as_having_no_links(tmp_pat
         patch.setattr(os, "scandir", Mock(side_effect=OSError(errno.EMFILE, "too many")))
         catalog.links_in(instance, str(tmp_path))
     assert catalog.links_in(instance, str(tmp_path)) == [str(tmp_path / "mine.d")]
+
+
+def test_a_change_while_the_agent_sleeps_shows_when_it_wakes(ctx):
+    def after(change):
+        os.kill(pid := ctx.pid(agent), signal.SIGTERM)
+        wait_for(lambda: not os.path.exists(f"/proc/{pid}"))
+        ctx.ok(change)
+        return _shell(ctx, agent, "ls /ctx/tool").split()
+
+    agent = ctx.agent()
+    shown = _shell(ctx, agent, "ls /ctx/tool").split()
+    assert "fs.read" in shown and after("true") == shown
+    assert "fs.read" not in after(f"ctx policy revoke {agent} tool:fs.read execute")
+    assert after(f"ctx policy allow {agent} tool:fs.read execute") == shown
+    assert after(f"echo damaged > {ctx.runtime}/{ctx.uid}/{agent}.tools") == shown

@@ -29,6 +29,7 @@ _SYSTEM_STORES = (
     *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
     *("/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"),
 )
+_SYSTEM_FOLDER = "/etc/ssl/certs"
 # Only these blocks are copied, since a private key may be in the same file.
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
@@ -57,12 +58,18 @@ def _add_authority(spec: SandboxSpec, found: list[str], for_servers: list[str]) 
             spec.environment[name] = options.strip()
 
 
+def _node_needs(name: str, path: str) -> bool:
+    """Node reads the bundle at every start, which then takes more than twice as long."""
+    is_for_node = name.lower().startswith(("node", "npm", "yarn"))
+    return is_for_node or path not in (*_SYSTEM_STORES, _SYSTEM_FOLDER)
+
+
 def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     """Show the system's authorities, with those in the files that `settings` name."""
     named = {name: path for name, path in settings.items() if NAMES_CERTIFICATES.fullmatch(name)}
     paths = [*_SYSTEM_STORES]
     for path in (path for value in named.values() for path in value.split(":")):
-        paths += [path] if path == "/etc/ssl/certs" else [path, *(e.path for e in entries(path))]
+        paths += [path] if path == _SYSTEM_FOLDER else [path, *(e.path for e in entries(path))]
     reals = list(dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"))
     found = _certificates_in(reals)
     if spec.policy.secrets:
@@ -75,6 +82,5 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
         others = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
         spec.environment |= dict.fromkeys((*_VARIABLES, *others), BUNDLE)
-        # Node reads this file at every start, which then takes more than twice as long.
-        if named or spec.policy.secrets:
+        if spec.policy.secrets or any(_node_needs(*setting) for setting in named.items()):
             spec.environment["NODE_EXTRA_CA_CERTS"] = BUNDLE
