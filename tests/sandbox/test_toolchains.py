@@ -271,11 +271,10 @@ def test_a_systems_program_is_followed_again_when_its_alternative_changes(tmp_pa
         ("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt", "unset"),
         ("SSL_CERT_FILE", "/opt/own.pem", certificates.BUNDLE),
         ("NODE_EXTRA_CA_CERTS", "/etc/ssl/certs/ca-certificates.crt", certificates.BUNDLE),
-        ("npm_config_cafile", "/etc/ssl/certs/ca-certificates.crt", certificates.BUNDLE),
     ],
 )
 def test_node_gets_the_bundle_only_where_that_adds_an_authority(ctx, name, path, expected):
-    env = {"PIP_CONFIG_FILE": "/dev/null", name: path}
+    env = {"PIP_CONFIG_FILE": "/dev/null", "npm_config_globalconfig": "/dev/null", name: path}
     assert _run(ctx, "echo ${NODE_EXTRA_CA_CERTS-unset}", env=env).strip() == expected
 
 

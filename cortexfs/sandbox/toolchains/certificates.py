@@ -58,12 +58,6 @@ def _add_authority(spec: SandboxSpec, found: list[str], for_servers: list[str]) 
             spec.environment[name] = options.strip()
 
 
-def _node_needs(name: str, path: str) -> bool:
-    """Node reads the bundle at every start, which then takes more than twice as long."""
-    is_for_node = name.lower().startswith(("node", "npm", "yarn"))
-    return is_for_node or path not in (*_SYSTEM_STORES, _SYSTEM_FOLDER)
-
-
 def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     """Show the system's authorities, with those in the files that `settings` name."""
     named = {name: path for name, path in settings.items() if NAMES_CERTIFICATES.fullmatch(name)}
@@ -82,5 +76,6 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
         spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
         others = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
         spec.environment |= dict.fromkeys((*_VARIABLES, *others), BUNDLE)
-        if spec.policy.secrets or any(_node_needs(*setting) for setting in named.items()):
+        # Node reads this file at every start, which then takes more than twice as long.
+        if spec.policy.secrets or set(named.values()) - {*_SYSTEM_STORES, _SYSTEM_FOLDER}:
             spec.environment["NODE_EXTRA_CA_CERTS"] = BUNDLE
