@@ -180,7 +180,7 @@ class Protector(Monitor):
             elif event.mask & flags.ISDIR:
                 yield from (p for p in self._protections.values() if within(p.path, path))
             for search in searches:
-                if search.may_match(event.name) and (match := search.match(path)):
+                if search.may_match(path) and (match := search.match(path)):
                     yield from self.protect([match])
                 elif event.mask & flags.ISDIR and search.enters(path):
                     yield from self.protect(search.below(path))

@@ -94,11 +94,12 @@ class Search:
         self._targets = targets
         return list(plain_masks(self))
 
-    def may_match(self, name: str) -> bool:
-        """A quick test of an entry's name, which spares most entries the full one."""
-        if self._may_be_hidden(name) or (self._reads_files and secret_content.is_plausible(name)):
+    def may_match(self, path: str) -> bool:
+        """A quick test, which spares most of the files that a build writes the full one."""
+        name = os.path.basename(path)
+        if self._may_be_hidden(name) or self._holds_secret(path):
             return True
-        return bool(self._targets and any(path.endswith(name) for path in self._targets.links))
+        return bool(self._targets and any(link.endswith(name) for link in self._targets.links))
 
     def enters(self, folder: str) -> bool:
         return not folder.endswith("/.git") and folder not in self._skipped
