@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 
 from cortexfs.host.console import run_command
+from cortexfs.host.quick_imports import WithoutTypingExtensions
 from ctxtool.parser import parse
-from ctxtool.quick_imports import WithoutTypingExtensions
 
 
 def _run(words: list[str]) -> int | None:

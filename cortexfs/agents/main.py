@@ -6,7 +6,10 @@ Its argument is the socket's key.
 import gc
 import sys
 
+from cortexfs.host.quick_imports import WithoutTypingExtensions
+
 if __name__ == "__main__":
+    sys.meta_path.insert(0, WithoutTypingExtensions())
     # A caller waits during the imports, which leave little garbage. `run_service` turns it on.
     gc.disable()
 

@@ -46,7 +46,7 @@ def test_a_command_that_only_reads_leaves_out_slow_modules(command):
 
 
 def test_typing_extensions_is_refused_to_msgspec_alone():
-    script = """import sys, ctxtool.quick_imports as quick
+    script = """import sys, cortexfs.host.quick_imports as quick
 sys.meta_path.insert(0, quick.WithoutTypingExtensions())
 import msgspec
 assert "typing_extensions" not in sys.modules

@@ -8,7 +8,6 @@ from cortexfs.abi import relay_frames
 from cortexfs.abi.errors import CtxError
 from cortexfs.agents.engine.runtime import Runtime
 from cortexfs.agents.engine.target import ChatTarget
-from cortexfs.agents.server import agent_file
 from cortexfs.agents.server.job_runner import JobRunner
 from cortexfs.agents.server.socket_requests import serve_connection
 from cortexfs.copies.store import temp_copies
@@ -17,7 +16,6 @@ from cortexfs.service import sockets
 from cortexfs.service.activation import serve
 from cortexfs.service.instance import Instance, locate
 from cortexfs.service.json_stream import JsonLineStream
-from cortexfs.service.relay_server import serve_relay
 from cortexfs.service.status_files import StatusFile
 
 _TIDY_AFTER_SECONDS = 60
@@ -26,6 +24,10 @@ _TIDY_AFTER_SECONDS = 60
 async def _handle(runtime: Runtime, jobs: JobRunner | None, stream: JsonLineStream) -> None:
     """Serve an executed file or a client of the socket. The first byte tells them apart."""
     if await stream.peek() == relay_frames.HELLO:
+        # Only a caller of this kind waits for these.
+        from cortexfs.agents.server import agent_file
+        from cortexfs.service.relay_server import serve_relay
+
         await serve_relay(stream, functools.partial(agent_file.execute, runtime, stream.peer()))
     else:
         await serve_connection(runtime, stream)
