@@ -7,21 +7,25 @@ make the shell run or write something else, such as `$(…)` or a redirection, m
 import itertools
 import re
 
+from cortexfs.abi.patterns import lazy_pattern
+
 Prefix = tuple[str, ...]
 
-_SPECIAL = re.compile(r"[$`\\#!\0-\x1f\x7f-\xa0]")
-_QUOTED = re.compile("'([^']*)'|\"([^\"]*)\"")
-_TOKEN = re.compile(
+_SPECIAL = lazy_pattern(r"[$`\\#!\0-\x1f\x7f-\xa0]")
+_QUOTED = lazy_pattern("'([^']*)'|\"([^\"]*)\"")
+_TOKEN = lazy_pattern(
     r" (?:2>&1|[12]?> ?/dev/null)(?=[ ;|]|\Z)"  # A harmless redirection, which is left out.
     rf"""|((?:[^ '"();<>|&]|{_QUOTED.pattern})+|[();<>|&]+|['"])"""
 )
 _JOINERS = ("|", "&&", "||", ";")
-_OPERATOR = re.compile(r"""[();<>|&]+|['"]""")
-_WORD = re.compile(r"[\w./][\w./:+-]*", re.ASCII)
-_SUBCOMMAND = re.compile(r"[a-z][a-z:-]*")
+_OPERATOR = lazy_pattern(r"""[();<>|&]+|['"]""")
+_WORD = lazy_pattern(r"[\w./][\w./:+-]*", re.ASCII)
+_SUBCOMMAND = lazy_pattern(r"[a-z][a-z:-]*")
 # Each of these runs whatever its arguments say, so its name alone would allow everything.
-_RUNNER = re.compile(r"(?:.*/)?(?:(?:ba|da|z|fi)?sh|python[\d.]*|node|perl|ruby|npx|uvx|source|\.)")
-_WRAPPER = re.compile(
+_RUNNER = lazy_pattern(
+    r"(?:.*/)?(?:(?:ba|da|z|fi)?sh|python[\d.]*|node|perl|ruby|npx|uvx|source|\.)"
+)
+_WRAPPER = lazy_pattern(
     r"(?:.*/)?(?:env|sudo|xargs|timeout|time|nice|nohup|exec|eval|command|builtin|watch|tsh"
     r"|setsid|stdbuf|ionice|taskset|chrt|flock|strace|ltrace|gdb|script|parallel|busybox|[gm]?awk"
     r"|su|doas|ssh|chroot|unshare|nsenter|xvfb-run"
@@ -29,7 +33,9 @@ _WRAPPER = re.compile(
     r"|declare|typeset|local|readonly|unset|read|mapfile|readarray|let|set|shopt|hash|enable|fc)"
 )
 # These do what their subcommand says, so an option in its place leaves that open.
-_HAS_SUBCOMMANDS = re.compile(r"(?:.*/)?(?:git|npm|pnpm|yarn|uv|poetry|pip[\d.]*|cargo|go|docker)")
+_HAS_SUBCOMMANDS = lazy_pattern(
+    r"(?:.*/)?(?:git|npm|pnpm|yarn|uv|poetry|pip[\d.]*|cargo|go|docker)"
+)
 # Programs that usually only read or print, and the options with which they do more.
 _ACTING_OPTIONS = {
     "find": ("-exec", "-ok", "-delete", "-fprint", "-fls"),

@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Iterator
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import GPU
 from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.sandbox.spec import Bind, SandboxSpec
@@ -16,7 +17,7 @@ DEVICE_FOLDER = "/dev"
 _GPU_FILES = ("nvidiactl", "nvidia-uvm*", "nvidia[0-9]*", "kfd", "dri/renderD*", "dxg")
 # AMD's runtime reads the list of GPUs here.
 _TOPOLOGY = "/sys/devices/virtual/kfd"
-_NO_GPU = re.compile(
+_NO_GPU = lazy_pattern(
     r"no NVIDIA driver|communicate with the NVIDIA driver|No (?:CUDA|HIP) GPUs|NVML_ERROR_DRIVER"
     r"|no (?:CUDA|ROCm)-capable device|CUDA_ERROR_NO_DEVICE|cudaErrorNoDevice|hipErrorNoDevice"
     r"|Failed to initialize NVML|CUDA (?:is )?not available|cuda\.is_available\(\) is False"

@@ -9,11 +9,12 @@ that fails silently may get no note, and one that prints an old failure may get 
 
 import re
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.tools.protocol import Result
 
 _TAIL_CHARACTERS = 2000
 
-NO_MEMORY = re.compile(
+NO_MEMORY = lazy_pattern(
     r"^(?:E +|[\w.]+\.\w*)?MemoryError(?::|\r?$)"  # Python, pytest and NumPy
     r"|: (?:cannot allocate (?:memory|\d+ bytes)|memory exhausted|out of memory)(?!.{0,300}\"[,)])"
     r"|\[Errno 12\]|^out of memory|heap out of memory|Fatal (?:process )?(?:OOM|out of memory)"
@@ -22,14 +23,14 @@ NO_MEMORY = re.compile(
     r"|Sanitizer failed to allocate|V8::FatalProcessOutOfMemory",
     re.MULTILINE | re.IGNORECASE,
 )
-TRY_AGAIN = re.compile(r"Resource temporarily unavailable|EAGAIN")
-NO_PROCESS = re.compile(
+TRY_AGAIN = lazy_pattern(r"Resource temporarily unavailable|EAGAIN")
+NO_PROCESS = lazy_pattern(
     r"(?:fork|spawn|thread)[\s\S]{0,200}(?:: |\] |\")Resource temporarily unavailable"
     r"|: Cannot fork|Error: spawn\w* .{0,300}EAGAIN|pthread_create failed \(EAGAIN\)"
     r"|Error: can't start new thread|Error: unable to create native thread"
     r"|runtime: failed to create new OS thread"
 )
-NO_SPACE = re.compile(r"[Nn]o space left on device")
+NO_SPACE = lazy_pattern(r"[Nn]o space left on device")
 
 
 def shows(sign: re.Pattern[str], result: Result) -> bool:

@@ -11,6 +11,7 @@ that also has harmless uses, such as `key`, `pat` or `cookie`, the value must lo
 import os
 import re
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import (
     CERTAIN_NAME,
     CERTAIN_SHORT_WORDS,
@@ -24,7 +25,7 @@ from cortexfs.abi.secret_vocabulary import (
 from cortexfs.host.files import read_head
 
 # A value that refers to a variable, or is a switch, is no credential.
-_SETTING = re.compile(
+_SETTING = lazy_pattern(
     rf"""({CERTAIN_NAME}(?:["']?[ \t]*[=:][ \t]*|[ \t]+(?=")|>(?=[^<\n]*</)))
     (?!["']?(?:\$[{{(A-Z]|(?:true|false|yes|no|none|null)\b))
     (?:("{{3}}|'{{3}}|["'])(?:(?<=["']{{3}})[\s\S]+?|(?:\\.|[^\\\n])+?|.+?)\2
@@ -32,24 +33,24 @@ _SETTING = re.compile(
       |(?<!>)[^\s"'{{\[].*)""",
     re.IGNORECASE | re.VERBOSE,
 )
-_URL = re.compile(r"""://(?:[^\s"'<>,|]|[,|](?![\w+]+://)(?=\S*@))+""")
-_USER_IN_URL = re.compile(r"://(?!git@)[^\s/@$]+@")
+_URL = lazy_pattern(r"""://(?:[^\s"'<>,|]|[,|](?![\w+]+://)(?=\S*@))+""")
+_USER_IN_URL = lazy_pattern(r"://(?!git@)[^\s/@$]+@")
 # What ends a value, by the character before it.
 _VALUES = {
     '"': re.compile(r'(?:\\.|[^"\r\n])*'),
     "'": re.compile(r"[^'\r\n]*"),
     ">": re.compile(r"[^<\r\n]*"),
 }
-_REST_OF_LINE = re.compile(r"(?:\\\r?\n|[^\r\n])*")
+_REST_OF_LINE = lazy_pattern(r"(?:\\\r?\n|[^\r\n])*")
 # Only a value's start is examined, or a line of many names would take quadratic time.
 _EXAMINED = 500
-_SETTINGS_FILE = re.compile(
+_SETTINGS_FILE = lazy_pattern(
     r"\.?(\w*rc|env|conf|config|settings|key)"
     r"|.*\.(toml|json|ya?ml|ini|cfg|conf|properties|xml|env|pem)"
 )
 # Searching for these first spares most files the slow patterns.
 _NAME_PARTS = (*CERTAIN_WORDS, *CERTAIN_SHORT_WORDS, "key")
-_COMMENT = re.compile(r"^[ \t]*[#;].*|<!--[\s\S]*?-->", re.MULTILINE)
+_COMMENT = lazy_pattern(r"^[ \t]*[#;].*|<!--[\s\S]*?-->", re.MULTILINE)
 
 
 def without_comments(text: str) -> str:

@@ -7,7 +7,9 @@ whose answer the terminal would type into whatever reads it next.
 
 import re
 
-_SEQUENCE = re.compile(
+from cortexfs.abi.patterns import lazy_pattern
+
+_SEQUENCE = lazy_pattern(
     r"""\x1b(?:
           \[ (?P<parameters>[0-?]*) (?P<final>[ -/]*[@-~])
         | [\]PX^_k] [^\x07\x1b\x9c\n]* (?:\x07|\x1b\\|\x9c|(?=\n|\x1b[^\\]))
@@ -17,7 +19,7 @@ _SEQUENCE = re.compile(
     re.VERBOSE,
 )
 # Output that has no sequence but these, as most big output does, needs no second look.
-_TEXT_AND_STYLES = re.compile(r"(?:[^\x00-\x06\x10-\x1f\x7f-\x9f]++|\x1b\[[0-9;:]{0,64}+m)*+")
+_TEXT_AND_STYLES = lazy_pattern(r"(?:[^\x00-\x06\x10-\x1f\x7f-\x9f]++|\x1b\[[0-9;:]{0,64}+m)*+")
 _MAX_LENGTH = 2048
 _DRAWING = {*"@ABCDEFGHIKLMPSTXZ`abdefgmrsu", " q"}
 _SHORT = {*"78DEHM", "(B", "(0", ")B", ")0"}
@@ -27,20 +29,20 @@ _MODES = {"1", "6", "7", "12", "25", "1000", "1002", "1003", "1004", "1006", "20
 _ON_BY_DEFAULT = ("7", "25")
 _INPUT_MODES = {"1", "1000", "1002", "1003", "1004", "1006", "2004"}
 # Titles, links, marks at prompts, and the stack of titles.
-_HARMLESS = re.compile(
+_HARMLESS = lazy_pattern(
     r"\x1b\](?:[0128]|133);[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\)|\x1b\[2[23](?:;[012])*t"
 )
 # Notifications, and progress. Some terminals take any other number after the 9 as a command.
-_NOTIFICATION = re.compile(
+_NOTIFICATION = lazy_pattern(
     r"\x1b\](?:9;(?:4;|(?![0-9]+[;\x07\x1b]))|777;notify;)[^\x00-\x1f\x7f-\x9f]*(?:\x07|\x1b\\)"
 )
 # Status, cursor, attributes, version, keyboard, modes, sizes and colours. A mode's number is all
 # that a terminal repeats of them.
-QUERY = re.compile(
+QUERY = lazy_pattern(
     r"\x1b\[(?:[56]n|\?6n|>?0?c|>0?q|\?u|\??[0-9]{1,4}\$p|1[468]t)"
     r"|\x1b\](?:1[012]|4;[0-9]{1,3});\?(?:\x07|\x1b\\)"
 )
-_KEYBOARD_MODE = re.compile(r"\x1b\[(?:[<>=][0-9;]*u|>4(?:;[012]?)?m)")
+_KEYBOARD_MODE = lazy_pattern(r"\x1b\[(?:[<>=][0-9;]*u|>4(?:;[012]?)?m)")
 _MAX_KEYBOARD_MODES = 8
 
 

@@ -10,6 +10,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.hosts import WEB_PORTS, Destination, parse_destination
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import NETWORK, Right, network_right
 from cortexfs.agents.definition import Permissions
 from cortexfs.agents.execution.network_gate import NetworkGate
@@ -23,14 +24,14 @@ from cortexfs.tools.protocol import Result
 if TYPE_CHECKING:
     from cortexfs.network.http_proxy import Interceptor
 
-_LOCAL_PORT = re.compile(
+_LOCAL_PORT = lazy_pattern(
     r"(?:localhost|127\.0\.0\.1)\W{1,4}(?:\([^)]{1,40}\), )?(?:port[ =]?)?"
     r"(\d{4,5}|(?:(?<=:)|(?<=port[ =]))\d{2,3})\b",
     re.IGNORECASE,
 )
-_REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Could(?:n't| not) connect", re.IGNORECASE)
+_REFUSED = lazy_pattern(r"Connection refused|ECONNREFUSED|Could(?:n't| not) connect", re.IGNORECASE)
 # pip hides the status, and says only that it has found no version.
-_NEEDS_LOGIN = re.compile(
+_NEEDS_LOGIN = lazy_pattern(
     r"\bE401\b|(?:error|status|HTTP|got|code)\W{1,3}(?:\S+ )?401\b|401 Unauthorized|no token found"
     r"|could not read Username|Authentication failed|from versions: none|gh auth login",
     re.IGNORECASE,

@@ -4,13 +4,14 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import CERTAIN_NAME
 from cortexfs.memory.masking import MASK, mask
 
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = lazy_pattern(
     rf"([\w.-]{{0,80}}?{CERTAIN_NAME}=)(?![$/]|$).*", re.IGNORECASE | re.DOTALL
 )
-_OPTION = re.compile(rf"--(?!no-)[\w-]{{0,80}}?{CERTAIN_NAME}", re.IGNORECASE)
+_OPTION = lazy_pattern(rf"--(?!no-)[\w-]{{0,80}}?{CERTAIN_NAME}", re.IGNORECASE)
 
 
 def masked_command(command: Iterable[bytes]) -> str:

@@ -17,6 +17,7 @@ import os
 import re
 from typing import NamedTuple
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_token
 from cortexfs.host import files
 from cortexfs.host.files import entries, read_head
@@ -27,13 +28,13 @@ _PACKAGED = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _LIBRARY_FOLDERS = ("lib", "lib64", "libexec", "include")
 _VERSION_FOLDERS = ("versions", "toolchains", "installs")
 # A package in one of these needs its neighbours.
-_STORE = re.compile(r"/(nix|gnu)/store(?=/)|.*?/node_modules(?=/)")
+_STORE = lazy_pattern(r"/(nix|gnu)/store(?=/)|.*?/node_modules(?=/)")
 # The program that a script hands over to: its interpreter, or what a wrapper executes.
-_NEXT_PROGRAM = re.compile(
+_NEXT_PROGRAM = lazy_pattern(
     r"""(?:\A#! *|\bexec'? +)(?:"((?:/|\$HOME/)[^"\n]+)"|'(/[^'\n]+)'|((?:/|\$HOME/|~/)\S+))"""
 )
-_LOCATION = re.compile(r"([A-Z0-9]+?)_?(HOME|ROOT)|.*(HOME|ROOT|DIR|PREFIX)")
-_SEARCH_PATH = re.compile(
+_LOCATION = lazy_pattern(r"([A-Z0-9]+?)_?(HOME|ROOT)|.*(HOME|ROOT|DIR|PREFIX)")
+_SEARCH_PATH = lazy_pattern(
     r".*(LIBRARY|INCLUDE|CLASS|PKG_CONFIG|PREFIX|MODULE|PYTHON|NODE|GEM)_?PATH|CPATH|.*LIB"
     r"|.*_(FIND_LINKS|CONSTRAINT)"
 )

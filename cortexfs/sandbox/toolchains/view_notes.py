@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Iterator
 
 from cortexfs.abi.mounts import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.sandbox.bwrap_arguments import covering
@@ -19,23 +20,23 @@ from cortexfs.sandbox.toolchains.host_view import HostView, is_system
 from cortexfs.tools.protocol import Result
 
 TOOLCHAIN = Right("mount", "toolchain", "read")
-_NO_COMMAND = re.compile(r": command not found$|^\S*sh: \d+: \S+: not found$", re.MULTILINE)
-_FAILURE = re.compile(
+_NO_COMMAND = lazy_pattern(r": command not found$|^\S*sh: \d+: \S+: not found$", re.MULTILINE)
+_FAILURE = lazy_pattern(
     r"(read-only file system)|no such file|ENOENT|can't cd|: (?:command )?not found"
     r"|does(?:n't| not) exist|(?:could not|cannot|can't|unable to) (?:find|locate)",
     re.IGNORECASE,
 )
-_PATH = re.compile(
+_PATH = lazy_pattern(
     r"""['"‘`]((?:\.\.)?/[^'"’`\n]+)['"’`]|(?<![\w.:/~-])((?:\.\.)?/[^\s'"’`:,;()]+)"""
 )
 # The program that prints a line, as in `/bin/bash: line 1: x: Read-only file system`.
-_SPEAKER = re.compile(r"^/\S+: (?=.*: )")
+_SPEAKER = lazy_pattern(r"^/\S+: (?=.*: )")
 _TEMPORARY = ("/tmp", "/var/tmp")
 _HOST_FOLDERS = ("/opt", "/srv", "/mnt", "/media", "/nix", "/data", "/var/lib", "/home")
 # A build that misses one of these needs the rest of its folder too.
-_MANIFEST = re.compile(r"/(?:Cargo\.toml|package\.json|go\.mod|pyproject\.toml|pom\.xml)$")
+_MANIFEST = lazy_pattern(r"/(?:Cargo\.toml|package\.json|go\.mod|pyproject\.toml|pom\.xml)$")
 # Where a tool keeps what it has downloaded, below a home.
-_STORE = re.compile(
+_STORE = lazy_pattern(
     r"/(?:\.cache/[^/]+|\.local/share/[^/]+|(?!\.(?:config|local|cache)/)\.[^/]+(?=/))"
 )
 _TAIL = 4000

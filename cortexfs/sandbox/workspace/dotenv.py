@@ -11,6 +11,7 @@ are. Under a name such as `API_KEY`, only a switch, a number below 1000 or a sta
 
 import re
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import (
     has_login,
     holds_token,
@@ -21,11 +22,11 @@ from cortexfs.abi.text import BOM
 
 HIDDEN = "hidden"
 
-_NAME = re.compile(r"(?:.*/)?(?:\.env(?:[-_.~][^/]*)?|[^/]*\.env(?:[.~][^/]*)?|\.dev\.vars[^/]*)")
+_NAME = lazy_pattern(r"(?:.*/)?(?:\.env(?:[-_.~][^/]*)?|[^/]*\.env(?:[.~][^/]*)?|\.dev\.vars[^/]*)")
 _VARIABLE = r"[ \t]*+(?:export[ \t]++)?(?P<name>[A-Za-z_][\w.-]{0,79}+)"
 _ASSIGNMENT = rf"{_VARIABLE}[ \t]*+=[ \t]*+"
 # A quote that is never closed takes the rest of the file.
-_ENTRY = re.compile(
+_ENTRY = lazy_pattern(
     # The loaders of Ruby and Node also take `NAME: value`.
     rf"(?P<start>{_VARIABLE}(?:[ \t]*+=[ \t]*+|(?<=[A-Z\d]):[ \t]++))"
     r"""(?P<value>"(?:\\.|[^"\\])*"?|'[^']*+'?|`[^`]*+`?|(?:\\\r?\n|(?![ \t]#)[^\r\n])*)"""
@@ -33,15 +34,15 @@ _ENTRY = re.compile(
     r"|(?P<other>[^\r\n]++\r?\n?|[\r\n])",
     re.DOTALL,
 )
-_COMMENTED = re.compile(rf"[#\s]*+{_ASSIGNMENT}(?P<value>.*)")
+_COMMENTED = lazy_pattern(rf"[#\s]*+{_ASSIGNMENT}(?P<value>.*)")
 _LONGEST_VALUE = 300
-_LOGIN_BY_VARIABLE = re.compile(r"://(?:[a-z_]{1,20}|\$\{\w+\}):\$\{\w+\}@")
-_NO_SECRET = re.compile(
+_LOGIN_BY_VARIABLE = lazy_pattern(r"://(?:[a-z_]{1,20}|\$\{\w+\}):\$\{\w+\}@")
+_NO_SECRET = lazy_pattern(
     r"|\d{1,3}|true|false|yes|no|on|off|null|none|\$\{\w+\}|(?-i:\$[A-Z_]+)"
     r"|change[-_ ]?(?:me|this|it)|x+|todo|your[-_ ][a-z_ -]+|<[a-z_ -]+>",
     re.IGNORECASE,
 )
-_COMMON_VALUE = re.compile(
+_COMMON_VALUE = lazy_pattern(
     r"-?\d{1,5}(?:\.\d{1,3}){0,3}(?:ms|[smhd]|[kmg]b?)?|dev(?:elopment)?|prod(?:uction)?|staging"
     r"|test(?:ing)?|local|ci|debug|info|warn(?:ing)?|error|trace|strict|auto|always|never"
     r"|(?:en|dis)abled?|utf-?8|utc|json|(?:\w+://)?(?:localhost|127\.0\.0\.1)(?::\d+)?/?",
@@ -56,8 +57,8 @@ _SETTING_WORDS = (
     "seconds", "title", "prefix", "database", "connection", "channel", "flags", "features",
 )  # fmt: skip
 _SECRET_WORDS = ("salt", "pepper", "seed", "mnemonic", "phrase", "code", "hook")
-_PLAIN_CHARACTERS = re.compile(r"""[\w\s.,:/+@*=()\[\]{}$"'-]*""")
-_PLAIN_RUN = re.compile(
+_PLAIN_CHARACTERS = lazy_pattern(r"""[\w\s.,:/+@*=()\[\]{}$"'-]*""")
+_PLAIN_RUN = lazy_pattern(
     r"[a-z]{1,15}|[A-Z]{1,15}|(?:[a-z]{3,12})?(?:[A-Z]{1,4}[a-z]{2,12}){1,3}[A-Z]{0,4}|\w{1,5}"
 )
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.mounts import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.host.inotify import INotify, close_later, flags
 from cortexfs.sandbox.monitor import Monitor, Note
@@ -25,19 +26,21 @@ from cortexfs.tools.protocol import Result
 _MAX_ERROR_BYTES = 16384
 _MAX_MASK_NOTES = 3
 _READ_ONLY = "Read-only file system"
-_GIT_PATH_IS_READ_ONLY = re.compile(rf"\.git\b.*{_READ_ONLY}|{_READ_ONLY}.*\.git\b", re.IGNORECASE)
-_KEPT_LINES = re.compile(
+_GIT_PATH_IS_READ_ONLY = lazy_pattern(
+    rf"\.git\b.*{_READ_ONLY}|{_READ_ONLY}.*\.git\b", re.IGNORECASE
+)
+_KEPT_LINES = lazy_pattern(
     rb"^(?:error .*|start .* stash\b.*|start git cat-file blob .*|exit .* code:1)\n", re.MULTILINE
 )
 # The masks' clean filter runs once each time that git reads a stand-in only to compare it.
-_COMPARED = re.compile(r"^start git cat-file blob '?:0:(?:.*/)?(.*?)'?\n", re.MULTILINE)
+_COMPARED = lazy_pattern(r"^start git cat-file blob '?:0:(?:.*/)?(.*?)'?\n", re.MULTILINE)
 # `git stash` gives no reason when it cannot lock the index.
-_FAILED_STASH = re.compile(r"^start .* stash(?: (?:push|save|create|-).*)?\nexit ", re.MULTILINE)
-_CANNOT_CHANGE = re.compile(rf"resource busy|{_READ_ONLY}", re.IGNORECASE)
-_FULL_PATH = re.compile(r"""[\s'"‘`]/""")
-_BUSY = re.compile("resource busy", re.IGNORECASE)
-_MISSING = re.compile("^.*no such file or directory.*", re.IGNORECASE | re.MULTILINE)
-_CANNOT_SIGN = re.compile("failed to sign|unable to sign|signingkey|load public key|run gpg")
+_FAILED_STASH = lazy_pattern(r"^start .* stash(?: (?:push|save|create|-).*)?\nexit ", re.MULTILINE)
+_CANNOT_CHANGE = lazy_pattern(rf"resource busy|{_READ_ONLY}", re.IGNORECASE)
+_FULL_PATH = lazy_pattern(r"""[\s'"‘`]/""")
+_BUSY = lazy_pattern("resource busy", re.IGNORECASE)
+_MISSING = lazy_pattern("^.*no such file or directory.*", re.IGNORECASE | re.MULTILINE)
+_CANNOT_SIGN = lazy_pattern("failed to sign|unable to sign|signingkey|load public key|run gpg")
 
 
 class Explanations(Monitor):

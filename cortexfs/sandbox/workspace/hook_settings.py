@@ -10,10 +10,11 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import git
 from cortexfs.host.files import open_folder, overwrite
 
-_KEY = re.compile(
+_KEY = lazy_pattern(
     r"(?!proposed\.)(?:"
     r"core\.(?:hookspath|fsmonitor|pager|editor|askpass|gitproxy)|include(?:if\..*)?\.path"
     r"|(?:hook|alias|pager|lfs\.customtransfer|lfs\.extension)\..*|.*(?:cmd|command|hook)"
@@ -25,13 +26,13 @@ _KEY = re.compile(
     r")",
     re.DOTALL,
 )
-_HARMLESS = re.compile(
+_HARMLESS = lazy_pattern(
     r"alias\.[\w-]+=[a-z][a-z-]*|submodule\.[^=]*\.update=[a-z]+"
     r"|(?:core\.(?:pager|editor)|sequence\.editor|pager\.[\w-]+)=(?:|true|false|cat)"
     r"|filter\.lfs\.\w+=git-lfs (?:clean|smudge|filter-process)(?: --skip)?(?: -- %f)?"
 )
 # A config of only such lines, as `git init` and `git clone` write it, spares a run of git.
-_PLAIN_LINE = re.compile(
+_PLAIN_LINE = lazy_pattern(
     rb'\s*(?:\[(?:core|user|(?:remote|branch) "[\w./-]+")\]|(?:repositoryformatversion|filemode'
     rb"|bare|logallrefupdates|worktree|name|email|url|fetch|remote|merge) = .*|)"
 )

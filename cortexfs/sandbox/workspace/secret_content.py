@@ -14,6 +14,7 @@ import time
 from functools import lru_cache
 
 from cortexfs.abi.limits import KIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import (
     TOKEN,
     holds_certain_token,
@@ -42,10 +43,10 @@ _NEVER_READ = frozenset((
     "svg", "png", "jpg", "jpeg", "gif", "webp", "ico", "pdf", "woff", "woff2", "ttf", "mp3", "wav",
     "pyc", "class", "jar", "o", "d", "a", "so", "mo", "rlib", "rmeta", "wasm", "gz", "zip",
 ))  # fmt: skip
-_TOKEN = re.compile(rf"{TOKEN}[\w-]*")
-_TOKEN_SIGNS = re.compile("AKIA|ASIA|gh[pousr]_|github_pat_|sk-|k_live_|xox|glpat-|AIza")
-_EXAMPLE = re.compile(r"example|x{6}|0{6}|123456|your", re.IGNORECASE)
-_PUBLIC_BLOCK = re.compile(
+_TOKEN = lazy_pattern(rf"{TOKEN}[\w-]*")
+_TOKEN_SIGNS = lazy_pattern("AKIA|ASIA|gh[pousr]_|github_pat_|sk-|k_live_|xox|glpat-|AIza")
+_EXAMPLE = lazy_pattern(r"example|x{6}|0{6}|123456|your", re.IGNORECASE)
+_PUBLIC_BLOCK = lazy_pattern(
     r"-----BEGIN ((?:[A-Z0-9]+ ){0,2}(?:CERTIFICATE(?: REQUEST)?|PUBLIC KEY(?: BLOCK)?|CRL"
     r"|PARAMETERS))-----[A-Za-z0-9+/=\s]*+-----END \1-----"
 )
