@@ -31,6 +31,10 @@ class BranchConflict(CtxError):
     """The work cannot be put on the branch without a conflict."""
 
 
+class EarlierWorkConflict(BranchConflict):
+    """It conflicts with the other copies' work that the branch holds already."""
+
+
 class NewBranch(NamedTuple):
     """A branch that was made from a copy."""
 
@@ -193,7 +197,7 @@ class _Brancher:
         merged = git.merge(git.tree_of(base), git.tree_of(earlier), git.tree_of(commit))
         if merged.conflicts:
             cause = f"it conflicts with the branch {branch.name} in {_names(set(merged.conflicts))}"
-            raise BranchConflict("EBUSY", cause, "take it onto a branch of its own")
+            raise EarlierWorkConflict("EBUSY", cause, "add --fix, or take it onto its own branch")
         text = f"Merge the task {self._db.copy.session}\n".encode()
         made = git.run("commit-tree", merged.tree, "-p", earlier, "-p", commit, stdin=text)
         return branch._replace(commit=made.decode().strip())

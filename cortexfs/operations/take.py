@@ -6,6 +6,7 @@ are compared with what was checked. If either has changed, all of it is done aga
 """
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
@@ -21,7 +22,7 @@ from cortexfs.agents.prompt.compaction import clip
 from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.database import Change, open_database
 from cortexfs.copies import applying, trials
-from cortexfs.copies.branch import BranchConflict, make_branches, plan_branches
+from cortexfs.copies.branch import BranchConflict, EarlierWorkConflict, make_branches, plan_branches
 from cortexfs.copies.changes import digest, source_changes, unresolved_conflicts
 from cortexfs.copies.real_tree import read_real_tree
 from cortexfs.copies.record import MergePlan, UnfinishedApply, open_copy, peek_at
@@ -80,6 +81,10 @@ class Taken(Struct):
     """The other attempts of its group that are not yet taken or dropped."""
 
     @property
+    def cause(self) -> str:
+        return self.reason.partition("\n")[0]
+
+    @property
     def is_ok(self) -> bool:
         return self.result in ("taken", "nothing")
 
@@ -127,6 +132,8 @@ class _Taker:
         check = options.check or project_commands.check_of(self._agent)
         self._options = replace(options, check=check)
         self._result = Taken(task, "taken")
+        self.meets_earlier_work = False
+        """Whether it was tried together with what the branch holds already."""
 
     @contextmanager
     def _open(self) -> Iterator[_Open]:
@@ -305,12 +312,14 @@ class _Taker:
                         found, changes, name, message, squash=False, is_whole=True, may_extend=True
                     )
                 except BranchConflict as error:
+                    self.meets_earlier_work = isinstance(error, EarlierWorkConflict)
                     return self._ended(
                         "conflict", f"in {part.prefix}: {error}" if part.prefix else str(error)
                     )
             if not plans:
                 self._note_left(opened)
                 return self._ended("nothing", "it has no change or commit that is not taken")
+            self.meets_earlier_work = any(planned.earlier for planned in plans.values())
             self._expected = "".join(taking.found.version for _, taking in opened)
         if self._options.check:
             commits = {prefix: planned.branches[0].commit for prefix, planned in plans.items()}
@@ -341,17 +350,23 @@ def _check_ended(task: TaskId) -> None:
             raise CtxError("EBUSY", f"{task.session} is still {found.state}", remedy)
 
 
-def _send_back(result: Taken, *, syncs: bool) -> None:
-    """Have the agent mend what kept its work from being taken, and wait for it."""
-    task = result.task
-    if syncs:
-        copies.sync(SessionRef(*task))
-    if result.result == "conflict":
-        text = f"Your work cannot be merged with mine yet, as {result.reason}. Resolve that."
+def _request(result: Taken, branch: str | None, meets_earlier_work: bool) -> str:
+    """Return what its agent is told about a task that could not be taken."""
+    if branch is None:
+        where, remedy = "merged with my newer work, which your copy has now", ""
+    elif meets_earlier_work:
+        where = f"merged with the branch {branch}, which your copy has now"
+        remedy = f" First commit your work, and run `git merge {shlex.quote(branch)}`."
     else:
-        where = "merged with my newer work, which your copy has now" if syncs else "committed"
-        text = f"The check `{result.check}` fails once your work is {where}. Fix the cause.\n\n"
-        text += clip(result.output, _OUTPUT_TOKENS).replace("\0", "")
+        where, remedy = "committed", ""
+    if result.result == "conflict":
+        return f"Your work cannot be merged with mine yet, as {result.cause}. Resolve that.{remedy}"
+    text = f"The check `{result.check}` fails once your work is {where}. Fix the cause.{remedy}\n\n"
+    return text + clip(result.output, _OUTPUT_TOKENS).replace("\0", "")
+
+
+def _send_back(task: TaskId, text: str) -> None:
+    """Have the agent mend what kept its work from being taken, and wait for it."""
     tasks.reply(task, text)
     for ended in tasks.wait([task]):
         if ended.state == "asks":
@@ -392,12 +407,15 @@ def take(
             taker = _Taker(task, "" if fixes else version, report)
             result = taker.into_tree() if branch is None else taker.onto_branch(branch)
             result.fixes = fixes
-            # The agent cannot see the branch.
-            can_mend = branch is None or result.result == "failed"
+            lacks_work = branch is None or taker.meets_earlier_work
+            # Only the user can commit the work of theirs on which a change builds.
+            can_mend = lacks_work or result.result == "failed"
             if result.is_ok or not (fix and can_mend) or fixes == MAX_FIXES:
                 break
-            report(f"sending {task.session} back to its agent, as {result.reason}")
-            _send_back(result, syncs=branch is None)
+            report(f"sending {task.session} back to its agent, as {result.cause}")
+            if lacks_work:
+                copies.sync(SessionRef(*task))
+            _send_back(task, _request(result, branch, taker.meets_earlier_work))
     except (CtxError, OSError) as error:
         return replace(result, result="refused", reason=str(explain(error)))
     if result.is_ok:

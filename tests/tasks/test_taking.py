@@ -127,6 +127,45 @@ def test_a_branch_gets_the_commits_of_each_task_that_passes_on_it(ctx, desk, pro
     assert "already is a branch" in desk.fails(1, f"ctx task take {two} --branch mine")
 
 
+@pytest.mark.parametrize(
+    ("work", "mend", "files"),
+    [
+        ("sed -i 1s/1/second/ a", "sed -i '1,5cboth' a; git commit -qam both", ["a", "one"]),
+        ("echo > two", "git rm -q one; git commit -qm 'Drop one'", ["a", "two"]),
+    ],
+    ids=["conflict", "failure"],
+)
+@pytest.mark.parametrize("staged", ["-u", "-A"])
+def test_fix_has_the_agent_merge_the_branch_that_holds_an_earlier_task(
+    ctx, provider, work, mend, files, staged
+):
+    desk = Desk(ctx, model=provider.model)
+    merge = f"git add {staged}; git add two; git commit -qm own; git merge -q --no-edit all; {mend}"
+    commands = {
+        "git merge all": merge,
+        "earlier": "sed -i 1s/1/first/ a; echo > one",
+        "later": work,
+    }
+
+    def respond(body):
+        last = body["messages"][-1]
+        if last["role"] != "user":
+            return Say("done")
+        cmd = next(cmd for word, cmd in commands.items() if word in last["content"])
+        return Say(calls=[tsh("shell.exec", cmd=cmd)])
+
+    provider.respond = respond
+    earlier, later = (desk.new(text, NOT_BOTH) for text in ("earlier", "later"))
+    desk.ok(f"ctx task wait {earlier} {later}; ctx task take {earlier} --branch all")
+    desk.ok("echo mine > c; git add c; git commit -qm mine c; echo unsaved > d")
+    before, tip = desk.ok(STATE), desk.ok("git rev-parse all").strip()
+    assert json.loads(desk.ok(f"ctx task take {later} --branch all --fix --json"))["fixes"] == 1
+    assert desk.ok("git diff --name-only HEAD all").split() == files
+    assert desk.ok("git show all:a").split()[:2] == ["both" if "one" in files else "first", "2"]
+    desk.ok(f"git merge-base --is-ancestor {tip} all")
+    assert desk.ok(STATE) == before and desk.rows() == []
+
+
 def test_only_the_version_that_was_shown_is_taken(ctx, desk):
     name = done(desk, "echo > one")
     script = f"""from cortexfs.operations.take import take, TaskId
