@@ -147,6 +147,16 @@ def test_another_program_gets_the_setup_and_the_check_and_a_warning_about_approv
     assert desk.row("other")["check"] == "passed"
 
 
+@pytest.mark.parametrize(("program", "flag"), [("claude", "--bare"), ("opencode", "--pure")])
+def test_a_flag_that_turns_hooks_off_gets_the_warning_about_approval(desk, program, flag):
+    write(desk, 'approval = ["git push"]', trusted=True)
+    tools = desk.ctx.folder()
+    desk.ok(f"ln -s /bin/true {tools}/{program}")
+    start = f"PATH={tools}:$PATH ctx run --agent {desk.agent} {program} 2>&1"
+    assert "not asked about git push" in desk.ok(f"{start} {flag}")
+    assert "not asked about" not in desk.ok(start)
+
+
 def test_a_failed_setup_is_shown_to_the_user_and_the_model(desk):
     write(desk, 'setup = "echo no compiler; exit 3"', trusted=True)
     assert run(desk, "echo worked").count("failed: no compiler") == 2

@@ -4,12 +4,14 @@ A hook of the program brings each command here before it runs. As for our own sh
 agent which means well, and is no boundary.
 """
 
+import os
 from collections.abc import Awaitable, Callable
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.programs.known_programs import KnownProgram
+from cortexfs.terminal.command_spec import CommandSpec
 from cortexfs.tools.protocol import Result
 
 
@@ -30,12 +32,14 @@ async def decide(
     return Result("")
 
 
-def warning(agent: AgentDefinition, program: KnownProgram | None, *, is_on_terminal: bool) -> str:
+def warning(agent: AgentDefinition, program: KnownProgram | None, spec: CommandSpec) -> str:
     """Return what the user must know of the project's `approval` under this program, or ""."""
     if not (unasked := list(agent.project().approval)):
         return ""
     parts = []
-    if program and program.has_tools:
+    flags = set(map(os.fsdecode, spec["words"]))
+    if program and program.has_tools and flags.isdisjoint(program.hookless_flags):
+        is_on_terminal = spec["streams"][:2] == ["terminal", "terminal"]
         tools = {tool.name for tool in agent.tools()}
         commands = [entry for entry in unasked if entry not in tools]
         unasked = [entry for entry in unasked if entry in tools]

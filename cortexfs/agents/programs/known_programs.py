@@ -28,6 +28,8 @@ class KnownProgram(NamedTuple):
     """Whether it changes files only in the tool calls that its model asks for."""
     asks_for_hooks: bool = False
     """Whether a hook can make it ask its user about a command."""
+    hookless_flags: tuple[str, ...] = ()
+    """With one of these it runs no hook of ours."""
     model_flags: tuple[str, ...] = ("--model", "-m")
     model_aliases: dict[str, str] = {}  # noqa: RUF012
     """Its own names for its vendor's models, with how their ids start."""
@@ -68,6 +70,7 @@ _CLAUDE = KnownProgram(
     home_variables=("CLAUDE_CONFIG_DIR",),
     api_format="anthropic",
     asks_for_hooks=True,
+    hookless_flags=("--bare", "--safe-mode"),
     model_flags=("--model",),
     model_aliases=dict.fromkeys(("default", "best", "opusplan"), "")
     | {name: f"claude-{name}" for name in ("fable", "opus", "sonnet", "haiku")},
@@ -105,6 +108,7 @@ _OPENCODE = KnownProgram(
     ),
     home_variables=("OPENCODE_CONFIG_DIR",),
     api_format="anthropic",
+    hookless_flags=("--pure",),
     start_hosts=("models.opencode.ai",),
     vendors=("openai", "anthropic", "google", "xai", "deepseek", "mistral"),
     # Its own plans and ChatGPT's. It knows many more providers, each asked for when it is refused.

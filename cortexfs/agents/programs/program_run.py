@@ -144,8 +144,7 @@ class ProgramRun:
     def _warn_of_approval(self, program: KnownProgram | None, spec: CommandSpec) -> None:
         from cortexfs.agents.programs import command_approval
 
-        is_on_terminal = spec["streams"][:2] == ["terminal", "terminal"]
-        text = command_approval.warning(self._agent, program, is_on_terminal=is_on_terminal)
+        text = command_approval.warning(self._agent, program, spec)
         if text and not self._active.run.send.ancestors:
             self.models.tell(Notice(text, is_warning=True))
 
