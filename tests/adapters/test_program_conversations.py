@@ -87,19 +87,21 @@ def test_attempts_see_nothing_of_each_other_and_go_on_after_a_crash(ctx, vendor,
     project, group, release = new_project(ctx), unique("t"), threading.Event()
     words = ["walrus", "heron"]
     unused, waiting = list(words), []
-    search = "grep -rahoE 'secret-(walru[s]|hero[n])' ~/.claude ~/.codex ~/.local/share/opencode"
+    where = "'secret-(walru[s]|hero[n])' ~/.claude ~/.codex ~/.local/share/opencode"
 
     def respond(body):
         sent = json.dumps(body)
         if not body.get("tools"):
             return Say("Title")
         if "secret-" not in sent:
-            return shell_call(name, f"echo secret-{unused.pop()}")
+            return shell_call(name, f"printf secret-%s {unused.pop()}")
         if "A restart interrupted you" not in sent:
+            if "rqsaE" not in sent:  # Claude Code stores a result a moment after it sends it.
+                return shell_call(name, f"until env grep -rqsaE {where}; do sleep 0.05; done")
             waiting.append(body)
             return Say("wait", hold=release)
         if "rahoE" not in sent:
-            return shell_call(name, f"{search} | sort -u")
+            return shell_call(name, f"grep -rahoE {where} | sort -u")
         return Say(" ".join(word for word in words if f"secret-{word}" in sent))
 
     vendor.respond = respond
