@@ -87,6 +87,7 @@ def test_attempts_see_nothing_of_each_other_and_go_on_after_a_crash(ctx, vendor,
     project, group, release = new_project(ctx), unique("t"), threading.Event()
     words = ["walrus", "heron"]
     unused, waiting = list(words), []
+    # Search with `env grep`: Claude Code's shell has a `grep` function that behaves differently.
     where = "'secret-(walru[s]|hero[n])' ~/.claude ~/.codex ~/.local/share/opencode"
 
     def respond(body):
@@ -101,7 +102,7 @@ def test_attempts_see_nothing_of_each_other_and_go_on_after_a_crash(ctx, vendor,
             waiting.append(body)
             return Say("wait", hold=release)
         if "rahoE" not in sent:
-            return shell_call(name, f"grep -rahoE {where} | sort -u")
+            return shell_call(name, f"env grep -rahoE {where} | sort -u")
         return Say(" ".join(word for word in words if f"secret-{word}" in sent))
 
     vendor.respond = respond
