@@ -401,8 +401,6 @@ class Permissions:
         )
 
 
-# Each tool call asks these two, and a policy may have thousands of rules.
-@lru_cache(64)
 def _meant_safety_file(name: str) -> str:
     """Return the limiting control file that `name` misspells, or "". A backup's name does not."""
     word = name.lower().removesuffix(".txt")
@@ -414,6 +412,8 @@ def _meant_safety_file(name: str) -> str:
     return next(iter(difflib.get_close_matches(word, limiting, 1, 0.8)), "")
 
 
+# Each tool call asks these three, and a policy may have thousands of rules.
+@lru_cache(64)
 def _common(*layers: frozenset[Right]) -> frozenset[Right]:
     return frozenset.intersection(*layers)
 
