@@ -8,7 +8,8 @@ import trio
 from cortexfs.sandbox import etc
 from cortexfs.sandbox.monitor import Monitor
 from cortexfs.sandbox.process import Sandbox
-from cortexfs.sandbox.spec import SandboxPolicy, SessionEnvironment
+from cortexfs.sandbox.spec import SandboxPolicy, SandboxSpec, SessionEnvironment
+from cortexfs.sandbox.toolchains import cached_logins
 from cortexfs.service.instance import Instance
 from harness.copies import project_in
 
@@ -38,6 +39,24 @@ def test_each_change_of_the_host_shows_at_the_very_next_start(either, flags):
     login = f"mkdir -p {cache}/http/a; echo https://PRIVATE@example.org > {cache}/http/a/b"
     assert after(login, f"cat {cache}/http/a/b") == "https://xxxxxxx@example.org\n"
     assert after(f"rm {cache}/http/a/b", f"ls {cache}/http/a") == ""
+
+
+def test_no_mask_is_assumed_for_a_cached_login_that_may_be_gone(ctx, tmp_path):
+    instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
+    policy = SandboxPolicy("coder", frozenset())
+    (tmp_path / "masks").mkdir()
+    (folder := tmp_path / "http").mkdir()
+
+    def masks():
+        spec = SandboxSpec(instance, policy, SessionEnvironment(), str(tmp_path), False)
+        spec.may_assume = True
+        cached_logins.add(spec, str(tmp_path), ("http",))
+        return len(spec.protections)
+
+    (entry := folder / "entry").write_text("https://PRIVATE@example.org")
+    assert masks() == 1
+    entry.unlink()
+    assert masks() == 0
 
 
 def test_a_change_in_etc_starts_the_sandbox_again_and_closes_each_monitor_once(ctx, monkeypatch):

@@ -144,7 +144,12 @@ def add(spec: SandboxSpec, cache: str, patterns: tuple[str, ...]) -> None:
     def search() -> list[tuple[str, list[str]]]:
         return [(path, _find(spec, path, inner)) for path, inner in _matches(cache, patterns)]
 
-    for path, found in assume(spec, ("logins", cache, patterns), search):
+    # A mask is never assumed. If its file has gone, bwrap makes an empty one in the agent's layer,
+    # which outlasts the start that is thrown away and covers what the user later stores there.
+    def needs_no_mask(rows: list[tuple[str, list[str]]]) -> bool:
+        return not any(found for _, found in rows)
+
+    for path, found in assume(spec, ("logins", cache, patterns), search, needs_no_mask):
         if len(found) > _MAX_MASKED:  # Each mask is a mount, which slows the start.
             spec.steps.append(Tmpfs(path))
             continue
