@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from harness.instance import running
 from harness.programs import vendors  # noqa: F401
 from harness.provider import Provider
+from harness.secret_setting import setting  # noqa: F401
 from harness.users import unprivileged
 
 # Tests that download or build. Each kind runs only, and alone, with its flag.

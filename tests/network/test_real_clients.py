@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from network.test_secrets import Setting, serve_wheel
 
 from harness.private_host import TOKEN, PrivateHost
+from harness.secret_setting import Setting, serve_wheel
 
 pytestmark = [pytest.mark.toolchains, pytest.mark.timeout(900)]
 

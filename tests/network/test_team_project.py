@@ -4,11 +4,10 @@ import json
 import os
 import subprocess
 
-from network.test_secrets import serve_wheel
-
 from harness.instance import running, wait_for
 from harness.private_host import TOKEN, PrivateHost
 from harness.provider import Provider, Say, tsh
+from harness.secret_setting import serve_wheel
 from harness.users import unprivileged
 
 PAGE = "<p id=p></p><script>p.textContent = 6 * 7</script>"
