@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EDQUOT, ELOOP, ENAMETOOLONG, ENOENT, ENOSPC, ENOTCONN, ENOTDIR, ENXIO
 from functools import partial
+from io import DEFAULT_BUFFER_SIZE
 from typing import BinaryIO
 
 from cortexfs.abi.errors import invalid
@@ -257,7 +258,8 @@ def staged(
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             fd = os.open(temporary, flags, 0o666 if mode is None else 0o600, dir_fd=dir_fd)
-            with open(fd, "wb") as file:
+            # With no size for the buffer, Python asks the mount whether the file is a terminal.
+            with open(fd, "wb", DEFAULT_BUFFER_SIZE) as file:
                 file.write(data)
                 file.flush()
                 if owner:

@@ -94,7 +94,7 @@ def fill_spec(spec: SandboxSpec) -> None:
     instance, policy = spec.instance, spec.policy
     spec.environment |= _VARIABLES
     system_mounts.add(spec, policy.root and real_source(instance, policy.root, "the root"))
-    ours = filter(os.path.lexists, workspace_paths.instance_folders(instance))
+    ours = filter(os.path.lexists, spec.instance_folders)
     spec.protections += [Protection(folder, "hide-folder") for folder in ours]
     spec.steps += [Tmpfs("/tmp"), Tmpfs("/dev/shm"), Bind(f"{spec.folder}/ctx", "/ctx", own=True)]
     spec.steps.append(Bind(f"{spec.folder}/channel", CHANNEL, own=True))

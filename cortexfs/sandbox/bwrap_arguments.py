@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.mounts import within
-from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step, Symlink, Tmpfs
+from cortexfs.sandbox.spec import Bind, File, Protection, SandboxSpec, Step, Symlink, Tmpfs
 
 # bwrap takes 9000 arguments, and its start slows with the square of the mounts.
 _MAX_STEPS = 1500
+_OWN_FOLDER = "/run/cortexfs"
 
 
 def _depth(path: str) -> int:
@@ -78,6 +79,9 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
         shown = isinstance(cover, Bind) and cover == Bind(cover.target, cover.target)
         if step and not (shown and step == Bind(step.target, step.target)):
             steps.append(step)
+    # The kernel refuses to mount on a `File`, so the last step at its place is the only one.
+    last = {step.target: step for step in steps}
+    steps = [step for step in steps if not isinstance(step, File) or last[step.target] is step]
     # A link cannot be made inside a bind, which shows the host's own.
     mounts: list[Step] = [step for step in steps if not isinstance(step, Symlink)]
     steps = [
@@ -109,8 +113,24 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
     return [pinned for step in steps for pinned in _pinned(step, pins[step])]
 
 
-def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[str]]) -> list[str]:
-    """Return bwrap's arguments. `bind` gives those of one bind, which depend on its version."""
+def _file_flag(file: File, steps: list[Step]) -> str:
+    """A file in our own part of the root is written there, which is faster than a mount."""
+    others = [step for step in steps if step is not file]
+    is_in_root = within(file.target, _OWN_FOLDER) and not covering(others, file.target)
+    return "--file" if is_in_root else "--ro-bind-data"
+
+
+def arguments(
+    spec: SandboxSpec,
+    steps: list[Step],
+    bind: Callable[[Bind], list[str]],
+    in_memory: Callable[[bytes], str],
+) -> list[str]:
+    """Return bwrap's arguments.
+
+    `bind` gives those of one bind, which depend on its version. `in_memory` gives the number of a
+    descriptor from which bwrap can read some data.
+    """
     words = ["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]
     if spec.policy.network:
         words.append("--share-net")
@@ -122,6 +142,9 @@ def arguments(spec: SandboxSpec, steps: list[Step], bind: Callable[[Bind], list[
         match step:
             case Bind():
                 words += bind(step)
+            case File():
+                data = in_memory(step.text.encode("utf-8", "surrogateescape"))
+                words += ["--perms", f"{step.mode:04o}", _file_flag(step, steps), data, step.target]
             case Symlink():
                 words += ["--symlink", step.text, step.target]
             case Tmpfs():

@@ -20,7 +20,7 @@ from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host import files
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.bwrap_arguments import covering
-from cortexfs.sandbox.spec import HOME, Bind, SandboxSpec, Step
+from cortexfs.sandbox.spec import HOME, Bind, File, SandboxSpec, Step
 
 # Accounts, the machine's identity and networks, and what services are started with.
 _LEFT_OUT = re.compile(
@@ -110,6 +110,11 @@ def _version(folder: str) -> str:
     return ""
 
 
+@lru_cache(1)
+def _read_index(path: str, version: object) -> dict[str, Stamp]:
+    return marshal.loads(Path(path).read_bytes()) if version else {}
+
+
 def update_copy(source: str, folder: str) -> str:
     """Bring the copy of `source` that is kept in `folder` up to date, and return its path."""
     copy, wanted = f"{folder}/files", _public_entries(source)
@@ -117,7 +122,7 @@ def update_copy(source: str, folder: str) -> str:
     with open(f"{folder}/lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         index = Path(_index(folder))
-        copied = marshal.loads(index.read_bytes()) if index.exists() else {}
+        copied = _read_index(str(index), files.version(str(index)))
         if copied != wanted:
             for name in sorted(copied.keys() - wanted.keys(), reverse=True):
                 _remove(f"{copy}/{name}")
@@ -167,7 +172,7 @@ def add(spec: SandboxSpec) -> None:
         update_copy("/etc", folder)
     spec.steps.append(Bind(f"{folder}/files", "/etc", own=True))
     for name, text in _generated(spec.policy.network).items():
-        spec.generate(name, text, f"/etc/{name}")
+        spec.steps.append(File(text, f"/etc/{name}"))
     if spec.policy.network and os.path.exists("/etc/resolv.conf"):
         spec.steps.append(Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf"))
 
@@ -180,6 +185,8 @@ def make_mount_points(spec: SandboxSpec, steps: list[Step]) -> None:
             point = Path(cover.host_path(step.target))
             # A link in the copy leads to the host's own files.
             if not os.path.lexists(point) and point.resolve() == point:
-                is_file = isinstance(step, Bind) and not os.path.isdir(step.source)
+                is_file = isinstance(step, File) or (
+                    isinstance(step, Bind) and not os.path.isdir(step.source)
+                )
                 (point.parent if is_file else point).mkdir(parents=True, exist_ok=True)
                 point.touch()

@@ -7,9 +7,7 @@ prompts of git, ssh and pip fail. In the terminal the user can still start `vim`
 A program that reads a password from the terminal itself waits until the call's timeout.
 """
 
-import os
-
-from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.spec import File, SandboxSpec
 
 _EDITOR, _ASKPASS = "/run/cortexfs/no-editor", "/run/cortexfs/no-askpass"
 # The editor succeeds, so that `git rebase --continue` and `git merge` keep their prepared message.
@@ -29,6 +27,5 @@ _VARIABLES = {
 
 def add(spec: SandboxSpec) -> None:
     for target, script in _SCRIPTS.items():
-        spec.generate(name := os.path.basename(target), f"#!/bin/sh\n{script}\n", target)
-        os.chmod(f"{spec.folder}/{name}", 0o755)
+        spec.steps.append(File(f"#!/bin/sh\n{script}\n", target, 0o755))
     spec.environment |= _VARIABLES

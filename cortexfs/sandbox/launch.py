@@ -101,7 +101,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
 
         rules = seccomp.program()
         words = ["--seccomp", in_memory(rules)] if rules else ["--disable-userns"]
-        words += bwrap_arguments.arguments(spec, steps, bind)
+        words += bwrap_arguments.arguments(spec, steps, bind, in_memory)
         # Pass the arguments in a file, since the sandbox can read bwrap's command line in /proc/1.
         listed = in_memory(b"".join(os.fsencode(word) + b"\0" for word in words))
         before = []

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cortexfs.abi.hosts import Destination
 from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
 from cortexfs.abi.policy import NETWORK, Right
+from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.limit_values import Limits
 from cortexfs.sandbox.monitor import Monitor
 from cortexfs.service.instance import Instance
@@ -146,7 +148,15 @@ class Tmpfs(NamedTuple):
     """Its limit in bytes, or 0 for the spec's `tmpfs_bytes`."""
 
 
-Step = Bind | Symlink | Tmpfs
+class File(NamedTuple):
+    """A read-only file that exists only in the sandbox."""
+
+    text: str
+    target: str
+    mode: int = 0o644
+
+
+Step = Bind | Symlink | Tmpfs | File
 
 
 class Overlay(NamedTuple):
@@ -215,6 +225,11 @@ class SandboxSpec:
         """The workspace's path on the host, or "" if the sandbox does not show one."""
         return self.session.workspace if self.policy.access("mount", "workspace") else ""
 
+    @cached_property
+    def instance_folders(self) -> list[str]:
+        """The folders of every instance of CortexFS, which no sandbox shows."""
+        return workspace_paths.instance_folders(self.instance)
+
     def copy_at(self, path: str) -> "WorkspaceCopy | None":
         """Return the copy in whose folder a host path lies."""
         return next((copy for copy in self.copies if within(path, copy.folder)), None)
@@ -222,9 +237,3 @@ class SandboxSpec:
     def stored_at(self, path: str) -> str:
         """Return where the host has what the sandbox shows at that path, or "" if it is absent."""
         return self.copy.copy.stored_at(path) if self.copy else path
-
-    def generate(self, name: str, text: str, target: str) -> None:
-        """Write a file into `folder`, and show it read-only at `target`."""
-        with open(f"{self.folder}/{name}", "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(text)
-        self.steps.append(Bind(file.name, target, own=True))

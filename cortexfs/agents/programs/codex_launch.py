@@ -15,7 +15,7 @@ from cortexfs.agents.programs.program_launch import (
 )
 from cortexfs.agents.programs.user_setup import UserSetup, table
 from cortexfs.host import files
-from cortexfs.sandbox.spec import HOME
+from cortexfs.sandbox.spec import HOME, File
 
 _CONFIG = ".codex/config.toml"
 # The lowest of its layers of settings, so that the project's and the user's flags rank above.
@@ -66,7 +66,7 @@ def bring(setup: UserSetup) -> None:
 
     # It ignores a file of rules that is a link.
     if not setup.spec.policy.root and (rules := "".join(setup.texts(".codex/rules/*.rules"))):
-        setup.spec.generate("codex.rules", rules, "/etc/codex/rules/user.rules")
+        setup.spec.steps.append(File(rules, "/etc/codex/rules/user.rules"))
     settings = setup.read(_CONFIG)
     setup.model = str(settings.pop("model", ""))
     setup.servers = dict.fromkeys(table(settings.pop("mcp_servers", None)), _CONFIG)
@@ -84,7 +84,7 @@ def bring(setup: UserSetup) -> None:
         setup.left_out.append(f"~/{_CONFIG} (the machine's {_SYSTEM_CONFIG} has its place)")
         return
     lines = (f"{_toml(key)}={_toml(value)}\n" for key, value in setup.settings.items())
-    setup.spec.generate("codex.toml", "".join(lines), _SYSTEM_CONFIG)
+    setup.spec.steps.append(File("".join(lines), _SYSTEM_CONFIG))
 
 
 def _arguments(context: LaunchContext) -> list[str]:

@@ -24,7 +24,6 @@ from cortexfs.memory.masking import mask
 from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.sandbox.toolchains import toolchain_mounts
 from cortexfs.sandbox.toolchains.host_view import HostView
-from cortexfs.sandbox.workspace_paths import instance_folders
 from cortexfs.service.instance import user_home
 
 _MAX_HOME_FILES = 300
@@ -54,7 +53,7 @@ class UserSetup:
         self.servers: dict[str, str] = {}
         """The file that lists each of the user's MCP servers, by its name."""
         self.left_out: list[str] = []
-        writable = [spec.session.workspace, *instance_folders(spec.instance)]
+        writable = [spec.session.workspace, *spec.instance_folders]
         writable += [os.path.realpath(m.source) for m in spec.policy.mounts if m.writable]
         self._given_home = spec.session.variables.get("HOME") or user_home()
         self._view = HostView(self._given_home, filter(None, writable))

@@ -123,10 +123,10 @@ class SessionDirectory:
         index = self._files(f"{self.folder}/{INDEX}")
         line = f"{name}\n".encode()
         async with index.locked():
-            if index.read("list", 0, len(line)) != line:
+            if not (listed := index.read("list")).startswith(line):
                 with suppress(OSError):  # `newest_first` relies on the folder's time.
                     os.utime(f"{self.folder}/{name}", follow_symlinks=False)
-                others = (b"\n" + index.read("list")).replace(b"\n" + line, b"\n")
+                others = (b"\n" + listed).replace(b"\n" + line, b"\n")
                 index.put("list", line + others[1:])
             if default:
                 index.put("current", line)

@@ -220,8 +220,8 @@ def newest_first(session: Session) -> Iterator[RunRecord]:
 
 def store_ended(session: Session) -> None:
     """Store the record of each run that has ended and has none. Call this during a turn."""
-    last, event = next(_stored(session), None), session.last_event()
-    if last and event and event.seq < last.seq:
+    last = next(_stored(session), None)
+    if last and (event := session.last_event()) and event.seq < last.seq:
         last = None  # The journal was emptied, and its numbers have started again.
     records = _without_record(session, last)
     if ended := [record for record in records if record.end]:

@@ -69,7 +69,7 @@ class Session:
 
     def get(self, name: str) -> str:
         """Read a file of one line: `state`, `cwd` or `workspace`."""
-        return self.files.read(name).decode(errors="replace").removesuffix("\n")
+        return self.files.value(name).decode(errors="replace").removesuffix("\n")
 
     def set(self, name: str, value: str) -> None:
         self.files.put(name, f"{value}\n".encode() if value else b"")
@@ -77,7 +77,7 @@ class Session:
     def load(self, name: str, shape: type[T]) -> T | None:
         """Read a JSON file of `context/`, or return None if it is missing or damaged."""
         try:
-            return msgspec.json.decode(self.files.read(f"context/{name}.json"), type=shape)
+            return msgspec.json.decode(self.files.value(f"context/{name}.json"), type=shape)
         except DAMAGE:
             return None
 

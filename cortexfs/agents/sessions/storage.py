@@ -27,6 +27,9 @@ class MemoryFiles:
     def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes:
         return bytes(self._files.get(name, b"")[offset:][:size])
 
+    def value(self, name: str) -> bytes:
+        return self.read(name)
+
     def put(self, name: str, data: bytes) -> None:
         self._files[name] = bytearray(data)
 
@@ -49,6 +52,7 @@ class DiskFiles:
         self._journals: dict[str, int] = {}
         self._unsynced: set[int] = set()
         self._lock: int | None = None
+        self._values: dict[str, tuple[tuple[int, ...], bytes]] = {}
 
     def size(self, name: str) -> int:
         try:
@@ -58,11 +62,25 @@ class DiskFiles:
 
     def read(self, name: str, offset: int = 0, size: int | None = None) -> bytes:
         try:
-            with open(self._open(name, os.O_RDONLY), "rb") as file:
+            # With no size for the buffer, Python asks the mount whether the file is a terminal.
+            with open(self._open(name, os.O_RDONLY), "rb", _BLOCK) as file:
                 file.seek(offset)
                 return file.read(size)
         except FileNotFoundError:
             return b""
+
+    def value(self, name: str) -> bytes:
+        """Read a file that `put` writes. The kernel answers a stat itself, but not a read."""
+        try:
+            info = os.stat(f"{self.folder}/{name}")
+        except FileNotFoundError:
+            return b""
+        if info.st_size > _BLOCK:
+            return self.read(name)
+        version = info.st_ino, info.st_ctime_ns, info.st_size
+        if name not in self._values or self._values[name][0] != version:
+            self._values[name] = version, self.read(name)
+        return self._values[name][1]
 
     def _open(self, name: str, flags: int) -> int:
         """Open a file. Another member of a shared space could have put a link or a pipe here."""
@@ -70,12 +88,27 @@ class DiskFiles:
 
     def put(self, name: str, data: bytes) -> None:
         """Replace a file atomically, unless it is unchanged."""
-        if self.size(name) == len(data) and data and self.read(name) == data:
+        size = self.size(name)
+        if size == len(data) and data and self.value(name) == data:
             return
         if "/" in name:
             with suppress(FileExistsError):
                 os.mkdir(f"{self.folder}/{os.path.dirname(name)}")
-        files.replace(f"{self.folder}/{name}", data, durable=False)
+        if size or len(data) > _BLOCK or not self._create(name, data):
+            files.replace(f"{self.folder}/{name}", data, durable=False)
+
+    def _create(self, name: str, data: bytes) -> bool:
+        """Make a small file in place, which takes the mount half as long as a rename.
+
+        One block is written whole, and until then the file is empty, which reads as missing.
+        Returns False if the file must be replaced after all.
+        """
+        try:
+            fd = os.open(f"{self.folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            with files.closing_fd(fd):
+                return os.write(fd, data) == len(data)
+        except OSError:
+            return False
 
     def patch(self, name: str, data: bytes) -> None:
         """Update a derived file, writing only the blocks that differ if it is large.

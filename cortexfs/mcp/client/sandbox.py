@@ -35,6 +35,7 @@ from cortexfs.sandbox.spec import (
     HOME,
     WORKSPACE,
     Bind,
+    File,
     SandboxPolicy,
     SandboxSpec,
     SessionEnvironment,
@@ -230,9 +231,7 @@ class ServerSandbox(Sandbox):
         if server.may_log_in:
             os.makedirs(folder := server.login_folder(self.instance), 0o700, exist_ok=True)
             spec.steps.append(Bind(folder, server_definition.LOGIN, writable=True, own=True))
-        spec.generate(
-            "server.json", msgspec.json.encode(server).decode(), server_definition.DEFINITION
-        )
+        spec.steps.append(File(msgspec.json.encode(server).decode(), server_definition.DEFINITION))
         if server.keys:
             # By a bind, so that only the sandbox ever reads them.
             spec.steps.append(Bind(f"{self._private}/keys.json", server_definition.KEYS, own=True))

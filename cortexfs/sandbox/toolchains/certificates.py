@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from cortexfs.abi.limits import MIB
 from cortexfs.host.files import entries, read_head
-from cortexfs.sandbox.spec import Bind, SandboxSpec
+from cortexfs.sandbox.spec import Bind, File, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
 BUNDLE = "/run/cortexfs/ca-bundle.pem"
@@ -73,7 +73,7 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
         trusted = (real for real in reals if not view.is_writable(real))
         _add_authority(spec, found, _certificates_in(trusted))
     if found:
-        spec.generate("ca-bundle.pem", "\n".join(dict.fromkeys(found)) + "\n", BUNDLE)
+        spec.steps.append(File("\n".join(dict.fromkeys(found)) + "\n", BUNDLE))
         others = (name for name in named if name in spec.session.variables and name[-4:] != "_DIR")
         spec.environment |= dict.fromkeys((*_VARIABLES, *others), BUNDLE)
         # Node reads this file at every start, which then takes more than twice as long.

@@ -23,7 +23,6 @@ from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
 from cortexfs.sandbox.workspace.protector import Protector
 from cortexfs.sandbox.workspace.search import Search
-from cortexfs.sandbox.workspace_paths import instance_folders
 
 _INSTALLATION_FOLDERS = 100
 _INSTALLED = re.compile(
@@ -33,6 +32,8 @@ _INSTALLED = re.compile(
 
 
 class _ToolchainSearch(Search):
+    is_of_work_tree = False
+
     def enters(self, folder: str) -> bool:
         return super().enters(folder) and not _INSTALLED.fullmatch(folder)
 
@@ -46,7 +47,7 @@ def _is_in_repository(folder: str, view: HostView) -> bool:
 
 def add(spec: SandboxSpec, view: HostView, caches: Iterable[str]) -> None:
     """Mask what `hide` matches in the folders of `view`, apart from the package caches."""
-    skipped = [*caches, *instance_folders(spec.instance)]
+    skipped = [*caches, *spec.instance_folders]
     protector = next(monitor for monitor in spec.monitors if isinstance(monitor, Protector))
     for folder in view.outermost():
         is_cache = any(within(folder, cache) for cache in skipped)

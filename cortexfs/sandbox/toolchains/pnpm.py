@@ -9,7 +9,7 @@ import re
 from pathlib import PurePath
 
 from cortexfs.host.files import read_head
-from cortexfs.sandbox.spec import SandboxSpec
+from cortexfs.sandbox.spec import File, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
 SETTINGS = "/run/cortexfs/pnpm-rc"
@@ -53,6 +53,6 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> str:
     if any(map(view.is_writable, links)) or not view.may_show(real) or view.is_broad(real):
         return ""
     view.keep_links(links)
-    spec.generate("pnpm-rc", f"store-dir={store}\n", SETTINGS)
+    spec.steps.append(File(f"store-dir={store}\n", SETTINGS))
     spec.environment["pnpm_config_store_dir"] = store  # Since version 11 it reads no such file.
     return real

@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 
 from cortexfs.host.files import read_head
 from cortexfs.sandbox import redaction
-from cortexfs.sandbox.spec import HOME, PROXY_ADDRESS, SandboxSpec, Tmpfs
+from cortexfs.sandbox.spec import HOME, PROXY_ADDRESS, File, SandboxSpec, Tmpfs
 from cortexfs.sandbox.toolchains.host_view import HostView
 
 _FOLDER = "/run/cortexfs/settings"
@@ -123,13 +123,13 @@ class ToolSettings:
 
     def add(self, spec: SandboxSpec) -> None:
         """Show the copies. The variables that name the caches must have been set."""
-        for number, real in enumerate(dict.fromkeys(self.plain_files.values())):
-            spec.generate(f"settings-{number}", self._read(real), real)
+        for real in dict.fromkeys(self.plain_files.values()):
+            spec.steps.append(File(self._read(real), real))
         for name in _FILE_VARIABLES:
             if real := self.plain_files.get(self._variables.get(name, ""), ""):
                 spec.environment[name] = real
         if self._npm:
-            spec.generate("npmrc", self._npm + "\n", f"{_FOLDER}/npmrc")
+            spec.steps.append(File(self._npm + "\n", f"{_FOLDER}/npmrc"))
             spec.environment["npm_config_globalconfig"] = f"{_FOLDER}/npmrc"
         repository = spec.environment.pop("MAVEN_REPOSITORY", "")
         add_jvm_settings(
@@ -168,5 +168,5 @@ def add_jvm_settings(spec: SandboxSpec, maven: list[ElementTree.Element], reposi
     # Before 3.9, no variable names Maven's settings. It finds them only below the user's home.
     spec.steps.append(Tmpfs(_MAVEN_HOME))
     text = ElementTree.tostring(settings, "unicode")
-    spec.generate("maven.xml", text, f"{_MAVEN_HOME}/.m2/settings.xml")
+    spec.steps.append(File(text, f"{_MAVEN_HOME}/.m2/settings.xml"))
     _add_options(spec, "MAVEN_OPTS", f"-Duser.home={_MAVEN_HOME}")

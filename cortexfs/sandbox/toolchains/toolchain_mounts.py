@@ -21,7 +21,7 @@ from cortexfs.abi.mounts import within
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.assumptions import assume
-from cortexfs.sandbox.spec import HOME, Protection, SandboxSpec, Symlink, on_host
+from cortexfs.sandbox.spec import HOME, File, Protection, SandboxSpec, Symlink, on_host
 from cortexfs.sandbox.toolchains import (
     cached_logins,
     caches,
@@ -33,7 +33,6 @@ from cortexfs.sandbox.toolchains import (
 from cortexfs.sandbox.toolchains.host_view import HostView
 from cortexfs.sandbox.toolchains.installations import Installations, programs_on_path
 from cortexfs.sandbox.toolchains.view_notes import ViewNotes
-from cortexfs.sandbox.workspace_paths import instance_folders
 from cortexfs.service.instance import user_home
 
 _LOCALE = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ")
@@ -176,7 +175,7 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
 def add(spec: SandboxSpec) -> None:
     """Pass on the caller's locale, proxy and authorities, and its toolchains if policy allows."""
     variables = spec.session.variables
-    writable = [spec.session.workspace, *instance_folders(spec.instance)]
+    writable = [spec.session.workspace, *spec.instance_folders]
     writable += [os.path.realpath(mount.source) for mount in spec.policy.mounts if mount.writable]
     broad = [variables[name] for name in _XDG_HOMES if name in variables]
     view = HostView(variables.get("HOME") or user_home(), filter(None, writable), broad)
@@ -192,7 +191,7 @@ def add(spec: SandboxSpec) -> None:
     if spec.has_proxy:
         spec.environment |= _NO_UPDATE_CHECKS
         if not spec.policy.root and os.path.isdir(_CHROMIUM_FLAGS):
-            spec.generate("chromium-flags", _NO_CHROMIUM_UPDATES, f"{_CHROMIUM_FLAGS}/no-updates")
+            spec.steps.append(File(_NO_CHROMIUM_UPDATES, f"{_CHROMIUM_FLAGS}/no-updates"))
     if spec.policy.network or spec.has_proxy:
         certificates.add(spec, view, settings)
     spec.monitors.append(ViewNotes(spec, view))

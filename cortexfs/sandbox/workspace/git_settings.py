@@ -19,12 +19,13 @@ that the user's global config names through a file or link that the agent can wr
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.secret_vocabulary import holds_token, without_login
 from cortexfs.host import git
 from cortexfs.host.files import read_head
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
 from cortexfs.sandbox.workspace import credentials
 from cortexfs.service.instance import user_home
@@ -87,6 +88,13 @@ def _resolve(path: str, writable: list[str]) -> str:
     return real
 
 
+def _listing(top: str, variables: dict[str, str]) -> bytes:
+    listing = git.settings(top, variables)
+    if listing is None:  # The repository's config is broken.
+        listing = git.settings("/", variables)
+    return listing or b""
+
+
 class GitSettings:
     """Reads the user's settings on the host, and writes the files that git reads in a sandbox."""
 
@@ -100,13 +108,19 @@ class GitSettings:
         self._spec = spec
         self._writable = writable
         self._texts: dict[str, str] = {}
+        self._written: dict[str, str] = {}
         os.mkdir(self.folder)
 
     def write(self, name: str, text: str) -> str:
         """Write one of the generated files, and return its path in the sandbox."""
-        with open(f"{self.folder}/{name}.new", "wb") as file:
-            file.write(os.fsencode(text))
-        os.rename(file.name, f"{self.folder}/{name}")
+        if self._written.get(name) != text:
+            path = f"{self.folder}/{name}"
+            # git reads a file only once another names it, so a new one needs no rename.
+            with open(f"{path}.new" if name in self._written else path, "wb") as file:
+                file.write(os.fsencode(text))
+            if file.name != path:
+                os.rename(file.name, path)
+            self._written[name] = text
         return f"{GIT_FILES}/{name}"
 
     def file_text(self, key: str) -> str:
@@ -120,10 +134,9 @@ class GitSettings:
     @cached_property
     def listing(self) -> bytes:
         """The settings that apply in the workspace, as `git.settings` lists them."""
-        listing = git.settings(self._spec.workspace or "/", self.variables)
-        if listing is None:  # The repository's config is broken.
-            listing = git.settings("/", self.variables)
-        return listing or b""
+        top = self._spec.workspace or "/"
+        key = "git settings", top, *self.variables.items()
+        return assume(self._spec, key, partial(_listing, top, self.variables))
 
     def _entries(self) -> Iterator[tuple[str, str, Setting]]:
         """Yield each of those settings, after its scope and its file."""

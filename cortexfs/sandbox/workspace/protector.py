@@ -84,7 +84,7 @@ class Protector(Monitor):
 
     def _enter(self, search: Search, folder: str) -> None:
         self._watch(search, folder)
-        if not isinstance(search, GitSearch) and not search.holds_packages(folder):
+        if search.is_of_work_tree and not search.holds_packages(folder):
             self.on_folder(folder)
 
     def _watch(self, search: Search | None, folder: str) -> None:

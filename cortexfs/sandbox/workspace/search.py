@@ -72,6 +72,9 @@ class Match(NamedTuple):
 class Search:
     """The search of one folder for the entries that `hide` lists match, and for `.git` entries."""
 
+    is_of_work_tree = True
+    """Whether the agent may work in the folder, and so could plant something that runs later."""
+
     def __init__(self, root: str, lists: HideLists, skipped: list[str]) -> None:
         self.root = root
         self.on_folder: Callable[[Search, str], None] = lambda search, folder: None
@@ -190,6 +193,8 @@ class Search:
 
 class GitSearch(Search):
     """The search of a git directory, with those of its submodules, for files that name remotes."""
+
+    is_of_work_tree = False
 
     def __init__(self, root: str) -> None:
         super().__init__(root, (), [])

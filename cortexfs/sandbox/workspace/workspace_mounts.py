@@ -115,7 +115,7 @@ def _protect(
         protector.on_folder, protector.on_entry = autorun.see_folder, autorun.see_entry
         spec.monitors.append(autorun)
     skipped = [
-        *workspace_paths.instance_folders(spec.instance),
+        *spec.instance_folders,
         *workspace_paths.KERNEL_FOLDERS,
         top,
         *(copy.workspace for copy in spec.copies),
