@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from typing import Literal
 
+from cortexfs.abi.patterns import lazy_pattern
+
 ErrorHandler = Literal["replace", "surrogateescape"]
 
 BOM = "\ufeff"
 CONVERT = "convert it from its encoding with: iconv -f ENCODING -t UTF-8"
 # C0 controls except tab and newline, DEL, C1, bidirectional overrides, and undecodable bytes.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = lazy_pattern("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def decode(data: bytes, errors: ErrorHandler = "replace") -> str:

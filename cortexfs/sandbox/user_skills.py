@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.host.files import entries
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Tmpfs
 from cortexfs.sandbox.workspace.search import Search, plain_masks
 from cortexfs.service.instance import Instance, user_home
@@ -38,7 +40,8 @@ def add(spec: SandboxSpec) -> None:
     """Show the skills that have more than a SKILL.md, read-only and without their secrets."""
     if READ_SKILLS not in spec.policy.rights:
         return
-    for name, folder in folders(spec.instance).items():
+    found = assume(spec, ("skills", spec.instance), partial(folders, spec.instance))
+    for name, folder in found.items():
         if entries(folder)[1:]:
             os.makedirs(spec.folder + (target := f"{SHOWN_AT}/{name}"))
             spec.steps.append(Bind(folder, target, own=True))

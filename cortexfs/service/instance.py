@@ -9,6 +9,7 @@ import os
 import pwd
 import re
 import stat
+from contextlib import suppress
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
@@ -133,8 +134,12 @@ class Instance(NamedTuple):
 SYSTEM = Instance("/ctx", "/var/lib/cortexfs", "/run/cortexfs", shared=True, managed=True)
 
 
-def _unescaped(field: bytes, pattern: bytes, base: int) -> str:
-    return os.fsdecode(re.sub(pattern, lambda match: bytes([int(match[1], base)]), field))
+def _unescaped(field: bytes, mark: bytes, digits: int, base: int) -> str:
+    """Decode a field in which `mark` and so many digits stand for a byte."""
+    first, *others = field.split(mark)
+    with suppress(ValueError):  # Anyone can mount something under our name.
+        field = first + b"".join(bytes([int(p[:digits], base)]) + p[digits:] for p in others)
+    return os.fsdecode(field)
 
 
 def mounted() -> dict[str, tuple[str, int]]:
@@ -145,9 +150,9 @@ def mounted() -> dict[str, tuple[str, int]]:
             left, _, right = row.partition(b" - ")
             if right.startswith(FSTYPE.encode() + b" "):
                 _, source, options = right.split()
-                owner = re.search(rb"user_id=(\d+)", options)
-                root = _unescaped(left.split()[4], rb"\\([0-7]{3})", 8)
-                found[root] = _unescaped(source, rb"%(..)", 16), int(owner[1]) if owner else 0
+                owner = options.partition(b"user_id=")[2].partition(b",")[0]
+                root = _unescaped(left.split()[4], b"\\", 3, 8)
+                found[root] = _unescaped(source, b"%", 2, 16), int(owner or 0)
     return found
 
 

@@ -7,9 +7,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from functools import partial
 
 from cortexfs.abi.limits import MIB
 from cortexfs.host.files import entries, read_head
+from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Bind, File, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
@@ -65,7 +67,7 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     for path in (path for value in named.values() for path in value.split(":")):
         paths += [path] if path == _SYSTEM_FOLDER else [path, *(e.path for e in entries(path))]
     reals = list(dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"))
-    found = _certificates_in(reals)
+    found = [*assume(spec, ("certificates", *reals), partial(_certificates_in, reals))]
     if spec.policy.secrets:
         # An agent must have no say in which server gets a secret.
         if own := os.environ.get("SSL_CERT_FILE"):

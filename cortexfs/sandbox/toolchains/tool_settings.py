@@ -12,6 +12,7 @@ import configparser
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 from xml.etree import ElementTree
 
 from cortexfs.host.files import read_head
@@ -39,6 +40,17 @@ _LOCAL_INDEX = re.compile(r"\bhttps?://(?:localhost|127\.0\.0\.1|\[::1\]):(\d{4,
 _INDEX_SETTING = re.compile(r"index|registr|find.links|goproxy|^\s*url\s*$", re.IGNORECASE)
 
 
+@lru_cache(8)
+def _pip_variables(*texts: str) -> dict[str, str]:
+    """Return the settings of pip's files, each under its variable's name."""
+    merged = configparser.RawConfigParser(strict=False)
+    for text in texts:
+        with suppress(configparser.Error):
+            merged.read_string(text)
+    pairs = (pair for section in merged.values() for pair in section.items())
+    return {f"PIP_{key.upper().replace('-', '_')}": value.strip() for key, value in pairs}
+
+
 class ToolSettings:
     """The caller's settings: its variables, and the files of its package managers."""
 
@@ -64,14 +76,11 @@ class ToolSettings:
         text = redaction.without_comments(read_head(self._view.resolve(path)))
         return _UNUSABLE.sub("", redaction.redact(text))
 
-    def _read_pip(self) -> configparser.RawConfigParser:
-        merged = configparser.RawConfigParser(strict=False)
+    def _read_pip(self) -> dict[str, str]:
         own = f"{self._view.home}/.pip/pip.conf", f"{self._places['config']}/pip/pip.conf"
         named = self._variables.get("PIP_CONFIG_FILE", "")
-        for path in ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", *(() if named else own), named):
-            with suppress(configparser.Error):
-                merged.read_string(self._read(path))
-        return merged
+        paths = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", *(() if named else own), named)
+        return _pip_variables(*map(self._read, paths))
 
     def _read_npm(self) -> str:
         named = {name.lower(): value for name, value in self._variables.items()}
@@ -98,10 +107,7 @@ class ToolSettings:
 
     def as_variables(self) -> dict[str, str]:
         """Return every setting under its variable's name, to look up caches and certificates."""
-        found = {}
-        for section in self._read_pip().values():
-            for key, value in section.items():
-                found[f"PIP_{key.upper().replace('-', '_')}"] = value.strip()
+        found = dict(self._read_pip())
         go = self._read(f"{self._places['config']}/go/env")
         cargo = self._read(f"{self._places['cargo']}/config.toml")
         for prefix, text in (("NPM_CONFIG_", self._npm), ("", go), ("CARGO_HTTP_", cargo)):
