@@ -32,6 +32,7 @@ _PRUNE_SLACK, _PRUNE_SLACK_MIB = 10, 512
 # CLOCK_REALTIME_COARSE, which stamps files. A file made after a run began is never older by it.
 FILE_CLOCK = 5
 
+_KEPT_LOG_BYTES = 4 * MIB
 _FULL_DISK = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 _WAL = "pragma auto_vacuum = full; pragma journal_mode = wal;"
 _SCHEMA = """
@@ -413,8 +414,11 @@ def connect(path: str, what: str, remedy: str) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def open_file(path: str, workspace: str) -> Iterator[CheckpointDatabase]:
-    with connect(path, "the workspace's checkpoints are unusable", f"remove {path}") as db:
+    with connect(path, "the workspace's checkpoints are unusable", f"remove {path}*") as db:
         create_tables(db)
+        # While the log is held (`held_logs`), no closing syncs it, or gives its space back.
+        db.execute("pragma synchronous = full")
+        db.execute(f"pragma journal_size_limit = {_KEPT_LOG_BYTES}")
         db.execute("begin immediate")
         yield CheckpointDatabase(db, path, workspace)
         db.commit()

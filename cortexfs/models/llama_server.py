@@ -23,7 +23,7 @@ from cortexfs.host import linux, own_process
 from cortexfs.host.files import remove_if_exists
 from cortexfs.models import gguf
 from cortexfs.models.protocol import Emit, ListedModel
-from cortexfs.service import sockets
+from cortexfs.service import bare_socket
 from cortexfs.service.activation import IdleTimer
 from cortexfs.service.instance import Instance
 
@@ -160,7 +160,7 @@ class _LlamaServer:
             os.makedirs(self.folder, 0o700, exist_ok=True)
             with (
                 idle_timer.awake(),
-                sockets.short_address(f"{self.folder}/{_SOCKET}") as self.socket,
+                bare_socket.short_address(f"{self.folder}/{_SOCKET}") as self.socket,
             ):
                 await self._serve()
         except (CtxError, OSError) as error:

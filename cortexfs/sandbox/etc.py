@@ -18,6 +18,7 @@ from pathlib import Path
 from cortexfs import __version__
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host import files
+from cortexfs.host.file_versions import FileVersions
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import HOME, Bind, File, SandboxSpec, Step
@@ -29,7 +30,6 @@ _LEFT_OUT = re.compile(
     r"|ssh|security|systemd|default|sysconfig|NetworkManager|netplan|network|cloud|cortexfs|\..*"
 )
 _MAX_FILE_BYTES = 4 << 20
-_MAX_FOLDERS = 4096
 _USER_HOME = re.compile(r"/home/[\w.-]+")
 
 # What tells whether an entry has changed: its mode, and for all but folders its inode and ctime.
@@ -40,41 +40,36 @@ def _stamp(info: os.stat_result) -> Stamp:
     return info.st_mode, info.st_ino, info.st_ctime_ns
 
 
-@lru_cache(_MAX_FOLDERS)
-def _listing(top: str, below: str, version: object) -> tuple[dict[str, Stamp], list[str]]:
-    """Return a folder's links, and the names of its other entries.
-
-    Most of /etc is links, and a link cannot change unless its folder does.
-    """
-    links, others = {}, []
-    with suppress(OSError), os.scandir(f"{top}/{below}") as entries:
-        for entry in entries:
-            if not below and _LEFT_OUT.fullmatch(entry.name):
-                continue
-            if not entry.is_symlink():
-                others.append(below + entry.name)
-                continue
-            with suppress(FileNotFoundError):
-                links[below + entry.name] = _stamp(entry.stat(follow_symlinks=False))
-    return links, others
-
-
-def _public_entries(top: str, below: str = "") -> dict[str, Stamp]:
-    """Return what every user may read, each folder before its content."""
-    links, others = _listing(top, below, files.version(f"{top}/{below}"))
-    found = dict(links)
-    for name in others:
+def _scan(top: str, below: str, versions: FileVersions) -> dict[str, Stamp]:
+    found = {}
+    for entry in files.entries(f"{top}/{below}"):
+        if not below and _LEFT_OUT.fullmatch(entry.name):
+            continue
+        if not entry.is_symlink():  # A link cannot change unless its folder does.
+            versions.add(entry.path)
         try:
-            info = os.lstat(f"{top}/{name}")
+            info, name = entry.stat(follow_symlinks=False), below + entry.name
         except OSError:
             continue
         if stat.S_ISDIR(info.st_mode):
-            if info.st_mode & 0o005 == 0o005 and not is_credential_name(os.path.basename(name)):
+            if info.st_mode & 0o005 == 0o005 and not is_credential_name(entry.name):
                 found[name] = info.st_mode, 0, 0
-                found |= _public_entries(top, f"{name}/")
+                found |= _scan(top, f"{name}/", versions)
         elif info.st_mode & stat.S_IROTH and info.st_size <= _MAX_FILE_BYTES:
             found[name] = _stamp(info)
     return found
+
+
+_last_scans: dict[str, tuple[FileVersions, dict[str, Stamp]]] = {}
+
+
+def _public_entries(top: str) -> dict[str, Stamp]:
+    """Return what every user may read, each folder before its content."""
+    last = _last_scans.get(top)
+    if not (last and last[0].are_current()):
+        (versions := FileVersions()).add(top)
+        last = _last_scans[top] = versions, _scan(top, "", versions)
+    return last[1]
 
 
 def _remove(path: str) -> None:

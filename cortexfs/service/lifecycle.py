@@ -16,7 +16,7 @@ from cortexfs.abi.text import one_line
 from cortexfs.host import containers, linux
 from cortexfs.host.executables import SYSTEM_PATH
 from cortexfs.host.files import closing_fd, remove_if_exists
-from cortexfs.service import installation, sockets, status_files
+from cortexfs.service import bare_socket, installation, status_files
 from cortexfs.service.instance import FLAGS, Instance, locate, mounted
 
 # The only variables that services inherit. Any other could hold a key.
@@ -134,7 +134,7 @@ def start(instance: Instance, on_status: Callable[[str], None] = lambda status: 
     with (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify,
         open(instance.log, "ab") as log,
-        sockets.short_address(f"{instance.runtime}/notify") as address,
+        bare_socket.short_address(f"{instance.runtime}/notify") as address,
     ):
         remove_if_exists(address)
         notify.bind(address)

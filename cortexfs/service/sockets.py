@@ -2,13 +2,10 @@
 
 import os
 import socket
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import socket_key
 from cortexfs.host import files
+from cortexfs.service import bare_socket
 from cortexfs.service.instance import Instance
 
 WANTED = "sockets"
@@ -20,18 +17,10 @@ GUARD = "guard"
 INDEXER = "indexer"
 
 
-@contextmanager
-def short_address(path: str) -> Iterator[str]:
-    """Yield another name for `path` that fits in the 107 bytes of a socket address."""
-    folder, name = os.path.split(path)
-    with files.closing_fd(os.open(folder, os.O_PATH | os.O_DIRECTORY)) as fd:
-        yield f"/proc/self/fd/{fd}/{name}"
-
-
 def listen(path: str, mode: int = 0o600) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     files.remove_if_exists(path)
-    with short_address(path) as address:
+    with bare_socket.short_address(path) as address:
         listener.bind(address)
     os.chmod(path, mode)
     listener.listen(socket.SOMAXCONN)
@@ -39,24 +28,8 @@ def listen(path: str, mode: int = 0o600) -> socket.socket:
 
 
 def connect(path: str, timeout: float = 5.0) -> socket.socket:
-    """Connect, retrying for `timeout` seconds, since a new object's socket may not exist yet."""
-    deadline = time.monotonic() + timeout
-    while True:
-        client = socket.socket(socket.AF_UNIX)
-        try:
-            with short_address(path) as address:
-                client.connect(address)
-        except (FileNotFoundError, ConnectionRefusedError):
-            client.close()
-            if time.monotonic() >= deadline:
-                cause = f"nothing listens on {path}"
-                raise CtxError("ECONNREFUSED", cause, "look for the cause: ctx doctor") from None
-            time.sleep(0.01)
-        except OSError as error:
-            client.close()
-            raise OSError(error.errno, error.strerror, path) from None
-        else:
-            return client
+    """Like `bare_socket.connect`, for a caller that needs all the methods of a socket."""
+    return socket.socket(fileno=bare_socket.connect(path, timeout).detach())
 
 
 def publish_wanted(instance: Instance, objects: list[str]) -> None:

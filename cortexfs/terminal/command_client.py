@@ -14,13 +14,13 @@ within the first MiB of a pipe or file. In a pipeline, the keyboard is taken onl
 reads it.
 """
 
+import _socket
 import codecs
 import fcntl
 import json
 import os
 import select
 import signal
-import socket
 import struct
 import sys
 import termios
@@ -32,6 +32,7 @@ from typing import Any
 from cortexfs.abi.errors import INTERRUPTED, CtxError, received_code
 from cortexfs.abi.limits import KIB
 from cortexfs.host.console import warn
+from cortexfs.service.bare_socket import receive_descriptors
 from cortexfs.terminal.command_request import OwnStreams, send_frame
 from cortexfs.terminal.pasted_images import with_images
 from cortexfs.terminal.pipe_pumps import InputPump, OutputPump
@@ -69,7 +70,7 @@ def _raise_by_default(number: int, pid: int) -> None:
 class CommandClient:
     """Attends the command that `send_request` has asked for. It lives for one `ctx run`."""
 
-    def __init__(self, runtime: socket.socket, streams: OwnStreams) -> None:
+    def __init__(self, runtime: _socket.socket, streams: OwnStreams) -> None:
         self._runtime = runtime
         self._kinds, self._is_foreground = streams.kinds, streams.is_foreground
         self._terminal: UserTerminal | None = None
@@ -210,7 +211,7 @@ class CommandClient:
     def _receive(self) -> bool:
         """Handle what the runtime has sent. Returns whether the run is over."""
         try:
-            data, fds, _, _ = socket.recv_fds(self._runtime, _CHUNK, 4)
+            data, fds = receive_descriptors(self._runtime, _CHUNK, 4)
         except ConnectionError:
             data, fds = b"", []
         if not data:

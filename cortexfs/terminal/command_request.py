@@ -4,12 +4,12 @@ It is sent before `command_client` is loaded, so that the runtime works meanwhil
 written with `json`, which loads faster than msgspec.
 """
 
+import _socket
 import binascii
 import fcntl
 import json
 import os
 import re
-import socket
 import termios
 from contextlib import suppress
 from typing import Any
@@ -81,13 +81,13 @@ class OwnStreams:
         self.is_foreground = not self.is_shared and is_in_foreground(1)
 
 
-def send_frame(runtime: socket.socket, frame: dict[str, Any]) -> None:
+def send_frame(runtime: _socket.socket, frame: dict[str, Any]) -> None:
     with suppress(ConnectionError):  # The next read says that the runtime has gone.
         runtime.sendall(json.dumps(frame, ensure_ascii=False).encode() + b"\n")
 
 
 def send_request(
-    runtime: socket.socket, request: dict[str, Any], *, detach: bool = False
+    runtime: _socket.socket, request: dict[str, Any], *, detach: bool = False
 ) -> OwnStreams:
     """Ask for a command that has streams like ours, or with `detach`, a terminal of its own."""
     streams = OwnStreams()

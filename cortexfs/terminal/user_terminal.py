@@ -12,7 +12,6 @@ a full-screen program needs to know, such as the cursor's position; the answers 
 import codecs
 import fcntl
 import os
-import re
 import select
 import termios
 import time
@@ -20,6 +19,7 @@ import tty
 from contextlib import suppress
 from typing import Any
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.terminal.command_request import is_in_foreground, terminal_size
 from cortexfs.terminal.sequences import InteractiveFilter
 
@@ -27,9 +27,9 @@ _STATUS_QUERY, _STATUS_ANSWER = b"\x1b[5n", b"\x1b[0n"
 _ANSWER_SECONDS = 2
 _OUTPUT_MODES = 1
 # A terminal may read these bytes, where they are not UTF-8, as the start of a sequence.
-_STRAY_CONTROLS = re.compile("[\udc80-\udc9f]")
+_STRAY_CONTROLS = lazy_pattern("[\udc80-\udc9f]")
 # Ctrl-], also as kitty's keyboard protocol sends it, with any lock key on, and as xterm's does.
-_DETACH_KEY = re.compile(rb"\x1d|\x1b\[93(?::[0-9]*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;93~")
+_DETACH_KEY = lazy_pattern(rb"\x1d|\x1b\[93(?::[0-9]*)*;(?:5|69|133|197)(?::1)?u|\x1b\[27;5;93~")
 # Leaves the cursor on a fresh line, with nothing of a program's drawing below it.
 BELOW_PROGRAM = "\r\n\x1b[J"
 

@@ -9,11 +9,12 @@ Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 
 import argparse
 import os
+from contextlib import closing
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name
 from cortexfs.abi.run_flags import add_run_flags, run_options
-from cortexfs.service import sockets
+from cortexfs.service import bare_socket
 from cortexfs.service.instance import require
 from cortexfs.terminal.command_request import command_request, send_request
 
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         "own_login": args.own_login,
         **run_options(args),
     }
-    with sockets.connect(instance.socket(f"agent/{args.agent}")) as runtime:
+    with closing(bare_socket.connect(instance.socket(f"agent/{args.agent}"))) as runtime:
         streams = send_request(runtime, request, detach=args.detach)
         from cortexfs.terminal.command_client import CommandClient  # The sandbox starts meanwhile.
 

@@ -63,8 +63,8 @@ def test_a_change_in_etc_starts_the_sandbox_again_and_closes_each_monitor_once(c
     instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
     real_entries, added, closed = etc._public_entries, {}, []
 
-    def with_added(top, below=""):
-        return real_entries(top, below) | ({} if below else added)
+    def with_added(top):
+        return real_entries(top) | added
 
     class Closing(Monitor):
         def __init__(self, name):

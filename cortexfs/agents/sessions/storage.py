@@ -13,6 +13,10 @@ _BLOCK = 4 * KIB
 PATCH_OVER = 64 * KIB
 
 
+def _version(info: os.stat_result) -> tuple[int, ...]:
+    return info.st_ino, info.st_ctime_ns, info.st_size
+
+
 class MemoryFiles:
     """The files of a temp session, with the methods that `Session` needs of `DiskFiles`."""
 
@@ -77,7 +81,7 @@ class DiskFiles:
             return b""
         if info.st_size > _BLOCK:
             return self.read(name)
-        version = info.st_ino, info.st_ctime_ns, info.st_size
+        version = _version(info)
         if name not in self._values or self._values[name][0] != version:
             self._values[name] = version, self.read(name)
         return self._values[name][1]
@@ -106,9 +110,12 @@ class DiskFiles:
         try:
             fd = os.open(f"{self.folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             with files.closing_fd(fd):
-                return os.write(fd, data) == len(data)
+                if os.write(fd, data) != len(data):
+                    return False
+                self._values[name] = _version(os.fstat(fd)), data
         except OSError:
             return False
+        return True
 
     def patch(self, name: str, data: bytes) -> None:
         """Update a derived file, writing only the blocks that differ if it is large.

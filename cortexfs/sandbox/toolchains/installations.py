@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_token
-from cortexfs.host import files
+from cortexfs.host.file_versions import FileVersions
 from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.toolchains.host_view import HostView, ViewBounds, is_system
 
@@ -54,8 +54,9 @@ class _SystemPrograms:
     """
 
     def __init__(self, folder: str) -> None:
-        self._versions = {folder: files.version(folder)}
+        self.versions = FileVersions()
         """Those of all the folders on the way to any program."""
+        self.versions.add(folder)
         listed, view = entries(folder), HostView("/")
         self.names = {entry.name for entry in listed}
         self.outward_links: list[str] = []
@@ -69,18 +70,15 @@ class _SystemPrograms:
                     self._note_folders_above(path)
 
     def _note_folders_above(self, path: str) -> None:
-        while (path := path.rpartition("/")[0]) and path not in self._versions:
-            self._versions[path] = files.version(path)
-
-    def is_current(self) -> bool:
-        return all(files.version(path) == known for path, known in self._versions.items())
+        while path := path.rpartition("/")[0]:
+            self.versions.add(path)
 
 
 _system_programs: dict[str, _SystemPrograms] = {}
 
 
 def _packaged(folder: str) -> _SystemPrograms:
-    if not (folder in _system_programs and _system_programs[folder].is_current()):
+    if not (folder in _system_programs and _system_programs[folder].versions.are_current()):
         _system_programs[folder] = _SystemPrograms(folder)
     return _system_programs[folder]
 
