@@ -233,7 +233,7 @@ class AgentDefinition(Object):
         self.check_project_approval()
         for agent in self.lineage():
             agent.check_approval()
-            for name in _names_in(agent.folder, files.version(agent.folder)):
+            for name in files.known_names(agent.folder):
                 if meant := _meant_safety_file(name):
                     cause = f"{agent.folder}/{name} is not a control file, so it has no effect"
                     raise invalid(cause, f"move its lines to {meant}, and remove it")
@@ -399,12 +399,6 @@ class Permissions:
             ),
             secrets=self.secrets(),
         )
-
-
-@lru_cache(64)
-def _names_in(folder: str, version: object) -> list[str]:
-    """Listing a folder takes the mount a millisecond or two, and each run asks."""
-    return files.visible_names(os.path.realpath(folder))
 
 
 def _meant_safety_file(name: str) -> str:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EDQUOT, ELOOP, ENAMETOOLONG, ENOENT, ENOSPC, ENOTCONN, ENOTDIR, ENXIO
-from functools import partial
+from functools import lru_cache, partial
 from io import DEFAULT_BUFFER_SIZE
 from typing import BinaryIO
 
@@ -125,6 +125,21 @@ def version(path: str) -> object:
             return object()
         return info.st_dev, info.st_ino, info.st_ctime_ns
     return None
+
+
+@lru_cache(64)
+def _names_at(folder: str, version: object) -> list[str]:
+    with if_readable():
+        return sorted(os.listdir(folder))
+    return []
+
+
+def known_names(folder: str) -> list[str]:
+    """Return the sorted names in a folder, which is listed again only once it has changed.
+
+    Listing takes the mount a millisecond or two. The caller must not change the result.
+    """
+    return _names_at(folder, version(folder))
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:

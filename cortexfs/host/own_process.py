@@ -1,13 +1,16 @@
 """The kernel's settings for this process. The command host needs them, so this imports little."""
 
-from cortexfs.host import libc
+import _ctypes
 
 _SET_PDEATHSIG, _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 1, 4, 36
 _SIGKILL = 9
 
 
 def _prctl(option: int, value: int) -> None:
-    libc.call("prctl", option, value, 0, 0, 0)
+    # The rest of ctypes would take a fifth of the command host's start.
+    prctl = _ctypes.dlsym(_ctypes.dlopen(""), "prctl")
+    if _ctypes.call_function(prctl, (option, int(value), None, None, None)):
+        raise OSError(f"the kernel refused prctl({option}, {value:d})")
 
 
 def die_with_parent(signum: int = _SIGKILL) -> None:

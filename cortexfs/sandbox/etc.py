@@ -133,18 +133,14 @@ def update_copy(source: str, folder: str) -> str:
     return copy
 
 
-def _generated(network: bool) -> dict[str, str]:
+def _generated() -> dict[str, str]:
     uid, gid = os.getuid(), os.getgid()
-    hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n"
-    with suppress(OSError):
-        if network:
-            hosts += Path("/etc/hosts").read_text(errors="replace")
     return {
         "passwd": f"agent:x:{uid}:{gid}:agent:{HOME}:/bin/bash\n"
         "nobody:x:65534:65534:nobody:/:/bin/false\n",
         "group": f"agent:x:{gid}:\nnogroup:x:65534:\n",
         "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-        "hosts": hosts,
+        "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
         # Without this, only the first address of localhost is found.
         "host.conf": "multi on\n",
     }
@@ -152,6 +148,15 @@ def _generated(network: bool) -> dict[str, str]:
 
 def _folder(spec: SandboxSpec) -> str:
     return f"{spec.instance.private()}/etc"
+
+
+def _add_generated(spec: SandboxSpec, name: str, text: str) -> None:
+    """Keep it in the copy, which saves a mount. It may differ there, as for another group id."""
+    path = f"{_folder(spec)}/files/{name}"
+    if not (kept := files.read_head(path)):
+        Path(path).write_text(text)  # In place, since another sandbox may have a mount on it.
+    elif kept != text:
+        spec.steps.append(File(text, f"/etc/{name}"))
 
 
 def add(spec: SandboxSpec) -> None:
@@ -166,8 +171,11 @@ def add(spec: SandboxSpec) -> None:
     else:
         update_copy("/etc", folder)
     spec.steps.append(Bind(f"{folder}/files", "/etc", own=True))
-    for name, text in _generated(spec.policy.network).items():
-        spec.steps.append(File(text, f"/etc/{name}"))
+    for name, text in _generated().items():
+        _add_generated(spec, name, text)
+    if spec.policy.network:
+        hosts = _generated()["hosts"] + files.read_head("/etc/hosts", files.MAX_BYTES)
+        spec.steps.append(File(hosts, "/etc/hosts"))
     if spec.policy.network and os.path.exists("/etc/resolv.conf"):
         spec.steps.append(Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf"))
 

@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from functools import partial
 
 from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.policy import READ_SKILLS
-from cortexfs.host.files import entries
-from cortexfs.sandbox.assumptions import assume
+from cortexfs.host.files import entries, known_names
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Tmpfs
 from cortexfs.sandbox.workspace.search import Search, plain_masks
 from cortexfs.service.instance import Instance, user_home
@@ -19,13 +17,13 @@ _GIT = (".git",)
 
 
 def _found_in(parent: str, home: str) -> Iterator[tuple[str, str]]:
-    for entry in sorted(entries(parent), key=lambda entry: entry.name)[:MAX_SKILLS]:
+    for skill in known_names(parent)[:MAX_SKILLS]:
         # A manager of dotfiles links either the folder or its files. An agent that has worked in
         # the dotfiles may have made the link, but it can lead only to another skill.
-        folder, name = os.path.split(real := os.path.realpath(f"{entry.path}/SKILL.md"))
+        folder, name = os.path.split(real := os.path.realpath(f"{parent}/{skill}/SKILL.md"))
         is_skill = name == "SKILL.md" and os.path.isfile(real) and not within(home, folder)
-        if is_skill and is_plain_path(f"{folder}/{entry.name}"):
-            yield entry.name, folder
+        if is_skill and is_plain_path(f"{folder}/{skill}"):
+            yield skill, folder
 
 
 def folders(instance: Instance) -> dict[str, str]:
@@ -40,8 +38,7 @@ def add(spec: SandboxSpec) -> None:
     """Show the skills that have more than a SKILL.md, read-only and without their secrets."""
     if READ_SKILLS not in spec.policy.rights:
         return
-    found = assume(spec, ("skills", spec.instance), partial(folders, spec.instance))
-    for name, folder in found.items():
+    for name, folder in folders(spec.instance).items():
         if entries(folder)[1:]:
             os.makedirs(spec.folder + (target := f"{SHOWN_AT}/{name}"))
             spec.steps.append(Bind(folder, target, own=True))

@@ -13,6 +13,7 @@ for reading a file or a pipe can be opened again for writing.
 import _signal as signal
 import _socket as socket
 import fcntl
+import gc
 import marshal
 import os
 import select
@@ -200,6 +201,7 @@ def _start_monitor(requests: socket.socket, private: socket.socket) -> None:
 
 
 def main() -> None:
+    gc.disable()  # A collection would copy each page that a fork shares. ctxterm turns it on.
     connection, requests = (socket.socket(fileno=fd) for fd in take_connections())
     connection.sendall(b'{"op":"ready"}\n')
     watched = [requests]

@@ -9,6 +9,7 @@ Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 
 import argparse
 import os
+import select
 from contextlib import closing
 
 from cortexfs.abi.errors import CtxError, invalid
@@ -17,6 +18,9 @@ from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.service import bare_socket
 from cortexfs.service.instance import require
 from cortexfs.terminal.command_request import command_request, send_request
+
+# The runtime launches the sandbox in this time. We wait, as the kernel may put us on the same core.
+_LAUNCH_SECONDS = 0.015
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
     }
     with closing(bare_socket.connect(instance.socket(f"agent/{args.agent}"))) as runtime:
         streams = send_request(runtime, request, detach=args.detach)
-        from cortexfs.terminal.command_client import CommandClient  # The sandbox starts meanwhile.
+        select.select([runtime], [], [], _LAUNCH_SECONDS)
+        from cortexfs.terminal.command_client import CommandClient  # The sandbox boots meanwhile.
 
         client = CommandClient(runtime, streams)
         return client.wait_detached() if args.detach else client.run()

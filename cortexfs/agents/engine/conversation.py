@@ -85,6 +85,14 @@ class Conversation:
         self._damaged = 0
         self._run_model = ""
 
+    @property
+    def is_done_with(self) -> bool:
+        """Whether it is a stored session for one-off runs, in which nothing goes on."""
+        sandbox = self.steps.sandbox
+        is_in_use = self.runs or self._turn.locked()
+        is_in_use = is_in_use or (sandbox and (sandbox.has_process or sandbox.held))
+        return self._settings.unattended and self.session.is_stored and not is_in_use
+
     def model(self) -> ModelObject:
         return self._target.model(self._run_model or self._settings.model)
 
@@ -99,9 +107,9 @@ class Conversation:
             self._run_model = ""
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, *, is_unknown: bool = False) -> AsyncIterator[None]:
         """Become the session's only writer, and close any run that a crash left open."""
-        async with self._turn, self.session.files.locked():
+        async with self._turn, self.session.files.locked(is_unknown=is_unknown):
             self._settings = self.session.settings()
             self._damaged += self.context.refresh()
             if crashed := self.session.unfinished_run():
@@ -199,7 +207,7 @@ class Conversation:
             with run.scope:
                 for other in earlier:
                     await other.finished.wait()
-                async with self.turn():
+                async with self.turn(is_unknown=work.has_fresh_session):
                     if run.send.id != "" and self.session.has_run(run.id):  # It is only replayed.
                         ending += self.session.events_of(run.id)
                     if not ending:

@@ -40,6 +40,8 @@ from cortexfs.service.status_files import StatusFile
 
 # A burst of one-off runs must not leave a sandbox for each of them until they idle out.
 _MAX_IDLE_SANDBOXES = 8
+# Nor a conversation, since each status and each edit of the policy goes through all of them.
+_MAX_IDLE_CONVERSATIONS = 32
 _PUBLISH_SECONDS = 0.2
 # The mount commits a truncation just after the close that inotify reports.
 _SETTLE_SECONDS = 0.05
@@ -175,6 +177,7 @@ class Runtime:
             self._tokens += run.tokens
             self.changed()
             self.idle_timer.release()
+        self._forget_oldest()
         idle = [
             sandbox
             for _, other, sandbox in self.sandboxes()
@@ -182,6 +185,12 @@ class Runtime:
         ]
         for sandbox in idle[:-_MAX_IDLE_SANDBOXES]:
             await sandbox.stop()
+
+    def _forget_oldest(self) -> None:
+        """Forget the sessions of one-off runs early. Their files have all but the scrollback."""
+        done = [key for key, each in self.conversations.items() if each.is_done_with]
+        for key in done[:-_MAX_IDLE_CONVERSATIONS]:
+            self._idling.pop(self.conversations.pop(key)).cancel()
 
     async def _close_when_idle(
         self, key: SessionKey, conversation: Conversation, scope: trio.CancelScope

@@ -71,6 +71,8 @@ class Work(ABC):
     """The name of the coding agent that does it, if one does."""
     is_interactive = False
     """Whether it is a program at the user's terminal, whose one run has many tasks."""
+    has_fresh_session = False
+    """Whether the session's name was made up for this run, and has not been told to anyone."""
 
     @abstractmethod
     async def perform(self, parts: RunParts) -> None:

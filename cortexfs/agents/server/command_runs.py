@@ -130,6 +130,7 @@ async def _serve_run(
     if known and may_edit and (text := own_login.remember(agent, known)):
         await caller.report([Notice(text, is_warning=True)])
     work = CommandWork(spec, caller.attend, has_own_login=op.own_login)
+    work.has_fresh_session = not op.session
     run = runtime.submit(send, work, stream.peer())
     if program:
         run.is_attended = not op.detach

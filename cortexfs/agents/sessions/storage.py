@@ -44,7 +44,7 @@ class MemoryFiles:
         pass
 
     @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
+    async def locked(self, *, is_unknown: bool = False) -> AsyncIterator[None]:
         yield
 
 
@@ -56,6 +56,7 @@ class DiskFiles:
         self._journals: dict[str, int] = {}
         self._unsynced: set[int] = set()
         self._lock: int | None = None
+        self._is_lock_due = False
         self._values: dict[str, tuple[tuple[int, ...], bytes]] = {}
 
     def size(self, name: str) -> int:
@@ -93,6 +94,7 @@ class DiskFiles:
     def put(self, name: str, data: bytes) -> None:
         """Replace a file atomically, unless it is unchanged."""
         size = self.size(name)
+        self._before_write()
         if size == len(data) and data and self.value(name) == data:
             return
         if "/" in name:
@@ -147,6 +149,7 @@ class DiskFiles:
 
     def append(self, name: str, data: bytes) -> None:
         """Append whole records, under the lock. If the disk fills, none of them stays."""
+        self._before_write()
         try:
             self._append(name, data)
         except OSError as error:
@@ -197,27 +200,42 @@ class DiskFiles:
         if pending:
             await trio.to_thread.run_sync(lambda: list(map(os.fsync, pending)))
 
-    @asynccontextmanager
-    async def locked(self) -> AsyncIterator[None]:
-        """Become the folder's only writer, across processes and users. A crash unlocks it."""
-        import trio
-
+    def _try_lock(self) -> bool:
         files.make_folders(self.folder)
         fd = self._open_folder()
         try:
-            while True:
-                try:
-                    fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    await trio.sleep(0.02)
-            self._lock = fd
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(fd)
+            return False
+        self._lock = fd
+        return True
+
+    def _before_write(self) -> None:
+        if self._is_lock_due and not self._try_lock():
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY), self.folder)
+        self._is_lock_due = False
+
+    @asynccontextmanager
+    async def locked(self, *, is_unknown: bool = False) -> AsyncIterator[None]:
+        """Become the folder's only writer, across processes and users. A crash unlocks it.
+
+        A folder whose name `is_unknown` to all others is made and locked only at the first write.
+        Until then, the kernel knows that every file is missing, and need not ask the mount.
+        """
+        import trio
+
+        while not is_unknown and not self._try_lock():
+            await trio.sleep(0.02)
+        self._is_lock_due = is_unknown
+        try:
             yield
         finally:
-            self._lock = None
+            lock, self._lock, self._is_lock_due = self._lock, None, False
             for name in list(self._journals):
                 self._close(name)
-            os.close(fd)
+            if lock is not None:
+                os.close(lock)
 
 
 Files = MemoryFiles | DiskFiles

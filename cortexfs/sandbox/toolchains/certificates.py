@@ -7,11 +7,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache
 
 from cortexfs.abi.limits import MIB
+from cortexfs.host import files
 from cortexfs.host.files import entries, read_head
-from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Bind, File, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
@@ -36,10 +36,15 @@ _SYSTEM_FOLDER = "/etc/ssl/certs"
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
-def _certificates_in(paths: Iterable[str]) -> list[str]:
+@lru_cache(16)
+def _blocks_of(path: str, version: object) -> list[str]:
     # A file may be in the workspace, and of any size.
-    texts = (read_head(path, 4 * MIB) for path in paths if os.path.isfile(path))
-    return [found for text in texts for found in _CERTIFICATE.findall(text)]
+    return _CERTIFICATE.findall(read_head(path, 4 * MIB))
+
+
+def _certificates_in(paths: Iterable[str]) -> list[str]:
+    present = filter(os.path.isfile, paths)
+    return [found for path in present for found in _blocks_of(path, files.version(path))]
 
 
 def _add_authority(spec: SandboxSpec, found: list[str], for_servers: list[str]) -> None:
@@ -67,7 +72,7 @@ def add(spec: SandboxSpec, view: HostView, settings: dict[str, str]) -> None:
     for path in (path for value in named.values() for path in value.split(":")):
         paths += [path] if path == _SYSTEM_FOLDER else [path, *(e.path for e in entries(path))]
     reals = list(dict.fromkeys(view.trace(path)[0] for path in paths if path[:1] == "/"))
-    found = [*assume(spec, ("certificates", *reals), partial(_certificates_in, reals))]
+    found = _certificates_in(reals)
     if spec.policy.secrets:
         # An agent must have no say in which server gets a secret.
         if own := os.environ.get("SSL_CERT_FILE"):

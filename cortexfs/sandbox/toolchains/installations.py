@@ -15,10 +15,12 @@ These are shown read-only, at their own paths:
 import glob
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_token
+from cortexfs.host import files
 from cortexfs.host.file_versions import FileVersions
 from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.toolchains.host_view import HostView, ViewBounds, is_system
@@ -33,6 +35,7 @@ _STORE = lazy_pattern(r"/(nix|gnu)/store(?=/)|.*?/node_modules(?=/)")
 _NEXT_PROGRAM = lazy_pattern(
     r"""(?:\A#! *|\bexec'? +)(?:"((?:/|\$HOME/)[^"\n]+)"|'(/[^'\n]+)'|((?:/|\$HOME/|~/)\S+))"""
 )
+_HOME = lazy_pattern(r"^(~|\$HOME)")
 _LOCATION = lazy_pattern(r"([A-Z0-9]+?)_?(HOME|ROOT)|.*(HOME|ROOT|DIR|PREFIX)")
 _SEARCH_PATH = lazy_pattern(
     r".*(LIBRARY|INCLUDE|CLASS|PKG_CONFIG|PREFIX|MODULE|PYTHON|NODE|GEM)_?PATH|CPATH|.*LIB"
@@ -81,6 +84,15 @@ def _packaged(folder: str) -> _SystemPrograms:
     if not (folder in _system_programs and _system_programs[folder].versions.are_current()):
         _system_programs[folder] = _SystemPrograms(folder)
     return _system_programs[folder]
+
+
+@lru_cache(4096)
+def _next_programs(program: str, version: object) -> list[str] | None:
+    """Return the programs that a script hands over to, or None if it holds a token."""
+    script = read_head(program, 4096) if read_head(program, 2) == "#!" else ""
+    if holds_token(script):
+        return None
+    return ["".join(spellings) for spellings in _NEXT_PROGRAM.findall(script)]
 
 
 class FoundPrograms(NamedTuple):
@@ -151,20 +163,11 @@ class Installations:
             self._follow_script(real)
 
     def _follow_script(self, real: str) -> None:
-        try:
-            with open(real, "rb", buffering=0) as file:
-                script = os.fsdecode(file.read(4096)) if file.read(2) == b"#!" else ""
-        except OSError:
-            return
-        # The shims of a version manager are hundreds of copies of one script.
-        if not script or script in self._seen:
-            return
-        if holds_token(script):
+        next_programs = _next_programs(real, files.version(real))
+        if next_programs is None:
             self.secret_scripts.append(real)
-            return
-        self._seen.add(script)
-        for spellings in _NEXT_PROGRAM.findall(f"#!{script}".replace("\0", "")):
-            self.add_program(re.sub(r"^(~|\$HOME)", lambda _: self.view.home, "".join(spellings)))
+        for path in next_programs or ():
+            self.add_program(_HOME.sub(lambda _: self.view.home, path))
 
     def add_path_entry(self, folder: str) -> None:
         """Show a folder of the PATH, and the installations behind it and behind its programs."""

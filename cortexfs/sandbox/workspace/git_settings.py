@@ -19,15 +19,13 @@ that the user's global config names through a file or link that the agent can wr
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 from cortexfs.abi.mounts import within
 from cortexfs.abi.secret_vocabulary import holds_token, without_login
-from cortexfs.host import git
 from cortexfs.host.files import read_head
-from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
-from cortexfs.sandbox.workspace import credentials
+from cortexfs.sandbox.workspace import credentials, git_listing
 from cortexfs.service.instance import user_home
 
 # The sandbox's folder of generated files, and two of the files in it.
@@ -88,13 +86,6 @@ def _resolve(path: str, writable: list[str]) -> str:
     return real
 
 
-def _listing(top: str, variables: dict[str, str]) -> bytes:
-    listing = git.settings(top, variables)
-    if listing is None:  # The repository's config is broken.
-        listing = git.settings("/", variables)
-    return listing or b""
-
-
 class GitSettings:
     """Reads the user's settings on the host, and writes the files that git reads in a sandbox."""
 
@@ -134,9 +125,7 @@ class GitSettings:
     @cached_property
     def listing(self) -> bytes:
         """The settings that apply in the workspace, as `git.settings` lists them."""
-        top = self._spec.workspace or "/"
-        key = "git settings", top, *self.variables.items()
-        return assume(self._spec, key, partial(_listing, top, self.variables))
+        return git_listing.listing(self._spec.workspace or "/", self.variables)
 
     def _entries(self) -> Iterator[tuple[str, str, Setting]]:
         """Yield each of those settings, after its scope and its file."""
