@@ -8,10 +8,15 @@ from contextlib import suppress
 
 from cortexfs.host.console import run_command
 from cortexfs.host.quick_imports import WithoutTypingExtensions
-from ctxtool.parser import parse
 
 
 def _run(words: list[str]) -> int | None:
+    if words[:1] == ["run"] and words[1:] and not words[1].startswith("-"):
+        from ctxtool.common.running import run_sandboxed
+
+        return run_sandboxed(words[1:])  # It has no flags, and argparse takes 3 ms to say so.
+    from ctxtool.parser import parse
+
     args = parse(["--help"] if words in ([], ["help"]) else words)
     status: int | None = args.run(args)
     return status

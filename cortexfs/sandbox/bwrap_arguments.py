@@ -114,10 +114,10 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
 
 
 def _file_flag(file: File, steps: list[Step]) -> str:
-    """A file in our own part of the root is written there, which is faster than a mount."""
-    others = [step for step in steps if step is not file]
-    is_in_root = within(file.target, _OWN_FOLDER) and not covering(others, file.target)
-    return "--file" if is_in_root else "--ro-bind-data"
+    """A file in our own folder, which is in memory, is written there. A mount is slower."""
+    binds = (step for step in steps if isinstance(step, Bind))
+    is_on_host = any(within(file.target, bind.target) for bind in binds)
+    return "--file" if within(file.target, _OWN_FOLDER) and not is_on_host else "--ro-bind-data"
 
 
 def arguments(

@@ -150,8 +150,11 @@ def _folder(spec: SandboxSpec) -> str:
     return f"{spec.instance.private()}/etc"
 
 
-def _add_generated(spec: SandboxSpec, name: str, text: str) -> None:
-    """Keep it in the copy, which saves a mount. It may differ there, as for another group id."""
+def add_file(spec: SandboxSpec, name: str, text: str) -> None:
+    """Show a file that all of the user's sandboxes may see. In the copy, it needs no mount.
+
+    The copy may have another text, such as for another group id.
+    """
     path = f"{_folder(spec)}/files/{name}"
     if not (kept := files.read_head(path)):
         Path(path).write_text(text)  # In place, since another sandbox may have a mount on it.
@@ -172,7 +175,7 @@ def add(spec: SandboxSpec) -> None:
         update_copy("/etc", folder)
     spec.steps.append(Bind(f"{folder}/files", "/etc", own=True))
     for name, text in _generated().items():
-        _add_generated(spec, name, text)
+        add_file(spec, name, text)
     if spec.policy.network:
         hosts = _generated()["hosts"] + files.read_head("/etc/hosts", files.MAX_BYTES)
         spec.steps.append(File(hosts, "/etc/hosts"))

@@ -104,14 +104,17 @@ class ProcessLimits(Monitor):
 
     async def start(self, pid: int, nursery: trio.Nursery) -> None:
         self._init = pid
-        # Moving a process between cgroups waits in the kernel for some milliseconds.
-        await trio.to_thread.run_sync(self._apply)
+        if folder := cgroups.user_folder(os.getpid()):
+            # Moving a process between cgroups waits in the kernel for some milliseconds.
+            await trio.to_thread.run_sync(self._apply, folder)
+        else:
+            self._apply(None)
 
-    def _apply(self) -> None:
+    def _apply(self, folder: Path | None) -> None:
         # Nothing forks meanwhile: the first process is ready, and waits for a call.
         pids = [self._init, *procfs.idle_descendants(self._init)]
         self._first = pids[:2][-1]
-        if folder := cgroups.user_folder(os.getpid()):
+        if folder:
             try:
                 self._cgroup = cgroups.create(folder)
                 held = limit_cgroup(self._cgroup, self._limits)

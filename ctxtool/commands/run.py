@@ -9,23 +9,17 @@ Afterwards, use `ctx agent runs`, `diff`, `undo` or `apply`, as for any run.
 
 import argparse
 import os
-import select
-from contextlib import closing
 
-from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.errors import invalid
 from cortexfs.abi.names import check_name
 from cortexfs.abi.run_flags import add_run_flags, run_options
-from cortexfs.service import bare_socket
-from cortexfs.service.instance import require
-from cortexfs.terminal.command_request import command_request, send_request
-
-# The runtime launches the sandbox in this time. We wait, as the kernel may put us on the same core.
-_LAUNCH_SECONDS = 0.015
+from ctxtool.common.running import DEFAULT_AGENT, instance_with, run_sandboxed
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--agent", default="coder", metavar="NAME", help="whose sandbox and policy (coder)")
+    text = f"whose sandbox and policy ({DEFAULT_AGENT})"
+    add("--agent", default=DEFAULT_AGENT, metavar="NAME", help=text)
     add("-s", "--session", help="continue, or start, the session of this name")
     text = "start it in the background on a terminal of its own, and print the session's name"
     add("-d", "--detach", action="store_true", help=text)
@@ -55,22 +49,15 @@ def run(args: argparse.Namespace) -> int:
         words = words[1:]
     if not words:
         raise invalid("there is no command to run", "give one, as in: ctx run claude")
-    command, instance = command_request(words), require()
-    if not os.path.isdir(f"{instance.root}/agent/{check_name(args.agent, 'agent')}.d"):
-        raise CtxError("ENOENT", f"there is no agent {args.agent}", "list them: ctx agent ps")
     if args.own_login and os.isatty(0) and os.isatty(2):
+        instance_with(args.agent)
         _offer_hosts(args, words[0])
-    request = {
-        **command,
-        "session": "" if args.session is None else check_name(args.session, "session"),
-        "workspace": args.workspace,
-        "own_login": args.own_login,
+    return run_sandboxed(
+        words,
+        args.agent,
+        detach=args.detach,
+        session="" if args.session is None else check_name(args.session, "session"),
+        workspace=args.workspace,
+        own_login=args.own_login,
         **run_options(args),
-    }
-    with closing(bare_socket.connect(instance.socket(f"agent/{args.agent}"))) as runtime:
-        streams = send_request(runtime, request, detach=args.detach)
-        select.select([runtime], [], [], _LAUNCH_SECONDS)
-        from cortexfs.terminal.command_client import CommandClient  # The sandbox boots meanwhile.
-
-        client = CommandClient(runtime, streams)
-        return client.wait_detached() if args.detach else client.run()
+    )

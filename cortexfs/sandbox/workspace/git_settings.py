@@ -159,7 +159,7 @@ class GitSettings:
     def _copy(self, key: str, path: str) -> str:
         real = _resolve(path, self._writable)
         self._texts[key] = read_head(real, 1 << 20) if real else ""
-        return self.write(key, self._texts[key])
+        return self.write(key, self._texts[key]) if self._texts[key] else os.devnull
 
     def _show(self, path: str) -> str:
         real = _resolve(path, self._writable)

@@ -5,7 +5,7 @@ import os
 from cortexfs.abi.mounts import within
 from cortexfs.client.project_settings import hide_lists
 from cortexfs.host.git_folders import git_folders
-from cortexfs.sandbox import workspace_paths
+from cortexfs.sandbox import etc, workspace_paths
 from cortexfs.sandbox.binds import workspace_binds
 from cortexfs.sandbox.spec import (
     Bind,
@@ -41,7 +41,7 @@ def _add_git_settings(spec: SandboxSpec, settings: GitSettings) -> None:
     spec.steps.append(Bind(settings.folder, GIT_FILES, own=True))
     spec.environment["GIT_CONFIG_SYSTEM"] = config
     if not spec.policy.root:  # This one is for a git whose caller has cleared the variables.
-        spec.steps.append(Bind(f"{settings.folder}/config", "/etc/gitconfig", own=True))
+        etc.add_file(spec, "gitconfig", config_text([("include.path", config)]))
 
 
 def _add_binds(spec: SandboxSpec, git_is_writable: bool) -> list[str]:
