@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import INTERRUPTED, CtxError, explain, invalid
-from cortexfs.abi.mounts import is_plain_path
+from cortexfs.abi.paths import is_plain_path
 from cortexfs.abi.text import one_line
 from cortexfs.host.console import input_lines, say, warn
 from cortexfs.service.instance import user_state

@@ -28,8 +28,9 @@ from cortexfs.abi.lines import (
     to_text,
     uncommented,
 )
-from cortexfs.abi.mounts import parse_mount, parse_path
+from cortexfs.abi.mounts import parse_mount
 from cortexfs.abi.names import check_name
+from cortexfs.abi.paths import parse_path
 from cortexfs.abi.policy import parse_label, parse_model_name, parse_policy
 
 T = TypeVar("T")

@@ -3,16 +3,21 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, cast
 
-# The codes that CortexFS itself raises or tests for. Each is the name of an errno.
-ErrorCode = Literal[
-    "E2BIG", "EACCES", "EAGAIN", "EBADMSG", "EBUSY", "ECANCELED", "ECONNABORTED", "ECONNREFUSED",
-    "ECONNRESET", "EDQUOT", "EEXIST", "EFAULT", "EFBIG", "EINTR", "EINVAL", "EIO", "EISDIR",
-    "EKEYREJECTED", "ELOOP", "EMSGSIZE", "ENAMETOOLONG", "ENODATA", "ENOENT", "ENOEXEC", "ENOMSG",
-    "ENOSPC", "ENOTCONN", "ENOTDIR", "ENXIO", "EOVERFLOW", "EPERM", "EPROTO", "EROFS", "ESRCH",
-    "ETIMEDOUT", "EXDEV",
-]  # fmt: skip
+TYPE_CHECKING = False  # `ctx run` starts without `typing`.
+if TYPE_CHECKING:
+    from typing import Literal
+
+    # The codes that CortexFS itself raises or tests for. Each is the name of an errno.
+    ErrorCode = Literal[
+        "E2BIG", "EACCES", "EAGAIN", "EBADMSG", "EBUSY", "ECANCELED", "ECONNABORTED",
+        "ECONNREFUSED", "ECONNRESET", "EDQUOT", "EEXIST", "EFAULT", "EFBIG", "EINTR", "EINVAL",
+        "EIO", "EISDIR", "EKEYREJECTED", "ELOOP", "EMSGSIZE", "ENAMETOOLONG", "ENODATA", "ENOENT",
+        "ENOEXEC", "ENOMSG", "ENOSPC", "ENOTCONN", "ENOTDIR", "ENXIO", "EOVERFLOW", "EPERM",
+        "EPROTO", "EROFS", "ESRCH", "ETIMEDOUT", "EXDEV",
+    ]  # fmt: skip
+else:
+    ErrorCode = str
 
 INTERRUPTED = 130
 INTERNAL: ErrorCode = "EFAULT"
@@ -28,7 +33,7 @@ _EXIT_STATUS: dict[int, tuple[ErrorCode, ...]] = {
 
 def received_code(name: str) -> ErrorCode:
     """Accept a code from the kernel or another process, which may be any errno's name."""
-    return cast(ErrorCode, name)
+    return name  # type: ignore[return-value]
 
 
 def exit_status(code: str) -> int:

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.paths import is_plain_path, parse_path, within
 
 OPTIONS = ("bind", "rbind", "nosuid", "nodev", "noexec")
 # The sandbox itself needs these paths, so no mount may hide them.
@@ -24,31 +25,6 @@ class Mount(NamedTuple):
     def __str__(self) -> str:
         mode = "rw" if self.writable else "ro"
         return "\t".join((self.source, self.target, mode, ",".join(sorted(self.options)) or "-"))
-
-
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or below it. Only the text is compared."""
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
-def upwards(path: str) -> list[str]:
-    """Return an absolute, normal path, and then each folder above it."""
-    found = [path]
-    while (above := posixpath.dirname(found[-1])) != found[-1]:
-        found.append(above)
-    return found
-
-
-def is_plain_path(path: str) -> bool:
-    """Whether a path can be stored as one line of UTF-8. Unusual spaces and joiners are fine."""
-    return not re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", path)
-
-
-def parse_path(text: str) -> str:
-    """Validate and normalize an absolute path."""
-    if not text.startswith("/") or ".." in text.split("/"):
-        raise invalid(f"{text[:80]!r} is not an absolute path without ..", "~ is not expanded")
-    return posixpath.normpath("/" + text.lstrip("/"))
 
 
 def parse_mount(line: str) -> Mount:

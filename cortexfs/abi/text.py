@@ -2,11 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Literal
 
 from cortexfs.abi.patterns import lazy_pattern
-
-ErrorHandler = Literal["replace", "surrogateescape"]
 
 BOM = "\ufeff"
 CONVERT = "convert it from its encoding with: iconv -f ENCODING -t UTF-8"
@@ -14,7 +11,7 @@ CONVERT = "convert it from its encoding with: iconv -f ENCODING -t UTF-8"
 _UNSAFE = lazy_pattern("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def decode(data: bytes, errors: ErrorHandler = "replace") -> str:
+def decode(data: bytes, errors: str = "replace") -> str:
     """Decode UTF-8 without its byte order mark. No other encoding is ever guessed.
 
     An invalid byte becomes U+FFFD. Text that will be written back needs `surrogateescape`.

@@ -20,7 +20,7 @@ from cortexfs.abi.events import (
 )
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.messages import Message
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.transcript import describe_request, is_about_network, wanted_right
 from cortexfs.agents.prompt.context import is_task
 from cortexfs.sandbox.spec import on_host

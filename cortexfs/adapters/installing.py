@@ -20,7 +20,7 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.limits import MIB
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import CONVERT, adds_non_ascii, decode, encoding_warning
 from cortexfs.adapters.edits import Edit
 from cortexfs.adapters.wanted_edits import AdapterPlan, full_path

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.abi.mounts import PLACEHOLDER
+from cortexfs.abi.paths import within
 from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.database import Change, TreeEntry
 from cortexfs.checkpoints.differences import ancestors, between, is_folder

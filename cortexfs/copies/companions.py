@@ -8,7 +8,8 @@ namespace of only one copy's overlay.
 import os
 from collections.abc import Iterable
 
-from cortexfs.abi.mounts import Mount, within
+from cortexfs.abi.mounts import Mount
+from cortexfs.abi.paths import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files
 from cortexfs.host.git_folders import git_folders

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.checkpoints.folder_cache import is_settled
 from cortexfs.copies import early_copy
 from cortexfs.copies.early_copy import Copied

@@ -28,8 +28,8 @@ from typing import BinaryIO
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, fnv1a, socket_key
+from cortexfs.abi.paths import within
 from cortexfs.copies import marks
 from cortexfs.host import files
 from cortexfs.host.git_folders import git_folders

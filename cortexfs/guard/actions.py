@@ -4,7 +4,7 @@ import os
 import time
 
 from cortexfs.abi.errors import CtxError, explain, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard import guard_rules, guarded_files
 from cortexfs.guard.damage import Content, damage
 from cortexfs.guard.database import GUARDED, REMOVED, STOOD_DOWN, GuardDatabase, GuardedFile

@@ -8,7 +8,7 @@ import time
 from collections.abc import Container, Iterator
 from contextlib import suppress
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 
 _SEARCH_SECONDS = 0.5
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard.damage import Content
 from cortexfs.host.files import closing_fd
 from cortexfs.service import status_files

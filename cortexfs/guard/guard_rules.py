@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.abi.text import decode
 from cortexfs.host.files import is_folder
 from cortexfs.memory.projects import location_of

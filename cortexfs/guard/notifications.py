@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard.database import BLOCKED, STOOD_DOWN, GuardDatabase, GuardedFile
 from cortexfs.guard.repair import REPEAT_SECONDS, Outcome
 from cortexfs.memory.records import storable, timestamp

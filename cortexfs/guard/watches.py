@@ -13,7 +13,7 @@ from itertools import islice
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard import guard_rules, guarded_files
 from cortexfs.host.files import is_folder
 from cortexfs.host.inotify import ENTRY_EVENTS, Event, INotify, flags

@@ -4,14 +4,17 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn, TextIO
 
 from cortexfs.abi.errors import INTERRUPTED, CtxError, explain, invalid
 from cortexfs.abi.limits import FRAME_BYTES, too_large
 from cortexfs.abi.text import decode, encoding_warning, escape
 
+TYPE_CHECKING = False  # `ctx run` starts without `typing`.
+if TYPE_CHECKING:
+    from typing import NoReturn, TextIO
 
-def say(text: str, *, end: str = "\n", file: TextIO | None = None) -> None:
+
+def say(text: str, *, end: str = "\n", file: "TextIO | None" = None) -> None:
     """Print text, escaped on a terminal, as it may come from a model, a tool or another user."""
     file = file or sys.stdout
     file.write((escape(text) if file.isatty() else text) + end)
@@ -61,7 +64,7 @@ def _explain(error: Exception) -> CtxError:
     return explain(error)
 
 
-def run_command(command: Callable[[], int | None]) -> NoReturn:
+def run_command(command: Callable[[], int | None]) -> "NoReturn":
     """Run a command's main function, print any error, and exit with the matching status."""
     _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):

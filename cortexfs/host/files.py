@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EACCES, EDQUOT, ELOOP, ENAMETOOLONG, ENOENT, ENOSPC, ENOTCONN, ENOTDIR, ENXIO
 from functools import lru_cache, partial
-from io import DEFAULT_BUFFER_SIZE
-from typing import BinaryIO
+from io import DEFAULT_BUFFER_SIZE, BufferedIOBase
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import fnv1a
-from cortexfs.abi.text import CONVERT, ErrorHandler, adds_non_ascii, decode
+from cortexfs.abi.text import CONVERT, adds_non_ascii, decode
 
 MAX_BYTES = 16 * MIB
 FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -75,7 +74,7 @@ def read_head(path: str, size: int = 65536) -> str:
     return ""
 
 
-def as_text(data: bytes, errors: ErrorHandler = "replace") -> str:
+def as_text(data: bytes, errors: str = "replace") -> str:
     """Decode text and normalize newlines. A lone CR counts only if there is no LF, as in grep."""
     text = decode(data, errors)
     return text.replace("\r\n" if "\n" in text else "\r", "\n")
@@ -358,7 +357,7 @@ def locked(folder: str) -> Iterator[None]:
         yield
 
 
-def overwrite(file: BinaryIO, data: bytes) -> None:
+def overwrite(file: BufferedIOBase, data: bytes) -> None:
     """Write an open file in place, which keeps its inode, and so its hard links."""
     before = os.fstat(file.fileno()).st_size
     try:

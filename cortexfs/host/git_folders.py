@@ -6,7 +6,7 @@ An agent may have written the files that point to them, so a pointer alone is ne
 import os
 import re
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host.files import read_head
 
 

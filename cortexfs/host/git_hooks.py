@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from cortexfs.abi.autorun_paths import named_by_git
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host import git
 from cortexfs.host.git_folders import git_folders
 

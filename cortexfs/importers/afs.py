@@ -29,8 +29,8 @@ from typing import Any
 
 from cortexfs.abi import frontmatter
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import is_plain_path, within
 from cortexfs.abi.names import is_name, name_from
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.host import files
 from cortexfs.importers.importer import Importer
 from cortexfs.memory import handoffs

@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
 from cortexfs.agents.prompt.instructions import WorkspaceInstructions
 from cortexfs.host import files

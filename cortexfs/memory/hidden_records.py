@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from functools import cache
 
 from cortexfs.abi.ignore import compile_rules, name_filter
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import is_name
+from cortexfs.abi.paths import within
 from cortexfs.memory.scope import IndexedFolder, MemoryScope
 
 _MAX_REMEMBERED = 64

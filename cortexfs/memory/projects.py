@@ -24,8 +24,8 @@ import re
 from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name, is_name, name_from
+from cortexfs.abi.paths import within
 from cortexfs.host import files
 from cortexfs.memory.folder_identity import identity_of, is_inside
 from cortexfs.memory.records import storable

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import Layers, is_ignored
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.abi.secret_vocabulary import (
     holds_certain_token,
     holds_key,

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions import run_records
 from cortexfs.checkpoints.database import APPLY_PREFIX, Change, CheckpointDatabase, open_database

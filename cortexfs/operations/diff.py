@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cortexfs.abi.autorun_paths import PLACES, is_autorun
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.checkpoints import patch
 from cortexfs.checkpoints.attribution import OVERLAP
 from cortexfs.checkpoints.database import Change

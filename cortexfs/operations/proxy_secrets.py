@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.hosts import parse_destination
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.client.object_folders import names_in

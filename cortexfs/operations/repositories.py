@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.checkpoints.database import RunSpan
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.operations.results import Branch, ChangedPath, LeftInCopy, Undone

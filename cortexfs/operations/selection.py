@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import upwards, within
+from cortexfs.abi.paths import upwards, within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.sessions.session import EVENTS
 from cortexfs.checkpoints import database

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import is_name
+from cortexfs.abi.paths import within
 from cortexfs.abi.session_layout import sessions_folder
 from cortexfs.host import files
 from cortexfs.inbox.job_folders import top_folder

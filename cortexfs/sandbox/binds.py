@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from cortexfs.abi.errors import CtxError, ErrorCode, invalid
-from cortexfs.abi.mounts import is_plain_path
+from cortexfs.abi.paths import is_plain_path
 from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import (

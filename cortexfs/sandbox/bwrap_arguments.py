@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.sandbox.spec import Bind, File, Protection, SandboxSpec, Step, Symlink, Tmpfs
 
 # bwrap takes 9000 arguments, and its start slows with the square of the mounts.

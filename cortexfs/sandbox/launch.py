@@ -10,7 +10,7 @@ from functools import cache
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.host import linux, procfs
 from cortexfs.host.executables import find_bwrap

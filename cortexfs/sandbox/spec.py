@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from cortexfs.abi.hosts import Destination
-from cortexfs.abi.mounts import RESERVED_TARGETS, Mount, within
+from cortexfs.abi.mounts import RESERVED_TARGETS, Mount
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.sandbox import workspace_paths
 from cortexfs.sandbox.limit_values import Limits

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import cortexfs
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.sandbox import etc
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step, Symlink, Tmpfs

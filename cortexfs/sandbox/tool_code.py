@@ -12,8 +12,8 @@ from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import TOOL_CODE_BYTES, too_large
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import fnv1a
+from cortexfs.abi.paths import within
 from cortexfs.sandbox.workspace_paths import resolve_once
 from cortexfs.tools.catalog import ToolObject
 from cortexfs.tools.protocol import TOOL_CODE, Invocation

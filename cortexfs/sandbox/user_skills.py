@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.host.files import entries, known_names
 from cortexfs.sandbox.spec import Bind, SandboxSpec, Tmpfs

@@ -7,7 +7,7 @@ import os
 import shlex
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.sandbox import made_repositories
 from cortexfs.service.instance import Instance, mounted, running, user_home
 

@@ -9,12 +9,12 @@ import os
 import pwd
 import re
 import stat
+from collections import namedtuple
 from contextlib import suppress
-from typing import NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import fnv1a, socket_key
+from cortexfs.abi.paths import within
 from cortexfs.host import files
 from cortexfs.service import installation
 
@@ -23,21 +23,29 @@ FLAGS = ("shared", "separate", "managed")
 _VARIABLES = ("CTX_ROOT", "CTX_STATE", "CTX_RUNTIME")
 
 
-class Instance(NamedTuple):
+# A `NamedTuple` would load `typing`, without which `ctx run` starts.
+_Fields = namedtuple(
+    "_Fields", "root state runtime shared separate managed", defaults=(False, False, False)
+)
+
+
+class Instance(_Fields):
     """One CortexFS installation: its mountpoint, persistent state and runtime directory.
 
     It is an immutable value. Commands get it from `locate` or `require`, and services from their
     environment and flags.
     """
 
+    __slots__ = ()
+
     root: str
     state: str
     runtime: str
-    shared: bool = False
+    shared: bool
     """Whether it serves every user of the machine."""
-    separate: bool = False
+    separate: bool
     """Whether all three directories were named. A command that names none must not find it."""
-    managed: bool = False
+    managed: bool
     """Whether systemd runs it."""
 
     def flags(self) -> list[str]:

@@ -27,7 +27,6 @@ import termios
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
 from cortexfs.abi.errors import INTERRUPTED, CtxError, received_code
 from cortexfs.abi.limits import KIB
@@ -42,6 +41,10 @@ from cortexfs.terminal.user_terminal import (
     detached_notice,
     split_at_detach,
 )
+
+TYPE_CHECKING = False  # `ctx run` starts without `typing`.
+if TYPE_CHECKING:
+    from typing import Any
 
 _FORWARDED = (
     signal.SIGINT,
@@ -93,7 +96,7 @@ class CommandClient:
         """The name under which the program goes on without us, if it can."""
         self._is_detached = False
 
-    def _send(self, **frame: Any) -> None:
+    def _send(self, **frame: object) -> None:
         send_frame(self._runtime, frame)
 
     def _keep_copy(self, data: bytes) -> None:
@@ -181,7 +184,7 @@ class CommandClient:
         if self._terminal:
             self._terminal.give_back()
 
-    def _handle(self, frame: dict[str, Any]) -> bool:
+    def _handle(self, frame: "dict[str, Any]") -> bool:
         """Act on a frame from the runtime. Returns whether it was the last."""
         match frame["type"]:
             case "began":

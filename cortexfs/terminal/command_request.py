@@ -12,7 +12,6 @@ import os
 import re
 import termios
 from contextlib import suppress
-from typing import Any
 
 from cortexfs.abi.errors import invalid
 from cortexfs.build_variables import for_builds
@@ -37,7 +36,7 @@ def _check_descriptors(words: list[str]) -> None:
                     )
 
 
-def command_request(words: list[str]) -> dict[str, Any]:
+def command_request(words: list[str]) -> dict[str, object]:
     """Return the fields of a `run` request that describe a command and this process."""
     _check_descriptors(words)
     os.umask(umask := os.umask(0))
@@ -81,13 +80,13 @@ class OwnStreams:
         self.is_foreground = not self.is_shared and is_in_foreground(1)
 
 
-def send_frame(runtime: _socket.socket, frame: dict[str, Any]) -> None:
+def send_frame(runtime: _socket.socket, frame: dict[str, object]) -> None:
     with suppress(ConnectionError):  # The next read says that the runtime has gone.
         runtime.sendall(json.dumps(frame, ensure_ascii=False).encode() + b"\n")
 
 
 def send_request(
-    runtime: _socket.socket, request: dict[str, Any], *, detach: bool = False
+    runtime: _socket.socket, request: dict[str, object], *, detach: bool = False
 ) -> OwnStreams:
     """Ask for a command that has streams like ours, or with `detach`, a terminal of its own."""
     streams = OwnStreams()

@@ -17,11 +17,14 @@ import termios
 import time
 import tty
 from contextlib import suppress
-from typing import Any
 
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.terminal.command_request import is_in_foreground, terminal_size
 from cortexfs.terminal.sequences import InteractiveFilter
+
+TYPE_CHECKING = False  # `ctx run` starts without `typing`.
+if TYPE_CHECKING:
+    from typing import Any
 
 _STATUS_QUERY, _STATUS_ANSWER = b"\x1b[5n", b"\x1b[0n"
 _ANSWER_SECONDS = 2

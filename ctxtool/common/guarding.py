@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard import actions, client, database, guard_rules
 from cortexfs.host.console import say, warn
 from cortexfs.host.files import is_folder

@@ -4,7 +4,7 @@ import os
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.layout import ROOT_ENTRIES, PathInfo, classify
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.service.instance import Instance
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.build_variables import for_builds
 from cortexfs.host.files import version
 from cortexfs.sandbox import etc, redaction

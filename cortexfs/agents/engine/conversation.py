@@ -89,9 +89,9 @@ class Conversation:
     def is_done_with(self) -> bool:
         """Whether it is a stored session for one-off runs, in which nothing goes on."""
         sandbox = self.steps.sandbox
-        is_in_use = self.runs or self._turn.locked()
-        is_in_use = is_in_use or (sandbox and (sandbox.has_process or sandbox.held))
-        return self._settings.unattended and self.session.is_stored and not is_in_use
+        if self.runs or self._turn.locked() or (sandbox and (sandbox.has_process or sandbox.held)):
+            return False
+        return self._settings.unattended and self.session.is_stored
 
     def model(self) -> ModelObject:
         return self._target.model(self._run_model or self._settings.model)

@@ -15,7 +15,7 @@ import trio
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Done, Event, Notice
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import READ_SKILLS
 from cortexfs.abi.project_file import PROJECT_FILE
 from cortexfs.abi.requests import Send

@@ -12,7 +12,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.messages import image_type
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.sandbox.spec import Bind, SandboxSpec
 from cortexfs.terminal import command_host

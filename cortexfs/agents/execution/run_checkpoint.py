@@ -16,7 +16,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.events import Event, Notice
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.runs.run import ActiveRun

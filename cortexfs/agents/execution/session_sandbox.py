@@ -22,7 +22,8 @@ from functools import partial
 import trio
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.mounts import Mount, narrows, within
+from cortexfs.abi.mounts import Mount, narrows
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
 from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.abi.text import one_line

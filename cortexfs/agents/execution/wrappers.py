@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
 from cortexfs.agents.execution.executors import Executor, PendingCall
 from cortexfs.sandbox.spec import WORKSPACE, on_host

@@ -22,7 +22,7 @@ from pathlib import PurePosixPath
 from cortexfs.abi import frontmatter, text, tokens
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import user_skills

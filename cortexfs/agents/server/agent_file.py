@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import ApprovalRequest, Event, Notice, Start
 from cortexfs.abi.messages import Message, Request
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.requests import Send
 from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.abi.transcript import approval_from, approval_question

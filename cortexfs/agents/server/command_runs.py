@@ -9,7 +9,7 @@ import trio
 
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.events import Notice
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.requests import Send
 from cortexfs.abi.session_layout import sessions_folder
 from cortexfs.agents.definition import AgentDefinition

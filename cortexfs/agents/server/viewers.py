@@ -11,8 +11,8 @@ import trio
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Error, Pong
 from cortexfs.abi.limits import KIB
-from cortexfs.abi.mounts import within
 from cortexfs.abi.names import check_name
+from cortexfs.abi.paths import within
 from cortexfs.abi.requests import Op, Ping, parse_request
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.engine.conversation import Conversation

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import upwards, within
 from cortexfs.abi.names import check_name, cwd_key, is_name
+from cortexfs.abi.paths import upwards, within
 from cortexfs.abi.session_layout import INDEX, sessions_folder
 from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import DiskFiles

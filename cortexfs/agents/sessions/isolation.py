@@ -4,7 +4,7 @@ import os
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.sessions.session import Session

@@ -70,7 +70,7 @@ class DiskFiles:
             # With no size for the buffer, Python asks the mount whether the file is a terminal.
             with open(self._open(name, os.O_RDONLY), "rb", _BLOCK) as file:
                 file.seek(offset)
-                return file.read(size)
+                return file.read(-1 if size is None else size)
         except FileNotFoundError:
             return b""
 

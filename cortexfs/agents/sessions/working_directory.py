@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import is_plain_path, within
+from cortexfs.abi.paths import is_plain_path, within
 from cortexfs.abi.policy import parse_right_line
 from cortexfs.abi.requests import Send
 from cortexfs.agents.definition import AgentDefinition

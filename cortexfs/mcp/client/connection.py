@@ -14,7 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from cortexfs import __version__
 from cortexfs.abi.errors import CtxError, ErrorCode
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.mcp.client import oauth
 from cortexfs.mcp.client.call_timer import CallTimer

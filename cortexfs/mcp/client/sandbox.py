@@ -22,7 +22,7 @@ import trio
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.host.files import entries
 from cortexfs.mcp.client import server_definition

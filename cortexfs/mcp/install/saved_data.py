@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.mcp.client.server_definition import ServerDefinition
 

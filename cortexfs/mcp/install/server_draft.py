@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from cortexfs.abi.controls import parse_url
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import is_plain_path
+from cortexfs.abi.paths import is_plain_path
 from cortexfs.mcp.client.server_definition import REFERENCE, ServerDefinition, check_server_name
 from cortexfs.mcp.install import secret_detection, server_programs
 

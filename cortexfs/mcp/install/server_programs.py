@@ -14,7 +14,7 @@ import re
 import shutil
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host.files import read_head
 from cortexfs.mcp.client.server_definition import ServerDefinition
 from cortexfs.sandbox.spec import on_host

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import PurePath
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView

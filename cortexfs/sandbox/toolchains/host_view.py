@@ -15,7 +15,7 @@ as a project whose `bin` is on the user's `PATH`, is searched like a workspace.
 import os
 from collections.abc import Iterable, Iterator
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host.files import entries
 from cortexfs.sandbox import redaction

@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.assumptions import assume

@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.abi.secret_vocabulary import is_credential_name

@@ -23,7 +23,7 @@ import trio
 
 from cortexfs.abi.autorun_paths import PLACES
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.client.project_settings import is_trusted_file

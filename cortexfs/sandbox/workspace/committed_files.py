@@ -8,7 +8,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
 

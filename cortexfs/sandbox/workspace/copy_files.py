@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.checkpoints.differences import ancestors
 from cortexfs.copies import companions, making
 from cortexfs.copies.store import WorkspaceCopy, renamed_git_folders

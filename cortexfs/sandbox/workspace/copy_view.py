@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host.git_folders import git_directory
 from cortexfs.sandbox.spec import Bind, HideLists, Protection, fits_at_own_path

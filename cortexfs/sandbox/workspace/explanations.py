@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import trio
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.host.inotify import INotify, close_later, flags

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import trio
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_directory

@@ -21,7 +21,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.secret_vocabulary import holds_token, without_login
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host.files import closing_fd
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cortexfs.abi.limits import KIB, MIB
-from cortexfs.abi.mounts import PLACEHOLDER, within
+from cortexfs.abi.mounts import PLACEHOLDER
+from cortexfs.abi.paths import within
 from cortexfs.abi.project_file import PROJECT_FILE, ProjectPatterns
 from cortexfs.abi.secret_vocabulary import has_login, without_login
 from cortexfs.host.files import read_head

@@ -26,7 +26,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError, explain
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.host.git_folders import git_folders
 from cortexfs.host.inotify import Event, INotify, close_later, flags
 from cortexfs.sandbox.monitor import Monitor, Note

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import RuleList, name_filter
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.project_file import ProjectPatterns
 from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.sandbox.workspace import secret_content

@@ -2,7 +2,7 @@
 
 import os
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.client.project_settings import hide_lists
 from cortexfs.host.git_folders import git_folders
 from cortexfs.sandbox import etc, workspace_paths

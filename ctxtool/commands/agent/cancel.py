@@ -8,7 +8,7 @@ import os
 import socket
 
 from cortexfs.abi.events import Done
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.requests import Cancel
 from cortexfs.abi.text import plural
 from cortexfs.client.socket import SocketClient

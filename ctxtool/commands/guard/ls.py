@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.guard import actions, client
 from cortexfs.guard.database import ABSENT, BLOCKED, GUARDED, REMOVED, GuardDatabase
 from cortexfs.host.console import say

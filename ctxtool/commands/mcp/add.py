@@ -13,7 +13,7 @@ import re
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.errors import CtxError, explain, invalid
 from cortexfs.abi.hosts import parse_destination
-from cortexfs.abi.mounts import within
+from cortexfs.abi.paths import within
 from cortexfs.abi.policy import NETWORK
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.host.console import warn
