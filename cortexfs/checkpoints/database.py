@@ -12,7 +12,7 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -20,6 +20,7 @@ import msgspec
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import fnv1a
+from cortexfs.checkpoints import idle_connections
 from cortexfs.checkpoints.call_kinds import CallKind
 from cortexfs.checkpoints.ignore_rules import Rules, outer_rules
 from cortexfs.service.instance import Instance
@@ -384,13 +385,18 @@ def _remove_unused_databases(folder: str) -> None:
                 os.unlink(entry.path)
 
 
-def open_database(instance: Instance, workspace: str) -> AbstractContextManager[CheckpointDatabase]:
-    """Open the workspace's database for one transaction. Other processes wait for it to end."""
+def open_database(
+    instance: Instance, workspace: str, *, is_kept: bool = False
+) -> AbstractContextManager[CheckpointDatabase]:
+    """Open the workspace's database for one transaction. Other processes wait for it to end.
+
+    With `is_kept`, the connection stays open for the next one.
+    """
     path = path_of(instance, workspace)
     if not os.path.exists(path):
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         _remove_unused_databases(os.path.dirname(path))
-    return open_file(path, workspace)
+    return open_file(path, workspace, is_kept=is_kept)
 
 
 def create_tables(db: sqlite3.Connection, *, is_wal: bool = True) -> None:
@@ -400,10 +406,25 @@ def create_tables(db: sqlite3.Connection, *, is_wal: bool = True) -> None:
 
 
 @contextmanager
-def connect(path: str, what: str, remedy: str) -> Iterator[sqlite3.Connection]:
+def _connection(path: str, is_kept: bool) -> Iterator[sqlite3.Connection]:
+    db = idle_connections.take(path) if is_kept else None
+    db = db or sqlite3.connect(path, timeout=600, isolation_level=None, check_same_thread=False)
+    with ExitStack() as unless_kept:
+        unless_kept.callback(db.close)
+        opened = idle_connections.inode(path)
+        yield db
+        if is_kept:
+            unless_kept.pop_all()
+            idle_connections.keep(path, opened, db)
+
+
+@contextmanager
+def connect(
+    path: str, what: str, remedy: str, *, is_kept: bool = False
+) -> Iterator[sqlite3.Connection]:
     """Open a database. Its failures become a CtxError about `what`, with `remedy` for damage."""
     try:
-        with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as db:
+        with _connection(path, is_kept) as db:
             yield db
     except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
         # A full disk also shows as a failure to make one of the database's side files.
@@ -413,10 +434,11 @@ def connect(path: str, what: str, remedy: str) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def open_file(path: str, workspace: str) -> Iterator[CheckpointDatabase]:
-    with connect(path, "the workspace's checkpoints are unusable", f"remove {path}*") as db:
+def open_file(path: str, workspace: str, *, is_kept: bool = False) -> Iterator[CheckpointDatabase]:
+    what = "the workspace's checkpoints are unusable"
+    with connect(path, what, f"remove {path}*", is_kept=is_kept) as db:
         create_tables(db)
-        # While the log is held (`held_logs`), no closing syncs it, or gives its space back.
+        # While a runtime keeps a connection, no closing syncs the log, or gives its space back.
         db.execute("pragma synchronous = full")
         db.execute(f"pragma journal_size_limit = {_KEPT_LOG_BYTES}")
         db.execute("begin immediate")

@@ -8,7 +8,7 @@ not take back the run before.
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +20,7 @@ from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.agents.execution.wrappers import WritingCall
 from cortexfs.agents.runs.run import ActiveRun
-from cortexfs.checkpoints import database, held_logs
+from cortexfs.checkpoints import database
 from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.checkpoints.database import CheckpointDatabase, Position
 from cortexfs.checkpoints.recorder import Recorder
@@ -72,11 +72,7 @@ class RunCheckpoint:
         if self.active.run.send.scope == "temp":
             self.active.emit(_warning("undo does not cover a temp session"))
             return None
-        return self._open_workspace
-
-    def _open_workspace(self) -> AbstractContextManager[CheckpointDatabase]:
-        held_logs.hold(database.path_of(self.instance, self.workspace))
-        return database.open_database(self.instance, self.workspace)
+        return partial(database.open_database, self.instance, self.workspace, is_kept=True)
 
     def complete(self, db: CheckpointDatabase, position: Position) -> Position:
         return position
