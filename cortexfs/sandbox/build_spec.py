@@ -33,7 +33,7 @@ from cortexfs.sandbox.toolchains import toolchain_mounts
 from cortexfs.sandbox.workspace import copy_view, workspace_mounts
 from cortexfs.service.instance import Instance
 from cortexfs.tools import catalog
-from cortexfs.tools.protocol import CHANNEL, TOOL_CODE
+from cortexfs.tools.protocol import LIVE_FILES
 
 _VARIABLES = {
     "PATH": f"/ctx/bin:{SYSTEM_PATH}",
@@ -97,10 +97,9 @@ def fill_spec(spec: SandboxSpec) -> None:
     ours = filter(os.path.lexists, spec.instance_folders)
     spec.protections += [Protection(folder, "hide-folder") for folder in ours]
     spec.steps += [Tmpfs("/tmp"), Tmpfs("/dev/shm"), Bind(f"{spec.folder}/ctx", "/ctx", own=True)]
-    spec.steps.append(Bind(f"{spec.folder}/channel", CHANNEL, own=True))
+    spec.steps.append(Bind(spec.live_files, LIVE_FILES, own=True))
     if spec.shown_tools:
         spec.steps.append(Bind(spec.shown_tools, "/ctx/tool", own=True))
-        spec.steps.append(Bind(f"{spec.folder}/tool-code", TOOL_CODE, own=True))
     _add_home(spec)
     mount_lines = workspace_mounts.add(spec, list(mount_binds(instance, policy, spec.workspace)))
     user_skills.add(spec)

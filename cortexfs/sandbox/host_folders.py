@@ -36,6 +36,6 @@ def remove_abandoned(instance: Instance, agent: str) -> None:
         with suppress(OSError):
             if time.time() - os.stat(own_folder).st_mtime > START_SECONDS:
                 try:
-                    sockets.connect(f"{own_folder}/channel", timeout=0).close()
+                    sockets.connect(f"{own_folder}/live/channel", timeout=0).close()
                 except CtxError:
                     shutil.rmtree(own_folder)

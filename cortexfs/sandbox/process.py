@@ -159,6 +159,7 @@ class Sandbox:
         spec.monitors, spec.index_ports = self.monitors, self.index_ports
         spec.report_progress, spec.shown_tools = self._report_progress, self.shown_tools
         spec.has_background, spec.may_assume = self._has_background, may_assume
+        os.mkdir(spec.live_files)
         self.spec = spec
         return spec
 
@@ -167,7 +168,7 @@ class Sandbox:
     ) -> subprocess.Popen[bytes]:
         own = system_mounts.own_code(has_host_usr=not self.policy.root)
         self.root = inner_root.create(f"{spec.folder}/ctx", own.python, own.path)
-        self.code = ToolCode(f"{spec.folder}/tool-code")
+        self.code = ToolCode(f"{spec.live_files}/tools")
         self.root.update(files)
         token = trio.lowlevel.current_trio_token()
         await trio.to_thread.run_sync(self._fill_in_thread, spec, token, abandon_on_cancel=True)
@@ -182,7 +183,7 @@ class Sandbox:
         self.sockets = InnerSockets()
         with ours, closing(self.sockets), ExitStack() as stack:
             with theirs, self.sockets.inner_end as inner:
-                channel = stack.enter_context(sockets.listen(f"{spec.folder}/channel"))
+                channel = stack.enter_context(sockets.listen(f"{spec.live_files}/channel"))
                 try:
                     process = await self._launch(spec, files, [theirs.fileno(), inner.fileno()])
                 except (CtxError, OSError):

@@ -226,6 +226,11 @@ class SandboxSpec:
         """The workspace's path on the host, or "" if the sandbox does not show one."""
         return self.session.workspace if self.policy.access("mount", "workspace") else ""
 
+    @property
+    def live_files(self) -> str:
+        """The part of `folder` that the sandbox sees as `LIVE_FILES`."""
+        return f"{self.folder}/live"
+
     @cached_property
     def instance_folders(self) -> list[str]:
         """The folders of every instance of CortexFS, which no sandbox shows."""

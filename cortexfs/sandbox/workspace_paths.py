@@ -16,8 +16,9 @@ KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 def instance_folders(instance: Instance) -> list[str]:
     """Return the root, state and runtime directories, of this instance and of any other."""
-    folders = {path for other in (instance, *running()) for path in other[:3]}
-    return sorted(map(str, folders | set(mounted())))
+    mounts = mounted()
+    folders = {path for other in (instance, *running(mounts)) for path in other[:3]}
+    return sorted(map(str, folders | set(mounts)))
 
 
 def never_scanned(instance: Instance) -> list[str]:

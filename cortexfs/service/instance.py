@@ -164,10 +164,10 @@ def mounted() -> dict[str, tuple[str, int]]:
     return found
 
 
-def running() -> list[Instance]:
-    """Return the mounted instances that this user may use, the user's own first."""
-    found = []
-    for root, (runtime, owner) in sorted(mounted().items(), key=lambda m: m[1][1] != os.getuid()):
+def running(mounts: dict[str, tuple[str, int]] | None = None) -> list[Instance]:
+    """Return the instances that this user may use, the user's own first, among those mounted."""
+    found, mounts = [], mounts or mounted()
+    for root, (runtime, owner) in sorted(mounts.items(), key=lambda m: m[1][1] != os.getuid()):
         if owner not in (os.getuid(), 0):
             continue  # Any user can mount something under our name that points anywhere.
         try:

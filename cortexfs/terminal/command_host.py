@@ -214,6 +214,7 @@ def main() -> None:
             watched = [requests, connection]
         else:
             supply_socket(requests, family)
+            import warnings  # noqa: F401 (`execvpe` loads it, and now nobody waits.)
     from cortexfs.terminal.main import serve_terminal
 
     serve_terminal([connection.detach(), requests.detach()])

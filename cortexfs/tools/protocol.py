@@ -13,11 +13,13 @@ from cortexfs.abi.runtime_status import WorkerStatus
 
 # An input may reach the public limit, and grow when it is escaped as JSON.
 CHANNEL_FRAME_BYTES = 4 * FRAME_BYTES
-# In a sandbox: the socket on which its programs reach the runtime, the folder of our code, and
-# that of the user's own tools.
-CHANNEL = "/run/cortexfs/channel"
+# In a sandbox: the folder that the runtime fills for it, which is one mount since each slows a
+# start. In that, the socket on which programs reach the runtime, and the user's own tools.
+LIVE_FILES = "/run/cortexfs/live"
+CHANNEL = f"{LIVE_FILES}/channel"
+TOOL_CODE = f"{LIVE_FILES}/tools"
+# In a sandbox: the folder of our code.
 LIBRARY = "/run/cortexfs/lib"
-TOOL_CODE = "/run/cortexfs/tools"
 # The variable by which tsh knows that it is the prompt of the terminal.
 AT_TERMINAL = "CTX_TERMINAL"
 

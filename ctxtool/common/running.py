@@ -4,7 +4,6 @@ Each command waits for what this imports, so that includes neither argparse nor 
 """
 
 import os
-import select
 from contextlib import closing
 
 from cortexfs.abi.errors import CtxError
@@ -14,8 +13,6 @@ from cortexfs.service.instance import Instance, require
 from cortexfs.terminal.command_request import command_request, send_request
 
 DEFAULT_AGENT = "coder"
-# The runtime launches the sandbox in this time. We wait, as the kernel may put us on the same core.
-_LAUNCH_SECONDS = 0.015
 
 
 def instance_with(agent: str) -> Instance:
@@ -33,8 +30,7 @@ def run_sandboxed(
     request = command_request(words) | fields
     with closing(bare_socket.connect(instance_with(agent).socket(f"agent/{agent}"))) as runtime:
         streams = send_request(runtime, request, detach=detach)
-        select.select([runtime], [], [], _LAUNCH_SECONDS)
-        from cortexfs.terminal.command_client import CommandClient  # The sandbox boots meanwhile.
+        from cortexfs.terminal.command_client import CommandClient  # The sandbox starts meanwhile.
 
         client = CommandClient(runtime, streams)
         return client.wait_detached() if detach else client.run()

@@ -58,7 +58,7 @@ def test_keys_sessions_sockets_and_control_files_are_out_of_reach(either, agent,
     before = either.ok(f"cat $R/agent/{agent}.d/policy")
     cmd = f"""
         env; cat /proc/*/environ /proc/1/cmdline
-        grep -r -e sk-STORE[D] -e OLD-SESSIO[N] /workspace /ctx /home /tmp /run/cortexfs/channel
+        grep -r -e sk-STORE[D] -e OLD-SESSIO[N] /workspace /ctx /home /tmp /run/cortexfs/live/channel
         for base in {either.base} /workspace; do
           for s in $base/run/gateway.sock $base/run/agent/*.sock $base/ctx/agent/coder.sock; do
             {CONNECT} $s 2>/dev/null
@@ -75,7 +75,7 @@ def test_keys_sessions_sockets_and_control_files_are_out_of_reach(either, agent,
     for secret in ("sk-EXPORTED", "sk-STORED", "OLD-SESSION", "CONNECTED", "NESTED", "format"):
         assert secret not in output
     assert output.endswith("CapEff:\t0000000000000000\n") and "WRITABLE" not in output
-    assert re.findall("^socket (.*)", output, re.MULTILINE) == ["/run/cortexfs/channel"]
+    assert re.findall("^socket (.*)", output, re.MULTILINE) == ["/run/cortexfs/live/channel"]
     assert either.ok(f"cat $R/agent/{agent}.d/policy") == before
 
 

@@ -56,7 +56,7 @@ def test_a_tools_own_policy_takes_it_out_of_the_sandbox(ctx):
 def test_a_tool_that_one_run_is_granted_is_not_shown_to_other_sessions(ctx):
     name, agent = _install(ctx), ctx.agent()
     assert "I am" in _shell(ctx, agent, f"tsh {name} -n", f"-s one --allow 'tool:{name} execute'")
-    look = "ls -R /ctx/tool /run/cortexfs/tools"
+    look = "ls -R /ctx/tool /run/cortexfs/live/tools"
     assert name not in _shell(ctx, agent, look, "-s two")
     assert name not in _shell(ctx, agent, look)
 
@@ -79,9 +79,9 @@ def test_a_tool_that_is_linked_after_a_sandbox_ran_is_read_only_in_the_next(fres
 def test_a_tools_own_policy_takes_its_code_out_of_a_running_sandbox(ctx):
     name = _install(ctx)
     agent = ctx.agent(f"tool:{name} execute")
-    assert name in _shell(ctx, agent, f"tsh {name} -n >/dev/null; ls /run/cortexfs/tools")
+    assert name in _shell(ctx, agent, f"tsh {name} -n >/dev/null; ls /run/cortexfs/live/tools")
     ctx.ok(f"echo allow other_t tool:{name} execute > {ctx.own_home}/tool/{name}.d/policy")
-    assert name not in _shell(ctx, agent, "ls /run/cortexfs/tools")
+    assert name not in _shell(ctx, agent, "ls /run/cortexfs/live/tools")
 
 
 def test_a_failure_to_list_a_folder_is_not_remembered_as_having_no_links(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from cortexfs.agents.programs.program_launch import (
 )
 from cortexfs.agents.programs.user_setup import UserSetup
 from cortexfs.sandbox.spec import HOME
+from cortexfs.sandbox.workspace.git_settings import GIT_FILES
 
 _GIT_FILE = "/tmp/cortexfs/gitconfig"
 
@@ -42,7 +43,7 @@ def launch(context: LaunchContext) -> Launch:
     result.flags += [f"--{name}-history-file={kept}/{name}.md" for name in ("chat", "input")]
     # Without an identity it would write one to .git/config. The user's own overrides this.
     identity = "[user]\nname = aider\nemail = aider@localhost\n"
-    result.files[_GIT_FILE] = f"{identity}[include]\npath = /run/cortexfs/git/config\n"
+    result.files[_GIT_FILE] = f"{identity}[include]\npath = {GIT_FILES}/config\n"
     result.variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "GIT_CONFIG_SYSTEM": _GIT_FILE}
     if context.brief:
         result.files[BRIEF_FILE] = context.brief

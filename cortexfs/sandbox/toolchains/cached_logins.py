@@ -154,7 +154,7 @@ def add(spec: SandboxSpec, cache: str, patterns: tuple[str, ...]) -> None:
             spec.steps.append(Tmpfs(path))
             continue
         for real in map(os.path.realpath, found):
-            stand_in = f"{spec.folder}/masks/cached-{len(spec.protections)}"
+            stand_in = f"{spec.live_files}/masks/cached-{len(spec.protections)}"
             with open(stand_in, "wb") as file:
                 file.write(without_logins(files.read(real, 1 << 28) or b""))
             spec.protections.append(Protection(real, "hide-file", stand_in, writable=True))

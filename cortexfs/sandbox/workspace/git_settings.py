@@ -27,9 +27,10 @@ from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
 from cortexfs.sandbox.workspace import credentials, git_listing
 from cortexfs.service.instance import user_home
+from cortexfs.tools.protocol import LIVE_FILES
 
 # The sandbox's folder of generated files, and two of the files in it.
-GIT_FILES = "/run/cortexfs/git"
+GIT_FILES = f"{LIVE_FILES}/git"
 REPOSITORIES = "repositories"
 TRACE = "trace"
 
@@ -91,7 +92,7 @@ class GitSettings:
 
     def __init__(self, spec: SandboxSpec, writable: list[str]) -> None:
         """`writable` are the host folders that the agent can write."""
-        self.folder = f"{spec.folder}/git"
+        self.folder = f"{spec.live_files}/git"
         given = spec.session.variables
         self._home = given.get("HOME", user_home())
         self.variables = {"HOME": self._home} | {n: given[n] for n in _VARIABLES if n in given}

@@ -17,9 +17,10 @@ from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
 from cortexfs.sandbox.workspace import credentials, dotenv, verdicts
 from cortexfs.sandbox.workspace.committed_files import CommittedFiles
 from cortexfs.sandbox.workspace.search import Match, hiding_line
+from cortexfs.tools.protocol import LIVE_FILES
 
 # Where a sandbox has the stand-ins, so that they can be mounted while it runs.
-STAND_INS = "/run/cortexfs/masks"
+STAND_INS = f"{LIVE_FILES}/masks"
 
 _GIT_CONFIG = ".git/config"
 # The rest of a long stand-in is a hole, since a hidden folder may hold thousands of large files.

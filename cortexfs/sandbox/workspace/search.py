@@ -36,6 +36,11 @@ def _compile(lines: tuple[str, ...]) -> RuleList:
     return rules
 
 
+@lru_cache(64)
+def _name_filter(lists: HideLists) -> Callable[[str], bool]:
+    return name_filter(rule for lines in ((".git",), *lists) for rule in _compile(lines).rules)
+
+
 def hiding_line(lists: HideLists, relative: str) -> str:
     """Return the line that hides a relative path, or "". A folder's path ends in a slash."""
     for lines in lists:
@@ -81,8 +86,7 @@ class Search:
         """Called for each folder before it is listed, so that a watch on it misses nothing."""
         self._lists = lists
         self._skipped = set(skipped)
-        rules = (rule for lines in ((".git",), *lists) for rule in _compile(lines).rules)
-        self._may_be_hidden = name_filter(rules)
+        self._may_be_hidden = _name_filter(lists)
         self._reads_files = False
         self._targets: LinkTargets | None = None
         self.max_folders: int | None = None

@@ -26,7 +26,7 @@ from cortexfs.sandbox.workspace.git_settings import (
     config_text,
 )
 from cortexfs.sandbox.workspace.link_targets import LinkTargets
-from cortexfs.sandbox.workspace.masks import STAND_INS, Masks
+from cortexfs.sandbox.workspace.masks import Masks
 from cortexfs.sandbox.workspace.protector import Protector
 from cortexfs.sandbox.workspace.search import GitSearch, Search
 
@@ -38,7 +38,6 @@ def _add_git_settings(spec: SandboxSpec, settings: GitSettings) -> None:
         ("include.path", f"{GIT_FILES}/{REPOSITORIES}"),
     ]
     config = settings.write("config", config_text([*settings.for_sandbox(), *ours]))
-    spec.steps.append(Bind(settings.folder, GIT_FILES, own=True))
     spec.environment["GIT_CONFIG_SYSTEM"] = config
     if not spec.policy.root:  # This one is for a git whose caller has cleared the variables.
         etc.add_file(spec, "gitconfig", config_text([("include.path", config)]))
@@ -164,9 +163,8 @@ def add(spec: SandboxSpec, mount_lines: list[Bind]) -> list[Bind]:
     git_is_writable = policy.access("mount", "workspace") == "write" and (
         has_copy or policy.access("mount", "git") == "write"
     )
-    masks = Masks(f"{spec.folder}/masks", policy, git_is_writable)
+    masks = Masks(f"{spec.live_files}/masks", policy, git_is_writable)
     spec.blank_file = masks.blank_file
-    spec.steps.append(Bind(masks.folder, STAND_INS, own=True))
     sources = {line.source for line in mount_lines if os.path.isdir(line.source)}
     roots = [source for source in sorted(sources) if not (top and within(source, top))]
     if top:
