@@ -33,6 +33,8 @@ def take(path: str) -> sqlite3.Connection | None:
 
 def keep(path: str, opened: int, db: sqlite3.Connection) -> None:
     """Take over a connection that is in no transaction. `opened` is the inode of its file."""
+    with suppress(OSError):
+        os.utime(path)  # Only its log may have changed, and a file that looks unused is removed.
     with _lock:
         _, surplus = _kept.pop(path, (0, None))
         if len(_kept) == _MAX_KEPT:

@@ -1,5 +1,6 @@
 """A long history and many sessions do not add to what a turn or a report reads and writes."""
 
+import itertools
 import json
 import os
 import random
@@ -17,6 +18,23 @@ from cortexfs.agents.sessions.session import Session
 from cortexfs.agents.sessions.storage import DiskFiles
 from harness.history import io_bytes, lengthen, multiply
 from harness.terminal import Terminal
+
+
+def test_a_runtime_forgets_old_one_off_commands_but_no_named_session(ctx):
+    agent, project = ctx.agent(), ctx.folder()
+    run = f"ctx run --agent {agent}"
+    ctx.ok(f"{run} -s named echo kept; {run} echo oldest", cwd=project)
+    oldest = ctx.ok(f"head -1 $R/home/$UID/agent/{agent}/session/index/list").strip()
+
+    def screen(session):
+        ctx.ok(f"{run} -s {session} echo last", cwd=project)
+        with ctx.popen(f"exec ctx agent watch {agent} -s {session}") as watch:
+            lines = list(itertools.takewhile(lambda line: "last" not in line, watch.stdout))
+            watch.terminate()
+        return "".join(lines)
+
+    ctx.ok(f"seq 33 | xargs -P3 -n1 {run} true", cwd=project)
+    assert "kept" in screen("named") and "oldest" not in screen(oldest)
 
 
 def test_a_turn_reads_and_writes_only_what_is_new(ctx, provider):

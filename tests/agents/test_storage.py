@@ -1,6 +1,7 @@
-"""Updating a large derived file of a session."""
+"""A session's files: small values, the lock, and updating a large derived file."""
 
 import pytest
+import trio
 
 from cortexfs.agents.sessions.storage import DiskFiles
 
@@ -27,3 +28,27 @@ def test_any_new_content_comes_out_exactly(tmp_path, new):
     files.patch("pack.md", OLD)
     files.patch("pack.md", new)
     assert (tmp_path / "pack.md").read_bytes() == new
+
+
+def test_a_value_that_another_writer_has_changed_is_read_again(tmp_path):
+    ours, theirs = DiskFiles(str(tmp_path)), DiskFiles(str(tmp_path))
+    ours.put("context/grants.json", b"one")
+    assert ours.value("context/grants.json") == b"one"
+    theirs.put("context/grants.json", b"two")
+    assert ours.value("context/grants.json") == b"two"
+    (tmp_path / "context/grants.json").unlink()
+    assert ours.value("context/grants.json") == b""
+
+
+@pytest.mark.parametrize("write", [DiskFiles.put, DiskFiles.append])
+async def test_a_folder_that_nobody_knows_is_made_and_locked_by_its_first_write(tmp_path, write):
+    ours, theirs = (DiskFiles(f"{tmp_path}/new") for _ in range(2))
+    async with ours.locked(is_unknown=True):
+        assert not ours.size("state") and not (tmp_path / "new").exists()
+        write(ours, "state", b"active\n")
+        with trio.move_on_after(0.05) as waiting:
+            async with theirs.locked():
+                pass
+        assert waiting.cancelled_caught
+    async with theirs.locked():
+        assert theirs.value("state") == b"active\n"

@@ -302,3 +302,21 @@ def test_a_folder_that_the_run_made_unreadable_is_named_and_force_restores_its_m
     assert "made unreadable" in either.fails(1, f"ctx agent undo {agent}", cwd=project)
     script = f"ctx agent undo {agent} --force >&2; stat -c %a docs; cat docs/a"
     assert either.ok(script, cwd=project) == "750\ntext\n"
+
+
+@pytest.mark.parametrize("removed", ["", "*"])
+def test_checkpoints_start_again_once_their_file_is_removed_under_a_runtime(ctx, agent, removed):
+    project = ctx.folder()
+    work(ctx, agent, project, "touch first")
+    path = database.path_of(Instance(str(ctx.root), str(ctx.state), ""), str(project))
+    ctx.ok(f"rm {path}{removed}")
+    assert "warning" not in work(ctx, agent, project, "touch second").stderr
+    assert ctx.ok(f"ctx agent undo {agent} >&2; ls", cwd=project) == "first\n"
+
+
+def test_a_run_can_be_undone_after_its_runtime_is_killed_with_the_log_unmerged(ctx, agent):
+    project = ctx.folder()
+    work(ctx, agent, project, "touch first")
+    work(ctx, agent, project, "touch second")
+    os.kill(ctx.pid(agent), signal.SIGKILL)
+    assert ctx.ok(f"ctx agent undo {agent} >&2; ls", cwd=project) == "first\n"

@@ -44,7 +44,7 @@ def test_each_change_of_the_host_shows_at_the_very_next_start(either, flags):
 def test_no_mask_is_assumed_for_a_cached_login_that_may_be_gone(ctx, tmp_path):
     instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
     policy = SandboxPolicy("coder", frozenset())
-    (tmp_path / "masks").mkdir()
+    (tmp_path / "live/masks").mkdir(parents=True)
     (folder := tmp_path / "http").mkdir()
 
     def masks():

@@ -58,7 +58,7 @@ def test_keys_sessions_sockets_and_control_files_are_out_of_reach(either, agent,
     before = either.ok(f"cat $R/agent/{agent}.d/policy")
     cmd = f"""
         env; cat /proc/*/environ /proc/1/cmdline
-        grep -r -e sk-STORE[D] -e OLD-SESSIO[N] /workspace /ctx /home /tmp /run/cortexfs/live/channel
+        grep -r -e sk-STORE[D] -e OLD-SESSIO[N] /workspace /ctx /home /tmp /run/cortexfs/live
         for base in {either.base} /workspace; do
           for s in $base/run/gateway.sock $base/run/agent/*.sock $base/ctx/agent/coder.sock; do
             {CONNECT} $s 2>/dev/null

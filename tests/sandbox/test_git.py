@@ -52,7 +52,8 @@ def test_the_users_settings_hold_without_their_credentials(ctx, writer):
     ctx.ok("touch a.private.md junk .env", cwd=project)
     cmd = """git clean -fdq; printf 'x\\r\\n' > f; git commit -qam two 2>&1 | grep -v CRLF; git last
         git cat-file -s :f; git check-attr binary x.dat; git ls-remote --get-url ex:r
-        env -i git config core.autocrlf; grep -r PRIVATE /run/cortexfs/live/git /etc/gitconfig; ls"""
+        env -i git config core.autocrlf
+        grep -r PRIVATE /run/cortexfs/live/git /etc/gitconfig; ls"""
     assert shell(ctx, writer, cmd, cwd=project, env={"HOME": str(home)}).splitlines() == [
         *("hooked", 'work@example.org:A "L" B', "2", "x.dat: binary: set"),
         *("https://git.example/r", "input", "a.private.md", "f"),
@@ -66,7 +67,8 @@ def test_settings_that_an_agent_can_write_show_no_host_file(ctx, reader):
         ln -s {project}/git .config/git; cd {project}; ln -s {home}/private git
         git config -f mine core.hooksPath {home}/private; git config -f mine y.own kept
         git config -f mine include.path {home}/private/ignore""")
-    cmd = f"grep -rs PRIVATE /run/cortexfs/live/git {home}/private; git config y.own; git config z.last"
+    cmd = f"grep -rs PRIVATE /run/cortexfs/live/git {home}/private"
+    cmd += "; git config y.own; git config z.last"
     assert shell(ctx, reader, cmd, cwd=project, env={"HOME": str(home)}) == "kept\nkept\n"
 
 

@@ -52,3 +52,12 @@ import msgspec
 assert "typing_extensions" not in sys.modules
 import typing_extensions"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_command_without_flags_is_run_without_the_slow_modules(ctx):
+    script = "import sys, ctxtool.main\n"
+    script += "try: ctxtool.main.main()\nfinally: print(*sys.modules)"
+    words = [sys.executable, "-c", script, "run", "echo", "--isolate"]
+    output = subprocess.check_output(words, text=True, env=ctx.env, cwd=ctx.folder()).split()
+    assert output[0] == "--isolate"
+    assert not {"argparse", "typing", "socket", "msgspec"} & set(output)

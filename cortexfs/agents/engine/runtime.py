@@ -177,7 +177,7 @@ class Runtime:
             self._tokens += run.tokens
             self.changed()
             self.idle_timer.release()
-        self._forget_oldest()
+        self._forget_oldest(SessionKey.of(run.send))
         idle = [
             sandbox
             for _, other, sandbox in self.sandboxes()
@@ -186,8 +186,10 @@ class Runtime:
         for sandbox in idle[:-_MAX_IDLE_SANDBOXES]:
             await sandbox.stop()
 
-    def _forget_oldest(self) -> None:
+    def _forget_oldest(self, latest: SessionKey) -> None:
         """Forget the sessions of one-off runs early. Their files have all but the scrollback."""
+        if latest in self.conversations:  # A long run has just used it.
+            self.conversations[latest] = self.conversations.pop(latest)
         done = [key for key, each in self.conversations.items() if each.is_done_with]
         for key in done[:-_MAX_IDLE_CONVERSATIONS]:
             self._idling.pop(self.conversations.pop(key)).cancel()

@@ -104,9 +104,9 @@ class HostView:
 
     def resolve(self, path: str) -> str:
         """Return the real path, or "" if it is missing or the agent could have chosen it."""
-        real, links = (
-            self.trace(path) if path.startswith("/") and os.path.exists(path) else ("", {})
-        )
+        if not (path.startswith("/") and os.path.exists(path)):
+            return ""
+        real, links = self.trace(path)
         if not real or any(map(self.is_writable, (real, *links))):
             return ""
         self.keep_links(links)
