@@ -19,6 +19,8 @@ from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
+from cortexfs.abi.patterns import lazy_pattern
+
 _CLASSES = {
     b"alnum": string.ascii_letters + string.digits,
     b"alpha": string.ascii_letters,
@@ -237,12 +239,14 @@ def name_filter(rules: Iterable[IgnoreRule]) -> Callable[[str], bool]:
     wanted = [rule for rule in rules if not rule.is_negated]
     # Most names are ruled out by how they start and end, which is much quicker than a pattern.
     ends = tuple({rule.name_end for rule in wanted if rule.name_end})
-    starts = tuple({rule.name_start for rule in wanted if not rule.name_end})
-    choices = b"|".join({rule.name_pattern for rule in wanted})
+    starts = tuple({rule.name_start for rule in wanted if not rule.name_end} - {""})
+    of_all = lazy_pattern(b"|".join({rule.name_pattern for rule in wanted}))
+    # These, such as `*.env.*`, have neither a start nor an end to go by.
+    open_rules = (rule for rule in wanted if not (rule.name_start or rule.name_end))
+    of_open = lazy_pattern(b"|".join({rule.name_pattern for rule in open_rules}))
 
     def may_match(name: str) -> bool:
-        if name.endswith(ends) or name.startswith(starts):
-            return re.fullmatch(choices, os.fsencode(name)) is not None
-        return False
+        choices = of_all if name.endswith(ends) or name.startswith(starts) else of_open
+        return choices.fullmatch(os.fsencode(name)) is not None
 
     return may_match

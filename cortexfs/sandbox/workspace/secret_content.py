@@ -10,8 +10,12 @@ A token that is committed is left as it is, but a private key outside the tests 
 import os
 import re
 import stat
+import threading
 import time
 from functools import lru_cache
+from hashlib import sha256
+
+from cachetools import LRUCache, cached
 
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.patterns import lazy_pattern
@@ -84,8 +88,12 @@ def without_secrets(text: str) -> str:
     return "" if holds_secret(shown) else shown
 
 
+@cached(LRUCache(256), key=lambda text: sha256(os.fsencode(text)).digest(), lock=threading.Lock())
 def is_public_pem(text: str) -> bool:
-    """Whether text has only certificates and public keys, with the usual remarks between them."""
+    """Whether text has only certificates and public keys, with the usual remarks between them.
+
+    Each start asks about the same bundles, and one takes 20 ms. The text itself is not kept.
+    """
     rest, blocks = _PUBLIC_BLOCK.subn("", text)
     has_data = "-----" in re.sub(r"(?m)^[#\s-]*$|^#.*", "", rest) or re.search(r"[\w+/]{65}", rest)
     if any(named_values(re.sub(r"(?m)^[ \t#].*", "", rest))):
