@@ -12,13 +12,13 @@ import re
 import shutil
 import stat
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from cortexfs import __version__
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host import files
-from cortexfs.host.file_versions import FileVersions
+from cortexfs.host.file_versions import FileVersions, remembered
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import HOME, Bind, File, SandboxSpec, Step
@@ -60,16 +60,10 @@ def _scan(top: str, below: str, versions: FileVersions) -> dict[str, Stamp]:
     return found
 
 
-_last_scans: dict[str, tuple[FileVersions, dict[str, Stamp]]] = {}
-
-
-def _public_entries(top: str) -> dict[str, Stamp]:
+def _public_entries(top: str, versions: FileVersions) -> dict[str, Stamp]:
     """Return what every user may read, each folder before its content."""
-    last = _last_scans.get(top)
-    if not (last and last[0].are_current()):
-        (versions := FileVersions()).add(top)
-        last = _last_scans[top] = versions, _scan(top, "", versions)
-    return last[1]
+    versions.add(top)
+    return _scan(top, "", versions)
 
 
 def _remove(path: str) -> None:
@@ -112,8 +106,8 @@ def _read_index(path: str, version: object) -> dict[str, Stamp]:
 
 def update_copy(source: str, folder: str) -> str:
     """Bring the copy of `source` that is kept in `folder` up to date, and return its path."""
-    copy, wanted = f"{folder}/files", _public_entries(source)
-    os.makedirs(copy, exist_ok=True)
+    os.makedirs(copy := f"{folder}/files", exist_ok=True)
+    wanted = remembered(f"{folder}/source", partial(_public_entries, source))
     with open(f"{folder}/lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         index = Path(_index(folder))

@@ -18,6 +18,7 @@ class GeneratedFolder:
         self.path = path
         self._fixed = fixed or {}
         self._written: dict[str, str] = {}
+        self._is_seen = False
 
     def update(self, files: dict[str, str]) -> None:
         """Make the folder hold these files, by their relative paths, and no others."""
@@ -28,12 +29,18 @@ class GeneratedFolder:
             if (above := os.path.dirname(name)).endswith(".d") or "/" in above:
                 with suppress(OSError):
                     os.rmdir(f"{self.path}/{above}")
-        for name, text in files.items():
-            if self._written.get(name) != text:
-                os.makedirs(os.path.dirname(path := f"{self.path}/{name}"), exist_ok=True)
-                mode = 0o555 if text.startswith("#!") else 0o444
+        changed = {name: text for name, text in files.items() if self._written.get(name) != text}
+        for folder in set(map(os.path.dirname, changed)) - {""}:
+            os.makedirs(f"{self.path}/{folder}", exist_ok=True)
+        is_seen, self._is_seen = self._is_seen, True
+        for name, text in changed.items():
+            path, mode = f"{self.path}/{name}", 0o555 if text.startswith("#!") else 0o444
+            if is_seen:
                 replace(path, text.encode(), durable=False, mode=mode)
-                self._written[name] = text
+            else:  # No sandbox has the folder yet, and a rename would take as long again.
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+                    file.write(text.encode())
+            self._written[name] = text
 
 
 def create(folder: str, python: list[str], path: list[str]) -> GeneratedFolder:

@@ -61,10 +61,10 @@ def test_no_mask_is_assumed_for_a_cached_login_that_may_be_gone(ctx, tmp_path):
 
 def test_a_change_in_etc_starts_the_sandbox_again_and_closes_each_monitor_once(ctx, monkeypatch):
     instance = Instance(str(ctx.root), str(ctx.state), str(ctx.runtime))
-    real_entries, added, closed = etc._public_entries, {}, []
+    real_entries, added, closed = etc.remembered, {}, []
 
-    def with_added(top):
-        return real_entries(top) | added
+    def with_added(path, look):
+        return real_entries(path, look) | added
 
     class Closing(Monitor):
         def __init__(self, name):
@@ -88,7 +88,7 @@ def test_a_change_in_etc_starts_the_sandbox_again_and_closes_each_monitor_once(c
             await sandbox.stop()
         return closed
 
-    monkeypatch.setattr(etc, "_public_entries", with_added)
+    monkeypatch.setattr(etc, "remembered", with_added)
     trio.run(start_and_stop)
     assert trio.run(start_and_stop) == ["owner's", "assumes: True"]
     added["new-folder"] = 0o40755, 0, 0

@@ -1,6 +1,5 @@
 """Call the user when a task asks, ends or nears its limit: by their hook, or on the desktop."""
 
-import html
 import os
 import shutil
 import signal
@@ -60,6 +59,8 @@ class Notifier:
         title = f"{event.name} {_TITLES.get(event.event, event.event)}"
         if event.check:
             title += f", and its check {event.check}"
+        import html  # Most runs notify no desktop.
+
         # A desktop reads the body as markup.
         body = html.escape(one_line(event.text, 300), quote=False)
         return [program, "--app-name=CortexFS", "--", title, body.replace("\\", "\\\\")]

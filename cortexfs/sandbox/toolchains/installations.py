@@ -15,13 +15,15 @@ These are shown read-only, at their own paths:
 import glob
 import os
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from cortexfs.abi.names import fnv1a
+from cortexfs.abi.paths import upwards
 from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_token
 from cortexfs.host import files
-from cortexfs.host.file_versions import FileVersions
+from cortexfs.host.file_versions import FileVersions, remembered
 from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.toolchains.host_view import HostView, ViewBounds, is_system
 
@@ -50,40 +52,21 @@ _DATA_OF = {
 }
 
 
-class _SystemPrograms:
-    """One of the system's folders of programs, as it was when this was made.
+def _system_programs(folder: str, versions: FileVersions) -> tuple[set[str], list[str]]:
+    """Return the names in one of the system's folders of programs, and the links that leave them.
 
     It has hundreds of links, and following them all at each start would be slow.
     """
-
-    def __init__(self, folder: str) -> None:
-        self.versions = FileVersions()
-        """Those of all the folders on the way to any program."""
-        self.versions.add(folder)
-        listed, view = entries(folder), HostView("/")
-        self.names = {entry.name for entry in listed}
-        self.outward_links: list[str] = []
-        """The links that leave the system's folders."""
-        for entry in listed:
-            if entry.is_symlink() and "/" in os.readlink(entry):
-                real, links = view.trace(entry.path)
-                if not all(map(is_system, (real, *links))):
-                    self.outward_links.append(entry.path)
-                for path in (real, *links):
-                    self._note_folders_above(path)
-
-    def _note_folders_above(self, path: str) -> None:
-        while path := path.rpartition("/")[0]:
-            self.versions.add(path)
-
-
-_system_programs: dict[str, _SystemPrograms] = {}
-
-
-def _packaged(folder: str) -> _SystemPrograms:
-    if not (folder in _system_programs and _system_programs[folder].versions.are_current()):
-        _system_programs[folder] = _SystemPrograms(folder)
-    return _system_programs[folder]
+    versions.add(folder)
+    listed, view, outward_links = entries(folder), HostView("/"), []
+    for entry in listed:
+        if entry.is_symlink() and "/" in os.readlink(entry):
+            real, links = view.trace(entry.path)
+            if not all(map(is_system, (real, *links))):
+                outward_links.append(entry.path)
+            for path in filter(None, (real, *links)):
+                versions.add(*upwards(os.path.dirname(path))[:-1])
+    return {entry.name for entry in listed}, outward_links
 
 
 @lru_cache(4096)
@@ -107,8 +90,10 @@ class FoundPrograms(NamedTuple):
 class Installations:
     """Adds programs to a `HostView`, each with what it needs in order to run."""
 
-    def __init__(self, view: HostView) -> None:
+    def __init__(self, view: HostView, cache: str = "") -> None:
+        """`cache` is a private folder for what is slow to find."""
         self.view = view
+        self._cache = cache
         self.names: set[str] = set()
         """The programs on the PATH, apart from the system's."""
         self.secret_scripts: list[str] = []
@@ -179,9 +164,10 @@ class Installations:
             return
         self._add_around(real)
         if real in _PACKAGED:
-            packaged = _packaged(real)
-            self._add_data_of(packaged.names)
-            for link in packaged.outward_links:
+            look, kept = partial(_system_programs, real), f"{self._cache}/programs-{fnv1a(real)}"
+            names, outward_links = remembered(kept, look) if self._cache else look(FileVersions())
+            self._add_data_of(names)
+            for link in outward_links:
                 self.add_program(link)
             return
         is_shown, listed = self.view.show(real), entries(real)
@@ -239,8 +225,8 @@ class Installations:
                 self._add_folder(real)
 
 
-def programs_on_path(bounds: ViewBounds, folders: list[str]) -> FoundPrograms:
-    found = Installations(view := HostView(*bounds))
+def programs_on_path(bounds: ViewBounds, folders: list[str], cache: str) -> FoundPrograms:
+    found = Installations(view := HostView(*bounds), cache)
     for folder in folders:
         if folder.startswith("/"):
             found.add_path_entry(folder)

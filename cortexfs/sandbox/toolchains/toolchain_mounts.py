@@ -140,7 +140,8 @@ def _add_toolchains(spec: SandboxSpec, view: HostView) -> dict[str, str]:
     """Show what `mount:toolchain read` grants, and return the caller's settings."""
     found, folders = Installations(view), _search_path(spec)
     key = "programs", view.bounds, *folders
-    found.add(assume(spec, key, partial(programs_on_path, view.bounds, folders)))
+    look = partial(programs_on_path, view.bounds, folders, spec.instance.status_folder())
+    found.add(assume(spec, key, look))
     files = tool_settings.ToolSettings(view, spec.session.variables)
     settings = files.as_variables()
     for name, value in settings.items():
