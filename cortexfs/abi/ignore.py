@@ -54,6 +54,10 @@ class IgnoreRule(NamedTuple):
     name_end: str
     """The text before the first wildcard of that name, and after its last."""
 
+    def may_fit(self, name: str) -> bool:
+        """A quick test. The rule matches no entry whose name fails it."""
+        return name.startswith(self.name_start) and name.endswith(self.name_end)
+
 
 def _character(glob: bytes, at: int) -> tuple[int, int]:
     """Return the byte at a position, which may be escaped, and the position after it."""
@@ -240,13 +244,14 @@ def name_filter(rules: Iterable[IgnoreRule]) -> Callable[[str], bool]:
     # Most names are ruled out by how they start and end, which is much quicker than a pattern.
     ends = tuple({rule.name_end for rule in wanted if rule.name_end})
     starts = tuple({rule.name_start for rule in wanted if not rule.name_end} - {""})
-    of_all = lazy_pattern(b"|".join({rule.name_pattern for rule in wanted}))
     # These, such as `*.env.*`, have neither a start nor an end to go by.
     open_rules = (rule for rule in wanted if not (rule.name_start or rule.name_end))
     of_open = lazy_pattern(b"|".join({rule.name_pattern for rule in open_rules}))
 
     def may_match(name: str) -> bool:
-        choices = of_all if name.endswith(ends) or name.startswith(starts) else of_open
-        return choices.fullmatch(os.fsencode(name)) is not None
+        encoded = os.fsencode(name)
+        if name.endswith(ends) or name.startswith(starts):
+            return any(r.may_fit(name) and re.fullmatch(r.name_pattern, encoded) for r in wanted)
+        return of_open.fullmatch(encoded) is not None
 
     return may_match

@@ -22,6 +22,7 @@ masked only if it looks like a value, so that prose and source code stay as they
 import re
 from functools import cache
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import (
     AUTHORIZATION_SCHEME,
     CERTAIN_NAME,
@@ -96,8 +97,8 @@ _PATTERNS = (
         rf"(?=(?P<value>{_QUOTED}|{_BARE}))",
     ),
 )
-_NO_LITERAL = re.compile(r"[$<{%(\[*/~=]|\.\.?/|\w+://|[A-Za-z_][\w.]*[(\[]|[\d.,]+$|[A-Z_]+$")
-_HAS_DIGIT_OR_SYMBOL = re.compile(r"\d|[!@#$%^*+]\w|[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z].*[A-Z]{2}")
+_NO_LITERAL = lazy_pattern(r"[$<{%(\[*/~=]|\.\.?/|\w+://|[A-Za-z_][\w.]*[(\[]|[\d.,]+$|[A-Z_]+$")
+_HAS_DIGIT_OR_SYMBOL = lazy_pattern(r"\d|[!@#$%^*+]\w|[a-z][A-Z].*[a-z][A-Z].*[a-z][A-Z].*[A-Z]{2}")
 
 
 @cache

@@ -10,6 +10,7 @@ from contextlib import suppress
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.copies import making, unshare
 from cortexfs.copies.store import MOUNT_LOCK, WorkspaceCopy
 from cortexfs.host import files
@@ -19,7 +20,7 @@ from cortexfs.sandbox.monitor import Monitor, Note
 from cortexfs.service import sockets
 from cortexfs.tools.protocol import Result
 
-_CROSS_DEVICE = re.compile(r"cross-device link|\bEXDEV\b", re.IGNORECASE)
+_CROSS_DEVICE = lazy_pattern(r"cross-device link|\bEXDEV\b", re.IGNORECASE)
 
 # These may outlive the sandbox that started them, so each is reaped when the next one starts.
 _helpers: list[subprocess.Popen[bytes]] = []

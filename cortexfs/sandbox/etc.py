@@ -8,7 +8,6 @@ copy, and each start brings it up to date.
 import fcntl
 import marshal
 import os
-import re
 import shutil
 import stat
 from contextlib import suppress
@@ -16,6 +15,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from cortexfs import __version__
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import is_credential_name
 from cortexfs.host import files
 from cortexfs.host.file_versions import FileVersions, remembered
@@ -24,13 +24,13 @@ from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import HOME, Bind, File, SandboxSpec, Step
 
 # Accounts, the machine's identity and networks, and what services are started with.
-_LEFT_OUT = re.compile(
+_LEFT_OUT = lazy_pattern(
     r"(passwd|group|g?shadow|sub[ug]id|sudoers|aliases|hosts|cron|environment|resolv)([-.~+].*)?"
     r"|host\.conf|nsswitch\.conf|hostname|machine-id|crontab|(fs|crypt|m)tab|exports|gitconfig"
     r"|ssh|security|systemd|default|sysconfig|NetworkManager|netplan|network|cloud|cortexfs|\..*"
 )
 _MAX_FILE_BYTES = 4 << 20
-_USER_HOME = re.compile(r"/home/[\w.-]+")
+_USER_HOME = lazy_pattern(r"/home/[\w.-]+")
 
 # What tells whether an entry has changed: its mode, and for all but folders its inode and ctime.
 Stamp = tuple[int, int, int]

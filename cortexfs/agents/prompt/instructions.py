@@ -23,6 +23,7 @@ from cortexfs.abi import frontmatter, text, tokens
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.agents.prompt.compaction import clip
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.sandbox import user_skills
@@ -40,9 +41,9 @@ _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _WORKSPACE_FILES = (*_INSTRUCTION_FILES, ".claude/CLAUDE.md")
 _OTHER_AGENTS_FILES = (".agents/AGENTS.md", ".codex/AGENTS.md", ".claude/CLAUDE.md")
 _IMPORT_DEPTH, _MAX_IMPORTS = 5, 50
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
-_ADAPTER_BLOCK = re.compile(r"^<!-- cortexfs:begin -->\n.*?^<!-- cortexfs:end -->", re.M | re.S)
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_IMPORT = lazy_pattern(r"(?<!\S)@((?:\\ |\S)+)")
+_ADAPTER_BLOCK = lazy_pattern(r"^<!-- cortexfs:begin -->\n.*?^<!-- cortexfs:end -->", re.M | re.S)
+_CODE = lazy_pattern(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import trio
 
 from cortexfs.abi.runtime_status import WorkerStatus
 from cortexfs.mcp.client import server_definition
-from cortexfs.mcp.client.sandbox import ServerSandbox
 from cortexfs.sandbox.process import Sandbox
 from cortexfs.tools.protocol import Invocation, Printed, Result, WorkerList
+
+if TYPE_CHECKING:
+    from cortexfs.mcp.client.sandbox import ServerSandbox
 
 
 def server_key(tool: str) -> str:
@@ -32,7 +35,7 @@ def server_key(tool: str) -> str:
 
 @dataclass
 class _RunningServer:
-    sandbox: ServerSandbox
+    sandbox: "ServerSandbox"
     version: object
     workers: list[WorkerStatus] = field(default_factory=list)
 
@@ -50,7 +53,9 @@ class SessionServers:
         self._running: dict[str, _RunningServer] = {}
         self._lock = trio.Lock()
 
-    async def _started(self, agent: Sandbox, invocation: Invocation) -> ServerSandbox:
+    async def _started(self, agent: Sandbox, invocation: Invocation) -> "ServerSandbox":
+        from cortexfs.mcp.client.sandbox import ServerSandbox  # A wake should not wait for it.
+
         server, key = server_definition.load(invocation.code), server_key(invocation.tool)
         sandbox = ServerSandbox(agent.instance, server, agent.policy, agent.environment)
         wanted = _RunningServer(sandbox, (agent, server, server.stamp(agent.instance)))

@@ -16,11 +16,12 @@ from functools import partial
 from typing import Any
 
 from cortexfs.abi.names import fnv1a
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import files
 from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import Protection, SandboxSpec, Tmpfs
 
-_LOGIN = re.compile(
+_LOGIN = lazy_pattern(
     rb"https?://([\w.~%!$&*+=:-]{1,2000})@"
     rb"|[?&](?i:[a-z_-]{0,20}(?:token|signature|api_?key|password))=([\w.~%+/=-]{8,})"
     rb"|(?i:authorization|private-token)(?s:.{1,16}?)(?:(?i:basic|bearer|token) |(?=gl\w+-))"

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import files
 from cortexfs.host.files import entries, read_head
 from cortexfs.sandbox.spec import Bind, File, SandboxSpec
@@ -33,7 +34,7 @@ _SYSTEM_STORES = (
 )
 _SYSTEM_FOLDER = "/etc/ssl/certs"
 # Only these blocks are copied, since a private key may be in the same file.
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_CERTIFICATE = lazy_pattern(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 @lru_cache(16)

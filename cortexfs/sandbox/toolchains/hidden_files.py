@@ -11,12 +11,12 @@ are not searched.
 
 import operator
 import os
-import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import PurePath
 
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.sandbox.assumptions import assume
 from cortexfs.sandbox.spec import SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
@@ -25,7 +25,7 @@ from cortexfs.sandbox.workspace.protector import Protector
 from cortexfs.sandbox.workspace.search import Search
 
 _INSTALLATION_FOLDERS = 100
-_INSTALLED = re.compile(
+_INSTALLED = lazy_pattern(
     r"/(?:nix|gnu)/store/.*|.*/(?:lib/python[\d.]+t?|Cellar/[^/]+|(?:versions|toolchains|installs)"
     r"/[^/]*\d[^/]*|plugins/(?:python|ruby|node)-build)"
 )

@@ -8,12 +8,13 @@ import os
 import re
 from pathlib import PurePath
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import File, SandboxSpec
 from cortexfs.sandbox.toolchains.host_view import HostView
 
 SETTINGS = "/run/cortexfs/pnpm-rc"
-_STORE_SETTING = re.compile(r"""^\s*store-?dir\s*[=:]\s*["']?(.*?)["']?\s*$""", re.I | re.M)
+_STORE_SETTING = lazy_pattern(r"""^\s*store-?dir\s*[=:]\s*["']?(.*?)["']?\s*$""", re.I | re.M)
 
 
 def _device(path: str) -> int:

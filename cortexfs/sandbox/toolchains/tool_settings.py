@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import lru_cache
 from xml.etree import ElementTree
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host.files import read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.spec import HOME, PROXY_ADDRESS, File, SandboxSpec, Tmpfs
@@ -30,14 +31,14 @@ _PLAIN_FILES = (
 )
 _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "GOENV")
 # The sandbox has its own way to the network, and no key for a client certificate.
-_UNUSABLE = re.compile(
+_UNUSABLE = lazy_pattern(
     r"^[ \t]*(systemProp\.\w+\.proxy\w+|(https?[-_]?)?proxy|client[-_]cert|(cert|key)file|key"
     r"|//\S+|_\w+|username|email)[ \t]*[=:].*",
     re.MULTILINE | re.IGNORECASE,
 )
 _MAVEN_PARTS = ("offline", "mirrors", "profiles", "activeProfiles", "pluginGroups")
-_LOCAL_INDEX = re.compile(r"\bhttps?://(?:localhost|127\.0\.0\.1|\[::1\]):(\d{4,5})\b")
-_INDEX_SETTING = re.compile(r"index|registr|find.links|goproxy|^\s*url\s*$", re.IGNORECASE)
+_LOCAL_INDEX = lazy_pattern(r"\bhttps?://(?:localhost|127\.0\.0\.1|\[::1\]):(\d{4,5})\b")
+_INDEX_SETTING = lazy_pattern(r"index|registr|find.links|goproxy|^\s*url\s*$", re.IGNORECASE)
 
 
 @lru_cache(8)

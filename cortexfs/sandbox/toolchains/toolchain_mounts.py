@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import PurePath
 
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host.files import closing_fd, open_folder, read_head
 from cortexfs.sandbox import redaction
 from cortexfs.sandbox.assumptions import assume
@@ -35,10 +36,10 @@ from cortexfs.sandbox.toolchains.installations import Installations, programs_on
 from cortexfs.sandbox.toolchains.view_notes import ViewNotes
 from cortexfs.service.instance import user_home
 
-_LOCALE = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ")
-_PROXY = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
+_LOCALE = lazy_pattern(r"LANG|LANGUAGE|LC_\w+|TZ")
+_PROXY = lazy_pattern(r"(https?|all|no)_proxy", re.IGNORECASE)
 # These are the sandbox's own, or name a file or a way to the network that it has in another form.
-_NOT_PASSED = re.compile(
+_NOT_PASSED = lazy_pattern(
     r"HOME|PATH|ENV|(XDG|GIT)_\w+|\w+_PROXY"
     r"|NPM_CONFIG_(USERCONFIG|GLOBALCONFIG|CACHE)",
     re.IGNORECASE,

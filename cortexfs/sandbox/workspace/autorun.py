@@ -24,6 +24,7 @@ import trio
 from cortexfs.abi.autorun_paths import PLACES
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.client.project_settings import is_trusted_file
@@ -48,8 +49,8 @@ _REPLACE_SECONDS = 2
 _MAX_COMPARED_FILES = 100
 _MAX_NOTE = 4096
 _MAX_OUTPUT = 16384
-_REFUSED = re.compile(r"^.*(?:read-only|resource busy|EROFS|EBUSY).*", re.IGNORECASE | re.MULTILINE)
-_NAMES_PATHS = re.compile("hookspath|include|fsmonitor", re.IGNORECASE)
+_REFUSED = lazy_pattern(r"(?im)^.*(?:read-only|resource busy|EROFS|EBUSY).*")
+_NAMES_PATHS = lazy_pattern("hookspath|include|fsmonitor", re.IGNORECASE)
 _WRITE_AUTORUN = Right("mount", "autorun", "write")
 _WHY = "git, an editor or a coding agent runs commands from it on the user's machine"
 

@@ -6,6 +6,7 @@ inside a git alias or a hook may be missed. A settings file above 64 KiB always 
 
 import re
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import (
     CERTAIN_WORDS,
     KEY_KINDS,
@@ -16,8 +17,8 @@ from cortexfs.abi.secret_vocabulary import (
 from cortexfs.sandbox import redaction
 
 # Only a setting's name counts, since a branch or a path may be called anything.
-_GIT_SETTING = re.compile(r"(?:^|\])[\s#;]*+([\w-]++)\s*=\s*\"?(?=(.{0,500}))")
-_GIT_HEADER = re.compile(r"password=|authorization:", re.IGNORECASE)
+_GIT_SETTING = lazy_pattern(r"(?:^|\])[\s#;]*+([\w-]++)\s*=\s*\"?(?=(.{0,500}))")
+_GIT_HEADER = lazy_pattern(r"password=|authorization:", re.IGNORECASE)
 # git's `signingKey` only names a key, and its settings that end in `auth` choose a method.
 _GIT_SECRET_ENDS = (
     *CERTAIN_WORDS,
@@ -28,10 +29,10 @@ _GIT_SECRET_ENDS = (
 # An agent can write these files, and the search of a long one can take quadratic time.
 _MAX_SETTINGS_CHARACTERS = 65536
 # In these, a credential can be cut out, so that the other settings still work.
-_REDACTED_FILES = re.compile(
+_REDACTED_FILES = lazy_pattern(
     r"(?:.*/)?(?:\.npmrc|\.yarnrc(?:\.yml)?|\.?bunfig\.toml|pip\.conf|gradle\.properties)"
 )
-_OTHER_FILES = re.compile(
+_OTHER_FILES = lazy_pattern(
     r".*\.tfvars(?:\.json)?|(?:.*/)?(?:\.pypirc|\.docker/config\.json|\.m2/settings\.xml)"
 )
 

@@ -26,6 +26,7 @@ import trio
 
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.copies.store import WorkspaceCopy
 from cortexfs.host import files, git
 from cortexfs.host.git_folders import git_directory
@@ -36,7 +37,7 @@ from cortexfs.sandbox.workspace.git_settings import REPOSITORIES, GitSettings, S
 from cortexfs.sandbox.workspace.live_mounts import appearances
 from cortexfs.sandbox.workspace.masks import IndexEntry, Mask, Masks
 
-_ENTRY = re.compile(
+_ENTRY = lazy_pattern(
     r"(\d+) \w+ \d\t([^\0]+)\0.*\n +mtime: (\d+):.*\n.*\n.*\n +size: (\d+)\t.*\n", re.ASCII
 )
 _FILTER: list[Setting] = [

@@ -22,6 +22,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_token, without_login
 from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import Bind, SandboxSpec, fits_at_own_path
@@ -38,7 +39,7 @@ Setting = tuple[str, str]
 
 _VARIABLES = ("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 # These lead to a credential, a signing key, a proxy, or a program that waits or stays.
-_DROPPED = re.compile(
+_DROPPED = lazy_pattern(
     r"(credential|gpg|sendemail|imap|include|includeif|trace2|pager|maintenance)\..*"
     r"|.*\.(\w*proxy\w*|cookiefile|savecookies|ssl(key|cert|ca)\w*|gpgsign|forcesignannotated)"
     r"|user\.signingkey|core\.(askpass|editor|pager|fsmonitor)|sequence\.editor"

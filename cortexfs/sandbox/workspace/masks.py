@@ -16,7 +16,7 @@ from cortexfs.host.files import read_head
 from cortexfs.sandbox.spec import HideLists, Protection, SandboxPolicy
 from cortexfs.sandbox.workspace import credentials, dotenv, verdicts
 from cortexfs.sandbox.workspace.committed_files import CommittedFiles
-from cortexfs.sandbox.workspace.search import Match, hiding_line
+from cortexfs.sandbox.workspace.search import Match, hiding_line, lines_for
 from cortexfs.tools.protocol import LIVE_FILES
 
 # Where a sandbox has the stand-ins, so that they can be mounted while it runs.
@@ -65,7 +65,8 @@ def _literal(relative: str) -> str:
 
 def _hides_git_files(hide: HideLists) -> bool:
     """Tokens in git's files are hidden without a line of their own, but one can exempt them."""
-    return bool(hiding_line(tuple((_GIT_CONFIG, *lines) for lines in hide), _GIT_CONFIG))
+    lists = tuple((_GIT_CONFIG, *lines) for lines in lines_for(hide, _GIT_CONFIG))
+    return bool(hiding_line(lists, _GIT_CONFIG))
 
 
 def git_text_to_show(hide: HideLists, path: str, text: str) -> str:

@@ -12,18 +12,18 @@ event is handled. The evidence holds for one version of the file. The next write
 """
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import files
 from cortexfs.sandbox.workspace.verdicts import words
 
 _MAX_WORDS = 200_000
 _MAX_SIBLINGS = 2000
-_TEMPLATE = re.compile("example|sample|template|dist|default")
-_GENERATED = re.compile(
+_TEMPLATE = lazy_pattern("example|sample|template|dist|default")
+_GENERATED = lazy_pattern(
     r"""(?:\s-(?:out|keyout|keystore|key-file)|\bssh-keygen\b[^\n;|&]{0,200}?\s-f)"""
     r"""\s+["']?([^\s"';|&]+)"""
 )

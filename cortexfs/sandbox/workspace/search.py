@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.ignore import RuleList, name_filter
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.project_file import ProjectPatterns
 from cortexfs.sandbox.spec import HideLists, Protection
 from cortexfs.sandbox.workspace import secret_content
@@ -21,8 +22,8 @@ _MAX_EXAMINED = 5000
 # These hold other people's files, among them test keys and CA bundles that must stay readable.
 _PACKAGE_FOLDERS = ("/node_modules", "/site-packages")
 # The files of a git directory that can hold a remote's URL, and the folders that lead to them.
-_GIT_FILE = re.compile(r"(?:.*/)?(?:config|config\.worktree|FETCH_HEAD|logs/.+)")
-_GIT_FOLDER = re.compile(
+_GIT_FILE = lazy_pattern(r"(?:.*/)?(?:config|config\.worktree|FETCH_HEAD|logs/.+)")
+_GIT_FOLDER = lazy_pattern(
     r"(?:.*/)?logs(?:/.+)?|(?:modules|worktrees)(?:/(?!(?:objects|refs|lfs|hooks)$)[^/]+)*"
 )
 
@@ -47,6 +48,18 @@ def hiding_line(lists: HideLists, relative: str) -> str:
         if rule := _compile(lines).ignoring_rule(relative.lstrip("/")):
             return rule.line
     return ""
+
+
+def lines_for(lists: HideLists, relative: str) -> HideLists:
+    """Return the lines that could match a path or a folder above it.
+
+    A few compile much faster than all, which pays where few paths are tested.
+    """
+    names = relative.strip("/").split("/")
+    return tuple(
+        tuple(rule.line for rule in _compile(lines).rules if any(map(rule.may_fit, names)))
+        for lines in lists
+    )
 
 
 def is_exempt(lists: HideLists, relative: str) -> bool:
@@ -132,7 +145,8 @@ class Search:
         if is_folder := os.path.isdir(stored_at):
             relative += "/"
         kind: Literal["folder", "file"] = "folder" if is_folder else "file"
-        if self.is_inside(real) and not is_venv and hiding_line(self._lists, relative):
+        lines = lines_for(self._lists, relative)
+        if self.is_inside(real) and not is_venv and hiding_line(lines, relative):
             if self._targets and os.path.islink(path):
                 self._targets.add(self._relative(real), relative)
             return Match(real, kind, relative, stored_at)

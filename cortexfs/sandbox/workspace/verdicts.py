@@ -32,6 +32,7 @@ import re
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.limits import MIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.secret_vocabulary import holds_key
 from cortexfs.host.files import read_head
 from cortexfs.sandbox import redaction
@@ -42,14 +43,14 @@ from cortexfs.sandbox.workspace.search import Match, hiding_line
 
 _DEFAULT_LINES = frozenset(AgentFile.hide.parse(AgentFile.hide.default))
 _MAX_BYTES = MIB
-_FIXTURE = re.compile(
+_FIXTURE = lazy_pattern(
     r"(?:^|/)[._]*(?:\w+[-_])?(?:tests?|testing|test[-_]?data|specs?|fixtures?|mocks?|e2e|examples?"
     r"|samples?|demos?)_*/",
     re.IGNORECASE,
 )
 # Projects also commit harmless files of these names, such as a chart's template or a translation.
-_OFTEN_HARMLESS = re.compile(r"(?:.*/)?(?:\.envrc|[^/]*\.(?:json|ya?ml|toml))")
-_TEMPLATE = re.compile(r"""["']?(?:\{\{|<%).*""")
+_OFTEN_HARMLESS = lazy_pattern(r"(?:.*/)?(?:\.envrc|[^/]*\.(?:json|ya?ml|toml))")
+_TEMPLATE = lazy_pattern(r"""["']?(?:\{\{|<%).*""")
 
 
 def words(text: str) -> set[str]:
