@@ -1,10 +1,15 @@
 """Wait for changes in folders with inotify. Tool workers do not import this, to start faster."""
 
+import ctypes
 import threading
 
+import inotify_simple
 from inotify_simple import Event, INotify, flags
 
 __all__ = ["ENTRY_EVENTS", "Event", "FolderWatch", "INotify", "close_later", "flags"]
+
+# It would run ldconfig to find the C library, which this process has already.
+inotify_simple._libc = ctypes.CDLL(None, use_errno=True)
 
 ENTRY_EVENTS = flags.MOVED_FROM | flags.MOVED_TO | flags.CREATE | flags.DELETE
 

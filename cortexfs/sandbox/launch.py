@@ -5,15 +5,17 @@ import os
 import signal
 import subprocess
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import partial
 
 import trio
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.names import fnv1a
 from cortexfs.abi.paths import within
 from cortexfs.abi.text import one_line
 from cortexfs.host import linux, procfs
 from cortexfs.host.executables import find_bwrap
+from cortexfs.host.file_versions import FileVersions, remembered
 from cortexfs.host.files import closing_fd
 from cortexfs.host.python_commands import host_command
 from cortexfs.sandbox import bwrap_arguments, etc, premount, restrictions, seccomp
@@ -23,8 +25,8 @@ START_SECONDS = 60
 _KILL_SECONDS = 5
 
 
-@cache
-def _binds_descriptors(bwrap: str) -> bool:
+def _binds_descriptors(bwrap: str, versions: FileVersions) -> bool:
+    versions.add(bwrap)
     return b"--bind-fd" in subprocess.run([bwrap, "--help"], capture_output=True).stdout
 
 
@@ -61,6 +63,8 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
     Call this from a long-lived thread, since --die-with-parent follows that.
     """
     bwrap, steps = find_bwrap(), bwrap_arguments.lay_out(spec)
+    kept = f"{spec.instance.status_folder()}/bwrap-{fnv1a(bwrap)}"
+    binds_descriptors = remembered(kept, partial(_binds_descriptors, bwrap))
     _check_targets(spec, steps)
     etc.make_mount_points(spec, steps)
     noexec: list[tuple[str, str]] = []
@@ -88,7 +92,7 @@ def launch(spec: SandboxSpec, command: list[str], sockets: list[int]) -> subproc
                     os.mknod(copy)
                 noexec.append((step.source, copy))
                 return [flag, copy, step.target]
-            if not _binds_descriptors(bwrap):
+            if not binds_descriptors:
                 return [flag, step.source, step.target]
             bound[fd] = step.source
             return [f"{flag}-fd", str(fd), step.target]

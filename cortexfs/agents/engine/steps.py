@@ -66,6 +66,7 @@ class AgentSteps(ChatSteps):
         super().__init__()
         self._agent = agent
         self._session = session
+        self._nursery = nursery
         self.sandbox = SessionSandbox(agent, nursery, self._serve_request, changed, self._on_loss)
         self.answer_hook: RequestHandler | None = None
         """Set while a coding agent runs in the sandbox."""
@@ -188,6 +189,7 @@ class AgentSteps(ChatSteps):
         if not self._due_setup():  # That comes first, and needs the other kind of sandbox.
             self._held_progress = []
             await self.sandbox.launch_for_command()
+            self._nursery.start_soon(self.changes.get_ready)
 
     def deliver_messages(self, add: Callable[[str], None]) -> None:
         self._memory.deliver_messages(self._tools.tool_context(), add)

@@ -1,9 +1,12 @@
 """Checkpoints around the calls of a session that may write."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
+import trio
+
+from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Event
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
@@ -36,6 +39,15 @@ class ChangeTracker:
             return []
         self._checkpoints = self._checkpoints or self._new_checkpoints(active, workspace)
         return self._checkpoints
+
+    async def get_ready(self) -> None:
+        """Ask git now what the first checkpoint will ask, while the run is being stored."""
+        from cortexfs.checkpoints.ignore_rules import outer_rules
+
+        environment = self._sandbox.environment
+        if environment.workspace and not environment.copy:
+            with suppress(CtxError, OSError):  # The checkpoint meets the same error.
+                await trio.to_thread.run_sync(outer_rules, environment.workspace)
 
     async def take_first(self) -> None:
         """Take the run's first checkpoints now, which its first write would have to wait for."""
