@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from cortexfs.abi.patterns import lazy_pattern
+
 _LEFTHOOK = [
     f"{dot}lefthook{local}.{ending}"
     for dot in ("", ".")
@@ -45,7 +47,7 @@ PLACES: dict[str, tuple[str, ...]] = {
     ".config": tuple(name for name in (*_LEFTHOOK, "mise.toml") if not name.startswith(".")),
 }
 
-_INCLUDE = re.compile(r"include(?:if\..*)?\.path", re.DOTALL)
+_INCLUDE = lazy_pattern(r"include(?:if\..*)?\.path", re.DOTALL)
 
 
 def is_autorun(relative: str) -> bool:

@@ -8,10 +8,11 @@ import msgspec
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.limits import JSON_DEPTH
+from cortexfs.abi.patterns import lazy_pattern
 
 T = TypeVar("T")
 
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_ESCAPE = lazy_pattern(rb"\\.", re.DOTALL)
 _IRRELEVANT_BYTES = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = dict.fromkeys(b"[{", 1) | dict.fromkeys(b"]}", -1)
 

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
-_BLOCK = re.compile(r"\A\ufeff?\s*---[ \t]*\r?\n(.*?)^(?:---|\.\.\.)[ \t]*\r?$\n?", re.S | re.M)
-_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*?)\s*$", re.MULTILINE)
+from cortexfs.abi.patterns import lazy_pattern
+
+_BLOCK = lazy_pattern(r"\A\ufeff?\s*---[ \t]*\r?\n(.*?)^(?:---|\.\.\.)[ \t]*\r?$\n?", re.S | re.M)
+_FIELD = lazy_pattern(r"^([\w-]+):[ \t]*(.*?)\s*$", re.MULTILINE)
 _MAX_CHARACTERS = 16_384
 
 

@@ -1,17 +1,17 @@
 """Host names and ports, as network rules and the proxy's requests give them."""
 
 import ipaddress
-import re
 from typing import NamedTuple
 
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.patterns import lazy_pattern
 
 WEB_PORTS = (80, 443)
 
 _LABEL = r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?"
 # The last label starts with a letter, since a resolver reads 0x7f.1 and 2130706433 as addresses.
-_NAME = re.compile(rf"({_LABEL}\.)*(?=[a-z]){_LABEL}")
-_AUTHORITY = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]+)(?::([0-9]{1,5}))?")
+_NAME = lazy_pattern(rf"({_LABEL}\.)*(?=[a-z]){_LABEL}")
+_AUTHORITY = lazy_pattern(r"(\[[0-9A-Fa-f:.]+\]|[^:\[\]]+)(?::([0-9]{1,5}))?")
 
 
 class Destination(NamedTuple):

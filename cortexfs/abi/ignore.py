@@ -35,7 +35,7 @@ _CLASSES = {
     b"upper": string.ascii_uppercase,
     b"xdigit": string.hexdigits,
 }
-_CLASS = re.compile(rb"\[:([^\]]*):\]")
+_CLASS = lazy_pattern(rb"\[:([^\]]*):\]")
 _STAR = b"[^/]*"
 _FOLDERS = b"(?:[^/]+/)*"
 

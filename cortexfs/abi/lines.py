@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from cortexfs.abi.errors import CtxError, invalid
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.text import CONVERT, one_line
 
 T = TypeVar("T")
 
-_COMMENT = re.compile(r"(?:^|\s)#.*")
-_NUMBER = re.compile(r"[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?|\.[0-9]+")
-_SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) ?(?:([KMGT])I?)?B?", re.I | re.ASCII)
+_COMMENT = lazy_pattern(r"(?:^|\s)#.*")
+_NUMBER = lazy_pattern(r"[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]{1,2})?|\.[0-9]+")
+_SIZE = lazy_pattern(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) ?(?:([KMGT])I?)?B?", re.I | re.ASCII)
 _UNITS = {"T": 1 << 40, "G": 1 << 30, "M": 1 << 20, "K": 1 << 10, "": 1}
 
 

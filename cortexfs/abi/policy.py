@@ -1,6 +1,5 @@
 """Parse and evaluate policy. A rule allows one right, and everything else is denied."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.hosts import WEB_PORTS, Destination, parse_destination
 from cortexfs.abi.lines import each_line
 from cortexfs.abi.names import check_name
+from cortexfs.abi.patterns import lazy_pattern
 
 PERMISSIONS = {
     "tool": ("execute",),
@@ -27,7 +27,7 @@ _FIXED_NAMES = {
     "memory": ("sessions",),
     "device": ("gpu",),
 }
-_SUBJECT = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
+_SUBJECT = lazy_pattern(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,127}")
 
 
 class Right(NamedTuple):

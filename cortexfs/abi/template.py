@@ -1,13 +1,12 @@
 """Validate and render `prompt.template.md`, which is Markdown with {{placeholders}}."""
 
-import re
-
 from cortexfs.abi.errors import invalid
+from cortexfs.abi.patterns import lazy_pattern
 
 PLACEHOLDERS = ("system", "agent", "workspace", "cwd", "date", "tools")
 DEFAULT = "{{system}}\n\n{{workspace}}\n{{tools}}\n"
 
-_PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]+)\s*\}\}")
+_PLACEHOLDER = lazy_pattern(r"\{\{\s*([A-Za-z_]+)\s*\}\}")
 
 
 def parse_template(text: str) -> str:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 from cortexfs.abi import approval_names, command_prefixes
 from cortexfs.abi.controls import RUN_LIMITS, TABLES, AgentFile, ModelFile, ToolFile
 from cortexfs.abi.errors import CtxError, invalid
@@ -43,16 +45,15 @@ MAX_DEPTH = 4
 _MAX_REFUSED = 100
 
 
-@dataclass
-class SessionGrants:
+class SessionGrants(msgspec.Struct):
     """Rights that the user has granted beside the policy, and those that were found missing.
 
     They add only to the agent's own policy, so its ancestors still limit it.
     """
 
-    for_call: set[Right] = field(default_factory=set)
-    for_run: set[Right] = field(default_factory=set)
-    for_session: set[Right] = field(default_factory=set)
+    for_call: set[Right] = set()
+    for_run: set[Right] = set()
+    for_session: set[Right] = set()
     workspace: str = ""
     """The real tree whose project file applies."""
     mounts: tuple[Mount, ...] = ()
@@ -61,7 +62,7 @@ class SessionGrants:
     """Whether the user has taken every right to write a mount away from this run."""
     depth: int = 0
     """How many agents stand between the user and the latest run, whose processes may outlast it."""
-    refused: dict[Right, None] = field(default_factory=dict)
+    refused: dict[Right, None] = {}
     """What was refused since the last run ended, in order."""
     stored: Callable[[], set[Right]] = set
     """Reads the session's file of `for_session`, which `ctx task answer` and `revoke` edit."""
@@ -126,7 +127,7 @@ class AgentDefinition(Object):
 
     def in_project(self, workspace: str) -> "AgentDefinition":
         """Return this agent as it is when it works in that workspace."""
-        return replace(self, grants=replace(self.grants, workspace=workspace))
+        return replace(self, grants=msgspec.structs.replace(self.grants, workspace=workspace))
 
     def project(self) -> ProjectSettings:
         return project_settings.settings_for(self.instance, self.grants.workspace, self.folder)
@@ -280,8 +281,7 @@ class PolicyLayer(NamedTuple):
     rules: Policy
 
 
-@dataclass(frozen=True)
-class Permissions:
+class Permissions(msgspec.Struct, frozen=True):
     """What an agent may do at one moment. It has a right only if every ancestor has it too.
 
     Whoever makes a decision reads one of these first, so that the decision does not mix files
@@ -290,7 +290,7 @@ class Permissions:
 
     agent: AgentDefinition
     layers: tuple[PolicyLayer, ...]
-    project: ProjectSettings = field(default_factory=ProjectSettings)
+    project: ProjectSettings = msgspec.field(default_factory=ProjectSettings)
 
     def rights(self) -> frozenset[Right]:
         return _common(*(rights_of(layer.rules, layer.subject) for layer in self.layers))

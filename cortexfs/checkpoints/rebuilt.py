@@ -1,12 +1,12 @@
 """Recognise the package folders and caches that a tool makes again."""
 
 import os
-import re
 from collections.abc import Collection
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.checkpoints.differences import ancestors
 
-CACHE_NAME = re.compile(
+CACHE_NAME = lazy_pattern(
     rb"(?:^|/)(?:node_modules|site-packages|__pycache__|[^/]+\.(?:py[co]|egg-info|tsbuildinfo)"
     rb"|\.(?:\w+_cache|cache|coverage|eslintcache|gradle|hypothesis|next|nox|nuxt|parcel-cache"
     rb"|svelte-kit|tox|turbo|vite))(?:/|$)"

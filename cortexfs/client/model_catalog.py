@@ -3,7 +3,6 @@
 import errno
 import os
 import posixpath
-import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from cortexfs.abi.controls import Control, ModelFile
 from cortexfs.abi.errors import CtxError, explain
 from cortexfs.abi.layout import Kind, classify
 from cortexfs.abi.names import is_name
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import parse_model_name
 from cortexfs.client.object_folders import names_in
 from cortexfs.client.objects import Object
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _MAX_LINKS = 16
 _OF_BASE = (ModelFile.window, ModelFile.max_output, ModelFile.input, ModelFile.price)
-_MODEL_PATH = re.compile(r"/.*?/((?:home/\d+/)?model/[^/]+(?:/[^/]+)?)")
+_MODEL_PATH = lazy_pattern(r"/.*?/((?:home/\d+/)?model/[^/]+(?:/[^/]+)?)")
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ import re
 import tempfile
 from pathlib import Path
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host.git import query
 
 # What git needs to read a repository and to tell what has changed. None of these names a program.
-_STATUS_SETTING = re.compile(
+_STATUS_SETTING = lazy_pattern(
     rb"core\.(?:repositoryformatversion|filemode|symlinks|ignorecase|autocrlf|eol|excludesfile"
     rb"|trustctime|checkstat|sparsecheckout|sparsecheckoutcone)|extensions\.(?:objectformat|refstorage)"
     rb"|index\.sparse|status\.showuntrackedfiles"

@@ -26,6 +26,7 @@ from typing import NamedTuple
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.names import check_name, is_name, name_from
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import files
 from cortexfs.memory.folder_identity import identity_of, is_inside
 from cortexfs.memory.records import storable
@@ -35,9 +36,9 @@ TABLE = "projects"
 IN_REPO = ".ctx/memory"
 _WRITES_REPO = "in-repo"
 
-_SECTION = re.compile(r'^\s*\[(?:remote\s+"(.*)"|[^\]\n]*)\]', re.MULTILINE | re.IGNORECASE)
-_URL = re.compile(r'^\s*url\s*=\s*"?([^"\n;#]+)', re.MULTILINE | re.IGNORECASE)
-_ADDRESS = re.compile(r"[\w+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?/+(.*)|(?:[^/@]*@)?([^/:]+):/*(.*)")
+_SECTION = lazy_pattern(r'^\s*\[(?:remote\s+"(.*)"|[^\]\n]*)\]', re.MULTILINE | re.IGNORECASE)
+_URL = lazy_pattern(r'^\s*url\s*=\s*"?([^"\n;#]+)', re.MULTILINE | re.IGNORECASE)
+_ADDRESS = lazy_pattern(r"[\w+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?/+(.*)|(?:[^/@]*@)?([^/:]+):/*(.*)")
 
 
 class ProjectLocation(NamedTuple):

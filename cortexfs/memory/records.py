@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cortexfs.abi import frontmatter
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.limits import too_large
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.host import files
 
 KINDS = ("note", "lesson", "handoff", "knowledge", "scratch")
@@ -21,11 +22,11 @@ SESSIONS = "session"
 
 Fields = dict[str, Any]
 
-_BLOCK = re.compile(r"---\n(.*?\n)---\n", re.DOTALL)
-_LINE = re.compile(r'(?:([\w-]+):|  -)(?: (["{].*)| (\w[\w./:+@ -]*))?')
-_BARE = re.compile(r"[A-Za-z][\w./+@-]*|\d{4}-\d\d-\d\dT[\d:.]+Z", re.ASCII)
+_BLOCK = lazy_pattern(r"---\n(.*?\n)---\n", re.DOTALL)
+_LINE = lazy_pattern(r'(?:([\w-]+):|  -)(?: (["{].*)| (\w[\w./:+@ -]*))?')
+_BARE = lazy_pattern(r"[A-Za-z][\w./+@-]*|\d{4}-\d\d-\d\dT[\d:.]+Z", re.ASCII)
 _YAML_WORDS = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
-_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_UNPRINTABLE = lazy_pattern("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _ALPHABET = "bcdfghjkmnpqrstvwxz"
 

@@ -9,15 +9,17 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from cortexfs.abi.patterns import lazy_pattern
+
 # Scripts that use no spaces, or that join particles to words. Each character is a token.
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
     "\uac00-\ud7af\U00020000-\U000323af"
 )
 _LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe", "ı": "i", "’": "'"})
-_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_CAMEL_CASE = re.compile(r"[A-Z](?:(?<=[a-z].)|(?<=[A-Z].)[a-z]{2})")
-_WORD = re.compile(r"[A-Za-z0-9]+")
+_CASE_BOUNDARY = lazy_pattern(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CAMEL_CASE = lazy_pattern(r"[A-Z](?:(?<=[a-z].)|(?<=[A-Z].)[a-z]{2})")
+_WORD = lazy_pattern(r"[A-Za-z0-9]+")
 _NAME = r"\b(?:[A-ZÀ-Þ]\w+(?: [A-ZÀ-Þ]\w+)*|[a-z]\w*(?:[_./]\w\w+|-\d+)+)"
 _MAX_TERMS = 48
 _PART_WEIGHT = 0.5
@@ -50,7 +52,7 @@ summarise summarize summary support sure take task test text thank thing think t
 together true try ts turn two txt typo under until up update use user value variable version wait
 want way week well without word work write wrong year yes yet
 """
-_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
+_ENDING = lazy_pattern(r"(?<=\w{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 # Irregular forms, which the stemmer does not recognise as the same word.
 _IRREGULAR = """begin,began,begun break,broke,broken bring,brought build,built buy,bought

@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
@@ -77,8 +76,7 @@ class OutlineRecord(UsageRecord, tag="outline"):
         return self.withheld_tokens - self.outline_tokens - self.fetched_tokens
 
 
-@dataclass
-class UsageTotals:
+class UsageTotals(msgspec.Struct):
     """What one model has used today."""
 
     tokens: int = 0

@@ -5,7 +5,8 @@ An agent gets the lowest value in its lineage. An agent whose file lacks the key
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from cortexfs.abi.controls import SANDBOX_LIMITS
 from cortexfs.abi.limits import MIB
@@ -33,8 +34,7 @@ def format_limit(key: str, value: int) -> str:
     return f"{key}={value if key == 'processes' else format_size(value)}"
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(msgspec.Struct, frozen=True):
     """The limits `memory`, `processes` and `tmp` of one sandbox. `Limits()` has the defaults."""
 
     files: tuple[tuple[str, tuple[tuple[str, int], ...]], ...] = ()

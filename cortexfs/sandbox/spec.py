@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import msgspec
+
 from cortexfs.abi.hosts import Destination
 from cortexfs.abi.mounts import RESERVED_TARGETS, Mount
 from cortexfs.abi.paths import within
@@ -58,8 +60,7 @@ class ShownSecret(NamedTuple):
     stand_in: str
 
 
-@dataclass(frozen=True)
-class SandboxPolicy:
+class SandboxPolicy(msgspec.Struct, frozen=True):
     """Everything that an agent's control files and policy say about its sandbox."""
 
     agent: str
@@ -70,7 +71,7 @@ class SandboxPolicy:
     root: str = ""
     tools: tuple[str, ...] = ()
     """The folders of its tools, which the runtime trusts."""
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits = msgspec.field(default_factory=Limits)
     secrets: tuple[ShownSecret, ...] = ()
 
     def access(self, kind: str, name: str) -> Literal["write", "read", ""]:
@@ -183,8 +184,7 @@ class Protection(NamedTuple):
     """Whether the stand-in can be written wherever the hidden file could."""
 
 
-@dataclass
-class SandboxSpec:
+class SandboxSpec(msgspec.Struct, dict=True):
     """The mounts, protections and variables of one sandbox. It is built for one start."""
 
     instance: Instance
@@ -196,17 +196,17 @@ class SandboxSpec:
     """Whether the runtime serves its proxy at PROXY_ADDRESS."""
     shown_tools: str = ""
     """The host folder that is shown as /ctx/tool, if there is one."""
-    index_ports: set[int] = field(default_factory=set)
+    index_ports: set[int] = set()
     """The ports of the host's loopback at which the caller's settings name a package index."""
-    steps: list[Step] = field(default_factory=list)
-    protections: list[Protection] = field(default_factory=list)
-    overlays: list[Overlay] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=dict)
-    monitors: list[Monitor] = field(default_factory=list)
-    devices: list[tuple[str, str]] = field(default_factory=list)
+    steps: list[Step] = []
+    protections: list[Protection] = []
+    overlays: list[Overlay] = []
+    environment: dict[str, str] = {}
+    monitors: list[Monitor] = []
+    devices: list[tuple[str, str]] = []
     """Device files of the host, each with its path inside."""
     copy: "CopyMount | None" = None
-    copies: "list[WorkspaceCopy]" = field(default_factory=list)
+    copies: "list[WorkspaceCopy]" = []
     """That of the workspace, and then those of further repositories."""
     authority: "SandboxAuthority | None" = None
     """Set if it has secrets."""
@@ -215,7 +215,7 @@ class SandboxSpec:
     has_background: Callable[[], bool] = lambda: False
     """Tells whether a process that the agent started is running in it."""
     may_assume: bool = False
-    assumptions: list[Callable[[], bool]] = field(default_factory=list)
+    assumptions: list[Callable[[], bool]] = []
     """Each tells whether something on which the spec was built is true; see `assumptions`."""
     tmpfs_bytes: int = 1 << 30
     blank_file: str = "/dev/null"

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import cortexfs
 from cortexfs.abi.errors import invalid
 from cortexfs.abi.paths import within
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.sandbox import etc
 from cortexfs.sandbox.bwrap_arguments import covering
 from cortexfs.sandbox.spec import Bind, Protection, SandboxSpec, Step, Symlink, Tmpfs
@@ -25,7 +26,7 @@ _PROCESSORS = "/sys/devices/system/cpu"  # Numeric libraries read it, to size th
 _PACKAGE_LISTS = ("/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman")
 
 # What programs say in a sandbox that has no network.
-OFFLINE = re.compile(
+OFFLINE = lazy_pattern(
     r"Network is unreachable|Could not resolve|Couldn't connect|failure in name resolution"
     r"|Name or service not known|ENOTFOUND|EAI_AGAIN|ENETUNREACH|dns error|dial tcp|fetch failed",
     re.IGNORECASE,

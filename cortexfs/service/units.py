@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cortexfs
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.service import sockets
 from cortexfs.service.instance import SYSTEM, Instance, user_home
 
@@ -21,7 +22,7 @@ SYSTEM_FOLDER = "/etc/systemd/system"
 _PACKAGED_PYTHON = "/usr/lib/cortexfs/bin/python"
 _STARTED_MODULE = r"(?m)^Exec\w+=.* -m ((?:cortexfs|ctxtool)(?:\.\w+)*)(?!\S)"
 # A user's systemd manager cannot apply these settings, and would fail the unit.
-_SYSTEM_ONLY = re.compile(r"^# System only:\n(?:.+\n)*\n?", re.MULTILINE)
+_SYSTEM_ONLY = lazy_pattern(r"^# System only:\n(?:.+\n)*\n?", re.MULTILINE)
 
 
 def user_folder() -> str:

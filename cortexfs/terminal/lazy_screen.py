@@ -4,15 +4,15 @@ Output waits in a bounded backlog. A program that prints little never has its sc
 of a flood only the end is, since that has pushed the rest off the screen. Modes are always tracked.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from cortexfs.abi.limits import KIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.terminal.sequences import InteractiveFilter, without_stray_bytes
 
 if TYPE_CHECKING:
@@ -25,12 +25,11 @@ _WORTH_FEEDING = 32 * KIB
 _CALM_SECONDS, _CALM_CHARACTERS = 0.25, 64 * KIB
 # The model takes about a millisecond for this, in which no key is passed on.
 _SLICE = KIB
-_SETS_MODE = re.compile(r"\x1b(?:\[[?<>=][0-9;]*[hlum]|\[4[hl]|\[[0-9]* q|[=>c]|[()][0B])")
-_SWITCHES_SCREEN = re.compile(r"\x1b\[\?(?:47|1047|1049)[hl]")
+_SETS_MODE = lazy_pattern(r"\x1b(?:\[[?<>=][0-9;]*[hlum]|\[4[hl]|\[[0-9]* q|[=>c]|[()][0B])")
+_SWITCHES_SCREEN = lazy_pattern(r"\x1b\[\?(?:47|1047|1049)[hl]")
 
 
-@dataclass
-class _Output:
+class _Output(msgspec.Struct):
     text: str
     size: Size
     needs_answers: bool = False
@@ -103,7 +102,9 @@ class LazyScreen:
             for output in outputs:
                 text = without_stray_bytes(output.text)
                 for at in range(0, len(text) + 1, _SLICE):
-                    self._slices.append(replace(output, text=text[at : at + _SLICE]))
+                    self._slices.append(
+                        msgspec.structs.replace(output, text=text[at : at + _SLICE])
+                    )
             self._backlog.clear()
             self._waiting, self._is_flooded, self._skipped_switch = 0, False, ""
             while self._slices:

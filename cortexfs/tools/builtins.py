@@ -1,8 +1,9 @@
 """The tool shell's own commands, the same for a model and the user. They run no tool's code."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from cortexfs.abi import frames
 from cortexfs.abi.controls import ToolFile
@@ -59,8 +60,7 @@ def _describe_briefly(tool: ToolObject) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.read(ToolFile.description)}
 
 
-@dataclass
-class Builtins:
+class Builtins(msgspec.Struct):
     """Runs one built-in command, on what its caller supplies: a session, or the user's `tsh`."""
 
     tools: Callable[[], list[ToolObject]]

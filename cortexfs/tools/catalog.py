@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -31,7 +30,6 @@ TSH = Function(
 )
 
 
-@dataclass(frozen=True)
 class ToolObject(Object):
     """The control files of one tool, as a client of the mount reads them. It keeps no state."""
 

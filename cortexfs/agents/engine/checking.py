@@ -6,11 +6,13 @@ them, and after eight with the same output.
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from cortexfs.abi.errors import CtxError, invalid
 from cortexfs.abi.events import Notice
 from cortexfs.abi.messages import Message
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.text import one_line
 from cortexfs.agents.engine.work import RunParts, fit_result
 from cortexfs.agents.prompt.compaction import window_of
@@ -19,16 +21,15 @@ from cortexfs.tools.protocol import Result
 _MAX_IDLE = 3
 _MAX_UNCHANGED = 8
 # What bash says of its own command line. A script that it has started is named by its path instead.
-_CANNOT_START = re.compile(
+_CANNOT_START = lazy_pattern(
     r"^\S*bash: (?:-c: line \d+: .*|line \d+: .*: (?:command not found|No such file or directory"
     r"|Permission denied|Is a directory|cannot execute.*))$",
     re.MULTILINE,
 )
-_DURATION = re.compile(r"\d+[.:]\d+|\d+ ?ms\b")
+_DURATION = lazy_pattern(r"\d+[.:]\d+|\d+ ?ms\b")
 
 
-@dataclass
-class CheckFailures:
+class CheckFailures(msgspec.Struct):
     """The failures of one run's check, since anything last changed."""
 
     command: str

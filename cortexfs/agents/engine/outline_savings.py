@@ -11,10 +11,10 @@ later request.
 """
 
 import os
-import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.tokens import estimate
 from cortexfs.agents.engine.target import ChatTarget
 from cortexfs.agents.sessions.session import Session
@@ -22,8 +22,8 @@ from cortexfs.host.clock import now
 from cortexfs.models.usage_log import OutlineRecord, UsageLog
 from cortexfs.tools.protocol import SHELLS, LargeFileRead
 
-_PRINTER = re.compile(r"\b(cat|tac|head|tail|sed|awk|nl|less|more|bat|e?grep|rg|show|fs\.read)\b")
-_WORD = re.compile(r"[\w.+@-]+")
+_PRINTER = lazy_pattern(r"\b(cat|tac|head|tail|sed|awk|nl|less|more|bat|e?grep|rg|show|fs\.read)\b")
+_WORD = lazy_pattern(r"[\w.+@-]+")
 _SEARCHES = ("fs.outline", "fs.search")
 
 

@@ -11,7 +11,8 @@ The conversation begins and ends every run alike, and leaves what is between to 
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+
+import msgspec
 
 from cortexfs.abi.events import RunKind, Said
 from cortexfs.abi.messages import Message
@@ -37,8 +38,7 @@ def fit_result(text: str, window: int) -> str:
     return compaction.clip(text, max_result(window), note)
 
 
-@dataclass(frozen=True)
-class RunParts:
+class RunParts(msgspec.Struct, frozen=True):
     """What a conversation hands to the work of one run."""
 
     active: ActiveRun

@@ -5,9 +5,10 @@ checkpoints are wrappers around all of them, in `wrappers`.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from cortexfs.agents.definition import Permissions
 from cortexfs.agents.execution.session_sandbox import SessionSandbox
@@ -20,8 +21,7 @@ from cortexfs.tools.output import bounded
 from cortexfs.tools.protocol import EDITORS, Invocation, Origin, Result
 
 
-@dataclass
-class PendingCall:
+class PendingCall(msgspec.Struct):
     """A call whose tool has been found, on its way through the checks to an executor."""
 
     tool: ToolObject
@@ -30,7 +30,7 @@ class PendingCall:
     cwd: str
     origin: Origin
     permissions: Permissions
-    seen: dict[str, str] = field(default_factory=dict)
+    seen: dict[str, str] = {}
 
     def invocation(self) -> Invocation:
         invocation = self.tool.invocation(self.input, self.cwd)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from cortexfs.abi.controls import AgentFile
@@ -101,7 +102,8 @@ def for_run(agent: AgentDefinition, session: Session, send: Send) -> Iterator[No
 
 def outside_plan_mode(agent: AgentDefinition) -> AgentDefinition:
     """Return the agent with its rights to write. The model is told of plan mode separately."""
-    return dataclasses.replace(agent, grants=dataclasses.replace(agent.grants, is_read_only=False))
+    grants = msgspec.structs.replace(agent.grants, is_read_only=False)
+    return dataclasses.replace(agent, grants=grants)
 
 
 def note_changes(agent: AgentDefinition, session: Session) -> list[str]:

@@ -14,6 +14,7 @@ import trio
 
 from cortexfs.abi import frames
 from cortexfs.abi.limits import KIB
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.text import escape, one_line
 from cortexfs.terminal.sequences import SequenceFilter, SequenceStripper
 from cortexfs.tools.protocol import SHELLS, Origin, Printed, Result
@@ -23,7 +24,9 @@ _PIECE = 4 * KIB
 _MAX_PROMPT = 16 * KIB
 _HEADING_LINES = 20
 _BOLD, _DIM, _RED, _PLAIN = "\x1b[1;36m", "\x1b[2m", "\x1b[31m", "\x1b[m"
-_ENDINGS = re.compile(r"(?:^\[(?:exit status|timed out|interrupted|the s|shell\.).*\]\n?)+\Z", re.M)
+_ENDINGS = lazy_pattern(
+    r"(?:^\[(?:exit status|timed out|interrupted|the s|shell\.).*\]\n?)+\Z", re.M
+)
 
 
 class Broadcast:

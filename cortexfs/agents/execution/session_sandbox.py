@@ -12,13 +12,13 @@ If the agent's runtime process is killed, the sandbox dies with it, and the user
 again.
 """
 
-import dataclasses
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+import msgspec
 import trio
 
 from cortexfs.abi.errors import CtxError, explain
@@ -211,7 +211,7 @@ class SessionSandbox:
         if not self.mounts:
             return policy
         mounts = (select_mount(mount, policy.mounts) for mount in self.mounts)
-        return dataclasses.replace(policy, mounts=tuple(filter(None, mounts)))
+        return msgspec.structs.replace(policy, mounts=tuple(filter(None, mounts)))
 
     def _mount_start_time(self) -> int:
         """Return when the mount started. A bind from it goes dead when it restarts."""

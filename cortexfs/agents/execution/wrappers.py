@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from cortexfs.abi.paths import within
 from cortexfs.abi.policy import Right
@@ -15,8 +16,7 @@ from cortexfs.tools.protocol import SHELLS, Result
 Approver = Callable[[str, dict[str, Any], str], Awaitable[None]]
 
 
-@dataclass
-class WritingCall:
+class WritingCall(msgspec.Struct):
     """What is known about a call that may write."""
 
     wrote: str = ""

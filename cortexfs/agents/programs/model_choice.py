@@ -12,6 +12,7 @@ from contextlib import suppress
 from cachetools import TTLCache
 
 from cortexfs.abi.errors import CtxError
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import Right
 from cortexfs.abi.text import one_line
 from cortexfs.agents.definition import AgentDefinition
@@ -19,7 +20,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.model_catalog import ModelObject
 
 # A provider may list a model with its snapshot's date or tag where a program has none, or reverse.
-_VERSION = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|:latest)$")
+_VERSION = lazy_pattern(r"(-\d{8}|-\d{4}-\d\d-\d\d|:latest)$")
 _LISTING_SECONDS = 60
 
 

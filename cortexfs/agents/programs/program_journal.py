@@ -10,12 +10,13 @@ from cachetools import LRUCache
 from cortexfs.abi.events import Said, ToolCall, ToolResult
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.agents.runs.run import Emit
 from cortexfs.memory.hook_context import HELD_BACK
 from cortexfs.models.protocol import Reply
 
 # What coding agents and our hooks add to the user's own words.
-_ADDED = re.compile(
+_ADDED = lazy_pattern(
     r"<(system-reminder|environment_context|recalled-memory|turn_aborted|skill)>.*?(</\1>|\Z)"
     r"|\[Request interrupted by user[a-z ]*\]|\ABase directory for this skill:.*",
     re.DOTALL,

@@ -7,8 +7,9 @@ approvals are off, since ours is the boundary.
 """
 
 import shlex
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 if TYPE_CHECKING:
     from cortexfs.agents.programs.user_setup import UserSetup
@@ -80,17 +81,16 @@ class LaunchContext(NamedTuple):
     """Whether the project wants to be asked about some commands."""
 
 
-@dataclass
-class Launch:
+class Launch(msgspec.Struct):
     """What to add to the user's command. `flags` come before the user's own arguments."""
 
     arguments: list[str]
-    flags: list[str] = field(default_factory=list)
-    variables: dict[str, str | None] = field(default_factory=dict)
-    default_variables: dict[str, str] = field(default_factory=dict)
+    flags: list[str] = []
+    variables: dict[str, str | None] = {}
+    default_variables: dict[str, str] = {}
     """Those that the agent's `env` file overrides."""
-    files: dict[str, str] = field(default_factory=dict)
-    json_defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: dict[str, str] = {}
+    json_defaults: dict[str, dict[str, Any]] = {}
     last_step: str = ""
     """See `CommandSpec`."""
 

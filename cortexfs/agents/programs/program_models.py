@@ -1,6 +1,5 @@
 """The model calls that a sandboxed program makes through its HTTP front."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -10,6 +9,7 @@ from cortexfs.abi.controls import ModelFile
 from cortexfs.abi.errors import CtxError
 from cortexfs.abi.events import Notice, Usage
 from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.policy import NETWORK, Right
 from cortexfs.agents.engine.metered_calls import MeteredCalls, metered
 from cortexfs.agents.engine.target import ChatTarget
@@ -25,7 +25,7 @@ from cortexfs.models.call_meter import CallMeter
 from cortexfs.models.protocol import CallOrigin, Embed, Embedding, Emit, Generate, Progress, Reply
 
 # A warning is the same one if only its counts differ.
-_COUNTS = re.compile(r"(?<= )\d+\b")
+_COUNTS = lazy_pattern(r"(?<= )\d+\b")
 
 
 class ProgramModels(ModelAccess):

@@ -6,14 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from cortexfs.abi.messages import Message, Request
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.checkpoints.call_kinds import StepKind
 from cortexfs.models.protocol import NativeEvent, Progress
 
 # Until then, a command is taken to have run while the user waited for it.
 SHORT_SECONDS = 10
 # How a tool call starts in the providers' own streams.
-_TOOL_CALL = re.compile(r'"type":\s*"(?:tool_use|\w+_call)"|"tool_calls":\s*\[\s*\{')
-_ADDED_BY_PROGRAM = re.compile(r"<([\w-]+)>.*?(?:</\1>|\Z)", re.DOTALL)
+_TOOL_CALL = lazy_pattern(r'"type":\s*"(?:tool_use|\w+_call)"|"tool_calls":\s*\[\s*\{')
+_ADDED_BY_PROGRAM = lazy_pattern(r"<([\w-]+)>.*?(?:</\1>|\Z)", re.DOTALL)
 
 
 def _was_interrupted(request: Request, calls: set[str]) -> bool:

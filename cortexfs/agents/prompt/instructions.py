@@ -16,8 +16,9 @@ import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import PurePosixPath
+
+import msgspec
 
 from cortexfs.abi import frontmatter, text, tokens
 from cortexfs.abi.errors import CtxError
@@ -46,8 +47,7 @@ _ADAPTER_BLOCK = lazy_pattern(r"^<!-- cortexfs:begin -->\n.*?^<!-- cortexfs:end 
 _CODE = lazy_pattern(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class ConfinedFolder:
+class ConfinedFolder(msgspec.Struct, frozen=True):
     """A folder that is read for an agent, without its hidden files and without leaving it."""
 
     root: str
@@ -89,8 +89,7 @@ class ConfinedFolder:
         return not (in_git or hiding_line(self.hide, str(relative)))
 
 
-@dataclass(frozen=True)
-class ConfinedCopy:
+class ConfinedCopy(msgspec.Struct, frozen=True):
     """A private copy, read like a `ConfinedFolder` and without being mounted."""
 
     copy: WorkspaceCopy
@@ -112,8 +111,7 @@ class ConfinedCopy:
 Source = ConfinedFolder | ConfinedCopy
 
 
-@dataclass(frozen=True)
-class Skill:
+class Skill(msgspec.Struct, frozen=True):
     """One folder with a SKILL.md."""
 
     name: str

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+import msgspec
 import trio
 
 from cortexfs.abi.events import ApprovalRequest, CheckResult, Done, Event, Said, ToolCall, Usage
@@ -200,8 +200,7 @@ class Run:
             await self._question_ended.wait()
 
 
-@dataclass(frozen=True)
-class ActiveRun:
+class ActiveRun(msgspec.Struct, frozen=True):
     """A run that has left the queue, with its budget and the way to emit its events."""
 
     run: Run
@@ -219,8 +218,7 @@ class ActiveRun:
             return await self.run.ask(request, self.emit, can_suspend=can_suspend)
 
 
-@dataclass
-class CurrentRun:
+class CurrentRun(msgspec.Struct):
     """The run that a session is doing, if any. The conversation sets it, and its parts read it."""
 
     active: ActiveRun | None = None

@@ -5,8 +5,9 @@ turns, and so do those of one session.
 """
 
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from cortexfs.abi.controls import AgentFile
 from cortexfs.abi.errors import CtxError
@@ -56,8 +57,7 @@ def _default_parallel_jobs() -> int:
     return min(32, max(4, memory // (1024 * MIB)))
 
 
-@dataclass
-class _RunningJob:
+class _RunningJob(msgspec.Struct):
     """A job that this process is doing."""
 
     job: "Job"

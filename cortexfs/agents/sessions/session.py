@@ -1,6 +1,5 @@
 """A session as it is stored. Its two journals are only ever appended to."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from cortexfs.abi import frames
 from cortexfs.abi.events import AnyEvent, Done, Event
 from cortexfs.abi.limits import KIB
 from cortexfs.abi.messages import Message
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.abi.session_layout import MESSAGES
 from cortexfs.agents.sessions.storage import Files
 from cortexfs.host.clock import now
@@ -21,7 +21,7 @@ EVENTS = "events.jsonl"
 
 _decode_message = msgspec.json.Decoder(Message).decode
 _decode_event = msgspec.json.Decoder(AnyEvent).decode
-_RUN_ID = re.compile(rb'"run":("(?:[^"\\\n]|\\.)*")')
+_RUN_ID = lazy_pattern(rb'"run":("(?:[^"\\\n]|\\.)*")')
 DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 

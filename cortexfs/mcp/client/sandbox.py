@@ -9,7 +9,6 @@ workspace and its `--mount` folders. A server at a URL is told none. The host's 
 `--host` and `--url` as it does for agents. The agent itself needs no `network:` rule for them.
 """
 
-import dataclasses
 import os
 import re
 import shutil
@@ -308,7 +307,9 @@ def user_environment(instance: Instance, directory: str) -> SessionEnvironment:
 async def call_as_user(instance: Instance, invocation: Invocation) -> Result:
     """Run one call from a command line. The server sees the project, as it would for an agent."""
     policy, environment = user_policy("read", "write"), user_environment(instance, invocation.cwd)
-    policy = dataclasses.replace(policy, rights=policy.rights | {Right("mount", "git", "write")})
+    policy = msgspec.structs.replace(
+        policy, rights=policy.rights | {Right("mount", "git", "write")}
+    )
     sandbox = ServerSandbox(instance, server_definition.load(invocation.code), policy, environment)
     async with running(sandbox):
         return await sandbox.ask(invocation)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from contextlib import suppress
 
 import msgspec
@@ -13,6 +12,7 @@ from cortexfs.abi.errors import CtxError, ErrorCode, invalid
 from cortexfs.abi.layout import MCP_SUFFIX
 from cortexfs.abi.limits import FRAME_BYTES, read_within
 from cortexfs.abi.names import check_name
+from cortexfs.abi.patterns import lazy_pattern
 from cortexfs.service.instance import Instance
 
 # Paths inside a server's sandbox.
@@ -26,7 +26,7 @@ WORKSPACE_VARIABLE = "CTX_MCP_WORKSPACE"
 LOGIN_FILE = "login.json"
 LOGIN_NEEDED: ErrorCode = "EKEYREJECTED"
 
-REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+REFERENCE = lazy_pattern(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 # These download the package that they run.
 _FETCHERS = ("npx", "npm", "uvx", "uv")

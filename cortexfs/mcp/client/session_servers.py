@@ -14,9 +14,9 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from cortexfs.abi.runtime_status import WorkerStatus
@@ -33,11 +33,10 @@ def server_key(tool: str) -> str:
     return f"{tool.partition('.')[0]}.*"
 
 
-@dataclass
-class _RunningServer:
+class _RunningServer(msgspec.Struct):
     sandbox: "ServerSandbox"
     version: object
-    workers: list[WorkerStatus] = field(default_factory=list)
+    workers: list[WorkerStatus] = []
 
 
 class SessionServers:

@@ -20,7 +20,7 @@ BUNDLE = "/run/cortexfs/ca-bundle.pem"
 # In the sandbox's folder on the host: the authorities by which the secret proxy verifies servers.
 SERVERS_BUNDLE = "servers.pem"
 _JAVA_STORE = "/run/cortexfs/ca-bundle.p12"
-NAMES_CERTIFICATES = re.compile(
+NAMES_CERTIFICATES = lazy_pattern(
     r"(?!.*CLIENT).*(_CERTS?(_FILE|_DIR)?|CA_BUNDLE|CAINFO|CAFILE|SSL_ROOTS_FILE_PATH)",
     re.IGNORECASE,
 )
