@@ -3,15 +3,16 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 from cortexfs.abi.controls import ToolFile
 from cortexfs.abi.layout import TOOLS_VERSION, mcp_definition
 from cortexfs.abi.messages import Function
-from cortexfs.abi.names import is_name
+from cortexfs.abi.names import fnv1a, is_name
 from cortexfs.client.object_folders import names_in
 from cortexfs.client.objects import Object
+from cortexfs.host.file_versions import FileVersions, remembered
 from cortexfs.service.instance import Instance
 from cortexfs.tools.protocol import Invocation
 
@@ -88,8 +89,8 @@ def _mount_version(instance: Instance, folder: str) -> bytes:
     return os.urandom(8)
 
 
-@lru_cache(16)
-def _links(folder: str, version: bytes) -> list[str]:
+def _links(folder: str, versions: FileVersions) -> list[str]:
+    versions.add(folder)
     # Any other failure may pass, and must not be remembered as a folder without links.
     absent = FileNotFoundError, NotADirectoryError, PermissionError
     with suppress(*absent), os.scandir(folder) as entries:
@@ -99,7 +100,10 @@ def _links(folder: str, version: bytes) -> list[str]:
 
 def links_in(instance: Instance, folder: str) -> list[str]:
     """Return the tools of a folder whose `.d` is a link."""
-    return _links(folder, _mount_version(instance, folder))
+    if folder not in instance.tool_folders():
+        return _links(folder, FileVersions())
+    # Listing the machine's tools takes the mount some milliseconds.
+    return remembered(f"{instance.status_folder()}/links-{fnv1a(folder)}", partial(_links, folder))
 
 
 def version(instance: Instance, folders: Iterable[str]) -> str:
@@ -108,7 +112,8 @@ def version(instance: Instance, folders: Iterable[str]) -> str:
     Only the mount can tell that cheaply. With a tool that is kept elsewhere, it equals no other.
     """
     versions = [(folder, _mount_version(instance, folder)) for folder in folders]
-    return os.urandom(8).hex() if any(_links(*pair) for pair in versions) else repr(versions)
+    has_links = any(links_in(instance, folder) for folder, _ in versions)
+    return os.urandom(8).hex() if has_links else repr(versions)
 
 
 def find(folders: Iterable[str], name: str) -> ToolObject | None:

@@ -10,7 +10,6 @@ from cortexfs.abi.errors import CtxError
 from cortexfs.abi.names import check_name
 from cortexfs.service import bare_socket
 from cortexfs.service.instance import Instance, require
-from cortexfs.terminal.command_request import command_request, send_request
 
 DEFAULT_AGENT = "coder"
 
@@ -27,10 +26,12 @@ def run_sandboxed(
     words: list[str], agent: str = DEFAULT_AGENT, *, detach: bool = False, **fields: object
 ) -> int:
     """Return the command's status. `fields` are further ones of the `run` request."""
-    request = command_request(words) | fields
     with closing(bare_socket.connect(instance_with(agent).socket(f"agent/{agent}"))) as runtime:
-        streams = send_request(runtime, request, detach=detach)
-        from cortexfs.terminal.command_client import CommandClient  # The sandbox starts meanwhile.
+        # Each of these loads while the runtime works: first on waking, and then on the sandbox.
+        from cortexfs.terminal.command_request import command_request, send_request
+
+        streams = send_request(runtime, command_request(words) | fields, detach=detach)
+        from cortexfs.terminal.command_client import CommandClient
 
         client = CommandClient(runtime, streams)
         return client.wait_detached() if detach else client.run()

@@ -17,7 +17,7 @@ _OPTION = lazy_pattern(rf"--(?!no-)[\w-]{{0,80}}?{CERTAIN_NAME}", re.IGNORECASE)
 def masked_command(command: Iterable[bytes]) -> str:
     words: list[str] = []
     for word in (word.decode(errors="replace") for word in command):
-        if found := _ASSIGNMENT.fullmatch(word):
+        if "=" in word and (found := _ASSIGNMENT.fullmatch(word)):
             words.append(shlex.quote(found[1]) + MASK)
         elif words and _OPTION.fullmatch(words[-1]) and not word.startswith("-"):
             words.append(MASK)
