@@ -69,8 +69,7 @@ async def _dispatch(key: str, instance: Instance) -> None:
         key,
     )
     async with trio.open_nursery() as nursery:
-        with idle_timer.scope:
-            await dispatcher.serve(passed_sockets()[0], nursery)
+        await idle_timer.run(functools.partial(dispatcher.serve, passed_sockets()[0], nursery))
 
 
 def main() -> None:

@@ -70,16 +70,20 @@ async def _dispatch(instance: Instance) -> None:
     idle_timer = IdleTimer(lambda: 0)
     start_gateway = child_starter(instance, "cortexfs.models.gateway", [])
     users = Dispatcher(instance, idle_timer, start_gateway, RunAs)
+    listeners = {users: passed_sockets()[0]}
+    if instance.shared:
+        run_as, start = RunAs(_proxy_identity()), functools.partial(_run_proxy, instance)
+        proxy = Dispatcher(instance, idle_timer, start, lambda caller: run_as)
+        listener = sockets.listen(key_broker.proxy_socket(instance), 0o666)
+        listeners[proxy] = trio.socket.from_stdlib_socket(listener)
+
+    async def accept_work() -> None:
+        async with trio.open_nursery() as dispatchers:
+            for dispatcher, source in listeners.items():
+                dispatchers.start_soon(dispatcher.serve, source, children)
+
     async with trio.open_nursery() as children:
-        with idle_timer.scope:
-            async with trio.open_nursery() as dispatchers:
-                dispatchers.start_soon(users.serve, passed_sockets()[0], children)
-                if instance.shared:
-                    run_as = RunAs(_proxy_identity())
-                    start = functools.partial(_run_proxy, instance)
-                    proxy = Dispatcher(instance, idle_timer, start, lambda caller: run_as)
-                    listener = sockets.listen(key_broker.proxy_socket(instance), 0o666)
-                    await proxy.serve(trio.socket.from_stdlib_socket(listener), children)
+        await idle_timer.run(accept_work)
 
 
 def main() -> None:

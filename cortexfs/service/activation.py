@@ -101,23 +101,39 @@ class IdleTimer:
     """Ends a service after it has had no work for a while.
 
     A service has one for its lifetime. Each piece of work calls `retain` and later `release`.
-    `scope` is cancelled once the count has been zero for `idle()` seconds.
+    `run` returns once the count has been zero for `idle()` seconds.
     """
 
     def __init__(self, idle: Callable[[], float]) -> None:
         self._idle = idle
         self._holders = 0
         # A connection started this service, so allow enough time to accept it.
-        self.scope = trio.CancelScope(deadline=trio.current_time() + max(idle(), 5))
+        self._scope = trio.CancelScope(deadline=trio.current_time() + max(idle(), 5))
+
+    @property
+    def has_run_out(self) -> bool:
+        return self._scope.cancel_called
+
+    async def run(self, accept_work: Callable[[], Awaitable[None]]) -> None:
+        """Run `accept_work` until it returns, or the service has been idle for long enough."""
+        while True:
+            with self._scope:
+                await accept_work()
+                return
+            if not self._holders:
+                return
+            # Work came in the moment that the time ran out. It keeps the process alive, so that no
+            # other would be started to take the next connection.
+            self._scope = trio.CancelScope()
 
     def retain(self) -> None:
         self._holders += 1
-        self.scope.deadline = math.inf
+        self._scope.deadline = math.inf
 
     def release(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self.scope.deadline = trio.current_time() + self._idle()
+            self._scope.deadline = trio.current_time() + self._idle()
 
     @contextmanager
     def awake(self) -> Iterator[None]:
@@ -194,9 +210,11 @@ async def serve(handle: Handler, idle_timer: IdleTimer) -> None:
             connected.close()
             idle_timer.release()
 
+    async def accept_work() -> None:
+        while connected := await _next_connection(source):
+            idle_timer.retain()
+            nursery.start_soon(serve_one, connected)
+
     with passed_sockets()[0] as source:
         async with trio.open_nursery() as nursery:
-            with idle_timer.scope:
-                while connected := await _next_connection(source):
-                    idle_timer.retain()
-                    nursery.start_soon(serve_one, connected)
+            await idle_timer.run(accept_work)

@@ -9,7 +9,7 @@ import sys
 
 from cortexfs.host.console import say
 from cortexfs.service.instance import require
-from ctxtool.common.paths import inside
+from ctxtool.common.mount_paths import inside
 
 
 def define(parser: argparse.ArgumentParser) -> None:

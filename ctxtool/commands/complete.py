@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from cortexfs.abi.errors import CtxError
 from cortexfs.client.object_folders import names_in
 from cortexfs.service.instance import Instance, require
-from ctxtool.common.paths import inside
+from ctxtool.common.mount_paths import inside
 from ctxtool.parser import actions, build_parser, subcommands
 
 if TYPE_CHECKING:

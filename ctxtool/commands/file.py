@@ -8,7 +8,7 @@ import xattr
 
 from cortexfs.host.console import say, warn
 from cortexfs.service.instance import require
-from ctxtool.common.paths import inside
+from ctxtool.common.mount_paths import inside
 from ctxtool.common.printing import add_json, show_fields, show_json, show_result
 from ctxtool.doctor.file_checks import problems_at
 

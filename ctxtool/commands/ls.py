@@ -5,7 +5,7 @@ import os
 
 from cortexfs.host.console import say
 from cortexfs.service.instance import Instance, require
-from ctxtool.common.paths import inside, path_info
+from ctxtool.common.mount_paths import inside, path_info
 from ctxtool.common.printing import add_json, show_json
 
 

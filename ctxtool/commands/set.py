@@ -13,7 +13,7 @@ from cortexfs.abi.limits import CONTROL_BYTES
 from cortexfs.client import model_catalog
 from cortexfs.client.objects import write_control
 from cortexfs.service.instance import require
-from ctxtool.common.paths import inside, path_info
+from ctxtool.common.mount_paths import inside, path_info
 
 
 def define(parser: argparse.ArgumentParser) -> None:

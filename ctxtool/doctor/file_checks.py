@@ -12,7 +12,7 @@ from cortexfs.client import model_catalog
 from cortexfs.client.object_folders import names_in
 from cortexfs.client.objects import Object
 from cortexfs.service.instance import Instance
-from ctxtool.common.paths import path_info
+from ctxtool.common.mount_paths import path_info
 
 
 def all_objects(instance: Instance) -> Iterator[Object]:

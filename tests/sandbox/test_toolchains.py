@@ -251,7 +251,8 @@ def test_the_copy_of_etc_follows_a_link_that_is_replaced_and_a_file_that_is_edit
 def test_a_systems_program_is_followed_again_when_its_alternative_changes(tmp_path, monkeypatch):
     def shown():
         _settle(*(system / name for name in ("", "bin", "alternatives", "lib")))
-        return installations.programs_on_path(("/nowhere", (), ()), [f"{system}/bin"]).shown
+        bounds, folders = ("/nowhere", (), ()), [f"{system}/bin"]
+        return installations.programs_on_path(bounds, folders, str(tmp_path / "cache")).shown
 
     system, kit = tmp_path / "usr", tmp_path / "kit"
     monkeypatch.setattr(installations, "_PACKAGED", (f"{system}/bin",))

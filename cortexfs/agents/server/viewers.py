@@ -193,7 +193,7 @@ async def watch(runtime: Runtime, stream: JsonLineStream, op: Watch) -> None:
     positions: WeakKeyDictionary[SessionSandbox, int] = WeakKeyDictionary()
 
     def asleep() -> bool:
-        return runtime.idle_timer.scope.cancel_called
+        return runtime.idle_timer.has_run_out
 
     async def refuse(request: Input | Resize) -> None:
         raise CtxError("EACCES", "watch is read-only", "to type, use attach")

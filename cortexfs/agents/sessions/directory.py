@@ -36,7 +36,11 @@ class _SpaceFiles(DiskFiles):
         finally:
             os.close(at)
 
+    def value(self, name: str) -> bytes:
+        return self.read(name)  # A stat would follow a link.
+
     def put(self, name: str, data: bytes) -> None:
+        self._before_write()
         files.write(f"{self.folder}/{name}", data, durable=False)
 
 
