@@ -31,6 +31,7 @@ def _run(key: str, flags: list[str]) -> None:
         run_service("indexer", lambda: indexer.main(instance_from(flags)))
     from cortexfs.agents.server import service
 
+    gc.set_threshold(10_000)  # Each run would reach the default many times.
     run_service(key, lambda: service.main(key))
 
 

@@ -47,7 +47,9 @@ def _ask_git(workspace: str, version: object) -> tuple[str, str, list[bytes]]:
     """
     named = os.fsdecode(_git(workspace, "config", "--global", "--path", "core.excludesFile"))
     tracked = _git(workspace, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
-    own = os.fsdecode(_git(workspace, "rev-parse", "--git-path", "info/exclude")).strip()
+    own = ""
+    if os.path.isfile(f"{workspace}/.git") or os.path.lexists(f"{workspace}/.git/commondir"):
+        own = os.fsdecode(_git(workspace, "rev-parse", "--git-path", "info/exclude")).strip()
     return (
         named.strip(),
         os.path.join(workspace, own or ".git/info/exclude"),

@@ -55,7 +55,6 @@ async def _stop_units_when_removed() -> None:
 def run_service(name: str, main: Callable[[], Awaitable[int | None]]) -> NoReturn:
     """Set up logging, run `main` until it returns or SIGTERM or SIGINT arrives, and exit."""
     gc.freeze()  # What was imported stays, so no later collection need go through it.
-    gc.set_threshold(10_000)  # Every request would reach the default, and leaves no garbage.
     gc.enable()
     _start_logging(name)
     log.debug("started")
