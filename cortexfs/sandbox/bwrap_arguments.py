@@ -114,10 +114,9 @@ def lay_out(spec: SandboxSpec) -> list[Step]:
 
 
 def _file_flag(file: File, steps: list[Step]) -> str:
-    """A file in our own folder, which is in memory, is written there. A mount is slower."""
-    binds = (step for step in steps if isinstance(step, Bind))
-    is_on_host = any(within(file.target, bind.target) for bind in binds)
-    return "--file" if within(file.target, _OWN_FOLDER) and not is_on_host else "--ro-bind-data"
+    """A file in our own part of the read-only root is written there. A mount is slower."""
+    cover = covering([step for step in steps if step is not file], file.target)
+    return "--file" if within(file.target, _OWN_FOLDER) and not cover else "--ro-bind-data"
 
 
 def arguments(

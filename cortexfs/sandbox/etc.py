@@ -173,8 +173,8 @@ def add(spec: SandboxSpec) -> None:
     if spec.policy.network:
         hosts = _generated()["hosts"] + files.read_head("/etc/hosts", files.MAX_BYTES)
         spec.steps.append(File(hosts, "/etc/hosts"))
-    if spec.policy.network and os.path.exists("/etc/resolv.conf"):
-        spec.steps.append(Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf"))
+        if os.path.exists("/etc/resolv.conf"):
+            spec.steps.append(Bind(os.path.realpath("/etc/resolv.conf"), "/etc/resolv.conf"))
 
 
 def make_mount_points(spec: SandboxSpec, steps: list[Step]) -> None:

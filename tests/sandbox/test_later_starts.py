@@ -71,6 +71,12 @@ def test_a_mount_line_takes_the_place_of_a_generated_file(ctx, rights):
     assert hosts.read_text() == "10.0.0.1 mine\n"
 
 
+def test_every_generated_file_is_read_only(ctx):
+    look = "find /run/cortexfs /etc -path /run/cortexfs/lib -prune -o -type f -writable -print"
+    script = f"ctx run sh -c 'test -f /run/cortexfs/settings/maven/.m2/settings.xml && {look}'"
+    assert ctx.ok(script, cwd=ctx.folder()) == ""
+
+
 @pytest.mark.parametrize("change", ["echo b > f", "rm f", "touch missing", "touch d/new"])
 def test_file_versions_show_each_kind_of_change(ctx, change):
     folder = ctx.folder()

@@ -45,8 +45,8 @@ class ChangeTracker:
         from cortexfs.checkpoints.ignore_rules import outer_rules
 
         environment = self._sandbox.environment
-        if environment.workspace and not environment.copy:
-            with suppress(CtxError, OSError):  # The checkpoint meets the same error.
+        with suppress(CtxError, OSError):  # The checkpoint meets the same error.
+            if environment.workspace and not environment.copy and self._may_write():
                 await trio.to_thread.run_sync(outer_rules, environment.workspace)
 
     async def take_first(self) -> None:
