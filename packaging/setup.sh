@@ -51,6 +51,7 @@ has getfattr|attr|attr|attr
 END
   [ "$1" != dev ] || cat packaging/test-packages
   [ "$1" != toolchains ] || cat packaging/toolchain-packages
+  [ "$1" != packages ] || echo 'has mmdebstrap|mmdebstrap|mmdebstrap|mmdebstrap'
 }
 
 install_packages() {

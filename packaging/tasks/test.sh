@@ -3,6 +3,7 @@
 setup dev
 sh packaging/npm.sh reference >/dev/null
 case " $* " in *" --toolchains "*) install_packages toolchains ;; esac
+case " $* " in *" --packages "*) install_packages packages ;; esac
 if [ $# -eq 0 ]; then
   "$BIN/ruff" check .
   "$BIN/ruff" format --check .
