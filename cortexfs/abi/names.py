@@ -7,6 +7,7 @@ from cortexfs.abi.errors import invalid
 NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9._+-]{0,63}")
 RESERVED_SUFFIXES = (".sock", ".d")
 ALIASES = ("main", "helper")
+DEFAULT_AGENT = "coder"
 _RESERVED = {"session": ("index",), "provider": ALIASES}
 
 

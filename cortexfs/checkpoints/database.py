@@ -12,16 +12,15 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from cortexfs.abi.errors import CtxError
 from cortexfs.abi.limits import MIB
 from cortexfs.abi.names import fnv1a
-from cortexfs.checkpoints import idle_connections
 from cortexfs.checkpoints.call_kinds import CallKind
+from cortexfs.checkpoints.connections import connect
 from cortexfs.checkpoints.ignore_rules import Rules, outer_rules
 from cortexfs.service.instance import Instance
 
@@ -34,7 +33,6 @@ _PRUNE_SLACK, _PRUNE_SLACK_MIB = 10, 512
 FILE_CLOCK = 5
 
 _KEPT_LOG_BYTES = 4 * MIB
-_FULL_DISK = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 _WAL = "pragma auto_vacuum = full; pragma journal_mode = wal;"
 _SCHEMA = """
 begin immediate;
@@ -403,34 +401,6 @@ def create_tables(db: sqlite3.Connection, *, is_wal: bool = True) -> None:
     db.execute("pragma synchronous = normal")
     if not db.execute("select 1 from sqlite_master where name = 'positions'").fetchone():
         db.executescript(_WAL + _SCHEMA if is_wal else _SCHEMA)
-
-
-@contextmanager
-def _connection(path: str, is_kept: bool) -> Iterator[sqlite3.Connection]:
-    db = idle_connections.take(path) if is_kept else None
-    db = db or sqlite3.connect(path, timeout=600, isolation_level=None, check_same_thread=False)
-    with ExitStack() as unless_kept:
-        unless_kept.callback(db.close)
-        opened = idle_connections.inode(path)
-        yield db
-        if is_kept:
-            unless_kept.pop_all()
-            idle_connections.keep(path, opened, db)
-
-
-@contextmanager
-def connect(
-    path: str, what: str, remedy: str, *, is_kept: bool = False
-) -> Iterator[sqlite3.Connection]:
-    """Open a database. Its failures become a CtxError about `what`, with `remedy` for damage."""
-    try:
-        with _connection(path, is_kept) as db:
-            yield db
-    except (sqlite3.Error, zlib.error, msgspec.DecodeError) as error:
-        # A full disk also shows as a failure to make one of the database's side files.
-        is_full = getattr(error, "sqlite_errorname", "").startswith(_FULL_DISK)
-        remedy = f"free some disk space; if the file is damaged, {remedy}"
-        raise CtxError("ENOSPC" if is_full else "EIO", f"{what}: {error}", remedy) from None
 
 
 @contextmanager

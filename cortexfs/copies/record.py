@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from cortexfs.abi.errors import CtxError
-from cortexfs.checkpoints import database
+from cortexfs.checkpoints import connections, database
 from cortexfs.checkpoints.database import Change, CheckpointDatabase, Tree, TreeEntry
 from cortexfs.checkpoints.differences import is_folder
 from cortexfs.checkpoints.ignore_rules import Rules
@@ -222,7 +222,7 @@ class _UnstoredDatabase(CopyDatabase):
 
 def _connect(copy: WorkspaceCopy, path: str) -> AbstractContextManager[sqlite3.Connection]:
     remedy = f"save what you need from {copy.tree}, and then: {copy.command('discard')}"
-    return database.connect(path, f"the private copy of {copy.session} is unusable", remedy)
+    return connections.connect(path, f"the private copy of {copy.session} is unusable", remedy)
 
 
 @contextmanager

@@ -11,15 +11,14 @@ from cortexfs import __version__
 from cortexfs.host import files
 
 T = TypeVar("T")
-Version = tuple[int, int, int] | None
+Version = tuple[int, ...] | None
 
 
 def _version(path: str) -> Version:
     try:
-        info = os.stat(path)
+        return files.version_of(os.stat(path))
     except OSError:
         return None
-    return info.st_ctime_ns, info.st_ino, info.st_dev
 
 
 class FileVersions:

@@ -113,6 +113,11 @@ def stamp(info: os.stat_result) -> str:
     return f"{info.st_mtime_ns} {info.st_ctime_ns} {info.st_size}"
 
 
+def version_of(info: os.stat_result) -> tuple[int, ...]:
+    """Return what tells one state of a file from another, unless they are within `TICK_NS`."""
+    return info.st_ctime_ns, info.st_ino, info.st_dev, info.st_size
+
+
 def version(path: str) -> object:
     """Return a value that equals an earlier one only if a file, or a folder's entries, are as then.
 
@@ -122,7 +127,7 @@ def version(path: str) -> object:
         info = os.stat(path)
         if time.time_ns() - info.st_ctime_ns < TICK_NS:
             return object()
-        return info.st_dev, info.st_ino, info.st_ctime_ns
+        return version_of(info)
     return None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.names import check_name
+from cortexfs.abi.names import DEFAULT_AGENT, check_name
 from cortexfs.abi.requests import RunOptions
 from cortexfs.agents.definition import AgentDefinition
 from cortexfs.agents.programs.known_programs import PROGRAMS
@@ -22,7 +22,6 @@ from cortexfs.operations.queueing import checked_fields
 from cortexfs.operations.task_names import TaskId, is_taken
 from cortexfs.service.instance import Instance, require
 
-DEFAULT_AGENT = "coder"
 _MAX_ATTEMPTS = 64
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from cortexfs.abi.errors import CtxError, invalid
-from cortexfs.abi.names import check_name
+from cortexfs.abi.names import DEFAULT_AGENT, check_name
 from cortexfs.agents.prompt.context import body_of
 from cortexfs.client import model_catalog
 from cortexfs.guard import database as guard_database
@@ -16,7 +16,7 @@ from cortexfs.memory.scope import MemoryScope
 from cortexfs.memory.search.query import search
 from cortexfs.operations import rights
 from cortexfs.operations.inbox import inbox as waiting_items
-from cortexfs.operations.new_tasks import DEFAULT_AGENT, installed_workers
+from cortexfs.operations.new_tasks import installed_workers
 from cortexfs.operations.open_ports import OpenPort
 from cortexfs.operations.previews import next_request
 from cortexfs.operations.prompt_cache import cache_report

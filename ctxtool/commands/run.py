@@ -11,9 +11,11 @@ import argparse
 import os
 
 from cortexfs.abi.errors import invalid
-from cortexfs.abi.names import check_name
+from cortexfs.abi.names import DEFAULT_AGENT, check_name
 from cortexfs.abi.run_flags import add_run_flags, run_options
-from ctxtool.common.running import DEFAULT_AGENT, instance_with, run_sandboxed
+from cortexfs.client.object_folders import check_agent
+from cortexfs.service.instance import require
+from ctxtool.common.running import run_sandboxed
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     if not words:
         raise invalid("there is no command to run", "give one, as in: ctx run claude")
     if args.own_login and os.isatty(0) and os.isatty(2):
-        instance_with(args.agent)
+        check_agent(require(), args.agent)
         _offer_hosts(args, words[0])
     return run_sandboxed(
         words,

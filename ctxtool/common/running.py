@@ -3,30 +3,21 @@
 Each command waits for what this imports, so that includes neither argparse nor `typing`.
 """
 
-import os
 from contextlib import closing
 
-from cortexfs.abi.errors import CtxError
-from cortexfs.abi.names import check_name
+from cortexfs.abi.names import DEFAULT_AGENT
+from cortexfs.client.object_folders import check_agent
 from cortexfs.service import bare_socket
-from cortexfs.service.instance import Instance, require
-
-DEFAULT_AGENT = "coder"
-
-
-def instance_with(agent: str) -> Instance:
-    """Return the running instance, or raise if it has no such agent."""
-    instance = require()
-    if not os.path.isdir(f"{instance.root}/agent/{check_name(agent, 'agent')}.d"):
-        raise CtxError("ENOENT", f"there is no agent {agent}", "list them: ctx agent ps")
-    return instance
+from cortexfs.service.instance import require
 
 
 def run_sandboxed(
     words: list[str], agent: str = DEFAULT_AGENT, *, detach: bool = False, **fields: object
 ) -> int:
     """Return the command's status. `fields` are further ones of the `run` request."""
-    with closing(bare_socket.connect(instance_with(agent).socket(f"agent/{agent}"))) as runtime:
+    instance = require()
+    path = instance.socket(f"agent/{check_agent(instance, agent)}")
+    with closing(bare_socket.connect(path)) as runtime:
         # Each of these loads while the runtime works: first on waking, and then on the sandbox.
         from cortexfs.terminal.command_request import command_request, send_request
 

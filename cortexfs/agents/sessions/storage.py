@@ -13,10 +13,6 @@ _BLOCK = 4 * KIB
 PATCH_OVER = 64 * KIB
 
 
-def _version(info: os.stat_result) -> tuple[int, ...]:
-    return info.st_ino, info.st_ctime_ns, info.st_size
-
-
 class MemoryFiles:
     """The files of a temp session, with the methods that `Session` needs of `DiskFiles`."""
 
@@ -82,7 +78,7 @@ class DiskFiles:
             return b""
         if info.st_size > _BLOCK:
             return self.read(name)
-        version = _version(info)
+        version = files.version_of(info)
         if name not in self._values or self._values[name][0] != version:
             self._values[name] = version, self.read(name)
         return self._values[name][1]
@@ -114,7 +110,7 @@ class DiskFiles:
             with files.closing_fd(fd):
                 if os.write(fd, data) != len(data):
                     return False
-                self._values[name] = _version(os.fstat(fd)), data
+                self._values[name] = files.version_of(os.fstat(fd)), data
         except OSError:
             return False
         return True

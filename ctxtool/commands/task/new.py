@@ -6,10 +6,11 @@ same starting point: they are named NAME-1, NAME-2 and so on, and NAME stands fo
 
 import argparse
 
+from cortexfs.abi.names import DEFAULT_AGENT
 from cortexfs.abi.requests import RunOptions
 from cortexfs.abi.run_flags import add_run_flags, run_options
 from cortexfs.host.console import warn
-from cortexfs.operations.new_tasks import DEFAULT_AGENT, new_tasks
+from cortexfs.operations.new_tasks import new_tasks
 from cortexfs.operations.task_copies import warnings_for
 from ctxtool.common import memory_args
 
