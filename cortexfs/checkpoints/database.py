@@ -22,6 +22,7 @@ from cortexfs.abi.names import fnv1a
 from cortexfs.checkpoints.call_kinds import CallKind
 from cortexfs.checkpoints.connections import connect
 from cortexfs.checkpoints.ignore_rules import Rules, outer_rules
+from cortexfs.host import files
 from cortexfs.service.instance import Instance
 
 MAX_RUNS, MAX_AGE_DAYS = 50, 30
@@ -383,6 +384,17 @@ def _remove_unused_databases(folder: str) -> None:
                 os.unlink(entry.path)
 
 
+def _create(path: str) -> None:
+    os.makedirs(folder := os.path.dirname(path), 0o700, exist_ok=True)
+    _remove_unused_databases(folder)
+    with suppress(OSError), files.locked(folder):  # Connecting will report a failure.
+        if not os.path.exists(path):
+            # If the user has removed the file, a runtime may still hold its log.
+            for suffix in ("-wal", "-shm"):
+                files.remove_if_exists(path + suffix)
+            os.mknod(path, 0o600)
+
+
 def open_database(
     instance: Instance, workspace: str, *, is_kept: bool = False
 ) -> AbstractContextManager[CheckpointDatabase]:
@@ -392,8 +404,7 @@ def open_database(
     """
     path = path_of(instance, workspace)
     if not os.path.exists(path):
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-        _remove_unused_databases(os.path.dirname(path))
+        _create(path)
     return open_file(path, workspace, is_kept=is_kept)
 
 

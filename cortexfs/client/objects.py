@@ -25,11 +25,6 @@ T = TypeVar("T")
 _parsed: LRUCache[str, tuple[tuple[int, ...], Any]] = LRUCache(16384)
 
 
-def _content(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read(CONTROL_BYTES + 1)
-
-
 @lru_cache(8192)
 def _text_of(path: str, version: tuple[int, ...]) -> str:
     with open(path, encoding="utf-8-sig", errors="replace") as file:
@@ -81,7 +76,9 @@ class Object:
             info = os.stat(path)
             version = (info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_size)
             if path not in _parsed or _parsed[path][0] != version:
-                _parsed[path] = version, control.load(_content(path) if info.st_size else b"")
+                # Even at size 0: the kernel says so for a moment while `>` replaces the text.
+                with open(path, "rb", buffering=0) as file:
+                    _parsed[path] = version, control.load(file.read(CONTROL_BYTES + 1))
         except FileNotFoundError:
             return control.parse(control.default)
         except CtxError as error:

@@ -147,12 +147,12 @@ def _folder(spec: SandboxSpec) -> str:
 def add_file(spec: SandboxSpec, name: str, text: str) -> None:
     """Show a file that all of the user's sandboxes may see. In the copy, it needs no mount.
 
-    The copy may have another text, such as for another group id.
+    The copy may have another text, such as for another group id, or lie under a `mount` line.
     """
     path = f"{_folder(spec)}/files/{name}"
     if not (kept := files.read_head(path)):
-        Path(path).write_text(text)  # In place, since another sandbox may have a mount on it.
-    elif kept != text:
+        Path(path).write_text(kept := text)  # In place, since a sandbox may have a mount on it.
+    if kept != text or any(line.target == "/etc" for line in spec.policy.mounts):
         spec.steps.append(File(text, f"/etc/{name}"))
 
 

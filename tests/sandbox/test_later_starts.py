@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from cortexfs.abi.controls import AgentFile
+from cortexfs.client.objects import Object
 from cortexfs.host import file_versions
 from cortexfs.host.file_versions import FileVersions
 from harness.instance import wait_for
@@ -41,10 +43,12 @@ def test_a_changed_setting_of_git_applies(ctx, prepare, change, before):
     assert before_and_after(ctx, prepare, "git config x.y", change) == (before, "new")
 
 
-def test_a_new_folder_of_hooks_is_protected(ctx):
-    change = "git config core.hooksPath hooks"
+@pytest.mark.parametrize("file", [".git/config", ".git/config.worktree"])
+def test_a_new_folder_of_hooks_is_protected(ctx, file):
+    prepare = f"mkdir hooks; git config extensions.worktreeConfig true; touch {file}"
+    change = f"printf '[core]\\nhooksPath = hooks\\n' >> {file}"
     look = "echo 2>/dev/null > hooks/pre-commit && echo written"
-    assert before_and_after(ctx, "mkdir hooks", look, change) == ("written", "")
+    assert before_and_after(ctx, prepare, look, change) == ("written", "")
 
 
 def test_a_replaced_authority_applies(ctx):
@@ -69,6 +73,31 @@ def test_a_mount_line_takes_the_place_of_a_generated_file(ctx, rights):
     assert ctx.ok(f"ctx run --agent {agent} cat /etc/hosts", cwd=project) == "10.0.0.1 mine\n"
     assert "localhost" in ctx.ok("ctx run cat /etc/hosts", cwd=project)
     assert hosts.read_text() == "10.0.0.1 mine\n"
+
+
+def test_the_generated_files_lie_above_a_mount_line_for_all_of_etc(ctx):
+    agent, etc = ctx.agent(), ctx.folder()
+    ctx.ok("ctx run true", cwd=(project := ctx.folder()))
+    ctx.ok(f"""cp -r $CTX_STATE/user/*/etc/files/. {etc}; echo mine > {etc}/passwd
+        printf '{etc}\\t/etc\\tro\\t-\\n' > $R/agent/{agent}.d/mount""")
+    assert ctx.ok(f"ctx run --agent {agent} whoami", cwd=project) == "agent\n"
+
+
+def test_checkpoints_start_afresh_when_their_file_is_removed_under_a_runtime(fresh):
+    other = fresh.agent()
+    script = f"""git init -q; ctx run sh -c 'seq 99999 > big'; ctx run sh -c 'echo 1 > a'
+        rm $CTX_STATE/user/*/checkpoints/*.db
+        for agent in {other} coder {other}; do
+            ctx run --agent $agent sh -c 'echo 2 > a'; ctx agent undo $agent >&2; cat a
+        done"""
+    assert fresh.ok(script) == "1\n" * 3
+
+
+def test_a_control_file_is_read_even_while_the_kernel_gives_its_size_as_0(ctx, monkeypatch):
+    agent, stat = Object("agent", f"{ctx.root}/agent/{ctx.agent(model='debug/echo')}"), os.stat
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", lambda path: os.stat_result((*stat(path)[:6], 0, 0, 0, 0)))
+        assert agent.read(AgentFile.model) == "debug/echo"
 
 
 def test_every_generated_file_is_read_only(ctx):

@@ -19,7 +19,8 @@ def _usual_files(top: str, variables: dict[str, str]) -> list[str]:
     home = known["HOME"]
     prefix = os.path.dirname(os.path.dirname(os.path.realpath(shutil.which("git") or "/")))
     return [
-        *("/etc/gitconfig", f"{prefix}/etc/gitconfig", f"{top}/.git/config"),
+        *("/etc/gitconfig", f"{prefix}/etc/gitconfig"),
+        *(f"{top}/.git/config", f"{top}/.git/config.worktree"),
         os.path.join(top, variables.get("GIT_CONFIG_GLOBAL", f"{home}/.gitconfig")),
         f"{known.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/config",
     ]
