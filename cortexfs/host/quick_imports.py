@@ -1,4 +1,4 @@
-"""Spare commands and runtimes an import that msgspec makes only for the sake of Python 3.10."""
+"""Spare our processes an import that msgspec makes only for the sake of Python 3.10."""
 
 import sys
 

@@ -11,6 +11,7 @@ import socket
 import stat
 import sys
 
+from cortexfs.host.quick_imports import WithoutTypingExtensions
 from cortexfs.host.runtime_sockets import take_connections
 from cortexfs.tools.workers.spawn import fork_worker
 
@@ -24,6 +25,7 @@ To use an agent's terminal: ctx agent start|watch|attach|stop AGENT"""
 def serve_terminal(connections: list[int]) -> None:
     connection, requests = (socket.socket(fileno=fd) for fd in connections)
     gc.disable()  # Imports leave no garbage. Each process turns it on again after its own.
+    sys.meta_path.insert(0, WithoutTypingExtensions())
     # What both need is imported once. The rest of their imports then run side by side.
     for module in ("subprocess", "cortexfs.tools.protocol"):
         importlib.import_module(module)

@@ -39,7 +39,7 @@ def _asleep(ctx, what, action, services, srt, at_most):
             os.kill(pid := ctx.pid(service), signal.SIGTERM)
             wait_for(lambda pid=pid: not os.path.exists(f"/proc/{pid}"))
 
-    ours, theirs, _ = medians(action, srt, put_to_sleep, rounds=15, warm=2)
+    ours, theirs, _ = medians(action, srt, put_to_sleep, rounds=30, warm=2)
     detail = f"{ours * 1e3:.0f} / {theirs * 1e3:.0f} ms"
     return Row(what, ours / theirs, "x srt true", at_most, detail=detail)
 
