@@ -4,7 +4,8 @@ It downloads jest, TypeScript, ESLint and pytest, with the caller's own settings
 
 It runs 30 jest files, 3,000 pytest cases, and a clean build of 13 generated crates. The time in a
 copy is that of the whole `ctx run --isolate`, in a copy that exists. The three worktrees install
-their packages in parallel, from a warm cache.
+their packages in parallel, from a warm cache. Both sides have the caller's PATH, which should not
+lead into this checkout: `starts` shows what a repository on the PATH adds.
 """
 
 import os
@@ -15,7 +16,7 @@ import time
 from pathlib import Path
 
 from bench import Row, command, medians
-from harness.instance import BIN, running, wait_for
+from harness.instance import BIN, running, unique, wait_for
 from harness.tasks import Desk, shell
 
 NODE = r"""
@@ -82,9 +83,12 @@ def _in_copy(desk, what, script):
 
 
 def _attempts(desk):
+    place = {"env": desk.ctx.env | {"PATH": os.environ["PATH"]}, "cwd": desk.project}
+
     def attempts():
-        name = desk.new(shell(f"{READY} > ready"), attempts=3)
-        desk.ok(f"ctx task wait {name}")
+        name, workers = unique("task"), ("--with", desk.agent) * 3
+        command(BIN / "ctx", "task", "new", name, *workers, shell(f"{READY} > ready"), **place)()
+        command(BIN / "ctx", "task", "wait", name, **place)()
 
     wait_for(lambda: not list(desk.ctx.state.glob("user/*/snapshots/*/*/*/linked")), 120)
     worktrees = command("bash", "-ec", WORKTREES, cwd=desk.project)
