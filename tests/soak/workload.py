@@ -29,6 +29,7 @@ _PAUSES = {"model call": 0.2, "proxying": 1.5}
 _OLD = {f"f{n}": "mine\n" for n in range(40)}
 _NEW = dict.fromkeys([*_OLD, "added"], "theirs\n")
 _EXCHANGE = 2
+_MAX_MISSES = 8
 # A copy has an overlay, and so a keeper to kill, only if an ignored folder is large.
 _PROJECT = """git init -q; git config user.name U; git config user.email u@example.org
     git config gc.auto 0; mkdir agents build; seq 9 | tee agents/first branch > notes
@@ -354,6 +355,17 @@ class ParallelEdits(Work):
         self.ctx.ok(_PROJECT, cwd=self.folder)
         self.lines = set()
         """The user's lines, and those of the agent's whose run was acknowledged."""
+        self.misses = 0
+
+    def run(self):
+        """Most steps meet a save or a kill. After a few of those, let one work undisturbed."""
+        is_acknowledged = super().run()
+        self.misses = 0 if is_acknowledged else self.misses + 1
+        return is_acknowledged
+
+    @property
+    def is_left_alone(self):
+        return self.misses >= _MAX_MISSES
 
     def save(self):
         """Save by rename, and like an editor keep a version that came after the last reading."""
@@ -377,7 +389,7 @@ class ParallelEdits(Work):
     def work_as_user(self, has_ended):
         # An apply refuses a file that is saved meanwhile, so at the quick pace few would succeed.
         pace = random.choice((0.3, 5))
-        while True:
+        while not self.is_left_alone:
             self.save()
             if random.random() < 0.2:
                 self.use_git()
@@ -392,7 +404,8 @@ class ParallelEdits(Work):
         folder = self.folder / "agents"
         if verb == "sync":
             folder = Path(self.sh(self.command("path")).stdout.strip() or folder)
-        done = self.workload.interrupt(self.command(verb), folder)
+        command = self.command(verb)
+        done = self.sh(command) if self.is_left_alone else self.workload.interrupt(command, folder)
         assert "these conflict" not in done.stderr and "left conflicts" not in done.stderr, done
         return not done.returncode
 
