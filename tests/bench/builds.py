@@ -65,8 +65,8 @@ def _desk(ctx, script):
     return desk
 
 
-def _timed(what, ours, against, theirs, at_most):
-    mine, other = medians(ours, theirs, rounds=9, warm=1)
+def _timed(what, ours, against, theirs, at_most, rounds):
+    mine, other = medians(ours, theirs, rounds=rounds, warm=1)
     return Row(what, mine / other, against, at_most, detail=f"{mine:.3g} / {other:.3g} s")
 
 
@@ -79,7 +79,9 @@ def _in_copy(desk, what, script):
     run = (BIN / "ctx", "run", "--agent", desk.agent, "--isolate", "-s", "copy")
     outside = command(*words, **place)
     outside()
-    return _timed(f"{what} in a copy", command(*run, *words, **place), "x outside", outside, 1.1)
+    inside = command(*run, *words, **place)
+    # A suite's own time varies by 5%, which is half of the bound, so this needs many rounds.
+    return _timed(f"{what} in a copy", inside, "x outside", outside, 1.1, 21)
 
 
 def _attempts(desk):
@@ -92,7 +94,7 @@ def _attempts(desk):
 
     wait_for(lambda: not list(desk.ctx.state.glob("user/*/snapshots/*/*/*/linked")), 120)
     worktrees = command("bash", "-ec", WORKTREES, cwd=desk.project)
-    row = _timed("three attempts ready to test", attempts, "x worktrees, npm ci", worktrees, 0.2)
+    row = _timed("three attempts ready to test", attempts, "x worktrees, npm ci", worktrees, 0.2, 9)
     ready = list(desk.ctx.state.glob("user/*/copies/*/tree/ready"))
     assert ready and all(file.read_text().startswith("29.") for file in ready)
     return row

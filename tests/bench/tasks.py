@@ -3,12 +3,11 @@
 import json
 import os
 import statistics
-import subprocess
 import time
 
 from bench import PYTHON, Row, command, medians
 from harness.history import multiply
-from harness.instance import BIN, running
+from harness.instance import BIN, running, unique
 from harness.provider import Provider, Say, tsh
 from harness.tasks import Desk, shell
 
@@ -73,12 +72,15 @@ def _at_once(ctx, provider):
 
     provider.respond, desk = respond, Desk(ctx, model=provider.model)
     desk.ok(f"echo jobs={AT_ONCE} >> $R/agent/{desk.agent}.d/limits")
+    # As for an installed CortexFS. Each start would search a checkout on the PATH.
+    env = ctx.env | {"PATH": ctx.env["PATH"].removesuffix(f":{BIN}")}
+    place = {"env": env, "cwd": desk.project}
 
     def attempts(count):
         def work():
-            name = desk.new("write it", attempts=count)
-            wait = [BIN / "ctx", "task", "wait", name]
-            subprocess.run(wait, env=ctx.env, cwd=desk.project, check=True, capture_output=True)
+            name, workers = unique("task"), ("--with", desk.agent) * count
+            command(BIN / "ctx", "task", "new", name, *workers, "write it", **place)()
+            command(BIN / "ctx", "task", "wait", name, **place)()
 
         return work
 
