@@ -162,6 +162,9 @@ class Tree:
             disk_stat = self._controls_of(node.link[0], node.info)
             uid, gid, time_ns = disk_stat.st_uid, disk_stat.st_gid, disk_stat.st_mtime_ns
             mode = mode or stat.S_IFREG | disk_stat.st_mode & 0o555
+            if kind is Kind.SOCKET and self.instance.shared and node.info.family == "agent":
+                # agent/ is sticky, so under fs.protected_symlinks others can only follow root's.
+                uid = os.getuid()
         elif node.viewer is not None:
             uid = node.viewer
         if kind is Kind.LOG:

@@ -76,6 +76,15 @@ def test_a_user_can_neither_edit_anothers_agent_nor_name_another_identity(system
     assert frames(alice, agent, op="ping")[0]["code"] == "EACCES"
 
 
+def test_the_socket_of_a_users_agent_serves_others_where_links_are_protected(system):
+    agent = system.bob.agent(model="debug/echo")
+    system.bob.ok(f"$R/agent/{agent} hi")  # This waits until systemd has made the socket.
+    assert len(set(system.alice.ok(f"stat -c %u $R/agent $R/agent/{agent}.sock").split())) == 1
+    for caller in (system.alice, system.root):
+        assert frames(caller, agent, op="ping")[0]["type"] == "pong"
+    system.bob.ok(f"ctx agent rm {agent}; test ! -L $R/agent/{agent}.sock")
+
+
 def test_only_a_user_who_may_edit_an_agent_can_allow_it_more_for_a_run(system):
     run = f"$R/agent/{system.root.agent(model='debug/echo')} --allow 'network:a.test connect' hi"
     assert "may edit the policy" in system.alice.fails(13, run)
