@@ -5,6 +5,8 @@ import subprocess
 import time
 from dataclasses import dataclass
 
+from harness.instance import BIN, unique
+
 
 @dataclass
 class Row:
@@ -36,6 +38,22 @@ def medians(*actions, rounds=100, warm=5):
 def command(*words, env=None, cwd=None):
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     return lambda: subprocess.run(words, env=env, cwd=cwd, check=True, **quiet)
+
+
+def attempts(desk, text, count, env):
+    """Return the action that starts so many attempts at a task, and waits for them."""
+
+    def work():
+        name, workers = unique("task"), ("--with", desk.agent) * count
+        for words in (("new", name, *workers, text), ("wait", name)):
+            command(BIN / "ctx", "task", *words, env=env, cwd=desk.project)()
+
+    return work
+
+
+def as_installed(ctx):
+    """Return the instance's variables without the checkout on the PATH, which a start searches."""
+    return ctx.env | {"PATH": ctx.env["PATH"].removesuffix(f":{BIN}")}
 
 
 # The one yardstick for Python's start is the system's, whichever Python runs CortexFS.

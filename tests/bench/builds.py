@@ -15,8 +15,8 @@ import sys
 import time
 from pathlib import Path
 
-from bench import Row, command, medians
-from harness.instance import BIN, running, unique, wait_for
+from bench import Row, attempts, command, medians
+from harness.instance import BIN, running, wait_for
 from harness.tasks import Desk, shell
 
 NODE = r"""
@@ -85,16 +85,10 @@ def _in_copy(desk, what, script):
 
 
 def _attempts(desk):
-    place = {"env": desk.ctx.env | {"PATH": os.environ["PATH"]}, "cwd": desk.project}
-
-    def attempts():
-        name, workers = unique("task"), ("--with", desk.agent) * 3
-        command(BIN / "ctx", "task", "new", name, *workers, shell(f"{READY} > ready"), **place)()
-        command(BIN / "ctx", "task", "wait", name, **place)()
-
+    ours = attempts(desk, shell(f"{READY} > ready"), 3, desk.ctx.env | {"PATH": os.environ["PATH"]})
     wait_for(lambda: not list(desk.ctx.state.glob("user/*/snapshots/*/*/*/linked")), 120)
     worktrees = command("bash", "-ec", WORKTREES, cwd=desk.project)
-    row = _timed("three attempts ready to test", attempts, "x worktrees, npm ci", worktrees, 0.2, 9)
+    row = _timed("three attempts ready to test", ours, "x worktrees, npm ci", worktrees, 0.2, 9)
     ready = list(desk.ctx.state.glob("user/*/copies/*/tree/ready"))
     assert ready and all(file.read_text().startswith("29.") for file in ready)
     return row

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from bench import Row, command, medians, ratio
+from bench import Row, as_installed, command, medians, ratio
 from harness.copies import project_in
 from harness.instance import BIN, SLEEP, calls, processes, running, sandboxes, sleeping, wait_for
 
@@ -57,8 +57,7 @@ def _with_pip_cache(ctx, entries, env, project):
 
 def _starts(ctx):
     project = project_in(ctx)
-    # As for an installed CortexFS. A checkout on the PATH is shown to the sandbox, and searched.
-    env = ctx.env | {"PATH": ctx.env["PATH"].removesuffix(f":{BIN}")}
+    env = as_installed(ctx)
     run = command(BIN / "ctx", "run", "true", env=env, cwd=project)
     in_checkout = command(BIN / "ctx", "run", "true", env=ctx.env, cwd=project)
     yield ratio("ctx run true, with a checkout on PATH", in_checkout, "x without", run, 15)

@@ -5,9 +5,9 @@ import os
 import statistics
 import time
 
-from bench import PYTHON, Row, command, medians
+from bench import PYTHON, Row, as_installed, attempts, command, medians
 from harness.history import multiply
-from harness.instance import BIN, running, unique
+from harness.instance import BIN, running
 from harness.provider import Provider, Say, tsh
 from harness.tasks import Desk, shell
 
@@ -72,19 +72,8 @@ def _at_once(ctx, provider):
 
     provider.respond, desk = respond, Desk(ctx, model=provider.model)
     desk.ok(f"echo jobs={AT_ONCE} >> $R/agent/{desk.agent}.d/limits")
-    # As for an installed CortexFS. Each start would search a checkout on the PATH.
-    env = ctx.env | {"PATH": ctx.env["PATH"].removesuffix(f":{BIN}")}
-    place = {"env": env, "cwd": desk.project}
-
-    def attempts(count):
-        def work():
-            name, workers = unique("task"), ("--with", desk.agent) * count
-            command(BIN / "ctx", "task", "new", name, *workers, "write it", **place)()
-            command(BIN / "ctx", "task", "wait", name, **place)()
-
-        return work
-
-    many, one = medians(attempts(AT_ONCE), attempts(1), rounds=3, warm=1)
+    sides = (attempts(desk, "write it", count, as_installed(ctx)) for count in (AT_ONCE, 1))
+    many, one = medians(*sides, rounds=3, warm=1)
     return Row("20 tasks at once", many / one, "x one", 2, detail=f"{many:.3g} / {one:.3g} s")
 
 

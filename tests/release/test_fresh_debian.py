@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import npm
+from harness.conda import conda_python
 from harness.debian import fresh_debian
 from harness.machine import CHECKOUT
 from harness.open_vendor import OpenVendor
@@ -53,8 +54,7 @@ def user():
     """A user who has the release's wheels, Claude Code, Codex and make."""
     with fresh_debian("trixie") as user:
         user.ok("sudo apt-get update; sudo apt-get install make; mkdir bin project")
-        python = subprocess.check_output(["sh", CHECKOUT / "packaging/conda-python.sh", "3.13"])
-        build = ["sh", "packaging/wheels.sh", user.disk / "wheels", python.strip()]
+        build = ["sh", "packaging/wheels.sh", user.disk / "wheels", conda_python("3.13")]
         subprocess.run(build, cwd=CHECKOUT, check=True)
         modules = npm.modules("harnesses")
         shutil.copy(modules / f"@anthropic-ai/claude-code-linux-{CPU}/claude", user.disk / "bin")

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from harness.conda import conda_python
 from harness.copies import add_packages
 from harness.instance import calls
 from harness.machine import CHECKOUT, USER_MANAGER, booted
@@ -14,11 +15,6 @@ from harness.tasks import Desk, shell
 pytestmark = [pytest.mark.packages, pytest.mark.timeout(1200)]
 TASK = calls(("shell.exec", {"cmd": "echo in a sandbox"}))
 VERSIONS = ("3.11", "3.12", "3.13", "3.14")
-
-
-def conda_python(version):
-    script = CHECKOUT / "packaging/conda-python.sh"
-    return subprocess.check_output(["sh", script, version], text=True).strip()
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="booting systemd needs root")
